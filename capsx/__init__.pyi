@@ -1,0 +1,18 @@
+from .api import build as build
+from .api import dataset as dataset
+from .api import evaluate as evaluate
+from .api import explain as explain
+from .core.errors import CapsxError as CapsxError
+from .core.errors import CapsxWarning as CapsxWarning
+from .core.errors import NotApplicable as NotApplicable
+from .core.errors import PluginError as PluginError
+from .core.hookspecs import hookimpl as hookimpl
+from .registry import available as available
+from .registry import register as register
+from .training.checkpoint import load as load
+from .training.checkpoint import save as save
+from .training.train import train as train
+from .workflows.benchmarking import benchmark as benchmark
+from .workflows.demonstration import demo as demo
+
+__version__: str

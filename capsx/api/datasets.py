@@ -1,0 +1,82 @@
+"""Opening a data set by name or by path."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from capsx import registry
+from capsx.core import CapsxError, Dataset
+from capsx.core.errors import unknown_name
+from capsx.core.io.own_data import open_path
+from capsx.core.options import Spec, check_options, in_range
+from capsx.core.views import View, subset
+
+MAX_IMAGE_SIZE = 4096
+
+
+def dataset(
+    name: str | os.PathLike[str],
+    root: str | os.PathLike[str] | None = None,
+    split: str = "train",
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+    image_size: int | str | Sequence[int] | None = None,
+    **options: Any,
+) -> Dataset:
+    """Open a data set.
+
+    Args:
+        name: a registered name, or the path of a folder per class, a `.npz` or a CSV.
+        root: where a named data set's files are; by default `CAPSX_DATA_ROOT`.
+        split: `train` or `test`. Data that has no splits is returned whole.
+        limit: keep at most this many images, seeded and stratified by class.
+        seed: for `limit`.
+        image_size: resize to this, as `32`, `(40, 56)` or `"40x56"`.
+        options: the data set's own.
+    """
+    size = None if image_size is None else _as_size(image_size)
+    if limit is not None:
+        in_range("limit", limit, 1)
+    root = root or os.environ.get("CAPSX_DATA_ROOT")
+    data = _open(name, Path(root).expanduser() if root else None, split, options)
+    if len(data) == 0:
+        raise CapsxError(f"The {split} split of {data.name} has no images.")
+    if size:
+        data = View(data, preprocessing=dataclasses.replace(data.preprocessing, size=size))
+    return subset(data, limit, seed)
+
+
+def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> Dataset:
+    if not isinstance(name, str | os.PathLike) or not str(name):
+        raise CapsxError(f"Expected a data set's name or path, got {name!r}.")
+    names = [plugin.name for plugin in registry.plugins("dataset")]
+    if isinstance(name, str) and name.partition(":")[0] in names:
+        spec = Spec.parse(name, **options)
+        data = registry.create("dataset", spec, root=root, split=split)
+        data.name = str(spec)
+        return data
+    text = str(name)
+    if not Path(text).exists() and (match := re.fullmatch(r"(.+):(\w+=.*)", text)):
+        text, options = match[1], dict(Spec.parse(f":{match[2]}", **options).options)
+    path = Path(text).expanduser()
+    if not path.exists() and root and (root / path).exists():
+        path = root / path
+    if not path.exists():
+        raise unknown_name("data set", text, names, "No file or folder has that path either.")
+    check_options(open_path, options, text, given=("path", "split"))
+    return open_path(path, split, **options)
+
+
+def _as_size(size: Any) -> tuple[int, int]:
+    if isinstance(size, str) and re.fullmatch(r"\d+([x×]\d+)?", size.lower()):
+        size = [int(side) for side in re.findall(r"\d+", size)]
+    sides = list(size) if isinstance(size, list | tuple) else [size]
+    if len(sides) not in (1, 2) or isinstance(size, str):
+        raise CapsxError(f"The image size must be like 32 or 40x56 (height x width), got {size!r}.")
+    for side in sides:
+        in_range("The image size", side, 1, MAX_IMAGE_SIZE)
+    return sides[0], sides[-1]

@@ -1,0 +1,128 @@
+"""Building a model by name."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+
+from capsx import registry
+from capsx.core import Architecture, CapsxError
+from capsx.core.calling import seeded
+from capsx.core.errors import unknown_name
+from capsx.core.options import Spec, check_options, in_range, parameters_of
+
+MEMORY_LIMIT_GB = 8.0
+_FILLED_IN = ("input_shape", "num_classes", "router")
+
+
+def build(
+    architecture: str,
+    input_shape: Sequence[int],
+    num_classes: int,
+    preset: str | None = None,
+    router: str | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> Architecture:
+    """Make an untrained model.
+
+    Args:
+        architecture: a registered name, perhaps with options, as in `dr:types=16`.
+        input_shape: (channels, height, width).
+        num_classes: at least 2.
+        preset: `compact` (the default) or `paper`.
+        router: a registered name, perhaps with options; by default the architecture's own.
+        seed: for the first weights; by default they come from torch's global generator.
+        options: the architecture's, over those of the preset.
+    """
+    blueprint = make_blueprint(architecture, input_shape, num_classes, preset, router, **options)
+    check_size(blueprint)
+    with nullcontext() if seed is None else seeded(seed):
+        return construct(blueprint)
+
+
+def make_blueprint(
+    architecture: str,
+    input_shape: Sequence[int],
+    num_classes: int,
+    preset: str | None = None,
+    router: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """All that rebuilds a model, with the preset spelled out so that presets may change."""
+    spec = Spec.parse(architecture, **options)
+    plugin = registry.load("architecture", spec.name)
+    if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
+        raise CapsxError(f"input_shape must be (channels, height, width), got {input_shape!r}.")
+    preset = preset or ("compact" if "compact" in plugin.presets else None)
+    if plugin.presets and preset and preset not in plugin.presets:
+        raise unknown_name(f"preset of {spec.name}", preset, plugin.presets)
+    resolved = {**plugin.presets.get(preset, {}), **spec.options}
+    check_options(plugin, resolved, spec.name, given=_FILLED_IN)
+    routing = None
+    if takes_router(spec.name):
+        routing = str(Spec.parse(router or plugin.default_router))
+        registry.create("router", routing)
+    elif router:
+        raise CapsxError(f"{spec.name} has no routing, so it cannot use the router {router!r}.")
+    return {
+        "architecture": spec.name,
+        "preset": preset,
+        "options": resolved,
+        "router": routing,
+        "input_shape": [int(in_range("Each of input_shape", side, 1)) for side in input_shape],
+        "num_classes": int(in_range("num_classes", num_classes, 2, 10_000)),
+    }
+
+
+def takes_router(architecture: str) -> bool:
+    return "router" in parameters_of(registry.load("architecture", architecture))
+
+
+def construct(blueprint: dict[str, Any]) -> Architecture:
+    arguments: dict[str, Callable[[], Any]] = {}
+    if blueprint["router"]:
+        arguments["router"] = partial(registry.create, "router", blueprint["router"])
+    model = registry.load("architecture", blueprint["architecture"])(
+        input_shape=tuple(blueprint["input_shape"]),
+        num_classes=blueprint["num_classes"],
+        **arguments,
+        **blueprint["options"],
+    )
+    model.blueprint = blueprint
+    return model
+
+
+def outline(blueprint: dict[str, Any]) -> Architecture | None:
+    """The model with no memory behind its tensors; None if its constructor needs real values."""
+    try:
+        with torch.device("meta"), seeded(0):
+            return construct(blueprint)
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def check_size(blueprint: dict[str, Any]) -> None:
+    """Refuse a model too large to train, before anything is allocated."""
+    model = outline(blueprint)
+    if model is None:
+        return
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    # Weights, gradients and Adam's two moments, and the activations of a batch of 64.
+    needed = 4 * (4 * parameters + 64 * model.floats_per_image) / 2**30
+    setting = os.environ.get("CAPSX_MAX_MEMORY_GB", MEMORY_LIMIT_GB)
+    try:
+        limit = float(setting)
+    except ValueError as error:
+        raise CapsxError(f"CAPSX_MAX_MEMORY_GB must be a number, got {setting!r}.") from error
+    if needed > limit:
+        _, height, width = blueprint["input_shape"]
+        raise CapsxError(
+            f"{blueprint['architecture']} at {height} x {width} pixels has {parameters:,} "
+            f"parameters and needs about {needed:.1f} GB of memory to train; the limit is "
+            f"{limit:g} GB. Shrink the images with --image-size 48 (image_size= in Python), or "
+            "raise CAPSX_MAX_MEMORY_GB if the machine has that much."
+        )

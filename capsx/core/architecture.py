@@ -1,0 +1,119 @@
+"""The Architecture interface."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from capsx.core.capsules import margin_loss
+from capsx.core.errors import NotApplicable
+from capsx.core.preprocessing import Preprocessing
+
+#: What a model may offer and a plugin may require.
+CAPABILITIES = {
+    "capsule-layers": "a layer of capsules on a grid",
+    "class-capsules": "class capsules",
+    "decoder": "a decoder",
+    "frozen": "a trace with its couplings and squash gains held",
+    "receptive-fields": "the positions that its capsules look at",
+}
+
+
+@dataclass
+class Trace:
+    """One forward pass, with what happened inside."""
+
+    scores: Tensor  #: (B, J)
+    #: (B, Z, K, H, W) each, primary capsules first: the very tensors that the scores come from.
+    layers: dict[str, Tensor] = field(default_factory=dict)
+    capsules: Tensor | None = None  #: the class capsules, (B, J, D)
+    #: For each layer that feeds the class capsules, (B, J, K, H, W).
+    couplings: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CellCentres:
+    """Cell (row, column) of a layer looks at pixel `first + step · (row, column)`."""
+
+    first: tuple[float, float] = (0.0, 0.0)
+    step: tuple[float, float] = (1.0, 1.0)
+
+    def after(self, kernel: int, stride: int = 1) -> "CellCentres":
+        """The centres after a further convolution with no padding."""
+        (top, left), (down, across), half = self.first, self.step, (kernel - 1) / 2
+        first = (top + half * down, left + half * across)
+        return CellCentres(first, (down * stride, across * stride))
+
+
+class Architecture(nn.Module):
+    """A classifier of (B, C, H, W) images in [0, 1] that can show its capsules.
+
+    A subclass defines `trace`. If its constructor has a `router` parameter, that receives a
+    function that makes a new Router, to be called once for each routed layer.
+    """
+
+    #: Named sets of constructor options.
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    #: Changes to a training recipe that this architecture needs, by recipe name.
+    recipe_changes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    default_router: ClassVar[str] = "dynamic"
+    #: Any of `CAPABILITIES`; "decoder" and "receptive-fields" are noticed without being listed.
+    provides: frozenset[str] | set[str] = frozenset({"capsule-layers", "class-capsules"})
+    #: About how many numbers training keeps per image, for the memory check.
+    floats_per_image = 0
+
+    baseline: Tensor  #: (C,), the neutral colour: the mean of the training data
+
+    def __init__(self, input_shape: Sequence[int], num_classes: int) -> None:
+        super().__init__()
+        channels, height, width = input_shape
+        self.input_shape = (channels, height, width)
+        self.num_classes = num_classes
+        self.classes = [str(index) for index in range(num_classes)]
+        self.preprocessing = Preprocessing(channels, (height, width))
+        #: Takes (B, J, D) class capsules, already masked, and returns (B, C, H, W).
+        self.decoder: nn.Module | None = None
+        self.centres: dict[str, CellCentres] = {}
+        self.blueprint: dict[str, Any] = {}  #: what `capsx.build` was told
+        self.history: dict[str, Any] = {}  #: how it was trained
+        self.register_buffer("baseline", torch.zeros(channels))
+
+    def trace(self, images: Tensor, frozen: bool = False) -> Trace:
+        """Run the network. With `frozen`, no gradient flows through couplings or squash gains."""
+        raise NotImplementedError(f"{type(self).__name__} must define trace(images, frozen)")
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.trace(images).scores
+
+    def loss(self, trace: Trace, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+        """The training loss; `progress` runs from 0 to 1. By default Sabour's."""
+        loss = margin_loss(trace.scores, labels)
+        if self.decoder is None or trace.capsules is None:
+            return loss
+        return loss + 0.392 * nn.functional.mse_loss(self.decode(trace.capsules, labels), images)
+
+    def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
+        """Decode (B, J, D) capsules with all zeroed but those of `classes`, each (B,)."""
+        if self.decoder is None:
+            raise NotApplicable(f"Cannot decode: {self.why_not('decoder')}.")
+        kept = capsules.new_zeros(capsules.shape[:2]).scatter(1, torch.stack(classes, dim=1), 1.0)
+        return self.decoder(capsules * kept[..., None])
+
+    @property
+    def capabilities(self) -> set[str]:
+        noticed = {"decoder": self.decoder is not None, "receptive-fields": bool(self.centres)}
+        return set(self.provides) | {name for name, present in noticed.items() if present}
+
+    def why_not(self, capability: str) -> str:
+        """The reason, for a user, that this model lacks a capability."""
+        return f"it needs {CAPABILITIES.get(capability, repr(capability))}, which this model lacks"
+
+    @property
+    def name(self) -> str:
+        return self.blueprint.get("architecture", type(self).__name__)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters(), self.baseline).device

@@ -1,0 +1,86 @@
+"""What an explainer or a metric is handed."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from einops import rearrange, repeat
+from torch import Tensor, nn
+
+from capsx.core.capsules import pick
+from capsx.core.explanation import Explanation
+from capsx.core.maps import pixel_ranks
+
+
+def derive_seed(*parts: object) -> int:
+    """A seed that depends on all of `parts`, and is unrelated to that of any others."""
+    digest = hashlib.blake2b(digest_size=7)
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else f"{part}|".encode())
+    return int.from_bytes(digest.digest(), "big")
+
+
+@dataclass(kw_only=True)
+class Batch:
+    """Checked float32 images on the model's device, with the class to explain in each."""
+
+    images: Tensor  #: (B, C, H, W) in [0, 1]
+    targets: Tensor  #: (B,)
+    scores: Tensor  #: (B, J), the model's scores for the unchanged images
+    baseline: Tensor  #: (1, C, 1, 1), the model's neutral colour
+    seed: int
+    batch_size: int  #: the most images to put through the model at once
+
+    @cached_property
+    def generators(self) -> list[torch.Generator]:
+        """One CPU generator per image, seeded from the seed and that image's pixels."""
+        pixels = (self.images.detach() * 255).round().to(torch.uint8).cpu().numpy()
+        # The class name keeps a metric's noise independent of a random explainer's map.
+        seeds = (derive_seed(type(self).__name__, self.seed, image.tobytes()) for image in pixels)
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    @property
+    def target_scores(self) -> Tensor:
+        """(B,), the target's score on each unchanged image."""
+        return pick(self.scores, self.targets)
+
+    def rand(self, *shape: int) -> Tensor:
+        """Uniform noise, (B, *shape), from each image's own generator."""
+        noise = [torch.rand(shape, generator=generator) for generator in self.generators]
+        return torch.stack(noise).to(self.images)
+
+    @torch.no_grad()
+    def sweep(self, model: nn.Module, count: int, variants: Callable[[slice], Tensor]) -> Tensor:
+        """The target's score, (B, count), on `count` altered versions of each image.
+
+        `variants(part)` returns that part of them, (B, n, C, H, W). Parts are asked for in order,
+        and are small enough to keep each forward pass within `batch_size`.
+        """
+        size = len(self.images)
+        step = max(1, self.batch_size // size)
+        columns = []
+        for start in range(0, count, step):
+            altered = variants(slice(start, min(start + step, count)))
+            scores = model(rearrange(altered, "b n c h w -> (b n) c h w"))
+            targets = repeat(self.targets, "b -> (b n)", n=altered.shape[1])
+            columns.append(rearrange(pick(scores, targets), "(b n) -> b n", b=size))
+        return torch.cat(columns, dim=1)
+
+
+@dataclass(kw_only=True)
+class MetricBatch(Batch):
+    """A batch with the maps to be judged. `scores` and `maps` follow the protocol."""
+
+    maps: Tensor  #: (B, H, W) in [0, 1]
+    raw: Tensor  #: (B, H, W), signed
+    masks: Tensor | None  #: (B, H, W) bool, the true evidence, where it is known
+    #: `explain(model=, targets=)` runs the same explainer again, with the same seed.
+    explain: Callable[..., Explanation]
+
+    def ranks(self, values: Tensor) -> Tensor:
+        """Each pixel's place in (B, H, W) `values`, 0 for the highest, with ties broken by seed."""
+        pixels = values[0].numel()
+        shuffles = [torch.randperm(pixels, generator=generator) for generator in self.generators]
+        return pixel_ranks(values, torch.stack(shuffles).to(values.device))

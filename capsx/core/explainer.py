@@ -1,0 +1,32 @@
+"""The Explainer interface."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from capsx.core.architecture import Architecture
+from capsx.core.batch import Batch
+
+
+@dataclass
+class Attribution:
+    """A signed map with pictures that go beside it."""
+
+    raw: Tensor  #: (B, H, W)
+    panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, H, W) each, in [0, 1]
+
+
+class Explainer(ABC):
+    """Says which pixels speak for a class. Options are the constructor's keyword arguments."""
+
+    #: Capabilities that the model must have, such as "decoder".
+    requires: frozenset[str] | set[str] = frozenset()
+    #: Draw `raw` in a signed colour map, because its negative part means something too.
+    signed = False
+    #: A control never looks at the model, and joins every benchmark.
+    control = False
+
+    @abstractmethod
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor | Attribution:
+        """Return (B, H, W), signed and at any scale. The model is in eval mode, gradients on."""

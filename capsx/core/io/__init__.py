@@ -1,0 +1,1 @@
+"""Reading images and labelled data from disk, and writing files safely."""

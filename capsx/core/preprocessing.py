@@ -1,0 +1,47 @@
+"""How an image of any size and colour becomes a model's input."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsx.core.errors import CapsxError
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Convert to `channels`, cut out a central square of `crop` pixels, resize to `size`."""
+
+    channels: int
+    size: tuple[int, int]
+    crop: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (self.channels, *self.size)
+
+    def __call__(self, image: Tensor) -> Tensor:
+        """Prepare one (C, H, W) float image."""
+        return self.reframe(self._recolour(image))
+
+    def reframe(self, image: Tensor) -> Tensor:
+        """Crop and resize only. An image that already has the final size is left alone."""
+        if image.shape[1:] == self.size:
+            return image
+        if self.crop:
+            top, left = (max(0, (side - self.crop) // 2) for side in image.shape[1:])
+            image = image[:, top : top + self.crop, left : left + self.crop]
+        return F.interpolate(image[None], self.size, mode="bilinear", antialias=True)[0].clamp(0, 1)
+
+    def _recolour(self, image: Tensor) -> Tensor:
+        if len(image) == self.channels:
+            return image
+        if len(image) == 1:
+            return image.expand(self.channels, -1, -1)
+        if (len(image), self.channels) == (3, 1):
+            # Written around the red channel so that grey saved as RGB comes back bit for bit.
+            red, green, blue = image
+            return (red + _LUMA[1] * (green - red) + _LUMA[2] * (blue - red))[None].clamp(0, 1)
+        raise CapsxError(f"Cannot turn an image of {len(image)} channels into {self.channels}.")

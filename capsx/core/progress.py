@@ -1,0 +1,28 @@
+"""Progress bars: on standard error, and only on a terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+@contextmanager
+def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, note="")`."""
+    if not sys.stderr.isatty():
+        yield lambda done, note="": None
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=24),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, speed_estimate_period=900
+    ) as bar:
+        task = bar.add_task(title, total=total, completed=done, note="")
+        yield lambda done, note="": bar.update(task, completed=done, note=note)
