@@ -1,0 +1,104 @@
+"""Matrix capsules."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsx.core import Architecture, CellCentres, Router, Trace, freezing
+from capsx.core.calling import full_precision
+from capsx.core.options import in_range
+from capsx.plugins.architectures.matrix_layers import POSE, ClassCapsules, ConvCapsules
+from capsx.plugins.architectures.parts import grid_after, quickest_layout
+
+_LAYERS = {"primary": (5, 2), "conv1": (3, 2), "conv2": (3, 1)}  # kernel and stride
+
+
+class MatrixCapsules(Architecture):
+    """Matrix capsules with convolutional capsule layers (Hinton, Sabour and Frosst 2018).
+
+    Args:
+        channels: A, of the 5 × 5 convolution.
+        types: B, the primary capsule types.
+        conv1_types: C, of the capsule convolution of stride 2.
+        conv2_types: D, of the capsule convolution of stride 1.
+    """
+
+    presets = {
+        "compact": {"channels": 64, "types": 4, "conv1_types": 8, "conv2_types": 8},
+        "paper": {"channels": 32, "types": 32, "conv1_types": 32, "conv2_types": 32},
+    }
+    recipe_changes = {
+        "caps-cam": {"lr": 3e-3, "weight_decay": 2e-7},
+        "compact": {"lr": 1e-2, "batch_size": 32},
+    }
+    default_router = "em"
+    provides = frozenset({"capsule-layers", "class-capsules", "frozen"})
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        router: Callable[[], Router],
+        channels: int = 64,
+        types: int = 4,
+        conv1_types: int = 8,
+        conv2_types: int = 8,
+    ) -> None:
+        super().__init__(input_shape, num_classes)
+        in_range("channels", channels, 1, 4096)
+        for count in (types, conv1_types, conv2_types):
+            in_range("A number of capsule types", count, 1, 1024)
+        size, steps = self.input_shape[1:], list(_LAYERS.values())
+        last, middle, first = (grid_after("em", size, *steps[:depth]) for depth in (3, 2, 1))
+        centres = CellCentres()
+        for name, step in _LAYERS.items():
+            self.centres[name] = centres = centres.after(*step)
+
+        self.features = nn.Sequential(
+            nn.Conv2d(input_shape[0], channels, *steps[0]), nn.BatchNorm2d(channels), nn.ReLU()
+        )
+        self.primary_poses = nn.Conv2d(channels, types * POSE, 1)
+        self.primary_activations = nn.Conv2d(channels, types, 1)
+        routing = router()
+        # EM starts with votes well inside its variance floor. Spread wider, each child picks one
+        # parent at random from the first step, and the network does not begin to learn. The later
+        # gains undo what combining n votes takes from their size: √n.
+        first_gain, last_gain = (0.03, 3.0) if routing.averages else (0.5, 0.05)
+        self.conv1 = ConvCapsules(types, first, conv1_types, 2, first_gain, routing)
+        self.conv2 = ConvCapsules(conv1_types, middle, conv2_types, 1, (9 * types) ** 0.5, router())
+        rows, columns = (
+            torch.tensor(
+                [(centres.first[a] + centres.step[a] * i + 0.5) / size[a] for i in range(last[a])]
+            )
+            for a in (0, 1)
+        )
+        places = torch.stack(torch.meshgrid(rows, columns, indexing="ij"), dim=-1)
+        self.class_capsules = ClassCapsules(
+            conv2_types, places, num_classes, last_gain * (9 * conv1_types) ** 0.5, router()
+        )
+        layers = (self.conv1, self.conv2, self.class_capsules)
+        self.floats_per_image = 6 * sum(layer.vote_floats for layer in layers)
+
+    def trace(self, images: Tensor, frozen: bool = False) -> Trace:
+        features = self.features(quickest_layout(images, self.training))
+        precise = self.primary_poses.weight.dtype
+        poses = rearrange(
+            self.primary_poses(features).to(precise), "b (k z) h w -> b z k h w", z=POSE
+        )
+        activations = self.primary_activations(features).to(precise).sigmoid()
+        layers = {"primary": poses}
+        with freezing(frozen), full_precision(images.device):
+            layers["conv1"], activations = self.conv1(poses, activations)
+            layers["conv2"], activations = self.conv2(layers["conv1"], activations)
+            routed = self.class_capsules(layers["conv2"], activations)
+        couplings = routed.couplings.unflatten(-1, activations.shape[1:])
+        return Trace(routed.activations, layers, routed.poses, {"conv2": couplings})
+
+    def loss(self, trace: Trace, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+        """Spread loss, with a margin that rises from 0.2 to 0.9."""
+        lead = trace.scores.gather(1, labels[:, None]) - trace.scores
+        shortfall = F.relu(0.2 + 0.7 * progress - lead).scatter(1, labels[:, None], 0.0)
+        return shortfall.square().sum(dim=1).mean()

@@ -1,0 +1,65 @@
+"""MSTAR."""
+
+from pathlib import Path
+from typing import Literal
+
+from capsx.core import CapsxError, Preprocessing
+from capsx.core.errors import MissingData
+from capsx.core.io.files import ImageFiles
+from capsx.core.io.folders import class_files, split_folders
+from capsx.core.io.images import images_under
+from capsx.core.io.phoenix import is_phoenix, read_header
+from capsx.core.options import in_range
+from capsx.plugins.datasets.sources import default_root, search_folders
+
+#: The standard protocol trains on chips taken at 17° of depression and tests on those at 15°.
+_DEPRESSION = {"train": "17", "test": "15"}
+
+
+class MSTAR(ImageFiles):
+    """Radar chips of ten vehicles (DARPA and AFRL), as image folders or Phoenix files.
+
+    Chips differ in size by class, so resizing alone would leak the label. They are cropped to the
+    central `crop` pixels first, then resized to `size`.
+    """
+
+    def __init__(
+        self,
+        root: Path | None = None,
+        split: Literal["train", "test"] = "train",
+        crop: int = 64,
+        size: int = 32,
+    ) -> None:
+        root = root or default_root()
+        in_range("crop", crop, 1, 128)  # the smallest chips have 128 pixels
+        preprocessing = Preprocessing(1, (in_range("size", size, 1, 4096), size), crop)
+        folder = next(filter(Path.is_dir, search_folders(root, "mstar")), None)
+        if folder and split in split_folders(folder):
+            files, classes, unsplit = class_files(folder, split)
+        elif folder and (chips := list(filter(is_phoenix, images_under(folder)))):
+            files, classes, unsplit = _by_header(chips, split)
+        else:
+            raise MissingData(
+                f"MSTAR is not in {root}, and it has to be fetched by hand: register at AFRL's "
+                "Sensor Data Management System, https://www.sdms.afrl.af.mil, and download the "
+                "MSTAR public targets. Then point --data-root at the Phoenix chips, or at train/ "
+                "and test/ folders with a folder per class."
+            )
+        super().__init__(files, classes, preprocessing)
+        self.unsplit = unsplit
+
+
+def _by_header(chips: list[Path], split: str) -> tuple[list[tuple[Path, str]], list[str], bool]:
+    """Loose chips, labelled and split by what their headers say."""
+    headers = {chip: read_header(chip) for chip in chips}
+    for chip, header in headers.items():
+        if "TargetType" not in header:
+            raise CapsxError(f"{chip} has no TargetType in its header, so its class is unknown.")
+    angles = {header.get("DesiredDepression") for header in headers.values()}
+    unsplit = not angles >= set(_DEPRESSION.values())
+    files = [
+        (chip, header["TargetType"])
+        for chip, header in headers.items()
+        if unsplit or header.get("DesiredDepression") == _DEPRESSION[split]
+    ]
+    return files, sorted({header["TargetType"] for header in headers.values()}), unsplit

@@ -1,0 +1,58 @@
+"""Caps-CAM."""
+
+from typing import Any, Literal
+
+import torch
+from einops import reduce
+from torch import Tensor
+
+from capsx.core import Architecture, Batch, NotApplicable
+from capsx.core.maps import min_max
+from capsx.core.options import in_range
+from capsx.plugins.explainers.cam import ClassActivationMap, weigh_by_score
+
+
+class CapsCAM(ClassActivationMap):
+    """Score-CAM on the most relevant capsule dimensions ("Visual Explanations for Capsule Networks").
+
+    `R_z = Σ_khw A · G` weights the dimensions; the `top_z` of `A · R` with the largest norm are
+    summed into one mask per capsule type. Example: `capsx.explain(model, images, top_z=4)`.
+
+    Args:
+        top_z: how many dimensions to keep.
+        relevance: `summed` is the paper's Eq. 4; `elementwise` its Algorithm 1, where R keeps A's
+            shape; `magnitude` its text, which weights by |G|.
+        normalise: min-max each mask (`per-type`), or all of them together (`global`).
+    """
+
+    def __init__(
+        self,
+        top_z: int = 2,
+        relevance: Literal["summed", "elementwise", "magnitude"] = "summed",
+        normalise: Literal["per-type", "global"] = "per-type",
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.top_z = in_range("top_z", top_z, 1)
+        self.relevance, self.normalise = relevance, normalise
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        capsules, gradient = self.capsules_and_gradient(model, batch)
+        if self.top_z > capsules.shape[1]:
+            raise NotApplicable(
+                f"top_z is {self.top_z}, but this layer's capsules have only {capsules.shape[1]} "
+                "dimensions. Choose a smaller top_z."
+            )
+        relevance = capsules * (gradient.abs() if self.relevance == "magnitude" else gradient)
+        if self.relevance != "elementwise":
+            relevance = reduce(relevance, "b z k h w -> b z 1 1 1", "sum")
+        weighted = capsules * relevance
+
+        # Scaled first: the squares of a saturated capsule's tiny values would underflow.
+        peak = weighted.abs().amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-38)
+        norms = torch.linalg.vector_norm(weighted / peak, dim=(2, 3, 4), keepdim=True)
+        kept = weighted.take_along_dim(norms.topk(self.top_z, dim=1).indices, dim=1)
+
+        masks = self.upsample(model, kept.sum(dim=1))
+        masks = min_max(masks, dims=(2, 3) if self.normalise == "per-type" else (1, 2, 3))
+        return weigh_by_score(model, batch, masks)

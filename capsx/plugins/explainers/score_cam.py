@@ -1,0 +1,33 @@
+"""Score-CAM for capsules."""
+
+from typing import Any
+
+from einops import rearrange
+from torch import Tensor
+
+from capsx.core import Architecture, Batch
+from capsx.core.maps import min_max
+from capsx.plugins.explainers.cam import ClassActivationMap, fuse, weigh_by_score
+
+
+class ScoreCAM(ClassActivationMap):
+    """Masks weighted by the score of the image under them (Wang et al. 2020), on fused capsules.
+
+    `Σ_k score(image · M_k) · M_k`. Example: `capsx.explain(model, images, "score-cam")`.
+
+    Args:
+        fuse: make one mask per capsule type. If false, make one of each of the Z · K channels, as
+            for a CNN.
+    """
+
+    def __init__(self, fuse: bool = True, **options: Any) -> None:
+        super().__init__(**options)
+        self.fuse = fuse
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        capsules = self.capsules(model, batch)
+        if self.fuse:
+            masks = self.upsample(model, fuse(capsules))
+        else:
+            masks = min_max(self.upsample(model, rearrange(capsules, "b z k h w -> b (z k) h w")))
+        return weigh_by_score(model, batch, masks)

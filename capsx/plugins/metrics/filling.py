@@ -1,0 +1,25 @@
+"""What a perturbation metric puts in place of the pixels that it removes."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from capsx.core import MetricBatch
+from capsx.core.options import in_range
+
+#: Uniform noise, the model's baseline colour, or a grey level from 0 to 1.
+Filling = Literal["noise", "model"] | float
+
+
+def checked(filling: Filling) -> Filling:
+    return filling if isinstance(filling, str) else in_range("baseline", filling, 0.0, 1.0)
+
+
+def filled(batch: MetricBatch, filling: Filling) -> Tensor:
+    """Images of nothing but the filling."""
+    if filling == "noise":
+        return batch.rand(*batch.images.shape[1:])
+    if filling == "model":
+        return batch.baseline.expand_as(batch.images)
+    return torch.full_like(batch.images, filling)

@@ -1,0 +1,31 @@
+"""What happens to the score when the image is multiplied by its map (Chattopadhyay et al. 2018)."""
+
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core.capsules import pick
+
+
+def masked_score(model: Architecture, batch: MetricBatch) -> Tensor:
+    return pick(model(batch.images * batch.maps[:, None]), batch.targets)
+
+
+class AverageDrop(Metric):
+    """The share of the score lost on image × map: `100 · max(0, Y − O) / Y`."""
+
+    higher_is_better = False
+
+    def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
+        whole = batch.target_scores
+        lost = (whole - masked_score(model, batch)).relu()
+        return 100 * lost / torch.where(whole != 0, whole.abs(), torch.inf)
+
+
+class AverageIncrease(Metric):
+    """100 if the score rises on image × map, and else 0."""
+
+    higher_is_better = True
+
+    def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
+        return 100.0 * (masked_score(model, batch) > batch.target_scores)

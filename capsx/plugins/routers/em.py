@@ -1,0 +1,78 @@
+"""Routing by expectation-maximisation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsx.core import DenseVotes, Routed, Router, Votes
+from capsx.core.options import in_range
+
+VARIANCE_FLOOR = 1e-2
+MASS_FLOOR = 1e-6
+
+
+class EM(Router):
+    """Fits a Gaussian per parent to the votes (Hinton, Sabour and Frosst 2018).
+
+    `a_j = sigmoid(λ (β_a − Σ_h (β_u + log σ_jh) · Σ_i r_ij))`, then `r_ij ∝ a_j N(V_ij; μ_j, σ_j²)`.
+    Following Gritzman (2019), parents at different positions compete for a child, the variance has
+    a floor, and the cost is multiplied by `100 / (children per parent)`.
+    """
+
+    averages = True
+
+    def __init__(self, iterations: int = 3) -> None:
+        super().__init__()
+        self.iterations = in_range("iterations", iterations, 1, 100)
+
+    def setup(self, parent_types: int, dim: int) -> None:
+        self.beta_a = nn.Parameter(torch.zeros(parent_types, 1))
+        # Nearly cancels log σ at the floor, so that activations do not start saturated.
+        self.beta_u = nn.Parameter(torch.full((parent_types, 1), 2.0))
+
+    def forward(self, votes: Votes) -> Routed:
+        # Both steps are linear in (V, V²), so each is one matrix product. Centring the votes
+        # changes no result, and keeps E[V²] − μ² accurate.
+        dense = votes.dense()
+        centre = dense.detach().mean(dim=2)
+        moments = DenseVotes(_WithSquares.apply(dense, centre), votes.activations[:, 0])
+        logits = votes.zero_logits()
+        for iteration in range(self.iterations):
+            assignments = votes.normalise(logits)
+
+            weights = assignments * votes.activations
+            mass = weights.sum(dim=-1, keepdim=True)
+            # The floor acts as a faint vote at the centre, for a parent that has no children.
+            mean, square = (moments.weighted_sum(weights) / (mass + MASS_FLOOR)).chunk(2, dim=-1)
+            variance = (square - mean.square()).relu() + VARIANCE_FLOOR
+            log_sigma = variance.log() / 2
+            cost = (self.beta_u + log_sigma).sum(dim=-1, keepdim=True) * mass
+            sharpness = 0.01 * (1 - 0.95 ** (iteration + 1))
+            log_odds = sharpness * (self.beta_a - cost * 100 / votes.children_per_parent)
+
+            if iteration < self.iterations - 1:
+                precision = 1 / variance
+                linear = moments.agreement(torch.cat([mean * precision, -precision / 2], dim=-1))
+                constant = (mean.square() * precision / 2 + log_sigma).sum(dim=-1, keepdim=True)
+                logits = linear + (F.logsigmoid(log_odds) - constant)
+        return Routed(mean + centre, log_odds.sigmoid()[..., 0], assignments)
+
+
+class _WithSquares(torch.autograd.Function):
+    """Centred votes beside their squares, (N, J, I, 2D), with no large temporary either way."""
+
+    @staticmethod
+    def forward(ctx: Any, votes: Tensor, centre: Tensor) -> Tensor:
+        both = votes.new_empty(*votes.shape[:-1], 2 * votes.shape[-1])
+        centred, squares = both.chunk(2, dim=-1)
+        torch.square(torch.sub(votes, centre.unsqueeze(2), out=centred), out=squares)
+        ctx.save_for_backward(both)
+        return both
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        centred = ctx.saved_tensors[0].chunk(2, dim=-1)[0]
+        by_centred, by_squares = gradient.chunk(2, dim=-1)
+        return torch.addcmul(by_centred, by_squares, centred, value=2), None

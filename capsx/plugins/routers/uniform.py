@@ -1,0 +1,12 @@
+"""No routing."""
+
+from capsx.core import Routed, Router, Votes, squash
+
+
+class Uniform(Router):
+    """No routing: each child is coupled equally to every parent that it reaches. The ablation."""
+
+    def forward(self, votes: Votes) -> Routed:
+        couplings = votes.normalise(votes.zero_logits())
+        poses = squash(votes.weighted_sum(couplings))
+        return Routed(poses, activations=poses.norm(dim=-1), couplings=couplings)

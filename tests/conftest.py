@@ -1,0 +1,88 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import capsx
+from capsx import registry
+from capsx.cli.main import main
+
+DATA_ROOT = os.environ.get("CAPSX_DATA_ROOT")
+SMALL = {"channels": 12, "types": 3, "primary_dim": 4, "class_dim": 6}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("realdata") and not DATA_ROOT:
+        pytest.skip("set CAPSX_DATA_ROOT to the folder of public data sets")
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """No test inherits a data root, downloads a data set, or leaves a plugin registered."""
+
+    def offline(*arguments, **keywords):
+        raise OSError("no network in tests")
+
+    monkeypatch.delenv("CAPSX_DATA_ROOT", raising=False)
+    monkeypatch.setattr("urllib.request.urlopen", offline)
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+
+
+@pytest.fixture
+def data_root():
+    return Path(DATA_ROOT)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return capsx.dataset("digits", split="test")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A small `dr`, trained well enough on digits for its maps to mean something."""
+    path = tmp_path_factory.mktemp("model") / "small.safetensors"
+    model = capsx.build("dr", (1, 28, 28), 10, seed=0, **SMALL)
+    capsx.train(model, capsx.dataset("digits"), epochs=2, batch_size=32, lr=1e-2, out=path)
+    return path
+
+
+@pytest.fixture
+def model(checkpoint):
+    return capsx.load(checkpoint)
+
+
+@pytest.fixture
+def images(digits):
+    return digits.batch(range(3))[0]
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command that must exit with 2 and one message, and returns that message."""
+
+    def run(*arguments):
+        result = cli(*arguments)
+        assert result.status == 2, result
+        assert result.err.count("Error") == 1 and "Traceback" not in result.err
+        return result.err
+
+    return run
