@@ -1,0 +1,95 @@
+"""A checkpoint: one safetensors file that holds all that rebuilds the model."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx import registry
+from capsx.api.models import construct
+from capsx.core import Architecture, CapsxError, Preprocessing
+from capsx.core.calling import check_model, seeded
+from capsx.core.devices import choose_device
+from capsx.core.errors import describe
+from capsx.core.io import tensors
+from capsx.core.io.atomic import write_file
+from capsx.core.options import Spec
+
+FORMAT_VERSION = 1
+_OPTIMISER = "optimiser/"  # present only while training is unfinished
+
+
+def save(model: Architecture, path: str | os.PathLike[str]) -> None:
+    """Write a model made by `build` or `load` to one file."""
+    write_file(path, to_bytes(model))
+
+
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Architecture:
+    """Rebuild a model from its checkpoint, in eval mode. Nothing is unpickled."""
+    return read(path)[0].to(choose_device(device))
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Architecture, dict[str, Tensor]]:
+    """The model, and its optimiser's state if training is unfinished."""
+    return _restore(*tensors.read(path, "checkpoint", FORMAT_VERSION), str(path))
+
+
+def from_bytes(content: bytes, name: str) -> tuple[Architecture, dict[str, Tensor]]:
+    return _restore(*tensors.unpack(content, "checkpoint", FORMAT_VERSION, name), name)
+
+
+def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None) -> bytes:
+    if not check_model(model).blueprint:
+        raise CapsxError(
+            "Only a model from capsx.build or capsx.load can be saved, since a checkpoint names "
+            "its architecture. Save your own module's weights with torch.save."
+        )
+    claims = [registry.find(kind, name) for kind, name in _plugins_of(model.blueprint)]
+    about = {
+        **model.blueprint,
+        "packages": {claim.kind: claim.package for claim in claims},
+        "classes": list(model.classes),
+        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "training": model.history,
+    }
+    extra = {_OPTIMISER + name: value for name, value in (optimiser or {}).items()}
+    return tensors.pack("checkpoint", FORMAT_VERSION, {**model.state_dict(), **extra}, about)
+
+
+def _plugins_of(blueprint: Mapping[str, Any]) -> list[tuple[str, str]]:
+    kinds = (kind for kind in ("architecture", "router") if blueprint[kind])
+    return [(kind, Spec.parse(blueprint[kind]).name) for kind in kinds]
+
+
+def _restore(
+    stored: dict[str, Tensor], about: dict[str, Any], name: str
+) -> tuple[Architecture, dict[str, Tensor]]:
+    optimiser = {
+        key.removeprefix(_OPTIMISER): stored.pop(key)
+        for key in list(stored)
+        if key.startswith(_OPTIMISER)
+    }
+    try:
+        packages, classes, steps, history = (
+            about.pop(key) for key in ("packages", "classes", "preprocessing", "training")
+        )
+        for kind, plugin in _plugins_of(about):
+            if plugin not in registry.available(kind):
+                raise CapsxError(
+                    f"{name} needs the {kind} {plugin!r}, from {packages[kind]}, which is not "
+                    "installed or is switched off. Install or register it first."
+                )
+        with seeded(0):  # loading must not advance the caller's generator
+            model = construct(about)
+        model.load_state_dict(stored)
+        model.classes, model.history = classes, history
+        model.preprocessing = Preprocessing(**{**steps, "size": tuple(steps["size"])})
+    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
+        raise CapsxError(
+            f"{name} is damaged, or its architecture has changed since it was saved: "
+            f"{describe(error)}"
+        ) from error
+    return model.eval(), optimiser

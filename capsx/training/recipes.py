@@ -1,0 +1,96 @@
+"""Named ways to train."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from capsx import registry
+from capsx.core import Dataset
+from capsx.core.errors import unknown_name
+from capsx.core.options import Spec, check_options, in_range, parameters_of
+from capsx.training.augment import parse_augmentations
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Settings for Adam. `lr` is the peak of `one-cycle`, and the start of `decay`."""
+
+    epochs: int
+    batch_size: int = 64
+    lr: float = 3e-3
+    schedule: Literal["one-cycle", "decay"] = "one-cycle"
+    decay: float = 1.0
+    weight_decay: float = 0.0
+    decoder_epochs: int = 0
+    augment: str = "none"
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+
+    def __post_init__(self) -> None:
+        in_range("epochs", self.epochs, 0, 100_000)
+        in_range("decoder_epochs", self.decoder_epochs, 0 if self.epochs else 1, 100_000)
+        in_range("batch_size", self.batch_size, 1, 65_536)
+        in_range("lr", self.lr, 1e-12)
+        in_range("decay", self.decay, 0.0, 1.0)
+        in_range("weight_decay", self.weight_decay, 0.0)
+        parse_augmentations(self.augment)
+
+    def rate(self, step: int, steps_per_epoch: int, epochs: int) -> float:
+        """The learning rate at a step of a phase that lasts `epochs`."""
+        if self.schedule == "decay":
+            return self.lr * self.decay ** (step // steps_per_epoch)
+        progress, rise = (step + 0.5) / (steps_per_epoch * epochs), 0.2
+        if progress < rise:
+            return self.lr * (0.04 + 0.96 * progress / rise)
+        return self.lr * (1 + math.cos(math.pi * (progress - rise) / (1 - rise))) / 2
+
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "compact": {},
+    "caps-cam": {"epochs": 60, "batch_size": 32, "lr": 1e-3, "schedule": "decay"},
+    "ranking": {
+        "epochs": 10,
+        "batch_size": 100,
+        "lr": 1e-3,
+        "schedule": "decay",
+        "decay": 0.9,
+        "decoder_epochs": 20,
+    },
+}
+#: The ranking paper's network has LeakyReLU after both convolutions.
+_NETWORK_OPTIONS: dict[str, dict[str, Any]] = {"ranking": {"leak": 0.01, "rectify_primary": True}}
+
+
+def check_settings(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that were really given, once they and the recipe's name are known to be good."""
+    if name not in RECIPES:
+        raise unknown_name("recipe", name, RECIPES)
+    given = {key: value for key, value in settings.items() if value is not None}
+    if isinstance(given.get("augment"), bool):
+        given["augment"] = "shift,crop" if given["augment"] else "none"
+    if isinstance(given.get("augment"), list | tuple):
+        given["augment"] = ",".join(given["augment"])
+    check_options(Recipe, {"epochs": 1, **given}, "training")
+    Recipe(**{"epochs": 1, **given})
+    return given
+
+
+def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) -> Recipe:
+    """A named recipe for this architecture (a class or a model) and data, with `settings` on top."""
+    given = check_settings(name, settings)
+    # Unless told otherwise, see about 100,000 images.
+    values = {"epochs": min(15, max(2, round(100_000 / len(data)))), **RECIPES[name]}
+    if name == "caps-cam" and data.name.partition(":")[0] == "mstar":
+        values["augment"] = "shift,crop"
+    return dataclasses.replace(
+        Recipe(**values), **{**architecture.recipe_changes.get(name, {}), **given}
+    )
+
+
+def network_options(recipe: str, architecture: str) -> dict[str, Any]:
+    """The options with which a recipe's paper built its network, where they apply."""
+    spec = Spec.parse(architecture)
+    accepted = parameters_of(registry.load("architecture", spec.name))
+    wanted = _NETWORK_OPTIONS.get(recipe, {})
+    return {k: v for k, v in wanted.items() if k in accepted and k not in spec.options}

@@ -1,0 +1,118 @@
+"""Training from Python."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core.calling import check_model
+from capsx.core.devices import choose_device
+from capsx.core.io.atomic import check_writable, write_file
+from capsx.core.options import in_range
+from capsx.core.progress import progress_bar
+from capsx.core.views import as_dataset, for_model, hold_out
+from capsx.training import checkpoint
+from capsx.training.feed import Feed
+from capsx.training.recipes import make_recipe
+from capsx.training.trainer import Diverged, Trainer
+
+
+def train(
+    model: Architecture,
+    data: Any,
+    epochs: int | None = None,
+    seed: int = 0,
+    *,
+    recipe: str = "compact",
+    validation: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    device: str | torch.device | None = None,
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """Train a model in place, and return a row of losses and accuracies for each epoch.
+
+    The model takes its class names, preprocessing and baseline colour from the data.
+
+    Args:
+        model: from `build` or `load`.
+        data: from `dataset`, or any map-style data set of (image, label).
+        epochs: by default the recipe's. With 0 and `decoder_epochs`, only the decoder trains.
+        seed: for order and augmentation. The first weights are seeded by `build`.
+        recipe: `compact`, `caps-cam` or `ranking`.
+        validation: a share of `data` to hold out, or a data set, measured after each epoch.
+        out: a checkpoint to write after each epoch and at least once a minute.
+        resume: go on from `out` if it exists.
+        device: move the model there first.
+        settings: `batch_size`, `lr`, `schedule`, `decay`, `weight_decay`, `decoder_epochs`,
+            `augment` (such as `"shift,crop"`) and `precision`, over the recipe's.
+    """
+    in_range("seed", seed, 0, 2**63 - 1)
+    if resume and out is None:
+        raise CapsxError("resume=True needs out=, the checkpoint to go on from.")
+    path = None if out is None else check_writable(out)
+    data = _suited(as_dataset(data), check_model(model))
+    plan = make_recipe(recipe, model, data, epochs=epochs, **settings)
+    if isinstance(validation, int | float):
+        share = in_range("validation", validation, 0.0, 0.9)
+        data, validation = hold_out(data, share, seed=0) if share else (data, None)
+    elif validation is not None:
+        validation = as_dataset(validation)
+    if device is not None:
+        model.to(choose_device(device))
+
+    trainer = Trainer(model, Feed(data), plan, seed)
+    kept = resume and path is not None and path.exists()
+    if path and kept:
+        trainer.resume(_take_over(model, path))
+    else:
+        trainer.start()
+    trainer.validation = None if validation is None else for_model(validation, model)
+    with progress_bar("Training", trainer.total_steps, trainer.step) as update:
+        while not trainer.finished:
+            try:
+                trainer.advance(update)
+            except Diverged as error:
+                where = (
+                    f"The last good checkpoint is kept in {path}" if kept else "Nothing was saved"
+                )
+                raise Diverged(f"{error} {where}. Try a lower learning rate (--lr).") from None
+            if path:
+                write_file(path, checkpoint.to_bytes(model, trainer.optimiser_state()))
+                kept = True
+    model.eval()
+    return model.history["epochs"]
+
+
+def _suited(data: Dataset, model: Architecture) -> Dataset:
+    if data.preprocessing.shape != model.input_shape:
+        raise CapsxError(
+            f"The model takes images of shape {model.input_shape}, but those of {data.name} are "
+            f"{data.preprocessing.shape}. Build it with that input_shape, or give the data set "
+            "an image_size."
+        )
+    if len(data.classes) != model.num_classes:
+        raise CapsxError(
+            f"The model has {model.num_classes} classes, but {data.name} has {len(data.classes)}. "
+            "Build it with num_classes=len(data.classes)."
+        )
+    return data
+
+
+def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
+    """Copy a stored run into `model`, and return its optimiser's state."""
+    stored, optimiser_state = checkpoint.read(path)
+    if changed := [
+        key for key, value in stored.blueprint.items() if model.blueprint.get(key) != value
+    ]:
+        raise CapsxError(
+            f"Cannot resume from {path}: its model has another {' and '.join(changed)}. Repeat the "
+            "first command, or train to another file."
+        )
+    model.load_state_dict(stored.state_dict())
+    model.classes, model.preprocessing = stored.classes, stored.preprocessing
+    model.history = stored.history
+    return optimiser_state

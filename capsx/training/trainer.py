@@ -1,0 +1,212 @@
+"""The training loop, in stretches between which it can be stored and taken up again."""
+
+import copy
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core.batch import derive_seed
+from capsx.core.calling import evaluating, in_mode, seeded
+from capsx.core.devices import has_fast_bf16
+from capsx.training.accuracy import assess
+from capsx.training.augment import augment, parse_augmentations
+from capsx.training.feed import Feed
+from capsx.training.recipes import Recipe
+
+#: The longest stretch, and so the most work that an interruption can cost.
+STRETCH_SECONDS = 60.0
+
+
+class Diverged(CapsxError):
+    """The loss or the weights stopped being finite."""
+
+
+class Trainer:
+    """Trains a model in place, and keeps its position in `model.history`.
+
+    Order, augmentation and the learning rate are functions of the seed and the step, so a run
+    that was stopped and resumed equals an unbroken one.
+    """
+
+    def __init__(self, model: Architecture, feed: Feed, recipe: Recipe, seed: int) -> None:
+        if model.decoder is None:
+            if not recipe.epochs:
+                raise CapsxError("With epochs=0 only the decoder trains, and this model has none.")
+            recipe = dataclasses.replace(recipe, decoder_epochs=0)
+        self.model, self.feed, self.recipe = model, feed, recipe
+        self.seed = seed
+        self.validation: Dataset | None = None
+        self.steps_per_epoch = math.ceil(len(feed) / recipe.batch_size)
+        self.joint_steps = recipe.epochs * self.steps_per_epoch
+        self.total_steps = self.joint_steps + recipe.decoder_epochs * self.steps_per_epoch
+        self.bf16 = recipe.precision == "bf16" or (
+            recipe.precision == "auto" and has_fast_bf16(model.device)
+        )
+        self.settings = {
+            **dataclasses.asdict(recipe),
+            "seed": seed,
+            "images": len(feed),
+            "data_fingerprint": feed.fingerprint,
+        }
+        self._optimiser: torch.optim.Optimizer | None = None
+
+    def start(self) -> None:
+        """Begin a new run from the model's present weights."""
+        data, earlier = self.feed.data, self.model.history
+        self.model.classes, self.model.preprocessing = list(data.classes), data.preprocessing
+        self.model.baseline = self.feed.mean_colour.to(self.model.baseline)
+        self.model.history = {
+            "dataset": data.name,
+            "settings": self.settings,
+            "bf16": self.bf16,
+            "finished": False,
+            "step": 0,
+            "seconds": 0.0,
+            "totals": [0.0, 0.0],
+            "epochs": [],
+            **({"earlier": earlier} if earlier else {}),
+        }
+
+    def resume(self, optimiser_state: Mapping[str, Tensor]) -> None:
+        """Go on from where `model.history` stands."""
+        before = self.model.history.get("settings", {})
+        changed = [key for key, value in self.settings.items() if before.get(key) != value]
+        if changed:
+            told = ", ".join(f"{k} was {before.get(k)} and is {self.settings[k]}" for k in changed)
+            raise CapsxError(f"Cannot resume a different run: {told}. Repeat the first command.")
+        if optimiser_state:
+            moments: dict[int, dict[str, Tensor]] = {}
+            for key, value in optimiser_state.items():
+                index, name = key.split("/")
+                moments.setdefault(int(index), {})[name] = value
+            self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+
+    @property
+    def step(self) -> int:
+        return self.model.history["step"]
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.total_steps
+
+    @property
+    def decoder_only(self) -> bool:
+        return self.step >= self.joint_steps
+
+    @property
+    def optimiser(self) -> torch.optim.Optimizer:
+        if self._optimiser is None:
+            trained = self.model.decoder if self.decoder_only else self.model
+            assert trained is not None
+            self._optimiser = torch.optim.Adam(
+                trained.parameters(),
+                weight_decay=self.recipe.weight_decay,
+                fused=self.model.device.type in ("cpu", "cuda"),
+            )
+        return self._optimiser
+
+    def optimiser_state(self) -> dict[str, Tensor]:
+        state = self._optimiser.state_dict()["state"] if self._optimiser else {}
+        return {
+            f"{i}/{name}": value for i, moments in state.items() for name, value in moments.items()
+        }
+
+    def advance(self, on_step: Callable[[int, str], None] = lambda step, note: None) -> None:
+        """Train to the end of the epoch or of a stretch. If that diverges, undo it."""
+        last_good = copy.deepcopy((self.model.state_dict(), self.model.history))
+        history, started = self.model.history, time.perf_counter()
+        epoch = self.step // self.steps_per_epoch
+        shuffler = torch.Generator().manual_seed(derive_seed("order", self.seed, epoch))
+        batches = torch.randperm(len(self.feed), generator=shuffler).split(self.recipe.batch_size)
+        try:
+            with in_mode(self.model, training=True), torch.enable_grad():
+                for indices in batches[self.step % self.steps_per_epoch :]:
+                    loss = self._take_step(indices)
+                    on_step(self.step, f"epoch {epoch + 1}, loss {loss:.4f}")
+                    if time.perf_counter() - started > STRETCH_SECONDS:
+                        break
+            if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+                raise Diverged(f"The weights became NaN or infinite in epoch {epoch + 1}.")
+        except Diverged:
+            self.model.load_state_dict(last_good[0])
+            self.model.history = last_good[1]
+            raise
+        finally:
+            self.model.zero_grad()
+        history["seconds"] += time.perf_counter() - started
+        if self.step % self.steps_per_epoch == 0:
+            self._close_epoch(epoch + 1)
+
+    def _take_step(self, indices: Tensor) -> float:
+        device, history = self.model.device, self.model.history
+        images, labels = (tensor.to(device) for tensor in self.feed.batch(indices))
+        precision = torch.autocast(device.type, torch.bfloat16, enabled=self.bf16)
+        with seeded(derive_seed("step", self.seed, self.step), device):
+            if self.decoder_only:
+                rate = (
+                    self.step - self.joint_steps,
+                    self.steps_per_epoch,
+                    self.recipe.decoder_epochs,
+                )
+                # `decode` masks all classes but the true one, so the others need not be stored.
+                own = self._stored_capsules[indices].to(device)
+                with precision:
+                    decoded = self.model.decode(own.expand(-1, self.model.num_classes, -1), labels)
+                loss, correct = F.mse_loss(decoded.float(), images), images.new_zeros(())
+            else:
+                rate = (self.step, self.steps_per_epoch, self.recipe.epochs)
+                images = augment(images, parse_augmentations(self.recipe.augment))
+                with precision:
+                    trace = self.model.trace(images)
+                    loss = self.model.loss(trace, images, labels, self.step / self.joint_steps)
+                correct = (trace.scores.argmax(dim=1) == labels).sum()
+            self.optimiser.zero_grad()
+            loss.backward()
+        value, hits = torch.stack([loss.detach().float(), correct.float()]).tolist()
+        if not math.isfinite(value):
+            epoch = self.step // self.steps_per_epoch + 1
+            raise Diverged(
+                f"The loss became NaN or infinite at step {self.step + 1}, epoch {epoch}."
+            )
+        self.optimiser.param_groups[0]["lr"] = self.recipe.rate(*rate)
+        self.optimiser.step()
+        history["totals"] = [
+            history["totals"][0] + value * len(indices),
+            history["totals"][1] + hits,
+        ]
+        history["step"] += 1
+        return value
+
+    @cached_property
+    def _stored_capsules(self) -> Tensor:
+        """(N, 1, D): each training image's capsule for its true class."""
+        stored = []
+        with evaluating(self.model) as model, torch.no_grad():
+            for indices in torch.arange(len(self.feed)).split(self.recipe.batch_size):
+                images, labels = self.feed.batch(indices)
+                capsules = model.trace(images.to(model.device)).capsules
+                assert capsules is not None
+                stored.append(capsules.cpu()[torch.arange(len(labels)), labels])
+        return torch.cat(stored)[:, None]
+
+    def _close_epoch(self, epoch: int) -> None:
+        history = self.model.history
+        loss, accuracy = (total / len(self.feed) for total in history["totals"])
+        row: dict[str, Any] = {"epoch": epoch, "phase": "decoder", "loss": loss}
+        if epoch <= self.recipe.epochs:
+            row |= {"phase": "joint", "accuracy": accuracy}
+            if self.validation is not None:
+                measured = assess(self.model, self.validation)
+                row |= {f"validation_{name}": value for name, value in measured.items()}
+        history["epochs"].append(row)
+        history["totals"], history["finished"] = [0.0, 0.0], self.finished
+        if self.step in (self.joint_steps, self.total_steps):
+            self._optimiser = None
