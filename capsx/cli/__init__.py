@@ -1,0 +1,1 @@
+"""The commands: each parses, calls the library and prints. None imports torch to show help."""

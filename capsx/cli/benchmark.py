@@ -1,0 +1,95 @@
+"""capsx benchmark"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from capsx.cli import options
+
+if TYPE_CHECKING:
+    from capsx.runner.results import Results
+
+Names = list[str] | None
+
+
+def benchmark(
+    out: options.OutFolder,
+    grid: Annotated[Path | None, Argument(help="A TOML grid. Flags override its keys.")] = None,
+    model: Annotated[Names, Option(help="A checkpoint, or file.py:factory.")] = None,
+    weights: Annotated[Names, Option(help="For each file.py:factory model, in order.")] = None,
+    architecture: Annotated[Names, Option(help="To train. [default: all, without --model]")] = None,
+    router: Annotated[Names, Option(help="A name, or all. [default: each one's own]")] = None,
+    preset: Annotated[str | None, Option(help="compact or paper. [default: compact]")] = None,
+    seeds: Annotated[str | None, Option(help="For training, as 0,1 or 0-4. [default: 0]")] = None,
+    epochs: Annotated[int | None, Option(help="For training. [default: the recipe's]")] = None,
+    dataset: Annotated[Names, Option(help="A name or a path. [default: digits]")] = None,
+    data_root: options.DataRoot = None,
+    split: Annotated[str | None, Option(help="The split to score. [default: test]")] = None,
+    limit: Annotated[
+        int | None, Option(help="Images scored per cell. [default: 100; 20 with all explainers]")
+    ] = None,
+    image_size: options.ImageSize = None,
+    explainer: Annotated[Names, Option(help="As caps-cam:top_z=4. [default: all]")] = None,
+    metric: Annotated[Names, Option(help="As aopc:patch=3. [default: all]")] = None,
+    protocol: Annotated[Names, Option(help="default or paper. [default: default]")] = None,
+    batch_size: Annotated[int | None, Option(help="The most images in one pass.")] = None,
+    recompute: Annotated[Names, Option(help="Redo this plugin's or model's stored work.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list the cells.")] = False,
+    device: options.Device = "auto",
+    seed: Annotated[
+        int | None, Option(help="For choosing images and for noise. [default: 0]")
+    ] = None,
+) -> None:
+    """Cross models, explainers and metrics, and write a report.
+
+    Repeat an option to give it several values. Run the command again to go on after an
+    interruption or to add to the grid: finished work is not repeated.
+    """
+    from capsx.report.tables import plan_table
+    from capsx.workflows.benchmarking import benchmark as run
+
+    try:
+        results = run(
+            grid,
+            out,
+            device=device,
+            recompute=recompute or (),
+            dry_run=dry_run,
+            models=model,
+            weights=weights,
+            architectures=architecture,
+            routers=router,
+            preset=preset,
+            seeds=options.seed_list(seeds) if seeds else None,
+            train=None if epochs is None else {"epochs": epochs},
+            datasets=dataset,
+            data_root=data_root,
+            split=split,
+            limit=limit,
+            image_size=image_size,
+            explainers=explainer,
+            metrics=metric,
+            protocols=protocol,
+            batch_size=batch_size,
+            seed=seed,
+        )
+    except KeyboardInterrupt:
+        message = f"Interrupted. Finished work is kept in {out}; run the same command to go on."
+        print(message, file=sys.stderr)
+        sys.exit(130)
+    if dry_run:
+        print(plan_table(results))
+    else:
+        finish(results, out)
+
+
+def finish(results: "Results", out: Path) -> None:
+    """Print a run's tables, and exit with 1 if any cell failed."""
+    from capsx.report.tables import summary
+
+    print(summary(results))
+    print(f"Report: {out / 'report.html'}")
+    if results.failed:
+        sys.exit(1)

@@ -1,0 +1,17 @@
+"""capsx demo"""
+
+from pathlib import Path
+
+from capsx.cli import options
+
+
+def demo(
+    out: options.OutFolder = Path("runs/demo"),
+    device: options.Device = "auto",
+    seed: options.Seed = 0,
+) -> None:
+    """Train on built-in digits, explain, score and write a report. Needs no download."""
+    from capsx.cli.benchmark import finish
+    from capsx.workflows.demonstration import demo as run_demo
+
+    finish(run_demo(out, device=device, seed=seed), out)

@@ -1,0 +1,62 @@
+"""The `capsx` command: its subcommands, and how errors and warnings reach the user."""
+
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from capsx import __version__
+from capsx.cli import benchmark, demo, explain, listing, train
+from capsx.core.errors import CapsxError, CapsxWarning
+
+app = typer.Typer(
+    help="Explain capsule networks, and measure how far each explanation can be trusted.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.command("list")(listing.list_plugins)
+app.command()(train.train)
+app.command()(explain.explain)
+app.command()(benchmark.benchmark)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"capsx {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit status: 0; 1 if some tasks failed; 2 for bad input; 130 after Ctrl-C."""
+    # Routing makes large short-lived tensors, and huge pages spare it most of their page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    shown: set[str] = set()
+
+    def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            print(f"Warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", CapsxWarning)
+        warnings.showwarning = show_once
+        try:
+            app(arguments, prog_name="capsx")
+        except CapsxError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)

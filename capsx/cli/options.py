@@ -1,0 +1,31 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from capsx.core.errors import CapsxError
+
+Model = Annotated[str, Argument(help="A checkpoint, or file.py:factory.")]
+Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
+OutFolder = Annotated[Path, Option(help="The folder to write to.")]
+DatasetName = Annotated[str, Option(help="A registered name, or a folder, .npz or CSV.")]
+DataRoot = Annotated[
+    Path | None, Option(help="Where a named data set's files are. [default: $CAPSX_DATA_ROOT]")
+]
+ImageSize = Annotated[str | None, Option(help="Resize the images, as 32 or 40x56.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Seed = Annotated[int, Option(min=0, help="Fixes all that is random.")]
+
+
+def seed_list(text: str) -> list[int]:
+    """Reads `0,1,2` and `0-9`."""
+    seeds: list[int] = []
+    for part in text.split(","):
+        first, _, last = (bound.strip() for bound in part.partition("-"))
+        last = last or first
+        if not (first.isdecimal() and last.isdecimal() and 0 <= int(last) - int(first) < 1000):
+            raise CapsxError(f"Cannot read the seeds {text!r}. Write them as 0,1,2 or 0-9.")
+        seeds += range(int(first), int(last) + 1)
+    return list(dict.fromkeys(seeds))

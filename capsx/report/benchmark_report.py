@@ -1,0 +1,109 @@
+"""Everything that a benchmark writes for people."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from capsx import registry
+from capsx.api.protocols import PROTOCOLS
+from capsx.core import CapsxWarning, Section
+from capsx.core.io.atomic import write_file
+from capsx.report import charts, tables
+from capsx.report.csv_files import write_csv
+from capsx.report.pages import embedded, write_page
+from capsx.runner.manifest import FAILED, NOT_APPLICABLE, PENDING, Subject
+from capsx.runner.results import RESULT_COLUMNS, Results, cell_names
+
+#: Only so many models get figures, which keeps the page small and quick to build.
+MAX_ILLUSTRATED = 24
+
+
+def write_report(
+    results: Results, versus: str | None = None, extra: Sequence[Section] = ()
+) -> None:
+    manifest, out = results.manifest, results.out
+    compared = results.against(versus) if versus else None
+    write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
+    write_csv(out / "models.csv", results.models)
+    write_csv(
+        out / "values.csv",
+        _per_image_rows(results),
+        [*RESULT_COLUMNS[:5], "index", "label", "value"],
+    )
+
+    scored = [subject for subject in manifest.subjects if subject.shards]
+    # The first seed of every kind of model is illustrated before any second seed.
+    illustrated = sorted(scored, key=lambda subject: subject.seed or 0)[:MAX_ILLUSTRATED]
+    parts: list[dict[str, Any]] = [
+        {
+            "subject": subject,
+            "overviews": list(tables.overview_tables(results, subject, intervals=True)),
+            "leaderboards": [
+                tables.leaderboard(results, subject, m, compared) for m in manifest.metrics
+            ],
+            "figures": _figures(results, subject) if subject in illustrated else [],
+        }
+        for subject in scored
+    ]
+    models = tables.models_table(results)
+    by_metric = [tables.paper_table(results, metric) for metric in manifest.metrics]
+    per_model = [
+        table for part in parts for key in ("overviews", "leaderboards") for table in part[key]
+    ]
+    every = [models, *by_metric, *per_model]
+    markdown = (f"### {tables.markdown_text(t.title)}\n\n{t.text('github')}\n" for t in every)
+    write_file(out / "tables.md", "\n".join(markdown))
+    latex = (f"% {' '.join(t.title.split())}\n{t.text('latex_booktabs')}\n" for t in every)
+    arrows = {ord("↑"): r"$\uparrow$", ord("↓"): r"$\downarrow$"}
+    write_file(out / "tables.tex", "\n".join(latex).translate(arrows))
+
+    write_page(
+        out / "report.html",
+        "benchmark.html",
+        title="capsx benchmark",
+        tally=tables.tally(results),
+        unfinished=bool(results.with_status(PENDING)),
+        warnings=results.warnings,
+        protocols={m.protocol: PROTOCOLS[m.protocol].description for m in manifest.metrics},
+        legend=tables.LEGEND,
+        models=models,
+        parts=parts,
+        versus=versus,
+        by_metric=by_metric if len(manifest.subjects) > 1 else [],
+        troubles=[tables.troubles(results, status) for status in (FAILED, NOT_APPLICABLE)],
+        sections=[*extra, *_hook_sections(results)],
+        settings={**manifest.settings, **manifest.environment},
+    )
+
+
+def _figures(results: Results, subject: Subject) -> list[tuple[str, list[str]]]:
+    drawn = {
+        "Perturbation curves": [charts.curves_figure(results, subject)],
+        "Correctly classified images": charts.gallery_figures(results, subject, "correct"),
+        "Misclassified images, explained for the predicted class": charts.gallery_figures(
+            results, subject, "mistakes"
+        ),
+        "Quality against time": [charts.cost_figure(results, subject)],
+    }
+    pictures = ((title, list(filter(None, map(embedded, made)))) for title, made in drawn.items())
+    return [(title, sources) for title, sources in pictures if sources]
+
+
+def _per_image_rows(results: Results) -> Iterator[dict[str, Any]]:
+    for cell in results.cells:
+        names, classes = cell_names(cell), cell.subject.classes
+        for index, label, value in zip(
+            cell.indices, cell.labels, cell.values.tolist(), strict=True
+        ):
+            yield {**names, "index": index, "label": classes[label], "value": value}
+
+
+def _hook_sections(results: Results) -> Iterator[Section]:
+    for section in registry.call_hooks("capsx_report_section", rows=results.rows):
+        if isinstance(section, Section):
+            yield section
+        else:
+            message = (
+                f"A report hook returned a {type(section).__name__}, not a capsx.core.Section."
+            )
+            warnings.warn(message, CapsxWarning, stacklevel=1)

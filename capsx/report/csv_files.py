@@ -1,0 +1,33 @@
+"""CSV files that a spreadsheet opens as data."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from capsx.core.io.atomic import write_file
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.8g}"
+    # A leading apostrophe keeps a spreadsheet from running a name as a formula.
+    if isinstance(value, str) and re.match(r"[=+\-@\t\r].", value, re.DOTALL):
+        return value if re.fullmatch(r"[+-]\d+(\.\d+)?", value) else f"'{value}"
+    return value
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> Path:
+    """UTF-8. Without `columns`, the first row's keys are the headings."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\r\n")
+    if columns:
+        writer.writerow(map(_cell, columns))
+    for row in rows:
+        if not columns:
+            writer.writerow(map(_cell, columns := list(row)))
+        writer.writerow(_cell(row.get(column)) for column in columns)
+    return write_file(path, text.getvalue())

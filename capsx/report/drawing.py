@@ -1,0 +1,126 @@
+"""What every figure shares."""
+
+import base64
+import functools
+import io
+import textwrap
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from capsx.core.io.atomic import write_file
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a class may be called $5 or $x_1$
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+
+
+def styled(draw: Callable[P, T]) -> Callable[P, T]:
+    """Draw in our style, leaving the user's matplotlib settings alone."""
+
+    @functools.wraps(draw)
+    def within_style(*arguments: P.args, **keywords: P.kwargs) -> T:
+        with matplotlib.rc_context(_STYLE):
+            return draw(*arguments, **keywords)
+
+    return within_style
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+
+
+def wrapped(text: str, width: int, lines: int = 3) -> str:
+    """Each line of `text` folded to `width` characters, and cut after `lines`."""
+    folded = (
+        textwrap.fill(line, width, max_lines=lines, placeholder="…") for line in text.split("\n")
+    )
+    return "\n".join(folded)
+
+
+def show_image(axes: Axes, image: Tensor) -> None:
+    """A (C, H, W) image in [0, 1], pixel for pixel."""
+    image = image.detach().cpu().clamp(0, 1)
+    pixels = image.permute(1, 2, 0) if len(image) == 3 else image.mean(dim=0)
+    axes.imshow(pixels.numpy(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+
+
+class PictureGrid:
+    """Equal pictures in rows and columns, laid out by hand, which is far quicker for hundreds."""
+
+    def __init__(
+        self,
+        rows: int,
+        columns: int,
+        aspect: float = 1.0,
+        *,
+        left: float = 1.1,
+        top: float = 0.5,
+        right: float = 0.08,
+        caption: float = 0.0,
+        side: float = 1.0,
+    ) -> None:
+        """Sizes are in inches; `aspect` is height over width; `caption` is room under each row."""
+        self._cell = (side, side * min(2.0, max(0.4, aspect)))
+        self._step = (self._cell[0] + 0.06, self._cell[1] + 0.06 + caption)
+        self._size = (left + columns * self._step[0] + right, top + rows * self._step[1] + 0.04)
+        self._left, self._top = left, top
+        self.figure = Figure(figsize=self._size, dpi=130)
+
+    def box(self, row: float, column: float) -> tuple[float, float, float, float]:
+        (width, height), (across, down) = self._size, self._step
+        x, y = self._left + column * across, height - self._top - row * down - self._cell[1]
+        return x / width, y / height, self._cell[0] / width, self._cell[1] / height
+
+    def cell(self, row: int, column: int, caption: str = "") -> Axes:
+        axes = self.figure.add_axes(self.box(row, column))
+        axes.set_axis_off()
+        axes.text(0.5, -0.04, caption, transform=axes.transAxes, ha="center", va="top", size=8)
+        return axes
+
+    def title_column(self, column: int, title: str) -> None:
+        x, y, width, height = self.box(0, column)
+        text = wrapped(title.replace(":", ":\n", 1), round(15 * self._cell[0]), lines=2)
+        self.figure.text(
+            x + width / 2, y + height + 0.05 / self._size[1], text, ha="center", va="bottom", size=8
+        )
+
+    def title_row(self, row: int, title: str) -> None:
+        x, y, _, height = self.box(row, 0)
+        text = wrapped(title, round(14 * self._left), lines=2)
+        self.figure.text(
+            x - 0.06 / self._size[0], y + height / 2, text, ha="right", va="center", size=8
+        )
+
+
+@styled
+def figure_bytes(figure: Figure, form: str = "png") -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
+        figure.savefig(buffer, format=form)
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: Path) -> Path:
+    return write_file(path, figure_bytes(figure, path.suffix[1:]))
+
+
+def data_uri(content: bytes, form: str = "png") -> str:
+    return f"data:image/{form};base64,{base64.b64encode(content).decode()}"

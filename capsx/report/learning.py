@@ -1,0 +1,63 @@
+"""Learning curves, as mean and deviation over seeds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from capsx.report.csv_files import write_csv
+from capsx.report.drawing import new_figure, save_figure, styled
+
+Histories = Mapping[int, list[dict[str, Any]]]
+#: For each panel, its lines as (label, phase, column).
+_PANELS = {
+    "accuracy": [("training", "joint", "accuracy"), ("validation", "joint", "validation_accuracy")],
+    "loss": [
+        ("training", "joint", "loss"),
+        ("validation, margin", "joint", "validation_margin_loss"),
+    ],
+    "squared error, decoder alone": [("training", "decoder", "loss")],
+}
+
+
+def write_curves(histories: Histories, stem: Path) -> Path:
+    """Writes `stem.csv` and `stem.png`, and returns the latter."""
+    rows = [{"seed": seed, **row} for seed, history in histories.items() for row in history]
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    write_csv(stem.with_name(f"{stem.name}.csv"), rows, columns)
+    return save_figure(learning_figure(histories), stem.with_name(f"{stem.name}.png"))
+
+
+@styled
+def learning_figure(histories: Histories) -> Figure:
+    first = next(iter(histories.values()))
+    phases = {row["phase"] for row in first}
+    panels = {title: lines for title, lines in _PANELS.items() if lines[0][1] in phases}
+    figure = new_figure(3.4 * len(panels), 2.8)
+    figure.suptitle(f"Mean and deviation over {len(histories)} seed{'s' * (len(histories) > 1)}")
+    for axes, (title, lines) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+    ):
+        for label, phase, column in lines:
+            epochs = [row["epoch"] for row in first if row["phase"] == phase and column in row]
+            values = np.array(
+                [[rows[epoch - 1][column] for epoch in epochs] for rows in histories.values()]
+            )
+            if epochs:
+                mean, deviation = values.mean(axis=0), values.std(axis=0, ddof=int(len(values) > 1))
+                (line,) = axes.plot(epochs, mean, marker=".", label=label)
+                axes.fill_between(
+                    epochs,
+                    mean - deviation,
+                    mean + deviation,
+                    color=line.get_color(),
+                    alpha=0.2,
+                    lw=0,
+                )
+        axes.set(xlabel="epoch", ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend()
+    return figure

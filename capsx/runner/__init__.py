@@ -1,0 +1,1 @@
+"""Plans a grid, runs its tasks, stores each result, and aggregates them."""

@@ -1,0 +1,125 @@
+"""What a benchmark is asked to cross, from a TOML file, flags or keyword arguments."""
+
+import dataclasses
+import itertools
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from capsx import registry
+from capsx.core import CapsxError
+from capsx.core.errors import unknown_name
+from capsx.core.io.spreadsheet import read_text
+from capsx.core.options import Spec, check_options, in_range
+
+MAX_SWEEP = 1000
+_AXES = (
+    *("datasets", "models", "weights", "architectures", "routers", "seeds"),
+    *("explainers", "metrics", "protocols"),
+)
+
+
+@dataclass
+class Grid:
+    """An axis that is None means everything registered, but see `plan` for the exceptions."""
+
+    datasets: list[Any] = field(default_factory=lambda: ["digits"])
+    models: list[Any] = field(default_factory=list)
+    weights: list[Any] = field(default_factory=list)
+    architectures: list[Any] | None = None
+    routers: list[Any] | None = None
+    preset: str | None = None
+    seeds: list[int] = field(default_factory=lambda: [0])
+    explainers: list[Any] | None = None
+    metrics: list[Any] | None = None
+    protocols: list[str] = field(default_factory=lambda: ["default"])
+    limit: int | None = None
+    split: str = "test"
+    data_root: Any = None
+    image_size: Any = None
+    batch_size: int = 64
+    seed: int = 0
+    train: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def images_per_cell(self) -> int:
+        return self.limit or (20 if self.explainers is None else 100)
+
+
+def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
+    """From a TOML path, a mapping or nothing; `overrides` that are not None win."""
+    values = dict(source) if isinstance(source, Mapping) else _read(source) if source else {}
+    known = [key.name for key in dataclasses.fields(Grid)]
+    for key in (*values, *overrides):
+        if key not in known:
+            raise unknown_name("grid key", key, known)
+    for train in (values.get("train"), overrides.get("train")):
+        if not isinstance(train, Mapping | None):
+            raise CapsxError(f"train must be a table of settings such as epochs, got {train!r}.")
+    train = {**(values.get("train") or {}), **(overrides.get("train") or {})}
+    values |= {key: value for key, value in overrides.items() if value is not None}
+    values["train"] = train
+    for axis in _AXES:
+        if axis in values:
+            values[axis] = _as_list(axis, values[axis])
+    check_options(Grid, values, "the grid")
+    grid = Grid(**values)
+    if not (grid.datasets and grid.seeds and grid.protocols) or [] in (grid.metrics, grid.routers):
+        raise CapsxError("An axis of the grid is empty, so it has no cells. Leave that key out.")
+    in_range("limit", grid.images_per_cell if grid.limit is None else grid.limit, 1)
+    in_range("batch_size", grid.batch_size, 1)
+    for seed in (grid.seed, *grid.seeds):
+        in_range("A seed", seed, 0, 2**63 - 1)
+    return grid
+
+
+def _as_list(axis: str, value: Any) -> list[Any]:
+    if axis == "models" and isinstance(value, Mapping):
+        return list(value.items())  # (label, model)
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _read(file: str | os.PathLike[str]) -> dict[str, Any]:
+    path = Path(file).expanduser()
+    try:
+        values = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise CapsxError(f"{path} is not valid TOML: {error}.") from error
+
+    def beside_the_grid(item: Any) -> Any:
+        if not isinstance(item, str) or item.partition(":")[0] in registry.available("dataset"):
+            return item
+        return (
+            str(path.parent / item)
+            if os.path.exists(path.parent / item.partition(":")[0])
+            else item
+        )
+
+    for key in ("datasets", "models", "weights", "data_root"):
+        if isinstance(values.get(key), list):
+            values[key] = [beside_the_grid(item) for item in values[key]]
+        elif key in values:
+            values[key] = beside_the_grid(values[key])
+    return values
+
+
+def sweep(entries: list[Any]) -> list[Spec]:
+    """Each entry as specs: `{name = "caps-cam", top_z = [2, 4]}` gives two."""
+    specs = []
+    for entry in entries:
+        if not isinstance(entry, Mapping):
+            specs.append(Spec.parse(entry))
+            continue
+        options = {key: v if isinstance(v, list | tuple) else [v] for key, v in entry.items()}
+        if "name" not in options:
+            raise CapsxError(f"The grid's entry {dict(entry)} needs a name.")
+        combinations = list(itertools.islice(itertools.product(*options.values()), MAX_SWEEP + 1))
+        if not 0 < len(combinations) <= MAX_SWEEP:
+            raise CapsxError(f"The entry for {entry['name']} must give 1 to {MAX_SWEEP} settings.")
+        for values in combinations:
+            chosen = dict(zip(options, values, strict=True))
+            specs.append(Spec.parse(chosen.pop("name"), **chosen))
+    return list({str(spec): spec for spec in specs}.values())

@@ -1,0 +1,81 @@
+"""What a run folder says about itself. With the stored tasks, it is enough to build the report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from capsx.runner.keys import key_of
+
+OK, NOT_APPLICABLE, FAILED, PENDING = "ok", "n/a", "failed", "pending"
+
+
+@dataclass
+class Entry:
+    """An explainer, or a metric under one protocol."""
+
+    label: str
+    key: str
+    #: (status, reason) if it cannot run at all.
+    trouble: tuple[str, str] | None = None
+    control: bool = False
+    signed: bool = False
+    protocol: str = ""
+    higher_is_better: bool | None = None
+    curve_axes: tuple[str, str] = ("", "")
+
+
+@dataclass
+class Subject:
+    """One model on one data set."""
+
+    dataset: str
+    model: str
+    architecture: str = ""
+    router: str = ""
+    seed: int | None = None
+    classes: list[str] = field(default_factory=list)
+    top_k: int = 1
+    parameters: int | None = None
+    training_seconds: float | None = None
+    checkpoint: str = ""
+    accuracy: float | None = None
+    images: int | None = None
+    #: (status, reason) if none of its cells can be scored.
+    trouble: tuple[str, str] | None = None
+    #: Why an explainer or a metric does not apply, by its key.
+    unmet: dict[str, str] = field(default_factory=dict)
+    #: Keys of the groups of correctly classified images, once they are known.
+    shards: list[str] = field(default_factory=list)
+    #: The key of a few misclassified images, which are explained for the gallery but not scored.
+    mistakes: str | None = None
+    examples: str | None = None
+
+
+@dataclass
+class Manifest:
+    settings: dict[str, Any]
+    environment: dict[str, Any]
+    explainers: list[Entry]
+    metrics: list[Entry]
+    subjects: list[Subject]
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Manifest":
+        return cls(
+            stored["settings"],
+            stored["environment"],
+            [Entry(**entry) for entry in stored["explainers"]],
+            [Entry(**entry) for entry in stored["metrics"]],
+            [Subject(**subject) for subject in stored["subjects"]],
+        )
+
+
+def score_file(shard: str, explainer: Entry) -> str:
+    return f"tasks/{key_of(shard, explainer.key)}.safetensors"
+
+
+def known_trouble(subject: Subject, *entries: Entry) -> tuple[str, str] | None:
+    """Why a cell cannot be scored, where that is known without running it."""
+    for entry in entries:
+        if entry.key in subject.unmet:
+            return NOT_APPLICABLE, subject.unmet[entry.key]
+    return next((entry.trouble for entry in entries if entry.trouble), subject.trouble)

@@ -1,0 +1,62 @@
+"""Means that weigh classes equally, and their bootstrap intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its 95% interval, which is None for a single value."""
+
+    mean: float
+    low: float | None = None
+    high: float | None = None
+
+
+def class_weights(labels: np.ndarray) -> np.ndarray:
+    """Weights that average within each class, then over classes."""
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return 1 / (counts[classes] * len(counts))
+
+
+def estimate(values: np.ndarray, labels: np.ndarray) -> Estimate:
+    """The percentile bootstrap over images. Give it differences for a paired comparison."""
+    values = values.astype(np.float64)
+    mean = float(class_weights(labels) @ values)
+    if len(values) < 2:
+        return Estimate(mean)
+    classes = np.unique(labels, return_inverse=True)[1]
+    count = classes.max() + 1
+
+    def balanced_means(drawn: np.ndarray, axis: int = -1) -> np.ndarray:
+        rows = np.atleast_2d(drawn).astype(np.intp)
+        bins = (np.arange(len(rows))[:, None] * count + classes[rows]).ravel()
+        sums, sizes = (
+            np.bincount(bins, weights, len(rows) * count).reshape(-1, count)
+            for weights in (values[rows].ravel(), None)
+        )
+        means = (sums / np.maximum(sizes, 1)).sum(axis=1) / (sizes > 0).sum(axis=1)
+        return means.reshape(drawn.shape[:-1])
+
+    interval = stats.bootstrap(
+        (np.arange(len(values)),),
+        balanced_means,
+        n_resamples=RESAMPLES,
+        batch=max(1, 200_000 // len(values)),
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    return Estimate(mean, float(interval.low), float(interval.high))
+
+
+def across_seeds(values: list[float]) -> Estimate:
+    """Student's interval: there are too few seeds to resample."""
+    mean = float(np.mean(values))
+    if len(values) < 2:
+        return Estimate(mean)
+    reach = stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / len(values) ** 0.5
+    return Estimate(mean, float(mean - reach), float(mean + reach))

@@ -1,0 +1,169 @@
+"""The units of work. Each yields new contents for its one file, and writes nothing itself."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from capsx import registry
+from capsx.api.evaluating import Maps, measure
+from capsx.api.explaining import explain
+from capsx.api.models import construct
+from capsx.api.plugin_calls import predict
+from capsx.core import Architecture, CapsxWarning, Dataset, NotApplicable
+from capsx.core.calling import seeded
+from capsx.core.devices import BatchLimit, clock
+from capsx.core.errors import describe
+from capsx.core.options import Spec
+from capsx.runner.manifest import FAILED, NOT_APPLICABLE, OK
+from capsx.runner.records import MAPS, Record
+from capsx.training import checkpoint
+from capsx.training.accuracy import is_correct
+from capsx.training.feed import Feed
+from capsx.training.recipes import Recipe
+from capsx.training.trainer import Trainer
+
+
+@dataclass(kw_only=True, eq=False)
+class Task(ABC):
+    kind: ClassVar[str]
+    title: str
+    file: str
+    #: What the file holds so far.
+    previous: bytes | None = None
+
+    @abstractmethod
+    def run(self, device: torch.device) -> Iterator[bytes]: ...
+
+
+def _on(device: torch.device, model: Architecture) -> Architecture:
+    """The model there, leaving the caller's own where it is."""
+    return (
+        model
+        if model.device == torch.empty(0, device=device).device
+        else copy.deepcopy(model).to(device)
+    )
+
+
+@dataclass(kw_only=True, eq=False)
+class Train(Task):
+    kind = "train"
+    blueprint: dict[str, Any]
+    data: Dataset
+    recipe: Recipe
+    seed: int
+
+    def run(self, device: torch.device) -> Iterator[bytes]:
+        if self.previous:
+            model, optimiser_state = checkpoint.from_bytes(self.previous, self.file)
+        else:
+            with seeded(self.seed):
+                model = construct(self.blueprint)
+        trainer = Trainer(model.to(device), Feed(self.data), self.recipe, self.seed)
+        if self.previous:
+            trainer.resume(optimiser_state)
+        else:
+            trainer.start()
+        while not trainer.finished:
+            trainer.advance()
+            yield checkpoint.to_bytes(model, trainer.optimiser_state())
+
+
+@dataclass(kw_only=True, eq=False)
+class Survey(Task):
+    """Classifies every image of the split."""
+
+    kind = "survey"
+    model: Architecture
+    data: Dataset
+    batch_size: int
+
+    def run(self, device: torch.device) -> Iterator[bytes]:
+        model, limit = _on(device, self.model), BatchLimit(self.batch_size)
+        predictions, correct = [], []
+        for images, labels in self.data.batches(self.batch_size):
+            scores = limit.run(partial(predict, model, images))
+            predictions.append(scores.argmax(dim=1))
+            correct.append(is_correct(scores, labels, self.data.top_k))
+        yield Record(
+            {"predictions": torch.cat(predictions), "correct": torch.cat(correct)}
+        ).to_bytes()
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A few images, with the class to explain in each."""
+
+    key: str
+    indices: Tensor
+    images: Tensor
+    targets: Tensor
+    masks: Tensor | None
+
+
+@dataclass(kw_only=True, eq=False)
+class Score(Task):
+    """Explains one shard once, and takes every metric that is still missing."""
+
+    kind = "score"
+    model: Architecture
+    shard: Shard
+    explainer: Spec
+    metrics: dict[str, tuple[Spec, str]]  #: by key: the metric and its protocol
+    seed: int
+    batch_size: int
+
+    def run(self, device: torch.device) -> Iterator[bytes]:
+        record, limit = Record.from_bytes(self.previous), BatchLimit(self.batch_size)
+        model, images = _on(device, self.model), self.shard.images.to(device)
+
+        def make_maps(batch_size: int) -> dict[str, Tensor]:
+            method = registry.create("explainer", self.explainer)
+            made = explain(
+                model, images, method, self.shard.targets, seed=self.seed, batch_size=batch_size
+            )
+            about_images = {"targets": self.shard.targets, "indices": self.shard.indices}
+            return {"raw": made.raw, "degenerate": made.degenerate, **about_images}
+
+        def take(key: str, batch_size: int) -> dict[str, Tensor]:
+            method = registry.create("explainer", self.explainer)
+            maps = Maps(record.tensors["raw"], self.shard.targets, method, self.seed)
+            spec, protocol = self.metrics[key]
+            metric = registry.create("metric", spec)
+            found = measure(
+                model, images, maps, metric, protocol, self.seed, self.shard.masks, batch_size
+            )
+            curves = {} if found.curves is None else {f"{key}/curves": found.curves}
+            return {f"{key}/values": found.values, **curves}
+
+        if not record.settled(MAPS):
+            _attempt(record, MAPS, partial(limit.run, make_maps), device)
+        for key in self.metrics if record.status(MAPS) == OK else ():
+            if not record.settled(key):
+                _attempt(record, key, partial(limit.run, partial(take, key)), device)
+        yield record.to_bytes()
+
+
+def _attempt(
+    record: Record, key: str, work: Callable[[], dict[str, Tensor]], device: torch.device
+) -> None:
+    """Add the work's tensors to the record, or else the reason that there are none."""
+    outcome: dict[str, Any]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CapsxWarning)
+        try:
+            started = clock(device)
+            record.tensors.update(work())
+            outcome = {"status": OK, "seconds": clock(device) - started}
+        except NotApplicable as error:
+            outcome = {"status": NOT_APPLICABLE, "reason": describe(error)}
+        except (Exception, SystemExit) as error:
+            outcome = {"status": FAILED, "reason": describe(error)}
+    notes = {str(warning.message) for warning in caught if warning.category is CapsxWarning}
+    record.outcomes[key] = {**outcome, "warnings": sorted(notes)}

@@ -1,0 +1,1 @@
+"""Calls that compute and then write a report."""

@@ -1,0 +1,25 @@
+"""The whole path, on data that needs no download."""
+
+import os
+
+from capsx import api
+from capsx.core.io.atomic import make_folder
+from capsx.runner.results import Results
+from capsx.training.train import train
+from capsx.workflows.benchmarking import benchmark
+
+
+def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: int = 0) -> Results:
+    """Train `dr` on `digits`, then explain and score it. The model is kept as `dr.safetensors`."""
+    path = make_folder(out) / "dr.safetensors"
+    model = api.build("dr", (1, 28, 28), 10, seed=seed, channels=32)
+    train(model, api.dataset("digits"), 4, seed, batch_size=32, lr=5e-3, out=path, device=device)
+    return benchmark(
+        out=out,
+        models=[model],
+        explainers=["caps-cam", "score-cam", "grad-cam", "grad-cam++"],
+        metrics=["average-drop", "average-increase", "aopc", "density"],
+        limit=50,
+        device=device,
+        seed=seed,
+    )

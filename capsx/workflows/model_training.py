@@ -1,0 +1,112 @@
+"""From names to trained checkpoints, one per seed, with their curves."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from capsx import api
+from capsx.core import CapsxError, CapsxWarning, Dataset
+from capsx.core.devices import choose_device
+from capsx.core.io.atomic import check_writable
+from capsx.core.io.splits import split_named
+from capsx.core.views import for_model, hold_out
+from capsx.training.accuracy import assess, warn_near_chance
+from capsx.training.recipes import check_settings, network_options
+from capsx.training.train import train
+
+
+@dataclass
+class Trained:
+    path: Path
+    seconds: float
+    accuracy: float
+    measured_on: str
+    curves: Path | None
+
+
+def train_models(
+    architecture: str,
+    dataset: str,
+    out: Path,
+    seeds: Sequence[int],
+    *,
+    root: Path | None = None,
+    split: str = "train",
+    limit: int | None = None,
+    image_size: str | None = None,
+    preset: str | None = None,
+    router: str | None = None,
+    recipe: str = "compact",
+    validation: str | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    **settings: Any,
+) -> Iterator[Trained]:
+    """With several seeds, `dr.safetensors` becomes `dr-seed0.safetensors` and so on."""
+    check_settings(recipe, settings)
+    choose_device(device)
+    options = network_options(recipe, architecture)
+
+    def open_split(name: str) -> Dataset:
+        return api.dataset(dataset, root, name, limit=limit, image_size=image_size)
+
+    data = open_split(split)
+    data, watched, tested, description = _held_out(data, validation, open_split)
+    histories = {}
+    for seed in seeds:
+        shape, classes = data.preprocessing.shape, len(data.classes)
+        model = api.build(architecture, shape, classes, preset, router, seed, **options)
+        path = check_writable(out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out)
+        histories[seed] = train(
+            model,
+            data,
+            seed=seed,
+            recipe=recipe,
+            validation=watched,
+            out=path,
+            resume=resume,
+            device=device,
+            **settings,
+        )
+        curves = None
+        if len(seeds) > 1 or watched is not None:
+            from capsx.report.learning import write_curves
+
+            curves = write_curves(histories, out.with_name(f"{out.stem}-curves"))
+        accuracy = assess(model, for_model(tested, model))["accuracy"]
+        warn_near_chance(accuracy, classes, tested.top_k, path.name)
+        yield Trained(path, model.history["seconds"], accuracy, description, curves)
+
+
+def _held_out(
+    data: Dataset, validation: str | None, open_split: Callable[[str], Dataset]
+) -> tuple[Dataset, Dataset | None, Dataset, str]:
+    """The images to train on, to watch after each epoch, and to measure at the end (described)."""
+    watched = None
+    if validation and split_named(validation):
+        if data.unsplit:
+            raise CapsxError(f"{data.name} has no splits. Hold a share out with --validation 0.1.")
+        watched = open_split(validation)
+    elif validation:
+        try:
+            share = float(validation)
+        except ValueError:
+            share = -1
+        if not 0 <= share <= 0.9:
+            raise CapsxError(
+                f"--validation is a share up to 0.9 or a split's name, got {validation!r}."
+            )
+        if share:
+            data, watched = hold_out(data, share, seed=0)
+    if not data.unsplit:
+        try:
+            tested = open_split("test")
+            return data, watched, tested, f"{len(tested):,} test images"
+        except CapsxError as error:
+            warnings.warn(f"The test split cannot be used. {error}", CapsxWarning, stacklevel=1)
+    if watched is not None:
+        return data, watched, watched, f"{len(watched):,} validation images"
+    advice = "none were held out, so add --validation 0.1 for a fair figure"
+    return data, None, data, f"the {len(data):,} training images; {advice}"
