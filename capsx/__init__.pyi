@@ -14,5 +14,6 @@ from .training.checkpoint import save as save
 from .training.train import train as train
 from .workflows.benchmarking import benchmark as benchmark
 from .workflows.demonstration import demo as demo
+from .workflows.ranking import rank as rank
 
 __version__: str

@@ -47,7 +47,10 @@ def parts(count: int, batch_size: int) -> Iterator[slice]:
 
 @torch.no_grad()
 def class_scores(model: torch.nn.Module, images: Tensor) -> Tensor:
-    scores = model(images)
+    return finite_scores(model(images))
+
+
+def finite_scores(scores: Tensor) -> Tensor:
     if not scores.isfinite().all():
         raise CapsxError(
             "The model's scores are NaN or infinite. `capsx doctor MODEL` may say why."

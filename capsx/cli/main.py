@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from capsx import __version__
-from capsx.cli import benchmark, demo, explain, listing, train
+from capsx.cli import benchmark, demo, explain, listing, rank, train
 from capsx.core.errors import CapsxError, CapsxWarning
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(demo.demo)
 app.command("list")(listing.list_plugins)
 app.command()(train.train)
 app.command()(explain.explain)
+app.command()(rank.rank)
 app.command()(benchmark.benchmark)
 
 

@@ -41,6 +41,11 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
         channels, height, width = self[0][0].shape
         return Preprocessing(channels, (height, width))
 
+    @cached_property
+    def source_indices(self) -> Tensor:
+        """(N,), each image's index in the whole split, of which this may be a subset."""
+        return torch.arange(len(self))
+
     def original(self, index: int) -> Tensor:
         """The image before any cropping or resizing."""
         return self[index][0]

@@ -77,8 +77,8 @@ class PictureGrid:
         side: float = 1.0,
     ) -> None:
         """Sizes are in inches; `aspect` is height over width; `caption` is room under each row."""
-        self._cell = (side, side * min(2.0, max(0.4, aspect)))
-        self._step = (self._cell[0] + 0.06, self._cell[1] + 0.06 + caption)
+        self._cell = (side, side * min(2.0, aspect))
+        self._step = (self._cell[0] + 0.06, max(0.42, self._cell[1]) + 0.06 + caption)
         self._size = (left + columns * self._step[0] + right, top + rows * self._step[1] + 0.04)
         self._left, self._top = left, top
         self.figure = Figure(figsize=self._size, dpi=130)
@@ -93,6 +93,10 @@ class PictureGrid:
         axes.set_axis_off()
         axes.text(0.5, -0.04, caption, transform=axes.transAxes, ha="center", va="top", size=8)
         return axes
+
+    def title(self, title: str) -> None:
+        place = (self._left / self._size[0], 1 - 0.08 / self._size[1])
+        self.figure.text(*place, wrapped(title, 70, lines=1), va="top")
 
     def title_column(self, column: int, title: str) -> None:
         x, y, width, height = self.box(0, column)

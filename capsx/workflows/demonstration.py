@@ -3,18 +3,32 @@
 import os
 
 from capsx import api
+from capsx.core import Section
 from capsx.core.io.atomic import make_folder
+from capsx.report.pages import embedded, render
 from capsx.runner.results import Results
 from capsx.training.train import train
 from capsx.workflows.benchmarking import benchmark
+from capsx.workflows.ranking import rank
 
 
 def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: int = 0) -> Results:
-    """Train `dr` on `digits`, then explain and score it. The model is kept as `dr.safetensors`."""
+    """Train `dr` on `digits`, then explain, score and rank with it. The model is kept as `dr.safetensors`."""
     path = make_folder(out) / "dr.safetensors"
     model = api.build("dr", (1, 28, 28), 10, seed=seed, channels=32)
     train(model, api.dataset("digits"), 4, seed, batch_size=32, lr=5e-3, out=path, device=device)
+    study = rank(
+        model,
+        api.dataset("digits", split="test"),
+        path.parent / "ranking",
+        classes="8",
+        page_images=150,
+    )
+    ranking = render(
+        "ranking_section.html", link="ranking/report.html", source=embedded(study.plot("8"))
+    )
     return benchmark(
+        sections=[Section("Ranking by capsule length", ranking)],
         out=out,
         models=[model],
         explainers=["caps-cam", "score-cam", "grad-cam", "grad-cam++"],

@@ -3,19 +3,18 @@
 import io
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from capsx import api, registry
-from capsx.core import Architecture, CapsxError, CapsxWarning
+from capsx.core import Architecture, CapsxError
 from capsx.core.io.atomic import make_folder, write_file
 from capsx.core.io.images import images_under, read_image
 from capsx.core.options import Spec
+from capsx.core.polarity import warn_of_polarity
 from capsx.core.progress import progress_bar
 from capsx.report.drawing import save_figure
 from capsx.report.heatmaps import explanation_figure
@@ -41,7 +40,7 @@ def explain_files(
     files = _files(paths, out)
     images = torch.stack([model.preprocessing(read_image(file)) for file in files])
     images = 1 - images if invert else images
-    _warn_of_polarity(model, images, files, invert)
+    warn_of_polarity(model, images, [file.name for file in files], invert)
     results = [api.explain(model, images, method, target, seed=seed) for method in methods]
 
     out = make_folder(out)
@@ -100,15 +99,3 @@ def _spared(figure: Path, inputs: Sequence[Path]) -> Path:
     while figure.exists() and any(figure.samefile(file) for file in inputs):
         figure = figure.with_stem(f"{figure.stem}-explained")
     return figure
-
-
-def _warn_of_polarity(model: Architecture, images: Tensor, files: list[Path], invert: bool) -> None:
-    usual, levels = float(model.baseline.mean()), images.flatten(1).median(dim=1).values
-    odd = [file.name for file, level in zip(files, levels, strict=True) if abs(level - usual) > 0.5]
-    if odd and abs(usual - 0.5) > 0.2:
-        these, known = ("dark on light", "light on dark")[:: 1 if usual < 0.5 else -1]
-        message = (
-            f"{', '.join(odd[:3])}{' and others' * (len(odd) > 3)}: seemingly {these}, but the model "
-            f"was trained on {known}. Try {'without' if invert else 'with'} --invert."
-        )
-        warnings.warn(message, CapsxWarning, stacklevel=1)

@@ -1,0 +1,1 @@
+"""Whole-dataset analyses of class capsules: rankings, calibration and runners-up."""

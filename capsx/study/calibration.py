@@ -1,0 +1,63 @@
+"""How well a capsule's length serves as a probability."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.calibration import calibration_curve
+from sklearn.isotonic import IsotonicRegression
+
+BINS = 10
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The one-against-rest curve, in ten equal bins with the empty ones left out."""
+
+    predicted: np.ndarray  #: the mean length in each bin
+    observed: np.ndarray  #: the share of those capsules that were the labelled class
+    counts: np.ndarray
+    #: Expected calibration error of each image's longest capsule: the usual figure.
+    ece: float
+    #: The same over all capsules, most of which are short and right, so it is far smaller.
+    ece_one_against_rest: float
+
+
+def _curve(
+    truth: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    values = values.clip(0, 1)
+    observed, predicted = calibration_curve(truth, values, pos_label=True, n_bins=BINS)
+    counts = np.bincount(np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], values))
+    counts = counts[counts > 0]
+    return predicted, observed, counts, float(np.abs(observed - predicted) @ counts / len(values))
+
+
+def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    return labels[:, None] == np.arange(classes)
+
+
+def calibration_of(values: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> Calibration:
+    """From (N, J) lengths or probabilities."""
+    predicted, observed, counts, overall = _curve(
+        _one_hot(labels, values.shape[1]).ravel(), values.ravel()
+    )
+    top = _curve(predictions == labels, values[np.arange(len(values)), predictions])[-1]
+    return Calibration(predicted, observed, counts, top, overall)
+
+
+def isotonic(fit_lengths: np.ndarray, fit_labels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Probabilities for `lengths`, from one rising curve fitted to other images' capsules."""
+    truth = _one_hot(fit_labels, fit_lengths.shape[1]).ravel()
+    curve = IsotonicRegression(y_min=0, y_max=1, out_of_bounds="clip").fit(
+        fit_lengths.ravel(), truth
+    )
+    return curve.predict(lengths.ravel()).reshape(lengths.shape)
+
+
+def cross_fitted(lengths: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """Each random half of the images is calibrated by a curve fitted to the other half."""
+    first, second = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
+    probabilities = np.empty_like(lengths)
+    for fitted, applied in ((first, second), (second, first)):
+        probabilities[applied] = isotonic(lengths[fitted], labels[fitted], lengths[applied])
+    return probabilities

@@ -1,0 +1,96 @@
+"""Study a data set and write its report."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from capsx.core import Architecture, CapsxError, CapsxWarning
+from capsx.core.calling import check_model
+from capsx.core.inputs import class_index
+from capsx.core.io.atomic import make_folder
+from capsx.core.options import in_range
+from capsx.core.views import as_dataset, for_model
+from capsx.study import morph as morphing
+from capsx.study.calibration import cross_fitted, isotonic
+from capsx.study.ranking import Study
+from capsx.study.survey import survey
+from capsx.training.accuracy import chance_warning
+
+#: Unless classes are named, so many get a figure of their own.
+CLASS_FIGURES = 26
+
+
+def rank(
+    model: Architecture,
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    classes: Sequence[str | int] | str = (),
+    calibrate: Any = False,
+    morph: Any = None,
+    morph_between: Sequence[Any] | None = None,
+    invert: bool = False,
+    page_images: int = 2500,
+    seed: int = 0,
+) -> Study:
+    """Rank every image by the length of its labelled class's capsule.
+
+    Args:
+        model: from `build`, `load` or `wrap`.
+        data: from `dataset`, or any map-style data set of (image, label).
+        out: a folder for the CSV files, the figures and report.html.
+        classes: those to draw a figure of; by default the first 26.
+        calibrate: held-out images to fit an isotonic calibration on; or True, to calibrate each
+            half of `data` by the other.
+        morph: a folder of frames, or the frames themselves.
+        morph_between: two images or class names, to cross-fade between.
+        invert: swap dark and light in the morph's own images.
+        page_images: the most images that report.html holds; its 20 MB may allow fewer.
+        seed: for the halves of `calibrate=True`.
+    """
+    data = for_model(as_dataset(data), check_model(model))
+    in_range("page_images", page_images, 20)
+    names = [classes] if isinstance(classes, str | int) else classes
+    chosen = list(dict.fromkeys(class_index(name, data.classes) for name in names))
+    if morph is not None and morph_between is not None:
+        raise CapsxError("Give a morph's frames or its two ends, not both.")
+    frames = None if morph is None else morphing.read_frames(model, morph, invert)
+    ends = (
+        None
+        if morph_between is None
+        else morphing.read_ends(model, data.classes, morph_between, invert)
+    )
+    held_out = (
+        None if isinstance(calibrate, bool | None) else for_model(as_dataset(calibrate), model)
+    )
+    if calibrate is True and len(data) < 2:
+        raise CapsxError("Calibrating one half of the images by the other needs at least two.")
+    folder = None if out is None else make_folder(out)
+
+    study = Study(model, data)
+    if held_out is not None:
+        lengths, _ = survey(model, held_out, decode=False)
+        study.probabilities = isotonic(lengths, held_out.labels.numpy(), study.lengths)
+    elif calibrate:
+        study.probabilities = cross_fitted(study.lengths, study.labels, seed)
+    frames = frames if ends is None else morphing.fade(study, ends)
+    if frames is not None:
+        study.morph = morphing.follow(model, frames)
+
+    empty = [
+        f"The class {study.classes[c]!r} has no images." for c in chosen if not study.counts[c]
+    ]
+    near_chance = chance_warning(study.accuracy, len(study.classes), data.top_k, model.name)
+    notes = [note for note in (near_chance, study.lacks, *empty) if note]
+    for note in notes:
+        warnings.warn(note, CapsxWarning, stacklevel=2)
+    if folder:
+        from capsx.report.ranking_report import write_study
+
+        present = np.flatnonzero(study.counts).tolist()
+        drawn = [label for label in chosen if study.counts[label]] or present[:CLASS_FIGURES]
+        write_study(study, folder, drawn, notes, page_images)
+    return study
