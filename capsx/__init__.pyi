@@ -2,6 +2,7 @@ from .api import build as build
 from .api import dataset as dataset
 from .api import evaluate as evaluate
 from .api import explain as explain
+from .api import voters as voters
 from .core.errors import CapsxError as CapsxError
 from .core.errors import CapsxWarning as CapsxWarning
 from .core.errors import NotApplicable as NotApplicable

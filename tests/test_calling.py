@@ -13,7 +13,11 @@ import capsx
 from capsx.core import Explainer
 
 #: Fewer samples for the methods that draw many.
-QUICK = {"lime": {"samples": 32}, "anchors": {"samples": 8}, "occlusion": {"stride": 4}}
+QUICK = {
+    "lime": {"samples": 32},
+    "anchors": {"samples": 8, "precision": 0.7},
+    "occlusion": {"stride": 7},
+}
 
 
 @pytest.fixture(params=capsx.available("explainer"))

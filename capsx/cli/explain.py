@@ -28,6 +28,9 @@ def explain(
     invert: Annotated[
         bool, Option("--invert", help="Swap dark and light, as for a scan of ink on paper.")
     ] = False,
+    voters: Annotated[
+        bool, Option("--voters", help="Also draw which primary capsules voted for the class.")
+    ] = False,
     format: Annotated[Format, Option(help="Of the figures.")] = Format.png,
     weights: options.Weights = None,
     device: options.Device = "auto",
@@ -39,5 +42,7 @@ def explain(
 
     methods = method or ["caps-cam"]
     opened = open_model(model, weights, device)
-    for line in explain_files(opened, images, methods, out, target, invert, format.value, seed):
+    for line in explain_files(
+        opened, images, methods, out, target, invert, format.value, seed, voters
+    ):
         print(line)

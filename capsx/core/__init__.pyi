@@ -7,6 +7,7 @@ from .capsules import freezing as freezing
 from .capsules import hold as hold
 from .capsules import margin_loss as margin_loss
 from .capsules import squash as squash
+from .captum_adapter import CaptumExplainer as CaptumExplainer
 from .dataset import ArrayDataset as ArrayDataset
 from .dataset import Dataset as Dataset
 from .errors import CapsxError as CapsxError

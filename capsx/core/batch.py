@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -45,6 +45,13 @@ class Batch:
     def target_scores(self) -> Tensor:
         """(B,), the target's score on each unchanged image."""
         return pick(self.scores, self.targets)
+
+    def only(self, index: int) -> "Batch":
+        """A batch of one of the images, whose generator starts afresh."""
+        one = slice(index, index + 1)
+        return replace(
+            self, images=self.images[one], targets=self.targets[one], scores=self.scores[one]
+        )
 
     def rand(self, *shape: int) -> Tensor:
         """Uniform noise, (B, *shape), from each image's own generator."""

@@ -7,6 +7,7 @@ from einops import rearrange
 from torch import Tensor
 
 from capsx.core.architecture import CellCentres
+from capsx.core.options import in_range
 
 #: A range below this share of the largest magnitude is rounding noise, not a heatmap.
 CONSTANT_BELOW = 1e-5
@@ -53,9 +54,13 @@ def _interpolation(pixels: int, cells: int, first: float, step: float, like: Ten
     return (1 - (positions[:, None] - torch.arange(cells).to(like)).abs()).relu()
 
 
+def checked_sigma(sigma: float) -> float:
+    return in_range("sigma", sigma, 0.0, 1000.0)
+
+
 def blur(maps: Tensor, sigma: float) -> Tensor:
     """Gaussian blur of (B, H, W) maps, cut at 3 sigma, with the edge pixels repeated."""
-    if sigma == 0:
+    if sigma < 1e-3:
         return maps
     radius = math.ceil(3 * sigma)
     offsets = torch.arange(-radius, radius + 1, device=maps.device)

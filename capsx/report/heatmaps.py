@@ -7,8 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from torch import Tensor
 
+from capsx.api.voting import Voters
 from capsx.core import Explanation
 from capsx.core.maps import heatmap
 from capsx.report.drawing import PictureGrid, show_image, styled
@@ -84,3 +86,39 @@ def explanation_figure(
     if names:
         titles = [f"{names[row]}\n{title}" for row, title in zip(rows, titles, strict=True)]
     return heatmap_figure(first.images[rows], titles, columns)
+
+
+@styled
+def voters_figure(voters: Voters, index: int) -> Figure:
+    terms, across = voters.terms[index].cpu(), 8
+    order, reach = (
+        terms.sum(dim=(1, 2)).argsort(descending=True).tolist(),
+        float(terms.abs().max()) or 1,
+    )
+    columns = min(len(terms), across) + 1
+    aspect = terms.shape[1] / terms.shape[2]
+    grid = PictureGrid(
+        -(-len(terms) // across),
+        columns,
+        aspect,
+        left=0.1,
+        top=0.35,
+        right=max(0.8, 5 - columns),
+        caption=0.16,
+    )
+    name = voters.classes[int(voters.targets[index])]
+    grid.title(f"Primary capsules' votes for class {name}, score {voters.scores[index]:.2f}")
+    show_image(grid.cell(0, 0, "image"), voters.images[index])
+    for place, kind in enumerate(order):
+        axes = grid.cell(
+            place // across, place % across + 1, f"type {kind}: {terms[kind].sum():+.2f}"
+        )
+        picture = axes.imshow(terms[kind].numpy(), cmap=SIGNED_COLOURS, vmin=-reach, vmax=reach)
+        axes.add_patch(
+            Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, ec="0.7", clip_on=False)
+        )
+    x, y, width, height = grid.box(0, columns + 0.04)
+    grid.figure.colorbar(picture, grid.figure.add_axes((x, y, width / 14, height))).ax.tick_params(
+        labelsize=7
+    )
+    return grid.figure

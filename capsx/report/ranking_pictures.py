@@ -25,7 +25,7 @@ def decodings_figure(study: Study, indices: np.ndarray, title: str) -> Figure:
     """A column for each image, with its decodings and the two lengths."""
     rows = pictures(study, indices)
     own, rival = (
-        [f"{wrapped(study.classes[classes[i]], 9, 1)} {lengths[i]:.2f}" for i in indices]
+        [f"{wrapped(study.classes[classes[i]], 9, 1)}: {lengths[i]:.2f}" for i in indices]
         for classes, lengths in ((study.labels, study.length), (study.rival, study.rival_length))
     )
     both = ["\n".join(pair) for pair in zip(own, rival, strict=True)]

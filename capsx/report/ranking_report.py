@@ -73,7 +73,7 @@ def summary(study: Study) -> list[str]:
         f"{len(study.labels):,} images; accuracy {study.accuracy:.2%}.",
         f"Expected calibration error: {study.calibration.ece:.3f}{after}.",
         f"{len(study.suspects):,} images have a longer rival; {len(study.ambiguous):,} are ambiguous.",
-        f"{close:,} have two lengths within {CLOSE_CALL}; in {within:,} of them both are from {low} to {high}.",
+        f"{close:,} have two lengths within {CLOSE_CALL}; in {within:,} both are {low} to {high}.",
     ]
     if not np.isnan(study.correlation):
         lines.insert(1, f"Correlation of length with SSIM: {study.correlation:.2f}.")

@@ -22,7 +22,6 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
         api.dataset("digits", split="test"),
         path.parent / "ranking",
         classes="8",
-        page_images=150,
     )
     ranking = render(
         "ranking_section.html", link="ranking/report.html", source=embedded(study.plot("8"))
@@ -31,8 +30,8 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
         sections=[Section("Ranking by capsule length", ranking)],
         out=out,
         models=[model],
-        explainers=["caps-cam", "score-cam", "grad-cam", "grad-cam++"],
-        metrics=["average-drop", "average-increase", "aopc", "density"],
+        explainers=["vote-map", "caps-cam", "score-cam", "grad-cam", "grad-cam++"],
+        metrics=["average-drop", "average-increase", "aopc", "deletion", "density"],
         limit=50,
         device=device,
         seed=seed,

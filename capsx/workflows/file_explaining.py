@@ -32,6 +32,7 @@ def explain_files(
     invert: bool = False,
     form: str = "png",
     seed: int = 0,
+    voters: bool = False,
 ) -> list[str]:
     """Returns a line about each image. Nothing is written until every map is made."""
     methods = list(dict.fromkeys(methods))
@@ -42,6 +43,7 @@ def explain_files(
     images = 1 - images if invert else images
     warn_of_polarity(model, images, [file.name for file in files], invert)
     results = [api.explain(model, images, method, target, seed=seed) for method in methods]
+    votes = api.voters(model, images, target) if voters else None
 
     out = make_folder(out)
     arrays = io.BytesIO()
@@ -58,6 +60,10 @@ def explain_files(
             stem = re.sub(r"[^\w .-]", "_", file.stem)[:60]
             figure = out / f"{row + 1:0{len(str(len(files)))}}-{stem}.{form}"
             save_figure(explanation_figure(results, [row], names), _spared(figure, files))
+            if votes:
+                save_figure(
+                    votes.plot(row), _spared(figure.with_stem(f"{figure.stem}-voters"), files)
+                )
             flat = [result.method for result in results if result.degenerate[row]]
             note = f"; constant map from {', '.join(flat)}" if flat else ""
             found = f"class {first.classes[int(first.targets[row])]}, score {first.scores[row]:.2f}"

@@ -46,7 +46,7 @@ class EM(Router):
             mass = weights.sum(dim=-1, keepdim=True)
             # The floor acts as a faint vote at the centre, for a parent that has no children.
             mean, square = (moments.weighted_sum(weights) / (mass + MASS_FLOOR)).chunk(2, dim=-1)
-            variance = (square - mean.square()).relu() + VARIANCE_FLOOR
+            variance = (square - mean.square()).clamp(min=0) + VARIANCE_FLOOR
             log_sigma = variance.log() / 2
             cost = (self.beta_u + log_sigma).sum(dim=-1, keepdim=True) * mass
             sharpness = 0.01 * (1 - 0.95 ** (iteration + 1))

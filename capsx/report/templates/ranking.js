@@ -31,8 +31,8 @@ function addCard(image) {
   const card = add(byId("cards"), "div", undefined, "card");
   card.dataset.index = image.index;
   const lengths = add(card, "p");
-  add(lengths, "b", `${data.classes[image.label]} ${image.length}`);
-  lengths.append(`, rival ${data.classes[image.rival]} ${image.rivalLength}`);
+  add(lengths, "b", `${data.classes[image.label]}: ${image.length}`);
+  lengths.append(`, rival ${data.classes[image.rival]}: ${image.rivalLength}`);
   const tiles = add(card, "div", undefined, "tiles");
   data.panels.forEach((panel, place) => addTile(tiles, image, place, panel));
   if (image.map) {

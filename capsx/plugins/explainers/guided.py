@@ -1,0 +1,87 @@
+"""Captum's methods that change how gradients pass a rectifier."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from captum import attr
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from capsx.core import Architecture, Batch, CaptumExplainer, NotApplicable
+
+_RECTIFIERS = {
+    "relu",
+    "leaky_relu",
+    "relu6",
+    "prelu",
+    "rrelu",
+    "elu",
+    "selu",
+    "celu",
+    "gelu",
+    "silu",
+}
+
+
+class _Gate(nn.ReLU):
+    """An nn.ReLU to Captum, which hooks no other kind; it applies whichever rectifier it is given."""
+
+    rectify: Callable[[Tensor], Tensor]
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.rectify(values)
+
+
+class _ThroughGate(TorchFunctionMode):
+    def __init__(self, gate: _Gate) -> None:
+        super().__init__()
+        self.gate, self.passed = gate, 0
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name.rstrip("_") not in _RECTIFIERS or not (args and args[0].requires_grad):
+            return function(*args, **kwargs)
+        self.passed += 1
+        self.gate.rectify = lambda values: function(values, *args[1:], **kwargs)
+        # The copies keep Captum's hooks off tensors that a skip connection also uses.
+        rectified = self.gate(args[0].clone()).clone()
+        return (
+            args[0].copy_(rectified) if name.endswith("_") or kwargs.get("inplace") else rectified
+        )
+
+
+class _Gated(nn.Module):
+    """The model with every rectifier, module or function, leaky or not, sent through one gate."""
+
+    def __init__(self, model: Architecture) -> None:
+        super().__init__()
+        self.gate = _Gate()
+        self.run = model.__call__  # not a submodule, or Captum would hook its ReLUs twice
+
+    def forward(self, images: Tensor) -> Tensor:
+        with _ThroughGate(self.gate) as mode:
+            scores = self.run(images)
+        if not mode.passed:
+            raise NotApplicable("The model has no rectifier, so this would be the plain gradient.")
+        return scores
+
+
+class GuidedBackprop(CaptumExplainer):
+    """Only positive gradients pass each rectifier (Springenberg et al. 2015), by Captum."""
+
+    method = attr.GuidedBackprop
+
+    def make(self, model: Architecture) -> Any:
+        return type(self).method(_Gated(model))
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Setting backward hooks")
+            return super().attribute(model, batch)
+
+
+class Deconvolution(GuidedBackprop):
+    """Positive gradients pass each rectifier, open or shut (Zeiler and Fergus 2014), by Captum."""
+
+    method = attr.Deconvolution

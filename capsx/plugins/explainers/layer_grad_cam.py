@@ -1,0 +1,54 @@
+"""Grad-CAM as for a CNN."""
+
+from typing import Any
+
+import torch
+from captum import attr
+from torch import Tensor, nn
+
+from capsx.core import Architecture, CaptumExplainer, NotApplicable
+from capsx.core.convolutions import last_convolutions
+from capsx.core.errors import unknown_name
+from capsx.core.maps import upsample
+
+
+class LayerGradCAM(CaptumExplainer):
+    """Grad-CAM on a convolution's channels, ignoring capsules (Selvaraju et al. 2017), by Captum.
+
+    Args:
+        layer: the name of a module that gives (B, C, H, W); by default the last convolution.
+    """
+
+    def __init__(self, layer: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.layer = layer
+
+    def make(self, model: Architecture) -> Any:
+        return _Upsampled(model, self.layer)
+
+
+class _Upsampled:
+    """Captum's LayerGradCam with the ReLU and the bilinear upsampling that it leaves off."""
+
+    def __init__(self, model: Architecture, layer: str | None) -> None:
+        self.model, self.layer = model, layer
+
+    def attribute(self, images: Tensor, target: Tensor) -> Tensor:
+        # Convolutions side by side, one per capsule dimension, are the channels of one layer.
+        parts = [
+            attr.LayerGradCam(self.model, m).attribute(images, target)
+            for m in self._modules(images)
+        ]
+        if parts[0].ndim != 4 or parts[0].shape[2:] == (1, 1):
+            raise NotApplicable(f"The layer {self.layer!r} does not give a (B, C, H, W) grid.")
+        return upsample(torch.stack(parts).sum(dim=0).relu(), images.shape[2:])
+
+    def _modules(self, images: Tensor) -> list[nn.Module]:
+        if self.layer is None:
+            if found := last_convolutions(self.model, images[:1]):
+                return found
+            raise NotApplicable("The model has no convolution with a grid larger than 1 x 1.")
+        named = {name.removeprefix("module."): part for name, part in self.model.named_modules()}
+        if self.layer not in named:
+            raise NotApplicable(str(unknown_name("module", self.layer, filter(None, named))))
+        return [named[self.layer]]

@@ -1,0 +1,68 @@
+"""Captum's methods that hide parts of the image."""
+
+from typing import Any
+
+from captum import attr
+from captum._utils.models.linear_model import SkLearnRidge
+
+from capsx.core import Architecture, Batch, CaptumExplainer
+from capsx.core.options import in_range
+from capsx.plugins.explainers.superpixels import superpixels
+
+
+class Occlusion(CaptumExplainer):
+    """The score lost under a sliding square of baseline colour (Zeiler and Fergus 2014), by Captum.
+
+    Args:
+        window: its side; by default a seventh of the image's.
+        stride: by default half the window.
+    """
+
+    method = attr.Occlusion
+
+    def __init__(
+        self, window: int | None = None, stride: int | None = None, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.window = None if window is None else in_range("window", window, 1)
+        self.stride = None if stride is None else in_range("stride", stride, 1)
+
+    def settings(self, batch: Batch) -> dict[str, Any]:
+        count, channels, *size = batch.images.shape
+        window = min(self.window or max(round(min(size) / 7), self.stride or 1), *size)
+        stride = min(window, self.stride or max(1, window // 2))
+        return {
+            "sliding_window_shapes": (channels, window, window),
+            "strides": (channels, stride, stride),
+            "baselines": batch.baseline.expand_as(batch.images),
+            "perturbations_per_eval": max(1, batch.batch_size // count),
+        }
+
+
+class Lime(CaptumExplainer):
+    """A linear model of the score as superpixels are hidden (Ribeiro et al. 2016), by Captum.
+
+    It is fitted by ridge regression, since Captum's default Lasso often returns all zeros.
+
+    Args:
+        samples: altered images for each map.
+        segments: about how many superpixels.
+    """
+
+    random = True
+
+    def __init__(self, samples: int = 256, segments: int = 36, **options: Any) -> None:
+        super().__init__(**options)
+        self.samples = in_range("samples", samples, 2, 1_000_000)
+        self.segments = in_range("segments", segments, 2, 10_000)
+
+    def make(self, model: Architecture) -> Any:
+        return attr.Lime(model, interpretable_model=SkLearnRidge(alpha=1.0))
+
+    def settings(self, batch: Batch) -> dict[str, Any]:
+        return {
+            "baselines": batch.baseline.expand_as(batch.images),
+            "feature_mask": superpixels(batch.images[0], self.segments)[None, None],
+            "n_samples": self.samples,
+            "perturbations_per_eval": batch.batch_size,
+        }

@@ -1,0 +1,50 @@
+"""vote-map."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture, Batch, Explainer
+from capsx.core.capsules import pick, strongest_rival
+from capsx.core.inputs import class_index
+from capsx.core.maps import blur, checked_sigma
+from capsx.core.options import in_range
+
+
+class VoteMap(Explainer):
+    """Each pixel's share of the class's votes, with the routing held as it was. Our own method.
+
+    With couplings and squash gains held, `dr` is piecewise linear, and a capsule's length is a sum
+    of one term per pixel and the biases' terms. The map is `gradient × (image − baseline)`, summed
+    over channels and blurred. Example: `capsx.explain(model, x, "vote-map", "R", against="K")`.
+
+    Args:
+        against: a class, or `rival` for the strongest other one, whose terms are subtracted.
+        sigma: of the blur, in pixels.
+        baseline: `model` (its training data's mean colour) or a grey level.
+    """
+
+    requires = {"frozen"}
+
+    def __init__(
+        self,
+        against: int | str | None = None,
+        sigma: float = 1.0,
+        baseline: Literal["model"] | float = "model",
+    ) -> None:
+        self.against, self.sigma = against, checked_sigma(sigma)
+        self.baseline = None if baseline == "model" else in_range("baseline", baseline, 0.0, 1.0)
+        self.signed = against is not None
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        images = batch.images.detach().requires_grad_()
+        scores = model.trace(images, frozen=True).scores
+        explained = pick(scores, batch.targets)
+        if self.against == "rival" and "rival" not in model.classes:
+            explained = explained - pick(scores, strongest_rival(batch.scores, batch.targets))
+        elif self.against is not None:
+            explained = explained - scores[:, class_index(self.against, model.classes)]
+        (gradient,) = torch.autograd.grad(explained.sum(), images)
+        baseline = batch.baseline if self.baseline is None else self.baseline
+        return blur((gradient * (batch.images - baseline)).sum(dim=1), self.sigma)

@@ -1,0 +1,48 @@
+"""The score as the most relevant pixels go or come first (Petsiuk, Das and Saenko 2018)."""
+
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture, Measurement, Metric, MetricBatch
+from capsx.core.options import in_range
+from capsx.plugins.metrics.filling import Filling, checked, filled
+
+
+class Deletion(Metric):
+    """The area under the score as pixels, highest `raw` first, turn to the baseline colour.
+
+    Args:
+        steps: equal shares of the pixels; the curve has one point more.
+        baseline: `model` (its baseline colour), `noise` or a grey level.
+    """
+
+    higher_is_better = False
+    curve_axes = ("steps of pixels deleted", "score")
+
+    def __init__(self, steps: int = 10, baseline: Filling = "model") -> None:
+        self.steps, self.baseline = in_range("steps", steps, 1, 10_000), checked(baseline)
+
+    def ends(self, images: Tensor, blank: Tensor) -> tuple[Tensor, Tensor]:
+        return images, blank
+
+    def measure(self, model: Architecture, batch: MetricBatch) -> Measurement:
+        start, end = self.ends(batch.images, filled(batch, self.baseline))
+        ranks = batch.ranks(batch.raw)[:, None, None]
+        steps = torch.arange(self.steps + 1, device=ranks.device)
+        counts = (steps * batch.raw[0].numel() / self.steps).round()
+
+        def changed(part: slice) -> Tensor:
+            return torch.where(ranks < counts[part, None, None, None], end[:, None], start[:, None])
+
+        curves = batch.sweep(model, self.steps + 1, changed)
+        return Measurement(torch.trapezoid(curves, dx=1 / self.steps), curves)
+
+
+class Insertion(Deletion):
+    """The area under the score as pixels, highest `raw` first, appear on the baseline colour."""
+
+    higher_is_better = True
+    curve_axes = ("steps of pixels inserted", "score")
+
+    def ends(self, images: Tensor, blank: Tensor) -> tuple[Tensor, Tensor]:
+        return blank, images

@@ -1,0 +1,45 @@
+"""Does the map change when it should? One that ignores the class or the weights scores 1."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core.capsules import strongest_rival
+from capsx.core.maps import is_constant
+
+
+def absolute_correlation(first: Tensor, second: Tensor) -> Tensor:
+    """|Pearson's r| of (B, H, W) maps; 1 where either is constant."""
+    centred = [maps.flatten(1) - maps.mean(dim=(1, 2))[:, None] for maps in (first, second)]
+    correlation = torch.cosine_similarity(centred[0], centred[1], eps=1e-30).abs().clamp(max=1)
+    return torch.where(is_constant(first) | is_constant(second), 1, correlation)
+
+
+class ClassSensitivity(Metric):
+    """The absolute correlation with the map for the strongest rival class."""
+
+    higher_is_better = False
+    requires = {"explainer"}
+
+    def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
+        rivals = strongest_rival(batch.scores, batch.targets)
+        return absolute_correlation(batch.maps, batch.explain(targets=rivals).maps)
+
+
+class ModelSensitivity(Metric):
+    """The absolute correlation with the map from randomised weights (Adebayo et al. 2018).
+
+    Every parameter is drawn anew, from a normal with its own tensor's mean and deviation.
+    """
+
+    higher_is_better = False
+    requires = {"explainer"}
+
+    def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
+        randomised, generator = copy.deepcopy(model), torch.Generator().manual_seed(batch.seed)
+        for parameter in filter(torch.is_floating_point, randomised.parameters()):
+            noise = torch.randn(parameter.shape, generator=generator).to(parameter)
+            parameter.copy_(parameter.mean() + parameter.std(correction=0) * noise)
+        return absolute_correlation(batch.maps, batch.explain(model=randomised).maps)
