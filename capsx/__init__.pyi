@@ -1,3 +1,6 @@
+from . import core as core
+from . import testing as testing
+from .adapt.wrapping import wrap as wrap
 from .api import build as build
 from .api import dataset as dataset
 from .api import evaluate as evaluate
@@ -14,6 +17,7 @@ from .training.checkpoint import load as load
 from .training.checkpoint import save as save
 from .training.train import train as train
 from .workflows.benchmarking import benchmark as benchmark
+from .workflows.benchmarking import write_report as write_report
 from .workflows.demonstration import demo as demo
 from .workflows.ranking import rank as rank
 

@@ -171,6 +171,11 @@ def register(kind: str, name: str, cls: Any) -> None:
     _registered[kind, name] = Plugin(kind, name, IN_PROCESS, loaded=cls)
 
 
+def in_process() -> list[Plugin]:
+    """Those added by `register`."""
+    return list(_registered.values())
+
+
 def unregister(kind: str, name: str) -> None:
     """Undo `register`."""
     _registered.pop((check_kind(kind), name), None)

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,7 +83,7 @@ def refused(cli):
     def run(*arguments):
         result = cli(*arguments)
         assert result.status == 2, result
-        assert result.err.count("Error") == 1 and "Traceback" not in result.err
+        assert len(re.findall("^Error", result.err, re.M)) == 1 and "Traceback" not in result.err
         return result.err
 
     return run

@@ -101,7 +101,9 @@ def test_the_anchor_is_the_superpixels_of_the_evidence():
     result = capsx.explain(Patch(), IMAGES, "anchors")
     for image, anchor in zip(IMAGES, result.maps, strict=True):
         regions = superpixels(image, 16)
-        shares = [(image[0] * EVIDENCE)[regions == r].sum() / 50 for r in regions[anchor > 0].unique()]
+        shares = [
+            (image[0] * EVIDENCE)[regions == r].sum() / 50 for r in regions[anchor > 0].unique()
+        ]
         assert sum(shares) > 0.7 > sum(shares) - min(shares)  # enough alone, with none to spare
     assert capsx.explain(Patch(), IMAGES, "anchors", target=1).degenerate.all()
     with pytest.raises(capsx.CapsxError, match="cannot show"):

@@ -35,6 +35,11 @@ def benchmark(
     metric: Annotated[Names, Option(help="As aopc:patch=3. [default: all]")] = None,
     protocol: Annotated[Names, Option(help="default or paper. [default: default]")] = None,
     batch_size: Annotated[int | None, Option(help="The most images in one pass.")] = None,
+    backend: Annotated[str, Option(help="local, or ray for a cluster or several GPUs.")] = "local",
+    ray_address: Annotated[
+        str | None, Option(help="An existing Ray cluster. [default: start one on this machine]")
+    ] = None,
+    versus: Annotated[str | None, Option(help="Compare every explainer with this one.")] = None,
     recompute: Annotated[Names, Option(help="Redo this plugin's or model's stored work.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list the cells.")] = False,
     device: options.Device = "auto",
@@ -55,6 +60,9 @@ def benchmark(
             grid,
             out,
             device=device,
+            backend=backend,
+            ray_address=ray_address,
+            versus=versus,
             recompute=recompute or (),
             dry_run=dry_run,
             models=model,
@@ -82,14 +90,14 @@ def benchmark(
     if dry_run:
         print(plan_table(results))
     else:
-        finish(results, out)
+        finish(results, out, versus)
 
 
-def finish(results: "Results", out: Path) -> None:
+def finish(results: "Results", out: Path, versus: str | None = None) -> None:
     """Print a run's tables, and exit with 1 if any cell failed."""
     from capsx.report.tables import summary
 
-    print(summary(results))
+    print(summary(results, versus))
     print(f"Report: {out / 'report.html'}")
     if results.failed:
         sys.exit(1)

@@ -37,12 +37,13 @@ def explain(
     seed: options.Seed = 0,
 ) -> None:
     """Draw heatmaps for image files."""
-    from capsx.runner.opening import open_model
-    from capsx.workflows.file_explaining import explain_files
+    from capsx.core.io.images import read_image
+    from capsx.runner.opening import EXAMPLES, is_factory, open_model
+    from capsx.workflows.file_explaining import explain_files, image_files
 
+    files = image_files(images, out)
+    examples = [read_image(file) for file in files[:EXAMPLES]] if is_factory(model) else []
+    opened = open_model(model, weights, device, [1 - e if invert else e for e in examples])
     methods = method or ["caps-cam"]
-    opened = open_model(model, weights, device)
-    for line in explain_files(
-        opened, images, methods, out, target, invert, format.value, seed, voters
-    ):
-        print(line)
+    lines = explain_files(opened, files, methods, out, target, invert, format.value, seed, voters)
+    print(*lines, sep="\n")

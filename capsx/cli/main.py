@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from capsx import __version__
-from capsx.cli import benchmark, demo, explain, listing, rank, train
+from capsx.cli import benchmark, demo, doctor, explain, listing, rank, report, train
 from capsx.core.errors import CapsxError, CapsxWarning
 
 app = typer.Typer(
@@ -21,10 +21,12 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command("list")(listing.list_plugins)
+app.command()(doctor.doctor)
 app.command()(train.train)
 app.command()(explain.explain)
 app.command()(rank.rank)
 app.command()(benchmark.benchmark)
+app.command()(report.report)
 
 
 def _show_version(wanted: bool) -> None:

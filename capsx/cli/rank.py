@@ -38,12 +38,12 @@ def rank(
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx import api
     from capsx.report.ranking_report import summary
-    from capsx.runner.opening import open_model
+    from capsx.runner.opening import examples_of, open_model
     from capsx.workflows.ranking import rank as run
 
     data = api.dataset(dataset, data_root, split, limit=limit, seed=seed)
     study = run(
-        open_model(model, weights, device),
+        open_model(model, weights, device, examples_of(data)),
         data,
         out,
         classes=classes or (),

@@ -74,7 +74,9 @@ class Contraction:
     def _sum(self, other: Tensor, over_children: bool) -> Tensor:
         other = other.contiguous()
         if not (torch.is_grad_enabled() and self._votes.requires_grad):
-            return (_over_children if over_children else _over_dimensions)(self._votes, other)
+            return (_over_children if over_children else _over_dimensions)(
+                self._votes, other
+            ).clone()
         if not self._placeholders:
             self._placeholders = list(_Gather.apply(self._votes))
         return _Sum.apply(self._placeholders.pop(), self._votes, other, over_children)

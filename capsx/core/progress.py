@@ -1,17 +1,20 @@
 """Progress bars: on standard error, and only on a terminal."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+_SHOWING = threading.Lock()
+
 
 @contextmanager
 def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note="")`."""
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or _SHOWING.locked():  # an outer bar has the line
         yield lambda done, note="": None
         return
     columns = (
@@ -21,8 +24,11 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[...
         TimeRemainingColumn(),
         TextColumn("{task.fields[note]}", markup=False),
     )
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, speed_estimate_period=900
-    ) as bar:
+    with (
+        _SHOWING,
+        Progress(
+            *columns, console=Console(stderr=True), transient=True, speed_estimate_period=900
+        ) as bar,
+    ):
         task = bar.add_task(title, total=total, completed=done, note="")
         yield lambda done, note="": bar.update(task, completed=done, note=note)

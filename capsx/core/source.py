@@ -34,13 +34,13 @@ def summary_of(point: EntryPoint | None) -> str:
     return (ast.get_docstring(node) or "").partition("\n")[0]
 
 
-def source_fingerprint(cls: type) -> str:
+def source_fingerprint(code: type | FunctionType) -> str:
     """Changes when a class, a base, or anything of their own packages that they use is edited.
 
     It reads the code that is loaded, so it suits notebooks, and a file edited since its import.
     """
-    packages = {_package(base) for base in cls.__mro__} - _SETTLED
-    return hashlib.sha256("\0".join(_pieces(cls, packages, set())).encode()).hexdigest()[:16]
+    packages = {_package(base) for base in getattr(code, "__mro__", [code])} - _SETTLED
+    return hashlib.sha256("\0".join(_pieces(code, packages, set())).encode()).hexdigest()[:16]
 
 
 def _package(thing: Any) -> str:

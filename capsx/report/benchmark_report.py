@@ -18,9 +18,7 @@ from capsx.runner.results import RESULT_COLUMNS, Results, cell_names
 MAX_ILLUSTRATED = 24
 
 
-def write_report(
-    results: Results, versus: str | None = None, extra: Sequence[Section] = ()
-) -> None:
+def write(results: Results, versus: str | None = None, extra: Sequence[Section] = ()) -> None:
     manifest, out = results.manifest, results.out
     compared = results.against(versus) if versus else None
     write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)

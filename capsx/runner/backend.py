@@ -1,12 +1,14 @@
 """Where tasks run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
 
+from capsx.core import Dataset
 from capsx.core.errors import describe
+from capsx.registry import Plugin
 from capsx.runner.tasks import Task
 
 
@@ -23,6 +25,9 @@ class Event:
 
 class Backend(ABC):
     capacity: int  #: how many tasks it can run at once
+
+    def check(self, plugins: Iterable[Plugin], datasets: list[Dataset]) -> None:  # noqa: B027
+        """Refuse, before any work, if a worker lacks a plugin or cannot read the data."""
 
     @abstractmethod
     def submit(self, task: Task) -> None: ...
@@ -41,6 +46,9 @@ class Local(Backend):
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+
+    def __str__(self) -> str:
+        return "local"
 
     def submit(self, task: Task) -> None:
         self._task, self._contents = task, task.run(self._device)

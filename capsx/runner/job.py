@@ -1,13 +1,14 @@
 """The tasks of one model on one data set: train it, classify the images, score the shards."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 
 from torch import Tensor
 
 from capsx.api.models import outline
 from capsx.api.plugin_calls import unmet_need
-from capsx.core import Architecture
+from capsx.core import Architecture, CapsxError
 from capsx.core.options import Spec
 from capsx.core.views import for_model, masks_of, stratified_order
 from capsx.runner.entries import Planned
@@ -39,7 +40,7 @@ class Job:
         self.pairing, self.subject, self.grid = pairing, pairing.subject, grid
         self.explainers, self.metrics, self.store, self.redo = explainers, metrics, store, redo
         self.title = f"{self.subject.model} on {self.subject.dataset}"
-        self.examples = Record()
+        self.examples, self._data_key = Record(), ""
         names = {self.subject.model, self.subject.architecture, self.subject.router}
         self._retrain = bool(redo & {*names, *(name.partition(":")[0] for name in names)})
         self._rescore = self._retrain or self.subject.dataset in redo
@@ -53,6 +54,12 @@ class Job:
         for item in (*self.explainers, *self.metrics):
             if item.plugin is not None and (reason := unmet_need(item.plugin, model, at_hand)):
                 self.subject.unmet[item.entry.key] = f"{item.entry.label}: {reason}"
+
+    def look(self) -> None:
+        """Fill in the subject from what is already stored, and keep no model in memory."""
+        with suppress(CapsxError):  # such as an unreadable image, which the run itself records
+            next(self.preparation(), None)
+        vars(self).pop("_model", None)
 
     def preparation(self) -> Iterator[Task]:
         """Tasks that each must end before the next is asked for. Then the shards are known."""
@@ -76,7 +83,8 @@ class Job:
         self.subject.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.subject.training_seconds = model.history.get("seconds")
 
-        file = f"tasks/{key_of('survey', self._model_key, data_key(self._data))}.safetensors"
+        self._data_key = self._data_key or data_key(self._data)
+        file = f"tasks/{key_of('survey', self._model_key, self._data_key)}.safetensors"
         if self._rescore or not self.store.record(file).tensors:
             size = self.grid.batch_size
             yield Survey(title=self.title, file=file, model=model, data=self._data, batch_size=size)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -30,10 +32,24 @@ def plugin_key(kind: str, spec: Spec) -> str:
 
 def model_key(model: Architecture) -> str:
     """From its weights, its options, and the source of every kind of module in it."""
-    kinds = {type(module) for module in model.modules()}
-    sources = sorted(source_fingerprint(kind) for kind in kinds)
+    settings = [
+        (k, v) for module in model.modules() for k, v in vars(module).items() if k != "training"
+    ]
+    plain = [(k, v) for k, v in settings if isinstance(v, bool | int | float | str)]
+    code = {*map(type, model.modules()), *(v for _, v in settings if isinstance(v, FunctionType))}
     state = {name: value for name, value in model.state_dict().items() if torch.is_tensor(value)}
-    return key_of(checksum(state), model.blueprint, sources, repr(model))
+    return key_of(
+        checksum(state),
+        model.blueprint,
+        sorted(map(source_fingerprint, code)),
+        plain,
+        _shown(model),
+    )
+
+
+def _shown(model: Architecture) -> str:
+    """Its printed form, which holds a wrapped model's layout, less any memory addresses."""
+    return re.sub(r"0x[0-9a-f]+", "", repr(model))
 
 
 def data_key(data: Dataset) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from capsx.core.errors import unknown_name
+from capsx.core.options import Spec
 from capsx.runner.keys import key_of
 
 OK, NOT_APPLICABLE, FAILED, PENDING = "ok", "n/a", "failed", "pending"
@@ -57,6 +59,12 @@ class Manifest:
     explainers: list[Entry]
     metrics: list[Entry]
     subjects: list[Subject]
+
+    def explainer_named(self, label: str) -> Entry:
+        entries = {entry.label: entry for entry in self.explainers}
+        if (tidy := str(Spec.parse(label))) not in entries:
+            raise unknown_name("explainer of this run", label, entries)
+        return entries[tidy]
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Manifest":

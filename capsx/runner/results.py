@@ -8,7 +8,6 @@ from typing import Any
 
 from torch import Tensor
 
-from capsx.core.errors import unknown_name
 from capsx.runner.cells import Cell, Comparison, compare, gather, merit
 from capsx.runner.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
 from capsx.runner.records import MAPS, Record
@@ -91,10 +90,7 @@ class Results:
 
     def against(self, explainer: str) -> dict[Cell, Comparison]:
         """Each explainer beside the named one."""
-        labels = [entry.label for entry in self.manifest.explainers]
-        if explainer not in labels:
-            raise unknown_name("explainer of this run", explainer, labels)
-        place = labels.index(explainer)
+        place = self.manifest.explainers.index(self.manifest.explainer_named(explainer))
         found = {c: compare(c, cells[place]) for cells in self._by_metric.values() for c in cells}
         return {cell: comparison for cell, comparison in found.items() if comparison}
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import torch
 
 from capsx import registry
+from capsx.core import Dataset
 from capsx.core.errors import unknown_name
 from capsx.core.progress import progress_bar
 from capsx.runner.backend import Backend
@@ -54,7 +55,7 @@ class Run:
     def preview(self) -> Results:
         """The cells as they stand, with nothing computed."""
         for job in self.jobs:
-            next(job.preparation(), None)
+            job.look()
         return Results(self.store, self.manifest)
 
     def execute(self, backend: Backend) -> Results:
@@ -72,9 +73,29 @@ class Run:
             for e in manifest.explainers
             for m in manifest.metrics
         ]
+        backend.check(self._plugins(), self._datasets())
+        manifest.environment["back end"] = str(backend)
+        for job in self.jobs:  # so that run.json keeps pointing at what earlier runs finished
+            job.look()
         self.store.write_manifest(manifest)
         registry.call_hooks("capsx_run_started", out=self.store.folder, cells=cells)
         with progress_bar("Cells", len(cells)) as update:
             Scheduler(self.store, manifest, backend).run(self.jobs, update)
         self.store.write_manifest(manifest)
         return Results(self.store, manifest)
+
+    def _plugins(self) -> list[registry.Plugin]:
+        first, subjects = self.jobs[0], self.manifest.subjects
+        names = {
+            "explainer": {item.spec.name for item in first.explainers},
+            "metric": {item.spec.name for item in first.metrics},
+            "architecture": {subject.architecture.partition(":")[0] for subject in subjects},
+            "router": {subject.router.partition(":")[0] for subject in subjects},
+        }
+        return [p for kind, used in names.items() for p in registry.plugins(kind) if p.name in used]
+
+    def _datasets(self) -> list[Dataset]:
+        pairings = [job.pairing for job in self.jobs]
+        found = [pairing.source.scored for pairing in pairings]
+        found += [pairing.source.for_training[0] for pairing in pairings if pairing.training]
+        return list({id(data): data for data in found if data is not None}.values())

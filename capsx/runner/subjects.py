@@ -21,7 +21,7 @@ from capsx.core.views import as_dataset, for_model, hold_out
 from capsx.runner.grid import Grid, sweep
 from capsx.runner.keys import data_key
 from capsx.runner.manifest import FAILED, NOT_APPLICABLE, Subject
-from capsx.runner.opening import is_factory, open_model
+from capsx.runner.opening import examples_of, is_factory, open_model
 from capsx.training.recipes import Recipe, check_settings, make_recipe, network_options
 
 
@@ -92,8 +92,7 @@ def plan_subjects(grid: Grid, dry_run: bool) -> list[Pairing]:
     recipe = settings.pop("recipe", "compact")
     check_settings(recipe, settings)
     kinds = list(_kinds(grid))
-    models = _ready_models(grid)
-    if not kinds and not models:
+    if not kinds and not grid.models:
         raise CapsxError("The grid has neither models nor architectures. Leave the empty key out.")
     given = [
         item
@@ -104,6 +103,7 @@ def plan_subjects(grid: Grid, dry_run: bool) -> list[Pairing]:
     for source, label in zip(sources, _distinct([source.label for source in sources]), strict=True):
         source.label = label
 
+    models = _ready_models(grid, sources[0].scored)
     pairings = [_pair(label, model, source) for source in sources for label, model in models]
     for _, model in models:
         troubles = [pairing.subject.trouble for pairing in pairings if pairing.model is model]
@@ -168,7 +168,7 @@ def _training(
     return Training(blueprint, make_recipe(recipe, plugin, data, **settings), seed)
 
 
-def _ready_models(grid: Grid) -> list[tuple[str, Architecture]]:
+def _ready_models(grid: Grid, data: Dataset | None) -> list[tuple[str, Architecture]]:
     items = [item if isinstance(item, tuple) else (None, item) for item in grid.models]
     factories = sum(
         isinstance(given, str | os.PathLike) and is_factory(given) for _, given in items
@@ -178,10 +178,15 @@ def _ready_models(grid: Grid) -> list[tuple[str, Architecture]]:
             f"There are {len(grid.weights)} weights files for {factories} file.py:factory models. "
             "Give one for each, in the same order, or none."
         )
+    examples = examples_of(data) if factories and data else []
     weights, labels, models = iter(grid.weights), [], []
     for label, given in items:
         if isinstance(given, str | os.PathLike):
-            models.append(open_model(given, next(weights, None) if is_factory(given) else None))
+            models.append(
+                open_model(
+                    given, next(weights, None) if is_factory(given) else None, "cpu", examples
+                )
+            )
             labels.append(label or Path(given).name.removesuffix(".safetensors"))
         else:
             models.append(check_model(given))

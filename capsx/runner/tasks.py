@@ -16,7 +16,7 @@ from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.api.models import construct
 from capsx.api.plugin_calls import predict
-from capsx.core import Architecture, CapsxWarning, Dataset, NotApplicable
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, NotApplicable
 from capsx.core.calling import seeded
 from capsx.core.devices import BatchLimit, clock
 from capsx.core.errors import describe
@@ -143,15 +143,31 @@ class Score(Task):
             return {f"{key}/values": found.values, **curves}
 
         if not record.settled(MAPS):
-            _attempt(record, MAPS, partial(limit.run, make_maps), device)
+            _attempt(
+                record,
+                MAPS,
+                registry.find("explainer", self.explainer.name),
+                partial(limit.run, make_maps),
+                device,
+            )
         for key in self.metrics if record.status(MAPS) == OK else ():
             if not record.settled(key):
-                _attempt(record, key, partial(limit.run, partial(take, key)), device)
+                _attempt(
+                    record,
+                    key,
+                    registry.find("metric", self.metrics[key][0].name),
+                    partial(limit.run, partial(take, key)),
+                    device,
+                )
         yield record.to_bytes()
 
 
 def _attempt(
-    record: Record, key: str, work: Callable[[], dict[str, Tensor]], device: torch.device
+    record: Record,
+    key: str,
+    plugin: registry.Plugin,
+    work: Callable[[], dict[str, Tensor]],
+    device: torch.device,
 ) -> None:
     """Add the work's tensors to the record, or else the reason that there are none."""
     outcome: dict[str, Any]
@@ -163,7 +179,9 @@ def _attempt(
             outcome = {"status": OK, "seconds": clock(device) - started}
         except NotApplicable as error:
             outcome = {"status": NOT_APPLICABLE, "reason": describe(error)}
-        except (Exception, SystemExit) as error:
+        except CapsxError as error:
             outcome = {"status": FAILED, "reason": describe(error)}
+        except (Exception, SystemExit) as error:
+            outcome = {"status": FAILED, "reason": f"The {plugin} failed: {describe(error)}"}
     notes = {str(warning.message) for warning in caught if warning.category is CapsxWarning}
     record.outcomes[key] = {**outcome, "warnings": sorted(notes)}

@@ -5,7 +5,8 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -14,8 +15,8 @@ from torch.nn import functional as F
 
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.batch import derive_seed
-from capsx.core.calling import evaluating, in_mode, seeded
-from capsx.core.devices import has_fast_bf16
+from capsx.core.calling import full_precision, in_mode, seeded
+from capsx.core.devices import BatchLimit, has_fast_bf16
 from capsx.training.accuracy import assess
 from capsx.training.augment import augment, parse_augmentations
 from capsx.training.feed import Feed
@@ -56,6 +57,7 @@ class Trainer:
             "images": len(feed),
             "data_fingerprint": feed.fingerprint,
         }
+        self._limit = BatchLimit(recipe.batch_size)
         self._optimiser: torch.optim.Optimizer | None = None
 
     def start(self) -> None:
@@ -146,37 +148,17 @@ class Trainer:
             self._close_epoch(epoch + 1)
 
     def _take_step(self, indices: Tensor) -> float:
-        device, history = self.model.device, self.model.history
-        images, labels = (tensor.to(device) for tensor in self.feed.batch(indices))
-        precision = torch.autocast(device.type, torch.bfloat16, enabled=self.bf16)
-        with seeded(derive_seed("step", self.seed, self.step), device):
-            if self.decoder_only:
-                rate = (
-                    self.step - self.joint_steps,
-                    self.steps_per_epoch,
-                    self.recipe.decoder_epochs,
-                )
-                # `decode` masks all classes but the true one, so the others need not be stored.
-                own = self._stored_capsules[indices].to(device)
-                with precision:
-                    decoded = self.model.decode(own.expand(-1, self.model.num_classes, -1), labels)
-                loss, correct = F.mse_loss(decoded.float(), images), images.new_zeros(())
-            else:
-                rate = (self.step, self.steps_per_epoch, self.recipe.epochs)
-                images = augment(images, parse_augmentations(self.recipe.augment))
-                with precision:
-                    trace = self.model.trace(images)
-                    loss = self.model.loss(trace, images, labels, self.step / self.joint_steps)
-                correct = (trace.scores.argmax(dim=1) == labels).sum()
-            self.optimiser.zero_grad()
-            loss.backward()
-        value, hits = torch.stack([loss.detach().float(), correct.float()]).tolist()
+        history = self.model.history
+        value, hits = self._limit.run(partial(self._fill_gradients, indices))
         if not math.isfinite(value):
             epoch = self.step // self.steps_per_epoch + 1
             raise Diverged(
                 f"The loss became NaN or infinite at step {self.step + 1}, epoch {epoch}."
             )
-        self.optimiser.param_groups[0]["lr"] = self.recipe.rate(*rate)
+        step, epochs = self.step, self.recipe.epochs
+        if self.decoder_only:
+            step, epochs = step - self.joint_steps, self.recipe.decoder_epochs
+        self.optimiser.param_groups[0]["lr"] = self.recipe.rate(step, self.steps_per_epoch, epochs)
         self.optimiser.step()
         history["totals"] = [
             history["totals"][0] + value * len(indices),
@@ -185,14 +167,44 @@ class Trainer:
         history["step"] += 1
         return value
 
+    def _fill_gradients(self, indices: Tensor, at_once: int) -> list[float]:
+        """Returns the batch's loss and hits. A batch too large for memory is taken in parts."""
+        device, totals = self.model.device, torch.zeros(2, device=self.model.device)
+        self.optimiser.zero_grad()
+        images, labels = (tensor.to(device) for tensor in self.feed.batch(indices))
+        with seeded(derive_seed("step", self.seed, self.step), device):
+            if not self.decoder_only:
+                images = augment(images, parse_augmentations(self.recipe.augment))
+            for part in zip(*(t.split(at_once) for t in (indices, images, labels)), strict=True):
+                with torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext():
+                    loss, hits = self._loss(*part)
+                loss = loss * (len(part[0]) / len(indices))
+                loss.backward()
+                totals += torch.stack([loss.detach().float(), hits.float()])
+        return totals.tolist()
+
+    def _loss(self, indices: Tensor, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if self.decoder_only:
+            # `decode` masks all classes but the true one, so the others need not be stored.
+            own = self._stored_capsules[indices].to(images.device)
+            decoded = self.model.decode(own.expand(-1, self.model.num_classes, -1), labels)
+            return F.mse_loss(decoded.float(), images), images.new_zeros(())
+        trace = self.model.trace(images)
+        loss = self.model.loss(trace, images, labels, self.step / self.joint_steps)
+        return loss, (trace.scores.argmax(dim=1) == labels).sum()
+
     @cached_property
     def _stored_capsules(self) -> Tensor:
         """(N, 1, D): each training image's capsule for its true class."""
         stored = []
-        with evaluating(self.model) as model, torch.no_grad():
-            for indices in torch.arange(len(self.feed)).split(self.recipe.batch_size):
+        with (
+            in_mode(self.model, training=False),
+            torch.no_grad(),
+            full_precision(self.model.device),
+        ):
+            for indices in torch.arange(len(self.feed)).split(self._limit.size):
                 images, labels = self.feed.batch(indices)
-                capsules = model.trace(images.to(model.device)).capsules
+                capsules = self.model.trace(images.to(self.model.device)).capsules
                 assert capsules is not None
                 stored.append(capsules.cpu()[torch.arange(len(labels)), labels])
         return torch.cat(stored)[:, None]

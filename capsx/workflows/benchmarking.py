@@ -3,14 +3,17 @@
 import os
 import warnings
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from capsx import registry
-from capsx.core import CapsxWarning, Section
+from capsx.core import CapsxError, CapsxWarning, Section
 from capsx.core.devices import choose_device
-from capsx.report.benchmark_report import write_report
+from capsx.core.errors import unknown_name
+from capsx.report import benchmark_report
 from capsx.runner.backend import Local
 from capsx.runner.grid import make_grid
+from capsx.runner.ray_backend import ray_backend
 from capsx.runner.results import Results
 from capsx.runner.run import Run
 from capsx.runner.store import Store
@@ -21,6 +24,9 @@ def benchmark(
     out: str | os.PathLike[str] = "runs/benchmark",
     *,
     device: str = "auto",
+    backend: str = "local",
+    ray_address: str | None = None,
+    versus: str | None = None,
     recompute: str | Collection[str] = (),
     dry_run: bool = False,
     sections: Sequence[Section] = (),
@@ -32,20 +38,48 @@ def benchmark(
         grid: the path of a TOML file, or a dict with the same keys.
         out: the run folder. Work that is already in it is not repeated.
         device: `auto` is CUDA, then MPS, then the CPU.
+        backend: `local`, or `ray`.
+        ray_address: an existing Ray cluster; by default one is started on this machine.
+        versus: an explainer to compare every other with, in the report.
         recompute: names of explainers, metrics or models whose stored work is to be redone.
         dry_run: only find out which cells there are, and which are done.
         sections: more parts for the report.
         keys: grid keys, over the file's. `models` and `datasets` may hold objects.
     """
-    chosen, store = choose_device(device), Store(out)
+    if backend not in ("local", "ray"):
+        raise unknown_name("back end", backend, ["local", "ray"])
+    if ray_address and backend != "ray":
+        raise CapsxError("--ray-address goes with --backend ray.")
+    chosen, store = choose_device(device if backend == "local" else "cpu"), Store(out)
     redo = [recompute] if isinstance(recompute, str) else recompute
     run = Run(make_grid(grid, keys), store, chosen, redo, dry_run)
+    if versus:
+        run.manifest.explainer_named(versus)
     if dry_run:
         return run.preview()
+    workers = nullcontext(Local(chosen)) if backend == "local" else ray_backend(ray_address, device)
     with store.locked():
-        results = run.execute(Local(chosen))
-        write_report(results, extra=sections)
+        with workers as pool:
+            results = run.execute(pool)
+        benchmark_report.write(results, versus, sections)
     registry.call_hooks("capsx_run_finished", out=store.folder, rows=results.rows)
+    return _with_warnings(results)
+
+
+def write_report(out: str | os.PathLike[str], versus: str | None = None) -> Results:
+    """Rebuild the report and tables of a run folder, finished or not. No plugin of it is needed.
+
+    Args:
+        out: the run folder.
+        versus: an explainer to compare every other with.
+    """
+    store = Store(out)
+    results = Results(store, store.read_manifest())
+    benchmark_report.write(results, versus)
+    return _with_warnings(results)
+
+
+def _with_warnings(results: Results) -> Results:
     for message in results.warnings:
-        warnings.warn(message, CapsxWarning, stacklevel=2)
+        warnings.warn(message, CapsxWarning, stacklevel=3)
     return results

@@ -25,7 +25,7 @@ OVERVIEW_ROWS = 40
 
 def explain_files(
     model: Architecture,
-    paths: Sequence[Path],
+    files: Sequence[Path],
     methods: Sequence[str],
     out: Path,
     target: str | None = None,
@@ -38,7 +38,6 @@ def explain_files(
     methods = list(dict.fromkeys(methods))
     for method in methods:
         registry.create("explainer", Spec.parse(method))
-    files = _files(paths, out)
     images = torch.stack([model.preprocessing(read_image(file)) for file in files])
     images = 1 - images if invert else images
     warn_of_polarity(model, images, [file.name for file in files], invert)
@@ -76,7 +75,8 @@ def explain_files(
     return [*lines, f"Wrote a figure for each image, {overview.name}{part} and maps.npz in {out}"]
 
 
-def _files(paths: Sequence[Path], out: Path) -> list[Path]:
+def image_files(paths: Sequence[Path], out: Path) -> list[Path]:
+    """The files, with each folder replaced by its images, leaving out earlier figures."""
     files = []
     for path in paths:
         if not os.path.isdir(path):

@@ -32,7 +32,7 @@ class MatrixCapsules(Architecture):
     }
     recipe_changes = {
         "caps-cam": {"lr": 3e-3, "weight_decay": 2e-7},
-        "compact": {"lr": 1e-2, "batch_size": 32},
+        "compact": {"lr": 5e-3, "batch_size": 32},
     }
     default_router = "em"
     provides = frozenset({"capsule-layers", "class-capsules", "frozen"})
@@ -66,7 +66,7 @@ class MatrixCapsules(Architecture):
         # EM starts with votes well inside its variance floor. Spread wider, each child picks one
         # parent at random from the first step, and the network does not begin to learn. The later
         # gains undo what combining n votes takes from their size: √n.
-        first_gain, last_gain = (0.03, 3.0) if routing.averages else (0.5, 0.05)
+        first_gain, last_gain = (0.02, 3.0) if routing.averages else (0.5, 0.05)
         self.conv1 = ConvCapsules(types, first, conv1_types, 2, first_gain, routing)
         self.conv2 = ConvCapsules(conv1_types, middle, conv2_types, 1, (9 * types) ** 0.5, router())
         rows, columns = (

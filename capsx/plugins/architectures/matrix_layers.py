@@ -22,18 +22,19 @@ def matrix_votes(poses: Tensor, matrices: Tensor) -> Tensor:
 
 
 class Matrices(nn.Module):
-    """(I, J, 4, 4) matrices that at first multiply a pose's size by `gain`.
+    """(I, J, 4, 4) matrices that, on average, multiply a pose's size by `gain`.
 
-    The gain is a fixed factor and not a part of the weights, so one learning rate suits all layers.
+    Their overall size is pinned. Left free, it drifts upwards in every layer at once, until the
+    votes are so far apart that EM assigns children at random and training collapses.
     """
 
     def __init__(self, children: int, parents: int, gain: float) -> None:
         super().__init__()
         self.weight = random_weights(children, parents, 4, 4, deviation=0.1)
-        self.factor = 5 * gain
+        self.gain = gain
 
     def forward(self) -> Tensor:
-        return self.weight * self.factor
+        return self.weight * (self.gain / 2 * (self.weight.square().mean() + 1e-12).rsqrt())
 
 
 class ConvCapsules(nn.Module):

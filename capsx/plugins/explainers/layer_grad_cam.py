@@ -35,20 +35,29 @@ class _Upsampled:
 
     def attribute(self, images: Tensor, target: Tensor) -> Tensor:
         # Convolutions side by side, one per capsule dimension, are the channels of one layer.
-        parts = [
-            attr.LayerGradCam(self.model, m).attribute(images, target)
-            for m in self._modules(images)
-        ]
+        parts = [self._grid(module, images, target) for module in self._modules(images)]
         if parts[0].ndim != 4 or parts[0].shape[2:] == (1, 1):
             raise NotApplicable(f"The layer {self.layer!r} does not give a (B, C, H, W) grid.")
         return upsample(torch.stack(parts).sum(dim=0).relu(), images.shape[2:])
+
+    def _grid(self, module: nn.Module, images: Tensor, target: Tensor) -> Tensor:
+        method, passes = attr.LayerGradCam(self.model, module), []
+        with module.register_forward_hook(lambda _, inputs, __: passes.append(len(inputs[0]))):
+            grid = method.attribute(images, target)
+        if passes == [len(images)]:
+            return grid
+        # A wrapped model split or padded the batch. One image's copies share its gradient.
+        alone = zip(images.split(1), target.split(1), strict=True)
+        return torch.stack([method.attribute(image, one).sum(dim=0) for image, one in alone])
 
     def _modules(self, images: Tensor) -> list[nn.Module]:
         if self.layer is None:
             if found := last_convolutions(self.model, images[:1]):
                 return found
             raise NotApplicable("The model has no convolution with a grid larger than 1 x 1.")
-        named = {name.removeprefix("module."): part for name, part in self.model.named_modules()}
+        named = {
+            name.removeprefix("runner.module."): part for name, part in self.model.named_modules()
+        }
         if self.layer not in named:
             raise NotApplicable(str(unknown_name("module", self.layer, filter(None, named))))
         return [named[self.layer]]

@@ -1,0 +1,34 @@
+"""The ways in which a `forward` or a decoder may want to be told the class."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Stand-in labels. They never matter: scores ignore them, and a decoder's mask is replaced."""
+
+    form: Literal["absent", "none", "one-hot", "integer"] = "absent"
+    classes: int = 0
+
+    def arguments(self, like: Tensor) -> tuple[Any, ...]:
+        if self.form in ("absent", "none"):
+            return (None,) * (self.form == "none")
+        zeros = torch.zeros(len(like), dtype=torch.long, device=like.device)
+        return (zeros if self.form == "integer" else torch.eye(self.classes).to(like)[zeros],)
+
+
+def label_forms(function: Callable[..., Any], class_counts: list[int]) -> Iterator[Labels]:
+    """Those worth trying, the plainest first."""
+    yield Labels()
+    try:
+        inspect.signature(getattr(function, "forward", function)).bind(None, None)
+    except (TypeError, ValueError):
+        return
+    yield from (Labels("none"), Labels("integer"))
+    yield from (Labels("one-hot", count) for count in class_counts)

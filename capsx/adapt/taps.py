@@ -1,0 +1,64 @@
+"""Reading and replacing a tensor in the middle of someone else's `forward`.
+
+A tap is "the n-th call of this torch function", so it reaches code that is written inline.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+#: As a tap's `output`, the function's first argument.
+ARGUMENT = -1
+_AUGMENTED = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__setitem__")
+
+
+@dataclass(frozen=True)
+class Tap:
+    function: str
+    call: int
+    output: int = 0
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__name__", "")
+    return function.__self__.__name__ if name == "__get__" else name  # a property, such as .T
+
+
+def is_in_place(name: str, kwargs: Mapping[str, Any]) -> bool:
+    trailing = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    return trailing or name in _AUGMENTED or bool(kwargs.get("inplace"))
+
+
+class Swapping(TorchFunctionMode):
+    """Passes each tapped tensor through its function, and goes on with what that returns."""
+
+    def __init__(self, swaps: list[tuple[Tap, Callable[[Tensor], Tensor]]]) -> None:
+        super().__init__()
+        self._calls: Counter[str] = Counter()
+        self._swaps: dict[tuple[str, int], list[tuple[int, Callable[[Tensor], Tensor]]]] = {}
+        for tap, swap in swaps:
+            self._swaps.setdefault((tap.function, tap.call), []).append((tap.output, swap))
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = name_of(function), kwargs or {}
+        self._calls[name] += 1
+        swaps = self._swaps.get((name, self._calls[name]))
+        if not swaps:
+            return function(*args, **kwargs)
+        first, in_place = args[:1], is_in_place(name, kwargs)
+        for output, swap in swaps:
+            first = (swap(first[0]),) if output == ARGUMENT else first
+        first = (first[0].clone(),) if in_place else first
+        result = function(*first, *args[1:], **kwargs)
+        result = first[0] if result is None else result
+        outputs = list(result) if isinstance(result, tuple | list) else [result]
+        for output, swap in swaps:
+            if output != ARGUMENT:
+                outputs[output] = swap(outputs[output])
+        if in_place:
+            return args[0].copy_(outputs[0])
+        return type(result)(outputs) if isinstance(result, tuple | list) else outputs[0]

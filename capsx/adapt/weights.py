@@ -1,0 +1,68 @@
+"""A user's own weights, however they were saved."""
+
+import argparse
+import pickle
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from capsx.core import CapsxError
+from capsx.core.errors import describe
+
+#: Inert things that training checkpoints hold beside the weights.
+_HARMLESS: list[Any] = [argparse.Namespace, np.dtype, np.float64(0).__reduce__()[0]]
+_HARMLESS += [type(np.dtype(kind)) for kind in ("float32", "float64", "int64")]
+
+
+def load_weights(module: nn.Module, path: Path) -> None:
+    """From a state dict, alone or inside a checkpoint, with any prefix such as `module.`."""
+    wanted = set(module.state_dict())
+    candidates = [form for found in _state_dicts(_read(path)) for form in _unprefixed(found)]
+    if not candidates:
+        raise CapsxError(f"{path} holds no weights.")
+    best = max(candidates, key=lambda found: (len(wanted & set(found)), -len(found)))
+    try:
+        module.load_state_dict(best)
+    except RuntimeError as error:
+        raise CapsxError(
+            f"The weights in {path} do not fit the model. {describe(error)[:600]}"
+        ) from error
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as stream:
+            if stream.read(9)[8:] == b"{":
+                return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals(_HARMLESS):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise CapsxError(
+            f"{path} is damaged, or holds Python objects, which could run code if opened. Save only "
+            "the weights: torch.save(model.state_dict(), FILE)."
+        ) from error
+    except Exception as error:  # torch and safetensors raise many kinds
+        cause = getattr(error, "strerror", None) or "it is truncated, or is not a file of weights"
+        raise CapsxError(f"Cannot read the weights {path}: {cause}.") from error
+
+
+def _state_dicts(stored: Any) -> Iterator[dict[str, Tensor]]:
+    if isinstance(stored, Mapping):
+        if tensors := {
+            k: v for k, v in stored.items() if isinstance(k, str) and torch.is_tensor(v)
+        }:
+            yield tensors
+        stored = list(stored.values())
+    for item in stored if isinstance(stored, list | tuple) else ():
+        yield from _state_dicts(item)
+
+
+def _unprefixed(state: dict[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    yield state
+    while len({key.partition(".")[0] for key in state}) == 1 and all("." in key for key in state):
+        yield (state := {key.partition(".")[2]: value for key, value in state.items()})

@@ -1,0 +1,189 @@
+"""capsx.wrap"""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capsx.adapt.analysis import Analysis, Hints
+from capsx.adapt.labels import label_forms
+from capsx.adapt.runner import Runner, prepare_copy
+from capsx.adapt.wrapped import Wrapped
+from capsx.core import CapsxError, CapsxWarning
+from capsx.core.calling import full_precision, seeded
+from capsx.core.errors import describe, unknown_name
+from capsx.core.inputs import as_tensor, one_image, unit_floats
+
+_PROBE_BATCHES = (3, 5, 7, 11, 13)
+
+
+class WrongExample(CapsxError):
+    """The module does not run on images of this shape."""
+
+
+def wrap(
+    module: nn.Module,
+    example: Any,
+    *,
+    mean: float | Sequence[float] = 0.0,
+    std: float | Sequence[float] = 1.0,
+    classes: Sequence[str] | None = None,
+    baseline: float | Sequence[float] | None = None,
+    layer: str | nn.Module | None = None,
+    layout: str | None = None,
+    scores: Any = None,
+    decoder: Any = None,
+    squash: Any = None,
+    couplings: Any = None,
+    verbose: bool = True,
+) -> Wrapped:
+    """Make a capsx model of your own network. It works on a copy, so wrap again after training.
+
+    Args:
+        module: a classifier of (B, C, H, W) images.
+        example: one or more images in [0, 1], not normalised.
+        mean: with `std`, the normalisation that the module expects; one number or one per channel.
+        std: see `mean`.
+        classes: their names.
+        baseline: the neutral colour; by default the mean of `example`.
+        layer: the module, or its name, whose output holds the primary capsules.
+        layout: that output's axes as an einops pattern, such as `"b (k h w) z: h=6 w=6"`.
+        scores: which output holds them (an index or a key), what kind it is (such as `"logits"`),
+            or a function from the output to (B, classes).
+        decoder: a module, its name or a function that decodes class capsules; False for none.
+        squash: the module or modules that squash along the last axis, for `vote-map`.
+        couplings: the module or modules whose output is the couplings, for `vote-map`.
+        verbose: print what was found.
+    """
+    if not isinstance(module, nn.Module):
+        raise CapsxError(f"capsx.wrap takes a torch.nn.Module, got {type(module).__name__}.")
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(
+        module, "_orig_mod"
+    ):
+        module = next(module.children())
+    hints = Hints(
+        scores=None if callable(scores) else scores,
+        classes=None if classes is None else len(classes),
+        layer=None if layer is None else _name_in(module, layer, "layer"),
+        layout=layout,
+        decoder=_decoder_in(module, decoder),
+        squash=_names_in(module, squash, "squash"),
+        couplings=_names_in(module, couplings, "couplings"),
+    )
+    device = next(module.parameters(), torch.empty(0)).device
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        full_precision(device),
+        seeded(0, device),
+    ):
+        images = _example_images(example).to(device)
+        channels = images.shape[1]
+        shift, scale = (
+            _per_channel(name, v, channels).to(device) for name, v in (("mean", mean), ("std", std))
+        )
+        if (scale <= 0).any():
+            raise CapsxError(f"std must be above 0, got {std!r}.")
+        runner = Runner(_private_copy(module), images.shape[1:], shift, scale)
+        runner.select = scores if callable(scores) else None
+        model = Analysis(runner, _probe(runner, images, hints.classes), hints).run()
+        neutral = (
+            images.mean(dim=(0, 2, 3))
+            if baseline is None
+            else _per_channel("baseline", baseline, channels)
+        )
+        model.baseline = unit_floats(neutral, "baseline").to(device)
+    if classes is not None:
+        model.classes = [str(name) for name in classes]
+    if verbose:
+        lines = (f"  {title}: {text}" for title, text in model.found.items())
+        print(f"capsx.wrap: {model.name}, for images of {model.input_shape}", *lines, sep="\n")
+        for finding in model.faults():
+            warnings.warn(f"{model.name}: {finding.value[1]}", CapsxWarning, stacklevel=2)
+    return model.eval()
+
+
+def _private_copy(module: nn.Module) -> nn.Module:
+    memo: dict[int, Any] = {}
+    prepare_copy(module, memo)
+    try:
+        copied = copy.deepcopy(module, memo)
+    except Exception as error:
+        raise CapsxError(
+            f"capsx.wrap works on a copy, but copying failed: {describe(error)}"
+        ) from error
+    copied.zero_grad()
+    return copied.float().eval().requires_grad_(False)
+
+
+def _example_images(example: Any) -> Tensor:
+    if isinstance(example, list | tuple) and example:
+        return torch.cat([_example_images(image) for image in example])
+    if getattr(example, "ndim", 0) == 4 and len(example):
+        return unit_floats(as_tensor(example, "example"), "example")
+    return one_image(example, "example")[None]
+
+
+def _per_channel(name: str, values: Any, channels: int) -> Tensor:
+    try:
+        found = (
+            torch.as_tensor(values, dtype=torch.float32).detach().flatten().expand(channels).clone()
+        )
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise CapsxError(
+            f"{name} must be one number, or {channels} for the channels, got {values!r}."
+        ) from error
+    if not found.isfinite().all():
+        raise CapsxError(f"{name} must be finite, got {values!r}.")
+    return found
+
+
+def _name_in(module: nn.Module, part: Any, argument: str) -> str:
+    parts = dict(module.named_modules())
+    for name, each in parts.items():
+        if each is part or (isinstance(part, str) and name in (part, part.removeprefix("module."))):
+            return name
+    raise unknown_name(f"module for {argument}=", part, filter(None, parts))
+
+
+def _names_in(module: nn.Module, parts: Any, argument: str) -> list[str]:
+    listed = parts if isinstance(parts, list | tuple) else [] if parts is None else [parts]
+    return [_name_in(module, part, argument) for part in listed]
+
+
+def _decoder_in(module: nn.Module, decoder: Any) -> Any:
+    """By name where it is a part or a method of the module, so that the copy's own is used."""
+    if getattr(decoder, "__self__", None) is module:
+        return decoder.__name__
+    if isinstance(decoder, str) and callable(getattr(module, decoder, None)):
+        return decoder
+    if isinstance(decoder, str) or any(part is decoder for part in module.modules()):
+        return _name_in(module, decoder, "decoder")
+    return _private_copy(decoder) if isinstance(decoder, nn.Module) else decoder
+
+
+def _probe(runner: Runner, example: Tensor, classes: int | None) -> Tensor:
+    """Distinct images on which the module runs, as many as no axis of its weights is long."""
+    sizes = {size for parameter in runner.parameters() for size in parameter.shape}
+    count = next((n for n in _PROBE_BATCHES if n not in {*sizes, classes}), _PROBE_BATCHES[-1])
+    class_counts = [classes] if classes else sorted(size for size in sizes if 1 < size <= 1000)
+    errors = []
+    for number in dict.fromkeys([count, len(example)]):
+        # The noise keeps repeated or blank examples apart, and their capsules off zero.
+        repeated = example[torch.arange(number) % len(example)]
+        images = repeated.lerp(torch.rand(repeated.shape).to(repeated), 0.2)
+        for labels in label_forms(runner.module, class_counts):
+            runner.labels = labels
+            try:
+                with torch.no_grad():
+                    runner.call(images)
+                return images
+            except Exception as error:
+                errors.append(error)
+    telling = next((error for error in errors if not isinstance(error, TypeError)), errors[0])
+    raise WrongExample(
+        f"The module does not run on example images of shape {runner.input_shape}: {describe(telling)}"
+    ) from telling

@@ -1,0 +1,27 @@
+"""capsx doctor"""
+
+import sys
+from typing import Annotated
+
+from typer import Argument
+
+from capsx.cli import options
+
+
+def doctor(
+    model: Annotated[
+        str | None, Argument(help="A checkpoint, or file.py:factory, to check.")
+    ] = None,
+    weights: options.Weights = None,
+) -> None:
+    """Show versions, devices and plugins, and check a model for common faults."""
+    from capsx.workflows import diagnosis
+
+    opened = diagnosis.examined(model, weights) if model else None
+    print(*diagnosis.installation(), sep="\n")
+    lines, healthy = diagnosis.plugins()
+    print("", *lines, sep="\n")
+    if opened:
+        print("", *diagnosis.model_report(opened), sep="\n")
+    if not healthy:
+        sys.exit(1)

@@ -1,0 +1,19 @@
+"""capsx report"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def report(
+    folder: Annotated[Path, Argument(help="A benchmark's --out folder, finished or not.")],
+    versus: Annotated[
+        str | None, Option(help="Compare every explainer with this one, image by image.")
+    ] = None,
+) -> None:
+    """Rebuild a benchmark's report and tables from its run folder."""
+    from capsx.cli.benchmark import finish
+    from capsx.workflows.benchmarking import write_report
+
+    finish(write_report(folder, versus), folder, versus)

@@ -1,0 +1,76 @@
+"""Checks of explainers and metrics."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx import api, registry
+from capsx.core.architecture import CAPABILITIES
+from capsx.testing.support import (
+    SHAPES,
+    expect,
+    expect_close,
+    named,
+    small_model,
+    some_images,
+    unchanged,
+)
+
+_OWN_GENERATORS = "(draw random numbers from batch.generators or batch.rand)"
+
+
+def _check_per_image(run: Callable[..., Tensor], what: str) -> None:
+    """`run(part, batch_size=)` works on those of three images."""
+    together = run(slice(None))
+    expect_close(
+        run(slice(None)), together, f"a second call gives the same {what} {_OWN_GENERATORS}"
+    )
+    promise = f"an image's {what} do not depend on its batch {_OWN_GENERATORS}"
+    expect_close(run(slice(None), batch_size=2), together, promise)
+    expect_close(run(slice(1, 2)), together[1:2], promise)
+
+
+def _check_needs(plugin: Any, allowed: set[str]) -> None:
+    expect(not isinstance(plugin.requires, str), "requires is a set of names, not one string")
+    expect(set(plugin.requires) <= allowed, f"requires names only some of {sorted(allowed)}")
+
+
+def check_explainer(plugin: str | type, **options: Any) -> None:
+    """Maps are finite, repeatable and independent of the batch, and the model is left alone."""
+    with named("explainer", plugin) as name:
+        explainer = registry.create("explainer", name, **options)
+        _check_needs(explainer, set(CAPABILITIES))
+        for shape in SHAPES:
+            model, images = small_model(shape), some_images(3, shape)
+            explain = partial(api.explain, model, method=explainer)
+            with unchanged(model):
+                _check_per_image(lambda part, **more: explain(images[part], **more).raw, "maps")  # noqa: B023
+                explain(torch.zeros(1, *shape), target=3)
+
+
+def check_metric(plugin: str | type, **options: Any) -> None:
+    """Values are finite, repeatable and independent of the batch, also for constant maps."""
+    with named("metric", plugin) as name:
+        metric = registry.create("metric", name, **options)
+        _check_needs(metric, {*CAPABILITIES, "masks", "explainer"})
+        direction = metric.higher_is_better
+        expect(
+            direction is None or isinstance(direction, bool), "higher_is_better is a bool or None"
+        )
+        for shape, protocol in zip(SHAPES, ("default", "paper"), strict=True):
+            values = partial(
+                _values, metric, model := small_model(shape), some_images(3, shape), protocol
+            )
+            with unchanged(model):
+                _check_per_image(partial(values, "input-x-gradient"), "values")
+                values("constant", slice(None))
+
+
+def _values(
+    metric: Any, model: Any, images: Tensor, protocol: str, method: str, part: slice, **more: Any
+) -> Tensor:
+    result, masks = api.explain(model, images[part], method), images[part, 0] > 0.5
+    return api.evaluate(model, images[part], result, metric, protocol, masks=masks, **more)

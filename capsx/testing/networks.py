@@ -1,0 +1,119 @@
+"""Checks of architectures and routers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx import api, registry
+from capsx.core import Architecture, ArrayDataset, DenseVotes, Routed
+from capsx.core.calling import seeded
+from capsx.core.options import Spec
+from capsx.testing.support import SHAPES, expect, expect_close, named, small_model, some_images
+from capsx.training import checkpoint
+from capsx.training.train import train
+
+
+def check_architecture(
+    plugin: str | type, input_shapes: Sequence[tuple[int, int, int]] = SHAPES, **options: Any
+) -> None:
+    """It traces what it says it provides, ignores its batch, saves whole, and learns."""
+    with named("architecture", plugin) as name:
+        for shape in input_shapes:
+            _check_network(api.build(name, shape, 4, seed=0, **options).eval())
+
+
+def check_router(plugin: str | type, **options: Any) -> None:
+    """It gives the right shapes, stays finite, and works in dense and convolutional layers."""
+    with named("router", plugin) as name, seeded(0):
+        spec = str(Spec.parse(name, **options))
+        router = registry.create("router", spec)
+        router.setup(3, 16)
+        votes, active = torch.randn(2, 3, 5, 16) / 4, torch.rand(2, 5)
+        cases = {
+            "random votes": (votes, active),
+            "zero votes": (0 * votes, active),
+            "identical votes": (torch.ones_like(votes), active),
+            "zero activations": (votes, 0 * active),
+        }
+        for case, (given, activations) in cases.items():
+            given = given.clone().requires_grad_()
+            _check_routed(router(DenseVotes(given, activations)), given, case)
+        _check_network(small_model(SHAPES[0], router=spec, decoder=False))
+        _check_network(small_model(SHAPES[0], "em", router=spec, conv1_types=3, conv2_types=3))
+
+
+def _check_routed(routed: Any, votes: Tensor, case: str) -> None:
+    expect(isinstance(routed, Routed), "forward returns a capsx.core.Routed")
+    for part, shape in {"poses": (2, 3, 16), "activations": (2, 3), "couplings": (2, 3, 5)}.items():
+        values = getattr(routed, part)
+        expect(
+            values.shape == shape,
+            f"{part} are {shape} for votes of (2, 3, 5, 16), not {tuple(values.shape)}",
+        )
+        expect(values.isfinite().all(), f"{part} are finite on {case}")
+    expect(
+        0 <= routed.activations.min() <= routed.activations.max() <= 1, "activations are in [0, 1]"
+    )
+    (gradient,) = torch.autograd.grad(routed.poses.sum() + routed.activations.sum(), votes)
+    expect(gradient.isfinite().all(), f"gradients are finite on {case}")
+
+
+def _check_network(model: Architecture) -> None:
+    images = some_images(8, model.input_shape)
+    _check_trace(model, images[:3])
+    black = torch.zeros(1, *model.input_shape, requires_grad=True)
+    scores = model(black)
+    finite = (
+        scores.isfinite().all() and torch.autograd.grad(scores.sum(), black)[0].isfinite().all()
+    )
+    expect(finite, "scores and gradients are finite on a black image")
+
+    labels = torch.arange(8) % 4
+
+    def loss() -> float:
+        with seeded(0), torch.no_grad():
+            return float(model.loss(model.train().trace(images), images, labels, 0.5))
+
+    before = loss()
+    train(model, ArrayDataset(images, labels, "abcd"), epochs=12, lr=2e-3)
+    expect(loss() < before, "the loss falls on eight images in twelve steps")
+    loaded, _ = checkpoint.from_bytes(checkpoint.to_bytes(model.eval()), "the checkpoint")
+    expect(torch.equal(loaded(images), model(images)), "saving and loading changes no score")
+
+
+def _check_trace(model: Architecture, images: Tensor) -> None:
+    trace, offered = model.trace(images), model.capabilities
+    expect(
+        trace.scores.shape == (3, 4),
+        f"scores are (images, classes), not {tuple(trace.scores.shape)}",
+    )
+    expect(0 <= trace.scores.min() <= trace.scores.max() <= 1, "scores are in [0, 1]")
+    alone = torch.cat([model(image[None]) for image in images])
+    expect_close(alone, trace.scores, "an image's scores do not depend on its batch")
+    expect(
+        trace.layers or "capsule-layers" not in offered, "the trace has layers, as `provides` says"
+    )
+    for name, layer in trace.layers.items():
+        expect(layer.ndim == 5 and len(layer) == 3, f"the layer {name!r} is (B, Z, K, H, W)")
+        used = (
+            layer.requires_grad
+            and torch.autograd.grad(
+                trace.scores.sum(), layer, retain_graph=True, allow_unused=True
+            )[0]
+            is not None
+        )
+        expect(used, f"the scores are computed from the very tensor given as the layer {name!r}")
+    if "class-capsules" in offered:
+        expect(
+            trace.capsules is not None and trace.capsules.shape[:-1] == (3, 4),
+            "capsules are (B, J, D)",
+        )
+    if "decoder" in offered and trace.capsules is not None:
+        decoded = model.decode(trace.capsules, torch.arange(3))
+        expect(decoded.shape == images.shape, "decodings have the images' shape")
+    if "frozen" in offered:
+        expect_close(
+            model.trace(images, frozen=True).scores, trace.scores, "freezing changes no score"
+        )

@@ -1,0 +1,60 @@
+"""What the checks share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx import api, registry
+from capsx.core import Architecture, PluginError
+
+_UNDER_TEST = "under-test"
+SHAPES = ((1, 28, 28), (3, 24, 32))
+
+
+@contextmanager
+def named(kind: str, plugin: str | type) -> Iterator[str]:
+    """A name for the plugin. What capsx's own checks refuse counts as a failed check."""
+    try:
+        if not isinstance(plugin, str):
+            registry.register(kind, _UNDER_TEST, plugin)
+        yield plugin if isinstance(plugin, str) else _UNDER_TEST
+    except PluginError as error:
+        raise AssertionError(str(error)) from error
+    finally:
+        registry.unregister(kind, _UNDER_TEST)
+
+
+def expect(condition: Any, promise: str) -> None:
+    if not condition:
+        raise AssertionError(f"Expected that {promise}.")
+
+
+def expect_close(actual: Tensor, expected: Tensor, promise: str) -> None:
+    expect(
+        actual.shape == expected.shape, f"{promise}; shapes are {actual.shape} and {expected.shape}"
+    )
+    gap, size = (float(values.detach().abs().max()) for values in (actual - expected, expected))
+    expect(gap <= 2e-3 * size, f"{promise}; values as large as {size:.3g} differ by {gap:.3g}")
+
+
+def some_images(count: int, shape: tuple[int, ...]) -> Tensor:
+    return torch.rand(count, *shape, generator=torch.Generator().manual_seed(0)) ** 2
+
+
+def small_model(shape: tuple[int, ...], architecture: str = "dr", **options: Any) -> Architecture:
+    return api.build(architecture, shape, 4, seed=0, channels=6, types=3, **options).eval()
+
+
+@contextmanager
+def unchanged(model: Architecture) -> Iterator[None]:
+    def hooks() -> int:
+        kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+        return sum(len(getattr(part, kind)) for part in model.modules() for kind in kinds)
+
+    weights, before = [value.clone() for value in model.state_dict().values()], hooks()
+    yield
+    expect(hooks() == before, "no hook is left on the model")
+    expect(all(map(torch.equal, weights, model.state_dict().values())), "the weights are unchanged")

@@ -1,0 +1,85 @@
+"""What `capsx doctor` reports."""
+
+import contextlib
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from capsx import registry
+from capsx.adapt.findings import FAULTS, Finding
+from capsx.adapt.wrapped import Wrapped
+from capsx.adapt.wrapping import wrap
+from capsx.core import CapsxWarning
+from capsx.core.devices import choose_device, has_fast_bf16
+from capsx.core.errors import describe
+from capsx.runner.environment import environment
+from capsx.runner.opening import open_model
+
+OF_THE_PRIMARY_LAYER = (Finding.SCRAMBLED, Finding.SQUASH_AXIS)
+
+
+def installation() -> Iterator[str]:
+    device = choose_device()
+    found = environment(device)
+    for name in ("captum", "ray"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    found["CUDA devices"] = (
+        ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))) or "none"
+    )
+    found["MPS"] = "yes" if torch.backends.mps.is_available() else "no"
+    found["bf16 in hardware"] = "yes" if has_fast_bf16(device) else "no"
+    yield "Versions and devices"
+    yield from (f"  {name}: {value}" for name, value in found.items())
+
+
+def plugins() -> tuple[list[str], bool]:
+    """A line for each plugin, once it has been imported, and whether all are in order."""
+    lines, healthy = ["Plugins"], True
+    for plugin in (each for kind in (*registry.KINDS, "hook") for each in registry.plugins(kind)):
+        fault = None if plugin.disabled else _fault(plugin)
+        healthy &= fault is None
+        state = "switched off" if plugin.disabled else f"PROBLEM: {fault}" if fault else "ok"
+        lines.append(
+            f"  {plugin.kind:12} {plugin.name:22} {plugin.package} {plugin.version}  {state}"
+        )
+    return lines, healthy
+
+
+def _fault(plugin: registry.Plugin) -> str | None:
+    try:
+        registry.hook_manager(plugin) if plugin.kind == "hook" else plugin.load()
+    except Exception as error:
+        return describe(error)
+    return registry.clash(plugin)
+
+
+def examined(source: str, weights: Path | None) -> Wrapped:
+    """The model, put through `wrap`'s experiments even if it is one of ours."""
+    with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+        warnings.simplefilter("ignore", CapsxWarning)  # the report says the same
+        model = open_model(source, weights)
+        if isinstance(model, Wrapped):
+            return model
+        wrapped = wrap(model, torch.full(model.input_shape, 0.5), verbose=False)
+    wrapped.found = {"architecture": model.name, "offers": ", ".join(sorted(model.capabilities))}
+    return wrapped
+
+
+def model_report(model: Wrapped) -> Iterator[str]:
+    yield f"Model: {model.name}, for images of {model.input_shape}"
+    yield from (f"  {title}: {text}" for title, text in model.found.items())
+    yield "\nChecks"
+    for finding in FAULTS:
+        title, meaning = finding.value
+        if finding in model.findings:
+            yield f"  FOUND  {title}"
+            yield textwrap.indent(textwrap.fill(meaning, 88), " " * 9)
+        else:
+            unseen = finding in OF_THE_PRIMARY_LAYER and model.layout is None
+            yield f"  {'?' if unseen else 'no':5}  {title}{' (no primary capsules found)' * unseen}"
