@@ -112,13 +112,12 @@ class Analysis:
         couplings = [
             out for name in self.hints.couplings or [] for _, out in self._calls("couplings", name)
         ]
-        routed = len(self.squashes) > len(firsts)
-        if routed:
+        if self.squashes:
             couplings += find_couplings(self.graph, self.nodes, firsts, self.squashes[-1])
         if couplings and is_over_children(couplings[-1], model.num_classes):
             model.findings.add(Finding.SOFTMAX_AXIS)
         model.holding = make_holding(self.squashes, couplings)
-        if routed or self.hints.couplings:
+        if self.squashes or self.hints.couplings:
             model.provides.add("frozen")
             if not experiments.holds_without_change(model, self.images):
                 model.provides.remove("frozen")

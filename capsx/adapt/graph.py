@@ -33,7 +33,7 @@ class Node:
     tap: Tap | None  #: None for the input, and for what came out of code that cannot be watched
     value: Tensor
     parents: list["Node"] = field(default_factory=list)
-    parameters: list[Tensor] = field(default_factory=list)
+    parameters: list[nn.Parameter] = field(default_factory=list)
     #: The function and its arguments, with nodes in place of their tensors.
     call: tuple[Any, tuple[Any, ...], dict[str, Any]] = (None, (), {})
     module: str = ""  #: the innermost module that was running

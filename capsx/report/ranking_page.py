@@ -33,7 +33,7 @@ def page_data(study: Study, with_maps: bool, first_class: int, most_images: int)
     tiles = (3 if channels == 3 else 1) * (4 if study.decodes else 1) + with_maps
     per_image = 4 / 3 * (tiles * math.prod(tile) + 400) + 1200  # base64, PNG's overhead, the text
     chosen = select(study, min(most_images, int(IMAGE_BYTES / per_image)))
-    every, images = chosen.all, {}
+    every, images = chosen.all, dict[int, Any]()
     with progress_bar("Drawing", len(every)) as update:
         for start in range(0, len(every), BATCH_SIZE):
             images |= _describe(study, every[start : start + BATCH_SIZE], tile, with_maps)

@@ -88,6 +88,8 @@ def _read(file: str | os.PathLike[str]) -> dict[str, Any]:
         values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise CapsxError(f"{path} is not valid TOML: {error}.") from error
+    if not values:
+        raise CapsxError(f"{path} is empty. To run the default grid, give no file.")
 
     def beside_the_grid(item: Any) -> Any:
         if not isinstance(item, str) or item.partition(":")[0] in registry.available("dataset"):

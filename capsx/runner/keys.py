@@ -36,7 +36,10 @@ def model_key(model: Architecture) -> str:
         (k, v) for module in model.modules() for k, v in vars(module).items() if k != "training"
     ]
     plain = [(k, v) for k, v in settings if isinstance(v, bool | int | float | str)]
-    code = {*map(type, model.modules()), *(v for _, v in settings if isinstance(v, FunctionType))}
+    code: set[Any] = {
+        *map(type, model.modules()),
+        *(v for _, v in settings if isinstance(v, FunctionType)),
+    }
     state = {name: value for name, value in model.state_dict().items() if torch.is_tensor(value)}
     return key_of(
         checksum(state),

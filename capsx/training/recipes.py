@@ -80,7 +80,7 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
     """A named recipe for this architecture (a class or a model) and data, with `settings` on top."""
     given = check_settings(name, settings)
     # Unless told otherwise, see about 100,000 images.
-    values = {"epochs": min(15, max(2, round(100_000 / len(data)))), **RECIPES[name]}
+    values = {"epochs": min(10, max(2, round(100_000 / len(data)))), **RECIPES[name]}
     if name == "caps-cam" and data.name.partition(":")[0] == "mstar":
         values["augment"] = "shift,crop"
     return dataclasses.replace(
