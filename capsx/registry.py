@@ -14,6 +14,7 @@ from capsx import core
 from capsx.core import hookspecs
 from capsx.core.errors import CapsxError, CapsxWarning, PluginError, describe, unknown_name
 from capsx.core.options import Spec, check_options
+from capsx.core.origins import note_origin, origin
 
 KINDS = ("architecture", "router", "explainer", "metric", "dataset")
 _GROUPS = {**{kind: f"capsx.{kind}s" for kind in KINDS}, "hook": "capsx"}
@@ -43,12 +44,17 @@ class Plugin:
         mine = (self.name, self.package, f"{self.package}/{self.name}")
         return any(_canonical(item) in listed for item in mine)
 
+    def keep(self, found: Any) -> None:
+        self.loaded = found
+        if isinstance(found, type):
+            note_origin(found, str(self))
+
     def load(self) -> Any:
         if self.loaded is None and self.error is None and self.entry_point:
             try:
                 found = self.entry_point.load()
                 _check_base(self.kind, found)
-                self.loaded = found
+                self.keep(found)
             except (Exception, SystemExit) as error:
                 self.error = describe(error).rstrip(".")
         if self.error:
@@ -168,7 +174,8 @@ def register(kind: str, name: str, cls: Any) -> None:
     for claim in _claims(kind, name):
         if claim.package != IN_PROCESS:
             raise PluginError(f"The name is taken by the {claim}. Choose another.")
-    _registered[kind, name] = Plugin(kind, name, IN_PROCESS, loaded=cls)
+    _registered[kind, name] = Plugin(kind, name, IN_PROCESS)
+    _registered[kind, name].keep(cls)
 
 
 def in_process() -> list[Plugin]:
@@ -203,11 +210,3 @@ def hook_manager(plugin: Plugin) -> pluggy.PluginManager:
     manager.register(plugin.load(), plugin.name)
     manager.check_pending()
     return manager
-
-
-def origin(plugin_class: type) -> str:
-    """Names a class and its package, for an error."""
-    for plugin in (*_installed(), *_registered.values()):
-        if plugin.loaded is plugin_class:
-            return str(plugin)
-    return f"plugin {plugin_class.__name__} (from {plugin_class.__module__})"

@@ -38,10 +38,10 @@ def test_splits_share_their_classes_and_shape(tmp_path):
     assert (data.classes, data.labels.tolist(), data[0][0].shape) == (["2", "10"], [1], (3, 20, 24))
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    for name in ("train", "test", "car"):
+def test_a_class_may_be_called_train_or_masks(tmp_path):
+    for name in ("train", "test", "masks"):
         save_image(tmp_path / name / "a.png", IMAGES[0])
-    assert capsx.dataset(tmp_path).classes == ["car", "test", "train"]
+    assert capsx.dataset(tmp_path).classes == ["masks", "test", "train"]
 
 
 def test_images_are_read_lazily(tmp_path, monkeypatch):

@@ -213,7 +213,7 @@ def test_the_example_script(tmp_path, capsys):
 
 
 def test_quantus_calls_a_capsx_model_and_explainer(model, images):
-    import quantus
+    quantus = pytest.importorskip("quantus", exc_type=ImportError)  # its OpenCV needs libGL
 
     def explain(model, inputs, targets, **_):
         return capsx.explain(model, inputs, "vote-map", targets).maps[:, None].numpy()
@@ -246,3 +246,30 @@ def test_quantus_calls_a_capsx_model_and_explainer(model, images):
         ),
         theirs,
     )
+
+
+def test_faulty_routers_and_data_sets_name_their_package(install, refused, tmp_path):
+    source = """
+import torch
+from capsx.core import ArrayDataset, Routed, Router
+
+class Sideways(Router):
+    def forward(self, votes):
+        poses = votes.dense().mean(dim=2)
+        return Routed(poses, poses.norm(dim=1), votes.zero_logits())
+
+class Undefined(Router):
+    def forward(self, votes):
+        poses = votes.dense().mean(dim=2) * torch.nan
+        return Routed(poses, poses.norm(dim=2), votes.zero_logits())
+
+class Flat(ArrayDataset):
+    def __init__(self, root, split):
+        super().__init__(torch.zeros(4, 784), torch.arange(4), "abcd")
+"""
+    points = "[capsx.routers]\nsideways = worse:Sideways\nundefined = worse:Undefined\n"
+    install("worse-plugins", points + "[capsx.datasets]\nflat = worse:Flat\n", worse=source)
+    for flag, name in (("--router", "sideways"), ("--router", "undefined"), ("--dataset", "flat")):
+        assert f"'{name}' (from worse-plugins)" in refused(
+            "train", flag, name, "--limit", 10, "--out", tmp_path / "m"
+        )

@@ -47,6 +47,11 @@ def test_mnist_layouts(tmp_path, folder, suffix):
     assert torch.equal(images[:, 0], PIXELS / 255) and labels.tolist() == [3, 1, 4, 1]
 
 
+def test_a_folder_of_idx_files_by_its_path(tmp_path):
+    write_split(tmp_path / "mnist", "train", [3, 1, 4, 1])
+    assert capsx.dataset(tmp_path / "mnist").labels.tolist() == [3, 1, 4, 1]
+
+
 def test_a_root_that_torchvision_accepts_reads_the_same(tmp_path, monkeypatch):
     from torchvision import datasets
 

@@ -16,6 +16,7 @@ from grids import GRID, GRID_TOML, values
 
 import capsx
 from capsx.core import Explainer, Metric
+from capsx.runner.fingerprint import source_fingerprint
 from capsx.runner.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:The accuracy")
@@ -95,8 +96,6 @@ def test_each_map_is_made_once_and_keys_follow_all_that_matters(model, digits, t
 
 
 def test_editing_a_helper_or_a_constant_changes_the_fingerprint():
-    from capsx.core.source import source_fingerprint
-
     def fingerprint(scale=1, operation="+"):
         source = f"SCALE = {scale}\ndef helper(x): return x {operation} SCALE\n"
         source += "class Mine:\n def f(self): return helper(1)"
@@ -105,6 +104,22 @@ def test_editing_a_helper_or_a_constant_changes_the_fingerprint():
 
     assert fingerprint() == fingerprint()
     assert len({fingerprint(), fingerprint(scale=2), fingerprint(operation="-")}) == 3
+
+
+def test_running_state_does_not_change_the_fingerprint():
+    seen = []
+
+    class Counting:
+        calls = 0
+
+        def run(self):
+            type(self).calls += 1
+            seen.append(1)
+            CALLS["runs"] += 1
+
+    before = source_fingerprint(Counting)
+    Counting().run()
+    assert source_fingerprint(Counting) == before
 
 
 def test_a_failing_cell_is_recorded_and_retried(finished, tasks, monkeypatch):

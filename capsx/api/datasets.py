@@ -9,9 +9,10 @@ from typing import Any
 
 from capsx import registry
 from capsx.core import CapsxError, Dataset
-from capsx.core.errors import unknown_name
+from capsx.core.errors import PluginError, describe, unknown_name
 from capsx.core.io.own_data import open_path
 from capsx.core.options import Spec, check_options, in_range
+from capsx.core.origins import origin
 from capsx.core.views import View, subset
 
 MAX_IMAGE_SIZE = 4096
@@ -57,8 +58,8 @@ def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> 
     if isinstance(name, str) and name.partition(":")[0] in names:
         spec = Spec.parse(name, **options)
         data = registry.create("dataset", spec, root=root, split=split)
-        data.name = str(spec)
-        return data
+        data.name, data.description = str(spec), f"the {origin(type(data))}"
+        return _checked(data)
     text = str(name)
     if not Path(text).exists() and (match := re.fullmatch(r"(.+):(\w+=.*)", text)):
         text, options = match[1], dict(Spec.parse(f":{match[2]}", **options).options)
@@ -67,8 +68,22 @@ def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> 
         path = root / path
     if not path.exists():
         raise unknown_name("data set", text, names, "No file or folder has that path either.")
+    if path.name in names and any(path.glob("*-ubyte*")):  # a public set's own files
+        return _open(path.name, path, split, options)
     check_options(open_path, options, text, given=("path", "split"))
     return open_path(path, split, **options)
+
+
+def _checked(data: Dataset) -> Dataset:
+    """A plugin's first item shows most faults before any work is done."""
+    try:
+        if len(data) and data.classes and data.batch([0])[0].ndim != 4:
+            raise ValueError("an image must be (C, H, W)")
+    except CapsxError:
+        raise
+    except Exception as error:
+        raise PluginError(f"Cannot read {data.description}: {describe(error)}") from error
+    return data
 
 
 def _as_size(size: Any) -> tuple[int, int]:

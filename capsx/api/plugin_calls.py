@@ -10,6 +10,7 @@ from capsx import registry
 from capsx.core import Architecture, CapsxError, NotApplicable, PluginError
 from capsx.core.calling import evaluating
 from capsx.core.options import Spec, in_range
+from capsx.core.origins import made_of, origin
 
 BATCH_SIZE = 64
 #: What a metric may require of the call, and not of the model.
@@ -46,16 +47,18 @@ def parts(count: int, batch_size: int) -> Iterator[slice]:
 
 
 @torch.no_grad()
-def class_scores(model: torch.nn.Module, images: Tensor) -> Tensor:
-    return finite_scores(model(images))
+def class_scores(model: Architecture, images: Tensor) -> Tensor:
+    return checked_scores(model(images), model, len(images))
 
 
-def finite_scores(scores: Tensor) -> Tensor:
-    if not scores.isfinite().all():
-        raise CapsxError(
-            "The model's scores are NaN or infinite. `capsx doctor MODEL` may say why."
-        )
-    return scores
+def checked_scores(scores: Tensor, model: Architecture, count: int) -> Tensor:
+    if scores.shape != (count, model.num_classes):
+        fault = f"of shape {tuple(scores.shape)}, not {(count, model.num_classes)}"
+    elif not scores.isfinite().all():
+        fault = "NaN or infinite"
+    else:
+        return scores
+    raise CapsxError(f"The model's scores are {fault}.{made_of(model)} Try `capsx doctor MODEL`.")
 
 
 def predict(model: Architecture, images: Tensor, batch_size: int = BATCH_SIZE) -> Tensor:
@@ -78,4 +81,4 @@ def checked_output(value: Any, shape: tuple[int | None, ...], plugin: Any, what:
         fault = f"{what} with NaN or infinite values"
     else:
         return value.detach().float()
-    raise PluginError(f"The {registry.origin(type(plugin))} returned {fault}.")
+    raise PluginError(f"The {origin(type(plugin))} returned {fault}.")

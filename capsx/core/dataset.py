@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
+from capsx.core.inputs import unit_floats
 from capsx.core.preprocessing import Preprocessing
 
 
@@ -23,6 +24,11 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     top_k = 1
     #: True when there are no splits, so that "train" and "test" are the same images.
     unsplit = False
+
+    @cached_property
+    def description(self) -> str:
+        """How an error names it: for a plugin, with its package."""
+        return self.name
 
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define __len__")
@@ -61,7 +67,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
         """(B, C, H, W) images and (B,) labels."""
         images, labels = zip(*(self[index] for index in indices), strict=True)
-        return torch.stack(images), torch.tensor([int(label) for label in labels])
+        return unit_floats(torch.stack(images), f"The images of {self.description}"), torch.tensor(
+            [int(label) for label in labels]
+        )
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """All images in order, `size` at a time."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from capsx.core.errors import PluginError
+from capsx.core.origins import origin
 from capsx.core.votes import Votes
 
 
@@ -25,6 +27,24 @@ class Router(nn.Module):
 
     def setup(self, parent_types: int, dim: int) -> None:
         """Add any parameters that depend on the layer. Called once, before `forward`."""
+
+    def __call__(self, votes: Votes) -> Routed:
+        routed, (problems, parents, children) = super().__call__(votes), votes.shape
+        if not isinstance(routed, Routed):
+            raise PluginError(
+                f"The {origin(type(self))} returned a {type(routed).__name__}, not a Routed."
+            )
+        shapes = tuple(
+            tuple(part.shape) for part in (routed.poses, routed.activations, routed.couplings)
+        )
+        if (shapes[0][:-1], *shapes[1:]) != ((problems, parents),) * 2 + (
+            (problems, parents, children),
+        ):
+            raise PluginError(
+                f"The {origin(type(self))} returned poses, activations and couplings of shapes {shapes}; "
+                f"expected (N, J, D), (N, J) and (N, J, I), with N, J, I = {problems}, {parents}, {children}."
+            )
+        return routed
 
     def forward(self, votes: Votes) -> Routed:
         raise NotImplementedError(f"{type(self).__name__} must define forward(votes)")

@@ -47,7 +47,8 @@ class Votes(ABC):
     def __init__(self, activations: Tensor, parents: int, windows: Windows | None = None) -> None:
         #: The children's activations, (N, 1, I), ready to multiply couplings.
         self.activations = rearrange(activations, "n i -> n 1 i")
-        self._parents = parents
+        #: (N, J, I), the shape of logits and couplings.
+        self.shape = (activations.shape[0], parents, activations.shape[1])
         self._windows = windows
 
     @abstractmethod
@@ -63,8 +64,7 @@ class Votes(ABC):
         """`parent_j · vote_ji`, (N, J, I)."""
 
     def zero_logits(self) -> Tensor:
-        problems, _, children = self.activations.shape
-        return self.activations.new_zeros(problems, self._parents, children)
+        return self.activations.new_zeros(self.shape)
 
     def normalise(self, logits: Tensor) -> Tensor:
         """Couplings: a softmax over every parent that a child reaches, across positions too."""
@@ -74,8 +74,8 @@ class Votes(ABC):
     def children_per_parent(self) -> float:
         """The number of capsules in the child layer over the number in the parent layer."""
         if self._windows:
-            return self._windows.child_count / (len(self._windows.children) * self._parents)
-        return self.activations.shape[-1] / self._parents
+            return self._windows.child_count / (len(self._windows.children) * self.shape[1])
+        return self.shape[2] / self.shape[1]
 
 
 class DenseVotes(Votes):

@@ -42,8 +42,15 @@ def styled(draw: Callable[P, T]) -> Callable[P, T]:
     return within_style
 
 
+class ShownFigure(Figure):
+    """A notebook shows it even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        return figure_bytes(self)
+
+
 def new_figure(width: float, height: float) -> Figure:
-    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+    return ShownFigure(figsize=(width, height), dpi=130, layout="constrained")
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:
@@ -81,7 +88,7 @@ class PictureGrid:
         self._step = (self._cell[0] + 0.06, max(0.42, self._cell[1]) + 0.06 + caption)
         self._size = (left + columns * self._step[0] + right, top + rows * self._step[1] + 0.04)
         self._left, self._top = left, top
-        self.figure = Figure(figsize=self._size, dpi=130)
+        self.figure = ShownFigure(figsize=self._size, dpi=130)
 
     def box(self, row: float, column: float) -> tuple[float, float, float, float]:
         (width, height), (across, down) = self._size, self._step

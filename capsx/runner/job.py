@@ -40,7 +40,7 @@ class Job:
         self.pairing, self.subject, self.grid = pairing, pairing.subject, grid
         self.explainers, self.metrics, self.store, self.redo = explainers, metrics, store, redo
         self.title = f"{self.subject.model} on {self.subject.dataset}"
-        self.examples, self._data_key = Record(), ""
+        self.examples, self._data_key, self._model_key = Record(), "", ""
         names = {self.subject.model, self.subject.architecture, self.subject.router}
         self._retrain = bool(redo & {*names, *(name.partition(":")[0] for name in names)})
         self._rescore = self._retrain or self.subject.dataset in redo
@@ -78,7 +78,7 @@ class Job:
             self.subject.checkpoint = task.file
         self._note_unmet_needs(model)
         self._model, self._data = model, for_model(data, model)
-        self._model_key = model_key(model)
+        self._model_key = self._model_key or model_key(model)  # as it was before any task ran
         self.subject.classes, self.subject.top_k = list(self._data.classes), data.top_k
         self.subject.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.subject.training_seconds = model.history.get("seconds")

@@ -13,7 +13,7 @@ from capsx import registry
 from capsx.core import Architecture, Dataset
 from capsx.core.io.tensors import checksum
 from capsx.core.options import Spec
-from capsx.core.source import source_fingerprint
+from capsx.runner.fingerprint import source_fingerprint
 
 
 def key_of(*parts: Any) -> str:

@@ -14,8 +14,8 @@ from torch import nn
 from capsx import registry
 from capsx.core import CapsxError, Dataset
 from capsx.core.errors import describe
-from capsx.core.source import source_fingerprint
 from capsx.runner.backend import Backend, Event
+from capsx.runner.fingerprint import source_fingerprint
 from capsx.runner.ray_cluster import connected
 from capsx.runner.tasks import Task, Train
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from skimage.metrics import structural_similarity
 
-from capsx.api.plugin_calls import BATCH_SIZE, finite_scores
+from capsx.api.plugin_calls import BATCH_SIZE, checked_scores
 from capsx.core import Architecture, Dataset
 from capsx.core.calling import evaluating
 from capsx.core.progress import progress_bar
@@ -30,7 +30,7 @@ def survey(model: Architecture, data: Dataset, decode: bool) -> tuple[np.ndarray
         for images, labels in data.batches(BATCH_SIZE):
             part = slice(done, done := done + len(images))
             trace = ready.trace(images.to(ready.device))
-            lengths[part] = finite_scores(trace.scores).cpu().numpy()
+            lengths[part] = checked_scores(trace.scores, ready, len(images)).cpu().numpy()
             if decode and trace.capsules is not None:
                 decodings = ready.decode(trace.capsules, labels.to(ready.device)).cpu()
                 ssim[part] = list(map(similarity, images.numpy(), decodings.numpy()))

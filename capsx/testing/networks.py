@@ -44,14 +44,9 @@ def check_router(plugin: str | type, **options: Any) -> None:
         _check_network(small_model(SHAPES[0], "em", router=spec, conv1_types=3, conv2_types=3))
 
 
-def _check_routed(routed: Any, votes: Tensor, case: str) -> None:
-    expect(isinstance(routed, Routed), "forward returns a capsx.core.Routed")
-    for part, shape in {"poses": (2, 3, 16), "activations": (2, 3), "couplings": (2, 3, 5)}.items():
-        values = getattr(routed, part)
-        expect(
-            values.shape == shape,
-            f"{part} are {shape} for votes of (2, 3, 5, 16), not {tuple(values.shape)}",
-        )
+def _check_routed(routed: Routed, votes: Tensor, case: str) -> None:
+    expect(routed.poses.shape[-1] == 16, "poses have the votes' dimensions")
+    for part, values in vars(routed).items():
         expect(values.isfinite().all(), f"{part} are finite on {case}")
     expect(
         0 <= routed.activations.min() <= routed.activations.max() <= 1, "activations are in [0, 1]"

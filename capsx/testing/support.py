@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from capsx import api, registry
-from capsx.core import Architecture, PluginError
+from capsx.core import Architecture, CapsxError
 
 _UNDER_TEST = "under-test"
 SHAPES = ((1, 28, 28), (3, 24, 32))
@@ -21,7 +21,7 @@ def named(kind: str, plugin: str | type) -> Iterator[str]:
         if not isinstance(plugin, str):
             registry.register(kind, _UNDER_TEST, plugin)
         yield plugin if isinstance(plugin, str) else _UNDER_TEST
-    except PluginError as error:
+    except CapsxError as error:
         raise AssertionError(str(error)) from error
     finally:
         registry.unregister(kind, _UNDER_TEST)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from capsx.core import Dataset
-from capsx.core.inputs import unit_floats
 from capsx.core.progress import progress_bar
 
 #: A set up to this size is kept in memory; a larger one is read again each epoch.
@@ -24,7 +23,6 @@ class Feed:
         digest, total, done = hashlib.sha256(), torch.zeros(shape[1], dtype=torch.float64), 0
         with progress_bar("Reading", len(data)) as update:
             for images, labels in data.batches(256):
-                images = unit_floats(images, f"The images of {data.name}")
                 digest.update(images.numpy().tobytes() + labels.numpy().tobytes())
                 total += images.mean(dim=(2, 3)).sum(dim=0)
                 if self._cache is not None:

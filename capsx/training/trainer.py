@@ -13,10 +13,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from capsx.api.plugin_calls import checked_scores
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.batch import derive_seed
 from capsx.core.calling import full_precision, in_mode, seeded
 from capsx.core.devices import BatchLimit, has_fast_bf16
+from capsx.core.origins import made_of
 from capsx.training.accuracy import assess
 from capsx.training.augment import augment, parse_augmentations
 from capsx.training.feed import Feed
@@ -38,6 +40,10 @@ class Trainer:
     """
 
     def __init__(self, model: Architecture, feed: Feed, recipe: Recipe, seed: int) -> None:
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise CapsxError(
+                "The model has no weights to train. A wrapped one is trained before it is wrapped."
+            )
         if model.decoder is None:
             if not recipe.epochs:
                 raise CapsxError("With epochs=0 only the decoder trains, and this model has none.")
@@ -64,7 +70,8 @@ class Trainer:
         """Begin a new run from the model's present weights."""
         data, earlier = self.feed.data, self.model.history
         self.model.classes, self.model.preprocessing = list(data.classes), data.preprocessing
-        self.model.baseline = self.feed.mean_colour.to(self.model.baseline)
+        if self.recipe.epochs:
+            self.model.baseline = self.feed.mean_colour.to(self.model.baseline)
         self.model.history = {
             "dataset": data.name,
             "settings": self.settings,
@@ -137,10 +144,10 @@ class Trainer:
                         break
             if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
                 raise Diverged(f"The weights became NaN or infinite in epoch {epoch + 1}.")
-        except Diverged:
+        except Diverged as error:
             self.model.load_state_dict(last_good[0])
             self.model.history = last_good[1]
-            raise
+            raise Diverged(f"{error}{made_of(self.model)}") from None
         finally:
             self.model.zero_grad()
         history["seconds"] += time.perf_counter() - started
@@ -172,6 +179,7 @@ class Trainer:
         device, totals = self.model.device, torch.zeros(2, device=self.model.device)
         self.optimiser.zero_grad()
         images, labels = (tensor.to(device) for tensor in self.feed.batch(indices))
+        images = images.to(self.model.baseline.dtype)
         with seeded(derive_seed("step", self.seed, self.step), device):
             if not self.decoder_only:
                 images = augment(images, parse_augmentations(self.recipe.augment))
@@ -190,6 +198,8 @@ class Trainer:
             decoded = self.model.decode(own.expand(-1, self.model.num_classes, -1), labels)
             return F.mse_loss(decoded.float(), images), images.new_zeros(())
         trace = self.model.trace(images)
+        if trace.scores.shape != (len(images), self.model.num_classes):
+            checked_scores(trace.scores, self.model, len(images))
         loss = self.model.loss(trace, images, labels, self.step / self.joint_steps)
         return loss, (trace.scores.argmax(dim=1) == labels).sum()
 
@@ -204,7 +214,7 @@ class Trainer:
         ):
             for indices in torch.arange(len(self.feed)).split(self._limit.size):
                 images, labels = self.feed.batch(indices)
-                capsules = self.model.trace(images.to(self.model.device)).capsules
+                capsules = self.model.trace(images.to(self.model.baseline)).capsules
                 assert capsules is not None
                 stored.append(capsules.cpu()[torch.arange(len(labels)), labels])
         return torch.cat(stored)[:, None]

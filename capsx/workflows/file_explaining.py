@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,11 +47,8 @@ def explain_files(
 
     out = make_folder(out)
     arrays = io.BytesIO()
-    np.savez_compressed(
-        arrays,
-        allow_pickle=False,
-        **{m: r.maps.numpy() for m, r in zip(methods, results, strict=True)},
-    )
+    maps: dict[str, Any] = {m: r.maps.numpy() for m, r in zip(methods, results, strict=True)}
+    np.savez_compressed(arrays, **maps)
     write_file(out / "maps.npz", arrays.getvalue())
     names, first, lines = [file.name for file in files], results[0], []
     with progress_bar("Drawing", len(files)) as update:

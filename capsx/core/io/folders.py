@@ -13,7 +13,12 @@ MASKS = "masks"
 
 def _subfolders(folder: Path) -> list[Path]:
     inside = (path for path in folder.iterdir() if path.is_dir() and not is_hidden(path))
-    return sorted((path for path in inside if path.name.lower() != MASKS), key=natural_order)
+    return sorted((path for path in inside if not _holds_masks(path)), key=natural_order)
+
+
+def _holds_masks(folder: Path) -> bool:
+    """Masks mirror the class folders. A "masks" folder with none inside is itself a class."""
+    return folder.name.lower() == MASKS and bool(_subfolders(folder))
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -71,7 +76,11 @@ def _find_masks(root: Path, images: list[Path], given: Path | None) -> list[Path
             places.append((absolute.parent / MASKS, root))
     missing = None
     for folder, mirrored in places:
-        if not folder.is_dir() or not images[-1].is_relative_to(mirrored):
+        if (
+            not folder.is_dir()
+            or not (given or _subfolders(folder))
+            or not images[-1].is_relative_to(mirrored)
+        ):
             continue
         known = {path.relative_to(folder).with_suffix(""): path for path in images_under(folder)}
         wanted = [path.relative_to(mirrored).with_suffix("") for path in images]
