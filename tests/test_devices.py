@@ -54,9 +54,10 @@ def test_networks_on_meta(architecture, router):
 
 @pytest.mark.parametrize("name", sorted(set(capsx.available("explainer")) - NEED_VALUES))
 def test_explainers_on_meta(name):
-    found = registry.create("explainer", name, **QUICK.get(name, {})).attribute(
-        small().to("meta"), on_meta(Batch)
-    )
+    explainer = registry.create("explainer", name, **QUICK.get(name, {}))
+    model, batch = small().to("meta"), on_meta(Batch)
+    batch.trace = explainer.first_pass(model, batch.images.requires_grad_())
+    found = explainer.attribute(model, batch)
     assert (found.raw if isinstance(found, Attribution) else found).is_meta
 
 

@@ -55,6 +55,13 @@ def test_baseline_blur_and_against(model, images):
         raw(3, against="x")
 
 
+def test_it_takes_one_pass(model, images):
+    passes = []
+    model.primary.register_forward_hook(lambda *_: passes.append(1))
+    capsx.explain(model, images, "vote-map")
+    assert len(passes) == 1
+
+
 def test_the_primary_capsules_terms_add_up_to_the_score(model, images):
     found = capsx.voters(model, images)
     assert found.terms.shape == (3, 3, 6, 6)

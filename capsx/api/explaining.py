@@ -6,7 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.api.plugin_calls import BATCH_SIZE, checked_output, class_scores, parts, require, resolve
+from capsx.api.plugin_calls import (
+    BATCH_SIZE,
+    checked_output,
+    checked_scores,
+    class_scores,
+    parts,
+    require,
+    resolve,
+)
 from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation
 from capsx.core.calling import check_model, evaluating
 from capsx.core.inputs import as_images, as_targets
@@ -45,7 +53,7 @@ def explain(
         targets = as_targets(target, len(images), ready.classes)
         for part in parts(len(images), batch_size):
             chosen = None if targets is None else targets[part]
-            batch = Batch(**batch_fields(ready, images[part], chosen, seed, batch_size))
+            batch = Batch(**batch_fields(ready, images[part], chosen, seed, batch_size, explainer))
             pieces["targets"].append(batch.targets)
             pieces["scores"].append(batch.target_scores)
             attribution = _attribute(explainer, ready, batch)
@@ -68,12 +76,22 @@ def explain(
 
 
 def batch_fields(
-    model: Architecture, images: Tensor, targets: Tensor | None, seed: int, batch_size: int
+    model: Architecture,
+    images: Tensor,
+    targets: Tensor | None,
+    seed: int,
+    batch_size: int,
+    explainer: Explainer | None = None,
 ) -> dict[str, Any]:
     """What every batch holds. The images are a copy, which a plugin cannot spoil."""
     images = images.to(model.device, copy=True)
-    scores = class_scores(model, images)
+    trace = explainer.first_pass(model, images.requires_grad_()) if explainer else None
+    if trace is None:
+        scores = class_scores(model, images.requires_grad_(False))
+    else:
+        scores = checked_scores(trace.scores.detach(), model, len(images))
     return {
+        "trace": trace,
         "images": images,
         "targets": scores.argmax(dim=1) if targets is None else targets.to(model.device),
         "scores": scores,

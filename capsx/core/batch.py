@@ -9,6 +9,7 @@ import torch
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
+from capsx.core.architecture import Trace
 from capsx.core.capsules import pick
 from capsx.core.explanation import Explanation
 from capsx.core.maps import pixel_ranks
@@ -32,6 +33,8 @@ class Batch:
     baseline: Tensor  #: (1, C, 1, 1), the model's neutral colour
     seed: int
     batch_size: int  #: the most images to put through the model at once
+    #: From the explainer's `first_pass`, if it has one; `images` then require gradients.
+    trace: Trace | None = None
 
     @cached_property
     def generators(self) -> list[torch.Generator]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from capsx.core.architecture import Architecture
+from capsx.core.architecture import Architecture, Trace
 from capsx.core.batch import Batch
 
 
@@ -26,6 +26,13 @@ class Explainer(ABC):
     signed = False
     #: A control never looks at the model, and joins every benchmark.
     control = False
+
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace | None:
+        """A trace that `attribute` needs anyway, which it then finds as `batch.trace`.
+
+        The targets are chosen from its scores, which saves a pass. `images` require gradients.
+        """
+        return None
 
     @abstractmethod
     def attribute(self, model: Architecture, batch: Batch) -> Tensor | Attribution:

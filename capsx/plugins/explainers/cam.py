@@ -26,13 +26,17 @@ class ClassActivationMap(Explainer):
         self.layer, self.align = layer, align
         self.requires = {"capsule-layers"} | (set() if align == "stretch" else {"receptive-fields"})
 
-    @torch.no_grad()
-    def capsules(self, model: Architecture, batch: Batch) -> Tensor:
-        return self._layer_of(model.trace(batch.images))
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace:
+        return model.trace(images)
 
-    def capsules_and_gradient(self, model: Architecture, batch: Batch) -> tuple[Tensor, Tensor]:
+    def capsules(self, batch: Batch) -> Tensor:
+        assert batch.trace
+        return self._layer_of(batch.trace).detach()
+
+    def capsules_and_gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """A, and G: the gradient of the target's score with respect to it."""
-        trace = model.trace(batch.images.detach().requires_grad_())
+        trace = batch.trace
+        assert trace
         capsules = self._layer_of(trace)
         (gradient,) = torch.autograd.grad(pick(trace.scores, batch.targets).sum(), capsules)
         return capsules.detach(), gradient

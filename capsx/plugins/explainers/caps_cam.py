@@ -37,7 +37,7 @@ class CapsCAM(ClassActivationMap):
         self.relevance, self.normalise = relevance, normalise
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        capsules, gradient = self.capsules_and_gradient(model, batch)
+        capsules, gradient = self.capsules_and_gradient(batch)
         if self.top_z > capsules.shape[1]:
             raise NotApplicable(
                 f"top_z is {self.top_z}, but this layer's capsules have only {capsules.shape[1]} "

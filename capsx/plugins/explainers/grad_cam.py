@@ -13,7 +13,7 @@ class GradCAM(ClassActivationMap):
     """
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        capsules, gradient = self.capsules_and_gradient(model, batch)
+        capsules, gradient = self.capsules_and_gradient(batch)
         maps = fuse(capsules)
         weighted = self.weights(maps, gradient.sum(dim=1)) * maps
         return self.upsample(model, weighted.sum(dim=1, keepdim=True))[:, 0]

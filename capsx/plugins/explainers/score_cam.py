@@ -25,7 +25,7 @@ class ScoreCAM(ClassActivationMap):
         self.fuse = fuse
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        capsules = self.capsules(model, batch)
+        capsules = self.capsules(batch)
         if self.fuse:
             masks = self.upsample(model, fuse(capsules))
         else:

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer
+from capsx.core import Architecture, Batch, Explainer, Trace
 from capsx.core.capsules import pick, strongest_rival
 from capsx.core.inputs import class_index
 from capsx.core.maps import blur, checked_sigma
@@ -37,14 +37,17 @@ class VoteMap(Explainer):
         self.baseline = None if baseline == "model" else in_range("baseline", baseline, 0.0, 1.0)
         self.signed = against is not None
 
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace:
+        return model.trace(images, frozen=True)
+
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        images = batch.images.detach().requires_grad_()
-        scores = model.trace(images, frozen=True).scores
+        assert batch.trace
+        scores = batch.trace.scores
         explained = pick(scores, batch.targets)
         if self.against == "rival" and "rival" not in model.classes:
             explained = explained - pick(scores, strongest_rival(batch.scores, batch.targets))
         elif self.against is not None:
             explained = explained - scores[:, class_index(self.against, model.classes)]
-        (gradient,) = torch.autograd.grad(explained.sum(), images)
+        (gradient,) = torch.autograd.grad(explained.sum(), batch.images)
         baseline = batch.baseline if self.baseline is None else self.baseline
-        return blur((gradient * (batch.images - baseline)).sum(dim=1), self.sigma)
+        return blur((gradient * (batch.images.detach() - baseline)).sum(dim=1), self.sigma)
