@@ -34,6 +34,12 @@ def isolated(monkeypatch):
 
 
 @pytest.fixture
+def no_figures(monkeypatch):
+    """For tests of the runner, most of whose time would go into drawing."""
+    monkeypatch.setattr("capsx.report.benchmark_report._figures", lambda results, subject: [])
+
+
+@pytest.fixture
 def data_root():
     return Path(DATA_ROOT)
 

@@ -6,6 +6,8 @@ from helpers import read_csv
 
 import capsx
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def planned(tmp_path, grid=None, **keys):
     return capsx.benchmark(grid, tmp_path / "run", dry_run=True, **keys)

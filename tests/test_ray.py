@@ -20,7 +20,10 @@ from capsx.core import Explainer
 from capsx.runner.ray_cluster import connected
 
 EXAMPLE = Path(__file__).parent.parent / "examples/capsx-example"
-pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::capsx.CapsxWarning"),
+    pytest.mark.usefixtures("no_figures"),
+]
 
 
 def lay_out(site, package, entry):

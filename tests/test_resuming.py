@@ -19,7 +19,10 @@ from capsx.core import Explainer, Metric
 from capsx.runner.fingerprint import source_fingerprint
 from capsx.runner.store import Store
 
-pytestmark = pytest.mark.filterwarnings("ignore:The accuracy")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The accuracy"),
+    pytest.mark.usefixtures("no_figures"),
+]
 CALLS = Counter()
 
 
@@ -172,7 +175,8 @@ def test_killed_at_random_moments(unbroken, tmp_path):
     out, chance, done = tmp_path / "run", random.Random(0), {}
     command = [sys.executable, "-m", "capsx", "benchmark", tmp_path / "grid.toml", "--out", out]
     # The first stop falls in training, the others in scoring; the last is Ctrl-C.
-    for wanted, stop in ((1, signal.SIGKILL), (5, signal.SIGKILL), (10, signal.SIGINT)):
+    for wanted, stop in ((1, signal.SIGKILL), (4, signal.SIGKILL), (7, signal.SIGINT)):
+        wanted = max(wanted, len(stored(out)) + 1)
         with subprocess.Popen(
             command,
             stdout=subprocess.DEVNULL,
