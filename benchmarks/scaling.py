@@ -29,6 +29,7 @@ def measure(path: str, name: str, work: str, scale: int) -> tuple[float, float]:
 
     capsx.register("hook", "clock", Clock())
     if work == "rank: images":
+        capsx.rank(model, capsx.dataset(name, split="test", limit=10))  # imports happen here
         marks.append(time.perf_counter())
         capsx.rank(model, data)
         marks.append(time.perf_counter())
