@@ -120,3 +120,18 @@ def test_the_training_convolution_equals_the_ordinary_one(size, dtype, tolerance
         *(torch.autograd.grad(out, inputs, probe) for out in (fast, ordinary)), strict=True
     ):
         close(actual, expected, tolerance)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("size", [(20, 20), (24, 9), (18, 27)])  # the last has tiles that overlap
+def test_the_scoring_convolution_equals_the_ordinary_one_and_follows_its_weights(size):
+    torch.manual_seed(0)
+    layer, features = PrimaryConvolution(128, 128).eval(), noise(16, 128, *size)
+    for _ in range(2):
+        fast = layer(features)
+        assert not torch.equal(fast, torch.nn.Conv2d.forward(layer, features))
+        exact = torch.conv2d(features[:2].double(), layer.weight.double(), layer.bias.double(), 2)
+        close(fast[:2], exact, 1e-5)
+        layer.weight.data[5] *= -3
+    smaller = features[:, :, :11]
+    close(layer(smaller)[:1], layer(smaller[:1]), 1e-5)

@@ -95,3 +95,17 @@ def test_users_text_stays_text(model, digits, tmp_path):
     assert f"'{name}" in {row["label"] for row in read_csv(tmp_path / "values.csv")}
     assert r"\$\textbackslash{}x\$\_\&" in (tmp_path / "tables.tex").read_text()
     assert r"=cmd\|\<script\>" in (tmp_path / "tables.md").read_text()
+
+
+def test_metrics_and_protocols_share_their_forward_passes(model, tmp_path, no_figures):
+    def passes(name, **keys):
+        seen = []
+        with model.register_forward_hook(lambda _, images, scores: seen.append(len(scores))):
+            capsx.benchmark(out=tmp_path / name, models=[model], explainers=[], limit=8, **keys)
+        return sum(seen)
+
+    few = passes("few", metrics=["aopc", "average-drop"])
+    metrics = ["aopc", "average-drop", "average-increase", "density"]
+    assert passes("many", metrics=metrics) == few
+    # The second protocol scales maps its own way, which costs each control one pass at most.
+    assert few < passes("both", metrics=metrics, protocols=["default", "paper"]) <= few + 4 * 8

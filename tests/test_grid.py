@@ -5,6 +5,8 @@ from grids import TINY
 from helpers import read_csv
 
 import capsx
+from capsx.runner.grid import make_grid
+from capsx.runner.subjects import plan_subjects
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -127,3 +129,34 @@ def test_a_cell_with_no_correct_image_says_so(model, digits, tmp_path):
     assert {(row["status"], row["reason"]) for row in results.rows} == {
         ("n/a", "the model classifies no image correctly")
     }
+
+
+def test_training_tables_narrow_by_data_set_and_architecture(tmp_path):
+    (tmp_path / "grid.toml").write_text(
+        'datasets = ["digits", "planted"]\narchitectures = ["dr", "em:types=2"]\n'
+        "[train]\nepochs = 1\nlr = 0.5\n[train.planted]\nepochs = 2\n[train.em]\nepochs = 3\n"
+        "[train.planted.em]\nepochs = 4\n[train.mstar]\nepochs = 9\n"
+    )
+
+    def recipes(**keys):
+        pairings = plan_subjects(make_grid(tmp_path / "grid.toml", keys), dry_run=True)
+        return [
+            (pairing.training.recipe.epochs, pairing.training.recipe.lr) for pairing in pairings
+        ]
+
+    assert recipes() == [(1, 0.5), (3, 0.5), (2, 0.5), (4, 0.5)]
+    assert recipes(train={"epochs": 7}) == [(7, 0.5)] * 4
+    assert recipes(train={"em": {"lr": 0.1}}) == [(1, 0.5), (3, 0.1), (2, 0.5), (4, 0.1)]
+
+
+@pytest.mark.parametrize(
+    ("train", "cause"),
+    [
+        ({"mnsit": {"epochs": 1}}, "mnsit.*mnist"),
+        ({"mstar": {"em": {"epoch": 1}}}, "epoch.*epochs"),
+        ({"em": {"mstar": {"epochs": 1}}}, "train.DATASET.ARCHITECTURE"),
+    ],
+)
+def test_a_mistake_in_an_inner_training_table_is_refused(tmp_path, train, cause):
+    with pytest.raises(capsx.CapsxError, match=cause):
+        planned(tmp_path, train=train)

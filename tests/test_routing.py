@@ -6,7 +6,7 @@ import torch
 from helpers import close, noise
 
 from capsx import registry
-from capsx.core import DenseVotes, linear_votes, squash
+from capsx.core import DenseVotes, LinearVotes, factored, linear_votes, squash
 from capsx.plugins.architectures.matrix_layers import ClassCapsules, ConvCapsules
 from capsx.plugins.routers.em import VARIANCE_FLOOR
 
@@ -38,15 +38,28 @@ def test_squash_is_the_formula_and_is_finite_at_zero():
     assert squash(zero).tolist() == zero.grad.tolist() == [0] * 4
 
 
+def dense(poses, weights):
+    return DenseVotes(linear_votes(poses, weights), poses.norm(dim=-1))
+
+
+def unbuilt(poses, weights):
+    return LinearVotes(poses, weights, poses.norm(dim=-1))
+
+
 # Seven iterations take more sums than one backward product gathers.
 @pytest.mark.parametrize(
-    ("name", "iterations"), [("dynamic", 3), ("dynamic:iterations=7", 7), ("uniform", 1)]
+    ("name", "iterations"),
+    [("dynamic", 3), ("dynamic:iterations=7", 7), ("dynamic:iterations=1", 1), ("uniform", 1)],
 )
-def test_routing_equals_the_loops_in_value_and_gradient(name, iterations):
+@pytest.mark.parametrize(
+    ("votes", "parents_at_once"), [(dense, 3), *((unbuilt, n) for n in (1, 2, 3))]
+)
+def test_routing_equals_the_loops_in_value_and_gradient(
+    name, iterations, votes, parents_at_once, monkeypatch
+):
     poses, weights = signed(2, 5, 4), signed(5, 4, 3, 6, seed=1)
-    routed = registry.create("router", name)(
-        DenseVotes(linear_votes(poses, weights), poses.norm(dim=-1))
-    )
+    monkeypatch.setattr(factored, "_SCRATCH_ON_CPU", parents_at_once * poses.numel())
+    routed = registry.create("router", name)(votes(poses, weights))
     slow = torch.stack([reference.dynamic_routing(image, weights, iterations) for image in poses])
     same_gradients(routed.poses, slow, (poses, weights), 1e-10)
     close(routed.activations, slow.norm(dim=-1), 1e-10)
@@ -61,6 +74,42 @@ def test_second_derivatives_are_right(name):
     assert torch.autograd.gradgradcheck(
         lambda v: router(DenseVotes(v / 5, active)).poses, signed(1, 2, 3, 2)
     )
+
+
+def test_second_derivatives_of_unbuilt_votes_are_right():
+    router, inputs = registry.create("router", "dynamic"), (signed(2, 3, 2), signed(3, 2, 2, 2))
+    assert torch.autograd.gradgradcheck(lambda *both: router(unbuilt(*both)).poses, inputs)
+
+
+def test_unbuilt_votes_skip_only_the_gradients_that_nobody_asked_for(monkeypatch):
+    poses, weights = signed(2, 5, 4), signed(5, 4, 3, 6, seed=1)
+    router, taken, partials = registry.create("router", "dynamic"), set(), factored._partials
+    monkeypatch.setattr(
+        factored, "_partials", lambda f, wanted: taken.update(wanted) or partials(f, wanted)
+    )
+    same_gradients(*(router(v(poses, weights)).poses for v in (unbuilt, dense)), (poses,), 1e-10)
+    assert factored._WEIGHTS not in taken
+    same_gradients(*(router(v(poses, weights)).poses for v in (unbuilt, dense)), (weights,), 1e-10)
+
+
+def test_unbuilt_votes_work_under_torch_func():
+    poses, weights = signed(2, 5, 4), signed(5, 4, 3, 6, seed=1)
+    router = registry.create("router", "dynamic")
+
+    def total(poses):
+        return router(unbuilt(poses, weights)).activations.sum()
+
+    each = torch.func.vmap(torch.func.grad(total))(poses[:, None])[:, 0]
+    close(each, torch.autograd.grad(total(poses), poses)[0], 1e-10)
+
+
+def test_detach_holds_the_couplings_in_training_only():
+    poses, weights = signed(2, 5, 4), signed(5, 4, 3, 6, seed=1)
+    quick, full = (registry.create("router", f"dynamic:detach={d}") for d in ("true", "false"))
+    routed = full(dense(poses, weights))
+    held = squash((routed.couplings.detach()[..., None] * linear_votes(poses, weights)).sum(dim=2))
+    same_gradients(quick(unbuilt(poses, weights)).poses, held, (poses, weights), 1e-10)
+    same_gradients(quick.eval()(unbuilt(poses, weights)).poses, routed.poses, (poses,), 1e-10)
 
 
 @pytest.mark.parametrize(("grid", "stride"), [((4, 5), 1), ((5, 6), 2)])

@@ -1,5 +1,7 @@
 """Running a metric."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +74,7 @@ def measure(
     masks: Any = None,
     batch_size: int = BATCH_SIZE,
     options: dict[str, Any] | None = None,
+    run: Callable[..., Tensor] = operator.call,
 ) -> Measurement:
     """`evaluate`, keeping the curves."""
     judge, name = resolve("metric", metric, Metric, options or {})
@@ -88,7 +91,7 @@ def measure(
         scorer = rules.scorer(ready)
         for part in parts(len(images), batch_size):
             chosen = None if targets is None else targets[part]
-            fields = batch_fields(scorer, images[part], chosen, seed, batch_size)
+            fields = batch_fields(scorer, images[part], chosen, seed, batch_size, run=run)
             signed = raw[part].to(ready.device, copy=True)
             batch = MetricBatch(
                 **fields,

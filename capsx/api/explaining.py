@@ -1,6 +1,8 @@
 """Running an explainer."""
 
+import operator
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +12,6 @@ from capsx.api.plugin_calls import (
     BATCH_SIZE,
     checked_output,
     checked_scores,
-    class_scores,
     parts,
     require,
     resolve,
@@ -82,14 +83,17 @@ def batch_fields(
     seed: int,
     batch_size: int,
     explainer: Explainer | None = None,
+    run: Callable[..., Tensor] = operator.call,
 ) -> dict[str, Any]:
     """What every batch holds. The images are a copy, which a plugin cannot spoil."""
     images = images.to(model.device, copy=True)
     trace = explainer.first_pass(model, images.requires_grad_()) if explainer else None
     if trace is None:
-        scores = class_scores(model, images.requires_grad_(False))
+        with torch.no_grad():
+            scores = run(model, images.requires_grad_(False))
     else:
-        scores = checked_scores(trace.scores.detach(), model, len(images))
+        scores = trace.scores.detach()
+    checked_scores(scores, model, len(images))
     return {
         "trace": trace,
         "images": images,
@@ -98,6 +102,7 @@ def batch_fields(
         "baseline": model.baseline.reshape(1, -1, 1, 1).to(images, copy=True),
         "seed": seed,
         "batch_size": batch_size,
+        "run": run,
     }
 
 

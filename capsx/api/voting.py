@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from capsx.api.explaining import batch_fields
-from capsx.api.plugin_calls import BATCH_SIZE, parts
-from capsx.core import Architecture, NotApplicable
+from capsx.api.plugin_calls import BATCH_SIZE, parts, require
+from capsx.core import Architecture, Batch, Explainer, Trace
 from capsx.core.calling import check_model, evaluating
 from capsx.core.capsules import pick
 from capsx.core.inputs import as_images, as_targets
@@ -36,27 +36,32 @@ class Voters:
         return voters_figure(self, index)
 
 
+class _Terms(Explainer):
+    """An explainer in all but its result, which is on the capsules' grid."""
+
+    requires = {"capsule-layers", "frozen"}
+
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace:
+        return model.trace(images, frozen=True)
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        assert batch.trace
+        primary = next(iter(batch.trace.layers.values()))
+        (gradient,) = torch.autograd.grad(pick(batch.trace.scores, batch.targets).sum(), primary)
+        return (primary * gradient).sum(dim=1).detach()
+
+
 def voters(model: Architecture, images: Any, target: Any = None) -> Voters:
     """Each primary capsule's vote for the target, with the routing held as in `vote-map`."""
-    for need in sorted({"capsule-layers", "frozen"} - check_model(model).capabilities):
-        raise NotApplicable(f"voters is not applicable: {model.why_not(need)}.")
-    found = []
+    method, found = _Terms(), []
+    require("voters", method, check_model(model), set())
     with evaluating(model) as ready:
         images = as_images(images, ready)
         targets = as_targets(target, len(images), ready.classes)
         for part in parts(len(images), BATCH_SIZE):
-            batch = batch_fields(
-                ready, images[part], None if targets is None else targets[part], 0, BATCH_SIZE
-            )
-            trace = ready.trace(batch["images"].requires_grad_(), frozen=True)
-            primary, scores = (
-                next(iter(trace.layers.values())),
-                pick(trace.scores, batch["targets"]),
-            )
-            (gradient,) = torch.autograd.grad(scores.sum(), primary)
-            found.append(
-                ((primary * gradient).sum(dim=1).detach(), batch["targets"], scores.detach())
-            )
+            chosen = None if targets is None else targets[part]
+            batch = Batch(**batch_fields(ready, images[part], chosen, 0, BATCH_SIZE, method))
+            found.append((method.attribute(ready, batch), batch.targets, batch.target_scores))
     terms, chosen, scores = (
         torch.cat(pieces).to(images.device) for pieces in zip(*found, strict=True)
     )

@@ -24,5 +24,6 @@ from .preprocessing import Preprocessing as Preprocessing
 from .router import Routed as Routed
 from .router import Router as Router
 from .votes import DenseVotes as DenseVotes
+from .votes import LinearVotes as LinearVotes
 from .votes import Votes as Votes
 from .votes import linear_votes as linear_votes

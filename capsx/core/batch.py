@@ -1,6 +1,7 @@
 """What an explainer or a metric is handed."""
 
 import hashlib
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +36,8 @@ class Batch:
     batch_size: int  #: the most images to put through the model at once
     #: From the explainer's `first_pass`, if it has one; `images` then require gradients.
     trace: Trace | None = None
+    #: `run(model, images)` is `model(images)`, but a benchmark's metrics share such passes.
+    run: Callable[[nn.Module, Tensor], Tensor] = operator.call
 
     @cached_property
     def generators(self) -> list[torch.Generator]:
@@ -73,7 +76,7 @@ class Batch:
         columns = []
         for start in range(0, count, step):
             altered = variants(slice(start, min(start + step, count)))
-            scores = model(rearrange(altered, "b n c h w -> (b n) c h w"))
+            scores = self.run(model, rearrange(altered, "b n c h w -> (b n) c h w"))
             targets = repeat(self.targets, "b -> (b n)", n=altered.shape[1])
             columns.append(rearrange(pick(scores, targets), "(b n) -> b n", b=size))
         return torch.cat(columns, dim=1)

@@ -35,6 +35,12 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def is_eager() -> bool:
+    """False under torch.compile, export, jit.trace and torch.func, which need plain operations."""
+    recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not (recorded or torch._C._are_functorch_transforms_active())
+
+
 def clock(device: torch.device) -> float:
     """The time once the device has finished what it was given."""
     if device.type in ("cuda", "mps"):

@@ -8,8 +8,10 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from capsx.core import factored
 from capsx.core.capsules import hold
 from capsx.core.contraction import Contraction
+from capsx.core.devices import is_eager
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Votes(ABC):
     def agreement(self, parents: Tensor) -> Tensor:
         """`parent_j · vote_ji`, (N, J, I)."""
 
+    def uniform_sum(self) -> Tensor:
+        """`weighted_sum` with each child coupled equally to every parent that it reaches."""
+        return self.weighted_sum(self.normalise(self.zero_logits()))
+
     def zero_logits(self) -> Tensor:
         return self.activations.new_zeros(self.shape)
 
@@ -97,6 +103,44 @@ class DenseVotes(Votes):
 
     def agreement(self, parents: Tensor) -> Tensor:
         return self._contraction.over_dimensions(parents)
+
+
+class LinearVotes(Votes):
+    """The votes `W_ij u_i` of (N, I, Z) poses and (I, Z, J, D) weights, built only for `dense`."""
+
+    def __init__(self, poses: Tensor, weights: Tensor, activations: Tensor) -> None:
+        super().__init__(activations, weights.shape[2])
+        self._poses, self._weights = poses.to(weights.dtype), weights
+
+    @cached_property
+    def _factors(self) -> tuple[Tensor, Tensor]:
+        """With the children last, so that a coupling multiplies a long row of numbers."""
+        return (
+            rearrange(self._poses, "n i z -> n z i").contiguous(),
+            rearrange(self._weights, "i z j d -> j d z i").contiguous(),
+        )
+
+    def dense(self) -> Tensor:
+        return linear_votes(self._poses, self._weights)
+
+    def uniform_sum(self) -> Tensor:
+        poses, weights = self._factors
+        total = poses.flatten(1) @ rearrange(weights, "j d z i -> (j d) (z i)").T
+        return total.unflatten(1, weights.shape[:2]) / len(weights)
+
+    def weighted_sum(self, couplings: Tensor) -> Tensor:
+        couplings = couplings.to(self._poses).expand(self.shape)
+        if not is_eager():
+            shared = torch.einsum("nji,niz->njiz", couplings, self._poses)
+            return torch.einsum("njiz,izjd->njd", shared, self._weights)
+        return factored.weighted_sum(*self._factors, couplings)
+
+    def agreement(self, parents: Tensor) -> Tensor:
+        parents = parents.to(self._poses).expand(*self.shape[:2], -1)
+        if not is_eager():
+            sent_back = torch.einsum("njd,izjd->njiz", parents, self._weights)
+            return (sent_back * self._poses[:, None]).sum(dim=-1)
+        return factored.agreement(*self._factors, parents)
 
 
 def linear_votes(poses: Tensor, weights: Tensor) -> Tensor:

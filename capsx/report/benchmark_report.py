@@ -89,7 +89,7 @@ def _figures(results: Results, subject: Subject) -> list[tuple[str, list[str]]]:
 
 def _per_image_rows(results: Results) -> Iterator[dict[str, Any]]:
     for cell in results.cells:
-        names, classes = cell_names(cell), cell.subject.classes
+        names, classes = cell_names(cell.subject, cell.explainer, cell.metric), cell.subject.classes
         for index, label, value in zip(
             cell.indices, cell.labels, cell.values.tolist(), strict=True
         ):

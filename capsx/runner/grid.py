@@ -14,6 +14,7 @@ from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.io.spreadsheet import read_text
 from capsx.core.options import Spec, check_options, in_range
+from capsx.runner import train_table
 
 MAX_SWEEP = 1000
 _AXES = (
@@ -59,7 +60,7 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
     for train in (values.get("train"), overrides.get("train")):
         if not isinstance(train, Mapping | None):
             raise CapsxError(f"train must be a table of settings such as epochs, got {train!r}.")
-    train = {**(values.get("train") or {}), **(overrides.get("train") or {})}
+    train = train_table.overridden(values.get("train") or {}, overrides.get("train") or {})
     values |= {key: value for key, value in overrides.items() if value is not None}
     values["train"] = train
     for axis in _AXES:

@@ -95,8 +95,8 @@ class Job:
         training, source = self.pairing.training, self.pairing.source
         assert training is not None
         data, blueprint = source.for_training[0], training.blueprint
-        kinds = (kind for kind in ("architecture", "router") if blueprint[kind])
-        sources = [plugin_key(kind, Spec.parse(blueprint[kind])) for kind in kinds]
+        plugins = checkpoint.plugins_of(blueprint)
+        sources = [plugin_key(kind, Spec.parse(blueprint[kind])) for kind, _ in plugins]
         key = key_of(asdict(training), sources, source.training_key, data.preprocessing)
         return Train(
             title=self.title,

@@ -101,7 +101,7 @@ class Results:
     def _row(self, cell: Cell) -> dict[str, Any]:
         subject, versus = cell.subject, self.against_controls.get(cell)
         return {
-            **cell_names(cell),
+            **cell_names(cell.subject, cell.explainer, cell.metric),
             "status": cell.status,
             "n": len(cell.values),
             **estimate_columns(cell.estimate, "mean", "ci"),
@@ -153,13 +153,13 @@ class Results:
         )
 
 
-def cell_names(cell: Cell) -> dict[str, str]:
+def cell_names(subject: Subject, explainer: Entry, metric: Entry) -> dict[str, str]:
     return {
-        "dataset": cell.subject.dataset,
-        "model": cell.subject.model,
-        "explainer": cell.explainer.label,
-        "metric": cell.metric.label,
-        "protocol": cell.metric.protocol,
+        "dataset": subject.dataset,
+        "model": subject.model,
+        "explainer": explainer.label,
+        "metric": metric.label,
+        "protocol": metric.protocol,
     }
 
 

@@ -1,5 +1,6 @@
 """A benchmark from its grid to its results."""
 
+import itertools
 from collections.abc import Collection
 
 import torch
@@ -14,7 +15,7 @@ from capsx.runner.environment import environment
 from capsx.runner.grid import Grid
 from capsx.runner.job import Job
 from capsx.runner.manifest import Manifest
-from capsx.runner.results import Results
+from capsx.runner.results import Results, cell_names
 from capsx.runner.scheduler import Scheduler
 from capsx.runner.store import Store
 from capsx.runner.subjects import plan_subjects
@@ -61,18 +62,8 @@ class Run:
     def execute(self, backend: Backend) -> Results:
         """Do what is missing. The caller holds the store's lock."""
         manifest = self.manifest
-        cells = [
-            {
-                "dataset": s.dataset,
-                "model": s.model,
-                "explainer": e.label,
-                "metric": m.label,
-                "protocol": m.protocol,
-            }
-            for s in manifest.subjects
-            for e in manifest.explainers
-            for m in manifest.metrics
-        ]
+        axes = itertools.product(manifest.subjects, manifest.explainers, manifest.metrics)
+        cells = [cell_names(*cell) for cell in axes]
         backend.check(self._plugins(), self._datasets())
         manifest.environment["back end"] = str(backend)
         for job in self.jobs:  # so that run.json keeps pointing at what earlier runs finished

@@ -18,11 +18,12 @@ from capsx.core.calling import check_model
 from capsx.core.errors import MissingData, describe
 from capsx.core.options import Spec, parameters_of
 from capsx.core.views import as_dataset, for_model, hold_out
+from capsx.runner import train_table
 from capsx.runner.grid import Grid, sweep
 from capsx.runner.keys import data_key
 from capsx.runner.manifest import FAILED, NOT_APPLICABLE, Subject
 from capsx.runner.opening import examples_of, is_factory, open_model
-from capsx.training.recipes import Recipe, check_settings, make_recipe, network_options
+from capsx.training.recipes import Recipe, make_recipe, network_options
 
 
 class Source:
@@ -88,9 +89,6 @@ class Pairing:
 
 
 def plan_subjects(grid: Grid, dry_run: bool) -> list[Pairing]:
-    settings = dict(grid.train)
-    recipe = settings.pop("recipe", "compact")
-    check_settings(recipe, settings)
     kinds = list(_kinds(grid))
     if not kinds and not grid.models:
         raise CapsxError("The grid has neither models nor architectures. Leave the empty key out.")
@@ -102,6 +100,7 @@ def plan_subjects(grid: Grid, dry_run: bool) -> list[Pairing]:
     sources = [Source(item, grid, dry_run) for item in given]
     for source, label in zip(sources, _distinct([source.label for source in sources]), strict=True):
         source.label = label
+    train_table.check(grid.train, [source.label for source in sources])
 
     models = _ready_models(grid, sources[0].scored)
     pairings = [_pair(label, model, source) for source in sources for label, model in models]
@@ -115,7 +114,7 @@ def plan_subjects(grid: Grid, dry_run: bool) -> list[Pairing]:
         pairing = Pairing(Subject(source.label, label, architecture, router or "", seed), source)
         try:
             if source.scored is not None:
-                pairing.training = _training(pairing, grid.preset, recipe, settings, seed)
+                pairing.training = _training(pairing, grid, seed)
         except PluginError as error:
             pairing.subject.trouble = FAILED, describe(error)
         except CapsxError as error:
@@ -153,14 +152,13 @@ def _kinds(grid: Grid) -> Iterator[tuple[str, str | None]]:
         yield from ((str(spec), router) for router in (routers if routed and routers else [None]))
 
 
-def _training(
-    pairing: Pairing, preset: str | None, recipe: str, settings: dict[str, Any], seed: int
-) -> Training:
+def _training(pairing: Pairing, grid: Grid, seed: int) -> Training:
     subject, (data, _) = pairing.subject, pairing.source.for_training
+    recipe, settings = train_table.settings_for(grid.train, subject.dataset, subject.architecture)
     options = network_options(recipe, subject.architecture)
     shape, classes = data.preprocessing.shape, len(data.classes)
     blueprint = make_blueprint(
-        subject.architecture, shape, classes, preset, subject.router, **options
+        subject.architecture, shape, classes, grid.preset, subject.router, **options
     )
     check_size(blueprint)
     subject.router = blueprint["router"] or ""

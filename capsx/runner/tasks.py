@@ -15,6 +15,7 @@ from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.api.models import construct
+from capsx.api.passes import SharedPasses
 from capsx.api.plugin_calls import predict
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, NotApplicable
 from capsx.core.calling import seeded
@@ -122,6 +123,7 @@ class Score(Task):
     def run(self, device: torch.device) -> Iterator[bytes]:
         record, limit = Record.from_bytes(self.previous), BatchLimit(self.batch_size)
         model, images = _on(device, self.model), self.shard.images.to(device)
+        passes = SharedPasses(model)
 
         def make_maps(batch_size: int) -> dict[str, Tensor]:
             method = registry.create("explainer", self.explainer)
@@ -136,9 +138,8 @@ class Score(Task):
             maps = Maps(record.tensors["raw"], self.shard.targets, method, self.seed)
             spec, protocol = self.metrics[key]
             metric = registry.create("metric", spec)
-            found = measure(
-                model, images, maps, metric, protocol, self.seed, self.shard.masks, batch_size
-            )
+            about = (protocol, self.seed, self.shard.masks, batch_size)
+            found = measure(model, images, maps, metric, *about, run=passes)
             curves = {} if found.curves is None else {f"{key}/curves": found.curves}
             return {f"{key}/values": found.values, **curves}
 

@@ -47,7 +47,7 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
             "Only a model from capsx.build or capsx.load can be saved, since a checkpoint names "
             "its architecture. Save your own module's weights with torch.save."
         )
-    claims = [registry.find(kind, name) for kind, name in _plugins_of(model.blueprint)]
+    claims = [registry.find(kind, name) for kind, name in plugins_of(model.blueprint)]
     about = {
         **model.blueprint,
         "packages": {claim.kind: claim.package for claim in claims},
@@ -59,7 +59,7 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
     return tensors.pack("checkpoint", FORMAT_VERSION, {**model.state_dict(), **extra}, about)
 
 
-def _plugins_of(blueprint: Mapping[str, Any]) -> list[tuple[str, str]]:
+def plugins_of(blueprint: Mapping[str, Any]) -> list[tuple[str, str]]:
     kinds = (kind for kind in ("architecture", "router") if blueprint[kind])
     return [(kind, Spec.parse(blueprint[kind]).name) for kind in kinds]
 
@@ -76,7 +76,7 @@ def _restore(
         packages, classes, steps, history = (
             about.pop(key) for key in ("packages", "classes", "preprocessing", "training")
         )
-        for kind, plugin in _plugins_of(about):
+        for kind, plugin in plugins_of(about):
             if plugin not in registry.available(kind):
                 raise CapsxError(
                     f"{name} needs the {kind} {plugin!r}, from {packages[kind]}, which is not "

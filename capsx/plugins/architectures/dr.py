@@ -5,16 +5,7 @@ from collections.abc import Callable, Sequence
 from einops import rearrange
 from torch import Tensor, nn
 
-from capsx.core import (
-    Architecture,
-    CellCentres,
-    DenseVotes,
-    Router,
-    Trace,
-    freezing,
-    linear_votes,
-    squash,
-)
+from capsx.core import Architecture, CellCentres, LinearVotes, Router, Trace, freezing, squash
 from capsx.core.calling import full_precision
 from capsx.core.options import in_range
 from capsx.plugins.architectures.parts import (
@@ -100,15 +91,13 @@ class DR(Architecture):
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         with freezing(frozen):
-            images = quickest_layout(images, self.training)
+            images = quickest_layout(images)
             channels = self.primary(self.features(images)).to(self.weights.dtype)
             with full_precision(images.device):
                 grouped = rearrange(channels, "b (k z) h w -> b k h w z", k=self.types)
                 primary = rearrange(squash(grouped.contiguous()), "b k h w z -> b z k h w")
                 poses = rearrange(primary, "b z k h w -> b (k h w) z")
-                votes = DenseVotes(
-                    linear_votes(poses * self.gain, self.weights), poses.norm(dim=-1)
-                )
+                votes = LinearVotes(poses * self.gain, self.weights, poses.norm(dim=-1))
                 routed = self.router(votes)
         couplings = routed.couplings.unflatten(-1, primary.shape[2:])
         return Trace(routed.activations, {"primary": primary}, routed.poses, {"primary": couplings})

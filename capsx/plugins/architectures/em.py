@@ -83,7 +83,7 @@ class MatrixCapsules(Architecture):
         self.floats_per_image = 6 * sum(layer.vote_floats for layer in layers)
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
-        features = self.features(quickest_layout(images, self.training))
+        features = self.features(quickest_layout(images))
         precise = self.primary_poses.weight.dtype
         poses = rearrange(
             self.primary_poses(features).to(precise), "b (k z) h w -> b z k h w", z=POSE

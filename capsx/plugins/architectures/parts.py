@@ -26,10 +26,10 @@ def grid_after(name: str, size: Sequence[int], *layers: tuple[int, int]) -> tupl
     return height, width
 
 
-def quickest_layout(images: Tensor, training: bool) -> Tensor:
-    """A first convolution's gradient is several times faster with channels last when it is taken
-    for the weights, and with channels first when it is taken for the image."""
-    layout = torch.channels_last if training else torch.contiguous_format
+def quickest_layout(images: Tensor) -> Tensor:
+    """Channels last, unless a gradient is taken for the image: that is several times faster with
+    channels first."""
+    layout = torch.contiguous_format if images.requires_grad else torch.channels_last
     return images.clone(memory_format=layout)
 
 

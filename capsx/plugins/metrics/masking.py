@@ -8,7 +8,7 @@ from capsx.core.capsules import pick
 
 
 def masked_score(model: Architecture, batch: MetricBatch) -> Tensor:
-    return pick(model(batch.images * batch.maps[:, None]), batch.targets)
+    return pick(batch.run(model, batch.images * batch.maps[:, None]), batch.targets)
 
 
 class AverageDrop(Metric):

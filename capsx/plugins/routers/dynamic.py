@@ -8,17 +8,27 @@ class Dynamic(Router):
     """Routing by agreement (Sabour, Frosst and Hinton 2017).
 
     `c = softmax(b)` over parents; `v_j = squash(Σ_i c_ij û_ij)`; `b_ij += v_j · û_ij`.
+
+    Args:
+        iterations: how many times the parents are computed.
+        detach: in training, let the gradient through the last iteration only, which is quicker.
+            Scores and explanations of a given model do not change.
     """
 
-    def __init__(self, iterations: int = 3) -> None:
+    def __init__(self, iterations: int = 3, detach: bool = False) -> None:
         super().__init__()
         self.iterations = in_range("iterations", iterations, 1, 100)
+        self.detach = detach
 
     def forward(self, votes: Votes) -> Routed:
         logits = votes.zero_logits()
-        for iteration in range(self.iterations):
-            couplings = votes.normalise(logits)
+        poses = squash(votes.uniform_sum())
+        for _ in range(self.iterations - 1):
+            logits = logits + votes.agreement(poses)
+            couplings = votes.normalise(
+                logits.detach() if self.detach and self.training else logits
+            )
             poses = squash(votes.weighted_sum(couplings))
-            if iteration < self.iterations - 1:
-                logits = logits + votes.agreement(poses)
+        if self.iterations == 1:
+            couplings = votes.normalise(logits)
         return Routed(poses, activations=poses.norm(dim=-1), couplings=couplings)

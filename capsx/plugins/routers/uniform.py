@@ -8,5 +8,5 @@ class Uniform(Router):
 
     def forward(self, votes: Votes) -> Routed:
         couplings = votes.normalise(votes.zero_logits())
-        poses = squash(votes.weighted_sum(couplings))
+        poses = squash(votes.uniform_sum())
         return Routed(poses, activations=poses.norm(dim=-1), couplings=couplings)

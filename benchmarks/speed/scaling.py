@@ -1,6 +1,6 @@
 """Time and peak memory at ten times the work. Each size runs in a process of its own.
 
-Usage: python benchmarks/scaling.py MODEL DATASET
+Usage: python benchmarks/speed/scaling.py MODEL DATASET
 """
 
 import multiprocessing
