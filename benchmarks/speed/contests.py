@@ -106,7 +106,7 @@ def class_activation_maps(device: torch.device) -> Contest:
                 ScoreCAM(network, [network.primary]) as cam,
                 contextlib.redirect_stderr(io.StringIO()),
             ):
-                cam(images)
+                cam(images, targets=None)
 
         return explain
 

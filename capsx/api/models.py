@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from capsx import registry
+from capsx.api.plugin_calls import BATCH_SIZE
 from capsx.core import Architecture, CapsxError
 from capsx.core.calling import seeded
 from capsx.core.errors import unknown_name
@@ -40,8 +41,7 @@ def build(
     """
     blueprint = make_blueprint(architecture, input_shape, num_classes, preset, router, **options)
     check_size(blueprint)
-    with nullcontext() if seed is None else seeded(seed):
-        return construct(blueprint)
+    return construct(blueprint, seed)
 
 
 def make_blueprint(
@@ -82,16 +82,17 @@ def takes_router(architecture: str) -> bool:
     return "router" in parameters_of(registry.load("architecture", architecture))
 
 
-def construct(blueprint: dict[str, Any]) -> Architecture:
+def construct(blueprint: dict[str, Any], seed: int | None = None) -> Architecture:
     arguments: dict[str, Callable[[], Any]] = {}
     if blueprint["router"]:
         arguments["router"] = partial(registry.create, "router", blueprint["router"])
-    model = registry.load("architecture", blueprint["architecture"])(
-        input_shape=tuple(blueprint["input_shape"]),
-        num_classes=blueprint["num_classes"],
-        **arguments,
-        **blueprint["options"],
-    )
+    with nullcontext() if seed is None else seeded(seed):
+        model = registry.load("architecture", blueprint["architecture"])(
+            input_shape=tuple(blueprint["input_shape"]),
+            num_classes=blueprint["num_classes"],
+            **arguments,
+            **blueprint["options"],
+        )
     model.blueprint = blueprint
     return model
 
@@ -99,20 +100,21 @@ def construct(blueprint: dict[str, Any]) -> Architecture:
 def outline(blueprint: dict[str, Any]) -> Architecture | None:
     """The model with no memory behind its tensors; None if its constructor needs real values."""
     try:
-        with torch.device("meta"), seeded(0):
-            return construct(blueprint)
+        with torch.device("meta"):
+            return construct(blueprint, seed=0)
     except (RuntimeError, NotImplementedError):
         return None
 
 
-def check_size(blueprint: dict[str, Any]) -> None:
+def check_size(blueprint: dict[str, Any], batch_size: int = BATCH_SIZE) -> None:
     """Refuse a model too large to train, before anything is allocated."""
     model = outline(blueprint)
     if model is None:
         return
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    # Weights, gradients and Adam's two moments, and the activations of a batch of 64.
-    needed = 4 * (4 * parameters + 64 * model.floats_per_image) / 2**30
+    # Weights, gradients and Adam's two moments, and a batch's activations. A larger batch than
+    # the usual one is split if it does not fit.
+    needed = 4 * (4 * parameters + min(batch_size, BATCH_SIZE) * model.floats_per_image) / 2**30
     setting = os.environ.get("CAPSX_MAX_MEMORY_GB", MEMORY_LIMIT_GB)
     try:
         limit = float(setting)

@@ -11,8 +11,9 @@ from capsx.core.io.atomic import write_file
 from capsx.report import charts, tables
 from capsx.report.csv_files import write_csv
 from capsx.report.pages import embedded, write_page
+from capsx.runner.cells import Cell, Comparison
 from capsx.runner.manifest import FAILED, NOT_APPLICABLE, PENDING, Subject
-from capsx.runner.results import RESULT_COLUMNS, Results, cell_names
+from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
 
 #: Only so many models get figures, which keeps the page small and quick to build.
 MAX_ILLUSTRATED = 24
@@ -28,6 +29,10 @@ def write(results: Results, versus: str | None = None, extra: Sequence[Section] 
         _per_image_rows(results),
         [*RESULT_COLUMNS[:5], "index", "label", "value"],
     )
+    if compared:
+        write_csv(out / "versus.csv", _comparison_rows(compared))
+    else:
+        (out / "versus.csv").unlink(missing_ok=True)  # it would be of another grid
 
     scored = [subject for subject in manifest.subjects if subject.shards]
     # The first seed of every kind of model is illustrated before any second seed.
@@ -89,11 +94,22 @@ def _figures(results: Results, subject: Subject) -> list[tuple[str, list[str]]]:
 
 def _per_image_rows(results: Results) -> Iterator[dict[str, Any]]:
     for cell in results.cells:
-        names, classes = cell_names(cell.subject, cell.explainer, cell.metric), cell.subject.classes
+        names, classes = cell.names, cell.subject.classes
         for index, label, value in zip(
             cell.indices, cell.labels, cell.values.tolist(), strict=True
         ):
             yield {**names, "index": index, "label": classes[label], "value": value}
+
+
+def _comparison_rows(compared: dict[Cell, Comparison]) -> Iterator[dict[str, Any]]:
+    for cell, found in compared.items():
+        difference = estimate_columns(found.difference, "difference", "difference")
+        yield {
+            **cell.names,
+            "versus": found.other.explainer.label,
+            **difference,
+            "verdict": found.verdict,
+        }
 
 
 def _hook_sections(results: Results) -> Iterator[Section]:

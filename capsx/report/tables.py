@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from capsx.runner.cells import BETTER, SAME, WORSE, Cell, Comparison
 from capsx.runner.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Subject
-from capsx.runner.results import Results, cell_names
+from capsx.runner.results import Results
 from capsx.runner.statistics import Estimate
 
 MARKS = {BETTER: "+", SAME: "=", WORSE: "-"}
@@ -148,11 +148,7 @@ def troubles(results: Results, status: str) -> Table:
         reasons.setdefault(cell.reason, []).append(cell)
 
     def some(cells: list[Cell], axis: str) -> str:
-        names = list(
-            dict.fromkeys(
-                cell_names(cell.subject, cell.explainer, cell.metric)[axis] for cell in cells
-            )
-        )
+        names = list(dict.fromkeys(cell.names[axis] for cell in cells))
         return ", ".join(names) if len(names) <= 4 else f"{len(names)} of them"
 
     rows = [
@@ -172,14 +168,7 @@ def tally(results: Results) -> str:
 
 def plan_table(results: Results) -> str:
     words = {OK: "done", PENDING: "to do", FAILED: "failed", NOT_APPLICABLE: "n/a"}
-    rows = [
-        [
-            *cell_names(cell.subject, cell.explainer, cell.metric).values(),
-            words[cell.status],
-            cell.reason,
-        ]
-        for cell in results.cells
-    ]
+    rows = [[*cell.names.values(), words[cell.status], cell.reason] for cell in results.cells]
     headings = ["dataset", "model", "explainer", "metric", "protocol", "status", "reason"]
     return f"{Table('', headings, rows).text()}\n\n{tally(results)}"
 

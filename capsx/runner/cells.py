@@ -16,6 +16,16 @@ def _nothing() -> np.ndarray:
     return np.empty(0)
 
 
+def cell_names(subject: Subject, explainer: Entry, metric: Entry) -> dict[str, str]:
+    return {
+        "dataset": subject.dataset,
+        "model": subject.model,
+        "explainer": explainer.label,
+        "metric": metric.label,
+        "protocol": metric.protocol,
+    }
+
+
 @dataclass(eq=False)
 class Cell:
     subject: Subject
@@ -29,6 +39,10 @@ class Cell:
     curve: np.ndarray | None = None  #: the mean of the images' curves
     degenerate: int | None = None  #: how many of the maps are constant
     seconds_per_image: float | None = None  #: to make a map
+
+    @property
+    def names(self) -> dict[str, str]:
+        return cell_names(self.subject, self.explainer, self.metric)
 
     @cached_property
     def estimate(self) -> Estimate | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from capsx.runner.cells import Cell, Comparison, compare, gather, merit
@@ -101,7 +102,7 @@ class Results:
     def _row(self, cell: Cell) -> dict[str, Any]:
         subject, versus = cell.subject, self.against_controls.get(cell)
         return {
-            **cell_names(cell.subject, cell.explainer, cell.metric),
+            **cell.names,
             "status": cell.status,
             "n": len(cell.values),
             **estimate_columns(cell.estimate, "mean", "ci"),
@@ -136,6 +137,12 @@ class Results:
             accuracy = across_seeds([s.accuracy for s in group if s.accuracy is not None])
             yield group, accuracy, across_seeds(times) if times else None
 
+    def maps(self, subject: Subject, explainer: Entry) -> dict[str, Tensor]:
+        """An explainer's stored `raw` maps of the scored images, their `targets` and `indices`."""
+        records = [self._store.record(score_file(shard, explainer)) for shard in subject.shards]
+        names = ("raw", "targets", "indices")
+        return {name: torch.cat([record.tensors[name] for record in records]) for name in names}
+
     def gallery(self, subject: Subject, which: str) -> Gallery | None:
         """A few of the `correct` images or of the `mistakes`, with every explainer's maps."""
         shard = subject.mistakes if which == "mistakes" else next(iter(subject.shards), None)
@@ -151,16 +158,6 @@ class Results:
         return Gallery(
             images, examples[f"{which}/labels"], made[0][1]["targets"][: len(images)], raw
         )
-
-
-def cell_names(subject: Subject, explainer: Entry, metric: Entry) -> dict[str, str]:
-    return {
-        "dataset": subject.dataset,
-        "model": subject.model,
-        "explainer": explainer.label,
-        "metric": metric.label,
-        "protocol": metric.protocol,
-    }
 
 
 def estimate_columns(found: Estimate | None, mean: str, bounds: str) -> dict[str, float | None]:

@@ -10,12 +10,13 @@ from capsx.core import Dataset
 from capsx.core.errors import unknown_name
 from capsx.core.progress import progress_bar
 from capsx.runner.backend import Backend
+from capsx.runner.cells import cell_names
 from capsx.runner.entries import plan_explainers, plan_metrics
 from capsx.runner.environment import environment
 from capsx.runner.grid import Grid
 from capsx.runner.job import Job
 from capsx.runner.manifest import Manifest
-from capsx.runner.results import Results, cell_names
+from capsx.runner.results import Results
 from capsx.runner.scheduler import Scheduler
 from capsx.runner.store import Store
 from capsx.runner.subjects import plan_subjects

@@ -160,10 +160,11 @@ def _training(pairing: Pairing, grid: Grid, seed: int) -> Training:
     blueprint = make_blueprint(
         subject.architecture, shape, classes, grid.preset, subject.router, **options
     )
-    check_size(blueprint)
     subject.router = blueprint["router"] or ""
     plugin = registry.load("architecture", blueprint["architecture"])
-    return Training(blueprint, make_recipe(recipe, plugin, data, **settings), seed)
+    plan = make_recipe(recipe, plugin, data, **settings)
+    check_size(blueprint, plan.batch_size)
+    return Training(blueprint, plan, seed)
 
 
 def _ready_models(grid: Grid, data: Dataset | None) -> list[tuple[str, Architecture]]:

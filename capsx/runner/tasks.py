@@ -18,7 +18,6 @@ from capsx.api.models import construct
 from capsx.api.passes import SharedPasses
 from capsx.api.plugin_calls import predict
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, NotApplicable
-from capsx.core.calling import seeded
 from capsx.core.devices import BatchLimit, clock
 from capsx.core.errors import describe
 from capsx.core.options import Spec
@@ -64,8 +63,7 @@ class Train(Task):
         if self.previous:
             model, optimiser_state = checkpoint.from_bytes(self.previous, self.file)
         else:
-            with seeded(self.seed):
-                model = construct(self.blueprint)
+            model = construct(self.blueprint, self.seed)
         trainer = Trainer(model.to(device), Feed(self.data), self.recipe, self.seed)
         if self.previous:
             trainer.resume(optimiser_state)

@@ -11,7 +11,7 @@ from torch import Tensor
 from capsx import registry
 from capsx.api.models import construct
 from capsx.core import Architecture, CapsxError, Preprocessing
-from capsx.core.calling import check_model, seeded
+from capsx.core.calling import check_model
 from capsx.core.devices import choose_device
 from capsx.core.errors import describe
 from capsx.core.io import tensors
@@ -82,8 +82,7 @@ def _restore(
                     f"{name} needs the {kind} {plugin!r}, from {packages[kind]}, which is not "
                     "installed or is switched off. Install or register it first."
                 )
-        with seeded(0):  # loading must not advance the caller's generator
-            model = construct(about)
+        model = construct(about, seed=0)  # loading must not advance the caller's generator
         model.load_state_dict(stored)
         model.classes, model.history = classes, history
         model.preprocessing = Preprocessing(**{**steps, "size": tuple(steps["size"])})

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from capsx import api
+from capsx import api, registry
+from capsx.api.models import check_size, construct, make_blueprint
 from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.core.devices import choose_device
 from capsx.core.io.atomic import check_writable
 from capsx.core.io.splits import split_named
 from capsx.core.views import for_model, hold_out
 from capsx.training.accuracy import assess, warn_near_chance
-from capsx.training.recipes import check_settings, network_options
+from capsx.training.recipes import check_settings, make_recipe, network_options
 from capsx.training.train import train
 
 
@@ -54,10 +55,13 @@ def train_models(
 
     data = open_split(split)
     data, watched, tested, description = _held_out(data, validation, open_split)
+    shape, classes = data.preprocessing.shape, len(data.classes)
+    blueprint = make_blueprint(architecture, shape, classes, preset, router, **options)
+    plugin = registry.load("architecture", blueprint["architecture"])
+    check_size(blueprint, make_recipe(recipe, plugin, data, **settings).batch_size)
     histories = {}
     for seed in seeds:
-        shape, classes = data.preprocessing.shape, len(data.classes)
-        model = api.build(architecture, shape, classes, preset, router, seed, **options)
+        model = construct(blueprint, seed)
         path = check_writable(out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out)
         histories[seed] = train(
             model,
