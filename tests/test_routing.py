@@ -58,7 +58,7 @@ def test_routing_equals_the_loops_in_value_and_gradient(
     name, iterations, votes, parents_at_once, monkeypatch
 ):
     poses, weights = signed(2, 5, 4), signed(5, 4, 3, 6, seed=1)
-    monkeypatch.setattr(factored, "_SCRATCH_ON_CPU", parents_at_once * poses.numel())
+    monkeypatch.setattr(factored, "_SCRATCH_LIMIT", parents_at_once * poses.numel())
     routed = registry.create("router", name)(votes(poses, weights))
     slow = torch.stack([reference.dynamic_routing(image, weights, iterations) for image in poses])
     same_gradients(routed.poses, slow, (poses, weights), 1e-10)

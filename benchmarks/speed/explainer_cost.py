@@ -18,8 +18,8 @@ SIZES = [
     ("compact", 128, 10),
     ("compact", 28, 100),
 ]
-#: A batch has as many images as take about this long, and at most 64.
-BATCH_SECONDS = 0.7
+#: The timed batch has as many images as would take this long one by one, and at most 64.
+BATCH_SECONDS = 1.5
 
 
 def cost(model: Architecture, images: torch.Tensor, method: str) -> str:
@@ -27,8 +27,7 @@ def cost(model: Architecture, images: torch.Tensor, method: str) -> str:
     explain, device = partial(capsx.explain, model, method=method), model.device
     memory = peak_megabytes(partial(explain, images[:1]), device)  # this also warms up
     time = seconds(partial(explain, images[:1]), device)
-    count = min(len(images), int(4 * BATCH_SECONDS / time))
-    if time < BATCH_SECONDS:
+    if (count := min(len(images), int(BATCH_SECONDS / time))) > 1:
         time = seconds(partial(explain, images[:count]), device) / count
     return f"{_short(1000 * time)} / {_short(memory)}"
 

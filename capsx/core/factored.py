@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 _POSES, _WEIGHTS, _COUPLINGS, _PARENTS = range(4)
-#: The most numbers in the scratch tensor. A GPU would rather have few, large operations.
-_SCRATCH_ON_CPU, _SCRATCH_ELSEWHERE = 2**19, 2**27
+#: Numbers in the scratch tensor. A GPU would rather have few, large operations.
+_SCRATCH_PER_THREAD, _SCRATCH_LIMIT = 2**19, 2**26
 
 
 def weighted_sum(poses: Tensor, weights: Tensor, couplings: Tensor) -> Tensor:
@@ -60,12 +60,11 @@ def _is_asked_for(node: Any) -> bool:
 
 def _partials(factors: list[Tensor], wanted: set[int]) -> dict[int, Tensor]:
     poses, weights, couplings, parents = factors
-    found = {index: poses.new_empty(factors[index].shape) for index in wanted}
-    if _POSES in wanted:
-        found[_POSES].zero_()
-    limit = _SCRATCH_ON_CPU if poses.is_cpu else _SCRATCH_ELSEWHERE
-    step = min(len(weights), max(1, limit // max(1, poses.numel())))
+    step = _parents_at_once(poses, len(weights))
+    found = {index: poses.new_empty(factors[index].shape) for index in wanted - {_POSES}}
     whole_scratch = poses.new_empty(step, *poses.shape)
+    # One total for each place in the scratch tensor, so that no thread reads another's part.
+    totals = poses.new_zeros(step * (_POSES in wanted), *poses.shape)
     for start in range(0, len(weights), step):
         some = slice(start, start + step)
         matrices, vectors = weights[some].flatten(2), parents[:, some].transpose(0, 1)
@@ -81,8 +80,18 @@ def _partials(factors: list[Tensor], wanted: set[int]) -> dict[int, Tensor]:
         if wanted & {_POSES, _COUPLINGS}:
             torch.bmm(vectors, matrices, out=flat)
             if _POSES in wanted:
-                for sent_back, share in zip(scratch, shares, strict=True):
-                    found[_POSES].addcmul_(sent_back, share)
+                totals[: len(scratch)].addcmul_(scratch, shares)
             if _COUPLINGS in wanted:
                 torch.sum(scratch.mul_(poses), 2, out=found[_COUPLINGS][:, some].transpose(0, 1))
+    if _POSES in wanted:
+        found[_POSES] = totals.sum(dim=0)
     return found
+
+
+def _parents_at_once(poses: Tensor, parents: int) -> int:
+    """On a CPU, whole parents for each thread: one that is shared moves between their caches."""
+    size = max(1, poses.numel())
+    fitting = max(1, _SCRATCH_LIMIT // size)
+    if poses.is_cpu:
+        fitting = min(fitting, torch.get_num_threads() * max(1, _SCRATCH_PER_THREAD // size))
+    return min(parents, fitting)
