@@ -2,14 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from capsx.cli import options
-
-if TYPE_CHECKING:
-    from capsx.runner.results import Results
+from capsx.cli.finishing import finish
 
 Names = list[str] | None
 
@@ -91,13 +89,3 @@ def benchmark(
         print(plan_table(results))
     else:
         finish(results, out, versus)
-
-
-def finish(results: "Results", out: Path, versus: str | None = None) -> None:
-    """Print a run's tables, and exit with 1 if any cell failed."""
-    from capsx.report.tables import summary
-
-    print(summary(results, versus))
-    print(f"Report: {out / 'report.html'}")
-    if results.failed:
-        sys.exit(1)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from capsx.cli import options
+from capsx.cli.finishing import finish
 
 
 def demo(
@@ -11,7 +12,6 @@ def demo(
     seed: options.Seed = 0,
 ) -> None:
     """Train on built-in digits, explain, score and write a report. Needs no download."""
-    from capsx.cli.benchmark import finish
     from capsx.workflows.demonstration import demo as run_demo
 
     finish(run_demo(out, device=device, seed=seed), out)

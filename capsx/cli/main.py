@@ -46,7 +46,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0; 1 if some tasks failed; 2 for bad input; 130 after Ctrl-C."""
-    # Routing makes large short-lived tensors, and huge pages spare it most of their page faults.
+    # A pass makes large short-lived tensors, and huge pages spare it most of their page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     shown: set[str] = set()
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from capsx.cli.finishing import finish
+
 
 def report(
     folder: Annotated[Path, Argument(help="A benchmark's --out folder, finished or not.")],
@@ -13,7 +15,6 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild a benchmark's report and tables from its run folder."""
-    from capsx.cli.benchmark import finish
     from capsx.workflows.benchmarking import write_report
 
     finish(write_report(folder, versus), folder, versus)

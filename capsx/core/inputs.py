@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from PIL import Image
 from torch import Tensor
 
@@ -56,7 +57,7 @@ def one_image(image: Any, what: str) -> Tensor:
     if pixels.ndim not in (2, 3) or pixels.numel() == 0:
         raise CapsxError(f"{what} must be (C, H, W), got {tuple(pixels.shape)}.")
     if pixels.ndim == 3 and pixels.shape[2] in (1, 3) and pixels.shape[0] > 4:
-        pixels = pixels.permute(2, 0, 1)
+        pixels = rearrange(pixels, "h w c -> c h w")
     return unit_floats(pixels[None] if pixels.ndim == 2 else pixels, what)
 
 

@@ -17,7 +17,7 @@ _PER_ROW = 3
 _GALLERY_COLUMNS = 10
 
 
-def _styles(results: Results) -> dict[str, dict[str, Any]]:
+def line_styles(results: Results) -> dict[str, dict[str, Any]]:
     """One look for each explainer in all charts; controls are grey."""
     colours = [colormaps["tab10"](index) for index in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
     styles = {}
@@ -56,7 +56,7 @@ def curves_figure(results: Results, subject: Subject) -> Figure | None:
     ]
     if not (columns := list(filter(None, columns))):
         return None
-    (figure, panels), styles = _panels(columns), _styles(results)
+    (figure, panels), styles = _panels(columns), line_styles(results)
     for axes, cells in zip(panels, columns, strict=True):
         for cell in cells:
             axes.plot(
@@ -78,7 +78,7 @@ def cost_figure(results: Results, subject: Subject) -> Figure | None:
     ]
     if not (columns := list(filter(None, columns))):
         return None
-    (figure, panels), styles = _panels(columns), _styles(results)
+    (figure, panels), styles = _panels(columns), line_styles(results)
     for axes, cells in zip(panels, columns, strict=True):
         for cell in cells:
             assert cell.estimate

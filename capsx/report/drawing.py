@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
+from einops import rearrange
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -64,7 +65,7 @@ def wrapped(text: str, width: int, lines: int = 3) -> str:
 def show_image(axes: Axes, image: Tensor) -> None:
     """A (C, H, W) image in [0, 1], pixel for pixel."""
     image = image.detach().cpu().clamp(0, 1)
-    pixels = image.permute(1, 2, 0) if len(image) == 3 else image.mean(dim=0)
+    pixels = rearrange(image, "c h w -> h w c") if len(image) == 3 else image.mean(dim=0)
     axes.imshow(pixels.numpy(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
 
 

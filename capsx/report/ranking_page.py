@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from matplotlib import colormaps
 from PIL import Image
 from torch import Tensor
@@ -82,7 +83,7 @@ def _shrunk(images: Tensor, tile: tuple[int, int]) -> Tensor:
 
 
 def _strip_uri(strip: Tensor) -> str:
-    pixels = strip.permute(1, 2, 0) if len(strip) == 3 else strip.mean(dim=0)
+    pixels = rearrange(strip, "c h w -> h w c") if len(strip) == 3 else strip.mean(dim=0)
     return _png_uri(Image.fromarray((pixels * 255).round().byte().numpy()))
 
 

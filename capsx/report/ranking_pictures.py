@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from einops import rearrange
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -70,7 +71,7 @@ def sweep_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
         )
     for row, decodings in enumerate(sweep):
         grid.title_row(row, str(row))
-        show_image(grid.cell(row, 0), decodings.permute(1, 2, 0, 3).flatten(2))
+        show_image(grid.cell(row, 0), rearrange(decodings, "o c h w -> c h (o w)"))
     return grid.figure
 
 

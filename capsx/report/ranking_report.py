@@ -136,10 +136,9 @@ def _close_ups(close: CloseUp, classes: Sequence[str]) -> Iterator[_Analysis]:
     caption = f"The class capsules of the most typical {classes[close.label]}."
     yield _Analysis("capsules", charts.capsules_figure(close, classes), rows, caption)
     if close.sweep is not None:
-        changes = (close.sweep - close.sweep[:, OFFSETS.index(0), None]).abs().mean(dim=(2, 3, 4))
         rows = (
             {"dimension": dimension, "offset": offset, "mean_pixel_change": change}
-            for dimension, row in enumerate(changes.tolist())
+            for dimension, row in enumerate(close.changes().tolist())
             for offset, change in zip(OFFSETS, row, strict=True)
         )
         yield _Analysis("sweep", sweep_figure(close, classes), rows, "What each dimension encodes.")

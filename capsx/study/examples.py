@@ -59,6 +59,11 @@ class CloseUp:
     capsules: Tensor  #: (J, D)
     sweep: Tensor | None  #: (D, offsets, C, H, W)
 
+    def changes(self) -> Tensor:
+        """(D, offsets): the mean change of a pixel from the decoding that is not nudged."""
+        assert self.sweep is not None
+        return (self.sweep - self.sweep[:, OFFSETS.index(0), None]).abs().mean(dim=(2, 3, 4))
+
 
 def close_up(study: Study, index: int) -> CloseUp | None:
     image, label = study.data[index]

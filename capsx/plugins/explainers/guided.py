@@ -68,7 +68,11 @@ class _Gated(nn.Module):
 
 
 class GuidedBackprop(CaptumExplainer):
-    """Only positive gradients pass each rectifier (Springenberg et al. 2015), by Captum."""
+    """Only positive gradients pass each rectifier (Springenberg et al. 2015), by Captum.
+
+    A rectifier f passes back `relu(f′ · g)` of the gradient g.
+    Example: `capsx.explain(model, x, "guided-backprop")`.
+    """
 
     method = attr.GuidedBackprop
 
@@ -82,6 +86,10 @@ class GuidedBackprop(CaptumExplainer):
 
 
 class Deconvolution(GuidedBackprop):
-    """Positive gradients pass each rectifier, open or shut (Zeiler and Fergus 2014), by Captum."""
+    """Positive gradients pass each rectifier, open or shut (Zeiler and Fergus 2014), by Captum.
+
+    A rectifier passes back `relu(g)` of the gradient g.
+    Example: `capsx.explain(model, x, "deconvolution")`.
+    """
 
     method = attr.Deconvolution

@@ -15,6 +15,9 @@ from capsx.core.maps import upsample
 class LayerGradCAM(CaptumExplainer):
     """Grad-CAM on a convolution's channels, ignoring capsules (Selvaraju et al. 2017), by Captum.
 
+    `relu(Σ_c mean_hw(∂y / ∂A_c) · A_c)`.
+    Example: `capsx.explain(model, x, "layer-grad-cam")`.
+
     Args:
         layer: the name of a module that gives (B, C, H, W); by default the last convolution.
     """

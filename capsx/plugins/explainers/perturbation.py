@@ -13,6 +13,9 @@ from capsx.plugins.explainers.superpixels import superpixels
 class Occlusion(CaptumExplainer):
     """The score lost under a sliding square of baseline colour (Zeiler and Fergus 2014), by Captum.
 
+    The mean of `y(x) − y(x with the square hidden)`, over the squares that cover a pixel.
+    Example: `capsx.explain(model, x, "occlusion")`.
+
     Args:
         window: its side; by default a seventh of the image's.
         stride: by default half the window.
@@ -43,6 +46,7 @@ class Lime(CaptumExplainer):
     """A linear model of the score as superpixels are hidden (Ribeiro et al. 2016), by Captum.
 
     It is fitted by ridge regression, since Captum's default Lasso often returns all zeros.
+    Example: `capsx.explain(model, x, "lime", samples=512)`.
 
     Args:
         samples: altered images for each map.

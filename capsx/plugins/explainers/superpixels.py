@@ -1,12 +1,13 @@
 """Cutting an image into regions of like colour."""
 
 import torch
+from einops import rearrange
 from skimage.segmentation import slic
 from torch import Tensor
 
 
 def superpixels(image: Tensor, segments: int) -> Tensor:
     """About `segments` SLIC regions of a (C, H, W) image, as (H, W) numbers from 0 with no gaps."""
-    pixels = image.detach().permute(1, 2, 0).cpu().double().numpy()
+    pixels = rearrange(image.detach(), "c h w -> h w c").cpu().double().numpy()
     regions = slic(pixels, segments, compactness=0.5, convert2lab=False, start_label=0)
     return torch.from_numpy(regions).unique(return_inverse=True)[1].to(image.device)

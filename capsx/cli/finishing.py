@@ -1,0 +1,18 @@
+"""How the commands that fill a run folder end."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from capsx.runner.results import Results
+
+
+def finish(results: "Results", out: Path, versus: str | None = None) -> None:
+    """Print a run's tables, and exit with 1 if any cell failed."""
+    from capsx.report.tables import summary
+
+    print(summary(results, versus))
+    print(f"Report: {out / 'report.html'}")
+    if results.failed:
+        sys.exit(1)
