@@ -65,8 +65,12 @@ def test_grad_cam_plus_plus(model, images):
 
 def test_grad_cam_plus_plus_survives_a_saturated_capsule(model, images):
     model.weights.data *= 100
-    result = capsx.explain(model, images[0], "grad-cam++")
-    a, g = reference.layer_and_gradient(model, images[0], result.targets[0])
+    # So saturated a gradient is a tenth rounding error, so the reference gets the very same one.
+    method, seen = capsx.registry.create("explainer", "grad-cam++"), []
+    read = method.capsules_and_gradient
+    method.capsules_and_gradient = lambda batch: seen.append(read(batch)) or seen[-1]
+    result = capsx.explain(model, images[0], method)
+    a, g = (tensor[0] for tensor in seen[0])
     assert 0 < g.abs().max() < 1e-4
     close(result.raw[0], reference.grad_cam_plus_plus(a, g, SIZE), 1e-3)
 

@@ -110,6 +110,17 @@ def test_seeds_give_intervals_and_the_report_can_be_rebuilt(cli, tmp_path):
     assert "minus grad-cam" in cli("report", tmp_path, "--versus", "grad-cam").out
     assert "minus grad-cam" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "results.csv").read_text() == before
+    results = read_csv(tmp_path / "results.csv")
+    means = {(row["model"], row["explainer"]): float(row["mean"]) for row in results}
+    compared = read_csv(tmp_path / "versus.csv")
+    assert len(compared) == len(results) - 2
+    for row in compared:
+        gap = means[row["model"], row["explainer"]] - means[row["model"], "grad-cam"]
+        assert float(row["difference"]) == pytest.approx(gap, abs=1e-5)
+        low, high = float(row["difference_low"]), float(row["difference_high"])
+        assert row["verdict"] == ("better" if high < 0 else "worse" if low > 0 else "no different")
+    capsx.write_report(tmp_path)
+    assert not (tmp_path / "versus.csv").exists()
     assert "Did you mean 'grad-cam'" in cli("report", tmp_path, "--versus", "gradcam").err
     assert "not a run folder" in cli("report", tmp_path / "models").err
     assert (

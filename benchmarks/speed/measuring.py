@@ -12,6 +12,8 @@ from torch.profiler import profile
 from capsx.core.devices import clock, has_fast_bf16
 from capsx.runner.environment import environment
 
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
+
 Work = Callable[[], object]
 
 
