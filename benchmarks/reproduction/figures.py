@@ -1,0 +1,103 @@
+"""The paper's kinds of figure, from the compact grid. Images are the first scored, never picked."""
+
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from capsx.report.charts import line_styles
+from capsx.report.drawing import PictureGrid, new_figure, show_image, styled
+from capsx.report.heatmaps import overlay
+from capsx.runner.results import Results
+
+METHODS = ["grad-cam", "grad-cam++", "score-cam", "caps-cam", "vote-map", "integrated-gradients"]
+TOP_Z = {"caps-cam": "top 2", **{f"caps-cam:top_z={z}": f"top {z}" for z in (4, 6, 8)}}
+SIDE = 0.62
+
+
+def _axes_of(results: Results) -> tuple[list[str], list[str]]:
+    subjects = results.manifest.subjects
+    datasets = dict.fromkeys(subject.dataset for subject in subjects)
+    return list(datasets), list(dict.fromkeys(subject.architecture for subject in subjects))
+
+
+@styled
+def side_by_side(results: Results, columns: dict[str, str], architectures: list[str]) -> Figure:
+    """A block of explainers for each architecture, and two images of each data set."""
+    datasets, width = _axes_of(results)[0], len(columns) + 1
+    grid = PictureGrid(2 * len(datasets), width * len(architectures), left=0.7, top=0.4, side=SIDE)
+    for subject in results.manifest.subjects:
+        if subject.architecture not in architectures:
+            continue
+        gallery, left = (
+            results.gallery(subject, "correct"),
+            width * architectures.index(subject.architecture),
+        )
+        raw = {entry.label: maps for entry, maps in gallery.raw}
+        for index in range(2):
+            row, image = 2 * datasets.index(subject.dataset) + index, gallery.images[index]
+            if left == 0:
+                grid.title_row(row, subject.dataset)
+            show_image(grid.cell(row, left), image)
+            for place, label in enumerate(columns, start=left + 1):
+                overlay(grid.cell(row, place), image, raw[label][index], signed=False)
+    for block, architecture in enumerate(architectures):
+        for place, title in enumerate([architecture, *columns.values()]):
+            grid.title_column(width * block + place, title)
+    return grid.figure
+
+
+@styled
+def mistakes(results: Results) -> Figure:
+    """Caps-CAM for the predicted class, on each model's first misclassified image."""
+    datasets, architectures = _axes_of(results)
+    grid = PictureGrid(
+        len(datasets), 2 * len(architectures), left=0.7, top=0.3, caption=0.18, side=0.85
+    )
+    for subject in results.manifest.subjects:
+        gallery, names = results.gallery(subject, "mistakes"), subject.classes
+        row, left = datasets.index(subject.dataset), 2 * architectures.index(subject.architecture)
+        raw = next(maps for entry, maps in gallery.raw if entry.label == "caps-cam")
+        show_image(grid.cell(row, left, names[gallery.labels[0]]), gallery.images[0])
+        taken_for = grid.cell(row, left + 1, f"as {names[gallery.targets[0]]}")
+        overlay(taken_for, gallery.images[0], raw[0], signed=False)
+    for row, dataset in enumerate(datasets):
+        grid.title_row(row, dataset)
+    for block, architecture in enumerate(architectures):
+        grid.title_column(2 * block, architecture)
+    return grid.figure
+
+
+@styled
+def aopc_curves(results: Results) -> Figure:
+    (datasets, architectures), styles = _axes_of(results), line_styles(results)
+    metric = next(
+        m for m in results.manifest.metrics if (m.label, m.protocol) == ("aopc", "default")
+    )
+    figure = new_figure(9, 5.6)
+    panels = figure.subplots(len(datasets), len(architectures), sharex=True, sharey="row")
+    for subject in results.manifest.subjects:
+        axes = panels[datasets.index(subject.dataset), architectures.index(subject.architecture)]
+        axes.set_title(f"{subject.architecture}, {subject.dataset}")
+        for cell in results.column(subject, metric):
+            if cell.explainer.label in (*METHODS, "random", "centre"):
+                style = styles[cell.explainer.key]
+                axes.plot(cell.curve, label=cell.explainer.label, ms=2, lw=1.1, **style)
+    figure.supxlabel(metric.curve_axes[0], size=9)
+    figure.supylabel(metric.curve_axes[1], size=9)
+    figure.legend(handles=panels[0, 0].get_lines(), loc="outside upper center", ncols=8, fontsize=8)
+    return figure
+
+
+FIGURES = {
+    "methods": partial(
+        side_by_side,
+        columns={
+            method: method.replace("integrated-gradients", "integr. gradients")
+            for method in METHODS
+        },
+        architectures=["dr", "em"],
+    ),
+    "top-z": partial(side_by_side, columns=TOP_Z, architectures=["dr", "em"]),
+    "mistakes": mistakes,
+    "aopc": aopc_curves,
+}
