@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/reproduction.md from the results under benchmarks/results."""
+"""Make the tables of docs/reproduction.md from the results under benchmarks/results."""
 
 import argparse
 import csv
@@ -215,28 +215,28 @@ TABLES: dict[str, Callable[[Published], Table]] = {
 }
 
 
+def drawn(name: str, published: Published) -> str:
+    headings, *lines = TABLES[name](published)
+    return tabulate(lines, headings, "github", disable_numparse=True)
+
+
 def rewritten(text: str, published: Published) -> str:
     def table(match: re.Match[str]) -> str:
-        headings, *lines = TABLES[match[1]](published)
-        drawn = re.sub(
-            r"(?<= ) +|(?<=---)-+", "", tabulate(lines, headings, "github", disable_numparse=True)
-        )
-        return f"<!-- table: {match[1]} -->\n\n{drawn}\n\n<!-- end -->"
+        unpadded = re.sub(r"(?<= ) +|(?<=---)-+", "", drawn(match[1], published))
+        return f"<!-- table: {match[1]} -->\n\n{unpadded}\n\n<!-- end -->"
 
     return re.sub(r"<!-- table: ([\w-]+) -->.*?<!-- end -->", table, text, flags=re.DOTALL)
 
 
 def main() -> None:
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument(
-        "published",
-        type=Path,
-        help="the paper's tables, as a CSV of dataset, architecture, explainer, metric, percent",
-    )
     names = ("dataset", "architecture", "explainer", "metric")
-    published = {
-        tuple(map(row.get, names)): row["percent"] for row in read(options.parse_args().published)
-    }
+    options = argparse.ArgumentParser(description=__doc__)
+    about = f"rewrite the page, given the paper's tables as a CSV of {', '.join(names)}, percent"
+    options.add_argument("--rewrite", type=Path, metavar="PAPER.csv", help=about)
+    if (paper := options.parse_args().rewrite) is None:
+        print("\n\n".join(f"{name}\n\n{drawn(name, {})}" for name in TABLES))
+        return
+    published = {tuple(map(row.get, names)): row["percent"] for row in read(paper)}
     PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8"), published), encoding="utf-8")
 
 

@@ -38,19 +38,19 @@ def _with_backward(forward: Callable[[], Tensor], *inputs: Tensor) -> Work:
     return lambda: torch.autograd.grad(forward().square().sum(), inputs)
 
 
-def routing(device: torch.device, classes: int) -> Contest:
+def routing(device: torch.device, classes: int, compiled: bool = False) -> Contest:
     model = paper_model(device, classes)
     poses, weights = _poses(model), baselines.in_textbook_order(model.weights)
 
     def ours(router: nn.Module) -> Work:
-        return _with_backward(
-            lambda: router(LinearVotes(poses, model.weights, poses.norm(dim=-1))).poses,
-            poses,
-            model.weights,
-        )
+        def route() -> Tensor:
+            return router(LinearVotes(poses, model.weights, poses.norm(dim=-1))).poses
+
+        return _with_backward(torch.compile(route) if compiled else route, poses, model.weights)
 
     contest = {"capsx": ours(model.router)}
-    contest["detach"] = ours(registry.create("router", "dynamic:detach=true"))
+    if not compiled:
+        contest["detach"] = ours(registry.create("router", "dynamic:detach=true"))
     for name, route in ROUTINGS.items():
         contest[name] = _with_backward(lambda route=route: route(poses, weights), poses, weights)
     return contest

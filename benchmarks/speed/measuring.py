@@ -75,6 +75,10 @@ def busiest(work: Work, device: torch.device, count: int = 8) -> list[tuple[str,
     total = sum(getattr(event, own) for event in events)
     events.sort(key=lambda event: -getattr(event, own))
     return [
-        (e.key, " ".join(map(str, e.input_shapes[:2])), f"{getattr(e, own) / total:.0%}")
+        (
+            f"`{e.key}`",
+            f"`{' '.join(map(str, e.input_shapes[:2]))}`",
+            f"{getattr(e, own) / total:.0%}",
+        )
         for e in events[:count]
     ]

@@ -54,6 +54,10 @@ TABLE: list[tuple[Callable[[torch.device], contests.Contest], list[Row]]] = [
     ),
     (contests.aopc_overhead, [Row("`aopc` over its bare passes", target=1.15, of_overhead=True)]),
 ]
+COMPILED = (
+    partial(contests.routing, classes=10, compiled=True),
+    [Row("routing, 10 classes, under `torch.compile`")],
+)
 
 
 def ratio(row: Row, costs: dict[str, float], rival: str) -> tuple[str, bool]:
@@ -69,7 +73,8 @@ def ratio(row: Row, costs: dict[str, float], rival: str) -> tuple[str, bool]:
     if target is None:
         return f"{value:.1f} ×", False
     missed = value > target if row.of_overhead else value < target
-    shown = f"{value:.2f} × (≤ {target:g})" if row.of_overhead else f"{value:.1f} × (≥ {target:g})"
+    digits = 2 if row.of_overhead or round(value, 1) == target else 1
+    shown = f"{value:.{digits}f} × ({'≤' if row.of_overhead else '≥'} {target:g})"
     return shown + " missed" * missed, missed
 
 
@@ -77,9 +82,10 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--rounds", type=int, default=5, help="timed turns of each contestant")
     options.add_argument("--only", default="", help="the rows whose text holds this")
+    options.add_argument("--compile", action="store_true", help="add a row that needs a compiler")
     arguments = options.parse_args()
     device, lines, profiles = choose_device(arguments.device), [], []
-    for make, rows in TABLE:
+    for make, rows in TABLE + [COMPILED] * arguments.compile:
         if not any(arguments.only in row.work for row in rows):
             continue
         contest = make(device)

@@ -111,6 +111,7 @@ class LinearVotes(Votes):
     def __init__(self, poses: Tensor, weights: Tensor, activations: Tensor) -> None:
         super().__init__(activations, weights.shape[2])
         self._poses, self._weights = poses.to(weights.dtype), weights
+        self._built: Tensor | None = None
 
     @cached_property
     def _factors(self) -> tuple[Tensor, Tensor]:
@@ -123,7 +124,15 @@ class LinearVotes(Votes):
     def dense(self) -> Tensor:
         return linear_votes(self._poses, self._weights)
 
+    def _plain(self) -> Tensor:
+        """For compilers and tracers, which need plain operations: the votes, built once."""
+        if self._built is None:
+            self._built = self.dense()
+        return self._built
+
     def uniform_sum(self) -> Tensor:
+        if not is_eager():
+            return self._plain().sum(dim=2) / self.shape[1]
         poses, weights = self._factors
         total = poses.flatten(1) @ rearrange(weights, "j d z i -> (j d) (z i)").T
         return total.unflatten(1, weights.shape[:2]) / len(weights)
@@ -131,15 +140,13 @@ class LinearVotes(Votes):
     def weighted_sum(self, couplings: Tensor) -> Tensor:
         couplings = couplings.to(self._poses).expand(self.shape)
         if not is_eager():
-            shared = torch.einsum("nji,niz->njiz", couplings, self._poses)
-            return torch.einsum("njiz,izjd->njd", shared, self._weights)
+            return torch.einsum("nji,njid->njd", couplings, self._plain())
         return factored.weighted_sum(*self._factors, couplings)
 
     def agreement(self, parents: Tensor) -> Tensor:
         parents = parents.to(self._poses).expand(*self.shape[:2], -1)
         if not is_eager():
-            sent_back = torch.einsum("njd,izjd->njiz", parents, self._weights)
-            return (sent_back * self._poses[:, None]).sum(dim=-1)
+            return torch.einsum("njd,njid->nji", parents, self._plain())
         return factored.agreement(*self._factors, parents)
 
 

@@ -1,0 +1,65 @@
+site_name: capsx
+site_description: Explain capsule networks, and measure how far each explanation can be trusted
+strict: true
+use_directory_urls: false # so that site/index.html also works from disk
+hooks: [docs/home_page.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - toc: { permalink: true }
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            separate_signature: true
+            members_order: source
+            merge_init_into_class: true
+            extensions: [griffe_sphinx] # reads the #: comments on attributes
+
+nav:
+  - index.md
+  - Use:
+      - explaining.md
+      - own-model.md
+      - metrics.md
+      - ranking.md
+      - training.md
+      - data.md
+      - benchmarking.md
+      - troubleshooting.md
+  - Evidence:
+      - choosing.md
+      - reproduction.md
+      - speed.md
+  - Extend:
+      - plugins/index.md
+      - plugins/explainer.md
+      - plugins/metric.md
+      - plugins/router.md
+      - plugins/architecture.md
+      - plugins/dataset.md
+      - plugins/hook.md
+  - Reference:
+      - api.md
+      - formats.md
+      - code-map.md
