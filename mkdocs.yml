@@ -2,6 +2,7 @@ site_name: capsx
 site_description: Explain capsule networks, and measure how far each explanation can be trusted
 strict: true
 use_directory_urls: false # so that site/index.html also works from disk
+extra_css: [tables.css]
 hooks: [docs/home_page.py]
 exclude_docs: |
   *.py
