@@ -23,7 +23,9 @@ def small(architecture, router=None, shape=(1, 28, 28), classes=10):
 def test_every_router_trains_in_every_architecture(architecture, router, digits, tmp_path):
     data = capsx.dataset("digits", limit=400)
     model = small(architecture, router)
-    capsx.train(model, data, epochs=3, batch_size=16, lr=1e-2)
+    # At 1e-2, whether the dr kinds learn with the em router depends on the processor's rounding.
+    epochs, lr = (5, 5e-3) if router == "em" and architecture != "em" else (3, 1e-2)
+    capsx.train(model, data, epochs=epochs, batch_size=16, lr=lr)
     images, labels = digits.batch(range(100))
     scores = model(images)
     assert (scores.argmax(dim=1) == labels).float().mean() > 0.4
