@@ -11,6 +11,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from capsx.runner.cells import BETTER, SAME, WORSE
+
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/reproduction.md"
 DATASETS = {"mnist": "MNIST", "cifar10": "CIFAR-10", "mstar": "MSTAR"}
@@ -93,7 +95,8 @@ def scores(published: Published, metric: str, protocol: str, explainers: list[st
                 if found and protocol == "paper"
                 else ours
             )
-        table += [line] * all(line[1:3])
+        if all(line[1:3]):  # the paper-size model has no top-Z sweep
+            table.append(line)
     return table
 
 
@@ -105,19 +108,22 @@ def tally(verdicts: Iterable[str], order: tuple[str, str, str]) -> str:
 def wins(rivals: list[str], **wanted: str) -> str:
     """Caps-CAM's wins, ties and losses. versus.csv judges the rival, so its "worse" is a win."""
     found = (row for rival in rivals for row in rows("compact/versus", explainer=rival, **wanted))
-    return tally((row["verdict"] for row in found), ("worse", "no different", "better"))
+    return tally((row["verdict"] for row in found), (WORSE, SAME, BETTER))
 
 
 def contests(_: Published, rivals: list[str], with_controls: bool = False) -> Table:
-    table = [["Caps-CAM against", *code(rivals), *["the best control"] * with_controls]]
+    table = [["Caps-CAM against", *code(rivals)]]
+    if with_controls:
+        table[0].append("the best control")
     for metric, protocol in SCORINGS:
         line = [
             f"`{metric}`, {protocol}",
             *(wins([r], metric=metric, protocol=protocol) for r in rivals),
         ]
-        own = rows("compact/results", explainer="caps-cam", metric=metric, protocol=protocol)
-        controls = tally((row["verdict"] for row in own), ("better", "no different", "worse"))
-        table.append(line + [controls] * with_controls)
+        if with_controls:
+            own = rows("compact/results", explainer="caps-cam", metric=metric, protocol=protocol)
+            line.append(tally((row["verdict"] for row in own), (BETTER, SAME, WORSE)))
+        table.append(line)
     return table
 
 

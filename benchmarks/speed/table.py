@@ -85,7 +85,7 @@ def main() -> None:
     options.add_argument("--compile", action="store_true", help="add a row that needs a compiler")
     arguments = options.parse_args()
     device, lines, profiles = choose_device(arguments.device), [], []
-    for make, rows in TABLE + [COMPILED] * arguments.compile:
+    for make, rows in [*TABLE, COMPILED] if arguments.compile else TABLE:
         if not any(arguments.only in row.work for row in rows):
             continue
         contest = make(device)

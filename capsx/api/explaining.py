@@ -12,6 +12,7 @@ from capsx.api.plugin_calls import (
     BATCH_SIZE,
     checked_output,
     checked_scores,
+    class_scores,
     parts,
     require,
     resolve,
@@ -89,11 +90,9 @@ def batch_fields(
     images = images.to(model.device, copy=True)
     trace = explainer.first_pass(model, images.requires_grad_()) if explainer else None
     if trace is None:
-        with torch.no_grad():
-            scores = run(model, images.requires_grad_(False))
+        scores = class_scores(model, images.requires_grad_(False), run)
     else:
-        scores = trace.scores.detach()
-    checked_scores(scores, model, len(images))
+        scores = checked_scores(trace.scores.detach(), model, len(images))
     return {
         "trace": trace,
         "images": images,

@@ -1,6 +1,7 @@
 """The checks around a call of an explainer or a metric."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -47,8 +48,10 @@ def parts(count: int, batch_size: int) -> Iterator[slice]:
 
 
 @torch.no_grad()
-def class_scores(model: Architecture, images: Tensor) -> Tensor:
-    return checked_scores(model(images), model, len(images))
+def class_scores(
+    model: Architecture, images: Tensor, run: Callable[..., Tensor] = operator.call
+) -> Tensor:
+    return checked_scores(run(model, images), model, len(images))
 
 
 def checked_scores(scores: Tensor, model: Architecture, count: int) -> Tensor:

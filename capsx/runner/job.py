@@ -9,7 +9,6 @@ from torch import Tensor
 from capsx.api.models import outline
 from capsx.api.plugin_calls import unmet_need
 from capsx.core import Architecture, CapsxError
-from capsx.core.options import Spec
 from capsx.core.views import for_model, masks_of, stratified_order
 from capsx.runner.entries import Planned
 from capsx.runner.grid import Grid
@@ -95,8 +94,7 @@ class Job:
         training, source = self.pairing.training, self.pairing.source
         assert training is not None
         data, blueprint = source.for_training[0], training.blueprint
-        plugins = checkpoint.plugins_of(blueprint)
-        sources = [plugin_key(kind, Spec.parse(blueprint[kind])) for kind, _ in plugins]
+        sources = [plugin_key(kind, spec) for kind, spec in checkpoint.plugins_of(blueprint)]
         key = key_of(asdict(training), sources, source.training_key, data.preprocessing)
         return Train(
             title=self.title,

@@ -136,8 +136,10 @@ class Score(Task):
             maps = Maps(record.tensors["raw"], self.shard.targets, method, self.seed)
             spec, protocol = self.metrics[key]
             metric = registry.create("metric", spec)
-            about = (protocol, self.seed, self.shard.masks, batch_size)
-            found = measure(model, images, maps, metric, *about, run=passes)
+            masks = self.shard.masks
+            found = measure(
+                model, images, maps, metric, protocol, self.seed, masks, batch_size, run=passes
+            )
             curves = {} if found.curves is None else {f"{key}/curves": found.curves}
             return {f"{key}/values": found.values, **curves}
 

@@ -47,7 +47,7 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
             "Only a model from capsx.build or capsx.load can be saved, since a checkpoint names "
             "its architecture. Save your own module's weights with torch.save."
         )
-    claims = [registry.find(kind, name) for kind, name in plugins_of(model.blueprint)]
+    claims = [registry.find(kind, spec.name) for kind, spec in plugins_of(model.blueprint)]
     about = {
         **model.blueprint,
         "packages": {claim.kind: claim.package for claim in claims},
@@ -59,9 +59,9 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
     return tensors.pack("checkpoint", FORMAT_VERSION, {**model.state_dict(), **extra}, about)
 
 
-def plugins_of(blueprint: Mapping[str, Any]) -> list[tuple[str, str]]:
+def plugins_of(blueprint: Mapping[str, Any]) -> list[tuple[str, Spec]]:
     kinds = (kind for kind in ("architecture", "router") if blueprint[kind])
-    return [(kind, Spec.parse(blueprint[kind]).name) for kind in kinds]
+    return [(kind, Spec.parse(blueprint[kind])) for kind in kinds]
 
 
 def _restore(
@@ -76,10 +76,10 @@ def _restore(
         packages, classes, steps, history = (
             about.pop(key) for key in ("packages", "classes", "preprocessing", "training")
         )
-        for kind, plugin in plugins_of(about):
-            if plugin not in registry.available(kind):
+        for kind, spec in plugins_of(about):
+            if spec.name not in registry.available(kind):
                 raise CapsxError(
-                    f"{name} needs the {kind} {plugin!r}, from {packages[kind]}, which is not "
+                    f"{name} needs the {kind} {spec.name!r}, from {packages[kind]}, which is not "
                     "installed or is switched off. Install or register it first."
                 )
         model = construct(about, seed=0)  # loading must not advance the caller's generator
