@@ -11,9 +11,9 @@ from tabulate import tabulate
 import capsx
 from capsx.api.plugin_calls import predict
 from capsx.core import Architecture, Batch, Explainer
-from capsx.core.capsules import pick
-from capsx.core.maps import blur
-from capsx.core.views import stratified_order
+from capsx.core.batch import pick
+from capsx.data.sampling import stratified_order
+from capsx.toolkit.maps import blur
 
 IMAGES = 96
 METRICS = ("deletion", "insertion", "aopc", "average-drop")

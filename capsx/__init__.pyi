@@ -1,5 +1,6 @@
 from . import core as core
 from . import testing as testing
+from . import toolkit as toolkit
 from .adapt.wrapping import wrap as wrap
 from .api import build as build
 from .api import dataset as dataset

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support.helpers import SMALL
 
 import capsx
 from capsx import registry
 from capsx.cli.main import main
 
 DATA_ROOT = os.environ.get("CAPSX_DATA_ROOT")
-SMALL = {"channels": 12, "types": 3, "primary_dim": 4, "class_dim": 6}
 
 
 def pytest_runtest_setup(item):

@@ -9,9 +9,9 @@ from scipy import ndimage
 from torch import Tensor
 
 import capsx
-from capsx.core.maps import blur, heatmap, is_constant
 from capsx.runner.results import Results, estimate_columns
 from capsx.runner.statistics import estimate
+from capsx.toolkit.maps import blur, heatmap, is_constant
 
 BORDER = 4
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 import capsx
 from capsx import registry
-from capsx.core import Architecture, DenseVotes, LinearVotes
-from capsx.core.devices import has_fast_bf16
+from capsx.core import Architecture
+from capsx.runtime.devices import has_fast_bf16
+from capsx.toolkit.votes import DenseVotes, LinearVotes
 
 BATCH, MASKED_IMAGES = 64, 4
 ROUTINGS = {"baseline": baselines.textbook_routing, "einsum": baselines.einsum_routing}

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 import capsx
 from capsx.core import Architecture
-from capsx.core.devices import choose_device
+from capsx.runtime.devices import choose_device
 
 #: Preset, side in pixels, classes.
 SIZES = [

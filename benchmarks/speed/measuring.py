@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 import torch
 from torch.profiler import profile
 
-from capsx.core.devices import clock, has_fast_bf16
 from capsx.runner.environment import environment
+from capsx.runtime.devices import clock, has_fast_bf16
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 import capsx
 from capsx.core import Architecture
-from capsx.core.devices import choose_device
+from capsx.runtime.devices import choose_device
 
 METHODS = ("caps-cam", "score-cam", "vote-map")
 Convolve = Callable[[nn.Conv2d, Tensor], Tensor]

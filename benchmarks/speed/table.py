@@ -9,7 +9,7 @@ import torch
 from measuring import busiest, hardware, median_seconds, parser, peak_megabytes
 from tabulate import tabulate
 
-from capsx.core.devices import choose_device
+from capsx.runtime.devices import choose_device
 
 
 @dataclass(frozen=True)

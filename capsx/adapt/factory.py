@@ -11,12 +11,12 @@ from types import ModuleType
 import torch
 from torch import Tensor, nn
 
+from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.weights import load_weights
-from capsx.adapt.wrapped import Wrapped
 from capsx.adapt.wrapping import WrongExample, wrap
 from capsx.core import Architecture, CapsxError, CapsxWarning, Preprocessing
-from capsx.core.calling import seeded
 from capsx.core.errors import describe, unknown_name
+from capsx.runtime.seeding import seeded
 
 _USUAL_SIDES = (28, 32, 36, 40, 48, 64, 96, 128)
 _LARGEST_NATIVE_SIDE = 256

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.analysis import Analysis, Hints
-from capsx.adapt.labels import label_forms
-from capsx.adapt.runner import Runner, prepare_copy
-from capsx.adapt.wrapped import Wrapped
+from capsx.adapt.detect.analysis import Analysis, Hints
+from capsx.adapt.run.labels import label_forms
+from capsx.adapt.run.runner import Runner, prepare_copy
+from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError, CapsxWarning
-from capsx.core.calling import full_precision, seeded
 from capsx.core.errors import describe, unknown_name
-from capsx.core.inputs import as_tensor, one_image, unit_floats
+from capsx.core.preprocessing import unit_floats
+from capsx.data.inputs import as_tensor, one_image
+from capsx.runtime.modes import full_precision
+from capsx.runtime.seeding import seeded
+from capsx.runtime.torch_internals import without_compilation
 
 _PROBE_BATCHES = (3, 5, 7, 11, 13)
 
@@ -60,10 +63,9 @@ def wrap(
     """
     if not isinstance(module, nn.Module):
         raise CapsxError(f"capsx.wrap takes a torch.nn.Module, got {type(module).__name__}.")
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(
-        module, "_orig_mod"
-    ):
-        module = next(module.children())
+    module = without_compilation(module)
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        module = without_compilation(module.module)
     hints = Hints(
         scores=None if callable(scores) else scores,
         classes=None if classes is None else len(classes),

@@ -10,10 +10,11 @@ from typing import Any
 from capsx import registry
 from capsx.core import CapsxError, Dataset
 from capsx.core.errors import PluginError, describe, unknown_name
-from capsx.core.io.own_data import open_path
 from capsx.core.options import Spec, check_options, in_range
 from capsx.core.origins import origin
-from capsx.core.views import View, subset
+from capsx.data.own_data import open_path
+from capsx.data.sampling import subset
+from capsx.data.views import View
 
 MAX_IMAGE_SIZE = 4096
 

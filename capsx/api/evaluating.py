@@ -12,10 +12,10 @@ from capsx.api.explaining import batch_fields, explain
 from capsx.api.plugin_calls import BATCH_SIZE, checked_output, parts, require, resolve
 from capsx.api.protocols import Softmaxed, protocol_named
 from capsx.core import Architecture, Explainer, Explanation, Measurement, Metric, MetricBatch
-from capsx.core.calling import check_model, evaluating
 from capsx.core.errors import CapsxError, NotApplicable
-from capsx.core.inputs import as_images, as_maps, as_targets
 from capsx.core.options import in_range
+from capsx.data.inputs import as_images, as_maps, as_targets
+from capsx.runtime.modes import check_model, evaluating
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from capsx.api.plugin_calls import (
     resolve,
 )
 from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation
-from capsx.core.calling import check_model, evaluating
-from capsx.core.inputs import as_images, as_targets
-from capsx.core.maps import heatmap, is_constant
 from capsx.core.options import in_range
+from capsx.data.inputs import as_images, as_targets
+from capsx.runtime.modes import check_model, evaluating
+from capsx.toolkit.maps import heatmap, is_constant
 
 
 def explain(

@@ -11,9 +11,9 @@ import torch
 from capsx import registry
 from capsx.api.plugin_calls import BATCH_SIZE
 from capsx.core import Architecture, CapsxError
-from capsx.core.calling import seeded
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range, parameters_of
+from capsx.runtime.seeding import seeded
 
 MEMORY_LIMIT_GB = 8.0
 _FILLED_IN = ("input_shape", "num_classes", "router")

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from capsx.api.protocols import Softmaxed
-from capsx.core.io.tensors import checksum
+from capsx.runtime.tensor_files import checksum
 
 
 class SharedPasses:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.core import Architecture, CapsxError, NotApplicable, PluginError
-from capsx.core.calling import evaluating
 from capsx.core.options import Spec, in_range
 from capsx.core.origins import made_of, origin
+from capsx.runtime.modes import evaluating
 
 BATCH_SIZE = 64
 #: What a metric may require of the call, and not of the model.

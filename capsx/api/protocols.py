@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capsx.core import Architecture
 from capsx.core.errors import unknown_name
-from capsx.core.maps import heatmap
+from capsx.toolkit.maps import heatmap
 
 
 class Softmaxed(nn.Module):

@@ -10,9 +10,9 @@ from torch import Tensor
 from capsx.api.explaining import batch_fields
 from capsx.api.plugin_calls import BATCH_SIZE, parts, require
 from capsx.core import Architecture, Batch, Explainer, Trace
-from capsx.core.calling import check_model, evaluating
-from capsx.core.capsules import pick
-from capsx.core.inputs import as_images, as_targets
+from capsx.core.batch import pick
+from capsx.data.inputs import as_images, as_targets
+from capsx.runtime.modes import check_model, evaluating
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

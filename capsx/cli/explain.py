@@ -37,7 +37,7 @@ def explain(
     seed: options.Seed = 0,
 ) -> None:
     """Draw heatmaps for image files."""
-    from capsx.core.io.images import read_image
+    from capsx.data.images import read_image
     from capsx.runner.opening import EXAMPLES, is_factory, open_model
     from capsx.workflows.file_explaining import explain_files, image_files
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from capsx import registry
-from capsx.core.source import summary_of
+from capsx.cli.plugin_summaries import summary_of
 
 
 def list_plugins(

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from capsx.core.capsules import margin_loss
 from capsx.core.errors import NotApplicable
 from capsx.core.preprocessing import Preprocessing
 
@@ -45,6 +45,13 @@ class CellCentres:
         (top, left), (down, across), half = self.first, self.step, (kernel - 1) / 2
         first = (top + half * down, left + half * across)
         return CellCentres(first, (down * stride, across * stride))
+
+
+def margin_loss(scores: Tensor, labels: Tensor) -> Tensor:
+    """Sabour's loss: the true class above 0.9, the others below 0.1 at half weight."""
+    present = torch.zeros_like(scores).scatter(1, labels[:, None], 1.0)
+    misses = present * F.relu(0.9 - scores) ** 2 + 0.5 * (1 - present) * F.relu(scores - 0.1) ** 2
+    return misses.sum(dim=1).mean()
 
 
 class Architecture(nn.Module):
@@ -92,7 +99,7 @@ class Architecture(nn.Module):
         loss = margin_loss(trace.scores, labels)
         if self.decoder is None or trace.capsules is None:
             return loss
-        return loss + 0.392 * nn.functional.mse_loss(self.decode(trace.capsules, labels), images)
+        return loss + 0.392 * F.mse_loss(self.decode(trace.capsules, labels), images)
 
     def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
         """Decode (B, J, D) capsules with all zeroed but those of `classes`, each (B,)."""

@@ -1,6 +1,5 @@
 """What an explainer or a metric is handed."""
 
-import hashlib
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,17 +10,12 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from capsx.core.architecture import Trace
-from capsx.core.capsules import pick
-from capsx.core.explanation import Explanation
-from capsx.core.maps import pixel_ranks
+from capsx.core.seeds import derive_seed
 
 
-def derive_seed(*parts: object) -> int:
-    """A seed that depends on all of `parts`, and is unrelated to that of any others."""
-    digest = hashlib.blake2b(digest_size=7)
-    for part in parts:
-        digest.update(part if isinstance(part, bytes) else f"{part}|".encode())
-    return int.from_bytes(digest.digest(), "big")
+def pick(scores: Tensor, classes: Tensor) -> Tensor:
+    """From (B, J) scores, each image's score for its own class."""
+    return scores.gather(1, classes[:, None])[:, 0]
 
 
 @dataclass(kw_only=True)
@@ -80,20 +74,3 @@ class Batch:
             targets = repeat(self.targets, "b -> (b n)", n=altered.shape[1])
             columns.append(rearrange(pick(scores, targets), "(b n) -> b n", b=size))
         return torch.cat(columns, dim=1)
-
-
-@dataclass(kw_only=True)
-class MetricBatch(Batch):
-    """A batch with the maps to be judged. `scores` and `maps` follow the protocol."""
-
-    maps: Tensor  #: (B, H, W) in [0, 1]
-    raw: Tensor  #: (B, H, W), signed
-    masks: Tensor | None  #: (B, H, W) bool, the true evidence, where it is known
-    #: `explain(model=, targets=)` runs the same explainer again, with the same seed.
-    explain: Callable[..., Explanation]
-
-    def ranks(self, values: Tensor) -> Tensor:
-        """Each pixel's place in (B, H, W) `values`, 0 for the highest, with ties broken by seed."""
-        pixels = values[0].numel()
-        shuffles = [torch.randperm(pixels, generator=generator) for generator in self.generators]
-        return pixel_ranks(values, torch.stack(shuffles).to(values.device))

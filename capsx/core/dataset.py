@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
-from capsx.core.inputs import unit_floats
-from capsx.core.preprocessing import Preprocessing
+from capsx.core.preprocessing import Preprocessing, unit_floats
 
 
 class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):

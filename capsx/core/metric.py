@@ -1,12 +1,40 @@
 """The Metric interface."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
+from einops import rearrange
 from torch import Tensor
 
 from capsx.core.architecture import Architecture
-from capsx.core.batch import MetricBatch
+from capsx.core.batch import Batch
+from capsx.core.explanation import Explanation
+
+
+def pixel_ranks(maps: Tensor, shuffles: Tensor) -> Tensor:
+    """Each pixel's place, 0 for the highest value. Ties follow `shuffles`, (B, H·W) permutations."""
+    order = maps.flatten(1).gather(1, shuffles).argsort(dim=1, descending=True, stable=True)
+    ranks = shuffles.gather(1, order).argsort(dim=1)
+    return rearrange(ranks, "b (h w) -> b h w", h=maps.shape[1])
+
+
+@dataclass(kw_only=True)
+class MetricBatch(Batch):
+    """A batch with the maps to be judged. `scores` and `maps` follow the protocol."""
+
+    maps: Tensor  #: (B, H, W) in [0, 1]
+    raw: Tensor  #: (B, H, W), signed
+    masks: Tensor | None  #: (B, H, W) bool, the true evidence, where it is known
+    #: `explain(model=, targets=)` runs the same explainer again, with the same seed.
+    explain: Callable[..., Explanation]
+
+    def ranks(self, values: Tensor) -> Tensor:
+        """Each pixel's place in (B, H, W) `values`, 0 for the highest, with ties broken by seed."""
+        pixels = values[0].numel()
+        shuffles = [torch.randperm(pixels, generator=generator) for generator in self.generators]
+        return pixel_ranks(values, torch.stack(shuffles).to(values.device))
 
 
 @dataclass

@@ -1,13 +1,35 @@
 """How an image of any size and colour becomes a model's input."""
 
+import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.core.errors import CapsxError
 
 _LUMA = (0.299, 0.587, 0.114)
+_ROUNDING = 1e-5  # resizing leaves values such as 1.0000001
+
+
+def unit_floats(pixels: Tensor, what: str) -> Tensor:
+    """float32 in [0, 1], from uint8 or from floats already in that range."""
+    if pixels.dtype == torch.uint8:
+        return pixels / 255
+    if not pixels.is_floating_point() and pixels.dtype != torch.bool:
+        raise CapsxError(f"{what} must be uint8 or floats in [0, 1], got {pixels.dtype}.")
+    pixels = pixels.float()
+    low, high = torch.stack([pixels.min(), pixels.max()]).tolist()
+    if not (math.isfinite(low) and math.isfinite(high)):
+        raise CapsxError(f"{what} must be finite, but there is a NaN or an infinite value.")
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
+        raise CapsxError(
+            f"{what} must be in [0, 1], but values run from {low:.3g} to {high:.3g}. Divide 0-255 "
+            "values by 255. A model that wants normalised input normalises inside: give "
+            "capsx.wrap its mean= and std=."
+        )
+    return pixels.clamp(0, 1) if low < 0 or high > 1 else pixels
 
 
 @dataclass(frozen=True)

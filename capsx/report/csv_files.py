@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from capsx.core.io.atomic import write_file
+from capsx.runtime.atomic_files import write_file
 
 
 def _cell(value: Any) -> Any:

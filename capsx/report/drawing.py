@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from capsx.core.io.atomic import write_file
+from capsx.runtime.atomic_files import write_file
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from capsx.api.voting import Voters
 from capsx.core import Explanation
-from capsx.core.maps import heatmap
 from capsx.report.drawing import PictureGrid, show_image, styled
+from capsx.toolkit.maps import heatmap
 
 COLOURS, SIGNED_COLOURS = "turbo", "bwr"
 

@@ -6,8 +6,8 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from capsx.core.io.atomic import write_file
 from capsx.report.drawing import data_uri, figure_bytes
+from capsx.runtime.atomic_files import write_file
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("capsx.report"),

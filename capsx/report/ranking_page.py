@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.api.plugin_calls import BATCH_SIZE
-from capsx.core.progress import progress_bar
 from capsx.report.drawing import data_uri
 from capsx.report.heatmaps import COLOURS
+from capsx.runtime.progress import progress_bar
 from capsx.study.examples import caps_cams, pictures
 from capsx.study.ranking import Study
 from capsx.study.selection import select

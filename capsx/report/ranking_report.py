@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from capsx.core.io.atomic import write_file
 from capsx.report import ranking_charts as charts
 from capsx.report.csv_files import write_csv
 from capsx.report.drawing import data_uri, figure_bytes
@@ -22,6 +21,7 @@ from capsx.report.ranking_pictures import (
     morph_figure,
     sweep_figure,
 )
+from capsx.runtime.atomic_files import write_file
 from capsx.study.examples import OFFSETS, CloseUp, close_up, why_no_caps_cam
 from capsx.study.morph import Morph
 from capsx.study.ranking import AMBIGUOUS_LENGTHS, CLOSE_CALL, Study

@@ -12,8 +12,8 @@ from typing import Any
 from capsx import registry
 from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
-from capsx.core.io.spreadsheet import read_text
 from capsx.core.options import Spec, check_options, in_range
+from capsx.data.text import read_text
 from capsx.runner import train_table
 
 MAX_SWEEP = 1000

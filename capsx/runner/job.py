@@ -9,7 +9,8 @@ from torch import Tensor
 from capsx.api.models import outline
 from capsx.api.plugin_calls import unmet_need
 from capsx.core import Architecture, CapsxError
-from capsx.core.views import for_model, masks_of, stratified_order
+from capsx.data.sampling import stratified_order
+from capsx.data.views import for_model, masks_of
 from capsx.runner.entries import Planned
 from capsx.runner.grid import Grid
 from capsx.runner.keys import data_key, key_of, model_key, plugin_key

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.core import Architecture, Dataset
-from capsx.core.io.tensors import checksum
 from capsx.core.options import Spec
 from capsx.runner.fingerprint import source_fingerprint
+from capsx.runtime.tensor_files import checksum
 
 
 def key_of(*parts: Any) -> str:

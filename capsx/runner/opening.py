@@ -9,8 +9,8 @@ from torch import Tensor
 
 from capsx.adapt.factory import from_factory
 from capsx.core import Architecture, CapsxError, Dataset
-from capsx.core.devices import choose_device
-from capsx.core.views import stratified_order
+from capsx.data.sampling import stratified_order
+from capsx.runtime.devices import choose_device
 from capsx.training.checkpoint import load
 
 EXAMPLES = 64

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from capsx.core.io import tensors
 from capsx.runner.manifest import FAILED, PENDING
+from capsx.runtime import tensor_files
 
 FORMAT_VERSION = 1
 MAPS = "maps"
@@ -28,8 +28,10 @@ class Record:
         return self.status(key) not in (PENDING, FAILED)
 
     def to_bytes(self) -> bytes:
-        return tensors.pack("result", FORMAT_VERSION, self.tensors, self.outcomes)
+        return tensor_files.pack("result", FORMAT_VERSION, self.tensors, self.outcomes)
 
     @classmethod
     def from_bytes(cls, content: bytes | None, name: str = "a result") -> "Record":
-        return cls(*tensors.unpack(content, "result", FORMAT_VERSION, name)) if content else cls()
+        return (
+            cls(*tensor_files.unpack(content, "result", FORMAT_VERSION, name)) if content else cls()
+        )

@@ -8,7 +8,6 @@ import torch
 from capsx import registry
 from capsx.core import Dataset
 from capsx.core.errors import unknown_name
-from capsx.core.progress import progress_bar
 from capsx.runner.backend import Backend
 from capsx.runner.cells import cell_names
 from capsx.runner.entries import plan_explainers, plan_metrics
@@ -20,6 +19,7 @@ from capsx.runner.results import Results
 from capsx.runner.scheduler import Scheduler
 from capsx.runner.store import Store
 from capsx.runner.subjects import plan_subjects
+from capsx.runtime.progress import progress_bar
 
 
 class Run:

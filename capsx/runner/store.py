@@ -12,9 +12,9 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from capsx.core import CapsxError, CapsxWarning
-from capsx.core.io.atomic import TEMPORARY_SUFFIX, make_folder, write_file
 from capsx.runner.manifest import Manifest
 from capsx.runner.records import FORMAT_VERSION, Record
+from capsx.runtime.atomic_files import TEMPORARY_SUFFIX, make_folder, write_file
 
 T = TypeVar("T")
 

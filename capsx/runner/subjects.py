@@ -14,15 +14,16 @@ from typing import Any
 from capsx import api, registry
 from capsx.api.models import check_size, make_blueprint, takes_router
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, PluginError
-from capsx.core.calling import check_model
 from capsx.core.errors import MissingData, describe
 from capsx.core.options import Spec, parameters_of
-from capsx.core.views import as_dataset, for_model, hold_out
+from capsx.data.sampling import hold_out
+from capsx.data.views import as_dataset, for_model
 from capsx.runner import train_table
 from capsx.runner.grid import Grid, sweep
 from capsx.runner.keys import data_key
 from capsx.runner.manifest import FAILED, NOT_APPLICABLE, Subject
 from capsx.runner.opening import examples_of, is_factory, open_model
+from capsx.runtime.modes import check_model
 from capsx.training.recipes import Recipe, make_recipe, network_options
 
 

@@ -18,14 +18,14 @@ from capsx.api.models import construct
 from capsx.api.passes import SharedPasses
 from capsx.api.plugin_calls import predict
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, NotApplicable
-from capsx.core.devices import BatchLimit, clock
 from capsx.core.errors import describe
 from capsx.core.options import Spec
 from capsx.runner.manifest import FAILED, NOT_APPLICABLE, OK
 from capsx.runner.records import MAPS, Record
+from capsx.runtime.devices import BatchLimit, clock
 from capsx.training import checkpoint
 from capsx.training.accuracy import is_correct
-from capsx.training.feed import Feed
+from capsx.training.images import Feed
 from capsx.training.recipes import Recipe
 from capsx.training.trainer import Trainer
 

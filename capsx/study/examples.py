@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capsx import api
 from capsx.core import Architecture, CapsxError
-from capsx.core.calling import evaluating
+from capsx.runtime.modes import evaluating
 from capsx.study.ranking import Study
 
 #: Sabour's sweep.

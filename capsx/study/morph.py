@@ -11,14 +11,14 @@ from torch import Tensor
 
 from capsx.api.plugin_calls import predict
 from capsx.core import Architecture, CapsxError
-from capsx.core.capsules import strongest_rival
 from capsx.core.errors import unknown_name
-from capsx.core.inputs import as_images, class_index
-from capsx.core.io.images import images_under
-from capsx.core.polarity import warn_of_polarity
+from capsx.data.images import images_under
+from capsx.data.inputs import as_images, class_index
+from capsx.data.polarity import warn_of_polarity
 from capsx.study.examples import decodings
 from capsx.study.ranking import Study
 from capsx.study.survey import can_decode
+from capsx.toolkit.capsules import strongest_rival
 
 MAX_FRAMES = 60
 FADE_FRAMES = 11

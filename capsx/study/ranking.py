@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from capsx.core import Architecture, CapsxError, Dataset
-from capsx.core.inputs import class_index
+from capsx.data.inputs import class_index
 from capsx.study.calibration import Calibration, calibration_of
 from capsx.study.survey import can_decode, survey
 

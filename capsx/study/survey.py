@@ -6,8 +6,8 @@ from skimage.metrics import structural_similarity
 
 from capsx.api.plugin_calls import BATCH_SIZE, checked_scores
 from capsx.core import Architecture, Dataset
-from capsx.core.calling import evaluating
-from capsx.core.progress import progress_bar
+from capsx.runtime.modes import evaluating
+from capsx.runtime.progress import progress_bar
 
 
 def can_decode(model: Architecture) -> bool:

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from capsx import api, registry
-from capsx.core import Architecture, ArrayDataset, DenseVotes, Routed
-from capsx.core.calling import seeded
+from capsx.core import Architecture, ArrayDataset, Routed
 from capsx.core.options import Spec
+from capsx.runtime.seeding import seeded
 from capsx.testing.support import SHAPES, expect, expect_close, named, small_model, some_images
+from capsx.toolkit.votes import DenseVotes
 from capsx.training import checkpoint
 from capsx.training.train import train
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from capsx import api, registry
 from capsx.core import Architecture, CapsxError
+from capsx.runtime.torch_internals import count_hooks
 
 _UNDER_TEST = "under-test"
 SHAPES = ((1, 28, 28), (3, 24, 32))
@@ -50,11 +51,8 @@ def small_model(shape: tuple[int, ...], architecture: str = "dr", **options: Any
 
 @contextmanager
 def unchanged(model: Architecture) -> Iterator[None]:
-    def hooks() -> int:
-        kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-        return sum(len(getattr(part, kind)) for part in model.modules() for kind in kinds)
-
-    weights, before = [value.clone() for value in model.state_dict().values()], hooks()
+    weights = [value.clone() for value in model.state_dict().values()]
+    hooks_before = count_hooks(model)
     yield
-    expect(hooks() == before, "no hook is left on the model")
+    expect(count_hooks(model) == hooks_before, "no hook is left on the model")
     expect(all(map(torch.equal, weights, model.state_dict().values())), "the weights are unchanged")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, CapsxWarning, Dataset, margin_loss
-from capsx.core.calling import evaluating
+from capsx.runtime.modes import evaluating
 
 
 def is_correct(scores: Tensor, labels: Tensor, top_k: int) -> Tensor:

@@ -11,12 +11,12 @@ from torch import Tensor
 from capsx import registry
 from capsx.api.models import construct
 from capsx.core import Architecture, CapsxError, Preprocessing
-from capsx.core.calling import check_model
-from capsx.core.devices import choose_device
 from capsx.core.errors import describe
-from capsx.core.io import tensors
-from capsx.core.io.atomic import write_file
 from capsx.core.options import Spec
+from capsx.runtime import tensor_files
+from capsx.runtime.atomic_files import write_file
+from capsx.runtime.devices import choose_device
+from capsx.runtime.modes import check_model
 
 FORMAT_VERSION = 1
 _OPTIMISER = "optimiser/"  # present only while training is unfinished
@@ -34,11 +34,11 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Ar
 
 def read(path: str | os.PathLike[str]) -> tuple[Architecture, dict[str, Tensor]]:
     """The model, and its optimiser's state if training is unfinished."""
-    return _restore(*tensors.read(path, "checkpoint", FORMAT_VERSION), str(path))
+    return _restore(*tensor_files.read(path, "checkpoint", FORMAT_VERSION), str(path))
 
 
 def from_bytes(content: bytes, name: str) -> tuple[Architecture, dict[str, Tensor]]:
-    return _restore(*tensors.unpack(content, "checkpoint", FORMAT_VERSION, name), name)
+    return _restore(*tensor_files.unpack(content, "checkpoint", FORMAT_VERSION, name), name)
 
 
 def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None) -> bytes:
@@ -56,7 +56,7 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
         "training": model.history,
     }
     extra = {_OPTIMISER + name: value for name, value in (optimiser or {}).items()}
-    return tensors.pack("checkpoint", FORMAT_VERSION, {**model.state_dict(), **extra}, about)
+    return tensor_files.pack("checkpoint", FORMAT_VERSION, {**model.state_dict(), **extra}, about)
 
 
 def plugins_of(blueprint: Mapping[str, Any]) -> list[tuple[str, Spec]]:

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, CapsxError, Dataset
-from capsx.core.calling import check_model
-from capsx.core.devices import choose_device
-from capsx.core.io.atomic import check_writable, write_file
 from capsx.core.options import in_range
-from capsx.core.progress import progress_bar
-from capsx.core.views import as_dataset, for_model, hold_out
+from capsx.data.sampling import hold_out
+from capsx.data.views import as_dataset, for_model
+from capsx.runtime.atomic_files import check_writable, write_file
+from capsx.runtime.devices import choose_device
+from capsx.runtime.modes import check_model
+from capsx.runtime.progress import progress_bar
 from capsx.training import checkpoint
-from capsx.training.feed import Feed
+from capsx.training.images import Feed
 from capsx.training.recipes import make_recipe
 from capsx.training.trainer import Diverged, Trainer
 

@@ -15,13 +15,14 @@ from torch.nn import functional as F
 
 from capsx.api.plugin_calls import checked_scores
 from capsx.core import Architecture, CapsxError, Dataset
-from capsx.core.batch import derive_seed
-from capsx.core.calling import full_precision, in_mode, seeded
-from capsx.core.devices import BatchLimit, has_fast_bf16
 from capsx.core.origins import made_of
+from capsx.core.seeds import derive_seed
+from capsx.runtime.devices import BatchLimit, has_fast_bf16
+from capsx.runtime.modes import full_precision, in_mode
+from capsx.runtime.seeding import seeded
 from capsx.training.accuracy import assess
 from capsx.training.augment import augment, parse_augmentations
-from capsx.training.feed import Feed
+from capsx.training.images import Feed
 from capsx.training.recipes import Recipe
 
 #: The longest stretch, and so the most work that an interruption can cost.

@@ -8,7 +8,6 @@ from typing import Any
 
 from capsx import registry
 from capsx.core import CapsxError, CapsxWarning, Section
-from capsx.core.devices import choose_device
 from capsx.core.errors import unknown_name
 from capsx.report import benchmark_report
 from capsx.runner.backend import Local
@@ -17,6 +16,7 @@ from capsx.runner.ray_backend import ray_backend
 from capsx.runner.results import Results
 from capsx.runner.run import Run
 from capsx.runner.store import Store
+from capsx.runtime.devices import choose_device
 
 
 def benchmark(

@@ -4,9 +4,9 @@ import os
 
 from capsx import api
 from capsx.core import Section
-from capsx.core.io.atomic import make_folder
 from capsx.report.pages import embedded, render
 from capsx.runner.results import Results
+from capsx.runtime.atomic_files import make_folder
 from capsx.training.train import train
 from capsx.workflows.benchmarking import benchmark
 from capsx.workflows.ranking import rank

@@ -12,13 +12,13 @@ import torch
 
 from capsx import registry
 from capsx.adapt.findings import FAULTS, Finding
-from capsx.adapt.wrapped import Wrapped
+from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.wrapping import wrap
 from capsx.core import CapsxWarning
-from capsx.core.devices import choose_device, has_fast_bf16
 from capsx.core.errors import describe
 from capsx.runner.environment import environment
 from capsx.runner.opening import open_model
+from capsx.runtime.devices import choose_device, has_fast_bf16
 
 OF_THE_PRIMARY_LAYER = (Finding.SCRAMBLED, Finding.SQUASH_AXIS)
 

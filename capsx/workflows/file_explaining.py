@@ -12,13 +12,13 @@ import torch
 
 from capsx import api, registry
 from capsx.core import Architecture, CapsxError
-from capsx.core.io.atomic import make_folder, write_file
-from capsx.core.io.images import images_under, read_image
 from capsx.core.options import Spec
-from capsx.core.polarity import warn_of_polarity
-from capsx.core.progress import progress_bar
+from capsx.data.images import images_under, read_image
+from capsx.data.polarity import warn_of_polarity
 from capsx.report.drawing import save_figure
 from capsx.report.heatmaps import explanation_figure
+from capsx.runtime.atomic_files import make_folder, write_file
+from capsx.runtime.progress import progress_bar
 
 MAX_IMAGES = 10_000
 OVERVIEW_ROWS = 40

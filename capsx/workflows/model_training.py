@@ -9,10 +9,11 @@ from typing import Any
 from capsx import api, registry
 from capsx.api.models import check_size, construct, make_blueprint
 from capsx.core import CapsxError, CapsxWarning, Dataset
-from capsx.core.devices import choose_device
-from capsx.core.io.atomic import check_writable
-from capsx.core.io.splits import split_named
-from capsx.core.views import for_model, hold_out
+from capsx.data.sampling import hold_out
+from capsx.data.splits import split_named
+from capsx.data.views import for_model
+from capsx.runtime.atomic_files import check_writable
+from capsx.runtime.devices import choose_device
 from capsx.training.accuracy import assess, warn_near_chance
 from capsx.training.recipes import check_settings, make_recipe, network_options
 from capsx.training.train import train

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from capsx.core import Architecture, CapsxError, CapsxWarning
-from capsx.core.calling import check_model
-from capsx.core.inputs import class_index
-from capsx.core.io.atomic import make_folder
 from capsx.core.options import in_range
-from capsx.core.views import as_dataset, for_model
+from capsx.data.inputs import class_index
+from capsx.data.views import as_dataset, for_model
+from capsx.runtime.atomic_files import make_folder
+from capsx.runtime.modes import check_model
 from capsx.study import morph as morphing
 from capsx.study.calibration import cross_fitted, isotonic
 from capsx.study.ranking import Study

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from einops import rearrange
 from torch import Tensor, nn
 
-from capsx.core import Architecture, CellCentres, LinearVotes, Router, Trace, freezing, squash
-from capsx.core.calling import full_precision
-from capsx.core.options import in_range
-from capsx.plugins.architectures.parts import (
+from capsx.core import Architecture, CellCentres, Router, Trace, freezing
+from capsx.toolkit import (
+    LinearVotes,
+    PrimaryConvolution,
     dense_decoder,
+    full_precision,
     grid_after,
+    in_range,
     quickest_layout,
     random_weights,
+    squash,
 )
-from capsx.plugins.architectures.toom_cook import PrimaryConvolution
 
 _CONVOLUTIONS = ((9, 1), (9, 2))  # kernel and stride: features, then primary capsules
 

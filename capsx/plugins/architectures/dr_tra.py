@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsx.core import CapsxError, hold
-from capsx.core.options import in_range
 from capsx.plugins.architectures.dr import DR
-from capsx.plugins.architectures.parts import random_weights
+from capsx.toolkit import in_range, random_weights
 
 
 class DRTra(DR):

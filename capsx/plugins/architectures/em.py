@@ -8,10 +8,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsx.core import Architecture, CellCentres, Router, Trace, freezing
-from capsx.core.calling import full_precision
-from capsx.core.options import in_range
-from capsx.plugins.architectures.matrix_layers import POSE, ClassCapsules, ConvCapsules
-from capsx.plugins.architectures.parts import grid_after, quickest_layout
+from capsx.toolkit import (
+    POSE,
+    ClassCapsules,
+    ConvCapsules,
+    full_precision,
+    grid_after,
+    in_range,
+    quickest_layout,
+)
 
 _LAYERS = {"primary": (5, 2), "conv1": (3, 2), "conv2": (3, 1)}  # kernel and stride
 

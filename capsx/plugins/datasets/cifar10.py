@@ -7,8 +7,8 @@ import torch
 from einops import rearrange
 
 from capsx.core import ArrayDataset, CapsxError
-from capsx.core.io.arrays import read_npz
 from capsx.plugins.datasets.sources import locate, torchvision_fetcher
+from capsx.toolkit import read_npz
 
 _CLASSES = [
     *("airplane", "automobile", "bird", "cat", "deer"),

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from torch.nn import functional as F
 
 from capsx.core import ArrayDataset
-from capsx.core.views import stratified_order
+from capsx.toolkit import stratified_order
 
 _TEST_IMAGES = 360
 

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsx import registry
 from capsx.core import CapsxError, Dataset
-from capsx.core.batch import derive_seed
-from capsx.core.options import in_range
+from capsx.toolkit import derive_seed, in_range, source_dataset
 
 _COUNTS = {"train": 16_000, "test": 2_000}
 
@@ -26,7 +24,7 @@ class _FromDigits(Dataset):
         source: str = "digits",
         count: int | None = None,
     ) -> None:
-        self.source: Dataset = registry.create("dataset", source, root=root, split=split)
+        self.source = source_dataset(source, root, split)
         if min(self.source.preprocessing.size) < 12 or len(self.source.labels.unique()) < 2:
             raise CapsxError(f"{source} needs two classes and 12 pixels a side to be a source.")
         self.split, self.preprocessing = split, self.source.preprocessing

@@ -3,14 +3,17 @@
 from pathlib import Path
 from typing import Literal
 
-from capsx.core import CapsxError, Preprocessing
-from capsx.core.errors import MissingData
-from capsx.core.io.files import ImageFiles
-from capsx.core.io.folders import class_files, split_folders
-from capsx.core.io.images import images_under
-from capsx.core.io.phoenix import is_phoenix, read_header
-from capsx.core.options import in_range
+from capsx.core import CapsxError, MissingData, Preprocessing
 from capsx.plugins.datasets.sources import default_root, search_folders
+from capsx.toolkit import (
+    ImageFiles,
+    class_files,
+    images_under,
+    in_range,
+    is_phoenix,
+    read_header,
+    split_folders,
+)
 
 #: The standard protocol trains on chips taken at 17° of depression and tests on those at 15°.
 _DEPRESSION = {"train": "17", "test": "15"}

@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from capsx.core.errors import MissingData, describe
+from capsx.core import MissingData
+from capsx.toolkit import describe
 
 
 def default_root() -> Path:

@@ -9,8 +9,8 @@ from einops import rearrange
 from scipy.io import loadmat
 
 from capsx.core import ArrayDataset, CapsxError
-from capsx.core.errors import describe
 from capsx.plugins.datasets.sources import locate, torchvision_fetcher
+from capsx.toolkit import describe
 
 
 class SVHN(ArrayDataset):

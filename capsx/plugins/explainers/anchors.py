@@ -8,9 +8,7 @@ from scipy import stats
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, CapsxError, Explainer
-from capsx.core.capsules import pick, strongest_rival
-from capsx.core.options import in_range
-from capsx.plugins.explainers.superpixels import superpixels
+from capsx.toolkit import in_range, pick, strongest_rival, superpixels
 
 CONFIDENCE = 0.9
 #: Draws samples that keep an anchor. Returns which superpixels each kept, and the target's lead.

@@ -7,9 +7,7 @@ from einops import reduce
 from torch import Tensor
 
 from capsx.core import Architecture, Batch, NotApplicable
-from capsx.core.maps import min_max
-from capsx.core.options import in_range
-from capsx.plugins.explainers.cam import ClassActivationMap, weigh_by_score
+from capsx.toolkit import ClassActivationMap, in_range, min_max, weigh_by_score
 
 
 class CapsCAM(ClassActivationMap):

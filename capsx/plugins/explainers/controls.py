@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Batch, Explainer
-from capsx.core.maps import blur
+from capsx.toolkit import blur
 
 
 class Random(Explainer):

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from capsx.core import Architecture, Batch
-from capsx.plugins.explainers.cam import ClassActivationMap, fuse
+from capsx.toolkit import ClassActivationMap, fuse
 
 
 class GradCAM(ClassActivationMap):

@@ -4,8 +4,8 @@ from typing import Any
 
 from captum import attr
 
-from capsx.core import Batch, CaptumExplainer
-from capsx.core.options import in_range
+from capsx.core import Batch
+from capsx.toolkit import CaptumExplainer, in_range
 
 
 class Saliency(CaptumExplainer):

@@ -8,7 +8,8 @@ from captum import attr
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from capsx.core import Architecture, Batch, CaptumExplainer, NotApplicable
+from capsx.core import Architecture, Batch, NotApplicable
+from capsx.toolkit import CaptumExplainer
 
 _RECTIFIERS = {
     "relu",

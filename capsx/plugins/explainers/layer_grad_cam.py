@@ -6,10 +6,8 @@ import torch
 from captum import attr
 from torch import Tensor, nn
 
-from capsx.core import Architecture, CaptumExplainer, NotApplicable
-from capsx.core.convolutions import last_convolutions
-from capsx.core.errors import unknown_name
-from capsx.core.maps import upsample
+from capsx.core import Architecture, NotApplicable
+from capsx.toolkit import CaptumExplainer, last_convolutions, unknown_name, upsample
 
 
 class LayerGradCAM(CaptumExplainer):

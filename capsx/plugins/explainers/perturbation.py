@@ -5,9 +5,8 @@ from typing import Any
 from captum import attr
 from captum._utils.models.linear_model import SkLearnRidge
 
-from capsx.core import Architecture, Batch, CaptumExplainer
-from capsx.core.options import in_range
-from capsx.plugins.explainers.superpixels import superpixels
+from capsx.core import Architecture, Batch
+from capsx.toolkit import CaptumExplainer, in_range, superpixels
 
 
 class Occlusion(CaptumExplainer):

@@ -6,8 +6,7 @@ from einops import rearrange
 from torch import Tensor
 
 from capsx.core import Architecture, Batch
-from capsx.core.maps import min_max
-from capsx.plugins.explainers.cam import ClassActivationMap, fuse, weigh_by_score
+from capsx.toolkit import ClassActivationMap, fuse, min_max, weigh_by_score
 
 
 class ScoreCAM(ClassActivationMap):

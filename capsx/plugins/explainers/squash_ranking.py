@@ -3,7 +3,7 @@
 import torch
 
 from capsx.core import Architecture, Attribution, Batch, Explainer
-from capsx.core.capsules import strongest_rival
+from capsx.toolkit import strongest_rival
 
 
 class SquashRanking(Explainer):

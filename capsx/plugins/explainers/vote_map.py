@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Batch, Explainer, Trace
-from capsx.core.capsules import pick, strongest_rival
-from capsx.core.inputs import class_index
-from capsx.core.maps import blur, checked_sigma
-from capsx.core.options import in_range
+from capsx.toolkit import blur, checked_sigma, class_index, in_range, pick, strongest_rival
 
 
 class VoteMap(Explainer):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, CapsxWarning, Measurement, Metric, MetricBatch
-from capsx.core.options import in_range
 from capsx.plugins.metrics.filling import Filling, checked, filled
+from capsx.toolkit import in_range
 
 _LEAST_COVER = 0.1
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import MetricBatch
-from capsx.core.options import in_range
+from capsx.toolkit import in_range
 
 #: Uniform noise, the model's baseline colour, or a grey level from 0 to 1.
 Filling = Literal["noise", "model"] | float

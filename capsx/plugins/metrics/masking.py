@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Metric, MetricBatch
-from capsx.core.capsules import pick
+from capsx.toolkit import pick
 
 
 def masked_score(model: Architecture, batch: MetricBatch) -> Tensor:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Measurement, Metric, MetricBatch
-from capsx.core.options import in_range
 from capsx.plugins.metrics.filling import Filling, checked, filled
+from capsx.toolkit import in_range
 
 
 class Deletion(Metric):

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Metric, MetricBatch
-from capsx.core.capsules import strongest_rival
-from capsx.core.maps import is_constant
+from capsx.toolkit import is_constant, strongest_rival
 
 
 def absolute_correlation(first: Tensor, second: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Routing by agreement."""
 
-from capsx.core import Routed, Router, Votes, squash
-from capsx.core.options import in_range
+from capsx.core import Routed, Router, Votes
+from capsx.toolkit import in_range, squash
 
 
 class Dynamic(Router):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from capsx.core import DenseVotes, Routed, Router, Votes
-from capsx.core.options import in_range
+from capsx.core import Routed, Router, Votes
+from capsx.toolkit import DenseVotes, in_range
 
 VARIANCE_FLOOR = 1e-2
 MASS_FLOOR = 1e-6

@@ -1,6 +1,7 @@
 """No routing."""
 
-from capsx.core import Routed, Router, Votes, squash
+from capsx.core import Routed, Router, Votes
+from capsx.toolkit import squash
 
 
 class Uniform(Router):

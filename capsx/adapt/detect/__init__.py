@@ -1,0 +1,1 @@
+"""Finds the scores, capsules, routing and decoder in a recorded pass."""

@@ -1,0 +1,1 @@
+"""Records a module's forward pass, torch call by torch call."""

@@ -1,0 +1,186 @@
+"""One recorded forward pass: every tensor that depends on the input, and what it was made from."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from capsx.adapt.record.taps import Tap, is_in_place, name_of
+
+#: Functions that only move or repeat values.
+MOVES = {
+    *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"),
+    *("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "t", "T", "mT"),
+    *("cat", "concat", "concatenate", "stack", "split", "chunk", "unbind", "tensor_split"),
+    *("getitem", "narrow", "select", "index_select", "gather", "unfold", "pad"),
+    *("expand", "expand_as", "broadcast_to", "repeat", "repeat_interleave", "tile"),
+    *("contiguous", "clone", "detach", "data"),
+}
+#: Functions that change no value here, since the model is in eval mode and float32.
+COPIES = {"to", "type", "type_as", "float", "double", "cpu", "dropout", "dropout2d"}
+PRODUCTS = {"matmul", "rmatmul", "bmm", "einsum", "mm", "tensordot", "baddbmm"}
+
+
+@dataclass(eq=False)
+class Node:
+    tap: Tap | None  #: None for the input, and for what came out of code that cannot be watched
+    value: Tensor
+    parents: list["Node"] = field(default_factory=list)
+    parameters: list[nn.Parameter] = field(default_factory=list)
+    #: The function and its arguments, with nodes in place of their tensors.
+    call: tuple[Any, tuple[Any, ...], dict[str, Any]] = (None, (), {})
+    module: str = ""  #: the innermost module that was running
+    order: int = 0
+    #: False under no_grad or inside an autograd.Function, where a replacement gets no gradient.
+    differentiable: bool = field(default_factory=torch.is_grad_enabled)
+
+    @property
+    def name(self) -> str:
+        return self.tap.function.strip("_") if self.tap else ""
+
+    @property
+    def moves(self) -> bool:
+        return self.name in MOVES or self.name in COPIES
+
+    def __str__(self) -> str:
+        return f"{tuple(self.value.shape)} in {self.module or 'forward'}"
+
+
+def substitute(thing: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested lists, tuples and dicts, with each item of one kind changed."""
+    if isinstance(thing, kind):
+        return change(thing)
+    if isinstance(thing, dict):
+        return {key: substitute(value, kind, change) for key, value in thing.items()}
+    if type(thing) in (list, tuple):
+        return type(thing)(substitute(item, kind, change) for item in thing)
+    return thing
+
+
+def tensors_in(thing: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
+    """Each tensor in what a module returned, with the keys that lead to it."""
+    if dataclasses.is_dataclass(thing) and not isinstance(thing, Mapping):
+        thing = {each.name: getattr(thing, each.name) for each in dataclasses.fields(thing)}
+    if isinstance(thing, Tensor):
+        yield path, thing
+    elif isinstance(thing, Mapping | list | tuple):
+        for key, item in thing.items() if isinstance(thing, Mapping) else enumerate(thing):
+            yield from tensors_in(item, (*path, key))
+
+
+def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """`start` and all that `step` leads to, in the order in which they were computed."""
+    found, pending = set(), list(start)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += step(node)
+    return sorted(found, key=lambda node: node.order)
+
+
+def ancestors(*nodes: Node) -> list[Node]:
+    return reach(nodes, lambda node: node.parents)
+
+
+def moved_from(node: Node) -> list[Node]:
+    """The node, and those whose values were only moved to make it."""
+    return reach([node], lambda each: each.parents if each.moves else ())
+
+
+class Graph(TorchFunctionMode):
+    """Records `run(given)`. The parameters must not require gradients, and `given` must."""
+
+    def __init__(self, run: Callable[[Tensor], Any], given: Tensor, module: nn.Module) -> None:
+        super().__init__()
+        self.batch, self.nodes = len(given), [Node(None, given)]
+        self.children: dict[Node, list[Node]] = defaultdict(list)
+        #: For each module, the first input and output of each of its calls.
+        self.module_calls: dict[str, list[tuple[Node | None, Node | None]]] = defaultdict(list)
+        self._known = {id(given): (given, self.nodes[0])}
+        self._calls: Counter[str] = Counter()
+        self._running = [""]
+        with ExitStack() as stack:
+            for name, part in module.named_modules():
+                if not isinstance(part, torch.jit.ScriptModule):  # TorchScript takes no hooks
+                    stack.callback(
+                        part.register_forward_pre_hook(partial(self._enter, name)).remove
+                    )
+                    stack.callback(part.register_forward_hook(partial(self._leave, name)).remove)
+            with self:
+                self.output = run(given)
+
+    def node_of(self, tensor: Tensor) -> Node | None:
+        return self._known.get(id(tensor), (None, None))[1]
+
+    def descendants(self, *nodes: Node) -> list[Node]:
+        return reach(nodes, lambda node: self.children[node])
+
+    def moved_to(self, *nodes: Node) -> list[Node]:
+        return reach(nodes, lambda node: (child for child in self.children[node] if child.moves))
+
+    def _enter(self, name: str, *_: Any) -> None:
+        self._running.append(name)
+
+    def _leave(self, name: str, _: nn.Module, given: Any, result: Any) -> None:
+        self._running.pop()
+        first, last = (
+            next((self.node_of(t) for _, t in tensors_in(x)), None) for x in (given, result)
+        )
+        self.module_calls[name].append((first, last))
+
+    def _add(self, node: Node) -> Node:
+        node.order, node.module = len(self.nodes), self._running[-1]
+        self.nodes.append(node)
+        self._known[id(node.value)] = (node.value, node)  # kept alive, so that the id stays its own
+        for parent in node.parents:
+            self.children[parent].append(node)
+        return node
+
+    def _unseen_sources(self, tensor: Tensor) -> list[Node]:
+        """What autograd says a tensor came from, when TorchScript or a custom Function made it."""
+        made_by = {
+            tensor.grad_fn: node for tensor, node in self._known.values() if node.differentiable
+        }
+        found, seen, pending = [], set(), [tensor.grad_fn]
+        while pending:
+            step = pending.pop()
+            if step is not None and step not in seen:
+                seen.add(step)
+                found += [made_by[step]] if step in made_by else []
+                pending += (
+                    [] if step in made_by else [earlier for earlier, _ in step.next_functions]
+                )
+        return found or self.nodes[:1]
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = name_of(function), kwargs or {}
+        self._calls[name] += 1
+        given = [tensor for _, tensor in tensors_in((args, kwargs))]
+        for tensor in given:
+            if torch.is_grad_enabled() and not self.node_of(tensor) and tensor.grad_fn is not None:
+                self._add(Node(None, tensor, self._unseen_sources(tensor)))
+        # The argument of expand_as and its like lends only its shape.
+        sources = given[:1] if name.endswith(("_as", "_like")) or name == "to" else given
+        parents = list(dict.fromkeys(filter(None, map(self.node_of, sources))))
+        if not parents or name.startswith("new_") or name.endswith("_like"):
+            return function(*args, **kwargs)
+        call = (function, *substitute((args, kwargs), Tensor, lambda t: self.node_of(t) or t))
+        in_place = is_in_place(name, kwargs)
+        if in_place and (overwritten := self.node_of(args[0])):
+            overwritten.value = args[0].detach().clone()
+        result = function(*args, **kwargs)
+        parameters = [tensor for tensor in given if isinstance(tensor, nn.Parameter)]
+        outputs = args[:1] if in_place else result if isinstance(result, tuple | list) else [result]
+        for index, output in enumerate(outputs):
+            if isinstance(output, Tensor) and (in_place or not self.node_of(output)):
+                self._add(
+                    Node(Tap(name, self._calls[name], index), output, parents, parameters, call)
+                )
+        return result

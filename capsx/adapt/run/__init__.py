@@ -1,0 +1,1 @@
+"""Runs the module as an Architecture, using what was detected."""

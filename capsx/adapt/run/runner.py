@@ -1,0 +1,57 @@
+"""Calling someone else's module in batches that it can cope with."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capsx.adapt.record.graph import tensors_in
+from capsx.adapt.run.labels import Labels
+
+
+def prepare_copy(module: nn.Module, memo: dict[int, Any]) -> None:
+    """Let `deepcopy` pass activations that a module keeps on itself, which it would refuse."""
+    for part in module.modules():
+        for _, tensor in tensors_in(vars(part)):
+            if not tensor.is_leaf:
+                memo[id(tensor)] = tensor.detach().clone()
+
+
+class Runner(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, module: nn.Module, input_shape: Sequence[int], mean: Tensor, std: Tensor
+    ) -> None:
+        super().__init__()
+        self.module, self.input_shape = module, tuple(input_shape)
+        self.register_buffer("mean", mean.reshape(-1, 1, 1))
+        self.register_buffer("std", std.reshape(-1, 1, 1))
+        self.labels = Labels()
+        self.select: Callable[[Any], Any] | None = None  #: the user's `scores=` function
+        self.least_batch, self.fixed_batch, self.alone = 1, False, False
+
+    def call(self, images: Tensor, labels: Labels | None = None) -> Any:
+        """With `labels`, the module's whole output; else what the scores are read from."""
+        normalised = ((images - self.mean) / self.std).contiguous()
+        output = self.module(normalised, *(labels or self.labels).arguments(images))
+        return self.select(output) if self.select and labels is None else output
+
+    def blank(self, count: int) -> Tensor:
+        return self.mean.new_full((count, *self.input_shape), 0.5)
+
+    def groups(self, count: int, alone: bool) -> Iterator[tuple[Tensor, int]]:
+        """For each pass, the indices of its images, padded with repeats, and how many are real."""
+        step = 1 if alone else self.least_batch if self.fixed_batch else count
+        for start in range(0, count, step):
+            real = min(step, count - start)
+            yield start + torch.arange(max(real, self.least_batch)).clamp(max=real - 1), real
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Runner":
+        prepare_copy(self.module, memo)
+        copied = memo[id(self)] = type(self).__new__(type(self))
+        copied.__setstate__(copy.deepcopy(vars(self), memo))
+        return copied

@@ -1,1 +1,0 @@
-"""Reading images and labelled data from disk, and writing files safely."""

@@ -1,0 +1,47 @@
+"""A user's own data, by path."""
+
+from pathlib import Path
+
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError
+from capsx.data.arrays import read_npz
+from capsx.data.folders import read_folder
+from capsx.data.listing import read_listing
+from capsx.data.splits import choose_split, split_named
+
+_TABLES = (".csv", ".tsv", ".txt")
+
+
+def open_path(
+    path: Path,
+    split: str,
+    masks: str | Path | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+) -> Dataset:
+    """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
+    name = path.resolve().name if path.is_dir() else path.stem
+    per_split = _files_per_split(path) if path.is_dir() else {}
+    if per_split:
+        path = per_split[choose_split(per_split, split, path) or split]
+    if masks and not path.is_dir():
+        raise CapsxError("masks= is for folders. A CSV has a mask column, a .npz a masks array.")
+    data: Dataset
+    try:
+        if path.is_dir():
+            data = read_folder(path, split, Path(masks).expanduser() if masks else None)
+        elif path.suffix.lower() == ".npz":
+            data = read_npz(path, split)
+        elif path.suffix.lower() in _TABLES:
+            data = read_listing(path, split, path_column, label_column)
+        else:
+            raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
+    except OSError as error:
+        raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+    data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
+    return data
+
+
+def _files_per_split(folder: Path) -> dict[str, Path]:
+    files = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in (".npz", ".csv"))
+    return {split: path for path in files if (split := split_named(path.stem))}

@@ -1,0 +1,1 @@
+"""Fast paths. Each file states the plain formula that it equals."""

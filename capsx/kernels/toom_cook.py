@@ -1,0 +1,156 @@
+"""The primary capsules' convolution with up to eight times fewer multiplications.
+
+A 9-tap filter of stride 2 is a 5-tap filter on the even pixels plus a 4-tap one on the odd. Each is
+a product of polynomials, which Toom and Cook's method (Winograd's, in networks) takes at a few
+points. A larger tile of outputs saves more and rounds more: training takes tiles of 6, with
+errors near 1e-4 of the largest output, and scoring takes tiles of 3 or 4, which round as little as
+the ordinary convolution does.
+"""
+
+import itertools
+import math
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from capsx.runtime.devices import is_eager
+
+_KERNEL, _STRIDE = 9, 2
+_POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 4 / 3, -3 / 4)  # and infinity
+_TRAINING_TILE, _SCORING_TILE = 6, 4  # outputs at a time, at most
+#: Outside these, transforming the weights or the image costs more than is saved.
+_LEAST_BATCH, _LARGEST_TRAINING_SIDE, _LEAST_SCORING_CHANNELS = 16, 40, 128
+#: For each layer that has scored: its weights as they then were, the tiles, and the filters.
+_filters: WeakKeyDictionary[nn.Module, tuple[Tensor, list[int], Tensor]] = WeakKeyDictionary()
+
+
+def _evaluation(points: int, coefficients: int) -> Tensor:
+    """Takes a polynomial's coefficients to its values at the points."""
+    finite = torch.tensor(_POINTS[: points - 1], dtype=torch.float64)[:, None]
+    at_infinity = torch.eye(coefficients, dtype=torch.float64)[-1:]
+    return torch.cat([finite ** torch.arange(coefficients), at_infinity])
+
+
+def _outputs(side: int) -> int:
+    return (side - _KERNEL) // _STRIDE + 1
+
+
+def _even_tile(side: int, largest: int) -> int:
+    return math.ceil(_outputs(side) / math.ceil(_outputs(side) / largest))
+
+
+def _span(outputs: int) -> int:
+    """The pixels that so many outputs see."""
+    return _STRIDE * (outputs - 1) + _KERNEL
+
+
+@cache
+@torch.inference_mode(False)
+def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """(A, G, B) such that along one axis the convolution is `A · ((G · filter) × (B · image))`."""
+    outputs, tile = _outputs(side), _even_tile(side, _TRAINING_TILE)
+    blocks = []
+    for start in range(0, outputs, tile):
+        for phase, taps in enumerate((5, 4)):
+            count = min(tile, outputs - start)
+            points = count + taps - 1
+            a, g, b = (
+                torch.zeros(points, n, dtype=torch.float64) for n in (outputs, _KERNEL, side)
+            )
+            a[:, start : start + count] = _evaluation(points, count)
+            g[:, phase::_STRIDE] = _evaluation(points, taps)
+            b[:, _STRIDE * start + phase :: _STRIDE][:, :points] = (
+                _evaluation(points, points).inverse().T
+            )
+            blocks.append((a, g, b))
+    a, g, b = (torch.cat(parts) for parts in zip(*blocks, strict=True))
+    return a.T, g, b
+
+
+def _along_rows(matrix: Tensor, stack: Tensor) -> Tensor:
+    """(n, rows, columns) to (n, rows', columns), with no copy of a strided stack."""
+    return torch.bmm(matrix.to(stack).expand(len(stack), -1, -1), stack)
+
+
+def _transformed_filters(g: tuple[Tensor, ...], weight: Tensor) -> Tensor:
+    rows = g[0].to(weight) @ rearrange(weight, "o c h w -> h (w c o)")
+    filters = _along_rows(g[1], rearrange(rows, "u (w co) -> u w co", w=_KERNEL))
+    return rearrange(filters, "u v (c o) -> (u v) c o", o=len(weight))
+
+
+def _convolve(
+    features: Tensor, filters: Tensor, a: tuple[Tensor, ...], b: tuple[Tensor, ...]
+) -> Tensor:
+    """(B, h, w, C) features give (h', w', B, O)."""
+    count, channels = len(features), features.shape[-1]
+    rows = _along_rows(b[0], rearrange(features, "b h w c -> b h (w c)"))
+    images = _along_rows(b[1], rearrange(rows, "b u (w c) -> (b u) w c", c=channels))
+    products = torch.bmm(rearrange(images, "(b u) v c -> (u v) b c", b=count), filters)
+    rows = a[0].to(products) @ rearrange(products, "(u v) b o -> u (v b o)", u=len(b[0]))
+    outputs = _along_rows(a[1], rearrange(rows, "h (v bo) -> h v bo", v=len(b[1])))
+    return rearrange(outputs, "h w (b o) -> h w b o", b=count)
+
+
+class PrimaryConvolution(nn.Conv2d):
+    """An ordinary 9 × 9 convolution of stride 2, except that it is faster on a CPU."""
+
+    def __init__(self, channels_in: int, channels_out: int) -> None:
+        super().__init__(channels_in, channels_out, _KERNEL, _STRIDE)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self._may_transform(features):
+            if self.training and max(features.shape[2:]) <= _LARGEST_TRAINING_SIDE:
+                return self._whole(features)
+            wide = min(self.in_channels, self.out_channels) >= _LEAST_SCORING_CHANNELS
+            if wide and not (self.training or torch.is_grad_enabled()):
+                return self._tile_by_tile(features)
+        return super().forward(features)
+
+    def _may_transform(self, features: Tensor) -> bool:
+        # Whatever watches or rewrites the operations expects to meet a convolution.
+        watched = torch.overrides.has_torch_function((features,)) or torch.is_autocast_enabled(
+            "cpu"
+        )
+        return is_eager() and not watched and features.is_cpu and len(features) >= _LEAST_BATCH
+
+    def _whole(self, features: Tensor) -> Tensor:
+        a, g, b = zip(*map(_transforms, features.shape[2:]), strict=True)
+        grid = rearrange(features, "b c h w -> b h w c")
+        return self._with_bias(_convolve(grid, _transformed_filters(g, self.weight), a, b))
+
+    def _tile_by_tile(self, features: Tensor) -> Tensor:
+        """All tiles share one set of filters, which is kept while the weights stay the same."""
+        sides = features.shape[2:]
+        tiles = [_even_tile(side, _SCORING_TILE) for side in sides]
+        a, g, b = zip(*(_transforms(_span(tile)) for tile in tiles), strict=True)
+        known = _filters.get(self)
+        if not (known and known[1] == tiles and _same(known[0], self.weight)):
+            known = _filters[self] = (
+                self.weight.clone(),
+                tiles,
+                _transformed_filters(g, self.weight),
+            )
+        outputs = features.new_empty(*map(_outputs, sides), len(features), self.out_channels)
+        down, across = map(_windows, sides, tiles)
+        grid = rearrange(features, "b c h w -> b h w c").contiguous()
+        for (rows, seen_rows), (columns, seen_columns) in itertools.product(down, across):
+            outputs[rows, columns] = _convolve(grid[:, seen_rows, seen_columns], known[2], a, b)
+        return self._with_bias(outputs)
+
+    def _with_bias(self, outputs: Tensor) -> Tensor:
+        assert self.bias is not None
+        return rearrange(outputs + self.bias, "h w b o -> b o h w")
+
+
+def _windows(side: int, tile: int) -> list[tuple[slice, slice]]:
+    """Each tile's outputs and the pixels that they see. The last may overlap its neighbour."""
+    starts = (min(start, _outputs(side) - tile) for start in range(0, _outputs(side), tile))
+    return [(slice(s, s + tile), slice(_STRIDE * s, _STRIDE * s + _span(tile))) for s in starts]
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    """By value: an edit through `.data` leaves no other trace."""
+    return first.dtype == second.dtype and torch.equal(first, second)

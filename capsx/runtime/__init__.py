@@ -1,0 +1,1 @@
+"""Devices, modes, seeding, progress bars and safe file writing."""

@@ -1,0 +1,51 @@
+"""Makes an Explainer of any Captum method."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from capsx.core.architecture import Architecture
+from capsx.core.batch import Batch
+from capsx.core.explainer import Explainer
+from capsx.runtime.seeding import seeded_with_numpy
+from capsx.toolkit.maps import blur, checked_sigma
+
+
+class CaptumExplainer(Explainer):
+    """Set `method` to a Captum class, and return its `attribute` arguments from `settings`.
+
+    Args:
+        sigma: blur the map by so many pixels, as `vote-map` does.
+    """
+
+    method: ClassVar[Callable[..., Any]]
+    #: The method draws from torch's or NumPy's global generator. It is then run on one image at a
+    #: time, with both seeded for that image.
+    random = False
+
+    def __init__(self, sigma: float = 0.0) -> None:
+        self.sigma = checked_sigma(sigma)
+
+    def make(self, model: Architecture) -> Any:
+        """The Captum object."""
+        return type(self).method(model)
+
+    def settings(self, batch: Batch) -> dict[str, Any]:
+        """Keyword arguments for its `attribute`, besides the images and targets."""
+        return {}
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        if not self.random:
+            return blur(self._call(model, batch), self.sigma)
+        maps = []
+        for index, generator in enumerate(batch.generators):
+            with seeded_with_numpy(generator.initial_seed(), batch.images.device):
+                maps.append(self._call(model, batch.only(index)))
+        return blur(torch.cat(maps), self.sigma)
+
+    def _call(self, model: Architecture, batch: Batch) -> Tensor:
+        images = batch.images.detach().requires_grad_()
+        found = self.make(model).attribute(images, target=batch.targets, **self.settings(batch))
+        return found.detach().sum(dim=1).float()

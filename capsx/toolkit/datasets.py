@@ -1,0 +1,11 @@
+"""For a data set that is made from another."""
+
+from pathlib import Path
+
+from capsx import registry
+from capsx.core.dataset import Dataset
+
+
+def source_dataset(name: str, root: Path | None, split: str) -> Dataset:
+    """Open a registered data set by its name, which may have options."""
+    return registry.create("dataset", name, root=root, split=split)

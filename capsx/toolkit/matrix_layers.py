@@ -1,0 +1,109 @@
+"""Layers of capsules whose poses are 4 × 4 matrices.
+
+Poses are (B, 16, K, H, W) and activations (B, K, H, W).
+"""
+
+import torch
+from einops import rearrange, repeat
+from torch import Tensor, nn
+
+from capsx.core import Routed, Router
+from capsx.core.votes import Windows
+from capsx.toolkit.layers import random_weights
+from capsx.toolkit.votes import DenseVotes, linear_votes
+
+POSE = 16
+
+
+def matrix_votes(poses: Tensor, matrices: Tensor) -> Tensor:
+    """`M_i W_ij` as (N, J, I, 16), from (N, I, 16) poses and (I, J, 4, 4) matrices."""
+    # One product with a block-diagonal 16 × 16 matrix is far quicker than many 4 × 4 ones.
+    blocks = torch.einsum("ra,ijbc->irbjac", torch.eye(4).to(matrices), matrices)
+    return linear_votes(poses, rearrange(blocks, "i r b j a c -> i (r b) j (a c)"))
+
+
+class Matrices(nn.Module):
+    """(I, J, 4, 4) matrices that, on average, multiply a pose's size by `gain`.
+
+    Their overall size is pinned. Left free, it drifts upwards in every layer at once, until the
+    votes are so far apart that EM assigns children at random and training collapses.
+    """
+
+    def __init__(self, children: int, parents: int, gain: float) -> None:
+        super().__init__()
+        self.weight = random_weights(children, parents, 4, 4, deviation=0.1)
+        self.gain = gain
+
+    def forward(self) -> Tensor:
+        return self.weight * (self.gain / 2 * (self.weight.square().mean() + 1e-12).rsqrt())
+
+
+class ConvCapsules(nn.Module):
+    """Each parent hears a 3 × 3 window of children, through matrices shared over positions."""
+
+    slots: Tensor
+
+    def __init__(
+        self,
+        child_types: int,
+        grid: tuple[int, int],
+        types: int,
+        stride: int,
+        gain: float,
+        router: Router,
+    ) -> None:
+        super().__init__()
+        self.child_count = child_types * grid[0] * grid[1]
+        numbered = torch.arange(self.child_count).reshape(child_types, *grid)
+        windows = numbered.unfold(1, 3, stride).unfold(2, 3, stride)
+        self.height = windows.shape[1]
+        slots = rearrange(windows, "k h w y x -> (h w) (k y x)")
+        self.register_buffer("slots", slots, persistent=False)
+        self.matrices = Matrices(9 * child_types, types, gain)
+        self.router = router
+        router.setup(types, POSE)
+        self.vote_floats = slots.numel() * types * POSE
+
+    def forward(self, poses: Tensor, activations: Tensor) -> tuple[Tensor, Tensor]:
+        slots, positions = self.slots.flatten(), len(self.slots)
+        children = rearrange(poses, "b z k h w -> b (k h w) z").index_select(1, slots)
+        heard = activations.flatten(1).index_select(1, slots)
+        votes = DenseVotes(
+            matrix_votes(
+                rearrange(children, "b (p i) z -> (b p) i z", p=positions), self.matrices()
+            ),
+            rearrange(heard, "b (p i) -> (b p) i", p=positions),
+            Windows(self.slots, self.child_count),
+        )
+        routed = self.router(votes)
+        grid = {"b": len(poses), "h": self.height}
+        return (
+            rearrange(routed.poses, "(b h w) k z -> b z k h w", **grid),
+            rearrange(routed.activations, "(b h w) k -> b k h w", **grid),
+        )
+
+
+class ClassCapsules(nn.Module):
+    """Every child votes, through matrices shared over positions, and adds its own coordinates."""
+
+    coordinates: Tensor
+
+    def __init__(
+        self, child_types: int, centres: Tensor, classes: int, gain: float, router: Router
+    ) -> None:
+        """`centres` is (H, W, 2): each cell's row and column, as shares of the image's sides."""
+        super().__init__()
+        added = centres.new_zeros(*centres.shape[:2], 4, 4)
+        # Counted from the grid's middle, or a router that sums its votes would be swamped by them.
+        added[..., :2, 3] = centres - centres.mean(dim=(0, 1))
+        coordinates = repeat(added, "h w a c -> (k h w) (a c)", k=child_types)
+        self.register_buffer("coordinates", coordinates.contiguous(), persistent=False)
+        self.matrices = Matrices(child_types, classes, gain)
+        self.router = router
+        router.setup(classes, POSE)
+        self.vote_floats = len(coordinates) * classes * POSE
+
+    def forward(self, poses: Tensor, activations: Tensor) -> Routed:
+        shared = repeat(self.matrices(), "k j b c -> (k p) j b c", p=activations[0, 0].numel())
+        votes = matrix_votes(rearrange(poses, "b z k h w -> b (k h w) z"), shared)
+        return self.router(DenseVotes(votes + self.coordinates, activations.flatten(1)))

@@ -1,0 +1,173 @@
+import numpy as np
+import pytest
+import torch
+from support.helpers import as_bytes, noise, save_image
+
+import capsx
+from capsx.data import image_dataset
+from capsx.data.views import for_model
+
+IMAGES = as_bytes(noise(4, 3, 20, 24)) / 255
+LABELS = ["cat", "café, big", "cat", "café, big"]
+
+
+def contents(data):
+    return data.batch(range(len(data)))[0], [data.classes[label] for label in data.labels]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for index, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
+        save_image(tmp_path / "pets" / label / f"{index}.png", image)
+    (tmp_path / "pets/.DS_Store").write_text("junk")
+    (tmp_path / "pets/cat/Thumbs.db").write_text("junk")
+    return tmp_path / "pets"
+
+
+def test_a_folder_with_no_splits_is_used_whole(folder):
+    for split in ("train", "test"):
+        images, labels = contents(capsx.dataset(folder, split=split))
+        assert torch.equal(images, IMAGES[[1, 3, 0, 2]]) and labels == sorted(LABELS)
+
+
+def test_splits_share_their_classes_and_shape(tmp_path):
+    for name in ("Train/2/a.png", "Train/10/a.png"):
+        save_image(tmp_path / name, IMAGES[0])
+    save_image(tmp_path / "val/10/a.png", noise(1, 50, 50))
+    data = capsx.dataset(tmp_path, split="test")
+    assert (data.classes, data.labels.tolist(), data[0][0].shape) == (["2", "10"], [1], (3, 20, 24))
+
+
+def test_a_class_may_be_called_train_or_masks(tmp_path):
+    for name in ("train", "test", "masks"):
+        save_image(tmp_path / name / "a.png", IMAGES[0])
+    assert capsx.dataset(tmp_path).classes == ["masks", "test", "train"]
+
+
+def test_images_are_read_lazily(tmp_path, monkeypatch):
+    for index in range(200):
+        save_image(tmp_path / "ab"[index % 2] / f"{index}.png", IMAGES[0, :, :2, :2])
+    reads = []
+    monkeypatch.setattr(image_dataset, "read_image", lambda path: reads.append(path) or IMAGES[0])
+    assert len(capsx.dataset(tmp_path).labels) == 200 and len(reads) <= 64
+
+
+def test_faults_in_a_folder_are_named(folder, refused, tmp_path):
+    def message():
+        return refused("train", "--dataset", folder, "--out", tmp_path / "m")
+
+    (folder / "cat/broken.jpg").write_text("not an image")
+    assert "broken.jpg" in message()
+    (folder / "dog").mkdir()
+    assert "dog has no images" in message()
+    save_image(folder / "loose.png", IMAGES[0])
+    assert "loose.png" in message()
+
+
+def test_a_models_classes_are_matched_by_name(folder):
+    model = capsx.build("dr", (1, 17, 17), 3, decoder=False)
+    model.classes = ["dog", "cat", "café, big"]
+    data = for_model(capsx.dataset(folder), model)
+    assert data.labels.tolist() == [2, 2, 1, 1] and data[0][0].shape == (1, 17, 17)
+    model.classes = ["dog", "cat", "cow"]
+    with pytest.raises(capsx.CapsxError, match="does not know.*café"):
+        for_model(capsx.dataset(folder), model)
+
+
+def test_training_on_a_folder_with_image_size(cli, folder, tmp_path):
+    options = ("--image-size", "18x22", "--epochs", 1, "--architecture", "dr:decoder=false")
+    result = cli("train", "--dataset", folder, *options, "--out", tmp_path / "m")
+    assert result.status == 0 and "none were held out" in result.out
+    model = capsx.load(tmp_path / "m")
+    assert (model.input_shape, model.classes) == ((3, 18, 22), ["café, big", "cat"])
+
+
+ROWS = [(f"pets/{label}/{index}.png", label) for index, label in enumerate(LABELS)]
+
+
+def table(line, top="", bottom=""):
+    return (
+        top
+        + "".join(line.format(path=p, label=c, windows=p.replace("/", "\\")) for p, c in ROWS)
+        + bottom
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table('"{path}","{label}"\n', "path,label\n").encode(),
+        table('"{path}","{label}"\n').encode(),
+        table("{label};{windows};\r\n", "\ufeffClass;File Name;\r\n", ";;\r\n").encode(),
+        table("{path};{label}\r\n", "sep=;\r\nBild;Art\r\n").encode("cp1252"),
+        table("{path}\t{label}\r", "My pets\r\rimage\tlabel\r").encode("utf-16"),
+        table('7, "{path}", "{label} "\n\n', "id, image , label\n").encode(),
+    ],
+    ids=["clean", "no headings", "excel", "german excel", "unicode text", "typed"],
+)
+def test_a_csv_as_spreadsheets_save_it(folder, tmp_path, content):
+    (tmp_path / "list.csv").write_bytes(content)
+    images, labels = contents(capsx.dataset(tmp_path / "list.csv"))
+    assert torch.equal(images, IMAGES) and labels == LABELS
+
+
+def test_a_csv_with_splits_and_numbers(folder, tmp_path):
+    lines = ["file,grade,split,note", "pets/cat/0.png,10,train,a", "pets/cat/2.png,2.0,Test,b"]
+    (tmp_path / "list.csv").write_text("\n".join(lines))
+    data = capsx.dataset(f"{tmp_path}/list.csv:label_column=grade", split="test")
+    assert (data.classes, data.labels.tolist()) == (["2", "10"], [0])
+    with pytest.raises(capsx.CapsxError, match="label_column"):
+        capsx.dataset(tmp_path / "list.csv")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("pets/cat/9.png,cat", r"line 3: there is no file 'pets/cat/9.png'"),
+        ("pets/cat/2.png,", "line 3: the label is empty"),
+        ("pets/cat/2.png,Cat", "line 3.*only in case"),
+        ("pets/cat/2.png,cat,big", "line 3 has more cells"),
+    ],
+)
+def test_faults_in_a_csv_are_named(folder, tmp_path, row, message):
+    (tmp_path / "list.csv").write_text(f"path,label\npets/cat/0.png,cat\n{row}\n")
+    with pytest.raises(capsx.CapsxError, match=message):
+        capsx.dataset(tmp_path / "list.csv")
+
+
+BYTES = as_bytes(IMAGES).numpy()
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {
+            "images": BYTES.transpose(0, 2, 3, 1),
+            "labels": [1, 0, 1, 0],
+            "classes": ["café, big", "cat"],
+        },
+        {"X": IMAGES.double().numpy(), "y": LABELS},
+        {"x_train": BYTES[:1], "y_train": ["dog"], "x_test": BYTES.astype(int), "y_test": LABELS},
+        {"images": BYTES, "labels": np.eye(2)[[0, 1, 0, 1]], "class_names": LABELS[:2]},
+    ],
+)
+def test_npz_forms(tmp_path, arrays):
+    np.savez(tmp_path / "data.npz", **arrays)
+    images, labels = contents(capsx.dataset(tmp_path / "data.npz", split="test"))
+    assert torch.equal(images, IMAGES) and labels == LABELS
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"pictures": BYTES, "labels": [0] * 4}, "named images and labels"),
+        ({"images": BYTES, "labels": [0] * 3}, "4 images but 3 labels"),
+        ({"images": BYTES, "labels": [0, 1, -1, 0]}, "whole numbers"),
+        ({"images": BYTES * 1.0, "labels": [0] * 4}, r"in \[0, 1\]"),
+        ({"images": BYTES, "labels": np.array(LABELS, dtype=object)}, "Python objects"),
+    ],
+)
+def test_faults_in_an_npz_are_named(tmp_path, arrays, message):
+    np.savez(tmp_path / "data.npz", **arrays)
+    with pytest.raises(capsx.CapsxError, match=f"data.npz.*{message}"):
+        capsx.dataset(tmp_path / "data.npz")

@@ -1,0 +1,128 @@
+import pytest
+import torch
+from captum import attr
+from captum._utils.models.linear_model import SkLearnRidge
+from support.helpers import close
+from torch import nn
+from torch.nn import functional as F
+
+import capsx
+from capsx.core import Batch, CaptumExplainer
+from capsx.toolkit.maps import blur
+from capsx.toolkit.superpixels import superpixels
+
+pytestmark = pytest.mark.filterwarnings("ignore:Setting backward hooks")
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, values):
+        return self.function(values)
+
+
+def direct(method, model, images, **settings):
+    return method(model).attribute(images.clone().requires_grad_(), target=3, **settings).sum(dim=1)
+
+
+def ours(name, model, images, **options):
+    return capsx.explain(model, images, name, target=3, **options).raw
+
+
+def test_gradient_methods(model, images):
+    close(ours("saliency", model, images), direct(attr.Saliency, model, images))
+    close(ours("input-x-gradient", model, images), direct(attr.InputXGradient, model, images))
+    expected = direct(
+        attr.IntegratedGradients, model, images, baselines=float(model.baseline), n_steps=16
+    )
+    close(ours("integrated-gradients", model, images), expected)
+    close(ours("integrated-gradients", model, images, sigma=1), blur(expected, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("guided-backprop", attr.GuidedBackprop), ("deconvolution", attr.Deconvolution)],
+)
+def test_rectifiers_of_every_form_are_guided_as_captum_guides_a_relu(model, images, name, method):
+    model.features[1] = nn.ReLU()
+    expected = direct(method, model, images)
+    in_place = Function(lambda values: (values.relu_(), values)[1])
+    for rectifier in (
+        nn.ReLU(),
+        nn.ReLU(inplace=True),
+        Function(F.relu),
+        Function(torch.relu),
+        in_place,
+        nn.LeakyReLU(0.0),
+    ):
+        model.features[1] = rectifier
+        close(ours(name, model, images), expected)
+    model.features[1] = nn.Tanh()
+    with pytest.raises(capsx.NotApplicable, match="no rectifier"):
+        ours(name, model, images)
+
+
+def test_guided_backprop_guides_through_leaky_relu(model, images):
+    pixels = images.clone().requires_grad_()
+    before = model.features[0](pixels)
+    hook = model.features[0].register_forward_hook(lambda *_: before)
+    (arriving,) = torch.autograd.grad(model(pixels)[:, 3].sum(), before, retain_graph=True)
+    hook.remove()
+    (expected,) = torch.autograd.grad(before, pixels, arriving.relu())
+    close(ours("guided-backprop", model, images), expected[:, 0])
+    plain = direct(attr.GuidedBackprop, model, images)
+    assert (plain - expected[:, 0]).abs().max() > 0.1 * expected.abs().max()
+
+
+def test_occlusion_runs_many_perturbations_a_pass(model, images):
+    settings = {
+        "sliding_window_shapes": (1, 8, 8),
+        "strides": (1, 4, 4),
+        "baselines": float(model.baseline),
+    }
+    expected, passes = direct(attr.Occlusion, model, images, **settings), []
+    model.register_forward_hook(lambda *_: passes.append(1))
+    close(ours("occlusion", model, images, window=8), expected, 1e-3)
+    assert len(passes) <= 4  # Captum's default would take 37
+
+
+def test_lime(model, images):
+    image = images[:1]
+    batch = Batch(images=image, targets=None, scores=None, baseline=None, seed=0, batch_size=1)
+    torch.manual_seed(batch.generators[0].initial_seed())
+    settings = {
+        "baselines": float(model.baseline),
+        "feature_mask": superpixels(image[0], 36)[None, None],
+        "n_samples": 256,
+    }
+    expected = direct(lambda m: attr.Lime(m, SkLearnRidge(alpha=1.0)), model, image, **settings)
+    close(ours("lime", model, image), expected, 1e-3)
+    assert len(expected.unique()) > 20
+
+
+@pytest.mark.parametrize("layer", [None, "features.0"])
+def test_layer_grad_cam(model, images, layer):
+    module = model.get_submodule(layer or "primary.0")
+    grid = attr.LayerGradCam(model, module).attribute(images, target=3, relu_attributions=True)
+    expected = attr.LayerAttribution.interpolate(grid, (28, 28), "bilinear")[:, 0]
+    close(ours("layer-grad-cam", model, images, layer=layer), expected)
+
+
+def test_layer_grad_cam_refuses_a_layer_that_is_no_grid(model, images):
+    model.features.extend([nn.Flatten(2), nn.Unflatten(2, (20, 20))])
+    with pytest.raises(capsx.NotApplicable, match="grid"):
+        ours("layer-grad-cam", model, images, layer="features.2")
+
+
+def test_a_random_captum_method_in_a_few_lines(model, images):
+    class GradientShap(CaptumExplainer):
+        method, random = attr.GradientShap, True
+
+        def settings(self, batch):
+            return {"baselines": batch.baseline.expand_as(batch.images), "stdevs": 0.1}
+
+    together = capsx.explain(model, images, GradientShap()).raw
+    close(capsx.explain(model, images[1], GradientShap()).raw[0], together[1])
+    assert not torch.equal(capsx.explain(model, images, GradientShap(), seed=1).raw, together)

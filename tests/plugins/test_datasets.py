@@ -1,0 +1,197 @@
+import gzip
+import shutil
+import struct
+
+import numpy as np
+import pytest
+import scipy.io
+import torch
+from support.helpers import as_bytes, close, noise, save_image
+
+import capsx
+from capsx.data.images import read_image
+from capsx.plugins.datasets import sources
+
+PIXELS = as_bytes(noise(4, 28, 28))
+
+
+def write_idx(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = bytes([0, 0, 8, array.ndim]) + struct.pack(f">{array.ndim}I", *array.shape)
+    content += array.numpy().astype(np.uint8).tobytes()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    return path
+
+
+def write_split(folder, prefix, labels, suffix=""):
+    write_idx(folder / f"{prefix}-labels-idx1-ubyte{suffix}", torch.tensor(labels))
+    return write_idx(folder / f"{prefix}-images-idx3-ubyte{suffix}", PIXELS)
+
+
+def write_chip(path, magnitudes, target="t72", depression=17):
+    rows, columns = magnitudes.shape
+    header = (
+        "\n[PhoenixHeaderVer01.04]\nPhoenixHeaderLength= 00300\nnative_header_length= 12\n"
+        f"NumberOfColumns= {columns}\nNumberOfRows= {rows}\nTargetType= {target}\n"
+        f"DesiredDepression= {depression}\n[EndofPhoenixHeader]\n"
+    )
+    values = torch.stack([magnitudes, 6 * torch.ones_like(magnitudes)]).numpy().astype(">f4")
+    path.write_bytes(header.encode().ljust(312) + values.tobytes())
+    return path
+
+
+@pytest.mark.parametrize(("folder", "suffix"), [(".", ".gz"), ("mnist", ".gz"), ("MNIST/raw", "")])
+def test_mnist_layouts(tmp_path, folder, suffix):
+    write_split(tmp_path / folder, "t10k", [3, 1, 4, 1], suffix)
+    images, labels = capsx.dataset("mnist", tmp_path, "test").batch(range(4))
+    assert torch.equal(images[:, 0], PIXELS / 255) and labels.tolist() == [3, 1, 4, 1]
+
+
+def test_a_folder_of_idx_files_by_its_path(tmp_path):
+    write_split(tmp_path / "mnist", "train", [3, 1, 4, 1])
+    assert capsx.dataset(tmp_path / "mnist").labels.tolist() == [3, 1, 4, 1]
+
+
+def test_a_root_that_torchvision_accepts_reads_the_same(tmp_path, monkeypatch):
+    from torchvision import datasets
+
+    for prefix in ("train", "t10k"):
+        write_split(tmp_path / "MNIST/raw", prefix, [0, 1, 2, 3])
+        write_split(tmp_path / "FashionMNIST/raw", prefix, [9, 8, 7, 6])
+    monkeypatch.setenv("CAPSX_DATA_ROOT", str(tmp_path))
+    ours, theirs = capsx.dataset("fashion-mnist"), datasets.FashionMNIST(tmp_path)
+    assert ours.labels.tolist() == theirs.targets.tolist() and ours.classes == theirs.classes
+
+
+def test_emnist_is_upright_with_26_classes(tmp_path):
+    write_split(tmp_path / "EMNIST/raw", "emnist-letters-train", [1, 2, 25, 26])
+    data = capsx.dataset("emnist-letters", tmp_path)
+    assert [data.classes[label] for label in data.labels] == list("ABYZ") and len(
+        data.classes
+    ) == 26
+    assert torch.equal(data[0][0][0], PIXELS[0].T / 255)
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_a_truncated_idx_file_is_named(tmp_path, suffix):
+    path = write_split(tmp_path, "train", [0, 1, 2, 3], suffix)
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(capsx.CapsxError, match=f"{path.name} is truncated"):
+        capsx.dataset("mnist", tmp_path)
+
+
+def test_missing_files_are_downloaded_through_torchvision(tmp_path, monkeypatch):
+    def download(folder, download):
+        write_split(folder / "MNIST/raw", "train", [5, 6, 7, 8])
+
+    monkeypatch.setattr("torchvision.datasets.MNIST", download)
+    monkeypatch.setattr(sources, "default_root", lambda: tmp_path)
+    assert capsx.dataset("mnist").labels.tolist() == [5, 6, 7, 8]
+    assert len(capsx.dataset("mnist", tmp_path, download=False)) == 4
+
+
+@pytest.mark.parametrize("name", ["mnist", "fashion-mnist", "emnist-letters", "svhn", "cifar10"])
+def test_a_failed_download_says_what_to_do_and_leaves_nothing(tmp_path, name):
+    with pytest.raises(capsx.CapsxError, match=r"download failed.*--data-root"):
+        capsx.dataset(name, tmp_path / "root")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_svhn_axes_and_its_zero(tmp_path):
+    images = as_bytes(noise(3, 3, 32, 32))
+    stored = {"X": images.permute(2, 3, 1, 0).numpy(), "y": np.array([[10], [1], [9]], np.uint8)}
+    scipy.io.savemat(tmp_path / "test_32x32.mat", stored)
+    found, labels = capsx.dataset("svhn", tmp_path, "test").batch(range(3))
+    assert torch.equal(found, images / 255) and labels.tolist() == [0, 1, 9]
+
+
+def test_cifar_pickles_are_opened_only_if_their_checksums_match(tmp_path, monkeypatch):
+    import pickle
+
+    images, folder = as_bytes(noise(2, 3, 32, 32)), tmp_path / "cifar-10-batches-py"
+    folder.mkdir()
+    (folder / "batches.meta").write_bytes(pickle.dumps({"label_names": []}))
+    (folder / "test_batch").write_bytes(
+        pickle.dumps({"data": images.flatten(1).numpy(), "labels": [3, 9]})
+    )
+    with pytest.raises(capsx.CapsxError, match="checksums"):
+        capsx.dataset("cifar10", tmp_path, "test")
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    data = capsx.dataset("cifar10", tmp_path, "test")
+    assert torch.equal(data[1][0], images[1] / 255) and data.classes[data[1][1]] == "truck"
+
+
+def test_mstar_is_cropped_first_so_that_size_does_not_leak(tmp_path, model):
+    scene = noise(1, 192, 192)
+    for split in ("train", "test"):
+        save_image(tmp_path / f"mstar/{split}/large/a.png", scene)
+        save_image(tmp_path / f"mstar/{split}/small/a.png", scene[:, 32:-32, 32:-32])
+    data = capsx.dataset("mstar", tmp_path)
+    assert data[0][0].shape == (1, 32, 32) and torch.equal(data[0][0], data[1][0])
+
+    model = capsx.build("dr", (1, 32, 32), 2, channels=4, types=2, decoder=False)
+    capsx.train(model, data, 1, out=tmp_path / "m")
+    assert torch.equal(
+        capsx.explain(capsx.load(tmp_path / "m"), data.path(0)).images[0], data[0][0]
+    )
+
+
+def test_phoenix_chips_are_labelled_and_split_by_their_headers(tmp_path):
+    magnitudes = noise(70, 66)
+    chip = write_chip(tmp_path / "HB1.000", magnitudes)
+    write_chip(tmp_path / "HB2.015", magnitudes, "bmp2", depression=15)
+    assert torch.equal(read_image(chip)[0], magnitudes)
+    train, test = (capsx.dataset("mstar", tmp_path, split) for split in ("train", "test"))
+    assert (train.classes, train.labels.tolist(), test.labels.tolist()) == (
+        ["bmp2", "t72"],
+        [1],
+        [0],
+    )
+    chip.write_bytes(chip.read_bytes()[:5000])
+    with pytest.raises(capsx.CapsxError, match=r"HB1.000.*cut short"):
+        train[0]
+
+
+def test_mstar_says_where_to_fetch_it(tmp_path):
+    with pytest.raises(capsx.CapsxError, match="sdms.afrl"):
+        capsx.dataset("mstar", tmp_path)
+
+
+def test_digits_splits_are_disjoint():
+    splits = (capsx.dataset("digits", split=split) for split in ("train", "test"))
+    assert len(torch.cat([data.images for data in splits]).unique(dim=0)) == 1797
+
+
+@pytest.mark.realdata
+@pytest.mark.parametrize(
+    ("name", "size", "shape", "classes"),
+    [
+        ("mnist", 10_000, (1, 28, 28), 10),
+        ("emnist-letters", 20_800, (1, 28, 28), 26),
+        ("cifar10", None, (3, 32, 32), 10),
+        ("mstar", 2425, (1, 32, 32), 10),
+    ],
+)
+def test_real_sets_and_stratified_subsets(data_root, name, size, shape, classes):
+    data = capsx.dataset(name, data_root, "test")
+    assert size in (None, len(data)) and (data[0][0].shape, len(data.classes)) == (shape, classes)
+    few, other = (capsx.dataset(name, data_root, "test", limit=260, seed=seed) for seed in (0, 1))
+    assert (few.labels.bincount() - 260 * data.labels.bincount() / len(data)).abs().max() <= 1.5
+    assert not torch.equal(few.indices, other.indices)
+
+
+@pytest.mark.realdata
+def test_a_real_letter_i_is_tall(data_root):
+    data = capsx.dataset("emnist-letters", data_root, "test")
+    mean = data.images[data.labels == data.classes.index("I"), 0].float().mean(dim=0)
+    assert mean[:, 14].sum() > 2 * mean[14].sum()
+
+
+@pytest.mark.realdata
+def test_real_phoenix_chips(data_root, tmp_path):
+    shutil.copytree(data_root / "mstar-raw", tmp_path / "chips")
+    data = capsx.dataset("mstar", tmp_path / "chips")
+    assert data.classes == ["bmp2_tank", "btr70_transport", "t72_tank"] and data.unsplit
+    chip = data.original(0)[0]
+    close(chip[0, 0], np.fromfile(data.path(0), ">f4", 1, offset=1976).astype("f4")[0])
+    assert chip[54:74, 54:74].mean() > 1.5 * chip[:20].mean()

@@ -1,0 +1,140 @@
+"""A real Ray cluster on this machine."""
+
+import ipaddress
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support.foreign import IMAGES, make
+from support.grids import GRID, values
+from support.helpers import noise, save_image
+
+import capsx
+from capsx import registry
+from capsx.core import Explainer
+from capsx.runner.ray_cluster import connected
+
+EXAMPLE = Path(__file__).parents[2] / "examples/capsx-example"
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::capsx.CapsxWarning"),
+    pytest.mark.usefixtures("no_figures"),
+]
+
+
+def lay_out(site, package, entry):
+    (site / f"{package}-1.dist-info").mkdir(parents=True)
+    (site / f"{package}-1.dist-info/METADATA").write_text(f"Name: {package}\nVersion: 1\n")
+    (site / f"{package}-1.dist-info/entry_points.txt").write_text(entry)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The cluster that capsx starts itself, with a third party's metric installed everywhere."""
+    site = tmp_path_factory.mktemp("site")
+    shutil.copytree(EXAMPLE / "capsx_example", site / "capsx_example")
+    lay_out(site, "third", "[capsx.metrics]\nsparseness = capsx_example.metric:Sparseness\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        patch.setenv("PYTHONPATH", str(site))
+        registry.refresh()
+        with connected(None) as ray:
+            yield ray
+    registry.refresh()
+
+
+def test_scores_equal_the_local_ones_though_a_worker_is_killed(cluster, tmp_path):
+    driver, marker = os.getpid(), tmp_path / "killed"
+
+    class Fatal(Explainer):
+        def attribute(self, model, batch):
+            if os.getpid() != driver and not os.path.exists(marker):
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return batch.images[:, 0] + batch.rand(28, 28)
+
+    capsx.register("explainer", "fatal", Fatal)
+    grid = {**GRID, "explainers": ["vote-map", "fatal"], "metrics": ["deletion", "sparseness"]}
+    capsx.benchmark(grid, tmp_path / "local")
+    results = capsx.benchmark(grid, tmp_path / "ray", backend="ray")
+    assert marker.exists() and {row["status"] for row in results.rows} == {"ok"}
+    assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
+
+
+def test_a_wrapped_model_from_the_users_own_file(cluster, tmp_path):
+    model = capsx.wrap(make("Parallel"), IMAGES, verbose=False)
+    data = capsx.core.ArrayDataset(IMAGES, model(IMAGES).argmax(dim=1), model.classes)
+    grid = {
+        "models": [model],
+        "datasets": [data],
+        "explainers": ["caps-cam"],
+        "metrics": ["deletion"],
+    }
+    for backend in ("local", "ray"):
+        assert not capsx.benchmark(grid, tmp_path / backend, backend=backend).failed
+    assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
+
+
+def test_workers_that_lack_a_plugin_or_the_data_are_found_first(
+    cluster, model, tmp_path, monkeypatch
+):
+    lay_out(
+        tmp_path / "site",
+        "only_here",
+        "[capsx.metrics]\nlonely = capsx_example.metric:Sparseness\n",
+    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    registry.refresh()
+    grid = {"models": [model], "explainers": [], "metrics": ["lonely"]}
+    with pytest.raises(capsx.CapsxError, match=r"cannot run this grid.*'lonely'"):
+        capsx.benchmark(grid, tmp_path / "a", backend="ray")
+
+    files = [save_image(tmp_path / f"data/{name}/x.png", noise(1, 28, 28)) for name in "01"]
+    data = capsx.dataset(tmp_path / "data")
+    files[1].unlink()
+    with pytest.raises(capsx.CapsxError, match=r"cannot run this grid.*x\.png"):
+        capsx.benchmark(grid, tmp_path / "b", backend="ray", datasets=[data], metrics=["density"])
+    assert not list(tmp_path.glob("?/tasks"))
+
+
+def test_the_cluster_is_on_loopback_only_and_has_no_dashboard(cluster):
+    cluster.get(cluster.remote(lambda: 1).remote())
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    live = [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
+    assert not any("dashboard.py" in " ".join(process.cmdline()) for process in live)
+    ends = [end.ip for p in live for c in p.net_connections() for end in (c.laddr, c.raddr) if end]
+    assert ends and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in ends)
+
+
+def test_an_existing_cluster_by_its_address(cluster, checkpoint, tmp_path):
+    def run(address):
+        options = [
+            "--model",
+            checkpoint,
+            "--explainer",
+            "ink",
+            "--metric",
+            "density",
+            "--limit",
+            "2",
+        ]
+        command = [sys.executable, "-m", "capsx", "benchmark", *options, "--out", tmp_path]
+        private = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        return subprocess.run(
+            [*command, "--backend", "ray", "--ray-address", address],
+            env=private,
+            capture_output=True,
+            text=True,
+        )
+
+    joined = run(cluster.get_runtime_context().gcs_address)
+    assert joined.returncode == 0 and "4 done" in joined.stdout, joined.stderr
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        refused = run(f"127.0.0.1:{closed.getsockname()[1]}")
+    assert refused.returncode == 2 and "Cannot join" in refused.stderr

@@ -1,0 +1,1 @@
+"""Helpers, slow references and sample networks that several test files share."""
