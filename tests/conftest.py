@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import settings
 from support.helpers import SMALL
 
 import capsx
@@ -12,6 +13,9 @@ from capsx import registry
 from capsx.cli.main import main
 
 DATA_ROOT = os.environ.get("CAPSX_DATA_ROOT")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):

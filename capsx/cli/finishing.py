@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from capsx.cli.flags import with_flags
+
 if TYPE_CHECKING:
     from capsx.runner.results import Results
 
@@ -12,7 +14,7 @@ def finish(results: "Results", out: Path, versus: str | None = None) -> None:
     """Print a run's tables, and exit with 1 if any cell failed."""
     from capsx.report.tables import summary
 
-    print(summary(results, versus))
+    print(with_flags(summary(results, versus)))
     print(f"Report: {out / 'report.html'}")
     if results.failed:
         sys.exit(1)

@@ -9,6 +9,7 @@ import typer
 
 from capsx import __version__
 from capsx.cli import benchmark, demo, doctor, explain, listing, rank, report, train
+from capsx.cli.flags import with_flags
 from capsx.core.errors import CapsxError, CapsxWarning
 
 app = typer.Typer(
@@ -53,7 +54,7 @@ def main(arguments: list[str] | None = None) -> None:
     def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            print(f"Warning: {message}", file=sys.stderr)
+            print(f"Warning: {with_flags(str(message))}", file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", CapsxWarning)
@@ -61,5 +62,5 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="capsx")
         except CapsxError as error:
-            print(f"Error: {error}", file=sys.stderr)
+            print(f"Error: {with_flags(str(error))}", file=sys.stderr)
             sys.exit(2)

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from capsx.cli import options
+from capsx.cli.flags import with_flags
 
 
 def train(
@@ -69,7 +70,10 @@ def train(
             precision=precision,
         ):
             print(f"Saved {trained.path} after {trained.seconds:.0f} s of training.")
-            print(f"Accuracy: {trained.accuracy:.2%} on {trained.measured_on}.", flush=True)
+            print(
+                f"Accuracy: {trained.accuracy:.2%} on {with_flags(trained.measured_on)}.",
+                flush=True,
+            )
             accuracies.append(trained.accuracy)
     except KeyboardInterrupt:
         print("Interrupted. Add --resume to go on from the last checkpoint.", file=sys.stderr)

@@ -70,6 +70,8 @@ class Architecture(nn.Module):
     provides: frozenset[str] | set[str] = frozenset({"capsule-layers", "class-capsules"})
     #: About how many numbers training keeps per image, for the memory check.
     floats_per_image = 0
+    #: Raise this whenever its results change, so that a benchmark redoes its stored work.
+    revision = 1
 
     baseline: Tensor  #: (C,), the neutral colour: the mean of the training data
 

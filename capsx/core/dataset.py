@@ -1,7 +1,8 @@
 """The Dataset interface, and its simplest implementation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +24,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     top_k = 1
     #: True when there are no splits, so that "train" and "test" are the same images.
     unsplit = False
+    #: Changes to a training recipe that these images need, by recipe name.
+    recipe_changes: Mapping[str, Mapping[str, Any]] = {}
 
     @cached_property
     def description(self) -> str:

@@ -26,6 +26,8 @@ class Explainer(ABC):
     signed = False
     #: A control never looks at the model, and joins every benchmark.
     control = False
+    #: Raise this whenever its results change, so that a benchmark redoes its stored work.
+    revision = 1
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace | None:
         """A trace that `attribute` needs anyway, which it then finds as `batch.trace`.

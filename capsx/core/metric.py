@@ -54,6 +54,10 @@ class Metric(ABC):
     requires: frozenset[str] | set[str] = frozenset()
     #: Labels for the horizontal and vertical axes of its curves.
     curve_axes = ("step", "value")
+    #: The name of a metric without which this one misleads. A report shows the two side by side.
+    read_beside: str | None = None
+    #: Raise this whenever its results change, so that a benchmark redoes its stored work.
+    revision = 1
 
     @abstractmethod
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor | Measurement:

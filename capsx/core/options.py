@@ -3,6 +3,8 @@
 import inspect
 import math
 import numbers
+import os
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
@@ -35,6 +37,19 @@ class Spec:
                 )
             parsed[key.strip().replace("-", "_")] = _literal(value.strip())
         return cls(name.strip(), {**parsed, **options})
+
+    @staticmethod
+    def name_in(text: str) -> str:
+        """The name alone. The rest is not read, so `text` may also be a path or a label."""
+        return text.partition(":")[0].strip()
+
+    @classmethod
+    def parse_path(cls, text: str, /, **options: Any) -> "Spec":
+        """Read `PATH` or `PATH:options`. The path, which may hold colons, becomes the name."""
+        match = re.fullmatch(r"(.+?):([\w-]+=.*)", text)
+        if match is None or os.path.exists(text):
+            return cls(text, options)
+        return cls(match[1], cls.parse(f":{match[2]}", **options).options)
 
     def __str__(self) -> str:
         pairs = (

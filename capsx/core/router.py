@@ -24,6 +24,8 @@ class Router(nn.Module):
     #: True if a parent's pose is a mean of its votes and not a sum. An architecture may start its
     #: votes at another size for such a router.
     averages = False
+    #: Raise this whenever its results change, so that a benchmark redoes its stored work.
+    revision = 1
 
     def setup(self, parent_types: int, dim: int) -> None:
         """Add any parameters that depend on the layer. Called once, before `forward`."""

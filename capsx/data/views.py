@@ -30,7 +30,7 @@ class View(Dataset):
         self.preprocessing = preprocessing or source.preprocessing
         self.classes = classes or source.classes
         self.name, self.top_k, self.unsplit = source.name, source.top_k, source.unsplit
-        self.description = source.description
+        self.description, self.recipe_changes = source.description, source.recipe_changes
         self.source_indices = source.source_indices[self.indices]
         labels = source.labels[self.indices]
         self.labels = labels if renumber is None else renumber[labels]

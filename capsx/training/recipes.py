@@ -1,6 +1,5 @@
 """Named ways to train."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -81,11 +80,9 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
     given = check_settings(name, settings)
     # Unless told otherwise, see about 100,000 images.
     values = {"epochs": min(10, max(2, round(100_000 / len(data)))), **RECIPES[name]}
-    if name == "caps-cam" and data.name.partition(":")[0] == "mstar":
-        values["augment"] = "shift,crop"
-    return dataclasses.replace(
-        Recipe(**values), **{**architecture.recipe_changes.get(name, {}), **given}
-    )
+    values.update(data.recipe_changes.get(name, {}))
+    values.update(architecture.recipe_changes.get(name, {}))
+    return Recipe(**{**values, **given})
 
 
 def network_options(recipe: str, architecture: str) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from capsx import api, registry
-from capsx.api.models import check_size, construct, make_blueprint
+from capsx import api
+from capsx.api.models import construct
 from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.data.sampling import hold_out
 from capsx.data.splits import split_named
@@ -15,7 +15,8 @@ from capsx.data.views import for_model
 from capsx.runtime.atomic_files import check_writable
 from capsx.runtime.devices import choose_device
 from capsx.training.accuracy import assess, warn_near_chance
-from capsx.training.recipes import check_settings, make_recipe, network_options
+from capsx.training.planning import plan_training
+from capsx.training.recipes import check_settings
 from capsx.training.train import train
 
 
@@ -49,20 +50,18 @@ def train_models(
     """With several seeds, `dr.safetensors` becomes `dr-seed0.safetensors` and so on."""
     check_settings(recipe, settings)
     choose_device(device)
-    options = network_options(recipe, architecture)
 
     def open_split(name: str) -> Dataset:
         return api.dataset(dataset, root, name, limit=limit, image_size=image_size)
 
     data = open_split(split)
     data, watched, tested, description = _held_out(data, validation, open_split)
-    shape, classes = data.preprocessing.shape, len(data.classes)
-    blueprint = make_blueprint(architecture, shape, classes, preset, router, **options)
-    plugin = registry.load("architecture", blueprint["architecture"])
-    check_size(blueprint, make_recipe(recipe, plugin, data, **settings).batch_size)
+    plan = plan_training(
+        architecture, data, preset=preset, router=router, recipe=recipe, **settings
+    )
     histories = {}
     for seed in seeds:
-        model = construct(blueprint, seed)
+        model = construct(plan.blueprint, seed)
         path = check_writable(out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out)
         histories[seed] = train(
             model,
@@ -81,7 +80,7 @@ def train_models(
 
             curves = write_curves(histories, out.with_name(f"{out.stem}-curves"))
         accuracy = assess(model, for_model(tested, model))["accuracy"]
-        warn_near_chance(accuracy, classes, tested.top_k, path.name)
+        warn_near_chance(accuracy, model.num_classes, tested.top_k, path.name)
         yield Trained(path, model.history["seconds"], accuracy, description, curves)
 
 
@@ -92,7 +91,7 @@ def _held_out(
     watched = None
     if validation and split_named(validation):
         if data.unsplit:
-            raise CapsxError(f"{data.name} has no splits. Hold a share out with --validation 0.1.")
+            raise CapsxError(f"{data.name} has no splits. Hold a share out with validation=0.1.")
         watched = open_split(validation)
     elif validation:
         try:
@@ -101,7 +100,7 @@ def _held_out(
             share = -1
         if not 0 <= share <= 0.9:
             raise CapsxError(
-                f"--validation is a share up to 0.9 or a split's name, got {validation!r}."
+                f"The value of validation= is a share up to 0.9 or a split's name, got {validation!r}."
             )
         if share:
             data, watched = hold_out(data, share, seed=0)
@@ -113,5 +112,5 @@ def _held_out(
             warnings.warn(f"The test split cannot be used. {error}", CapsxWarning, stacklevel=1)
     if watched is not None:
         return data, watched, watched, f"{len(watched):,} validation images"
-    advice = "none were held out, so add --validation 0.1 for a fair figure"
+    advice = "none were held out, so add validation=0.1 for a fair figure"
     return data, None, data, f"the {len(data):,} training images; {advice}"

@@ -94,7 +94,7 @@ def test_the_papers_recipes(data):
         2e-7,
     )
     assert (make_recipe("caps-cam", dr, data).lr, cam.augment) == (1e-3, "none")
-    data.name = "mstar"
+    data.recipe_changes = capsx.registry.load("dataset", "mstar").recipe_changes
     assert make_recipe("caps-cam", dr, data).augment == "shift,crop"
 
 

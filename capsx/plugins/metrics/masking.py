@@ -15,6 +15,7 @@ class AverageDrop(Metric):
     """The share of the score lost on image × map: `100 · max(0, Y − O) / Y`."""
 
     higher_is_better = False
+    read_beside = "density"
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         whole = batch.target_scores
@@ -26,6 +27,7 @@ class AverageIncrease(Metric):
     """100 if the score rises on image × map, and else 0."""
 
     higher_is_better = True
+    read_beside = "density"
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         return 100.0 * (masked_score(model, batch) > batch.target_scores)

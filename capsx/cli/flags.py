@@ -1,0 +1,38 @@
+"""The library's messages name Python arguments. A command shows its own flags in their place."""
+
+import re
+
+FLAGS = {
+    "backend": "--backend",
+    "batch_size": "--batch-size",
+    "device": "--device",
+    "image_size": "--image-size",
+    "invert": "--invert",
+    "lr": "--lr",
+    "out": "--out",
+    "ray_address": "--ray-address",
+    "recompute": "--recompute",
+    "resume": "--resume",
+    "root": "--data-root",
+    "split": "--split",
+    "validation": "--validation",
+    "weights": "--weights",
+}
+# An argument starts a word. Its value is a number, a word, or quoted text.
+_ARGUMENT = re.compile(
+    rf"""(?<!\S)(?P<name>{"|".join(FLAGS)})=(?P<value>\d+\.\d+|\w+|"[^"]*"|'[^']*')?"""
+)
+
+
+def with_flags(message: str) -> str:
+    """Rewrite each Python argument that has a flag.
+
+    >>> with_flags("Try with invert=True, image_size=28 or a lower lr=.")
+    'Try with --invert, --image-size 28 or a lower --lr.'
+    """
+    return _ARGUMENT.sub(_as_flag, message)
+
+
+def _as_flag(argument: re.Match[str]) -> str:
+    flag, value = FLAGS[argument["name"]], argument["value"]
+    return flag if value in (None, "True") else flag + " " + value.strip("\"'")
