@@ -33,7 +33,8 @@ class Voters:
         """One image, beside a grid of terms for each capsule type."""
         from capsx.report.heatmaps import voters_figure
 
-        return voters_figure(self, index)
+        name, score = self.classes[int(self.targets[index])], float(self.scores[index])
+        return voters_figure(self.images[index], self.terms[index], name, score)
 
 
 class _Terms(Explainer):

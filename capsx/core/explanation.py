@@ -31,9 +31,11 @@ class Explanation:
 
     def plot(self, limit: int = 16) -> "Figure":
         """The first `limit` images, each beside its heatmap and panels."""
-        from capsx.report.heatmaps import explanation_figure
+        from capsx.report.heatmaps import method_columns, rows_figure, target_titles
 
-        return explanation_figure([self], range(min(limit, len(self.maps))))
+        titles = target_titles(self.classes, self.targets, self.scores)
+        columns = method_columns(self.method, self.raw, self.explainer.signed, self.panels)
+        return rows_figure(self.images, titles, columns, range(min(limit, len(self.maps))))
 
     def _repr_png_(self) -> bytes:
         buffer = BytesIO()

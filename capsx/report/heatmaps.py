@@ -1,7 +1,8 @@
 """Images beside their heatmaps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -10,12 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from capsx.api.voting import Voters
-from capsx.core import Explanation
 from capsx.report.drawing import PictureGrid, show_image, styled
 from capsx.toolkit.maps import heatmap
 
 COLOURS, SIGNED_COLOURS = "turbo", "bwr"
+_TYPES_PER_ROW = 8
 
 
 @dataclass
@@ -23,6 +23,19 @@ class Column:
     title: str
     values: Tensor  #: signed (B, H, W) maps to lay over the images, or (B, C, H, W) pictures
     signed: bool = False
+
+
+def method_columns(
+    method: str, raw: Tensor, signed: bool, panels: Mapping[str, Tensor]
+) -> list[Column]:
+    """One method's maps, followed by its panels."""
+    return [Column(method, raw, signed), *(Column(title, panel) for title, panel in panels.items())]
+
+
+def target_titles(classes: Sequence[str], targets: Tensor, scores: Tensor) -> list[str]:
+    """For each image, the explained class and its score."""
+    pairs = zip(targets.tolist(), scores.tolist(), strict=True)
+    return [f"class {classes[target]}\nscore {score:.2f}" for target, score in pairs]
 
 
 def overlay(axes: Axes, image: Tensor, raw: Tensor, signed: bool) -> None:
@@ -52,73 +65,49 @@ def heatmap_figure(images: Tensor, titles: Sequence[str], columns: Sequence[Colu
             else:
                 overlay(grid.cell(row, place), image, column.values[row], column.signed)
     for place, signed in enumerate(scales):
-        x, y, width, height = grid.box(0, len(columns) + 1.04 + 0.66 * place)
-        scale = ScalarMappable(
-            Normalize(-1 if signed else 0, 1), SIGNED_COLOURS if signed else COLOURS
-        )
-        bar = grid.figure.colorbar(
-            scale, grid.figure.add_axes((x, y + height / 20, width / 14, height * 0.9))
-        )
-        bar.set_ticks(
-            [-1 if signed else 0, 1],
-            labels=["against", "for"] if signed else ["low", "high"],
-            size=7,
-        )
+        _add_colour_bar(grid, len(columns) + 1.04 + 0.66 * place, signed)
     return grid.figure
 
 
-def explanation_figure(
-    results: Sequence[Explanation],
-    rows: Sequence[int],
-    names: Sequence[str] | None = None,
-    panels: bool = True,
+def _add_colour_bar(grid: PictureGrid, column: float, signed: bool) -> None:
+    if signed:
+        colours, low, labels = SIGNED_COLOURS, -1, ["against", "for"]
+    else:
+        colours, low, labels = COLOURS, 0, ["low", "high"]
+    x, y, width, height = grid.box(0, column)
+    axes = grid.figure.add_axes((x, y + height / 20, width / 14, height * 0.9))
+    bar = grid.figure.colorbar(ScalarMappable(Normalize(low, 1), colours), axes)
+    bar.set_ticks([low, 1], labels=labels, size=7)
+
+
+def rows_figure(
+    images: Tensor, titles: Sequence[str], columns: Sequence[Column], rows: Sequence[int]
 ) -> Figure:
-    """Some images of one or more explanations of the same batch."""
-    first, rows = results[0], list(rows)
-    columns = []
-    for result in results:
-        columns.append(Column(result.method, result.raw[rows], result.explainer.signed))
-        columns += [Column(title, panel[rows]) for title, panel in result.panels.items() if panels]
-    titles = [
-        f"class {first.classes[int(first.targets[row])]}\nscore {first.scores[row]:.2f}"
-        for row in rows
-    ]
-    if names:
-        titles = [f"{names[row]}\n{title}" for row, title in zip(rows, titles, strict=True)]
-    return heatmap_figure(first.images[rows], titles, columns)
+    """The `heatmap_figure` of some images of a batch."""
+    rows = list(rows)
+    shown = [replace(column, values=column.values[rows]) for column in columns]
+    return heatmap_figure(images[rows], [titles[row] for row in rows], shown)
 
 
 @styled
-def voters_figure(voters: Voters, index: int) -> Figure:
-    terms, across = voters.terms[index].cpu(), 8
-    order, reach = (
-        terms.sum(dim=(1, 2)).argsort(descending=True).tolist(),
-        float(terms.abs().max()) or 1,
-    )
-    columns = min(len(terms), across) + 1
+def voters_figure(image: Tensor, terms: Tensor, class_name: str, score: float) -> Figure:
+    """An image beside its (K, H, W) terms: a cell for each capsule type, the strongest first."""
+    terms = terms.cpu()
+    totals = terms.sum(dim=(1, 2))
+    largest = float(terms.abs().max()) or 1
+    rows, columns = math.ceil(len(terms) / _TYPES_PER_ROW), min(len(terms), _TYPES_PER_ROW) + 1
     aspect = terms.shape[1] / terms.shape[2]
-    grid = PictureGrid(
-        -(-len(terms) // across),
-        columns,
-        aspect,
-        left=0.1,
-        top=0.35,
-        right=max(0.8, 5 - columns),
-        caption=0.16,
-    )
-    name = voters.classes[int(voters.targets[index])]
-    grid.title(f"Primary capsules' votes for class {name}, score {voters.scores[index]:.2f}")
-    show_image(grid.cell(0, 0, "image"), voters.images[index])
-    for place, kind in enumerate(order):
-        axes = grid.cell(
-            place // across, place % across + 1, f"type {kind}: {terms[kind].sum():+.2f}"
-        )
-        picture = axes.imshow(terms[kind].numpy(), cmap=SIGNED_COLOURS, vmin=-reach, vmax=reach)
-        axes.add_patch(
-            Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, ec="0.7", clip_on=False)
-        )
+    right = max(0.8, 5 - columns)  # a narrow grid needs room for the title
+    grid = PictureGrid(rows, columns, aspect, left=0.1, top=0.35, right=right, caption=0.16)
+    grid.title(f"Primary capsules' votes for class {class_name}, score {score:.2f}")
+    show_image(grid.cell(0, 0, "image"), image)
+    for place, kind in enumerate(totals.argsort(descending=True).tolist()):
+        row, column = divmod(place, _TYPES_PER_ROW)
+        axes = grid.cell(row, column + 1, f"type {kind}: {totals[kind]:+.2f}")
+        picture = axes.imshow(terms[kind].numpy(), cmap=SIGNED_COLOURS, vmin=-largest, vmax=largest)
+        frame = Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, ec="0.7")
+        axes.add_patch(frame).set_clip_on(False)
     x, y, width, height = grid.box(0, columns + 0.04)
-    grid.figure.colorbar(picture, grid.figure.add_axes((x, y, width / 14, height))).ax.tick_params(
-        labelsize=7
-    )
+    bar = grid.figure.colorbar(picture, grid.figure.add_axes((x, y, width / 14, height)))
+    bar.ax.tick_params(labelsize=7)
     return grid.figure

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from capsx import api, registry
-from capsx.core import Architecture, CapsxError
+from capsx.core import Architecture, CapsxError, Explanation
 from capsx.core.options import Spec
 from capsx.data.images import images_under, read_image
 from capsx.data.polarity import warn_of_polarity
 from capsx.report.drawing import save_figure
-from capsx.report.heatmaps import explanation_figure
+from capsx.report.heatmaps import Column, method_columns, rows_figure, target_titles
 from capsx.runtime.atomic_files import make_folder, write_file
 from capsx.runtime.progress import progress_bar
 
@@ -46,31 +46,50 @@ def explain_files(
     votes = api.voters(model, images, target) if voters else None
 
     out = make_folder(out)
-    arrays = io.BytesIO()
-    maps: dict[str, Any] = {m: r.maps.numpy() for m, r in zip(methods, results, strict=True)}
-    np.savez_compressed(arrays, **maps)
-    write_file(out / "maps.npz", arrays.getvalue())
-    names, first, lines = [file.name for file in files], results[0], []
+    _write_maps(out / "maps.npz", dict(zip(methods, results, strict=True)))
+    first = results[0]
+    targets = target_titles(first.classes, first.targets, first.scores)
+    titles = [f"{file.name}\n{title}" for file, title in zip(files, targets, strict=True)]
+    columns = _columns(results, with_panels=True)
+    digits = len(str(len(files)))
     with progress_bar("Drawing", len(files)) as update:
         for row, file in enumerate(files):
-            # The number keeps names apart, and an image's own name is never written to.
-            stem = re.sub(r"[^\w .-]", "_", file.stem)[:60]
-            figure = out / f"{row + 1:0{len(str(len(files)))}}-{stem}.{form}"
-            save_figure(explanation_figure(results, [row], names), _spared(figure, files))
+            # The number keeps apart files of the same name.
+            stem = f"{row + 1:0{digits}}-" + re.sub(r"[^\w .-]", "_", file.stem)[:60]
+            figure = rows_figure(first.images, titles, columns, [row])
+            save_figure(figure, _unused_path(out / f"{stem}.{form}", files))
             if votes:
-                save_figure(
-                    votes.plot(row), _spared(figure.with_stem(f"{figure.stem}-voters"), files)
-                )
-            flat = [result.method for result in results if result.degenerate[row]]
-            note = f"; constant map from {', '.join(flat)}" if flat else ""
-            found = f"class {first.classes[int(first.targets[row])]}, score {first.scores[row]:.2f}"
-            lines.append(f"{file}: {found}{note}")
+                save_figure(votes.plot(row), _unused_path(out / f"{stem}-voters.{form}", files))
             update(row + 1)
+
     shown = range(min(len(files), OVERVIEW_ROWS))
-    overview = _spared(out / f"overview.{form}", files)
-    save_figure(explanation_figure(results, shown, names, panels=False), overview)
+    figure = rows_figure(first.images, titles, _columns(results, with_panels=False), shown)
+    overview = save_figure(figure, _unused_path(out / f"overview.{form}", files))
+    lines = [f"{file}: {_finding(results, row)}" for row, file in enumerate(files)]
     part = f" (the first {OVERVIEW_ROWS} images)" if len(files) > OVERVIEW_ROWS else ""
     return [*lines, f"Wrote a figure for each image, {overview.name}{part} and maps.npz in {out}"]
+
+
+def _write_maps(path: Path, results: dict[str, Explanation]) -> None:
+    maps: dict[str, Any] = {method: result.maps.numpy() for method, result in results.items()}
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **maps)
+    write_file(path, buffer.getvalue())
+
+
+def _columns(results: Sequence[Explanation], with_panels: bool) -> list[Column]:
+    columns = []
+    for result in results:
+        panels = result.panels if with_panels else {}
+        columns += method_columns(result.method, result.raw, result.explainer.signed, panels)
+    return columns
+
+
+def _finding(results: Sequence[Explanation], row: int) -> str:
+    first = results[0]
+    finding = f"class {first.classes[int(first.targets[row])]}, score {first.scores[row]:.2f}"
+    constant = [result.method for result in results if result.degenerate[row]]
+    return f"{finding}; constant map from {', '.join(constant)}" if constant else finding
 
 
 def image_files(paths: Sequence[Path], out: Path) -> list[Path]:
@@ -82,14 +101,11 @@ def image_files(paths: Sequence[Path], out: Path) -> list[Path]:
             continue
         if path.resolve() == out.resolve():
             raise CapsxError(
-                f"--out is the folder of images itself. Write to another, as {out / 'maps'}."
+                f"out= is the folder of images itself. Write to another, as {out / 'maps'}."
             )
-        inside = out.resolve().is_relative_to(path.resolve())
-        found = [
-            f
-            for f in images_under(path)
-            if not (inside and f.resolve().is_relative_to(out.resolve()))
-        ]
+        found = images_under(path)
+        if out.resolve().is_relative_to(path.resolve()):
+            found = [file for file in found if not file.resolve().is_relative_to(out.resolve())]
         if not found:
             raise CapsxError(f"There are no images in {path}.")
         files += found
@@ -98,7 +114,7 @@ def image_files(paths: Sequence[Path], out: Path) -> list[Path]:
     return files
 
 
-def _spared(figure: Path, inputs: Sequence[Path]) -> Path:
+def _unused_path(figure: Path, inputs: Sequence[Path]) -> Path:
     """A name for the figure that is not one of the images themselves."""
     while figure.exists() and any(figure.samefile(file) for file in inputs):
         figure = figure.with_stem(f"{figure.stem}-explained")
