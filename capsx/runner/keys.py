@@ -1,9 +1,7 @@
-"""Keys that change exactly when a result would."""
+"""Keys made of what is known exactly. `Versions` adds a check of behaviour to them."""
 
 import hashlib
 import json
-import re
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -12,7 +10,7 @@ from torch import Tensor
 from capsx import registry
 from capsx.core import Architecture, Dataset
 from capsx.core.options import Spec
-from capsx.runner.fingerprint import source_fingerprint
+from capsx.runner.sources import source_digests
 from capsx.runtime.tensor_files import checksum
 
 
@@ -25,34 +23,38 @@ def _plain(value: Any) -> str:
     return checksum({"": value}) if isinstance(value, Tensor) else repr(value)
 
 
+def code_key(*classes: type) -> str:
+    """From their revisions and a third party's source. capsx's own source never counts."""
+    revisions = []
+    for cls in classes:
+        revisions += [vars(base)["revision"] for base in cls.__mro__ if "revision" in vars(base)]
+    return key_of(revisions, source_digests(classes))
+
+
 def plugin_key(kind: str, spec: Spec) -> str:
-    source = source_fingerprint(registry.load(kind, spec.name))
-    return key_of(kind, spec.name, dict(spec.options), source)
+    plugin = registry.find(kind, spec.name)
+    cls = plugin.load()
+    # One file may hold several classes, any of which can be given this name.
+    class_name = None if plugin.package == registry.BUILT_IN else cls.__qualname__
+    return key_of(kind, spec.name, dict(spec.options), class_name, code_key(cls))
 
 
 def model_key(model: Architecture) -> str:
-    """From its weights, its options, and the source of every kind of module in it."""
-    settings = [
-        (k, v) for module in model.modules() for k, v in vars(module).items() if k != "training"
-    ]
-    plain = [(k, v) for k, v in settings if isinstance(v, bool | int | float | str)]
-    code: set[Any] = {
-        *map(type, model.modules()),
-        *(v for _, v in settings if isinstance(v, FunctionType)),
-    }
-    state = {name: value for name, value in model.state_dict().items() if torch.is_tensor(value)}
+    """From its weights, all its buffers, its options, and the code of its modules."""
+    state = {**model.state_dict(), **dict(model.named_buffers())}
+    tensors = {name: value.to_dense() for name, value in state.items() if torch.is_tensor(value)}
+    classes = [type(module) for module in model.modules()]
+    # Guided backpropagation, for one, depends on which kinds of module do the work.
+    kinds = [cls.__name__ for cls in classes if not cls.__module__.startswith("capsx.")]
     return key_of(
-        checksum(state),
+        checksum(tensors),
         model.blueprint,
-        sorted(map(source_fingerprint, code)),
-        plain,
-        _shown(model),
+        kinds,
+        code_key(*dict.fromkeys(classes)),
+        model.preprocessing,
+        model.centres,
+        sorted(model.capabilities),
     )
-
-
-def _shown(model: Architecture) -> str:
-    """Its printed form, which holds a wrapped model's layout, less any memory addresses."""
-    return re.sub(r"0x[0-9a-f]+", "", repr(model))
 
 
 def data_key(data: Dataset) -> str:
