@@ -37,7 +37,7 @@ def rank(
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx import api
-    from capsx.report.ranking_report import summary
+    from capsx.report.ranking_rows import summary
     from capsx.runner.opening import examples_of, open_model
     from capsx.workflows.ranking import rank as run
 

@@ -8,8 +8,8 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from capsx.report.drawing import new_figure, styled, wrapped
-from capsx.study.examples import CloseUp
-from capsx.study.ranking import Study
+from capsx.study.ranked_images import RankedImages
+from capsx.study.values import CloseUp
 
 #: Beyond this many classes, names and counts no longer fit on a chart.
 MOST_NAMED = 62
@@ -19,10 +19,11 @@ def _name_ticks(axis: Axis, names: Sequence[str]) -> None:
     if len(names) <= MOST_NAMED:
         upright = axis.axis_name == "x" and max(map(len, names)) > 3  # type: ignore[attr-defined]
         labels = [wrapped(name, 18, 1) for name in names]
-        axis.set_ticks(range(len(names)), labels, rotation=90 * upright, size=8)
+        axis.set_ticks(range(len(names)), labels, rotation=90 if upright else 0, size=8)
 
 
 def _extent(count: int, each: float) -> float:
+    """The inches that a chart needs along an axis of `count` classes."""
     return 1.6 + each * min(max(count, 10), MOST_NAMED)
 
 
@@ -30,10 +31,11 @@ def _extent(count: int, each: float) -> float:
 def capsules_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
     whole = close.capsules.numpy()
     masked = whole * (np.arange(len(whole)) == close.label)[:, None]
-    figure, reach = new_figure(7, _extent(len(whole), 0.13)), float(np.abs(whole).max()) or 1
+    figure = new_figure(7, _extent(len(whole), 0.13))
+    largest = float(np.abs(whole).max()) or 1
     titles = ("all class capsules", f"masked for {wrapped(classes[close.label], 24, 1)}")
     for axes, values, title in zip(figure.subplots(1, 2), (whole, masked), titles, strict=True):
-        picture = axes.imshow(values, cmap="bwr", vmin=-reach, vmax=reach, aspect="auto")
+        picture = axes.imshow(values, cmap="bwr", vmin=-largest, vmax=largest, aspect="auto")
         axes.set(
             title=title,
             xlabel="dimension",
@@ -45,26 +47,21 @@ def capsules_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
 
 
 @styled
-def ssim_figure(study: Study) -> Figure:
+def ssim_figure(study: RankedImages) -> Figure:
     figure = new_figure(4.4, 3.6)
     axes = figure.add_subplot()
     cells = axes.hexbin(study.length, study.ssim, gridsize=50, mincnt=1, bins="log", lw=0.1)
     axes.axvline(float(study.length.mean()), ls=":", color="0.3")
     axes.axhline(float(study.ssim.mean()), ls=":", color="0.3")
-    title = (
-        ""
-        if np.isnan(study.correlation)
-        else f"r = {study.correlation:.2f}; dotted lines are means"
-    )
-    axes.set(
-        xlabel="length of the labelled class", ylabel="SSIM of decoding and image", title=title
-    )
+    axes.set(xlabel="length of the labelled class", ylabel="SSIM of decoding and image")
+    if not np.isnan(study.correlation):
+        axes.set_title(f"r = {study.correlation:.2f}; dotted lines are means")
     figure.colorbar(cells, label="images", format="{x:g}").minorticks_off()
     return figure
 
 
 @styled
-def correlations_figure(study: Study) -> Figure:
+def correlations_figure(study: RankedImages) -> Figure:
     names, values = [*study.correlations, "all"], [*study.correlations.values(), study.correlation]
     figure = new_figure(_extent(len(names), 0.18), 3.6)
     axes = figure.add_subplot()
@@ -75,26 +72,21 @@ def correlations_figure(study: Study) -> Figure:
 
 
 @styled
-def calibration_figure(study: Study) -> Figure:
+def calibration_figure(study: RankedImages) -> Figure:
     figure = new_figure(4, 3.6)
     axes = figure.add_subplot()
     axes.plot([0, 1], [0, 1], ls=":", color="0.3", label="perfect")
     for name, curve in (("length", study.calibration), ("isotonic", study.calibrated)):
         if curve:
-            axes.plot(
-                curve.predicted,
-                curve.observed,
-                marker="o",
-                ms=4,
-                label=f"{name}, ECE {curve.ece:.3f}",
-            )
+            label = f"{name}, ECE {curve.ece:.3f}"
+            axes.plot(curve.predicted, curve.observed, marker="o", ms=4, label=label)
     axes.set(xlabel="mean length or probability", ylabel="share that is the labelled class")
     axes.legend(loc="upper left")
     return figure
 
 
 @styled
-def runners_up_figure(study: Study) -> Figure:
+def runners_up_figure(study: RankedImages) -> Figure:
     counts, side = study.runners_up, _extent(len(study.classes), 0.25)
     figure = new_figure(side, side)
     axes = figure.add_subplot()

@@ -12,13 +12,11 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsx.api.plugin_calls import BATCH_SIZE
 from capsx.report.drawing import data_uri
 from capsx.report.heatmaps import COLOURS
-from capsx.runtime.progress import progress_bar
-from capsx.study.examples import caps_cams, pictures
-from capsx.study.ranking import Study
+from capsx.study.ranked_images import RankedImages
 from capsx.study.selection import select
+from capsx.study.values import Examples
 
 #: For the images, if none compressed at all. The charts and the text have the rest of 20 MB.
 IMAGE_BYTES = 14_000_000
@@ -27,55 +25,60 @@ _LEVELS = 32
 _PALETTE = colormaps[COLOURS](np.linspace(0, 1, _LEVELS), bytes=True)[:, :3].tobytes()
 
 
-def page_data(study: Study, with_maps: bool, first_class: int, most_images: int) -> dict[str, Any]:
-    channels, height, width = study.data.preprocessing.shape
-    scale = min(1, LARGEST_TILE / max(height, width))
-    tile = (max(1, round(height * scale)), max(1, round(width * scale)))
-    tiles = (3 if channels == 3 else 1) * (4 if study.decodes else 1) + with_maps
-    per_image = 4 / 3 * (tiles * math.prod(tile) + 400) + 1200  # base64, PNG's overhead, the text
-    chosen = select(study, min(most_images, int(IMAGE_BYTES / per_image)))
-    every, images = chosen.all, dict[int, Any]()
-    with progress_bar("Drawing", len(every)) as update:
-        for start in range(0, len(every), BATCH_SIZE):
-            images |= _describe(study, every[start : start + BATCH_SIZE], tile, with_maps)
-            update(len(images))
-    return {
-        "tile": tile,
-        "panels": ["image", *["own", "rival", "joint"] * study.decodes],
-        "classes": [name[:60] for name in study.classes],
-        "firstClass": first_class,
-        "counts": study.counts.tolist(),
-        "byClass": {label: indices.tolist() for label, indices in chosen.classes.items()},
-        "cells": [
-            [*c, int(study.runners_up[c]), shown.tolist()] for c, shown in chosen.cells.items()
-        ],
-        "suspects": [len(study.suspects), chosen.suspects.tolist()],
-        "ambiguous": [len(study.ambiguous), chosen.ambiguous.tolist()],
-        "images": images,
-    }
+class PageData:
+    """Chooses the images that fit on the page, and keeps a small card for each that is added."""
 
+    def __init__(self, study: RankedImages, with_maps: bool, most_images: int) -> None:
+        self._study = study
+        channels, height, width = study.data.preprocessing.shape
+        scale = min(1, LARGEST_TILE / max(height, width))
+        self._tile = (max(1, round(height * scale)), max(1, round(width * scale)))
+        self._panels = ["image", "own", "rival", "joint"] if study.decodes else ["image"]
+        bytes_per_pixel = (3 if channels == 3 else 1) * len(self._panels) + (1 if with_maps else 0)
+        png_bytes = bytes_per_pixel * math.prod(self._tile) + 400
+        card_bytes = 4 / 3 * png_bytes + 1200  # as base64, and with its text
+        self.selection = select(study, min(most_images, int(IMAGE_BYTES / card_bytes)))
+        self._cards: dict[int, dict[str, Any]] = {}
 
-def _describe(
-    study: Study, indices: np.ndarray, tile: tuple[int, int], with_maps: bool
-) -> dict[int, Any]:
-    strips = torch.cat(
-        [_shrunk(images, tile) for images in pictures(study, indices).values()], dim=3
-    )
-    maps = _shrunk(caps_cams(study, indices)[:, None], tile)[:, 0] if with_maps else None
-    return {
-        int(index): {
-            "index": row["index"],
-            "label": int(study.labels[index]),
-            "rival": int(study.rival[index]),
-            "length": f"{row['length']:.2f}",
-            "rivalLength": f"{row['rival_length']:.2f}",
-            "rank": row["rank"],
-            "path": (row["path"] or "")[-80:],
-            "strip": _strip_uri(strips[place]),
-            "map": None if maps is None else _map_uri(maps[place]),
+    def add(self, examples: Examples, maps: Tensor | None) -> None:
+        """Add some of the selected images, with their (B, H, W) heatmaps if there are any."""
+        study, indices = self._study, examples.indices.tolist()
+        tiles = [_shrunk(examples.pictures[panel], self._tile) for panel in self._panels]
+        strips = torch.cat(tiles, dim=3)
+        maps = None if maps is None else _shrunk(maps[:, None], self._tile)[:, 0]
+        for place, row in enumerate(study.rows(indices)):
+            index = indices[place]
+            self._cards[index] = {
+                "index": row["index"],
+                "label": int(study.labels[index]),
+                "rival": int(study.rival[index]),
+                "length": f"{row['length']:.2f}",
+                "rivalLength": f"{row['rival_length']:.2f}",
+                "rank": row["rank"],
+                "path": (row["path"] or "")[-80:],
+                "strip": _strip_uri(strips[place]),
+                "map": None if maps is None else _map_uri(maps[place]),
+            }
+
+    def for_script(self, first_class: int) -> dict[str, Any]:
+        """What the page's script, ranking.js, reads."""
+        study, selection = self._study, self.selection
+        cells = [
+            [*cell, int(study.runners_up[cell]), shown.tolist()]
+            for cell, shown in selection.cells.items()
+        ]
+        return {
+            "tile": self._tile,
+            "panels": self._panels,
+            "classes": [name[:60] for name in study.classes],
+            "firstClass": first_class,
+            "counts": study.counts.tolist(),
+            "byClass": {label: indices.tolist() for label, indices in selection.classes.items()},
+            "cells": cells,
+            "suspects": [len(study.suspects), selection.suspects.tolist()],
+            "ambiguous": [len(study.ambiguous), selection.ambiguous.tolist()],
+            "images": self._cards,
         }
-        for place, (index, row) in enumerate(zip(indices, study.rows(indices), strict=True))
-    }
 
 
 def _shrunk(images: Tensor, tile: tuple[int, int]) -> Tensor:

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from einops import rearrange
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from capsx.report.drawing import PictureGrid, show_image, styled, wrapped
-from capsx.study.examples import OFFSETS, CloseUp, pictures
-from capsx.study.morph import Morph
-from capsx.study.ranking import Study
+from capsx.study.ranked_images import RankedImages
+from capsx.study.values import OFFSETS, CloseUp, Examples, Morph
 
 COLUMNS = 11
 _SWEEP_ROWS = 32
@@ -22,39 +20,39 @@ def _aspect(images: Tensor) -> float:
 
 
 @styled
-def decodings_figure(study: Study, indices: np.ndarray, title: str) -> Figure:
+def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Figure:
     """A column for each image, with its decodings and the two lengths."""
-    rows = pictures(study, indices)
-    own, rival = (
-        [f"{wrapped(study.classes[classes[i]], 9, 1)}: {lengths[i]:.2f}" for i in indices]
-        for classes, lengths in ((study.labels, study.length), (study.rival, study.rival_length))
-    )
+    rows, count = examples.pictures, len(examples.indices)
+    own = [_caption(study, study.labels[i], study.length[i]) for i in examples.indices]
+    rival = [_caption(study, study.rival[i], study.rival_length[i]) for i in examples.indices]
     both = ["\n".join(pair) for pair in zip(own, rival, strict=True)]
     captions = {"own": own, "rival": rival} if study.decodes else {"image": both}
-    room, spare = 0.16 if study.decodes else 0.32, max(0.08, 0.8 * (4 - len(indices)))
     grid = PictureGrid(
         len(rows),
-        len(indices),
+        count,
         _aspect(rows["image"]),
         left=0.9,
         top=0.35,
-        right=spare,
-        caption=room,
+        right=max(0.08, 0.8 * (4 - count)),  # a narrow grid needs room for the title
+        caption=0.16 if study.decodes else 0.32,
         side=0.75,
     )
     grid.title(title)
     for row, (name, images) in enumerate(rows.items()):
         grid.title_row(row, _ROW_TITLES[name])
         for column, image in enumerate(images):
-            show_image(
-                grid.cell(row, column, captions[name][column] if name in captions else ""), image
-            )
+            caption = captions[name][column] if name in captions else ""
+            show_image(grid.cell(row, column, caption), image)
     return grid.figure
 
 
-def class_figure(study: Study, label: int) -> Figure:
+def _caption(study: RankedImages, label: int, length: float) -> str:
+    return f"{wrapped(study.classes[label], 9, 1)}: {length:.2f}"
+
+
+def class_figure(study: RankedImages, label: int, examples: Examples) -> Figure:
     title = f"Class {study.classes[label]}, from most to least typical"
-    return decodings_figure(study, study.sampled(label, COLUMNS), title)
+    return decodings_figure(study, examples, title)
 
 
 @styled
@@ -83,14 +81,19 @@ def morph_figure(morph: Morph, classes: Sequence[str]) -> Figure:
         len(rows), count, _aspect(morph.frames), left=0.9, top=1.9, right=1.3, side=0.75
     )
     grid.title(f"From {names[0]} to {names[1]}")
-    for row, (title, images) in enumerate(
-        zip(["frame", *(f"as {n}" for n in names)], rows, strict=False)
-    ):
-        grid.title_row(row, title)
+    titles = ["frame", f"as {names[0]}", f"as {names[1]}"]
+    for row, images in enumerate(rows):
+        grid.title_row(row, titles[row])
         for column, image in enumerate(images):
             show_image(grid.cell(row, column), image)
+    _plot_lengths_above(grid, morph, names)
+    return grid.figure
 
-    (left, y, width, height), inches = grid.box(0, 0), grid.figure.get_figheight()
+
+def _plot_lengths_above(grid: PictureGrid, morph: Morph, names: Sequence[str]) -> None:
+    """Both classes' lengths, with each point above its frame."""
+    count, inches = len(morph.frames), grid.figure.get_figheight()
+    left, y, width, height = grid.box(0, 0)
     step = grid.box(0, 1)[0] - left
     axes = grid.figure.add_axes(
         (left + (width - step) / 2, y + height + 0.1 / inches, step * count, 1.4 / inches)
@@ -104,11 +107,6 @@ def morph_figure(morph: Morph, classes: Sequence[str]) -> Figure:
                 [frame - 1, frame], lengths[frame - 1 : frame + 1], color=colour, lw=7, alpha=0.35
             )
     handles += axes.plot([], [], color="0.4", lw=7, alpha=0.35)
-    axes.legend(
-        handles,
-        [*(wrapped(n, 12, 1) for n in names), "jump"],
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-    )
+    labels = [*(wrapped(name, 12, 1) for name in names), "jump"]
+    axes.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5))
     axes.set(xlim=(-0.5, count - 0.5), ylim=(0, 1), xticks=[], ylabel="length")
-    return grid.figure

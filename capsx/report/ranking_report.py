@@ -1,167 +1,93 @@
-"""Everything that the ranking study writes: each analysis as a CSV and a figure, and the page."""
+"""The files of the ranking study: a CSV and a figure for each analysis, and the page."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from capsx.report import ranking_charts as charts
+from capsx.report import ranking_pictures as pictures
+from capsx.report import ranking_rows as rows
 from capsx.report.csv_files import write_csv
 from capsx.report.drawing import data_uri, figure_bytes
 from capsx.report.pages import write_page
-from capsx.report.ranking_page import page_data
-from capsx.report.ranking_pictures import (
-    COLUMNS,
-    class_figure,
-    decodings_figure,
-    morph_figure,
-    sweep_figure,
-)
+from capsx.report.ranking_page import PageData
 from capsx.runtime.atomic_files import write_file
-from capsx.study.examples import OFFSETS, CloseUp, close_up, why_no_caps_cam
-from capsx.study.morph import Morph
-from capsx.study.ranking import AMBIGUOUS_LENGTHS, CLOSE_CALL, Study
+from capsx.study.ranked_images import RankedImages
+from capsx.study.values import CloseUp, Examples
 
+#: Of the page's 20 MB, its charts may take this much.
 _CHART_BYTES = 3_500_000
 
 
-@dataclass
-class _Analysis:
-    name: str
-    figure: Figure | None
-    rows: Iterable[dict[str, Any]]
-    caption: str | None = None  #: if the page shows the figure
-    columns: Sequence[str] = ()
+class RankingReport:
+    """Writes each part as it is handed over, so that no images are kept. The page comes last."""
 
+    def __init__(self, study: RankedImages, out: Path) -> None:
+        self._study, self._out = study, out
+        self._page_figures: list[tuple[str, str]] = []
+        self._page_room = _CHART_BYTES
 
-def write_study(
-    study: Study, out: Path, classes: Sequence[int], notes: Sequence[str], page_images: int
-) -> None:
-    """`classes` get a figure each, and the first of them the close-ups."""
-    write_csv(out / "ranking.csv", study.rows())
-    shown, room = [], _CHART_BYTES
-    for analysis in _analyses(study, classes):
-        write_csv(out / f"{analysis.name}.csv", analysis.rows, analysis.columns)
-        if analysis.figure:
-            content = figure_bytes(analysis.figure)
-            write_file(out / f"{analysis.name}.png", content)
-            if analysis.caption and len(content) * 4 / 3 < room:
-                shown.append((analysis.caption, data_uri(content)))
-                room -= len(shown[-1][1])
-    no_maps = why_no_caps_cam(study)
-    write_page(
-        out / "report.html",
-        "ranking.html",
-        title=f"{study.data.name}, ranked by capsule length",
-        warnings=[*notes, *filter(None, [no_maps])],
-        summary=summary(study),
-        figures=shown,
-        data=page_data(study, no_maps is None, classes[0], page_images),
-    )
+    def write_numbers(self) -> None:
+        """ranking.csv, and every analysis of the whole data set."""
+        study = self._study
+        write_csv(self._out / "ranking.csv", study.rows())
+        self._write("runners-up", rows.runners_up(study), charts.runners_up_figure(study))
+        if study.morph:
+            figure = pictures.morph_figure(study.morph, study.classes)
+            caption = "Both lengths along the morph."
+            self._write("morph", rows.morph(study.morph, study.classes), figure, caption)
+        figure = charts.calibration_figure(study)
+        caption = "Length as a probability, one class against the rest."
+        self._write("calibration", rows.calibration(study), figure, caption)
+        if study.decodes:
+            figure, caption = charts.ssim_figure(study), "Length against decoding quality."
+            self._write("length-ssim", rows.lengths_and_ssim(study), figure, caption)
+            figure, caption = charts.correlations_figure(study), "The same, by class."
+            self._write("correlations", rows.correlations(study), figure, caption)
 
+    def write_list(self, name: str, title: str, indices: np.ndarray, head: Examples | None) -> None:
+        """A list of images, which may be empty, and a figure of those at its head."""
+        columns = list(next(self._study.rows()))
+        write_csv(self._out / f"{name}.csv", self._study.rows(indices), columns)
+        if head:
+            figure = pictures.decodings_figure(self._study, head, title)
+            write_file(self._out / f"{name}.png", figure_bytes(figure))
 
-def summary(study: Study) -> list[str]:
-    (close, within), (low, high) = study.close_calls, AMBIGUOUS_LENGTHS
-    after = (
-        f", and {study.calibrated.ece:.3f} after isotonic calibration" if study.calibrated else ""
-    )
-    lines = [
-        f"{len(study.labels):,} images; accuracy {study.accuracy:.2%}.",
-        f"Expected calibration error: {study.calibration.ece:.3f}{after}.",
-        f"{len(study.suspects):,} images have a longer rival; {len(study.ambiguous):,} are ambiguous.",
-        f"{close:,} have two lengths within {CLOSE_CALL}; in {within:,} both are {low} to {high}.",
-    ]
-    if not np.isnan(study.correlation):
-        lines.insert(1, f"Correlation of length with SSIM: {study.correlation:.2f}.")
-    return lines
-
-
-def _analyses(study: Study, classes: Sequence[int]) -> Iterator[_Analysis]:
-    columns = list(next(study.rows()))
-    for name, title, indices in (
-        ("label-errors", "Likely label errors", study.suspects),
-        ("ambiguous", "Ambiguous images", study.ambiguous),
-    ):
-        figure = decodings_figure(study, indices[:COLUMNS], title) if len(indices) else None
-        yield _Analysis(name, figure, study.rows(indices), columns=columns)
-    for label in classes:
+    def write_class(self, label: int, examples: Examples) -> None:
         # The number keeps apart names that differ only in case or in what a file name cannot hold.
-        name = f"classes/{label}-" + re.sub(r"\W+", "_", study.classes[label])[:40]
-        yield _Analysis(name, class_figure(study, label), study.rows(study.sampled(label, COLUMNS)))
+        name = f"classes/{label}-" + re.sub(r"\W+", "_", self._study.classes[label])[:40]
+        figure = pictures.class_figure(self._study, label, examples)
+        self._write(name, self._study.rows(examples.indices), figure)
 
-    cells = (
-        {
-            "label": study.classes[row],
-            "rival": study.classes[column],
-            "count": study.runners_up[row, column],
-        }
-        for row, column in np.argwhere(study.runners_up)
-    )
-    yield _Analysis("runners-up", charts.runners_up_figure(study), cells)
-    if study.morph:
-        figure, caption = morph_figure(study.morph, study.classes), "Both lengths along the morph."
-        yield _Analysis("morph", figure, _morph_rows(study.morph, study.classes), caption)
-    caption = "Length as a probability, one class against the rest."
-    yield _Analysis(
-        "calibration", charts.calibration_figure(study), _calibration_rows(study), caption
-    )
-    if study.decodes:
-        pairs = ({key: row[key] for key in ("index", "length", "ssim")} for row in study.rows())
-        yield _Analysis(
-            "length-ssim", charts.ssim_figure(study), pairs, "Length against decoding quality."
+    def write_close_up(self, close: CloseUp) -> None:
+        classes = self._study.classes
+        figure = charts.capsules_figure(close, classes)
+        caption = f"The class capsules of the most typical {classes[close.label]}."
+        self._write("capsules", rows.capsules(close, classes), figure, caption)
+        if close.sweep is not None:
+            figure = pictures.sweep_figure(close, classes)
+            self._write("sweep", rows.sweep(close), figure, "What each dimension encodes.")
+
+    def write_page(self, page: PageData, first_class: int, notes: Sequence[str]) -> None:
+        write_page(
+            self._out / "report.html",
+            "ranking.html",
+            title=f"{self._study.data.name}, ranked by capsule length",
+            warnings=notes,
+            summary=rows.summary(self._study),
+            figures=self._page_figures,
+            data=page.for_script(first_class),
         )
-        by_class = zip(study.classes, study.counts, study.correlations.values(), strict=False)
-        named = [*by_class, ("(all)", len(study.labels), study.correlation)]
-        rows = (dict(zip(("label", "images", "pearson_r"), row, strict=True)) for row in named)
-        yield _Analysis(
-            "correlations", charts.correlations_figure(study), rows, "The same, by class."
-        )
-    if close := close_up(study, study.typical(classes[0])):
-        yield from _close_ups(close, study.classes)
 
-
-def _close_ups(close: CloseUp, classes: Sequence[str]) -> Iterator[_Analysis]:
-    rows: Iterable[dict[str, Any]] = (
-        {
-            "class": name,
-            "labelled": place == close.label,
-            **{f"d{d}": v for d, v in enumerate(vector)},
-        }
-        for place, (name, vector) in enumerate(zip(classes, close.capsules.tolist(), strict=True))
-    )
-    caption = f"The class capsules of the most typical {classes[close.label]}."
-    yield _Analysis("capsules", charts.capsules_figure(close, classes), rows, caption)
-    if close.sweep is not None:
-        rows = (
-            {"dimension": dimension, "offset": offset, "mean_pixel_change": change}
-            for dimension, row in enumerate(close.changes().tolist())
-            for offset, change in zip(OFFSETS, row, strict=True)
-        )
-        yield _Analysis("sweep", sweep_figure(close, classes), rows, "What each dimension encodes.")
-
-
-def _calibration_rows(study: Study) -> Iterator[dict[str, Any]]:
-    for name, curve in (("length", study.calibration), ("isotonic", study.calibrated)):
-        if curve:
-            errors = {"ece": curve.ece, "ece_one_against_rest": curve.ece_one_against_rest}
-            for predicted, observed, count in zip(
-                curve.predicted, curve.observed, curve.counts, strict=True
-            ):
-                yield {
-                    "curve": name,
-                    "predicted": predicted,
-                    "observed": observed,
-                    "capsules": count,
-                    **errors,
-                }
-
-
-def _morph_rows(morph: Morph, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
-    for frame in range(len(morph.frames)):
-        for side, label in enumerate(morph.classes):
-            length, jump = float(morph.lengths[frame, side]), bool(morph.jumps[frame, side])
-            yield {"frame": frame + 1, "class": classes[label], "length": length, "jump": jump}
+    def _write(self, name: str, table: rows.Rows, figure: Figure, caption: str = "") -> None:
+        """A figure that has a caption also goes on the page, while there is room."""
+        write_csv(self._out / f"{name}.csv", table)
+        content = figure_bytes(figure)
+        write_file(self._out / f"{name}.png", content)
+        source = data_uri(content)
+        if caption and len(source) < self._page_room:
+            self._page_figures.append((caption, source))
+            self._page_room -= len(source)

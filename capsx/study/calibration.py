@@ -25,6 +25,7 @@ class Calibration:
 def _curve(
     truth: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Each bin's mean value, share of truths and count; and the expected calibration error."""
     values = values.clip(0, 1)
     observed, predicted = calibration_curve(truth, values, pos_label=True, n_bins=BINS)
     counts = np.bincount(np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], values))
@@ -38,11 +39,11 @@ def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
 
 def calibration_of(values: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> Calibration:
     """From (N, J) lengths or probabilities."""
-    predicted, observed, counts, overall = _curve(
-        _one_hot(labels, values.shape[1]).ravel(), values.ravel()
-    )
-    top = _curve(predictions == labels, values[np.arange(len(values)), predictions])[-1]
-    return Calibration(predicted, observed, counts, top, overall)
+    truth = _one_hot(labels, values.shape[1])
+    predicted, observed, counts, ece_of_all = _curve(truth.ravel(), values.ravel())
+    confidence = values[np.arange(len(values)), predictions]
+    *_, ece = _curve(predictions == labels, confidence)
+    return Calibration(predicted, observed, counts, ece, ece_of_all)
 
 
 def isotonic(fit_lengths: np.ndarray, fit_labels: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """A closer look at a few images: their decodings, maps and capsules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,70 +8,58 @@ from einops import rearrange
 from torch import Tensor
 
 from capsx import api
-from capsx.core import Architecture, CapsxError
+from capsx.core import Architecture, CapsxError, Dataset
 from capsx.runtime.modes import evaluating
-from capsx.study.ranking import Study
-
-#: Sabour's sweep.
-OFFSETS = [step / 20 for step in range(-5, 6)]
+from capsx.study.measuring import can_decode
+from capsx.study.ranked_images import RankedImages
+from capsx.study.values import OFFSETS, CloseUp, Examples
 
 
 def decodings(model: Architecture, images: Tensor, *class_sets: Sequence[Tensor]) -> list[Tensor]:
     """For each set of (B,) classes, the images decoded with just those capsules kept."""
+    decoded = []
     with evaluating(model) as ready, torch.no_grad():
         capsules = ready.trace(images.to(ready.device)).capsules
         assert capsules is not None
-        on_device = ([classes.to(ready.device) for classes in kept] for kept in class_sets)
-        return [ready.decode(capsules, *kept).cpu() for kept in on_device]
+        for class_set in class_sets:
+            kept = [classes.to(ready.device) for classes in class_set]
+            decoded.append(ready.decode(capsules, *kept).cpu())
+    return decoded
 
 
-def pictures(study: Study, indices: np.ndarray) -> dict[str, Tensor]:
+def examples(model: Architecture, ranked: RankedImages, indices: np.ndarray) -> Examples:
     """The images and, if the model has a decoder, their own, rival and joint decodings."""
-    images, own = study.data.batch(indices.tolist())
-    if not study.decodes:
-        return {"image": images}
-    rival = torch.from_numpy(study.rival[indices])
-    decoded = decodings(study.model, images, [own], [rival], [own, rival])
-    return dict(zip(("image", "own", "rival", "joint"), (images, *decoded), strict=True))
+    images, labels = ranked.data.batch(indices.tolist())
+    if not ranked.decodes:
+        return Examples(indices, {"image": images})
+    rivals = torch.from_numpy(ranked.rival[indices])
+    own, rival, joint = decodings(model, images, [labels], [rivals], [labels, rivals])
+    return Examples(indices, {"image": images, "own": own, "rival": rival, "joint": joint})
 
 
-def caps_cams(study: Study, indices: np.ndarray) -> Tensor:
+def caps_cams(model: Architecture, data: Dataset, indices: Sequence[int]) -> Tensor:
     """Each image's Caps-CAM for its labelled class."""
-    images, labels = study.data.batch(indices.tolist())
-    return api.explain(study.model, images, "caps-cam", labels).maps
+    images, labels = data.batch(indices)
+    return api.explain(model, images, "caps-cam", labels).maps
 
 
-def why_no_caps_cam(study: Study) -> str | None:
+def why_no_caps_cam(model: Architecture, data: Dataset) -> str | None:
     try:
-        caps_cams(study, np.array([0]))
+        caps_cams(model, data, [0])
     except CapsxError as error:
         return str(error)
     return None
 
 
-@dataclass
-class CloseUp:
-    """One image's class capsules, and what each dimension of its own one does."""
-
-    index: int
-    label: int
-    capsules: Tensor  #: (J, D)
-    sweep: Tensor | None  #: (D, offsets, C, H, W)
-
-    def changes(self) -> Tensor:
-        """(D, offsets): the mean change of a pixel from the decoding that is not nudged."""
-        assert self.sweep is not None
-        return (self.sweep - self.sweep[:, OFFSETS.index(0), None]).abs().mean(dim=(2, 3, 4))
-
-
-def close_up(study: Study, index: int) -> CloseUp | None:
-    image, label = study.data[index]
-    with evaluating(study.model) as ready, torch.no_grad():
+def close_up(model: Architecture, data: Dataset, index: int) -> CloseUp | None:
+    """None if the model has no class capsules."""
+    image, label = data[index]
+    with evaluating(model) as ready, torch.no_grad():
         capsules = ready.trace(image[None].to(ready.device)).capsules
         if capsules is None:
             return None
         sweep = None
-        if study.decodes:
+        if can_decode(model):
             dim = capsules.shape[-1]
             nudges = torch.tensor(OFFSETS)[None, :, None] * torch.eye(dim)[:, None]
             nudged = capsules + rearrange(nudges, "d o e -> (d o) 1 e").to(capsules)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +15,15 @@ from capsx.data.images import images_under
 from capsx.data.inputs import as_images, class_index
 from capsx.data.polarity import warn_of_polarity
 from capsx.study.examples import decodings
-from capsx.study.ranking import Study
-from capsx.study.survey import can_decode
+from capsx.study.measuring import can_decode
+from capsx.study.ranked_images import RankedImages
+from capsx.study.values import Morph
 from capsx.toolkit.capsules import strongest_rival
 
 MAX_FRAMES = 60
 FADE_FRAMES = 11
 #: A jump is a change between neighbours of at least this, and at least 2/3 of the largest one.
 LEAST_JUMP = 0.1
-
-
-@dataclass
-class Morph:
-    frames: Tensor  #: (F, C, H, W)
-    classes: tuple[int, int]
-    lengths: Tensor  #: (F, 2)
-    jumps: Tensor  #: (F, 2) bool: the length jumped on the way to this frame
-    decodings: list[Tensor]  #: (F, C, H, W) for each class; empty without a decoder
 
 
 def read_frames(model: Architecture, frames: Any, invert: bool) -> Tensor:
@@ -43,17 +34,19 @@ def read_frames(model: Architecture, frames: Any, invert: bool) -> Tensor:
         frames = images_under(Path(frames))
     if not 2 <= len(frames) <= MAX_FRAMES:
         raise CapsxError(f"A morph has 2 to {MAX_FRAMES} frames, but there are {len(frames)}.")
-    return _drawn(model, frames, invert)
+    return _as_frames(model, frames, invert)
 
 
-def _drawn(model: Architecture, given: Any, invert: bool) -> Tensor:
+def _as_frames(model: Architecture, given: Any, invert: bool) -> Tensor:
     images = as_images(given, model).cpu()
     images = 1 - images if invert else images
     warn_of_polarity(model, images, [f"frame {n + 1}" for n in range(len(images))], invert)
     return images
 
 
-def read_ends(model: Architecture, classes: Sequence[str], ends: Any, invert: bool) -> list[Any]:
+def read_ends(
+    model: Architecture, classes: Sequence[str], ends: Any, invert: bool
+) -> list[Tensor | int]:
     """Two ends of a morph: for each, a (1, C, H, W) image or a class's index."""
     if isinstance(ends, str) or len(ends) != 2:
         raise CapsxError("A morph goes between two things, each a class name or an image.")
@@ -63,14 +56,18 @@ def read_ends(model: Architecture, classes: Sequence[str], ends: Any, invert: bo
             return class_index(end, classes)
         if isinstance(end, str) and not os.path.exists(end):
             raise unknown_name("class", end, classes, "No file has that path either.")
-        return _drawn(model, end, invert)
+        return _as_frames(model, end, invert)
 
     return [read(end) for end in ends]
 
 
-def fade(study: Study, ends: list[Any]) -> Tensor:
+def fade(ranked: RankedImages, ends: list[Tensor | int]) -> Tensor:
     """A cross-fade. A class stands for its most typical image."""
-    first, last = (study.data[study.typical(e)][0][None] if isinstance(e, int) else e for e in ends)
+
+    def image_of(end: Tensor | int) -> Tensor:
+        return ranked.data[ranked.typical(end)][0][None] if isinstance(end, int) else end
+
+    first, last = map(image_of, ends)
     return first.lerp(last, torch.linspace(0, 1, FADE_FRAMES)[:, None, None, None])
 
 

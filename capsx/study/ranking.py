@@ -1,29 +1,18 @@
 """The study of one data set by the lengths of its class capsules."""
 
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-from scipy import stats
-
-from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core import Architecture, Dataset
 from capsx.data.inputs import class_index
-from capsx.study.calibration import Calibration, calibration_of
-from capsx.study.survey import can_decode, survey
+from capsx.study.examples import examples
+from capsx.study.measuring import can_decode, measure
+from capsx.study.ranked_images import RankedImages
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from capsx.study.morph import Morph
 
-#: The ranking paper finds ambiguous images where two lengths lie in this range.
-AMBIGUOUS_LENGTHS = (0.3, 0.8)
-#: Two lengths closer than this make a close call.
-CLOSE_CALL = 0.1
-
-
-class Study:
+class Study(RankedImages):
     """What `capsx.rank` returns. The arrays have an entry per image, in the data set's order.
 
     Attributes:
@@ -35,36 +24,31 @@ class Study:
         rival_length: of that class's capsule.
         ssim: of the image and its decoding; NaN without a decoder.
         probabilities: (N, J), the lengths after isotonic calibration, if that was asked for.
+        morph: the frames, lengths and jumps of a morph, if one was asked for.
+
+    A method that takes a class takes its name or its index, and raises `CapsxError` if there is
+    no such class.
+
+    Example:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> study = Study(model, capsx.dataset("digits", limit=30))
+        >>> study.rank[study.ranking("3")].tolist()
+        [1, 2, 3]
+        >>> next(study.rows([study.typical("3")]))["label"]
+        '3'
     """
 
     def __init__(self, model: Architecture, data: Dataset) -> None:
-        self.model, self.data, self.classes = model, data, list(data.classes)
-        self.decodes = can_decode(model)
-        self.lengths, self.ssim = survey(model, data, self.decodes)
-        self.labels = data.labels.numpy()
-        self.predictions = self.lengths.argmax(axis=1)
-        self.probabilities: np.ndarray | None = None
-        self.morph: Morph | None = None
-
-        every, others = np.arange(len(data)), self.lengths.copy()
-        others[every, self.labels] = -np.inf
-        self.rival = others.argmax(axis=1)
-        self.length, self.rival_length = self.lengths[every, self.labels], others[every, self.rival]
-        self.counts = np.bincount(self.labels, minlength=len(self.classes))
-        self._order = np.lexsort((-self.length, self.labels))
-        self._starts = self.counts.cumsum() - self.counts
-        self.rank = self._order.argsort() - self._starts[self.labels] + 1
+        self.model = model
+        decodes = can_decode(model)
+        lengths, ssim = measure(model, data, decodes)
+        super().__init__(data, lengths, ssim, decodes)
 
     def __repr__(self) -> str:
         return (
             f"Study({len(self.labels):,} images of {self.data.name}, accuracy {self.accuracy:.1%})"
         )
-
-    @property
-    def accuracy(self) -> float:
-        beaten_by = (self.lengths > self.length[:, None]).sum(axis=1)
-        top_k = self.data.top_k
-        return float(np.mean(self.predictions == self.labels if top_k == 1 else beaten_by < top_k))
 
     @property
     def lacks(self) -> str | None:
@@ -76,110 +60,13 @@ class Study:
             f"{self.model.why_not('decoder')}. Rankings, calibration and runners-up do not need one."
         )
 
-    def ranking(self, label: int | str) -> np.ndarray:
-        """The indices of one class's images, from most to least typical."""
-        index = class_index(label, self.classes)
-        return self._order[self._starts[index] :][: self.counts[index]]
-
-    def sampled(self, label: int | str, count: int) -> np.ndarray:
-        """Up to `count` of a class's images, at even steps of length, longest first."""
-        ranked = self.ranking(label)
-        if len(ranked) <= count:
-            return ranked
-        lengths, free = self.length[ranked], np.ones(len(ranked), bool)
-        for wanted in np.linspace(lengths[-1], lengths[0], count):
-            free[np.where(free, np.abs(lengths - wanted), np.inf).argmin()] = False
-        return ranked[~free]
-
-    def rows(self, indices: Iterable[int] | None = None) -> Iterator[dict[str, Any]]:
-        """The rows of ranking.csv, for all images or for some."""
-        source_indices = self.data.source_indices
-        for index in range(len(self.labels)) if indices is None else indices:
-            row = {
-                "index": int(source_indices[index]),
-                "label": self.classes[self.labels[index]],
-                "length": float(self.length[index]),
-                "rank": int(self.rank[index]),
-                "rival": self.classes[self.rival[index]],
-                "rival_length": float(self.rival_length[index]),
-                "ssim": float(self.ssim[index]),
-                "path": self.data.path(index),
-            }
-            if self.probabilities is not None:
-                row["probability"] = float(self.probabilities[index, self.labels[index]])
-            yield row
-
-    @cached_property
-    def suspects(self) -> np.ndarray:
-        """Likely label errors: images whose rival is the longer, by the widest gap first."""
-        gaps = self.rival_length - self.length
-        return np.argsort(-gaps, kind="stable")[: (gaps > 0).sum()]
-
-    @cached_property
-    def ambiguous(self) -> np.ndarray:
-        """Images whose own and rival capsules are both at least 0.3 long, the longest first."""
-        shorter = np.minimum(self.length, self.rival_length)
-        return np.argsort(-shorter, kind="stable")[: (shorter >= AMBIGUOUS_LENGTHS[0]).sum()]
-
-    @property
-    def close_calls(self) -> tuple[int, int]:
-        """How many images are close calls, and how many of those have both lengths in 0.3 to 0.8."""
-        pairs = np.stack([self.length, self.rival_length])
-        close = np.abs(pairs[0] - pairs[1]) < CLOSE_CALL
-        within = ((pairs >= AMBIGUOUS_LENGTHS[0]) & (pairs <= AMBIGUOUS_LENGTHS[1])).all(axis=0)
-        return int(close.sum()), int((close & within).sum())
-
-    @cached_property
-    def runners_up(self) -> np.ndarray:
-        """(J, J): how often the column's class is the rival of an image labelled as the row's."""
-        counts = np.zeros((len(self.classes),) * 2, np.int32)
-        np.add.at(counts, (self.labels, self.rival), 1)
-        return counts
-
-    def with_rival(self, label: int, rival: int) -> np.ndarray:
-        """The images of one cell of `runners_up`, the longest rival first."""
-        members = self.ranking(label)
-        members = members[self.rival[members] == rival]
-        return members[np.argsort(-self.rival_length[members], kind="stable")]
-
-    @cached_property
-    def correlations(self) -> dict[str, float]:
-        """Pearson's r of length and SSIM for each class; NaN where it is not defined."""
-        return {name: self._pearson(self.ranking(i)) for i, name in enumerate(self.classes)}
-
-    @property
-    def correlation(self) -> float:
-        """The same over all images."""
-        return self._pearson(self._order)
-
-    def _pearson(self, indices: np.ndarray) -> float:
-        length, ssim = self.length[indices].astype(float), self.ssim[indices]
-        defined = len(indices) > 2 and np.ptp(length) > 0 and np.ptp(ssim) > 0
-        return float(stats.pearsonr(length, ssim).statistic) if defined else np.nan
-
-    @cached_property
-    def calibration(self) -> Calibration:
-        return calibration_of(self.lengths, self.labels, self.predictions)
-
-    @cached_property
-    def calibrated(self) -> Calibration | None:
-        """The calibration of `probabilities`."""
-        if self.probabilities is None:
-            return None
-        return calibration_of(self.probabilities, self.labels, self.predictions)
-
-    def typical(self, label: int | str) -> int:
-        """The index of a class's longest image."""
-        ranked = self.ranking(label)
-        if len(ranked) == 0:
-            name = self.classes[class_index(label, self.classes)]
-            raise CapsxError(f"{self.data.name} has no image of the class {name!r}.")
-        return int(ranked[0])
-
     def plot(self, label: int | str | None = None) -> "Figure":
-        """One class from most to least typical, with decodings: the paper's Figure 7."""
-        from capsx.report.ranking_pictures import class_figure
+        """One class from most to least typical, with decodings: the paper's Figure 7.
+
+        By default it is the first class that has images. A class with none raises `CapsxError`.
+        """
+        from capsx.report.ranking_pictures import COLUMNS, class_figure
 
         label = int(self.labels.min()) if label is None else class_index(label, self.classes)
-        self.typical(label)
-        return class_figure(self, label)
+        self.typical(label)  # refuses a class with no images
+        return class_figure(self, label, examples(self.model, self, self.sampled(label, COLUMNS)))

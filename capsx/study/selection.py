@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capsx.study.ranking import Study
+from capsx.study.ranked_images import RankedImages
 
 LONGEST_LIST = 100
 
@@ -24,31 +24,49 @@ class Selection:
         return np.unique(np.concatenate(views))
 
 
-def select(study: Study, room: int) -> Selection:
+def select(study: RankedImages, room: int) -> Selection:
     """At most `room` images: all if they fit, and else a fair share for each view."""
-    everything = len(study.labels) <= room
-    listed = None if everything else min(LONGEST_LIST, room // 10)
+    if len(study.labels) <= room:
+        return _everything(study)
+    listed = min(LONGEST_LIST, room // 10)
     suspects, ambiguous = study.suspects[:listed], study.ambiguous[:listed]
-    left = room - len(suspects) - len(ambiguous)
-
-    present = np.flatnonzero(study.counts)
-    per_class = room if everything else max(2, 2 * left // (5 * len(present)))
-    present = present if everything else present[: 2 * left // (5 * per_class)]
-    classes = {int(label): _spread(study, int(label), per_class) for label in present}
-    left -= sum(map(len, classes.values()))
-
-    pairs = np.argwhere(study.runners_up)
-    sizes = study.runners_up[tuple(pairs.T)].astype(np.int64)
-    order = np.argsort(-sizes, kind="stable")[: None if everything else left]
-    # One image for each cell, and the rest in proportion, so that the commonest confusions get most.
-    shares = sizes if everything else 1 + (left - len(order)) * sizes // sizes.sum()
-    cells = {(int(a), int(b)): shares[i] for i, (a, b) in zip(order, pairs[order], strict=True)}
-    return Selection(
-        suspects, ambiguous, classes, {c: study.with_rival(*c)[:n] for c, n in cells.items()}
-    )
+    room -= len(suspects) + len(ambiguous)
+    classes = _share_among_classes(study, 2 * room // 5)
+    room -= sum(map(len, classes.values()))
+    return Selection(suspects, ambiguous, classes, _share_among_cells(study, room))
 
 
-def _spread(study: Study, label: int, count: int) -> np.ndarray:
+def _everything(study: RankedImages) -> Selection:
+    classes = {label: study.ranking(label) for label in np.flatnonzero(study.counts).tolist()}
+    cells = {cell: study.with_rival(*cell) for cell in _cells_by_size(study)}
+    return Selection(study.suspects, study.ambiguous, classes, cells)
+
+
+def _cells_by_size(study: RankedImages) -> list[tuple[int, int]]:
+    """The (label, rival) cells of `runners_up` that have images, the fullest first."""
+    cells = [(label, rival) for label, rival in np.argwhere(study.runners_up).tolist()]
+    return sorted(cells, key=lambda cell: -study.runners_up[cell])
+
+
+def _share_among_classes(study: RankedImages, room: int) -> dict[int, np.ndarray]:
+    """Equally many images for each class, and at least two, for as many classes as fit."""
+    present = np.flatnonzero(study.counts).tolist()
+    per_class = max(2, room // len(present))
+    return {label: _spread(study, label, per_class) for label in present[: room // per_class]}
+
+
+def _share_among_cells(study: RankedImages, room: int) -> dict[tuple[int, int], np.ndarray]:
+    """One image for each cell, and the rest in proportion, so that common confusions get most."""
+    cells = _cells_by_size(study)[:room]
+    spare = room - len(cells)
+    shown = {}
+    for cell in cells:
+        share = 1 + spare * int(study.runners_up[cell]) // len(study.labels)
+        shown[cell] = study.with_rival(*cell)[:share]
+    return shown
+
+
+def _spread(study: RankedImages, label: int, count: int) -> np.ndarray:
     """Half at even steps of rank, which shows the bulk, and half of length, which shows the tail."""
     ranked = study.ranking(label)
     if len(ranked) <= count:

@@ -15,8 +15,8 @@ from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.modes import check_model
 from capsx.study import morph as morphing
 from capsx.study.calibration import cross_fitted, isotonic
+from capsx.study.measuring import measure
 from capsx.study.ranking import Study
-from capsx.study.survey import survey
 from capsx.training.accuracy import chance_warning
 
 #: Unless classes are named, so many get a figure of their own.
@@ -50,6 +50,28 @@ def rank(
         invert: swap dark and light in the morph's own images.
         page_images: the most images that report.html holds; its 20 MB may allow fewer.
         seed: for the halves of `calibrate=True`.
+
+    Returns:
+        A `Study`, with each image's lengths, its rank in its class, and its strongest rival.
+
+    Raises:
+        CapsxError: if the model does not know the data's classes, a named class does not exist,
+            a morph's images cannot be read, or `out` cannot be written.
+
+    Warns:
+        CapsxWarning: if the model is near chance or has no decoder, or a named class is empty.
+
+    Example:
+        >>> import warnings
+        >>> import capsx
+        >>> untrained = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("ignore", capsx.CapsxWarning)  # it is at chance
+        ...     study = capsx.rank(untrained, capsx.dataset("digits", limit=30))
+        >>> study.lengths.shape
+        (30, 10)
+        >>> int(study.rank[study.typical("7")])
+        1
     """
     data = for_model(as_dataset(data), check_model(model))
     in_range("page_images", page_images, 20)
@@ -57,38 +79,37 @@ def rank(
     chosen = list(dict.fromkeys(class_index(name, data.classes) for name in names))
     if morph is not None and morph_between is not None:
         raise CapsxError("Give a morph's frames or its two ends, not both.")
-    frames = None if morph is None else morphing.read_frames(model, morph, invert)
-    ends = (
-        None
-        if morph_between is None
-        else morphing.read_ends(model, data.classes, morph_between, invert)
-    )
-    held_out = (
-        None if isinstance(calibrate, bool | None) else for_model(as_dataset(calibrate), model)
-    )
+    frames = ends = held_out = None
+    if morph is not None:
+        frames = morphing.read_frames(model, morph, invert)
+    if morph_between is not None:
+        ends = morphing.read_ends(model, data.classes, morph_between, invert)
+    if not isinstance(calibrate, bool | None):
+        held_out = for_model(as_dataset(calibrate), model)
     if calibrate is True and len(data) < 2:
         raise CapsxError("Calibrating one half of the images by the other needs at least two.")
     folder = None if out is None else make_folder(out)
 
     study = Study(model, data)
     if held_out is not None:
-        lengths, _ = survey(model, held_out, decode=False)
+        lengths, _ = measure(model, held_out, decode=False)
         study.probabilities = isotonic(lengths, held_out.labels.numpy(), study.lengths)
     elif calibrate:
         study.probabilities = cross_fitted(study.lengths, study.labels, seed)
-    frames = frames if ends is None else morphing.fade(study, ends)
+    if ends is not None:
+        frames = morphing.fade(study, ends)
     if frames is not None:
         study.morph = morphing.follow(model, frames)
 
-    empty = [
-        f"The class {study.classes[c]!r} has no images." for c in chosen if not study.counts[c]
-    ]
     near_chance = chance_warning(study.accuracy, len(study.classes), data.top_k, model.name)
-    notes = [note for note in (near_chance, study.lacks, *empty) if note]
+    notes = [note for note in (near_chance, study.lacks) if note]
+    for label in chosen:
+        if not study.counts[label]:
+            notes.append(f"The class {study.classes[label]!r} has no images.")
     for note in notes:
         warnings.warn(note, CapsxWarning, stacklevel=2)
     if folder:
-        from capsx.report.ranking_report import write_study
+        from capsx.workflows.ranking_files import write_study
 
         present = np.flatnonzero(study.counts).tolist()
         drawn = [label for label in chosen if study.counts[label]] or present[:CLASS_FIGURES]

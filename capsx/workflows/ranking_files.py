@@ -1,0 +1,47 @@
+"""Run the model on the images that a study's report shows, and hand them over a batch at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from capsx.api.plugin_calls import BATCH_SIZE
+from capsx.report.ranking_page import PageData
+from capsx.report.ranking_pictures import COLUMNS
+from capsx.report.ranking_report import RankingReport
+from capsx.runtime.progress import progress_bar
+from capsx.study.examples import caps_cams, close_up, examples, why_no_caps_cam
+from capsx.study.ranking import Study
+
+
+def write_study(
+    study: Study, out: Path, classes: Sequence[int], notes: Sequence[str], page_images: int
+) -> None:
+    """`classes` get a figure each, and the first of them the close-up."""
+    model, report = study.model, RankingReport(study, out)
+    report.write_numbers()
+    for name, title, indices in (
+        ("label-errors", "Likely label errors", study.suspects),
+        ("ambiguous", "Ambiguous images", study.ambiguous),
+    ):
+        head = examples(model, study, indices[:COLUMNS]) if len(indices) else None
+        report.write_list(name, title, indices, head)
+    for label in classes:
+        report.write_class(label, examples(model, study, study.sampled(label, COLUMNS)))
+    close = close_up(model, study.data, study.typical(classes[0]))
+    if close:
+        report.write_close_up(close)
+
+    why_no_maps = why_no_caps_cam(model, study.data)
+    page = _filled_page(study, why_no_maps is None, page_images)
+    report.write_page(page, classes[0], [*notes, why_no_maps] if why_no_maps else notes)
+
+
+def _filled_page(study: Study, with_maps: bool, most_images: int) -> PageData:
+    page = PageData(study, with_maps, most_images)
+    selected = page.selection.all
+    with progress_bar("Drawing", len(selected)) as update:
+        for start in range(0, len(selected), BATCH_SIZE):
+            indices = selected[start : start + BATCH_SIZE]
+            maps = caps_cams(study.model, study.data, indices.tolist()) if with_maps else None
+            page.add(examples(study.model, study, indices), maps)
+            update(start + len(indices))
+    return page
