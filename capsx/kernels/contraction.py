@@ -1,5 +1,10 @@
 """Repeated sums over one large tensor of votes, with one backward product for them all.
 
+The two sums equal
+
+    over_children(weights)   = einsum("nji,njid->njd", weights, votes)
+    over_dimensions(vectors) = einsum("njd,njid->nji", vectors, votes)
+
 Each sum's gradient with respect to the votes is an outer product as large as the votes. Autograd
 would build every one and add them up. Here each sum sends back only its two factors, disguised as
 the gradient of a placeholder, and `_Gather` multiplies them all in one batched product.
@@ -21,7 +26,14 @@ def _over_dimensions(votes: Tensor, vectors: Tensor) -> Tensor:
     return (vectors.unsqueeze(-2) @ votes.mT).squeeze(-2)
 
 
+def _plain_sum(votes: Tensor, other: Tensor, over_children: bool) -> Tensor:
+    total = _over_children(votes, other) if over_children else _over_dimensions(votes, other)
+    return total.clone()
+
+
 class _Gather(torch.autograd.Function):
+    """Hands out placeholders, and turns the factors that come back into the votes' gradient."""
+
     @staticmethod
     def forward(ctx: Any, votes: Tensor) -> tuple[Tensor, ...]:
         *leading, children, dim = votes.shape
@@ -41,11 +53,13 @@ class _Gather(torch.autograd.Function):
 
 
 class _Sum(torch.autograd.Function):
+    """One sum. It sends its two factors to its placeholder, and nothing to the votes."""
+
     @staticmethod
     def forward(ctx: Any, _: Tensor, votes: Tensor, other: Tensor, over_children: bool) -> Tensor:
         ctx.save_for_backward(votes, other)
         ctx.over_children = over_children
-        return (_over_children if over_children else _over_dimensions)(votes, other).clone()
+        return _plain_sum(votes, other, over_children)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None, None]:
@@ -74,9 +88,7 @@ class Contraction:
     def _sum(self, other: Tensor, over_children: bool) -> Tensor:
         other = other.contiguous()
         if not (torch.is_grad_enabled() and self._votes.requires_grad):
-            return (_over_children if over_children else _over_dimensions)(
-                self._votes, other
-            ).clone()
+            return _plain_sum(self._votes, other, over_children)
         if not self._placeholders:
             self._placeholders = list(_Gather.apply(self._votes))
         return _Sum.apply(self._placeholders.pop(), self._votes, other, over_children)

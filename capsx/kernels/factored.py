@@ -1,6 +1,12 @@
 """Sums over the votes `W_ij u_i` that never build them.
 
-Both sums that routing needs, and all their gradients, are partial derivatives of one number,
+The two sums equal
+
+    votes        = einsum("nzi,jdzi->njid", poses, weights)
+    weighted_sum = einsum("nji,njid->njd", couplings, votes)
+    agreement    = einsum("njd,njid->nji", parents, votes)
+
+Both, and all their gradients, are partial derivatives of one number,
 
     F = Σ poses[n, z, i] · weights[j, d, z, i] · couplings[n, j, i] · parents[n, j, d].
 
@@ -45,8 +51,10 @@ class _Partial(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         factors = list(ctx.saved_tensors)
         factors[ctx.which] = gradient.contiguous()
-        nodes = (node for node, _ in ctx.next_functions)
-        wanted = {index for index, node in enumerate(nodes) if _is_asked_for(node)} - {ctx.which}
+        wanted = set()
+        for index, (node, _) in enumerate(ctx.next_functions):
+            if index != ctx.which and _is_asked_for(node):
+                wanted.add(index)
         if torch.is_grad_enabled():  # a second derivative will follow
             found = {index: _Partial.apply(index, *factors) for index in wanted}
         else:
@@ -61,12 +69,13 @@ def _is_asked_for(node: Any) -> bool:
 
 
 def _partials(factors: list[Tensor], wanted: set[int]) -> dict[int, Tensor]:
+    """F's gradient for each wanted factor, by that factor's place in `factors`."""
     poses, weights, couplings, parents = factors
     step = _parents_at_once(poses, len(weights))
     found = {index: poses.new_empty(factors[index].shape) for index in wanted - {_POSES}}
     whole_scratch = poses.new_empty(step, *poses.shape)
     # One total for each place in the scratch tensor, so that no thread reads another's part.
-    totals = poses.new_zeros(step * (_POSES in wanted), *poses.shape)
+    totals = poses.new_zeros(step if _POSES in wanted else 0, *poses.shape)
     for start in range(0, len(weights), step):
         some = slice(start, start + step)
         matrices, vectors = weights[some].flatten(2), parents[:, some].transpose(0, 1)
@@ -74,12 +83,14 @@ def _partials(factors: list[Tensor], wanted: set[int]) -> dict[int, Tensor]:
         scratch = whole_scratch[: len(matrices)]
         flat = scratch.flatten(2)
         if wanted & {_WEIGHTS, _PARENTS}:
+            # Both start from poses · couplings.
             torch.mul(poses, shares, out=scratch)
             if _WEIGHTS in wanted:
                 torch.bmm(vectors.mT, flat, out=found[_WEIGHTS][some].flatten(2))
             if _PARENTS in wanted:
                 found[_PARENTS][:, some] = torch.bmm(flat, matrices.mT).transpose(0, 1)
         if wanted & {_POSES, _COUPLINGS}:
+            # Both start from Σ_d parents · weights.
             torch.bmm(vectors, matrices, out=flat)
             if _POSES in wanted:
                 totals[: len(scratch)].addcmul_(scratch, shares)
@@ -91,7 +102,10 @@ def _partials(factors: list[Tensor], wanted: set[int]) -> dict[int, Tensor]:
 
 
 def _parents_at_once(poses: Tensor, parents: int) -> int:
-    """On a CPU, whole parents for each thread: one that is shared moves between their caches."""
+    """How many parents fit the scratch tensor.
+
+    On a CPU each thread gets whole parents, since a shared one would move between their caches.
+    """
     size = max(1, poses.numel())
     fitting = max(1, _SCRATCH_LIMIT // size)
     if poses.is_cpu:

@@ -1,5 +1,9 @@
 """The primary capsules' convolution with up to eight times fewer multiplications.
 
+It equals
+
+    torch.conv2d(features, weight, bias, stride=2)  # with a 9 × 9 weight
+
 A 9-tap filter of stride 2 is a 5-tap filter on the even pixels plus a 4-tap one on the odd. Each is
 a product of polynomials, which Toom and Cook's method (Winograd's, in networks) takes at a few
 points. A larger tile of outputs saves more and rounds more: training takes tiles of 6, with
@@ -10,6 +14,7 @@ the ordinary convolution does.
 import itertools
 import math
 from functools import cache
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -23,8 +28,17 @@ _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 4 / 3, -3 / 4)  # and infinity
 _TRAINING_TILE, _SCORING_TILE = 6, 4  # outputs at a time, at most
 #: Outside these, transforming the weights or the image costs more than is saved.
 _LEAST_BATCH, _LARGEST_TRAINING_SIDE, _LEAST_SCORING_CHANNELS = 16, 40, 128
-#: For each layer that has scored: its weights as they then were, the tiles, and the filters.
-_filters: WeakKeyDictionary[nn.Module, tuple[Tensor, list[int], Tensor]] = WeakKeyDictionary()
+
+
+class _KeptFilters(NamedTuple):
+    """Transformed filters, with the weight and the tile sizes that they were made for."""
+
+    weight: Tensor
+    tiles: list[int]
+    filters: Tensor
+
+
+_kept_filters: WeakKeyDictionary[nn.Module, _KeptFilters] = WeakKeyDictionary()
 
 
 def _evaluation(points: int, coefficients: int) -> Tensor:
@@ -39,7 +53,9 @@ def _outputs(side: int) -> int:
 
 
 def _even_tile(side: int, largest: int) -> int:
-    return math.ceil(_outputs(side) / math.ceil(_outputs(side) / largest))
+    """The tile size that shares the outputs most evenly among the fewest tiles."""
+    tile_count = math.ceil(_outputs(side) / largest)
+    return math.ceil(_outputs(side) / tile_count)
 
 
 def _span(outputs: int) -> int:
@@ -54,17 +70,16 @@ def _transforms(side: int) -> tuple[Tensor, Tensor, Tensor]:
     outputs, tile = _outputs(side), _even_tile(side, _TRAINING_TILE)
     blocks = []
     for start in range(0, outputs, tile):
-        for phase, taps in enumerate((5, 4)):
+        for phase, taps in enumerate((5, 4)):  # the even pixels, then the odd
             count = min(tile, outputs - start)
             points = count + taps - 1
-            a, g, b = (
-                torch.zeros(points, n, dtype=torch.float64) for n in (outputs, _KERNEL, side)
-            )
+            a = torch.zeros(points, outputs, dtype=torch.float64)
+            g = torch.zeros(points, _KERNEL, dtype=torch.float64)
+            b = torch.zeros(points, side, dtype=torch.float64)
             a[:, start : start + count] = _evaluation(points, count)
             g[:, phase::_STRIDE] = _evaluation(points, taps)
-            b[:, _STRIDE * start + phase :: _STRIDE][:, :points] = (
-                _evaluation(points, points).inverse().T
-            )
+            seen_pixels = b[:, _STRIDE * start + phase :: _STRIDE]
+            seen_pixels[:, :points] = _evaluation(points, points).inverse().T
             blocks.append((a, g, b))
     a, g, b = (torch.cat(parts) for parts in zip(*blocks, strict=True))
     return a.T, g, b
@@ -111,9 +126,8 @@ class PrimaryConvolution(nn.Conv2d):
 
     def _may_transform(self, features: Tensor) -> bool:
         # Whatever watches or rewrites the operations expects to meet a convolution.
-        watched = torch.overrides.has_torch_function((features,)) or torch.is_autocast_enabled(
-            "cpu"
-        )
+        overridden = torch.overrides.has_torch_function((features,))
+        watched = overridden or torch.is_autocast_enabled("cpu")
         return is_eager() and not watched and features.is_cpu and len(features) >= _LEAST_BATCH
 
     def _whole(self, features: Tensor) -> Tensor:
@@ -126,18 +140,15 @@ class PrimaryConvolution(nn.Conv2d):
         sides = features.shape[2:]
         tiles = [_even_tile(side, _SCORING_TILE) for side in sides]
         a, g, b = zip(*(_transforms(_span(tile)) for tile in tiles), strict=True)
-        known = _filters.get(self)
-        if not (known and known[1] == tiles and _same(known[0], self.weight)):
-            known = _filters[self] = (
-                self.weight.clone(),
-                tiles,
-                _transformed_filters(g, self.weight),
-            )
+        kept = _kept_filters.get(self)
+        if kept is None or kept.tiles != tiles or not _same(kept.weight, self.weight):
+            kept = _KeptFilters(self.weight.clone(), tiles, _transformed_filters(g, self.weight))
+            _kept_filters[self] = kept
         outputs = features.new_empty(*map(_outputs, sides), len(features), self.out_channels)
         down, across = map(_windows, sides, tiles)
         grid = rearrange(features, "b c h w -> b h w c").contiguous()
         for (rows, seen_rows), (columns, seen_columns) in itertools.product(down, across):
-            outputs[rows, columns] = _convolve(grid[:, seen_rows, seen_columns], known[2], a, b)
+            outputs[rows, columns] = _convolve(grid[:, seen_rows, seen_columns], kept.filters, a, b)
         return self._with_bias(outputs)
 
     def _with_bias(self, outputs: Tensor) -> Tensor:

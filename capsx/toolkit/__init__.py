@@ -1,78 +1,107 @@
-"""The public parts that plugins are built from. Built-ins use only these and `capsx.core`."""
+"""The public parts that plugins are built from. Built-ins use only these and `capsx.core`.
+
+Shapes are written with these letters: B images of C channels; K capsule types on an H × W grid,
+with Z dimensions each; N routing problems, in each of which I children vote for J parents of D
+dimensions. In the last layer, J is the number of classes.
+"""
 
 from capsx.core.architecture import margin_loss
-from capsx.core.batch import pick
-from capsx.core.errors import describe, unknown_name
+from capsx.core.batch import pick as pick_scores
+from capsx.core.errors import describe as describe_error
+from capsx.core.errors import unknown_name
 from capsx.core.holding import freezing, hold
 from capsx.core.metric import pixel_ranks
 from capsx.core.options import in_range
 from capsx.core.seeds import derive_seed
 from capsx.data.arrays import read_npz
-from capsx.data.folders import class_files, split_folders
+from capsx.data.folders import class_files as files_in_class_folders
+from capsx.data.folders import split_folders as folders_by_split
 from capsx.data.image_dataset import ImageFiles
-from capsx.data.images import images_under, read_image
+from capsx.data.images import images_under as image_files_under
+from capsx.data.images import read_image
 from capsx.data.inputs import class_index
-from capsx.data.phoenix import is_phoenix, read_header
+from capsx.data.phoenix import is_phoenix as is_phoenix_file
+from capsx.data.phoenix import read_header as read_phoenix_header
 from capsx.data.sampling import stratified_order
+from capsx.kernels.moments import centred_with_squares
 from capsx.kernels.toom_cook import PrimaryConvolution
 from capsx.runtime.modes import full_precision
-from capsx.toolkit.cam import ClassActivationMap, fuse, weigh_by_score
+from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, weigh_by_score
 from capsx.toolkit.capsules import squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
 from capsx.toolkit.convolutions import last_convolutions
-from capsx.toolkit.datasets import source_dataset
-from capsx.toolkit.layers import dense_decoder, grid_after, quickest_layout, random_weights
+from capsx.toolkit.datasets import open_dataset
+from capsx.toolkit.layers import (
+    dense_decoder,
+    grid_after_convolutions,
+    quickest_memory_layout,
+    random_weights,
+)
 from capsx.toolkit.maps import blur, checked_sigma, heatmap, is_constant, min_max, upsample
-from capsx.toolkit.matrix_layers import POSE, ClassCapsules, ConvCapsules, matrix_votes
-from capsx.toolkit.superpixels import superpixels
+from capsx.toolkit.matrix_layers import (
+    MATRIX_POSE_DIM,
+    MatrixClassCapsules,
+    MatrixConvCapsules,
+    matrix_votes,
+)
+from capsx.toolkit.segmentation import superpixels
 from capsx.toolkit.votes import DenseVotes, LinearVotes, linear_votes
 
-__all__ = [
-    "POSE",
-    "CaptumExplainer",
+__all__ = [  # noqa: RUF022 (grouped by topic)
+    # Explainers
     "ClassActivationMap",
-    "ClassCapsules",
-    "ConvCapsules",
-    "DenseVotes",
-    "ImageFiles",
-    "LinearVotes",
-    "PrimaryConvolution",
+    "fuse_dimensions",
+    "weigh_by_score",
+    "CaptumExplainer",
+    "last_convolutions",
+    "superpixels",
+    # Heatmaps
+    "upsample",
+    "min_max",
+    "heatmap",
     "blur",
     "checked_sigma",
-    "class_files",
-    "class_index",
-    "dense_decoder",
-    "derive_seed",
-    "describe",
-    "freezing",
-    "full_precision",
-    "fuse",
-    "grid_after",
-    "heatmap",
-    "hold",
-    "images_under",
-    "in_range",
     "is_constant",
-    "is_phoenix",
-    "last_convolutions",
-    "linear_votes",
-    "margin_loss",
-    "matrix_votes",
-    "min_max",
-    "pick",
     "pixel_ranks",
-    "quickest_layout",
+    # Scores and classes
+    "pick_scores",
+    "strongest_rival",
+    "class_index",
+    # Routing
+    "squash",
+    "DenseVotes",
+    "LinearVotes",
+    "linear_votes",
+    "centred_with_squares",
+    "hold",
+    "freezing",
+    # Architectures
+    "PrimaryConvolution",
+    "dense_decoder",
+    "margin_loss",
     "random_weights",
-    "read_header",
+    "grid_after_convolutions",
+    "quickest_memory_layout",
+    "full_precision",
+    # Matrix capsules
+    "MatrixConvCapsules",
+    "MatrixClassCapsules",
+    "matrix_votes",
+    "MATRIX_POSE_DIM",
+    # Data sets
+    "ImageFiles",
+    "open_dataset",
     "read_image",
     "read_npz",
-    "source_dataset",
-    "split_folders",
-    "squash",
+    "image_files_under",
+    "files_in_class_folders",
+    "folders_by_split",
+    "is_phoenix_file",
+    "read_phoenix_header",
     "stratified_order",
-    "strongest_rival",
-    "superpixels",
+    "derive_seed",
+    # Options and errors
+    "in_range",
     "unknown_name",
-    "upsample",
-    "weigh_by_score",
+    "describe_error",
 ]

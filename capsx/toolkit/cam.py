@@ -24,7 +24,9 @@ class ClassActivationMap(Explainer):
         self, layer: str | None = None, align: Literal["stretch", "receptive-field"] = "stretch"
     ) -> None:
         self.layer, self.align = layer, align
-        self.requires = {"capsule-layers"} | (set() if align == "stretch" else {"receptive-fields"})
+        self.requires = {"capsule-layers"}
+        if align != "stretch":
+            self.requires = {"capsule-layers", "receptive-fields"}
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace:
         return model.trace(images)
@@ -43,8 +45,9 @@ class ClassActivationMap(Explainer):
 
     def upsample(self, model: Architecture, grids: Tensor) -> Tensor:
         """(B, K, H, W) on the layer's grid, at the image's size."""
-        aligned = self.align == "receptive-field"
-        centres = model.centres[self.layer or next(iter(model.centres))] if aligned else None
+        centres = None
+        if self.align == "receptive-field":
+            centres = model.centres[self.layer or next(iter(model.centres))]
         return upsample(grids, model.input_shape[1:], centres)
 
     def _layer_of(self, trace: Trace) -> Tensor:
@@ -58,14 +61,16 @@ class ClassActivationMap(Explainer):
         return trace.layers[name]
 
 
-def fuse(capsules: Tensor) -> Tensor:
+def fuse_dimensions(capsules: Tensor) -> Tensor:
     """Min-max each capsule type over its (Z, H, W) values, then average over Z: (B, K, H, W)."""
     return min_max(capsules, dims=(1, 3, 4)).mean(dim=1)
 
 
 def weigh_by_score(model: Architecture, batch: Batch, masks: Tensor) -> Tensor:
     """The Score-CAM step: sum the masks, each weighted by the score of the image under it."""
-    weights = batch.sweep(
-        model, masks.shape[1], lambda part: batch.images[:, None] * masks[:, part, None]
-    )
+
+    def masked_images(part: slice) -> Tensor:
+        return batch.images[:, None] * masks[:, part, None]
+
+    weights = batch.sweep(model, masks.shape[1], masked_images)
     return (weights[..., None, None] * masks).sum(dim=1)

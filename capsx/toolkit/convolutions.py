@@ -22,8 +22,11 @@ def last_convolutions(model: nn.Module, images: Tensor) -> list[nn.Module]:
         outputs = [output for _, _, output in calls]
         gradients = torch.autograd.grad(total, outputs, allow_unused=True) if calls else ()
     used = [call for call, gradient in zip(calls, gradients, strict=True) if gradient is not None]
-    return [
-        m
-        for m, given, out in used
-        if given is used[-1][1] and out.shape[2:] == used[-1][2].shape[2:]
-    ]
+    if not used:
+        return []
+    _, last_input, last_output = used[-1]
+    side_by_side = []
+    for module, given, output in used:
+        if given is last_input and output.shape[2:] == last_output.shape[2:]:
+            side_by_side.append(module)
+    return side_by_side

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from capsx.core import CapsxError
 
 
-def grid_after(name: str, size: Sequence[int], *layers: tuple[int, int]) -> tuple[int, int]:
+def grid_after_convolutions(
+    name: str, size: Sequence[int], *layers: tuple[int, int]
+) -> tuple[int, int]:
     """The grid left by unpadded (kernel, stride) convolutions. Refuses an image too small."""
     smallest = 1
     for kernel, stride in reversed(layers):
@@ -18,15 +20,14 @@ def grid_after(name: str, size: Sequence[int], *layers: tuple[int, int]) -> tupl
     if min(height, width) < smallest:
         raise CapsxError(
             f"An image of {height} x {width} pixels is too small for the kernels of {name}, which "
-            f"need at least {smallest} x {smallest}. Enlarge it with --image-size 28 "
-            "(image_size= in Python)."
+            f"need at least {smallest} x {smallest}. Enlarge it with image_size=28."
         )
     for kernel, stride in layers:
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return height, width
 
 
-def quickest_layout(images: Tensor) -> Tensor:
+def quickest_memory_layout(images: Tensor) -> Tensor:
     """Channels last, unless a gradient is taken for the image: that is several times faster with
     channels first."""
     layout = torch.contiguous_format if images.requires_grad else torch.channels_last

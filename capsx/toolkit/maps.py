@@ -32,18 +32,14 @@ def is_constant(maps: Tensor) -> Tensor:
 
 def upsample(grids: Tensor, size: tuple[int, ...], centres: CellCentres | None = None) -> Tensor:
     """Bilinear (B, K, h, w) to (B, K, *size): stretched, or with each cell on its centre."""
+    height, width = size
+    cells_down, cells_across = grids.shape[-2:]
     if centres is None:
-        down, across = (
-            pixels / cells for pixels, cells in zip(size, grids.shape[-2:], strict=True)
-        )
+        down, across = height / cells_down, width / cells_across
         centres = CellCentres(((down - 1) / 2, (across - 1) / 2), (down, across))
     # Unlike F.interpolate, this leaves the flat borders exactly flat, so their ties stay ties.
-    rows, columns = (
-        _interpolation(pixels, cells, first, step, grids)
-        for pixels, cells, first, step in zip(
-            size, grids.shape[-2:], centres.first, centres.step, strict=True
-        )
-    )
+    rows = _interpolation(height, cells_down, centres.first[0], centres.step[0], grids)
+    columns = _interpolation(width, cells_across, centres.first[1], centres.step[1], grids)
     return rows @ grids @ columns.T
 
 

@@ -12,7 +12,8 @@ from capsx.core.votes import Windows
 from capsx.toolkit.layers import random_weights
 from capsx.toolkit.votes import DenseVotes, linear_votes
 
-POSE = 16
+#: The dimensions of a matrix capsule's pose: its 4 × 4 matrix, row by row.
+MATRIX_POSE_DIM = 16
 
 
 def matrix_votes(poses: Tensor, matrices: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ class Matrices(nn.Module):
         return self.weight * (self.gain / 2 * (self.weight.square().mean() + 1e-12).rsqrt())
 
 
-class ConvCapsules(nn.Module):
+class MatrixConvCapsules(nn.Module):
     """Each parent hears a 3 × 3 window of children, through matrices shared over positions."""
 
     slots: Tensor
@@ -61,20 +62,17 @@ class ConvCapsules(nn.Module):
         self.register_buffer("slots", slots, persistent=False)
         self.matrices = Matrices(9 * child_types, types, gain)
         self.router = router
-        router.setup(types, POSE)
-        self.vote_floats = slots.numel() * types * POSE
+        router.setup(types, MATRIX_POSE_DIM)
+        self.vote_floats = slots.numel() * types * MATRIX_POSE_DIM
 
     def forward(self, poses: Tensor, activations: Tensor) -> tuple[Tensor, Tensor]:
         slots, positions = self.slots.flatten(), len(self.slots)
         children = rearrange(poses, "b z k h w -> b (k h w) z").index_select(1, slots)
+        children = rearrange(children, "b (p i) z -> (b p) i z", p=positions)
         heard = activations.flatten(1).index_select(1, slots)
-        votes = DenseVotes(
-            matrix_votes(
-                rearrange(children, "b (p i) z -> (b p) i z", p=positions), self.matrices()
-            ),
-            rearrange(heard, "b (p i) -> (b p) i", p=positions),
-            Windows(self.slots, self.child_count),
-        )
+        heard = rearrange(heard, "b (p i) -> (b p) i", p=positions)
+        windows = Windows(self.slots, self.child_count)
+        votes = DenseVotes(matrix_votes(children, self.matrices()), heard, windows)
         routed = self.router(votes)
         grid = {"b": len(poses), "h": self.height}
         return (
@@ -83,7 +81,7 @@ class ConvCapsules(nn.Module):
         )
 
 
-class ClassCapsules(nn.Module):
+class MatrixClassCapsules(nn.Module):
     """Every child votes, through matrices shared over positions, and adds its own coordinates."""
 
     coordinates: Tensor
@@ -100,8 +98,8 @@ class ClassCapsules(nn.Module):
         self.register_buffer("coordinates", coordinates.contiguous(), persistent=False)
         self.matrices = Matrices(child_types, classes, gain)
         self.router = router
-        router.setup(classes, POSE)
-        self.vote_floats = len(coordinates) * classes * POSE
+        router.setup(classes, MATRIX_POSE_DIM)
+        self.vote_floats = len(coordinates) * classes * MATRIX_POSE_DIM
 
     def forward(self, poses: Tensor, activations: Tensor) -> Routed:
         shared = repeat(self.matrices(), "k j b c -> (k p) j b c", p=activations[0, 0].numel())

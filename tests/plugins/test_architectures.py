@@ -102,7 +102,7 @@ def test_too_large_is_refused_before_anything_is_allocated(preset):
 @pytest.mark.parametrize("architecture", capsx.available("architecture"))
 def test_too_small_is_refused(architecture):
     assert small(architecture, shape=(1, 17, 17)).eval()(noise(1, 1, 17, 17)).isfinite().all()
-    with pytest.raises(capsx.CapsxError, match=r"at least 17 x 17.*--image-size"):
+    with pytest.raises(capsx.CapsxError, match=r"at least 17 x 17.* image_size=28"):
         small(architecture, shape=(1, 16, 40))
 
 

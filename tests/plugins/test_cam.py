@@ -4,7 +4,7 @@ from support import reference
 from support.helpers import close, noise
 
 import capsx
-from capsx.toolkit.maps import blur, min_max
+from capsx.toolkit import blur, min_max
 
 SIZE = (28, 28)
 

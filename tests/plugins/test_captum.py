@@ -8,8 +8,7 @@ from torch.nn import functional as F
 
 import capsx
 from capsx.core import Batch, CaptumExplainer
-from capsx.toolkit.maps import blur
-from capsx.toolkit.superpixels import superpixels
+from capsx.toolkit import blur, superpixels
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting backward hooks")
 

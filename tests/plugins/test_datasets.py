@@ -11,6 +11,7 @@ from support.helpers import as_bytes, close, noise, save_image
 import capsx
 from capsx.data.images import read_image
 from capsx.plugins.datasets import sources
+from capsx.training.recipes import make_recipe
 
 PIXELS = as_bytes(noise(4, 28, 28))
 
@@ -92,7 +93,7 @@ def test_missing_files_are_downloaded_through_torchvision(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("name", ["mnist", "fashion-mnist", "emnist-letters", "svhn", "cifar10"])
 def test_a_failed_download_says_what_to_do_and_leaves_nothing(tmp_path, name):
-    with pytest.raises(capsx.CapsxError, match=r"download failed.*--data-root"):
+    with pytest.raises(capsx.CapsxError, match=r"download failed.* root="):
         capsx.dataset(name, tmp_path / "root")
     assert list(tmp_path.iterdir()) == []
 
@@ -152,8 +153,17 @@ def test_phoenix_chips_are_labelled_and_split_by_their_headers(tmp_path):
         train[0]
 
 
+def test_the_caps_cam_recipe_augments_mstar_only(tmp_path, model, digits):
+    write_chip(tmp_path / "HB1.015", noise(128, 128))
+    mstar = capsx.dataset("mstar", tmp_path)
+    assert make_recipe("caps-cam", model, mstar).augment == "shift,crop"
+    assert make_recipe("caps-cam", model, mstar, augment="none").augment == "none"
+    assert make_recipe("compact", model, mstar).augment == "none"
+    assert make_recipe("caps-cam", model, digits).augment == "none"
+
+
 def test_mstar_says_where_to_fetch_it(tmp_path):
-    with pytest.raises(capsx.CapsxError, match="sdms.afrl"):
+    with pytest.raises(capsx.CapsxError, match="sdms.afrl.* root="):
         capsx.dataset("mstar", tmp_path)
 
 

@@ -9,7 +9,7 @@ import capsx
 from capsx.api.evaluating import Maps, measure
 from capsx.core import Architecture, Explainer, Trace
 from capsx.data.views import masks_of
-from capsx.toolkit.superpixels import superpixels
+from capsx.toolkit import superpixels
 
 EVIDENCE = torch.zeros(20, 20)
 EVIDENCE[5:10, 10:20] = 1

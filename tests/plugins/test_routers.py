@@ -9,7 +9,7 @@ from capsx import registry
 from capsx.core import DenseVotes, LinearVotes, linear_votes, squash
 from capsx.kernels import factored
 from capsx.plugins.routers.em import VARIANCE_FLOOR
-from capsx.toolkit.matrix_layers import ClassCapsules, ConvCapsules
+from capsx.toolkit import MatrixClassCapsules, MatrixConvCapsules
 
 
 def signed(*shape, seed=0):
@@ -115,7 +115,7 @@ def test_detach_holds_the_couplings_in_training_only():
 
 @pytest.mark.parametrize(("grid", "stride"), [((4, 5), 1), ((5, 6), 2)])
 def test_em_equals_the_loops_where_windows_overlap(grid, stride):
-    layer = ConvCapsules(2, grid, 3, stride, 0.3, registry.create("router", "em")).double()
+    layer = MatrixConvCapsules(2, grid, 3, stride, 0.3, registry.create("router", "em")).double()
     router, matrices = with_random_betas(layer.router), layer.matrices()
     poses, active = signed(1, 16, 2, *grid), noise(1, 2, *grid, seed=2).double().requires_grad_()
     fast_poses, fast_active = layer(poses, active)
@@ -144,7 +144,7 @@ def test_em_equals_the_loops_where_windows_overlap(grid, stride):
 
 def test_em_class_capsules_share_matrices_and_add_coordinates():
     centres = torch.tensor([[[0.25, 0.2], [0.25, 0.8]], [[0.75, 0.2], [0.75, 0.8]]])
-    layer = ClassCapsules(2, centres, 3, 0.3, registry.create("router", "em")).double()
+    layer = MatrixClassCapsules(2, centres, 3, 0.3, registry.create("router", "em")).double()
     router = with_random_betas(layer.router)
     poses, active = signed(1, 16, 2, 2, 2), noise(1, 2, 2, 2, seed=2).double()
     children, votes = list(itertools.product(range(2), repeat=3)), {}

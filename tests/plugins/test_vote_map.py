@@ -3,7 +3,7 @@ import torch
 from support.helpers import close, noise
 
 import capsx
-from capsx.toolkit.maps import blur
+from capsx.toolkit import blur
 
 
 @pytest.mark.parametrize("router", ["dynamic", "uniform"])

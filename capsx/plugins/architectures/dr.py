@@ -11,9 +11,9 @@ from capsx.toolkit import (
     PrimaryConvolution,
     dense_decoder,
     full_precision,
-    grid_after,
+    grid_after_convolutions,
     in_range,
-    quickest_layout,
+    quickest_memory_layout,
     random_weights,
     squash,
 )
@@ -59,8 +59,8 @@ class DR(Architecture):
         in_range("primary_dim", primary_dim, 1, 256)
         in_range("class_dim", class_dim, 1, 256)
         self.leak = in_range("leak", leak, 0.0, 1.0)
-        height, width = grid_after("dr", self.input_shape[1:], *_CONVOLUTIONS)
-        self.feature_grid = grid_after("dr", self.input_shape[1:], _CONVOLUTIONS[0])
+        height, width = grid_after_convolutions("dr", self.input_shape[1:], *_CONVOLUTIONS)
+        self.feature_grid = grid_after_convolutions("dr", self.input_shape[1:], _CONVOLUTIONS[0])
         children = types * height * width
 
         self.features = nn.Sequential(
@@ -80,6 +80,7 @@ class DR(Architecture):
         )
         self.router = router()
         self.router.setup(num_classes, class_dim)
+        # A router that averages its votes needs larger ones than a router that sums them.
         self.gain = children / (3 * num_classes) if self.router.averages else 1.0
         if decoder:
             self.decoder = dense_decoder(num_classes * class_dim, self.input_shape)
@@ -93,7 +94,7 @@ class DR(Architecture):
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         with freezing(frozen):
-            images = quickest_layout(images)
+            images = quickest_memory_layout(images)
             channels = self.primary(self.features(images)).to(self.weights.dtype)
             with full_precision(images.device):
                 grouped = rearrange(channels, "b (k z) h w -> b k h w z", k=self.types)

@@ -30,11 +30,12 @@ class DRTra(DR):
 
     def __init__(self, *arguments: Any, heads: int = 2, pool: int = 4, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        if self.channels % in_range("heads", heads, 1):
+        in_range("heads", heads, 1)
+        if self.channels % heads != 0:
             raise CapsxError(f"dr-tra: heads ({heads}) must divide channels ({self.channels}).")
         in_range("pool", pool, 1)
         self.features.append(
-            _Block(self.channels, self.feature_grid, heads, pool, self.rectifier())
+            _TransformerBlock(self.channels, self.feature_grid, heads, pool, self.rectifier())
         )
         self.floats_per_image += 14 * self.feature_floats
 
@@ -43,13 +44,13 @@ class _LayerNorm(nn.LayerNorm):
     """Layer norm whose scale a frozen trace holds."""
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if hold(tokens) is tokens:
+        if hold(tokens) is tokens:  # the trace is not frozen
             return super().forward(tokens)
         variance, mean = torch.var_mean(tokens, dim=-1, keepdim=True, correction=0)
         return (tokens - mean) * hold((variance + self.eps).rsqrt()) * self.weight + self.bias
 
 
-class _Block(nn.Module):
+class _TransformerBlock(nn.Module):
     def __init__(
         self, width: int, grid: tuple[int, int], heads: int, pool: int, rectifier: nn.Module
     ) -> None:
@@ -67,12 +68,15 @@ class _Block(nn.Module):
         tokens = tokens + self.attend(self.norm(tokens))
         return rearrange(tokens + self.mlp(tokens), "b h w c -> b c h w")
 
+    def _split_heads(self, tokens: Tensor) -> Tensor:
+        return rearrange(tokens, "b h w (heads d) -> b heads (h w) d", heads=self.heads)
+
     def attend(self, tokens: Tensor) -> Tensor:
         pooled = F.avg_pool2d(rearrange(tokens, "b h w c -> b c h w"), self.pool, ceil_mode=True)
         context = rearrange(pooled, "b c h w -> b h w c")
-        query, key, value = (
-            rearrange(part, "b h w (heads d) -> b heads (h w) d", heads=self.heads)
-            for part in (hold(self.query(tokens)), hold(self.key(context)), self.value(context))
-        )
+        # Holding the queries and keys holds the attention weights.
+        query = self._split_heads(hold(self.query(tokens)))
+        key = self._split_heads(hold(self.key(context)))
+        value = self._split_heads(self.value(context))
         mixed = F.scaled_dot_product_attention(query, key, value)
         return self.merge(rearrange(mixed, "b heads (h w) d -> b h w (heads d)", h=tokens.shape[1]))

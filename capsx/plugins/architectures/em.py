@@ -9,13 +9,13 @@ from torch.nn import functional as F
 
 from capsx.core import Architecture, CellCentres, Router, Trace, freezing
 from capsx.toolkit import (
-    POSE,
-    ClassCapsules,
-    ConvCapsules,
+    MATRIX_POSE_DIM,
+    MatrixClassCapsules,
+    MatrixConvCapsules,
     full_precision,
-    grid_after,
+    grid_after_convolutions,
     in_range,
-    quickest_layout,
+    quickest_memory_layout,
 )
 
 _LAYERS = {"primary": (5, 2), "conv1": (3, 2), "conv2": (3, 1)}  # kernel and stride
@@ -54,44 +54,49 @@ class MatrixCapsules(Architecture):
     ) -> None:
         super().__init__(input_shape, num_classes)
         in_range("channels", channels, 1, 4096)
-        for count in (types, conv1_types, conv2_types):
-            in_range("A number of capsule types", count, 1, 1024)
+        in_range("types", types, 1, 1024)
+        in_range("conv1_types", conv1_types, 1, 1024)
+        in_range("conv2_types", conv2_types, 1, 1024)
         size, steps = self.input_shape[1:], list(_LAYERS.values())
-        last, middle, first = (grid_after("em", size, *steps[:depth]) for depth in (3, 2, 1))
+        # The deepest first, so that a refusal names the size that the whole network needs.
+        conv2_grid = grid_after_convolutions("em", size, *steps)
+        conv1_grid = grid_after_convolutions("em", size, *steps[:2])
+        primary_grid = grid_after_convolutions("em", size, steps[0])
         centres = CellCentres()
         for name, step in _LAYERS.items():
-            self.centres[name] = centres = centres.after(*step)
+            centres = centres.after(*step)
+            self.centres[name] = centres
 
         self.features = nn.Sequential(
             nn.Conv2d(input_shape[0], channels, *steps[0]), nn.BatchNorm2d(channels), nn.ReLU()
         )
-        self.primary_poses = nn.Conv2d(channels, types * POSE, 1)
+        self.primary_poses = nn.Conv2d(channels, types * MATRIX_POSE_DIM, 1)
         self.primary_activations = nn.Conv2d(channels, types, 1)
-        routing = router()
+        first_router = router()
         # EM starts with votes well inside its variance floor. Spread wider, each child picks one
         # parent at random from the first step, and the network does not begin to learn. The later
         # gains undo what combining n votes takes from their size: √n.
-        first_gain, last_gain = (0.02, 3.0) if routing.averages else (0.5, 0.05)
-        self.conv1 = ConvCapsules(types, first, conv1_types, 2, first_gain, routing)
-        self.conv2 = ConvCapsules(conv1_types, middle, conv2_types, 1, (9 * types) ** 0.5, router())
-        rows, columns = (
-            torch.tensor(
-                [(centres.first[a] + centres.step[a] * i + 0.5) / size[a] for i in range(last[a])]
-            )
-            for a in (0, 1)
+        conv1_gain, class_scale = (0.02, 3.0) if first_router.averages else (0.5, 0.05)
+        conv2_gain = (9 * types) ** 0.5
+        class_gain = class_scale * (9 * conv1_types) ** 0.5
+        self.conv1 = MatrixConvCapsules(
+            types, primary_grid, conv1_types, 2, conv1_gain, first_router
         )
-        places = torch.stack(torch.meshgrid(rows, columns, indexing="ij"), dim=-1)
-        self.class_capsules = ClassCapsules(
-            conv2_types, places, num_classes, last_gain * (9 * conv1_types) ** 0.5, router()
+        self.conv2 = MatrixConvCapsules(
+            conv1_types, conv1_grid, conv2_types, 1, conv2_gain, router()
+        )
+        places = _places_in_image(self.centres["conv2"], conv2_grid, size)
+        self.class_capsules = MatrixClassCapsules(
+            conv2_types, places, num_classes, class_gain, router()
         )
         layers = (self.conv1, self.conv2, self.class_capsules)
         self.floats_per_image = 6 * sum(layer.vote_floats for layer in layers)
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
-        features = self.features(quickest_layout(images))
+        features = self.features(quickest_memory_layout(images))
         precise = self.primary_poses.weight.dtype
         poses = rearrange(
-            self.primary_poses(features).to(precise), "b (k z) h w -> b z k h w", z=POSE
+            self.primary_poses(features).to(precise), "b (k z) h w -> b z k h w", z=MATRIX_POSE_DIM
         )
         activations = self.primary_activations(features).to(precise).sigmoid()
         layers = {"primary": poses}
@@ -107,3 +112,12 @@ class MatrixCapsules(Architecture):
         lead = trace.scores.gather(1, labels[:, None]) - trace.scores
         shortfall = F.relu(0.2 + 0.7 * progress - lead).scatter(1, labels[:, None], 0.0)
         return shortfall.square().sum(dim=1).mean()
+
+
+def _places_in_image(centres: CellCentres, grid: tuple[int, int], size: Sequence[int]) -> Tensor:
+    """(H, W, 2): each cell's row and column, as shares of the image's sides."""
+    shares = []
+    for axis in (0, 1):
+        pixels = [centres.first[axis] + centres.step[axis] * cell for cell in range(grid[axis])]
+        shares.append(torch.tensor([(pixel + 0.5) / size[axis] for pixel in pixels]))
+    return torch.stack(torch.meshgrid(*shares, indexing="ij"), dim=-1)

@@ -11,8 +11,16 @@ from capsx.plugins.datasets.sources import locate, torchvision_fetcher
 from capsx.toolkit import read_npz
 
 _CLASSES = [
-    *("airplane", "automobile", "bird", "cat", "deer"),
-    *("dog", "frog", "horse", "ship", "truck"),
+    "airplane",
+    "automobile",
+    "bird",
+    "cat",
+    "deer",
+    "dog",
+    "frog",
+    "horse",
+    "ship",
+    "truck",
 ]
 _BATCHES = "cifar-10-batches-py"
 

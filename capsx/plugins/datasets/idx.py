@@ -57,13 +57,15 @@ class MNIST(ArrayDataset):
         labels_file = locate(
             self.name, images_file.parent, _spellings(stem.replace("images", "labels"), 1)
         )
-        images, labels = self.tidy(read_idx(images_file, 3), read_idx(labels_file, 1).long())
+        images, labels = self.correct_layout(
+            read_idx(images_file, 3), read_idx(labels_file, 1).long()
+        )
         try:
             super().__init__(images[:, None], labels, self.classes)
         except CapsxError as error:
             raise CapsxError(f"{labels_file} does not suit {images_file.name}. {error}") from error
 
-    def tidy(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def correct_layout(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         return images, labels
 
 
@@ -76,8 +78,16 @@ class FashionMNIST(MNIST):
 
     name = "fashion-mnist"
     classes = [
-        *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-        *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+        "T-shirt/top",
+        "Trouser",
+        "Pullover",
+        "Dress",
+        "Coat",
+        "Sandal",
+        "Shirt",
+        "Sneaker",
+        "Bag",
+        "Ankle boot",
     ]
     torchvision_class = "FashionMNIST"
 
@@ -91,6 +101,6 @@ class EMNISTLetters(MNIST):
     torchvision_arguments = {"split": "letters"}
     prefixes = {"train": "emnist-letters-train", "test": "emnist-letters-test"}
 
-    def tidy(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def correct_layout(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The files hold the images transposed, and count the letters from 1."""
         return images.mT.contiguous(), labels - 1

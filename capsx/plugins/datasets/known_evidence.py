@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.core import CapsxError, Dataset
-from capsx.toolkit import derive_seed, in_range, source_dataset
+from capsx.toolkit import derive_seed, in_range, open_dataset
 
 _COUNTS = {"train": 16_000, "test": 2_000}
 
@@ -24,12 +24,13 @@ class _FromDigits(Dataset):
         source: str = "digits",
         count: int | None = None,
     ) -> None:
-        self.source = source_dataset(source, root, split)
+        self.source = open_dataset(source, root, split)
         if min(self.source.preprocessing.size) < 12 or len(self.source.labels.unique()) < 2:
             raise CapsxError(f"{source} needs two classes and 12 pixels a side to be a source.")
         self.split, self.preprocessing = split, self.source.preprocessing
         count = in_range("count", _COUNTS[split] if count is None else count, 1, 1_000_000)
         generator = torch.Generator().manual_seed(derive_seed(type(self).__name__, split))
+        # Four random numbers for each image, which `compose` turns into digits and places.
         self._draws = torch.randint(2**31, (count, 4), generator=generator)
 
     def __len__(self) -> int:
@@ -89,7 +90,8 @@ class Pairs(_FromDigits):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.classes, self.top_k = self.source.classes, 2 if self.split == "test" else 1
+        self.classes = self.source.classes
+        self.top_k = 2 if self.split == "test" else 1
         self.labels = self.source.labels[self._draws[:, 0] % len(self.source)]
 
     def compose(self, index: int) -> tuple[Tensor, tuple[slice, slice]]:
@@ -97,7 +99,8 @@ class Pairs(_FromDigits):
         image = torch.zeros(self.preprocessing.shape)
         if self.split == "test":
             others = (self.source.labels != self.labels[index]).nonzero()[:, 0]
-            self._paste(image, int(others[other_digit % len(others)]), quadrant + 1 + further % 3)
+            other_quadrant = quadrant + 1 + further % 3
+            self._paste(image, int(others[other_digit % len(others)]), other_quadrant)
         return image, self._paste(image, digit % len(self.source), quadrant)
 
     def _paste(self, image: Tensor, digit: int, quadrant: int) -> tuple[slice, slice]:
@@ -108,10 +111,9 @@ class Pairs(_FromDigits):
             slice(column * width, (column + 1) * width),
         )
         # Most of a digit's empty border is cut off first, to keep it legible at half size.
-        trimmed = self.source[digit][0][
-            None, :, height // 4 : -(height // 4), width // 4 : -(width // 4)
-        ]
-        image[:, *place] = F.interpolate(trimmed, (height, width), mode="bilinear", antialias=True)[
-            0
-        ].clamp(0, 1)
+        whole, _ = self.source[digit]
+        trim_rows, trim_columns = height // 4, width // 4
+        trimmed = whole[None, :, trim_rows:-trim_rows, trim_columns:-trim_columns]
+        shrunk = F.interpolate(trimmed, (height, width), mode="bilinear", antialias=True)
+        image[:, *place] = shrunk[0].clamp(0, 1)
         return place

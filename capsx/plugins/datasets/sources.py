@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from capsx.core import MissingData
-from capsx.toolkit import describe
+from capsx.toolkit import describe_error
 
 
 def default_root() -> Path:
@@ -42,12 +42,13 @@ def locate(
         try:
             _download(fetch, root)
         except Exception as error:  # torchvision raises many kinds
-            failure = f", and the download failed ({describe(error)[:200]})"
-    if found := search():
+            failure = f", and the download failed ({describe_error(error)[:200]})"
+    found = search()
+    if found:
         return found
     raise MissingData(
         f"{name} is not in {root}: there is no {files[0]} in it or its usual subfolders{failure}. "
-        "Point --data-root (root= in Python) at the folder that holds the files."
+        "Point root= at the folder that holds the files."
     )
 
 
@@ -68,6 +69,8 @@ def _download(fetch: Callable[[Path], object], root: Path) -> None:
 def torchvision_fetcher(
     class_name: str, download: bool, **arguments: object
 ) -> Callable[[Path], object] | None:
+    """A function that downloads torchvision's data set into a folder; None if `download` is off."""
+
     def fetch(folder: Path) -> object:
         from torchvision import datasets
 

@@ -10,7 +10,7 @@ from scipy.io import loadmat
 
 from capsx.core import ArrayDataset, CapsxError
 from capsx.plugins.datasets.sources import locate, torchvision_fetcher
-from capsx.toolkit import describe
+from capsx.toolkit import describe_error
 
 
 class SVHN(ArrayDataset):
@@ -30,4 +30,6 @@ class SVHN(ArrayDataset):
             labels = torch.from_numpy(stored["y"].astype("int64")).flatten()
             super().__init__(images, labels.where(labels != 10, 0), string.digits)  # 10 is zero
         except Exception as error:  # scipy raises many kinds
-            raise CapsxError(f"{path} is damaged or is not SVHN: {describe(error)}") from error
+            raise CapsxError(
+                f"{path} is damaged or is not SVHN: {describe_error(error)}"
+            ) from error

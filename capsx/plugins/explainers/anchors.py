@@ -8,7 +8,7 @@ from scipy import stats
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, CapsxError, Explainer
-from capsx.toolkit import in_range, pick, strongest_rival, superpixels
+from capsx.toolkit import in_range, pick_scores, strongest_rival, superpixels
 
 CONFIDENCE = 0.9
 #: Draws samples that keep an anchor. Returns which superpixels each kept, and the target's lead.
@@ -41,25 +41,31 @@ class Anchors(Explainer):
     @torch.no_grad()
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:
         maps = torch.zeros_like(batch.images[:, 0])
-        for index in (batch.scores.argmax(dim=1) == batch.targets).nonzero()[:, 0].tolist():
+        is_predicted = batch.scores.argmax(dim=1) == batch.targets
+        for index in is_predicted.nonzero()[:, 0].tolist():
             regions = superpixels(batch.images[index], self.segments)
             sample = partial(self._sample, model, batch.only(index), regions)
             maps[index] = self._search(sample, int(regions.max()) + 1).to(maps)[regions]
         return Attribution(maps, {"anchor": torch.where(maps[:, None] > 0, batch.images, 0.5)})
 
     def _search(self, sample: Sampler, count: int) -> Tensor:
-        anchor, added = torch.zeros(count, dtype=torch.bool), []
+        """Add superpixels until the anchor is precise, then drop those that it can do without."""
+        anchor = torch.zeros(count, dtype=torch.bool)
+        added = []
         kept, leads = sample(anchor)
         while not (self._precise(leads) or anchor.all()):
             # The superpixel whose samples were most often right; the size of the lead breaks ties.
             merit = (leads > 0) + 0.01 * leads
-            with_it = (merit @ kept.float() + merit.mean()) / (kept.sum(dim=0) + 1)
-            added.append(int(with_it.masked_fill(anchor, -torch.inf).argmax()))
-            anchor[added[-1]] = True
+            merit_when_kept = (merit @ kept.float() + merit.mean()) / (kept.sum(dim=0) + 1)
+            best = int(merit_when_kept.masked_fill(anchor, -torch.inf).argmax())
+            added.append(best)
+            anchor[best] = True
             kept, leads = sample(anchor)
         for region in added[:-1]:  # the last one was just shown to be needed
             anchor[region] = False
-            anchor[region] = not self._precise(sample(anchor)[1])
+            _, leads = sample(anchor)
+            if not self._precise(leads):
+                anchor[region] = True
         return anchor
 
     def _sample(
@@ -70,11 +76,12 @@ class Anchors(Explainer):
         for part in kept.to(regions.device).split(one.batch_size):
             scores = model(torch.where(part[:, None, regions], one.images, one.baseline))
             targets = one.targets.expand(len(part))
-            leads.append(pick(scores, targets) - pick(scores, strongest_rival(scores, targets)))
+            rivals = strongest_rival(scores, targets)
+            leads.append(pick_scores(scores, targets) - pick_scores(scores, rivals))
         return kept, torch.cat(leads).cpu()
 
     def _precise(self, leads: Tensor) -> bool:
         """A one-sided binomial test, on samples that had no part in choosing the anchor."""
-        return (
-            stats.binom.sf(int((leads > 0).sum()) - 1, len(leads), self.precision) <= 1 - CONFIDENCE
-        )
+        successes = int((leads > 0).sum())
+        p_value = stats.binom.sf(successes - 1, len(leads), self.precision)
+        return p_value <= 1 - CONFIDENCE

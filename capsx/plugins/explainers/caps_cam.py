@@ -41,16 +41,24 @@ class CapsCAM(ClassActivationMap):
                 f"top_z is {self.top_z}, but this layer's capsules have only {capsules.shape[1]} "
                 "dimensions. Choose a smaller top_z."
             )
+
+        # 1. The relevance R of each dimension.
         relevance = capsules * (gradient.abs() if self.relevance == "magnitude" else gradient)
         if self.relevance != "elementwise":
             relevance = reduce(relevance, "b z k h w -> b z 1 1 1", "sum")
+
+        # 2. Weight the capsules by it.
         weighted = capsules * relevance
 
-        # Scaled first: the squares of a saturated capsule's tiny values would underflow.
+        # 3. Keep the dimensions with the largest norm. They are scaled first, because the squares
+        # of a saturated capsule's tiny values would underflow.
         peak = weighted.abs().amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-38)
         norms = torch.linalg.vector_norm(weighted / peak, dim=(2, 3, 4), keepdim=True)
         kept = weighted.take_along_dim(norms.topk(self.top_z, dim=1).indices, dim=1)
 
+        # 4. Sum them into one mask for each capsule type.
         masks = self.upsample(model, kept.sum(dim=1))
         masks = min_max(masks, dims=(2, 3) if self.normalise == "per-type" else (1, 2, 3))
+
+        # 5. The Score-CAM step.
         return weigh_by_score(model, batch, masks)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from capsx.core import Architecture, Batch
-from capsx.toolkit import ClassActivationMap, fuse
+from capsx.toolkit import ClassActivationMap, fuse_dimensions
 
 
 class GradCAM(ClassActivationMap):
@@ -14,7 +14,7 @@ class GradCAM(ClassActivationMap):
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         capsules, gradient = self.capsules_and_gradient(batch)
-        maps = fuse(capsules)
+        maps = fuse_dimensions(capsules)
         weighted = self.weights(maps, gradient.sum(dim=1)) * maps
         return self.upsample(model, weighted.sum(dim=1, keepdim=True))[:, 0]
 

@@ -35,21 +35,23 @@ class _Gate(nn.ReLU):
 
 
 class _ThroughGate(TorchFunctionMode):
+    """While active, sends every call of a rectifier through the gate, and counts those calls."""
+
     def __init__(self, gate: _Gate) -> None:
         super().__init__()
-        self.gate, self.passed = gate, 0
+        self.gate = gate
+        self.rectifier_calls = 0
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         if name.rstrip("_") not in _RECTIFIERS or not (args and args[0].requires_grad):
             return function(*args, **kwargs)
-        self.passed += 1
+        self.rectifier_calls += 1
         self.gate.rectify = lambda values: function(values, *args[1:], **kwargs)
         # The copies keep Captum's hooks off tensors that a skip connection also uses.
         rectified = self.gate(args[0].clone()).clone()
-        return (
-            args[0].copy_(rectified) if name.endswith("_") or kwargs.get("inplace") else rectified
-        )
+        in_place = name.endswith("_") or kwargs.get("inplace")
+        return args[0].copy_(rectified) if in_place else rectified
 
 
 class _Gated(nn.Module):
@@ -63,7 +65,7 @@ class _Gated(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         with _ThroughGate(self.gate) as mode:
             scores = self.run(images)
-        if not mode.passed:
+        if not mode.rectifier_calls:
             raise NotApplicable("The model has no rectifier, so this would be the plain gradient.")
         return scores
 

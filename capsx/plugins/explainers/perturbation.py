@@ -31,7 +31,8 @@ class Occlusion(CaptumExplainer):
 
     def settings(self, batch: Batch) -> dict[str, Any]:
         count, channels, *size = batch.images.shape
-        window = min(self.window or max(round(min(size) / 7), self.stride or 1), *size)
+        default_window = max(round(min(size) / 7), self.stride or 1)
+        window = min(self.window or default_window, *size)
         stride = min(window, self.stride or max(1, window // 2))
         return {
             "sliding_window_shapes": (channels, window, window),

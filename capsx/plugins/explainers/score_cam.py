@@ -6,7 +6,7 @@ from einops import rearrange
 from torch import Tensor
 
 from capsx.core import Architecture, Batch
-from capsx.toolkit import ClassActivationMap, fuse, min_max, weigh_by_score
+from capsx.toolkit import ClassActivationMap, fuse_dimensions, min_max, weigh_by_score
 
 
 class ScoreCAM(ClassActivationMap):
@@ -26,7 +26,7 @@ class ScoreCAM(ClassActivationMap):
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         capsules = self.capsules(batch)
         if self.fuse:
-            masks = self.upsample(model, fuse(capsules))
+            masks = self.upsample(model, fuse_dimensions(capsules))
         else:
             masks = min_max(self.upsample(model, rearrange(capsules, "b z k h w -> b (z k) h w")))
         return weigh_by_score(model, batch, masks)

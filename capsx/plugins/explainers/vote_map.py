@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Batch, Explainer, Trace
-from capsx.toolkit import blur, checked_sigma, class_index, in_range, pick, strongest_rival
+from capsx.toolkit import blur, checked_sigma, class_index, in_range, pick_scores, strongest_rival
 
 
 class VoteMap(Explainer):
@@ -40,11 +40,14 @@ class VoteMap(Explainer):
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         assert batch.trace
         scores = batch.trace.scores
-        explained = pick(scores, batch.targets)
+        explained = pick_scores(scores, batch.targets)
         if self.against == "rival" and "rival" not in model.classes:
-            explained = explained - pick(scores, strongest_rival(batch.scores, batch.targets))
+            explained = explained - pick_scores(
+                scores, strongest_rival(batch.scores, batch.targets)
+            )
         elif self.against is not None:
             explained = explained - scores[:, class_index(self.against, model.classes)]
         (gradient,) = torch.autograd.grad(explained.sum(), batch.images)
         baseline = batch.baseline if self.baseline is None else self.baseline
-        return blur((gradient * (batch.images.detach() - baseline)).sum(dim=1), self.sigma)
+        terms = gradient * (batch.images.detach() - baseline)
+        return blur(terms.sum(dim=1), self.sigma)

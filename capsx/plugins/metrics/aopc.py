@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, CapsxWarning, Measurement, Metric, MetricBatch
-from capsx.plugins.metrics.filling import Filling, checked, filled
+from capsx.plugins.metrics.filling import Filling, checked_filling, filled_images
 from capsx.toolkit import in_range
 
 _LEAST_COVER = 0.1
@@ -29,14 +29,14 @@ class AOPC(Metric):
     def __init__(self, patch: int = 5, steps: int = 15, baseline: Filling = "noise") -> None:
         self.patch = in_range("patch", patch, 1, 4096)
         self.steps = in_range("steps", steps, 1, 10_000)
-        self.baseline = checked(baseline)
+        self.baseline = checked_filling(baseline)
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Measurement:
         cover = self.steps * self.patch**2 / batch.raw[0].numel()
         if cover < _LEAST_COVER:
             message = f"aopc's patches cover only {cover:.0%} of the image. Raise patch or steps."
             warnings.warn(message, CapsxWarning, stacklevel=1)
-        filling = filled(batch, self.baseline)
+        filling = filled_images(batch, self.baseline)
         covered_at = self._covering_steps(batch.ranks(batch.raw))
         steps = torch.arange(self.steps, device=batch.images.device)
 

@@ -12,11 +12,11 @@ from capsx.toolkit import in_range
 Filling = Literal["noise", "model"] | float
 
 
-def checked(filling: Filling) -> Filling:
+def checked_filling(filling: Filling) -> Filling:
     return filling if isinstance(filling, str) else in_range("baseline", filling, 0.0, 1.0)
 
 
-def filled(batch: MetricBatch, filling: Filling) -> Tensor:
+def filled_images(batch: MetricBatch, filling: Filling) -> Tensor:
     """Images of nothing but the filling."""
     if filling == "noise":
         return batch.rand(*batch.images.shape[1:])

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Metric, MetricBatch
-from capsx.toolkit import pick
+from capsx.toolkit import pick_scores
 
 
 def masked_score(model: Architecture, batch: MetricBatch) -> Tensor:
-    return pick(batch.run(model, batch.images * batch.maps[:, None]), batch.targets)
+    return pick_scores(batch.run(model, batch.images * batch.maps[:, None]), batch.targets)
 
 
 class AverageDrop(Metric):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Measurement, Metric, MetricBatch
-from capsx.plugins.metrics.filling import Filling, checked, filled
+from capsx.plugins.metrics.filling import Filling, checked_filling, filled_images
 from capsx.toolkit import in_range
 
 
@@ -20,13 +20,14 @@ class Deletion(Metric):
     curve_axes = ("steps of pixels deleted", "score")
 
     def __init__(self, steps: int = 10, baseline: Filling = "model") -> None:
-        self.steps, self.baseline = in_range("steps", steps, 1, 10_000), checked(baseline)
+        self.steps = in_range("steps", steps, 1, 10_000)
+        self.baseline = checked_filling(baseline)
 
-    def ends(self, images: Tensor, blank: Tensor) -> tuple[Tensor, Tensor]:
+    def start_and_end(self, images: Tensor, blank: Tensor) -> tuple[Tensor, Tensor]:
         return images, blank
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Measurement:
-        start, end = self.ends(batch.images, filled(batch, self.baseline))
+        start, end = self.start_and_end(batch.images, filled_images(batch, self.baseline))
         ranks = batch.ranks(batch.raw)[:, None, None]
         steps = torch.arange(self.steps + 1, device=ranks.device)
         counts = (steps * batch.raw[0].numel() / self.steps).round()
@@ -44,5 +45,5 @@ class Insertion(Deletion):
     higher_is_better = True
     curve_axes = ("steps of pixels inserted", "score")
 
-    def ends(self, images: Tensor, blank: Tensor) -> tuple[Tensor, Tensor]:
+    def start_and_end(self, images: Tensor, blank: Tensor) -> tuple[Tensor, Tensor]:
         return blank, images

@@ -37,7 +37,8 @@ class ModelSensitivity(Metric):
     requires = {"explainer"}
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
-        randomised, generator = copy.deepcopy(model), torch.Generator().manual_seed(batch.seed)
+        randomised = copy.deepcopy(model)
+        generator = torch.Generator().manual_seed(batch.seed)
         for parameter in filter(torch.is_floating_point, randomised.parameters()):
             noise = torch.randn(parameter.shape, generator=generator).to(parameter)
             parameter.copy_(parameter.mean() + parameter.std(correction=0) * noise)

@@ -22,12 +22,13 @@ class Dynamic(Router):
 
     def forward(self, votes: Votes) -> Routed:
         logits = votes.zero_logits()
+        # Zero logits couple a child equally to all its parents, so the first sum is a uniform one.
         poses = squash(votes.uniform_sum())
         for _ in range(self.iterations - 1):
             logits = logits + votes.agreement(poses)
-            couplings = votes.normalise(
-                logits.detach() if self.detach and self.training else logits
-            )
+            if self.detach and self.training:
+                logits = logits.detach()
+            couplings = votes.normalise(logits)
             poses = squash(votes.weighted_sum(couplings))
         if self.iterations == 1:
             couplings = votes.normalise(logits)

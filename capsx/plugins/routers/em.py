@@ -1,13 +1,11 @@
 """Routing by expectation-maximisation."""
 
-from typing import Any
-
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 
 from capsx.core import Routed, Router, Votes
-from capsx.toolkit import DenseVotes, in_range
+from capsx.toolkit import DenseVotes, centred_with_squares, in_range
 
 VARIANCE_FLOOR = 1e-2
 MASS_FLOOR = 1e-6
@@ -33,46 +31,33 @@ class EM(Router):
         self.beta_u = nn.Parameter(torch.full((parent_types, 1), 2.0))
 
     def forward(self, votes: Votes) -> Routed:
-        # Both steps are linear in (V, V²), so each is one matrix product. Centring the votes
+        # The M and E steps are linear in (V, V²), so each is one matrix product. Centring the votes
         # changes no result, and keeps E[V²] − μ² accurate.
         dense = votes.dense()
         centre = dense.detach().mean(dim=2)
-        moments = DenseVotes(_WithSquares.apply(dense, centre), votes.activations[:, 0])
+        moments = DenseVotes(centred_with_squares(dense, centre), votes.activations[:, 0])
         logits = votes.zero_logits()
         for iteration in range(self.iterations):
             assignments = votes.normalise(logits)
 
+            # The M step: fit each parent's Gaussian to the votes assigned to it.
             weights = assignments * votes.activations
             mass = weights.sum(dim=-1, keepdim=True)
             # The floor acts as a faint vote at the centre, for a parent that has no children.
-            mean, square = (moments.weighted_sum(weights) / (mass + MASS_FLOOR)).chunk(2, dim=-1)
-            variance = (square - mean.square()).clamp(min=0) + VARIANCE_FLOOR
+            averages = moments.weighted_sum(weights) / (mass + MASS_FLOOR)
+            mean, mean_of_squares = averages.chunk(2, dim=-1)
+            variance = (mean_of_squares - mean.square()).clamp(min=0) + VARIANCE_FLOOR
             log_sigma = variance.log() / 2
+
+            # A parent is active if its Gaussian describes its votes cheaply.
             cost = (self.beta_u + log_sigma).sum(dim=-1, keepdim=True) * mass
             sharpness = 0.01 * (1 - 0.95 ** (iteration + 1))
             log_odds = sharpness * (self.beta_a - cost * 100 / votes.children_per_parent)
 
+            # The E step: log a_j + log N(V_ij; μ_j, σ_j²), split into terms with and without V.
             if iteration < self.iterations - 1:
                 precision = 1 / variance
                 linear = moments.agreement(torch.cat([mean * precision, -precision / 2], dim=-1))
                 constant = (mean.square() * precision / 2 + log_sigma).sum(dim=-1, keepdim=True)
                 logits = linear + (F.logsigmoid(log_odds) - constant)
         return Routed(mean + centre, log_odds.sigmoid()[..., 0], assignments)
-
-
-class _WithSquares(torch.autograd.Function):
-    """Centred votes beside their squares, (N, J, I, 2D), with no large temporary either way."""
-
-    @staticmethod
-    def forward(ctx: Any, votes: Tensor, centre: Tensor) -> Tensor:
-        both = votes.new_empty(*votes.shape[:-1], 2 * votes.shape[-1])
-        centred, squares = both.chunk(2, dim=-1)
-        torch.square(torch.sub(votes, centre.unsqueeze(2), out=centred), out=squares)
-        ctx.save_for_backward(both)
-        return both
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        centred = ctx.saved_tensors[0].chunk(2, dim=-1)[0]
-        by_centred, by_squares = gradient.chunk(2, dim=-1)
-        return torch.addcmul(by_centred, by_squares, centred, value=2), None

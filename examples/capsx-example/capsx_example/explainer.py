@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from capsx.core import Architecture, Batch, Explainer
-from capsx.toolkit.maps import upsample
+from capsx.toolkit import upsample
 
 
 class CapsuleLength(Explainer):

@@ -1,14 +1,17 @@
 """A router."""
 
-from capsx.core import Routed, Router, Votes, hold, squash
+from capsx.core import Routed, Router, Votes
+from capsx.toolkit import hold, squash
 
 
 class MaxMin(Router):
-    """Max-Min routing (Zhao et al. 2019, "Capsule Networks with Max-Min Normalization").
+    """Max-Min routing (Zhao et al. 2019).
 
     Dynamic routing with the softmax replaced: each child's logits are scaled to run from `lowest`
     to 1 over the parents, and the couplings start at 1. In a convolutional layer, the scaling is
     over the parent types at one position.
+
+    Paper: <https://arxiv.org/abs/1903.09662>
     """
 
     def __init__(self, iterations: int = 3, lowest: float = 0.0) -> None:
