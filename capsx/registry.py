@@ -9,6 +9,7 @@ from importlib import metadata
 from typing import Any
 
 import pluggy
+from packaging.utils import canonicalize_name
 
 from capsx import core
 from capsx.core import hookspecs
@@ -40,11 +41,12 @@ class Plugin:
     @property
     def disabled(self) -> bool:
         """CAPSX_DISABLE lists, with commas, names, packages or PACKAGE/NAME."""
-        listed = {_canonical(item) for item in os.environ.get("CAPSX_DISABLE", "").split(",")}
+        setting = os.environ.get("CAPSX_DISABLE", "")
+        listed = {canonicalize_name(item.strip()) for item in setting.split(",")}
         mine = (self.name, self.package, f"{self.package}/{self.name}")
-        return any(_canonical(item) in listed for item in mine)
+        return any(canonicalize_name(item) in listed for item in mine)
 
-    def keep(self, found: Any) -> None:
+    def remember(self, found: Any) -> None:
         self.loaded = found
         if isinstance(found, type):
             note_origin(found, str(self))
@@ -54,7 +56,7 @@ class Plugin:
             try:
                 found = self.entry_point.load()
                 _check_base(self.kind, found)
-                self.keep(found)
+                self.remember(found)
             except (Exception, SystemExit) as error:
                 self.error = describe(error).rstrip(".")
         if self.error:
@@ -66,10 +68,6 @@ class Plugin:
 
 
 _registered: dict[tuple[str, str], Plugin] = {}
-
-
-def _canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name.strip().lower())
 
 
 def _check_base(kind: str, found: Any) -> None:
@@ -113,7 +111,15 @@ def plugins(kind: str) -> list[Plugin]:
 
 
 def available(kind: str) -> list[str]:
-    """The names of every architecture, router, explainer, metric or dataset. Imports none."""
+    """The names of every architecture, router, explainer, metric or dataset. Imports none.
+
+    Raises:
+        CapsxError: for any other kind.
+
+    Examples:
+        >>> "dynamic" in available("router")
+        True
+    """
     return sorted({plugin.name for plugin in plugins(kind) if not plugin.disabled})
 
 
@@ -166,7 +172,25 @@ def create(kind: str, spec: str | Spec, /, **options: Any) -> Any:
 
 
 def register(kind: str, name: str, cls: Any) -> None:
-    """Add a plugin without packaging it. Registering a name again replaces the first."""
+    """Add a plugin without packaging it. Registering a name again replaces the first.
+
+    Args:
+        kind: `architecture`, `router`, `explainer`, `metric`, `dataset` or `hook`.
+        name: what commands and calls will know it by.
+        cls: a subclass of that kind's class in `capsx.core`; for a hook, any object.
+
+    Raises:
+        PluginError: if `cls` is not of that kind, or an installed package has the name.
+
+    Examples:
+        >>> import capsx
+        >>> class Brightness(capsx.core.Explainer):
+        ...     def attribute(self, model, batch):
+        ...         return batch.images.mean(dim=1)
+        >>> capsx.register("explainer", "brightness", Brightness)
+        >>> "brightness" in capsx.available("explainer")
+        True
+    """
     kind = check_kind(kind)
     if not isinstance(name, str) or not re.fullmatch(r"[\w.+-]+", name):
         raise CapsxError(f"A plugin's name is letters, digits and - _ . + only, got {name!r}.")
@@ -175,7 +199,7 @@ def register(kind: str, name: str, cls: Any) -> None:
         if claim.package != IN_PROCESS:
             raise PluginError(f"The name is taken by the {claim}. Choose another.")
     _registered[kind, name] = Plugin(kind, name, IN_PROCESS)
-    _registered[kind, name].keep(cls)
+    _registered[kind, name].remember(cls)
 
 
 def in_process() -> list[Plugin]:

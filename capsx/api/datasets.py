@@ -39,6 +39,17 @@ def dataset(
         seed: for `limit`.
         image_size: resize to this, as `32`, `(40, 56)` or `"40x56"`.
         options: the data set's own.
+
+    Returns:
+        A data set whose items are a (C, H, W) image in [0, 1] and a class index.
+
+    Raises:
+        CapsxError: if the name is unknown, or the files are missing or cannot be read.
+
+    Examples:
+        >>> data = dataset("digits", split="test", limit=50, image_size=32)
+        >>> len(data), data[0][0].shape
+        (50, torch.Size([1, 32, 32]))
     """
     size = None if image_size is None else _as_size(image_size)
     if limit is not None:
@@ -56,14 +67,13 @@ def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> 
     if not isinstance(name, str | os.PathLike) or not str(name):
         raise CapsxError(f"Expected a data set's name or path, got {name!r}.")
     names = [plugin.name for plugin in registry.plugins("dataset")]
-    if isinstance(name, str) and name.partition(":")[0] in names:
+    if isinstance(name, str) and Spec.name_in(name) in names:
         spec = Spec.parse(name, **options)
         data = registry.create("dataset", spec, root=root, split=split)
         data.name, data.description = str(spec), f"the {origin(type(data))}"
         return _checked(data)
-    text = str(name)
-    if not Path(text).exists() and (match := re.fullmatch(r"(.+):(\w+=.*)", text)):
-        text, options = match[1], dict(Spec.parse(f":{match[2]}", **options).options)
+    spec = Spec.parse_path(str(name), **options)
+    text, options = spec.name, dict(spec.options)
     path = Path(text).expanduser()
     if not path.exists() and root and (root / path).exists():
         path = root / path

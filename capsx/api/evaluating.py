@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.api.explaining import batch_fields, explain
-from capsx.api.plugin_calls import BATCH_SIZE, checked_output, parts, require, resolve
-from capsx.api.protocols import Softmaxed, protocol_named
-from capsx.core import Architecture, Explainer, Explanation, Measurement, Metric, MetricBatch
+from capsx.api.batching import BatchLoop
+from capsx.api.explaining import explain
+from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
+from capsx.api.protocols import SoftmaxScores, protocol_named
+from capsx.core import Architecture, Batch, Explainer, Explanation, Measurement, Metric, MetricBatch
 from capsx.core.errors import CapsxError, NotApplicable
-from capsx.core.options import in_range
-from capsx.data.inputs import as_images, as_maps, as_targets
+from capsx.core.seeds import check_seed
+from capsx.data.inputs import Images, Targets, as_images, as_maps, as_targets
 from capsx.runtime.modes import check_model, evaluating
 
 
@@ -30,14 +31,14 @@ class Maps:
 
 def evaluate(
     model: Architecture,
-    images: Any,
+    images: Images,
     result: Any,
     metric: str | Metric = "aopc",
     protocol: str = "default",
     seed: int = 0,
     *,
     masks: Any = None,
-    target: Any = None,
+    target: Targets = None,
     batch_size: int = BATCH_SIZE,
     **options: Any,
 ) -> Tensor:
@@ -54,6 +55,21 @@ def evaluate(
         target: the classes that plain maps explain; by default the predicted ones.
         batch_size: the most images in one pass through the model. It does not change the values.
         options: the metric's, such as `patch=3`.
+
+    Returns:
+        (B,) values. The metric's `higher_is_better` says how to read them.
+
+    Raises:
+        NotApplicable: if the metric needs masks, or an explanation, and has none.
+        CapsxError: for maps that do not fit the images, or an unknown name or option.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
+        >>> images, _ = capsx.dataset("digits").batch(range(2))
+        >>> result = capsx.explain(model, images, "constant")
+        >>> capsx.evaluate(model, images, result, "average-drop", protocol="paper")
+        tensor([0., 0.])
     """
     maps = Maps(result, target)
     if isinstance(result, Explanation):
@@ -66,7 +82,7 @@ def evaluate(
 
 def measure(
     model: Architecture,
-    images: Any,
+    images: Images,
     maps: Maps,
     metric: str | Metric,
     protocol: str,
@@ -79,40 +95,49 @@ def measure(
     """`evaluate`, keeping the curves."""
     judge, name = resolve("metric", metric, Metric, options or {})
     rules = protocol_named(protocol)
-    in_range("seed", seed, 0, 2**63 - 1)
     offered = {"masks": masks, "explainer": maps.explainer}
-    require(name, judge, check_model(model), {k for k, v in offered.items() if v is not None})
-    values, curves = [], []
-    with evaluating(model, seed) as ready, torch.no_grad():
-        images = as_images(images, ready)
-        raw = as_maps(maps.raw, images, "Maps")
-        masks = None if masks is None else as_maps(masks, images, "Masks") != 0
-        targets = as_targets(maps.targets, len(images), ready.classes)
+    at_hand = {need for need, given in offered.items() if given is not None}
+    require(name, judge, check_model(model), at_hand)
+    with evaluating(model, check_seed(seed)) as ready, torch.no_grad():
+        pixels = as_images(images, ready)
+        all_raw = as_maps(maps.raw, pixels, "Maps")
+        all_masks = None if masks is None else as_maps(masks, pixels, "Masks") != 0
         scorer = rules.scorer(ready)
-        for part in parts(len(images), batch_size):
-            chosen = None if targets is None else targets[part]
-            fields = batch_fields(scorer, images[part], chosen, seed, batch_size, run=run)
-            signed = raw[part].to(ready.device, copy=True)
-            batch = MetricBatch(
-                **fields,
-                maps=rules.scale(signed),
-                raw=signed,
-                masks=None if masks is None else masks[part].to(ready.device),
-                explain=_Rerun(maps, ready, fields["images"], fields["targets"], batch_size),
+
+        def measure_batch(batch: Batch, rows: slice) -> dict[str, Tensor]:
+            raw = all_raw[rows].to(ready.device, copy=True)
+            with_maps = MetricBatch(
+                **vars(batch),
+                maps=rules.scale(raw),
+                raw=raw,
+                masks=None if all_masks is None else all_masks[rows].to(ready.device),
+                explain=_Rerun(maps, ready, batch.images, batch.targets, batch.batch_size),
             )
-            found = judge.measure(scorer, batch)
-            found = found if isinstance(found, Measurement) else Measurement(found)
-            values.append(checked_output(found.values, (len(signed),), judge, "values"))
-            if found.curves is not None:
-                curves.append(checked_output(found.curves, (len(signed), None), judge, "curves"))
-        home = images.device
-        return Measurement(
-            torch.cat(values).to(home), torch.cat(curves).to(home) if curves else None
-        )
+            return _checked_measurement(judge, scorer, with_maps)
+
+        targets = as_targets(maps.targets, len(pixels), ready.classes)
+        loop = BatchLoop(scorer, seed, batch_size, run_model=run)
+        joined = loop.run(pixels, targets, measure_batch)
+        return Measurement(joined["values"], joined.get("curves"))
+
+
+def _checked_measurement(
+    metric: Metric, model: Architecture, batch: MetricBatch
+) -> dict[str, Tensor]:
+    count = len(batch.images)
+    found = metric.measure(model, batch)
+    if not isinstance(found, Measurement):
+        found = Measurement(found)
+    checked = {"values": checked_output(found.values, (count,), metric, "values")}
+    if found.curves is not None:
+        checked["curves"] = checked_output(found.curves, (count, None), metric, "curves")
+    return checked
 
 
 @dataclass(frozen=True)
 class _Rerun:
+    """A metric's `batch.explain`: the same explainer and seed, on this batch."""
+
     maps: Maps
     model: Architecture
     images: Tensor
@@ -124,7 +149,9 @@ class _Rerun:
             raise NotApplicable("This metric needs the result of capsx.explain, not plain maps.")
         model = self.model if model is None else model
         return explain(
-            model.inner if isinstance(model, Softmaxed) else model,  # explainers ignore protocols
+            model.inner
+            if isinstance(model, SoftmaxScores)
+            else model,  # explainers ignore protocols
             self.images,
             self.maps.explainer,
             self.targets if targets is None else targets,

@@ -1,34 +1,25 @@
 """Running an explainer."""
 
-import operator
-from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from capsx.api.plugin_calls import (
-    BATCH_SIZE,
-    checked_output,
-    checked_scores,
-    class_scores,
-    parts,
-    require,
-    resolve,
-)
+from capsx.api.batching import BatchLoop
+from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
 from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation
-from capsx.core.options import in_range
-from capsx.data.inputs import as_images, as_targets
+from capsx.core.seeds import check_seed
+from capsx.data.inputs import Images, Targets, as_images, as_targets
 from capsx.runtime.modes import check_model, evaluating
 from capsx.toolkit.maps import heatmap, is_constant
+
+_PANEL, _EXTRA = "panel/", "extra/"
 
 
 def explain(
     model: Architecture,
-    images: Any,
+    images: Images,
     method: str | Explainer = "caps-cam",
-    target: Any = None,
+    target: Targets = None,
     *,
     seed: int = 0,
     batch_size: int = BATCH_SIZE,
@@ -44,75 +35,74 @@ def explain(
         seed: with an image's pixels, it fixes all that is random for that image.
         batch_size: the most images in one pass through the model. It does not change the maps.
         options: the explainer's, such as `top_z=4`.
+
+    Returns:
+        The maps, with the classes that they explain and those classes' scores.
+
+    Raises:
+        NotApplicable: if the method needs something that this model lacks.
+        CapsxError: for bad images or targets, or an unknown name or option.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
+        >>> images, labels = capsx.dataset("digits").batch(range(4))
+        >>> capsx.explain(model, images, "caps-cam", target=labels, top_z=4)
+        Explanation('caps-cam:top_z=4', maps of shape (4, 28, 28))
     """
     explainer, name = resolve("explainer", method, Explainer, options)
     require(name, explainer, check_model(model), set())
-    in_range("seed", seed, 0, 2**63 - 1)
-    pieces: dict[str, list[Tensor]] = defaultdict(list)
-    panels: dict[str, list[Tensor]] = defaultdict(list)
-    with evaluating(model, seed) as ready:
-        images = as_images(images, ready)
-        targets = as_targets(target, len(images), ready.classes)
-        for part in parts(len(images), batch_size):
-            chosen = None if targets is None else targets[part]
-            batch = Batch(**batch_fields(ready, images[part], chosen, seed, batch_size, explainer))
-            pieces["targets"].append(batch.targets)
-            pieces["scores"].append(batch.target_scores)
-            attribution = _attribute(explainer, ready, batch)
-            pieces["raw"].append(attribution.raw.to(images.device))
-            for title, panel in attribution.panels.items():
-                panels[title].append(panel.to(images.device))
-        joined = {key: torch.cat(values).to(images.device) for key, values in pieces.items()}
+    details: dict[str, Any] = {}
+    with evaluating(model, check_seed(seed)) as ready:
+
+        def explain_batch(batch: Batch, rows: slice) -> dict[str, Tensor]:
+            found = {"targets": batch.targets, "scores": batch.target_scores}
+            attribution = _checked_attribution(explainer, ready, batch)
+            details.update(attribution.details)
+            found["raw"] = attribution.raw
+            found |= {_PANEL + title: panel for title, panel in attribution.panels.items()}
+            found |= {_EXTRA + title: extra for title, extra in attribution.extras.items()}
+            return found
+
+        pixels = as_images(images, ready)
+        targets = as_targets(target, len(pixels), ready.classes)
+        loop = BatchLoop(ready, seed, batch_size, explainer.first_pass)
+        joined = loop.run(pixels, targets, explain_batch)
         maps = heatmap(joined["raw"])
         return Explanation(
-            **joined,
             maps=maps,
+            raw=joined["raw"],
+            targets=joined["targets"],
+            scores=joined["scores"],
             degenerate=is_constant(maps),
-            images=images,
+            images=pixels,
             method=name,
             classes=list(model.classes),
             explainer=explainer,
             seed=seed,
-            panels={title: torch.cat(values) for title, values in panels.items()},
+            panels=_under(_PANEL, joined),
+            extras=_under(_EXTRA, joined),
+            details=details,
         )
 
 
-def batch_fields(
-    model: Architecture,
-    images: Tensor,
-    targets: Tensor | None,
-    seed: int,
-    batch_size: int,
-    explainer: Explainer | None = None,
-    run: Callable[..., Tensor] = operator.call,
-) -> dict[str, Any]:
-    """What every batch holds. The images are a copy, which a plugin cannot spoil."""
-    images = images.to(model.device, copy=True)
-    trace = explainer.first_pass(model, images.requires_grad_()) if explainer else None
-    if trace is None:
-        scores = class_scores(model, images.requires_grad_(False), run)
-    else:
-        scores = checked_scores(trace.scores.detach(), model, len(images))
-    return {
-        "trace": trace,
-        "images": images,
-        "targets": scores.argmax(dim=1) if targets is None else targets.to(model.device),
-        "scores": scores,
-        "baseline": model.baseline.reshape(1, -1, 1, 1).to(images, copy=True),
-        "seed": seed,
-        "batch_size": batch_size,
-        "run": run,
-    }
-
-
-def _attribute(explainer: Explainer, model: Architecture, batch: Batch) -> Attribution:
+def _checked_attribution(explainer: Explainer, model: Architecture, batch: Batch) -> Attribution:
     count, _, height, width = batch.images.shape
     found = explainer.attribute(model, batch)
-    raw, panels = (found.raw, found.panels) if isinstance(found, Attribution) else (found, {})
-    return Attribution(
-        checked_output(raw, (count, height, width), explainer, "maps"),
-        {
-            title: checked_output(panel, (count, None, None, None), explainer, f"panel {title!r}")
-            for title, panel in panels.items()
-        },
-    )
+    if not isinstance(found, Attribution):
+        found = Attribution(found)
+    raw = checked_output(found.raw, (count, height, width), explainer, "maps")
+    checked = Attribution(raw, details=found.details)
+    for title, panel in found.panels.items():
+        shape = (count, None, None, None)
+        checked.panels[title] = checked_output(panel, shape, explainer, f"panel {title!r}")
+    for title, extra in found.extras.items():
+        free_axes = [None] * (getattr(extra, "ndim", 1) - 1)
+        what = f"extra {title!r}"
+        checked.extras[title] = checked_output(extra, (count, *free_axes), explainer, what)
+    return checked
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors[name] for name in names}

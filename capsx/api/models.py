@@ -38,6 +38,16 @@ def build(
         router: a registered name, perhaps with options; by default the architecture's own.
         seed: for the first weights; by default they come from torch's global generator.
         options: the architecture's, over those of the preset.
+
+    Returns:
+        The model, on the CPU.
+
+    Raises:
+        CapsxError: for an unknown name or option, or a model too large to train.
+
+    Examples:
+        >>> build("em", (3, 32, 32), num_classes=4, router="dynamic", seed=0).blueprint["router"]
+        'dynamic'
     """
     blueprint = make_blueprint(architecture, input_shape, num_classes, preset, router, **options)
     check_size(blueprint)
@@ -114,7 +124,8 @@ def check_size(blueprint: dict[str, Any], batch_size: int = BATCH_SIZE) -> None:
     parameters = sum(parameter.numel() for parameter in model.parameters())
     # Weights, gradients and Adam's two moments, and a batch's activations. A larger batch than
     # the usual one is split if it does not fit.
-    needed = 4 * (4 * parameters + min(batch_size, BATCH_SIZE) * model.floats_per_image) / 2**30
+    floats = 4 * parameters + min(batch_size, BATCH_SIZE) * model.floats_per_image
+    needed = 4 * floats / 2**30
     setting = os.environ.get("CAPSX_MAX_MEMORY_GB", MEMORY_LIMIT_GB)
     try:
         limit = float(setting)
@@ -125,6 +136,6 @@ def check_size(blueprint: dict[str, Any], batch_size: int = BATCH_SIZE) -> None:
         raise CapsxError(
             f"{blueprint['architecture']} at {height} x {width} pixels has {parameters:,} "
             f"parameters and needs about {needed:.1f} GB of memory to train; the limit is "
-            f"{limit:g} GB. Shrink the images with --image-size 48 (image_size= in Python), or "
+            f"{limit:g} GB. Shrink the images with image_size=48, or "
             "raise CAPSX_MAX_MEMORY_GB if the machine has that much."
         )

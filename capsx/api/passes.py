@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from capsx.api.protocols import Softmaxed
+from capsx.api.protocols import SoftmaxScores
 from capsx.runtime.tensor_files import checksum
 
 
@@ -15,7 +15,7 @@ class SharedPasses:
         self._scores: dict[str, Tensor] = {}
 
     def __call__(self, model: nn.Module, images: Tensor) -> Tensor:
-        if isinstance(model, Softmaxed):
+        if isinstance(model, SoftmaxScores):
             return self(model.inner, images).softmax(dim=1)
         if model is not self._model or torch.is_grad_enabled():
             return model(images)

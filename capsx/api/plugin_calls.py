@@ -1,7 +1,7 @@
 """The checks around a call of an explainer or a metric."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.core import Architecture, CapsxError, NotApplicable, PluginError
-from capsx.core.options import Spec, in_range
-from capsx.core.origins import made_of, origin
+from capsx.core.options import Spec
+from capsx.core.origins import origin, plugins_sentence
 from capsx.runtime.modes import evaluating
 
 BATCH_SIZE = 64
@@ -34,17 +34,14 @@ def resolve(kind: str, plugin: Any, base: type, options: dict[str, Any]) -> tupl
 def unmet_need(plugin: Any, model: Architecture, at_hand: set[str]) -> str | None:
     """Why this plugin cannot run here, if it cannot."""
     missing = sorted(set(plugin.requires) - model.capabilities - at_hand)
-    return (_OF_THE_CALL.get(missing[0]) or model.why_not(missing[0])) if missing else None
+    if not missing:
+        return None
+    return _OF_THE_CALL.get(missing[0]) or model.why_not(missing[0])
 
 
 def require(name: str, plugin: Any, model: Architecture, at_hand: set[str]) -> None:
     if reason := unmet_need(plugin, model, at_hand):
         raise NotApplicable(f"{name} is not applicable: {reason}.")
-
-
-def parts(count: int, batch_size: int) -> Iterator[slice]:
-    in_range("batch_size", batch_size, 1)
-    return (slice(start, start + batch_size) for start in range(0, count, batch_size))
 
 
 @torch.no_grad()
@@ -61,7 +58,9 @@ def checked_scores(scores: Tensor, model: Architecture, count: int) -> Tensor:
         fault = "NaN or infinite"
     else:
         return scores
-    raise CapsxError(f"The model's scores are {fault}.{made_of(model)} Try `capsx doctor MODEL`.")
+    raise CapsxError(
+        f"The model's scores are {fault}.{plugins_sentence(model)} Try `capsx doctor MODEL`."
+    )
 
 
 def predict(model: Architecture, images: Tensor, batch_size: int = BATCH_SIZE) -> Tensor:

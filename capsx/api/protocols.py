@@ -1,27 +1,45 @@
 """The two readings of "confidence" and "heatmap" under which metrics are taken."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from capsx.core import Architecture
+from capsx.core import Architecture, Trace
 from capsx.core.errors import unknown_name
 from capsx.toolkit.maps import heatmap
 
 
-class Softmaxed(nn.Module):
-    """Stands in for a model, with a softmax over its class scores."""
+class SoftmaxScores(Architecture):
+    """A model with a softmax over its class scores. In all else it is the `inner` model."""
 
     def __init__(self, inner: Architecture) -> None:
-        super().__init__()
+        # Architecture's constructor would give it classes and a baseline of its own.
+        nn.Module.__init__(self)
         self.inner = inner
-        self.training = inner.training
+        self.training, self.provides = inner.training, inner.capabilities
 
     def forward(self, images: Tensor) -> Tensor:
         return self.inner(images).softmax(dim=1)
+
+    def trace(self, images: Tensor, frozen: bool = False) -> Trace:
+        trace = self.inner.trace(images, frozen=True) if frozen else self.inner.trace(images)
+        return replace(trace, scores=trace.scores.softmax(dim=1))
+
+    def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
+        return self.inner.decode(capsules, *classes)
+
+    def loss(self, trace: Trace, images: Tensor, labels: Tensor, progress: float) -> Tensor:
+        return self.inner.loss(trace, images, labels, progress)
+
+    def why_not(self, capability: str) -> str:
+        return self.inner.why_not(capability)
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -39,8 +57,8 @@ def _over_peak(raw: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Protocol:
-    scorer: Callable[[Architecture], Any]
-    scale: Callable[[Tensor], Tensor]
+    scorer: Callable[[Architecture], Architecture]  #: gives the model that metrics see
+    scale: Callable[[Tensor], Tensor]  #: takes raw maps to [0, 1]
     description: str
 
 
@@ -49,7 +67,7 @@ PROTOCOLS = {
         lambda model: model, heatmap, "the model's own score; maps are min-max scaled"
     ),
     "paper": Protocol(
-        Softmaxed, _over_peak, "a softmax over the class scores; maps are divided by their peak"
+        SoftmaxScores, _over_peak, "a softmax over the class scores; maps are divided by their peak"
     ),
 }
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from capsx.api.explaining import batch_fields
-from capsx.api.plugin_calls import BATCH_SIZE, parts, require
-from capsx.core import Architecture, Batch, Explainer, Trace
+from capsx.api.explaining import explain
+from capsx.api.plugin_calls import require
+from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
 from capsx.core.batch import pick
-from capsx.data.inputs import as_images, as_targets
-from capsx.runtime.modes import check_model, evaluating
+from capsx.data.inputs import Images, Targets
+from capsx.runtime.modes import check_model
+from capsx.toolkit.maps import upsample
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,33 +38,46 @@ class Voters:
         return voters_figure(self.images[index], self.terms[index], name, score)
 
 
-class _Terms(Explainer):
-    """An explainer in all but its result, which is on the capsules' grid."""
+class _PrimaryTerms(Explainer):
+    """Each primary capsule times the held gradient, as the extra "terms". Its map is their sum."""
 
     requires = {"capsule-layers", "frozen"}
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace:
         return model.trace(images, frozen=True)
 
-    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+    def attribute(self, model: Architecture, batch: Batch) -> Attribution:
         assert batch.trace
         primary = next(iter(batch.trace.layers.values()))
         (gradient,) = torch.autograd.grad(pick(batch.trace.scores, batch.targets).sum(), primary)
-        return (primary * gradient).sum(dim=1).detach()
+        terms = (primary * gradient).sum(dim=1).detach()
+        raw = upsample(terms.sum(dim=1), batch.images.shape[2:])
+        return Attribution(raw, extras={"terms": terms})
 
 
-def voters(model: Architecture, images: Any, target: Any = None) -> Voters:
-    """Each primary capsule's vote for the target, with the routing held as in `vote-map`."""
-    method, found = _Terms(), []
-    require("voters", method, check_model(model), set())
-    with evaluating(model) as ready:
-        images = as_images(images, ready)
-        targets = as_targets(target, len(images), ready.classes)
-        for part in parts(len(images), BATCH_SIZE):
-            chosen = None if targets is None else targets[part]
-            batch = Batch(**batch_fields(ready, images[part], chosen, 0, BATCH_SIZE, method))
-            found.append((method.attribute(ready, batch), batch.targets, batch.target_scores))
-    terms, chosen, scores = (
-        torch.cat(pieces).to(images.device) for pieces in zip(*found, strict=True)
-    )
-    return Voters(terms, chosen, scores, images, list(model.classes))
+def voters(model: Architecture, images: Images, target: Targets = None) -> Voters:
+    """Each primary capsule's vote for the target, with the routing held as in `vote-map`.
+
+    Args:
+        model: from `build`, `load` or `wrap`.
+        images: as for `explain`.
+        target: as for `explain`.
+
+    Returns:
+        A term for each capsule type and cell of the grid.
+
+    Raises:
+        NotApplicable: if the model has no grid of capsules, or its routing cannot be held.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
+        >>> images, _ = capsx.dataset("digits").batch(range(2))
+        >>> found = capsx.voters(model, images)
+        >>> found.terms.sum(dim=(1, 2, 3)).allclose(found.scores, atol=1e-5)
+        True
+    """
+    explainer = _PrimaryTerms()
+    require("voters", explainer, check_model(model), set())
+    found = explain(model, images, explainer, target)
+    return Voters(found.extras["terms"], found.targets, found.scores, found.images, found.classes)

@@ -42,16 +42,28 @@ class CellCentres:
 
     def after(self, kernel: int, stride: int = 1) -> "CellCentres":
         """The centres after a further convolution with no padding."""
-        (top, left), (down, across), half = self.first, self.step, (kernel - 1) / 2
+        (top, left), (down, across) = self.first, self.step
+        half = (kernel - 1) / 2
         first = (top + half * down, left + half * across)
         return CellCentres(first, (down * stride, across * stride))
 
 
 def margin_loss(scores: Tensor, labels: Tensor) -> Tensor:
-    """Sabour's loss: the true class above 0.9, the others below 0.1 at half weight."""
+    """Sabour's loss: the true class above 0.9, the others below 0.1 at half weight.
+
+    Equation 4 of [Sabour, Frosst and Hinton 2017](https://arxiv.org/abs/1710.09829).
+
+    Returns:
+        The mean over images, from (B, J) scores and (B,) labels.
+
+    Examples:
+        >>> margin_loss(torch.tensor([[0.4, 0.1]]), torch.tensor([0]))
+        tensor(0.2500)
+    """
     present = torch.zeros_like(scores).scatter(1, labels[:, None], 1.0)
-    misses = present * F.relu(0.9 - scores) ** 2 + 0.5 * (1 - present) * F.relu(scores - 0.1) ** 2
-    return misses.sum(dim=1).mean()
+    too_short = present * F.relu(0.9 - scores) ** 2
+    too_long = 0.5 * (1 - present) * F.relu(scores - 0.1) ** 2
+    return (too_short + too_long).sum(dim=1).mean()
 
 
 class Architecture(nn.Module):

@@ -69,9 +69,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
         """(B, C, H, W) images and (B,) labels."""
         images, labels = zip(*(self[index] for index in indices), strict=True)
-        return unit_floats(torch.stack(images), f"The images of {self.description}"), torch.tensor(
-            [int(label) for label in labels]
-        )
+        pixels = unit_floats(torch.stack(images), f"The images of {self.description}")
+        return pixels, torch.tensor([int(label) for label in labels])
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """All images in order, `size` at a time."""

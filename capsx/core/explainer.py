@@ -11,14 +11,25 @@ from capsx.core.batch import Batch
 
 @dataclass
 class Attribution:
-    """A signed map with pictures that go beside it."""
+    """A signed map with whatever else the explainer found. It all reaches the `Explanation`."""
 
     raw: Tensor  #: (B, H, W)
     panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, H, W) each, in [0, 1]
+    extras: dict[str, Tensor] = field(default_factory=dict)  #: any numbers, (B, ...) each
+    #: Facts about how the maps were made, which are the same for every batch.
+    details: dict[str, str | bool | float] = field(default_factory=dict)
 
 
 class Explainer(ABC):
-    """Says which pixels speak for a class. Options are the constructor's keyword arguments."""
+    """Says which pixels speak for a class. Options are the constructor's keyword arguments.
+
+    Examples:
+        >>> import capsx
+        >>> class Brightness(Explainer):
+        ...     def attribute(self, model, batch):
+        ...         return batch.images.mean(dim=1)
+        >>> capsx.testing.check_explainer(Brightness)
+    """
 
     #: Capabilities that the model must have, such as "decoder".
     requires: frozenset[str] | set[str] = frozenset()

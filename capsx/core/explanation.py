@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from capsx.core.explainer import Explainer
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from capsx.core.explainer import Explainer
 
 
 @dataclass(repr=False, eq=False)
@@ -25,9 +25,11 @@ class Explanation:
     images: Tensor  #: (B, C, H, W), as the model saw them
     method: str
     classes: Sequence[str]
-    explainer: "Explainer"
+    explainer: Explainer
     seed: int
     panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, H, W) each
+    extras: dict[str, Tensor] = field(default_factory=dict)  #: the explainer's own, (B, ...) each
+    details: dict[str, str | bool | float] = field(default_factory=dict)  #: how it made the maps
 
     def plot(self, limit: int = 16) -> "Figure":
         """The first `limit` images, each beside its heatmap and panels."""

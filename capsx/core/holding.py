@@ -16,7 +16,15 @@ _state = _State()
 
 @contextmanager
 def freezing(frozen: bool = True) -> Iterator[None]:
-    """Within this, `hold` stops gradients. An architecture's `trace(frozen=True)` enters it."""
+    """Within this, `hold` stops gradients. An architecture's `trace(frozen=True)` enters it.
+
+    Examples:
+        >>> import torch
+        >>> gain = torch.ones(1, requires_grad=True)
+        >>> with freezing():
+        ...     hold(gain).requires_grad
+        False
+    """
     before, _state.frozen = _state.frozen, frozen
     try:
         yield

@@ -1,4 +1,4 @@
-"""The Metric interface."""
+"""The Metric interface, and the batch that a metric is handed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -46,7 +46,15 @@ class Measurement:
 
 
 class Metric(ABC):
-    """Judges heatmaps. Options are the constructor's keyword arguments."""
+    """Judges heatmaps. Options are the constructor's keyword arguments.
+
+    Examples:
+        >>> import capsx
+        >>> class Peak(Metric):
+        ...     def measure(self, model, batch):
+        ...         return batch.maps.amax(dim=(1, 2))
+        >>> capsx.testing.check_metric(Peak)
+    """
 
     #: None for a descriptive figure.
     higher_is_better: bool | None = None

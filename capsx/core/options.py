@@ -9,6 +9,7 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from inspect import Parameter
 from typing import Any
 
 from capsx.core.errors import CapsxError, unknown_name
@@ -68,24 +69,30 @@ def _literal(text: str) -> Any:
     return {"true": True, "false": False, "none": None}.get(text.lower(), text)
 
 
-def parameters_of(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def _constructors(cls: type) -> list[Callable[..., Any]]:
+    """The class's own `__init__`, then its bases', as far as torch's classes."""
+    bases = [base for base in cls.__mro__[:-1] if base.__module__.split(".")[0] != "torch"]
+    return [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
+
+
+def _without_catch_all(parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+    return {name: each for name, each in parameters.items() if each.kind != each.VAR_KEYWORD}
+
+
+def parameters_of(target: Callable[..., Any]) -> dict[str, Parameter]:
     """Named parameters, with those that a class hands to its bases through `**options`."""
-    functions = [target]
-    if isinstance(target, type):
-        own = (base for base in target.__mro__ if base.__module__.split(".")[0] != "torch")
-        functions = [vars(b)["__init__"] for b in own if "__init__" in vars(b) and b is not object]
-    found: dict[str, inspect.Parameter] = {}
-    for function in functions:
+    found: dict[str, Parameter] = {}
+    for function in _constructors(target) if isinstance(target, type) else [target]:
         try:
             signature = inspect.signature(function, eval_str=True)
         except (NameError, AttributeError):  # an annotation imported only for type checkers
             signature = inspect.signature(function)
-        kinds = {parameter.kind for parameter in signature.parameters.values()}
-        for name, parameter in signature.parameters.items():
+        parameters = signature.parameters
+        for name, parameter in parameters.items():
             if name != "self" and parameter.kind != parameter.VAR_POSITIONAL:
                 found.setdefault(name, parameter)
-        if inspect.Parameter.VAR_KEYWORD not in kinds:
-            return {n: p for n, p in found.items() if p.kind != p.VAR_KEYWORD}
+        if not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+            return _without_catch_all(found)
     return found
 
 
@@ -96,13 +103,14 @@ def check_options(
 
     `given` names the parameters that capsx fills in itself.
     """
-    parameters = {n: p for n, p in parameters_of(target).items() if n not in given}
-    named = {n: p for n, p in parameters.items() if p.kind != p.VAR_KEYWORD}
+    parameters = {name: each for name, each in parameters_of(target).items() if name not in given}
+    named = _without_catch_all(parameters)
+    takes_any_option = len(named) < len(parameters)
     for key, value in options.items():
         if key in named and not _fits(value, named[key].annotation):
             expected = _wording(named[key].annotation)
             raise CapsxError(f"{owner}: {key} must be {expected}, got {value!r}.")
-        if key not in named and len(named) == len(parameters):
+        if key not in named and not takes_any_option:
             raise unknown_name(f"option of {owner}", key, named)
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in options:
@@ -138,7 +146,16 @@ def _wording(annotation: Any) -> str:
 
 
 def in_range(name: str, value: Any, low: float, high: float = math.inf) -> Any:
-    """Return `value` if `low <= value <= high`; whole-number bounds ask for a whole number."""
+    """Return `value` if `low <= value <= high`. A whole-number `low` asks for a whole number.
+
+    Raises:
+        CapsxError: if it is not, naming the option as `name`.
+
+    Examples:
+        >>> in_range("steps", 0, 1, 100)
+        Traceback (most recent call last):
+        capsx.core.errors.CapsxError: steps must be a whole number from 1 to 100, got 0.
+    """
     kind = int if isinstance(low, int) else float
     if not (_fits(value, kind) and low <= value <= high and math.isfinite(value)):
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"

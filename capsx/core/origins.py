@@ -19,7 +19,7 @@ def origin(plugin_class: type) -> str:
     )
 
 
-def made_of(model: "nn.Module") -> str:
+def plugins_sentence(model: "nn.Module") -> str:
     """A sentence that names a model's plugins, or nothing if it has none."""
     kinds = dict.fromkeys(type(part) for part in model.modules() if type(part) in _origins)
     return f" The model is made of the {' and the '.join(map(origin, kinds))}." if kinds else ""

@@ -34,7 +34,12 @@ def unit_floats(pixels: Tensor, what: str) -> Tensor:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Convert to `channels`, cut out a central square of `crop` pixels, resize to `size`."""
+    """Convert to `channels`, cut out a central square of `crop` pixels, resize to `size`.
+
+    Examples:
+        >>> Preprocessing(channels=1, size=(28, 28))(torch.ones(3, 100, 80)).shape
+        torch.Size([1, 28, 28])
+    """
 
     channels: int
     size: tuple[int, int]

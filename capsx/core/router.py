@@ -31,20 +31,23 @@ class Router(nn.Module):
         """Add any parameters that depend on the layer. Called once, before `forward`."""
 
     def __call__(self, votes: Votes) -> Routed:
-        routed, (problems, parents, children) = super().__call__(votes), votes.shape
+        routed = super().__call__(votes)
         if not isinstance(routed, Routed):
             raise PluginError(
                 f"The {origin(type(self))} returned a {type(routed).__name__}, not a Routed."
             )
-        shapes = tuple(
-            tuple(part.shape) for part in (routed.poses, routed.activations, routed.couplings)
-        )
-        if (shapes[0][:-1], *shapes[1:]) != ((problems, parents),) * 2 + (
-            (problems, parents, children),
+        problems, parents, children = votes.shape
+        if (
+            routed.poses.shape[:-1] != (problems, parents)
+            or routed.activations.shape != (problems, parents)
+            or routed.couplings.shape != (problems, parents, children)
         ):
+            parts = (routed.poses, routed.activations, routed.couplings)
+            shapes = tuple(tuple(part.shape) for part in parts)
             raise PluginError(
-                f"The {origin(type(self))} returned poses, activations and couplings of shapes {shapes}; "
-                f"expected (N, J, D), (N, J) and (N, J, I), with N, J, I = {problems}, {parents}, {children}."
+                f"The {origin(type(self))} returned poses, activations and couplings of shapes "
+                f"{shapes}; expected (N, J, D), (N, J) and (N, J, I), with N, J, I = {problems}, "
+                f"{parents}, {children}."
             )
         return routed
 

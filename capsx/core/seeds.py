@@ -1,6 +1,15 @@
-"""Seeds that are derived from other values."""
+"""Checking a seed, and deriving one from other values."""
 
 import hashlib
+
+from capsx.core.options import in_range
+
+LARGEST_SEED = 2**63 - 1
+
+
+def check_seed(seed: int) -> int:
+    """Return `seed` if torch's generators can take it."""
+    return in_range("seed", seed, 0, LARGEST_SEED)
 
 
 def derive_seed(*parts: object) -> int:

@@ -16,6 +16,12 @@ from capsx.core.errors import CapsxError, unknown_name
 from capsx.core.preprocessing import unit_floats
 from capsx.data.images import from_pillow, read_image
 
+_Image = Tensor | np.ndarray | Image.Image | str | os.PathLike[str]
+#: A batch or one image as a tensor or an array; a Pillow image; a path; or a list of those.
+Images = _Image | Sequence[_Image]
+#: A class's index or name, one for each image, or None for the predicted classes.
+Targets = int | str | Tensor | np.ndarray | Sequence[int | str] | None
+
 
 def as_tensor(value: Any, what: str) -> Tensor:
     """A tensor that is outside any graph and any inference mode."""

@@ -25,7 +25,7 @@ from capsx.runner.records import MAPS, Record
 from capsx.runtime.devices import BatchLimit, clock
 from capsx.training import checkpoint
 from capsx.training.accuracy import is_correct
-from capsx.training.images import Feed
+from capsx.training.images import TrainingImages
 from capsx.training.recipes import Recipe
 from capsx.training.trainer import Trainer
 
@@ -64,7 +64,7 @@ class Train(Task):
             model, optimiser_state = checkpoint.from_bytes(self.previous, self.file)
         else:
             model = construct(self.blueprint, self.seed)
-        trainer = Trainer(model.to(device), Feed(self.data), self.recipe, self.seed)
+        trainer = Trainer(model.to(device), TrainingImages(self.data), self.recipe, self.seed)
         if self.previous:
             trainer.resume(optimiser_state)
         else:

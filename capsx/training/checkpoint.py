@@ -23,12 +23,26 @@ _OPTIMISER = "optimiser/"  # present only while training is unfinished
 
 
 def save(model: Architecture, path: str | os.PathLike[str]) -> None:
-    """Write a model made by `build` or `load` to one file."""
+    """Write a model made by `build` or `load` to one file.
+
+    Raises:
+        CapsxError: for a wrapped model, or if the file cannot be written.
+
+    Examples:
+        >>> import capsx
+        >>> capsx.save(capsx.build("em", (1, 28, 28), 10), "em.safetensors")
+        >>> capsx.load("em.safetensors").name
+        'em'
+    """
     write_file(path, to_bytes(model))
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Architecture:
-    """Rebuild a model from its checkpoint, in eval mode. Nothing is unpickled."""
+    """Rebuild a model from its checkpoint, in eval mode. Nothing is unpickled.
+
+    Raises:
+        CapsxError: if the file is damaged, is no checkpoint, or needs a plugin that is missing.
+    """
     return read(path)[0].to(choose_device(device))
 
 

@@ -13,7 +13,7 @@ from capsx.runtime.progress import progress_bar
 CACHE_BYTES = 2**29
 
 
-class Feed:
+class TrainingImages:
     """Reads every image up front, so that a corrupt one stops training before it starts."""
 
     def __init__(self, data: Dataset) -> None:

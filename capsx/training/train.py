@@ -9,6 +9,7 @@ from torch import Tensor
 
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
+from capsx.core.seeds import check_seed
 from capsx.data.sampling import hold_out
 from capsx.data.views import as_dataset, for_model
 from capsx.runtime.atomic_files import check_writable, write_file
@@ -16,7 +17,7 @@ from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.runtime.progress import progress_bar
 from capsx.training import checkpoint
-from capsx.training.images import Feed
+from capsx.training.images import TrainingImages
 from capsx.training.recipes import make_recipe
 from capsx.training.trainer import Diverged, Trainer
 
@@ -50,12 +51,26 @@ def train(
         device: move the model there first.
         settings: `batch_size`, `lr`, `schedule`, `decay`, `weight_decay`, `decoder_epochs`,
             `augment` (such as `"shift,crop"`) and `precision`, over the recipe's.
+
+    Returns:
+        For each epoch its `loss` and `accuracy`, and those on `validation` if that was given.
+
+    Raises:
+        CapsxError: if the data does not suit the model, or the loss stops being finite. The last
+            good checkpoint is then kept.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=8, decoder=False)
+        >>> first, second = capsx.train(model, capsx.dataset("digits", limit=200), epochs=2)
+        >>> second["loss"] < first["loss"]
+        True
     """
-    in_range("seed", seed, 0, 2**63 - 1)
+    check_seed(seed)
     if resume and out is None:
         raise CapsxError("resume=True needs out=, the checkpoint to go on from.")
     path = None if out is None else check_writable(out)
-    data = _suited(as_dataset(data), check_model(model))
+    data = _checked_against(as_dataset(data), check_model(model))
     plan = make_recipe(recipe, model, data, epochs=epochs, **settings)
     if isinstance(validation, int | float):
         share = in_range("validation", validation, 0.0, 0.9)
@@ -65,9 +80,9 @@ def train(
     if device is not None:
         model.to(choose_device(device))
 
-    trainer = Trainer(model, Feed(data), plan, seed)
-    kept = resume and path is not None and path.exists()
-    if path and kept:
+    trainer = Trainer(model, TrainingImages(data), plan, seed)
+    has_checkpoint = resume and path is not None and path.exists()
+    if path and has_checkpoint:
         trainer.resume(_take_over(model, path))
     else:
         trainer.start()
@@ -77,18 +92,18 @@ def train(
             try:
                 trainer.advance(update)
             except Diverged as error:
-                where = (
-                    f"The last good checkpoint is kept in {path}" if kept else "Nothing was saved"
-                )
-                raise Diverged(f"{error} {where}. Try a lower learning rate (--lr).") from None
+                where = "Nothing was saved"
+                if has_checkpoint:
+                    where = f"The last good checkpoint is kept in {path}"
+                raise Diverged(f"{error} {where}. Try a lower learning rate with lr=.") from None
             if path:
                 write_file(path, checkpoint.to_bytes(model, trainer.optimiser_state()))
-                kept = True
+                has_checkpoint = True
     model.eval()
     return model.history["epochs"]
 
 
-def _suited(data: Dataset, model: Architecture) -> Dataset:
+def _checked_against(data: Dataset, model: Architecture) -> Dataset:
     if data.preprocessing.shape != model.input_shape:
         raise CapsxError(
             f"The model takes images of shape {model.input_shape}, but those of {data.name} are "
@@ -106,9 +121,8 @@ def _suited(data: Dataset, model: Architecture) -> Dataset:
 def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
     """Copy a stored run into `model`, and return its optimiser's state."""
     stored, optimiser_state = checkpoint.read(path)
-    if changed := [
-        key for key, value in stored.blueprint.items() if model.blueprint.get(key) != value
-    ]:
+    changed = [key for key, value in stored.blueprint.items() if model.blueprint.get(key) != value]
+    if changed:
         raise CapsxError(
             f"Cannot resume from {path}: its model has another {' and '.join(changed)}. Repeat the "
             "first command, or train to another file."

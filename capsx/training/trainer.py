@@ -15,14 +15,14 @@ from torch.nn import functional as F
 
 from capsx.api.plugin_calls import checked_scores
 from capsx.core import Architecture, CapsxError, Dataset
-from capsx.core.origins import made_of
+from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
 from capsx.runtime.devices import BatchLimit, has_fast_bf16
 from capsx.runtime.modes import full_precision, in_mode
 from capsx.runtime.seeding import seeded
 from capsx.training.accuracy import assess
 from capsx.training.augment import augment, parse_augmentations
-from capsx.training.images import Feed
+from capsx.training.images import TrainingImages
 from capsx.training.recipes import Recipe
 
 #: The longest stretch, and so the most work that an interruption can cost.
@@ -40,7 +40,9 @@ class Trainer:
     that was stopped and resumed equals an unbroken one.
     """
 
-    def __init__(self, model: Architecture, feed: Feed, recipe: Recipe, seed: int) -> None:
+    def __init__(
+        self, model: Architecture, training_images: TrainingImages, recipe: Recipe, seed: int
+    ) -> None:
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise CapsxError(
                 "The model has no weights to train. A wrapped one is trained before it is wrapped."
@@ -49,10 +51,10 @@ class Trainer:
             if not recipe.epochs:
                 raise CapsxError("With epochs=0 only the decoder trains, and this model has none.")
             recipe = dataclasses.replace(recipe, decoder_epochs=0)
-        self.model, self.feed, self.recipe = model, feed, recipe
+        self.model, self.training_images, self.recipe = model, training_images, recipe
         self.seed = seed
         self.validation: Dataset | None = None
-        self.steps_per_epoch = math.ceil(len(feed) / recipe.batch_size)
+        self.steps_per_epoch = math.ceil(len(training_images) / recipe.batch_size)
         self.joint_steps = recipe.epochs * self.steps_per_epoch
         self.total_steps = self.joint_steps + recipe.decoder_epochs * self.steps_per_epoch
         self.bf16 = recipe.precision == "bf16" or (
@@ -61,18 +63,18 @@ class Trainer:
         self.settings = {
             **dataclasses.asdict(recipe),
             "seed": seed,
-            "images": len(feed),
-            "data_fingerprint": feed.fingerprint,
+            "images": len(training_images),
+            "data_fingerprint": training_images.fingerprint,
         }
         self._limit = BatchLimit(recipe.batch_size)
         self._optimiser: torch.optim.Optimizer | None = None
 
     def start(self) -> None:
         """Begin a new run from the model's present weights."""
-        data, earlier = self.feed.data, self.model.history
+        data, earlier = self.training_images.data, self.model.history
         self.model.classes, self.model.preprocessing = list(data.classes), data.preprocessing
         if self.recipe.epochs:
-            self.model.baseline = self.feed.mean_colour.to(self.model.baseline)
+            self.model.baseline = self.training_images.mean_colour.to(self.model.baseline)
         self.model.history = {
             "dataset": data.name,
             "settings": self.settings,
@@ -135,7 +137,9 @@ class Trainer:
         history, started = self.model.history, time.perf_counter()
         epoch = self.step // self.steps_per_epoch
         shuffler = torch.Generator().manual_seed(derive_seed("order", self.seed, epoch))
-        batches = torch.randperm(len(self.feed), generator=shuffler).split(self.recipe.batch_size)
+        batches = torch.randperm(len(self.training_images), generator=shuffler).split(
+            self.recipe.batch_size
+        )
         try:
             with in_mode(self.model, training=True), torch.enable_grad():
                 for indices in batches[self.step % self.steps_per_epoch :]:
@@ -148,7 +152,7 @@ class Trainer:
         except Diverged as error:
             self.model.load_state_dict(last_good[0])
             self.model.history = last_good[1]
-            raise Diverged(f"{error}{made_of(self.model)}") from None
+            raise Diverged(f"{error}{plugins_sentence(self.model)}") from None
         finally:
             self.model.zero_grad()
         history["seconds"] += time.perf_counter() - started
@@ -168,10 +172,8 @@ class Trainer:
             step, epochs = step - self.joint_steps, self.recipe.decoder_epochs
         self.optimiser.param_groups[0]["lr"] = self.recipe.rate(step, self.steps_per_epoch, epochs)
         self.optimiser.step()
-        history["totals"] = [
-            history["totals"][0] + value * len(indices),
-            history["totals"][1] + hits,
-        ]
+        total_loss, total_hits = history["totals"]
+        history["totals"] = [total_loss + value * len(indices), total_hits + hits]
         history["step"] += 1
         return value
 
@@ -179,15 +181,16 @@ class Trainer:
         """Returns the batch's loss and hits. A batch too large for memory is taken in parts."""
         device, totals = self.model.device, torch.zeros(2, device=self.model.device)
         self.optimiser.zero_grad()
-        images, labels = (tensor.to(device) for tensor in self.feed.batch(indices))
+        images, labels = (tensor.to(device) for tensor in self.training_images.batch(indices))
         images = images.to(self.model.baseline.dtype)
         with seeded(derive_seed("step", self.seed, self.step), device):
             if not self.decoder_only:
                 images = augment(images, parse_augmentations(self.recipe.augment))
-            for part in zip(*(t.split(at_once) for t in (indices, images, labels)), strict=True):
+            for start in range(0, len(indices), at_once):
+                part = slice(start, start + at_once)
                 with torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext():
-                    loss, hits = self._loss(*part)
-                loss = loss * (len(part[0]) / len(indices))
+                    loss, hits = self._loss(indices[part], images[part], labels[part])
+                loss = loss * (len(indices[part]) / len(indices))
                 loss.backward()
                 totals += torch.stack([loss.detach().float(), hits.float()])
         return totals.tolist()
@@ -213,8 +216,8 @@ class Trainer:
             torch.no_grad(),
             full_precision(self.model.device),
         ):
-            for indices in torch.arange(len(self.feed)).split(self._limit.size):
-                images, labels = self.feed.batch(indices)
+            for indices in torch.arange(len(self.training_images)).split(self._limit.size):
+                images, labels = self.training_images.batch(indices)
                 capsules = self.model.trace(images.to(self.model.baseline)).capsules
                 assert capsules is not None
                 stored.append(capsules.cpu()[torch.arange(len(labels)), labels])
@@ -222,7 +225,7 @@ class Trainer:
 
     def _close_epoch(self, epoch: int) -> None:
         history = self.model.history
-        loss, accuracy = (total / len(self.feed) for total in history["totals"])
+        loss, accuracy = (total / len(self.training_images) for total in history["totals"])
         row: dict[str, Any] = {"epoch": epoch, "phase": "decoder", "loss": loss}
         if epoch <= self.recipe.epochs:
             row |= {"phase": "joint", "accuracy": accuracy}

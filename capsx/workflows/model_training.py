@@ -55,7 +55,7 @@ def train_models(
         return api.dataset(dataset, root, name, limit=limit, image_size=image_size)
 
     data = open_split(split)
-    data, watched, tested, description = _held_out(data, validation, open_split)
+    data, validation_data, test_data, description = _held_out(data, validation, open_split)
     plan = plan_training(
         architecture, data, preset=preset, router=router, recipe=recipe, **settings
     )
@@ -68,19 +68,19 @@ def train_models(
             data,
             seed=seed,
             recipe=recipe,
-            validation=watched,
+            validation=validation_data,
             out=path,
             resume=resume,
             device=device,
             **settings,
         )
         curves = None
-        if len(seeds) > 1 or watched is not None:
+        if len(seeds) > 1 or validation_data is not None:
             from capsx.report.learning import write_curves
 
             curves = write_curves(histories, out.with_name(f"{out.stem}-curves"))
-        accuracy = assess(model, for_model(tested, model))["accuracy"]
-        warn_near_chance(accuracy, model.num_classes, tested.top_k, path.name)
+        accuracy = assess(model, for_model(test_data, model))["accuracy"]
+        warn_near_chance(accuracy, model.num_classes, test_data.top_k, path.name)
         yield Trained(path, model.history["seconds"], accuracy, description, curves)
 
 
@@ -88,11 +88,11 @@ def _held_out(
     data: Dataset, validation: str | None, open_split: Callable[[str], Dataset]
 ) -> tuple[Dataset, Dataset | None, Dataset, str]:
     """The images to train on, to watch after each epoch, and to measure at the end (described)."""
-    watched = None
+    validation_data = None
     if validation and split_named(validation):
         if data.unsplit:
             raise CapsxError(f"{data.name} has no splits. Hold a share out with validation=0.1.")
-        watched = open_split(validation)
+        validation_data = open_split(validation)
     elif validation:
         try:
             share = float(validation)
@@ -103,14 +103,14 @@ def _held_out(
                 f"The value of validation= is a share up to 0.9 or a split's name, got {validation!r}."
             )
         if share:
-            data, watched = hold_out(data, share, seed=0)
+            data, validation_data = hold_out(data, share, seed=0)
     if not data.unsplit:
         try:
-            tested = open_split("test")
-            return data, watched, tested, f"{len(tested):,} test images"
+            test_data = open_split("test")
+            return data, validation_data, test_data, f"{len(test_data):,} test images"
         except CapsxError as error:
             warnings.warn(f"The test split cannot be used. {error}", CapsxWarning, stacklevel=1)
-    if watched is not None:
-        return data, watched, watched, f"{len(watched):,} validation images"
+    if validation_data is not None:
+        return data, validation_data, validation_data, f"{len(validation_data):,} validation images"
     advice = "none were held out, so add validation=0.1 for a fair figure"
     return data, None, data, f"the {len(data):,} training images; {advice}"

@@ -10,17 +10,13 @@ from PIL import Image
 from support.helpers import QUICK, as_bytes, close
 
 import capsx
-from capsx.core import Explainer
+from capsx.core import Attribution, Explainer
+from capsx.runtime.torch_internals import count_hooks
 
 
 @pytest.fixture(params=capsx.available("explainer"))
 def explain(request):
     return partial(capsx.explain, method=request.param, **QUICK.get(request.param, {}))
-
-
-def hooks(model):
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return sum(len(getattr(module, kind)) for module in model.modules() for kind in kinds)
 
 
 def test_a_batch_gives_each_image_its_own_map_and_spares_the_generators(explain, model, images):
@@ -63,7 +59,9 @@ def test_nothing_is_left_behind(explain, model, images):
     for _ in range(3):
         explain(model, images[:1])
     assert live_tensors() <= before
-    assert hooks(model) == 0 and all(parameter.grad is None for parameter in model.parameters())
+    assert count_hooks(model) == 0 and all(
+        parameter.grad is None for parameter in model.parameters()
+    )
     assert torch.equal(images, original) and not images.requires_grad
 
 
@@ -79,7 +77,7 @@ def test_a_call_that_raises_halfway_leaves_nothing(explain, model, images, monke
     monkeypatch.setattr(model.primary, "forward", fails_the_second_time)
     with pytest.raises(RuntimeError, match="halfway"):
         explain(model.train(), images, batch_size=2)
-    assert hooks(model) == 0 and model.training
+    assert count_hooks(model) == 0 and model.training
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
@@ -103,6 +101,9 @@ def test_a_black_image_and_a_vanishing_gradient(explain, model, images):
     for result in (black, explain(model, images[:1])):
         assert result.maps.isfinite().all() and result.raw.isfinite().all()
         assert bool(result.degenerate) == bool(result.maps.max() == result.maps.min())
+    # With no weights, only the controls and the decoder have anything to show.
+    shows_something = ("random", "centre", "ink", "squash-ranking")
+    assert bool(result.degenerate) == (not result.method.startswith(shows_something))
 
 
 @pytest.mark.gpu
@@ -182,3 +183,27 @@ def test_a_class_name_as_target_and_a_plot(model, images):
     assert result.targets.tolist() == [2, 9, 0]
     assert any(r"$\nope$" in text.get_text() for text in result.plot().texts)
     assert result._repr_png_().startswith(b"\x89PNG")
+
+
+def test_degenerate_is_true_for_flat_and_negative_maps_only(model, digits):
+    ramp = torch.linspace(0, 1, 28).expand(28, 28)
+    raw = torch.stack([ramp, 1e-20 * ramp, 0 * ramp + 3, -ramp, 1000 + 1e-3 * ramp])
+
+    class Given(Explainer):
+        def attribute(self, model, batch):
+            return raw
+
+    result = capsx.explain(model, digits.batch(range(5))[0], Given())
+    assert result.degenerate.tolist() == [False, False, True, True, True]
+
+
+def test_an_explainer_can_return_more_than_a_map(model, images):
+    class Generous(Explainer):
+        def attribute(self, model, batch):
+            extras = {"scores": batch.scores, "ink": batch.images.sum(dim=(1, 2, 3))}
+            return Attribution(batch.images[:, 0], extras=extras, details={"exact": False})
+
+    result = capsx.explain(model, images, Generous(), batch_size=2)
+    close(result.extras["scores"], model(images))
+    close(result.extras["ink"], images.sum(dim=(1, 2, 3)))
+    assert result.details == {"exact": False}

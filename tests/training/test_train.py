@@ -5,6 +5,7 @@ import torch
 from support.helpers import SMALL, close, noise, read_csv
 
 import capsx
+from capsx.data.sampling import hold_out
 from capsx.training import images as training_images
 from capsx.training import trainer
 from capsx.training.augment import augment
@@ -132,7 +133,12 @@ def test_any_map_style_data_set_and_a_validation_share():
     images, labels = noise(50, 1, 28, 28), torch.arange(50) % 10
     model = fresh()
     (row,) = capsx.train(model, torch.utils.data.TensorDataset(images, labels), 1, validation=0.2)
-    assert model.history["settings"]["images"] == 40 and row["validation_accuracy"] <= 1
+    held_out = hold_out(capsx.core.ArrayDataset(images, labels, model.classes), 0.2, seed=0)[1]
+    held_images, held_labels = held_out.batch(range(10))
+    scores = model(held_images)
+    assert model.history["settings"]["images"] == 40
+    assert row["validation_accuracy"] == (scores.argmax(dim=1) == held_labels).sum().item() / 10
+    close(row["validation_margin_loss"], capsx.core.margin_loss(scores, held_labels))
     with pytest.raises(capsx.CapsxError, match=r"in \[0, 1\]"):
         capsx.train(model, torch.utils.data.TensorDataset(images - 0.5, labels), 1)
     with pytest.raises(capsx.CapsxError, match="10 classes.*has 5"):
