@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import torch
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
+
+_OWN_WEIGHTS = "For weights of your own network, use file.py:factory with weights=, or capsx.wrap."
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> str:
@@ -37,34 +40,25 @@ def pack(kind: str, version: int, tensors: Mapping[str, Tensor], about: Mapping[
 
 
 def read(
-    file: str | os.PathLike[str], kind: str, version: int
+    file: str | os.PathLike[str], kind: str, version: int, name: str | None = None
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and description in a file, whose version may not be newer than `version`."""
     path = Path(file).expanduser()
+    name = name or str(path)
     try:
-        content = path.read_bytes()
+        with path.open("rb") as stream:
+            start = stream.read(9)
     except OSError as error:
-        raise CapsxError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
-    return unpack(content, kind, version, str(path))
-
-
-def unpack(
-    content: bytes, kind: str, version: int, name: str
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and description in `content`, whose version may not be newer than `version`."""
-    advice = "For weights of your own network, use file.py:factory with --weights, or capsx.wrap."
-    if content[:4] == b"PK\x03\x04" or (content[:1] == b"\x80" and content[8:9] != b"{"):
-        raise CapsxError(f"{name} is a PyTorch pickle or a zip, not a capsx {kind}. {advice}")
+        raise CapsxError(f"Cannot read the {kind} {name}: {error.strerror}.") from error
+    # A safetensors file starts with its header's length, which may look like a pickle's mark.
+    if start.startswith(b"PK\x03\x04") or (start.startswith(b"\x80") and start[8:] != b"{"):
+        raise CapsxError(f"{name} is a PyTorch pickle or a zip, not a capsx {kind}. {_OWN_WEIGHTS}")
     try:
-        tensors = safetensors.torch.load(content)
-        length = int.from_bytes(content[:8], "little")
-        header = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
-        if header.get("format") != f"capsx-{kind}":
-            raise CapsxError(f"{name} is a safetensors file, but not a capsx {kind}. {advice}")
-        if int(header["format_version"]) > version:
-            raise CapsxError(
-                f"{name} has format version {header['format_version']}, and this capsx reads up "
-                f"to {version}. Upgrade capsx."
-            )
+        with safetensors.safe_open(path, "pt") as stored:
+            header = stored.metadata() or {}
+            _check_header(header, kind, version, name)
+            # The copies let go of the file, which may be replaced while they are in use.
+            tensors = {key: stored.get_tensor(key).clone() for key in stored.keys()}  # noqa: SIM118
         if header["checksum"] != checksum(tensors):
             raise ValueError("its checksum does not match")
         return tensors, json.loads(header["capsx"])
@@ -72,3 +66,23 @@ def unpack(
         raise CapsxError(
             f"{name} is truncated, damaged or not a capsx {kind}. Copy or make it again."
         ) from error
+
+
+def _check_header(header: Mapping[str, str], kind: str, version: int, name: str) -> None:
+    if header.get("format") != f"capsx-{kind}":
+        raise CapsxError(f"{name} is a safetensors file, but not a capsx {kind}. {_OWN_WEIGHTS}")
+    if int(header["format_version"]) > version:
+        raise CapsxError(
+            f"{name} has format version {header['format_version']}, and this capsx reads up "
+            f"to {version}. Upgrade capsx."
+        )
+
+
+def unpack(
+    content: bytes, kind: str, version: int, name: str
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """`read`, for contents that are in memory. safetensors reads a header only from a file."""
+    with tempfile.TemporaryDirectory(prefix="capsx-") as folder:
+        path = Path(folder) / "content"
+        path.write_bytes(content)
+        return read(path, kind, version, name)
