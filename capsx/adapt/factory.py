@@ -2,18 +2,21 @@
 
 import contextlib
 import hashlib
+import importlib.util
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 import torch
 from torch import Tensor, nn
 
+from capsx.adapt.detect.probe import WrongExample
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.weights import load_weights
-from capsx.adapt.wrapping import WrongExample, wrap
+from capsx.adapt.wrapping import wrap
 from capsx.core import Architecture, CapsxError, CapsxWarning, Preprocessing
 from capsx.core.errors import describe, unknown_name
 from capsx.runtime.seeding import seeded
@@ -35,17 +38,29 @@ def from_factory(text: str, weights: Path | None, examples: Sequence[Tensor]) ->
         return made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples)
 
 
+class _FreshLoader(SourceFileLoader):
+    """Ignores cached bytecode, which misses an edit made in the same second at the same length."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
 def _import(path: Path) -> ModuleType:
     if not path.is_file():
         raise CapsxError(f"There is no file {path}.")
+    location = path.resolve()
     # Named by its place, so that two files called model.py stay apart.
-    name = f"capsx_model_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path.resolve())
-    sys.path.insert(0, str(path.resolve().parent))  # for the files beside it, as when it is run
-    arguments, sys.argv = sys.argv, [str(path)]
+    name = f"capsx_model_{hashlib.sha256(bytes(location)).hexdigest()[:8]}"
+    loader = _FreshLoader(name, str(location))
+    spec = importlib.util.spec_from_file_location(name, location, loader=loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # The folder stays on the path, since the factory or `forward` may import a sibling later.
+    sys.path.insert(0, str(location.parent))
+    importlib.invalidate_caches()
+    arguments, sys.argv = sys.argv, [str(path)]  # the file may parse a command line of its own
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        loader.exec_module(module)
     except (Exception, SystemExit) as error:
         raise CapsxError(f"Importing {path} failed: {describe(error)}") from error
     finally:
@@ -54,11 +69,10 @@ def _import(path: Path) -> ModuleType:
 
 
 def _call(module: ModuleType, file: str, name: str) -> nn.Module:
-    own = [
-        n
-        for n, thing in vars(module).items()
-        if getattr(thing, "__module__", "") == module.__name__
-    ]
+    own = []
+    for member_name, member in vars(module).items():
+        if getattr(member, "__module__", "") == module.__name__:
+            own.append(member_name)
     if not name:
         raise CapsxError(f"Say what makes the model: {file}:NAME, with one of {', '.join(own)}.")
     if not hasattr(module, name):
@@ -79,10 +93,14 @@ def _call(module: ModuleType, file: str, name: str) -> nn.Module:
 def _wrap_at_its_size(module: nn.Module, examples: Sequence[Tensor]) -> Wrapped:
     """At the images' own size if the module takes it, and else at the first usual size that it does."""
     first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
-    channels = first.in_channels if first else len(examples[0]) if examples else 1
-    native = [
-        (e.shape[1], e.shape[2]) for e in examples[:1] if max(e.shape[1:]) <= _LARGEST_NATIVE_SIDE
-    ]
+    channels = len(examples[0]) if examples else 1
+    if first:
+        channels = first.in_channels
+    native = []
+    if examples:
+        _, height, width = examples[0].shape
+        if max(height, width) <= _LARGEST_NATIVE_SIDE:
+            native.append((height, width))
     errors = []
     for size in dict.fromkeys([*native, *((side, side) for side in _USUAL_SIDES)]):
         prepare = Preprocessing(channels, size)

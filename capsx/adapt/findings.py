@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class Finding(Enum):
-    """Each value is a check's title, and what it means if the check fails."""
+    """A common bug: the title of its check, and what it means if it is found."""
 
     BATCH_DEPENDENCE = (
         "batch dependence",
@@ -54,8 +54,10 @@ class Finding(Enum):
         "The same images give other scores the second time, even in eval mode, as with random or "
         "remembered routing logits. Maps and metrics will be noisy and depend on the batch.",
     )
-    PLAIN_CNN = ("", "")
+
+    def __init__(self, title: str, meaning: str) -> None:
+        self.title = title
+        self.meaning = meaning
 
 
 Findings = set[Finding]
-FAULTS = [finding for finding in Finding if finding is not Finding.PLAIN_CNN]

@@ -53,16 +53,19 @@ def _read(path: Path) -> Any:
 
 def _state_dicts(stored: Any) -> Iterator[dict[str, Tensor]]:
     if isinstance(stored, Mapping):
-        if tensors := {
-            k: v for k, v in stored.items() if isinstance(k, str) and torch.is_tensor(v)
-        }:
+        named = {key: value for key, value in stored.items() if isinstance(key, str)}
+        tensors = {key: value for key, value in named.items() if torch.is_tensor(value)}
+        if tensors:
             yield tensors
         stored = list(stored.values())
-    for item in stored if isinstance(stored, list | tuple) else ():
-        yield from _state_dicts(item)
+    if isinstance(stored, list | tuple):
+        for item in stored:
+            yield from _state_dicts(item)
 
 
 def _unprefixed(state: dict[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    """The state dict, and again after each prefix that all its keys share is taken off."""
     yield state
     while len({key.partition(".")[0] for key in state}) == 1 and all("." in key for key in state):
-        yield (state := {key.partition(".")[2]: value for key, value in state.items()})
+        state = {key.partition(".")[2]: value for key, value in state.items()}
+        yield state

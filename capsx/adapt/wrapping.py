@@ -1,16 +1,17 @@
-"""capsx.wrap"""
+"""`capsx.wrap`: checks its arguments, copies the module and has it analysed."""
 
 import copy
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.detect.analysis import Analysis, Hints
-from capsx.adapt.run.labels import label_forms
-from capsx.adapt.run.runner import Runner, prepare_copy
+from capsx.adapt.detect.analysis import analyse
+from capsx.adapt.detect.probe import make_probe
+from capsx.adapt.detect.recording import Hints
+from capsx.adapt.run.caller import Caller, prepare_copy
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.errors import describe, unknown_name
@@ -20,11 +21,8 @@ from capsx.runtime.modes import full_precision
 from capsx.runtime.seeding import seeded
 from capsx.runtime.torch_internals import without_compilation
 
-_PROBE_BATCHES = (3, 5, 7, 11, 13)
-
-
-class WrongExample(CapsxError):
-    """The module does not run on images of this shape."""
+#: A module of the user's network, or its name.
+Part = str | nn.Module
 
 
 def wrap(
@@ -35,12 +33,12 @@ def wrap(
     std: float | Sequence[float] = 1.0,
     classes: Sequence[str] | None = None,
     baseline: float | Sequence[float] | None = None,
-    layer: str | nn.Module | None = None,
+    layer: Part | None = None,
     layout: str | None = None,
-    scores: Any = None,
-    decoder: Any = None,
-    squash: Any = None,
-    couplings: Any = None,
+    scores: int | str | Callable[[Any], Tensor] | None = None,
+    decoder: Part | Callable[..., Any] | Literal[False] | None = None,
+    squash: Part | Sequence[Part] | None = None,
+    couplings: Part | Sequence[Part] | None = None,
     verbose: bool = True,
 ) -> Wrapped:
     """Make a capsx model of your own network. It works on a copy, so wrap again after training.
@@ -59,7 +57,24 @@ def wrap(
         decoder: a module, its name or a function that decodes class capsules; False for none.
         squash: the module or modules that squash along the last axis, for `vote-map`.
         couplings: the module or modules whose output is the couplings, for `vote-map`.
-        verbose: print what was found.
+        verbose: print what was found, and warn of common bugs.
+
+    Returns:
+        An `Architecture` in eval mode, which maps images in [0, 1] to (B, classes) scores in
+        [0, 1]. Its `capabilities` are those that were found, and its `module` is the copy.
+
+    Raises:
+        CapsxError: if the module does not run on `example`, if an argument does not fit the module,
+            or if more than one output could be the scores. The message says what to give.
+
+    Examples:
+        >>> import capsx, torch
+        >>> from torch import nn
+        >>> network = nn.Sequential(nn.Conv2d(1, 4, 5), nn.ReLU(), nn.Flatten(), nn.Linear(256, 3))
+        >>> images = torch.rand(2, 1, 12, 12)
+        >>> model = capsx.wrap(network, images, classes=["a", "b", "c"], verbose=False)
+        >>> capsx.explain(model, images, "grad-cam").maps.shape
+        torch.Size([2, 12, 12])
     """
     if not isinstance(module, nn.Module):
         raise CapsxError(f"capsx.wrap takes a torch.nn.Module, got {type(module).__name__}.")
@@ -84,19 +99,17 @@ def wrap(
     ):
         images = _example_images(example).to(device)
         channels = images.shape[1]
-        shift, scale = (
-            _per_channel(name, v, channels).to(device) for name, v in (("mean", mean), ("std", std))
-        )
+        shift = _per_channel("mean", mean, channels).to(device)
+        scale = _per_channel("std", std, channels).to(device)
         if (scale <= 0).any():
             raise CapsxError(f"std must be above 0, got {std!r}.")
-        runner = Runner(_private_copy(module), images.shape[1:], shift, scale)
-        runner.select = scores if callable(scores) else None
-        model = Analysis(runner, _probe(runner, images, hints.classes), hints).run()
-        neutral = (
-            images.mean(dim=(0, 2, 3))
-            if baseline is None
-            else _per_channel("baseline", baseline, channels)
-        )
+        caller = Caller(_private_copy(module), images.shape[1:], shift, scale)
+        caller.select = scores if callable(scores) else None
+        model = analyse(caller, make_probe(caller, images, hints.classes), hints)
+        if baseline is None:
+            neutral = images.mean(dim=(0, 2, 3))
+        else:
+            neutral = _per_channel("baseline", baseline, channels)
         model.baseline = unit_floats(neutral, "baseline").to(device)
     if classes is not None:
         model.classes = [str(name) for name in classes]
@@ -104,7 +117,7 @@ def wrap(
         lines = (f"  {title}: {text}" for title, text in model.found.items())
         print(f"capsx.wrap: {model.name}, for images of {model.input_shape}", *lines, sep="\n")
         for finding in model.faults():
-            warnings.warn(f"{model.name}: {finding.value[1]}", CapsxWarning, stacklevel=2)
+            warnings.warn(f"{model.name}: {finding.meaning}", CapsxWarning, stacklevel=2)
     return model.eval()
 
 
@@ -131,9 +144,8 @@ def _example_images(example: Any) -> Tensor:
 
 def _per_channel(name: str, values: Any, channels: int) -> Tensor:
     try:
-        found = (
-            torch.as_tensor(values, dtype=torch.float32).detach().flatten().expand(channels).clone()
-        )
+        given = torch.as_tensor(values, dtype=torch.float32).detach()
+        found = given.flatten().expand(channels).clone()
     except (TypeError, ValueError, RuntimeError) as error:
         raise CapsxError(
             f"{name} must be one number, or {channels} for the channels, got {values!r}."
@@ -152,7 +164,9 @@ def _name_in(module: nn.Module, part: Any, argument: str) -> str:
 
 
 def _names_in(module: nn.Module, parts: Any, argument: str) -> list[str]:
-    listed = parts if isinstance(parts, list | tuple) else [] if parts is None else [parts]
+    if parts is None:
+        return []
+    listed = parts if isinstance(parts, list | tuple) else [parts]
     return [_name_in(module, part, argument) for part in listed]
 
 
@@ -165,27 +179,3 @@ def _decoder_in(module: nn.Module, decoder: Any) -> Any:
     if isinstance(decoder, str) or any(part is decoder for part in module.modules()):
         return _name_in(module, decoder, "decoder")
     return _private_copy(decoder) if isinstance(decoder, nn.Module) else decoder
-
-
-def _probe(runner: Runner, example: Tensor, classes: int | None) -> Tensor:
-    """Distinct images on which the module runs, as many as no axis of its weights is long."""
-    sizes = {size for parameter in runner.parameters() for size in parameter.shape}
-    count = next((n for n in _PROBE_BATCHES if n not in {*sizes, classes}), _PROBE_BATCHES[-1])
-    class_counts = [classes] if classes else sorted(size for size in sizes if 1 < size <= 1000)
-    errors = []
-    for number in dict.fromkeys([count, len(example)]):
-        # The noise keeps repeated or blank examples apart, and their capsules off zero.
-        repeated = example[torch.arange(number) % len(example)]
-        images = repeated.lerp(torch.rand(repeated.shape).to(repeated), 0.2)
-        for labels in label_forms(runner.module, class_counts):
-            runner.labels = labels
-            try:
-                with torch.no_grad():
-                    runner.call(images)
-                return images
-            except Exception as error:
-                errors.append(error)
-    telling = next((error for error in errors if not isinstance(error, TypeError)), errors[0])
-    raise WrongExample(
-        f"The module does not run on example images of shape {runner.input_shape}: {describe(telling)}"
-    ) from telling

@@ -127,6 +127,10 @@ class Architecture(nn.Module):
         noticed = {"decoder": self.decoder is not None, "receptive-fields": bool(self.centres)}
         return set(self.provides) | {name for name, present in noticed.items() if present}
 
+    def modules_by_name(self) -> dict[str, nn.Module]:
+        """The model's modules, under the names that a user gives as `layer=`."""
+        return dict(self.named_modules())
+
     def why_not(self, capability: str) -> str:
         """The reason, for a user, that this model lacks a capability."""
         return f"it needs {CAPABILITIES.get(capability, repr(capability))}, which this model lacks"

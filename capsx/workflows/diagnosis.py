@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from capsx import registry
-from capsx.adapt.findings import FAULTS, Finding
+from capsx.adapt.findings import Finding
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.wrapping import wrap
 from capsx.core import CapsxWarning
@@ -43,8 +43,9 @@ def plugins() -> tuple[list[str], bool]:
     lines, healthy = ["Plugins"], True
     for plugin in (each for kind in (*registry.KINDS, "hook") for each in registry.plugins(kind)):
         fault = None if plugin.disabled else _fault(plugin)
-        healthy &= fault is None
-        state = "switched off" if plugin.disabled else f"PROBLEM: {fault}" if fault else "ok"
+        state = "switched off" if plugin.disabled else "ok"
+        if fault is not None:
+            state, healthy = f"PROBLEM: {fault}", False
         lines.append(
             f"  {plugin.kind:12} {plugin.name:22} {plugin.package} {plugin.version}  {state}"
         )
@@ -53,7 +54,10 @@ def plugins() -> tuple[list[str], bool]:
 
 def _fault(plugin: registry.Plugin) -> str | None:
     try:
-        registry.hook_manager(plugin) if plugin.kind == "hook" else plugin.load()
+        if plugin.kind == "hook":
+            registry.hook_manager(plugin)
+        else:
+            plugin.load()
     except Exception as error:
         return describe(error)
     return registry.clash(plugin)
@@ -75,11 +79,11 @@ def model_report(model: Wrapped) -> Iterator[str]:
     yield f"Model: {model.name}, for images of {model.input_shape}"
     yield from (f"  {title}: {text}" for title, text in model.found.items())
     yield "\nChecks"
-    for finding in FAULTS:
-        title, meaning = finding.value
+    for finding in Finding:
         if finding in model.findings:
-            yield f"  FOUND  {title}"
-            yield textwrap.indent(textwrap.fill(meaning, 88), " " * 9)
+            yield f"  FOUND  {finding.title}"
+            yield textwrap.indent(textwrap.fill(finding.meaning, 88), " " * 9)
+        elif finding in OF_THE_PRIMARY_LAYER and model.layout is None:
+            yield f"  ?      {finding.title} (no primary capsules found)"
         else:
-            unseen = finding in OF_THE_PRIMARY_LAYER and model.layout is None
-            yield f"  {'?' if unseen else 'no':5}  {title}{' (no primary capsules found)' * unseen}"
+            yield f"  no     {finding.title}"

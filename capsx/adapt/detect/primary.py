@@ -1,33 +1,54 @@
 """Finding the primary capsules, and which of a convolution's channels make up each one."""
 
 import math
-from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.squashes import Squash
+from capsx.adapt.detect.layouts import layout_from_pattern, layout_from_tags
+from capsx.adapt.detect.recording import Hints, Recording, calls_of
+from capsx.adapt.detect.squashes import Squash, first_squashes
 from capsx.adapt.findings import Finding, Findings
-from capsx.adapt.record.graph import PRODUCTS, Graph, Node, ancestors, moved_from
+from capsx.adapt.record.graph import PRODUCTS, Node, moved_from
 from capsx.adapt.record.provenance import Provenance, untag
-from capsx.adapt.run.layout import Layout, layout_from_pattern, layout_from_tags
+from capsx.adapt.run.layout import Layout
+from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError
 
 _LARGEST_CAPSULE = 64
 
 
-@dataclass
-class PrimarySearch:
-    """`nodes` are those that the scores come from."""
+def settle_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
+    """Give the model the layout of its primary capsules, or the reason why it has none."""
+    named = None
+    if hints.layer:
+        _, named = calls_of(recording.graph, hints.layer, "layer")[0]
+        if named not in recording.nodes:
+            raise CapsxError(f"The scores do not depend on layer={hints.layer!r}.")
+    search = _PrimarySearch(recording, model.findings)
+    model.layout = layout = search.find(named, hints.layout, model.scores.capsules is not None)
+    if layout is None:
+        text = "they were not found; name their module with layer=, and its axes with layout="
+        model.lacks["capsule-layers"] = text
+    elif layout.places.shape[2:] == (1, 1):
+        text = "the primary capsules' grid is 1 x 1, so no class activation map exists"
+        model.lacks["capsule-layers"] = text
+    else:
+        model.provides.add("capsule-layers")
+        text = layout.description
+        if search.is_plain_cnn:
+            text = f"none, so a plain CNN (if not, give layer=); its last convolution is {text}"
+    model.found["primary capsules"] = text
 
-    graph: Graph
-    nodes: list[Node]
-    squashes: list[Squash]
-    findings: Findings
-    provenance: Provenance = field(init=False)
 
-    def __post_init__(self) -> None:
+class _PrimarySearch:
+    """Goes by the first squash, else by the first votes, else takes the model for a plain CNN."""
+
+    def __init__(self, recording: Recording, findings: Findings) -> None:
+        self.graph, self.nodes, self.squashes = recording.graph, recording.nodes, recording.squashes
+        self.findings = findings
         self.provenance = Provenance(self.graph)
+        self.is_plain_cnn = False
 
     def find(self, named: Node | None, pattern: str | None, has_capsules: bool) -> Layout | None:
         if named and pattern:
@@ -92,18 +113,16 @@ class PrimarySearch:
         return self._layout(candidates, torch.cat(known))
 
     def _squashed_channels(self, squash: Squash) -> Tensor | None:
+        """(K, Z) channels along the squash's axis or, if that is wrong, the one other that fits."""
         tags, shape = self.provenance.tags(squash.after), squash.after.value.shape
         channels = self._channels(tags, (squash.axis,))
         if channels is not None or tags is None:
             return channels
-        cells = math.prod(self.provenance.channels[int(untag(tags)[0].max())].grid)
+        cells = math.prod(self.provenance.grid_of(tags))
         if shape[squash.axis] % cells:  # else it runs over whole grids, which no capsule does
             return None
-        others = (
-            self._channels(tags, (a,))
-            for a in range(len(shape))
-            if 1 < shape[a] <= _LARGEST_CAPSULE
-        )
+        short_axes = [axis for axis, size in enumerate(shape) if 1 < size <= _LARGEST_CAPSULE]
+        others = [self._channels(tags, (axis,)) for axis in short_axes]
         found = [group for group in others if group is not None]
         if len(found) != 1:
             return None
@@ -115,7 +134,8 @@ class PrimarySearch:
         tags = self.provenance.tags(squash.before)
         if tags is None or tags.min() == 0:
             return None
-        channels, dim = untag(tags)[0].unique(), tags.shape[squash.axis]
+        channel_of_each, _cells, _images = untag(tags)
+        channels, dim = channel_of_each.unique(), tags.shape[squash.axis]
         convolutions = {self.provenance.channels[channel].source for channel in channels.tolist()}
         dim = dim if len(channels) % dim == 0 else 1
         one_per_dimension = len(convolutions) == dim > 1
@@ -148,11 +168,5 @@ class PrimarySearch:
             return None
         after = [n for n in self.graph.descendants(grids[-1]) if n in self.nodes]
         last = [node for node in after if node.value.shape == grids[-1].value.shape][-1]
-        self.findings.add(Finding.PLAIN_CNN)
+        self.is_plain_cnn = True
         return layout_from_pattern(last, "b (k z) h w: z=1", self.provenance, self.graph.batch)
-
-
-def first_squashes(squashes: list[Squash]) -> list[Squash]:
-    """Those with no other squash before them."""
-    ends = {squash.after for squash in squashes}
-    return [squash for squash in squashes if not ends & set(ancestors(squash.before))]

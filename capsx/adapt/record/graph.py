@@ -30,6 +30,8 @@ PRODUCTS = {"matmul", "rmatmul", "bmm", "einsum", "mm", "tensordot", "baddbmm"}
 
 @dataclass(eq=False)
 class Node:
+    """A tensor of the pass, and the call that made it."""
+
     tap: Tap | None  #: None for the input, and for what came out of code that cannot be watched
     value: Tensor
     parents: list["Node"] = field(default_factory=list)
@@ -51,6 +53,11 @@ class Node:
 
     def __str__(self) -> str:
         return f"{tuple(self.value.shape)} in {self.module or 'forward'}"
+
+    @property
+    def first_argument(self) -> Any:
+        _function, args, _kwargs = self.call
+        return args[0]
 
 
 def substitute(thing: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -79,7 +86,8 @@ def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list
     """`start` and all that `step` leads to, in the order in which they were computed."""
     found, pending = set(), list(start)
     while pending:
-        if (node := pending.pop()) not in found:
+        node = pending.pop()
+        if node not in found:
             found.add(node)
             pending += step(node)
     return sorted(found, key=lambda node: node.order)
@@ -117,7 +125,10 @@ class Graph(TorchFunctionMode):
                 self.output = run(given)
 
     def node_of(self, tensor: Tensor) -> Node | None:
-        return self._known.get(id(tensor), (None, None))[1]
+        if id(tensor) not in self._known:
+            return None
+        _tensor, node = self._known[id(tensor)]
+        return node
 
     def descendants(self, *nodes: Node) -> list[Node]:
         return reach(nodes, lambda node: self.children[node])
@@ -130,10 +141,11 @@ class Graph(TorchFunctionMode):
 
     def _leave(self, name: str, _: nn.Module, given: Any, result: Any) -> None:
         self._running.pop()
-        first, last = (
-            next((self.node_of(t) for _, t in tensors_in(x)), None) for x in (given, result)
-        )
-        self.module_calls[name].append((first, last))
+        self.module_calls[name].append((self._first_node(given), self._first_node(result)))
+
+    def _first_node(self, thing: Any) -> Node | None:
+        tensors = [tensor for _, tensor in tensors_in(thing)]
+        return self.node_of(tensors[0]) if tensors else None
 
     def _add(self, node: Node) -> Node:
         node.order, node.module = len(self.nodes), self._running[-1]
@@ -151,12 +163,13 @@ class Graph(TorchFunctionMode):
         found, seen, pending = [], set(), [tensor.grad_fn]
         while pending:
             step = pending.pop()
-            if step is not None and step not in seen:
-                seen.add(step)
-                found += [made_by[step]] if step in made_by else []
-                pending += (
-                    [] if step in made_by else [earlier for earlier, _ in step.next_functions]
-                )
+            if step is None or step in seen:
+                continue
+            seen.add(step)
+            if step in made_by:
+                found.append(made_by[step])
+            else:
+                pending += [earlier for earlier, _ in step.next_functions]
         return found or self.nodes[:1]
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -173,14 +186,16 @@ class Graph(TorchFunctionMode):
             return function(*args, **kwargs)
         call = (function, *substitute((args, kwargs), Tensor, lambda t: self.node_of(t) or t))
         in_place = is_in_place(name, kwargs)
-        if in_place and (overwritten := self.node_of(args[0])):
+        overwritten = self.node_of(args[0]) if in_place else None
+        if overwritten:
             overwritten.value = args[0].detach().clone()
         result = function(*args, **kwargs)
         parameters = [tensor for tensor in given if isinstance(tensor, nn.Parameter)]
-        outputs = args[:1] if in_place else result if isinstance(result, tuple | list) else [result]
+        outputs = result if isinstance(result, tuple | list) else [result]
+        if in_place:
+            outputs = args[:1]
         for index, output in enumerate(outputs):
             if isinstance(output, Tensor) and (in_place or not self.node_of(output)):
-                self._add(
-                    Node(Tap(name, self._calls[name], index), output, parents, parameters, call)
-                )
+                tap = Tap(name, self._calls[name], index)
+                self._add(Node(tap, output, parents, parameters, call))
         return result

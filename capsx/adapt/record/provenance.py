@@ -30,6 +30,8 @@ def untag(tags: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class Provenance:
+    """Tells which image, channel and cell of a grid each element of a recorded tensor is from."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._tags: dict[Node, Tensor | None] = {}
@@ -41,6 +43,11 @@ class Provenance:
         if node not in self._tags:
             self._tags[node] = self._derive(node)
         return self._tags[node]
+
+    def grid_of(self, tags: Tensor) -> tuple[int, int]:
+        """The height and width of the latest grid that these tags come from."""
+        channels, _cells, _images = untag(tags)
+        return self.channels[int(channels.max())].grid
 
     def _derive(self, node: Node) -> Tensor | None:
         shape = node.value.shape
@@ -92,6 +99,5 @@ class Provenance:
         groups, group = channel[..., :1].unique(return_inverse=True)
         width = node.value.shape[-1]
         fresh = self._new_channels(node, len(groups) * width, self.channels[int(groups[0])].grid)
-        return tag(
-            fresh[group * width + torch.arange(width)], cell[..., :1], image[..., :1]
-        ).double()
+        channels = fresh[group * width + torch.arange(width)]
+        return tag(channels, cell[..., :1], image[..., :1]).double()

@@ -18,9 +18,16 @@ _AUGMENTED = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "_
 
 @dataclass(frozen=True)
 class Tap:
-    function: str
-    call: int
-    output: int = 0
+    """A place in a forward pass, which is the same in every pass."""
+
+    function: str  #: the torch function's name
+    call: int  #: which of its calls, counted from 1
+    output: int = 0  #: which of its results, or `ARGUMENT`
+
+
+#: Takes a tapped tensor, and returns the one that the pass goes on with.
+Swap = Callable[[Tensor], Tensor]
+Swaps = list[tuple[Tap, Swap]]
 
 
 def name_of(function: Any) -> str:
@@ -36,10 +43,10 @@ def is_in_place(name: str, kwargs: Mapping[str, Any]) -> bool:
 class Swapping(TorchFunctionMode):
     """Passes each tapped tensor through its function, and goes on with what that returns."""
 
-    def __init__(self, swaps: list[tuple[Tap, Callable[[Tensor], Tensor]]]) -> None:
+    def __init__(self, swaps: Swaps) -> None:
         super().__init__()
         self._calls: Counter[str] = Counter()
-        self._swaps: dict[tuple[str, int], list[tuple[int, Callable[[Tensor], Tensor]]]] = {}
+        self._swaps: dict[tuple[str, int], list[tuple[int, Swap]]] = {}
         for tap, swap in swaps:
             self._swaps.setdefault((tap.function, tap.call), []).append((tap.output, swap))
 
@@ -49,12 +56,16 @@ class Swapping(TorchFunctionMode):
         swaps = self._swaps.get((name, self._calls[name]))
         if not swaps:
             return function(*args, **kwargs)
-        first, in_place = args[:1], is_in_place(name, kwargs)
+        in_place = is_in_place(name, kwargs)
+        arguments = list(args)
         for output, swap in swaps:
-            first = (swap(first[0]),) if output == ARGUMENT else first
-        first = (first[0].clone(),) if in_place else first
-        result = function(*first, *args[1:], **kwargs)
-        result = first[0] if result is None else result
+            if output == ARGUMENT:
+                arguments[0] = swap(arguments[0])
+        if in_place:  # on a copy, so that the original is overwritten with the swapped result
+            arguments[0] = arguments[0].clone()
+        result = function(*arguments, **kwargs)
+        if result is None:  # as from `x[i] = y`
+            result = arguments[0]
         outputs = list(result) if isinstance(result, tuple | list) else [result]
         for output, swap in swaps:
             if output != ARGUMENT:

@@ -17,14 +17,19 @@ class Labels:
     classes: int = 0
 
     def arguments(self, like: Tensor) -> tuple[Any, ...]:
-        if self.form in ("absent", "none"):
-            return (None,) * (self.form == "none")
+        """What to pass after the batch `like`."""
+        if self.form == "absent":
+            return ()
+        if self.form == "none":
+            return (None,)
         zeros = torch.zeros(len(like), dtype=torch.long, device=like.device)
-        return (zeros if self.form == "integer" else torch.eye(self.classes).to(like)[zeros],)
+        if self.form == "integer":
+            return (zeros,)
+        return (torch.eye(self.classes).to(like)[zeros],)
 
 
 def label_forms(function: Callable[..., Any], class_counts: list[int]) -> Iterator[Labels]:
-    """Those worth trying, the plainest first."""
+    """The forms of label that are worth trying on a function, the plainest first."""
     yield Labels()
     try:
         inspect.signature(getattr(function, "forward", function)).bind(None, None)

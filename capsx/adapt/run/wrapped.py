@@ -7,14 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.detect.outputs import Place, Scores
-from capsx.adapt.findings import FAULTS, Finding, Findings
+from capsx.adapt.findings import Finding, Findings
 from capsx.adapt.record.graph import tensors_in
-from capsx.adapt.record.taps import Swapping, Tap
-from capsx.adapt.run.decoding import Decoding
-from capsx.adapt.run.holding import Holding, Swaps
+from capsx.adapt.record.taps import Swapping, Swaps, Tap
+from capsx.adapt.run.caller import Caller
+from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.layout import Layout
-from capsx.adapt.run.runner import Runner
+from capsx.adapt.run.scores import Place, Scores
 from capsx.core import Architecture, NotApplicable, Trace
 
 
@@ -25,32 +24,36 @@ class _Reached(BaseException):
 class Wrapped(Architecture):
     """What `capsx.wrap` returns. `module` is its own copy of the network."""
 
-    def __init__(self, runner: Runner, scores: Scores, findings: Findings) -> None:
-        super().__init__(runner.input_shape, scores.place.sizes[0])
-        self.runner, self.findings = runner, findings
-        self.scores = Scores(
-            scores.place, scores.kind, None, scores.capsules
-        )  # without the recording
+    def __init__(self, caller: Caller, scores: Scores, findings: Findings) -> None:
+        super().__init__(caller.input_shape, scores.num_classes)
+        self.caller = caller
+        self.scores = scores
+        self.findings = findings
         self.layout: Layout | None = None
-        self.holding = Holding()
+        self.routing_taps = RoutingTaps()
         self.provides: set[str] = {"class-capsules"} if scores.capsules else set()
         self.lacks: dict[str, str] = {}  #: why it lacks a capability
         self.found: dict[str, str] = {}  #: what `wrap` prints
+        self.register_load_state_dict_pre_hook(_rename_old_keys)
 
     @property
     def module(self) -> nn.Module:
-        return self.runner.module
+        return self.caller.module
 
     @property
     def name(self) -> str:
         return type(self.module).__name__
+
+    def modules_by_name(self) -> dict[str, nn.Module]:
+        """The modules, named as they are in the user's own network."""
+        return dict(self.module.named_modules())
 
     def why_not(self, capability: str) -> str:
         hint = f" ({self.lacks[capability]})" if capability in self.lacks else ""
         return super().why_not(capability) + hint
 
     def faults(self) -> list[Finding]:
-        return [finding for finding in FAULTS if finding in self.findings]
+        return [finding for finding in Finding if finding in self.findings]
 
     def extra_repr(self) -> str:
         return "\n".join(f"{title}: {text}" for title, text in self.found.items())
@@ -62,25 +65,27 @@ class Wrapped(Architecture):
         if frozen and "frozen" not in self.provides:
             raise NotApplicable(f"Cannot freeze the trace: {self.why_not('frozen')}.")
         primary = self.primary(images, frozen) if self.layout else None
-        places = [self.scores.place, *filter(None, [self.scores.capsules])]
-        scores, *capsules = self.read(images, places, frozen, primary)
-        return Trace(
-            scores, {} if primary is None else {"primary": primary}, next(iter(capsules), None)
-        )
+        layers = {} if primary is None else {"primary": primary}
+        if self.scores.capsules is None:
+            (scores,) = self.read(images, [self.scores.place], frozen, primary)
+            return Trace(scores, layers)
+        places = [self.scores.place, self.scores.capsules]
+        scores, capsules = self.read(images, places, frozen, primary)
+        return Trace(scores, layers, capsules)
 
     def primary(self, images: Tensor, frozen: bool = False) -> Tensor:
         """The primary capsules, from passes that stop there. `read` then goes on from them."""
         layout, found = self.layout, []
         assert layout
-        images = self._safe(images)
-        for indices, real in self.runner.groups(len(images), self.runner.alone):
+        images = self._guard_gradient(images)
+        for indices, real in self.caller.passes(len(images), self.caller.one_at_a_time):
 
             def stop(tensor: Tensor, count: int = len(indices), real: int = real) -> Tensor:
                 found.append(layout.read(tensor, count)[:real])
                 raise _Reached
 
             with suppress(_Reached), Swapping([*self._swaps(frozen), (layout.tap, stop)]):
-                self.runner.call(images[indices])
+                self.caller.call(images[indices])
         return torch.cat(found)
 
     def read(
@@ -90,42 +95,48 @@ class Wrapped(Architecture):
         frozen: bool = False,
         primary: Tensor | None = None,
     ) -> list[Tensor]:
-        """The scores, which are the first of `places`, and the others."""
-        images, primary = self._safe(images), None if primary is None else self._safe(primary)
+        """What lies at each of `places`, of which the first is the scores' place.
+
+        With `primary`, the network goes on from those capsules and not from its own.
+        """
+        images = self._guard_gradient(images)
+        if primary is not None:
+            primary = self._guard_gradient(primary)
         passes = []
-        for indices, real in self.runner.groups(len(images), self.runner.alone):
-            swaps, seen = self._swaps(frozen), dict[object, Tensor]()
+        for indices, real in self.caller.passes(len(images), self.caller.one_at_a_time):
+            swaps = self._swaps(frozen)
             if self.layout and primary is not None:
-                swaps.append(
-                    (self.layout.tap, partial(self.layout.write, capsules=primary[indices]))
-                )
-            swaps += [
-                (p.where, partial(_note, seen, p.where)) for p in places if isinstance(p.where, Tap)
-            ]
-            given = images[indices]
-            with Swapping(swaps):
-                output = self.runner.call(given)
-            seen.update(tensors_in(output))
-            passes.append([place.read(seen[place.where], len(indices))[:real] for place in places])
+                put_in = partial(self.layout.write, capsules=primary[indices])
+                swaps.append((self.layout.tap, put_in))
+            values = self._read_pass(images[indices], places, swaps)
+            passes.append([padded[:real] for padded in values])
         scores, *others = (torch.cat(parts) for parts in zip(*passes, strict=True))
         found = [self.scores.convert(scores), *others]
-        return (
-            [values.nan_to_num(0) for values in found]
-            if Finding.NAN_ON_BLACK in self.findings
-            else found
-        )
+        if Finding.NAN_ON_BLACK in self.findings:
+            return [values.nan_to_num(0) for values in found]
+        return found
+
+    def _read_pass(self, images: Tensor, places: Sequence[Place], swaps: Swaps) -> list[Tensor]:
+        seen: dict[object, Tensor] = {}
+        taps = [place.where for place in places if isinstance(place.where, Tap)]
+        noting: Swaps = [(tap, partial(_note, seen, tap)) for tap in taps]
+        with Swapping(swaps + noting):
+            output = self.caller.call(images)
+        seen.update(tensors_in(output))
+        return [place.read(seen[place.where], len(images)) for place in places]
 
     def _swaps(self, frozen: bool) -> Swaps:
-        guards = self.holding.guarding() if Finding.NAN_ON_BLACK in self.findings else []
-        return [*guards, *(self.holding.freezing() if frozen else [])]
+        swaps: Swaps = []
+        if Finding.NAN_ON_BLACK in self.findings:
+            swaps += self.routing_taps.guarding()
+        if frozen:
+            swaps += self.routing_taps.freezing()
+        return swaps
 
-    def _safe(self, tensor: Tensor) -> Tensor:
+    def _guard_gradient(self, tensor: Tensor) -> Tensor:
         """The tensor, with any NaN in the gradient that comes back to it counted as 0."""
-        if (
-            Finding.NAN_ON_BLACK in self.findings
-            and tensor.requires_grad
-            and torch.is_grad_enabled()
-        ):
+        has_gradient = tensor.requires_grad and torch.is_grad_enabled()
+        if Finding.NAN_ON_BLACK in self.findings and has_gradient:
             tensor = tensor.clone()
             tensor.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
         return tensor
@@ -136,21 +147,9 @@ def _note(seen: dict[object, Tensor], where: object, tensor: Tensor) -> Tensor:
     return tensor.clone()  # later code may change it in place
 
 
-class WrappedDecoder(nn.Module):
-    def __init__(self, runner: Runner, decoding: Decoding) -> None:
-        super().__init__()
-        self.decoding, self._runner = (
-            decoding,
-            [runner],
-        )  # in a list, or it would be a submodule twice
-
-    def forward(self, capsules: Tensor) -> Tensor:
-        (runner,) = self._runner
-        groups = runner.groups(len(capsules), alone=False)
-        pixels = torch.cat(
-            [self.decoding.decode(runner, capsules[indices])[:real] for indices, real in groups]
-        )
-        images = pixels.reshape(-1, *runner.input_shape)
-        return (
-            images if self.decoding.ends_in_sigmoid else images * runner.std + runner.mean
-        ).clamp(0, 1)
+def _rename_old_keys(_model: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """In a state dict saved by the first release, `caller` is named `runner`."""
+    old, new = f"{prefix}runner.", f"{prefix}caller."
+    for key in list(state):
+        if key.startswith(old):
+            state[new + key.removeprefix(old)] = state.pop(key)

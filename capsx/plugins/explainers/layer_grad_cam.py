@@ -56,9 +56,7 @@ class _Upsampled:
             if found := last_convolutions(self.model, images[:1]):
                 return found
             raise NotApplicable("The model has no convolution with a grid larger than 1 x 1.")
-        named = {
-            name.removeprefix("runner.module."): part for name, part in self.model.named_modules()
-        }
+        named = self.model.modules_by_name()
         if self.layer not in named:
             raise NotApplicable(str(unknown_name("module", self.layer, filter(None, named))))
         return [named[self.layer]]

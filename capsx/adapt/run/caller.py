@@ -19,7 +19,9 @@ def prepare_copy(module: nn.Module, memo: dict[int, Any]) -> None:
                 memo[id(tensor)] = tensor.detach().clone()
 
 
-class Runner(nn.Module):
+class Caller(nn.Module):
+    """Gives a module normalised images and stand-in labels, and knows which batches it takes."""
+
     mean: Tensor
     std: Tensor
 
@@ -32,7 +34,9 @@ class Runner(nn.Module):
         self.register_buffer("std", std.reshape(-1, 1, 1))
         self.labels = Labels()
         self.select: Callable[[Any], Any] | None = None  #: the user's `scores=` function
-        self.least_batch, self.fixed_batch, self.alone = 1, False, False
+        self.smallest_batch = 1  #: a smaller batch is padded to this size
+        self.fixed_batch = False  #: whether a larger batch must be split to that size too
+        self.one_at_a_time = False  #: whether images must not share a pass
 
     def call(self, images: Tensor, labels: Labels | None = None) -> Any:
         """With `labels`, the module's whole output; else what the scores are read from."""
@@ -40,17 +44,20 @@ class Runner(nn.Module):
         output = self.module(normalised, *(labels or self.labels).arguments(images))
         return self.select(output) if self.select and labels is None else output
 
-    def blank(self, count: int) -> Tensor:
+    def grey_images(self, count: int) -> Tensor:
         return self.mean.new_full((count, *self.input_shape), 0.5)
 
-    def groups(self, count: int, alone: bool) -> Iterator[tuple[Tensor, int]]:
+    def passes(self, count: int, one_at_a_time: bool) -> Iterator[tuple[Tensor, int]]:
         """For each pass, the indices of its images, padded with repeats, and how many are real."""
-        step = 1 if alone else self.least_batch if self.fixed_batch else count
+        step = self.smallest_batch if self.fixed_batch else count
+        if one_at_a_time:
+            step = 1
         for start in range(0, count, step):
             real = min(step, count - start)
-            yield start + torch.arange(max(real, self.least_batch)).clamp(max=real - 1), real
+            padded = max(real, self.smallest_batch)
+            yield start + torch.arange(padded).clamp(max=real - 1), real
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Runner":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Caller":
         prepare_copy(self.module, memo)
         copied = memo[id(self)] = type(self).__new__(type(self))
         copied.__setstate__(copy.deepcopy(vars(self), memo))

@@ -1,0 +1,12 @@
+"""Whether a model survives the black images that masking makes."""
+
+import torch
+
+from capsx.adapt.run.wrapped import Wrapped
+
+
+def is_nan_on_black(model: Wrapped) -> bool:
+    black = torch.zeros(1, *model.input_shape, requires_grad=True)
+    scores = model(black)
+    (gradient,) = torch.autograd.grad(scores.sum(), black)
+    return not (scores.isfinite().all() and gradient.isfinite().all())

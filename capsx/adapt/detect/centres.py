@@ -1,0 +1,42 @@
+"""Where in the image each cell of the primary capsules' grid looks."""
+
+import torch
+from torch import Tensor
+
+from capsx.adapt.run.wrapped import Wrapped
+from capsx.core import CellCentres
+from capsx.runtime.seeding import seeded
+
+
+def measure_centres(model: Wrapped) -> CellCentres | None:
+    """The centres, from which pixels have a gradient; None if a cell sees the whole image."""
+    with seeded(0):
+        images = torch.rand(2, *model.input_shape).requires_grad_()
+        primary = model.primary(images)
+        primary = primary * torch.rand(primary.shape)  # so that gradients do not cancel
+    down, across = _along(-2, primary, images), _along(-1, primary, images)
+    if down is None or across is None:
+        return None
+    (top, row_step), (left, column_step) = down, across
+    return CellCentres((top, left), (row_step, column_step))
+
+
+def _along(axis: int, primary: Tensor, images: Tensor) -> tuple[float, float] | None:
+    """The first cell's centre, and the step to the next, in pixels along one axis."""
+    cells, pixels = primary.shape[axis], images.shape[axis]
+
+    def pixels_seen(cell: int) -> list[int]:
+        total = primary.select(axis, cell).sum()
+        (gradient,) = torch.autograd.grad(total, images, retain_graph=True)
+        return gradient.movedim(axis, 0).flatten(1).any(dim=1).nonzero()[:, 0].tolist() or [0]
+
+    # Padding cuts a field off at the image's edge, so only the inner ends are used.
+    first_end = max(pixels_seen(0))
+    second_end = max(pixels_seen(min(1, cells - 1)))
+    penultimate_start = min(pixels_seen(max(cells - 2, 0)))
+    last_start = min(pixels_seen(cells - 1))
+    stride = max(second_end - first_end, last_start - penultimate_start)
+    if stride <= 0 or last_start == 0 or first_end == pixels - 1:
+        return None
+    first_start = last_start - stride * (cells - 1)
+    return (first_start + first_end) / 2, float(stride)
