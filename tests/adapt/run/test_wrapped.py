@@ -1,0 +1,61 @@
+import pytest
+import torch
+from support.foreign import IMAGES, SIDE, make
+from support.helpers import QUICK, close
+
+import capsx
+
+pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+
+
+@pytest.mark.parametrize(
+    "name", ["Parallel", "DimensionsFirst", "NaNOnBlack", "PoseAndActivation", "cnn"]
+)
+def test_every_explainer_and_metric_runs_or_says_why_not(name):
+    model, refused = capsx.wrap(make(name), IMAGES), set()
+    images = torch.stack([IMAGES[0], torch.zeros(1, SIDE, SIDE)])
+    for method in capsx.available("explainer"):
+        try:
+            result = capsx.explain(model, images, method, **QUICK.get(method, {}))
+            close(
+                capsx.explain(model, images[0], method, **QUICK.get(method, {})).raw,
+                result.raw[:1],
+                1e-3,
+            )
+        except capsx.NotApplicable:
+            refused.add(method)
+    assert refused == {
+        "NaNOnBlack": {"squash-ranking"},
+        "PoseAndActivation": {"squash-ranking", "vote-map"},
+        "cnn": {"squash-ranking", "vote-map", "caps-cam"},
+    }.get(name, set())
+    result = capsx.explain(model, images, "score-cam")
+    for metric in capsx.available("metric"):
+        assert (
+            capsx.evaluate(model, images, result, metric, "paper", masks=images > 0.5)
+            .isfinite()
+            .all()
+        )
+
+
+def test_modules_have_the_names_of_the_users_network():
+    model = capsx.wrap(make("Base"), IMAGES)
+    assert set(model.modules_by_name()) == {"", "conv", "primary"}
+    last = capsx.explain(model, IMAGES, "layer-grad-cam").raw
+    close(capsx.explain(model, IMAGES, "layer-grad-cam", layer="primary").raw, last)
+    assert not torch.allclose(
+        capsx.explain(model, IMAGES, "layer-grad-cam", layer="conv").raw, last
+    )
+    with pytest.raises(capsx.NotApplicable, match="Did you mean 'primary'"):
+        capsx.explain(model, IMAGES, "layer-grad-cam", layer="primry")
+
+
+def test_a_state_dict_of_the_first_release_loads():
+    network = make("Base")
+    model = capsx.wrap(network, IMAGES)
+    network.W.data *= -0.7
+    state = {f"runner.module.{key}": value for key, value in network.state_dict().items()}
+    state["runner.mean"], state["runner.std"] = torch.zeros(1, 1, 1), torch.ones(1, 1, 1)
+    state["baseline"] = torch.zeros(1)
+    model.load_state_dict(state)
+    close(model(IMAGES), network(IMAGES))
