@@ -40,6 +40,7 @@ plugins:
 nav:
   - index.md
   - Use:
+      - concepts.md
       - explaining.md
       - own-model.md
       - metrics.md
