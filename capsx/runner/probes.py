@@ -79,8 +79,9 @@ def explainer_outputs(spec: Spec) -> Outputs:
 
 
 def metric_outputs(spec: Spec, protocol: str) -> Outputs:
-    model, images = probe_model(), probe_images(_SHAPE)
-    made = explain(model, images, "input-x-gradient", [0, 1, 2])
+    # A metric may give only 0 or 1 for an image, so each image is scored for three classes.
+    model, images = probe_model(), probe_images(_SHAPE).repeat(3, 1, 1, 1)
+    made = explain(model, images, "input-x-gradient", torch.arange(len(images)))
     maps = Maps(made.raw, made.targets, made.explainer, made.seed)
     masks = images[:, 0] > images.mean(dim=(1, 2, 3))[:, None, None]
     found = measure(model, images, maps, registry.create("metric", spec), protocol, 0, masks)
