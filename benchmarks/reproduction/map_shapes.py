@@ -10,7 +10,7 @@ from torch import Tensor
 
 import capsx
 from capsx.runner.results import Results, estimate_columns
-from capsx.runner.statistics import estimate
+from capsx.runner.results.statistics import estimate
 from capsx.toolkit.maps import blur, heatmap, is_constant
 
 BORDER = 4

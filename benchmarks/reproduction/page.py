@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from capsx.runner.cells import BETTER, SAME, WORSE
+from capsx.runner.results.cells import BETTER, SAME, WORSE
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/reproduction.md"

@@ -38,12 +38,12 @@ def explain(
 ) -> None:
     """Draw heatmaps for image files."""
     from capsx.data.images import read_image
-    from capsx.runner.opening import EXAMPLES, is_factory, open_model
+    from capsx.loading import EXAMPLES, is_factory, load_model
     from capsx.workflows.file_explaining import explain_files, image_files
 
     files = image_files(images, out)
     examples = [read_image(file) for file in files[:EXAMPLES]] if is_factory(model) else []
-    opened = open_model(model, weights, device, [1 - e if invert else e for e in examples])
+    opened = load_model(model, weights, device, [1 - e if invert else e for e in examples])
     methods = method or ["caps-cam"]
     lines = explain_files(opened, files, methods, out, target, invert, format.value, seed, voters)
     print(*lines, sep="\n")

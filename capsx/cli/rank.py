@@ -37,13 +37,13 @@ def rank(
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx import api
+    from capsx.loading import examples_of, load_model
     from capsx.report.ranking_rows import summary
-    from capsx.runner.opening import examples_of, open_model
     from capsx.workflows.ranking import rank as run
 
     data = api.dataset(dataset, data_root, split, limit=limit, seed=seed)
     study = run(
-        open_model(model, weights, device, examples_of(data)),
+        load_model(model, weights, device, examples_of(data)),
         data,
         out,
         classes=classes or (),

@@ -10,9 +10,9 @@ from capsx.core import CapsxWarning, Section
 from capsx.report import charts, tables
 from capsx.report.csv_files import write_csv
 from capsx.report.pages import embedded, write_page
-from capsx.runner.cells import Cell, Comparison
-from capsx.runner.manifest import FAILED, NOT_APPLICABLE, PENDING, Subject
 from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
+from capsx.runner.results.cells import Cell, Comparison
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, PENDING, Subject
 from capsx.runtime.atomic_files import write_file
 
 #: Only so many models get figures, which keeps the page small and quick to build.

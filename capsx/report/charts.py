@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from capsx.report.drawing import new_figure, styled
 from capsx.report.heatmaps import Column, heatmap_figure
 from capsx.report.tables import metric_title
-from capsx.runner.cells import Cell
-from capsx.runner.manifest import Entry, Subject
 from capsx.runner.results import Results
+from capsx.runner.results.cells import Cell
+from capsx.runner.results.manifest import Entry, Subject
 
 _PER_ROW = 3
 _GALLERY_COLUMNS = 10

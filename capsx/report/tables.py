@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from capsx.runner.cells import BETTER, SAME, WORSE, Cell, Comparison
-from capsx.runner.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Subject
 from capsx.runner.results import Results
-from capsx.runner.statistics import Estimate
+from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Subject
+from capsx.runner.results.statistics import Estimate
 
 MARKS = {BETTER: "+", SAME: "=", WORSE: "-"}
 LEGEND = (

@@ -3,19 +3,21 @@
 import os
 import warnings
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from capsx import registry
 from capsx.core import CapsxError, CapsxWarning, Section
 from capsx.core.errors import unknown_name
 from capsx.report import benchmark_report
-from capsx.runner.backend import Local
-from capsx.runner.grid import make_grid
-from capsx.runner.ray_backend import ray_backend
+from capsx.runner.environment import environment
+from capsx.runner.execute.backend import Backend, Local
+from capsx.runner.execute.execution import execute, preview
+from capsx.runner.execute.ray_backend import ray_backend
+from capsx.runner.plan.grid import make_grid
+from capsx.runner.plan.planning import make_plan
 from capsx.runner.results import Results
-from capsx.runner.run import Run
-from capsx.runner.store import Store
+from capsx.runner.results.store import Store
 from capsx.runtime.devices import choose_device
 
 
@@ -49,18 +51,22 @@ def benchmark(
     if backend not in ("local", "ray"):
         raise unknown_name("back end", backend, ["local", "ray"])
     if ray_address and backend != "ray":
-        raise CapsxError("--ray-address goes with --backend ray.")
-    chosen, store = choose_device(device if backend == "local" else "cpu"), Store(out)
-    redo = [recompute] if isinstance(recompute, str) else recompute
-    run = Run(make_grid(grid, keys), store, chosen, redo, dry_run)
+        raise CapsxError('Give ray_address= only with backend="ray".')
+    local_device = choose_device(device if backend == "local" else "cpu")
+    names = [recompute] if isinstance(recompute, str) else recompute
+    plan = make_plan(make_grid(grid, keys), names, dry_run)
+    store, machine = Store(out), environment(local_device)
     if versus:
-        run.manifest.explainer_named(versus)
+        plan.manifest([], machine).explainer_named(
+            versus
+        )  # a wrong name is refused before any work
     if dry_run:
-        return run.preview()
-    workers = nullcontext(Local(chosen)) if backend == "local" else ray_backend(ray_address, device)
+        return Results(store, preview(plan, store, machine))
+
     with store.locked():
-        with workers as pool:
-            results = run.execute(pool)
+        with _open_backend(backend, device, ray_address) as workers:
+            manifest = execute(plan, store, workers, machine)
+        results = Results(store, manifest)
         benchmark_report.write(results, versus, sections)
     registry.call_hooks("capsx_run_finished", out=store.folder, rows=results.rows)
     return _with_warnings(results)
@@ -77,6 +83,14 @@ def write_report(out: str | os.PathLike[str], versus: str | None = None) -> Resu
     results = Results(store, store.read_manifest())
     benchmark_report.write(results, versus)
     return _with_warnings(results)
+
+
+def _open_backend(
+    name: str, device: str, ray_address: str | None
+) -> AbstractContextManager[Backend]:
+    if name == "ray":
+        return ray_backend(ray_address, device)
+    return nullcontext(Local(choose_device(device)))
 
 
 def _with_warnings(results: Results) -> Results:

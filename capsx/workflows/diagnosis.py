@@ -16,8 +16,8 @@ from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.wrapping import wrap
 from capsx.core import CapsxWarning
 from capsx.core.errors import describe
+from capsx.loading import load_model
 from capsx.runner.environment import environment
-from capsx.runner.opening import open_model
 from capsx.runtime.devices import choose_device, has_fast_bf16
 
 OF_THE_PRIMARY_LAYER = (Finding.SCRAMBLED, Finding.SQUASH_AXIS)
@@ -67,7 +67,7 @@ def examined(source: str, weights: Path | None) -> Wrapped:
     """The model, put through `wrap`'s experiments even if it is one of ours."""
     with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore", CapsxWarning)  # the report says the same
-        model = open_model(source, weights)
+        model = load_model(source, weights)
         if isinstance(model, Wrapped):
             return model
         wrapped = wrap(model, torch.full(model.input_shape, 0.5), verbose=False)

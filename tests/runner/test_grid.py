@@ -5,8 +5,8 @@ from support.grids import TINY
 from support.helpers import read_csv
 
 import capsx
-from capsx.runner.grid import make_grid
-from capsx.runner.subjects import plan_subjects
+from capsx.runner.plan.grid import make_grid
+from capsx.runner.plan.subjects import plan_subjects
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 

@@ -18,7 +18,7 @@ from support.helpers import noise, save_image
 import capsx
 from capsx import registry
 from capsx.core import Explainer
-from capsx.runner.ray_cluster import connected
+from capsx.runner.execute.ray_cluster import connected
 
 EXAMPLE = Path(__file__).parents[2] / "examples/capsx-example"
 pytestmark = [

@@ -17,7 +17,7 @@ from support.grids import GRID, GRID_TOML, values
 import capsx
 from capsx.core import Explainer, Metric
 from capsx.runner.fingerprint import source_fingerprint
-from capsx.runner.store import Store
+from capsx.runner.results.store import Store
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:The accuracy"),

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.runner.cells import Cell, Comparison, compare, gather, merit
-from capsx.runner.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
-from capsx.runner.records import MAPS, Record
-from capsx.runner.statistics import Estimate, across_seeds
-from capsx.runner.store import Store
+from capsx.runner.results.cells import Cell, Comparison, compare, gather, merit
+from capsx.runner.results.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
+from capsx.runner.results.records import MAPS, Record
+from capsx.runner.results.statistics import Estimate, across_seeds
+from capsx.runner.results.store import Store
 from capsx.training.accuracy import chance_warning
 
 RESULT_COLUMNS = (

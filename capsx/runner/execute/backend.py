@@ -9,7 +9,7 @@ import torch
 from capsx.core import Dataset
 from capsx.core.errors import describe
 from capsx.registry import Plugin
-from capsx.runner.tasks import Task
+from capsx.runner.execute.tasks import Task
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """What a run folder says about itself. With the stored tasks, it is enough to build the report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from capsx.core.errors import unknown_name
@@ -23,6 +23,8 @@ class Entry:
     protocol: str = ""
     higher_is_better: bool | None = None
     curve_axes: tuple[str, str] = ("", "")
+    #: The name of a metric to show beside this one.
+    read_beside: str | None = None
 
 
 @dataclass
@@ -49,7 +51,16 @@ class Subject:
     shards: list[str] = field(default_factory=list)
     #: The key of a few misclassified images, which are explained for the gallery but not scored.
     mistakes: str | None = None
+    #: The file with the gallery's images.
     examples: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} on {self.dataset}"
+
+    def stopped(self, status: str, reason: str) -> "Subject":
+        """A copy none of whose cells can be scored."""
+        return replace(self, trouble=(status, reason))
 
 
 @dataclass
@@ -72,18 +83,28 @@ class Manifest:
             stored["settings"],
             stored["environment"],
             [Entry(**entry) for entry in stored["explainers"]],
-            [Entry(**entry) for entry in stored["metrics"]],
+            [_metric_entry(entry) for entry in stored["metrics"]],
             [Subject(**subject) for subject in stored["subjects"]],
         )
+
+
+def _metric_entry(stored: dict[str, Any]) -> Entry:
+    """The first release stored no `read_beside`, and knew these metrics by their names."""
+    if "read_beside" not in stored and stored["label"].startswith("average-"):
+        return Entry(**stored, read_beside="density")
+    return Entry(**stored)
 
 
 def score_file(shard: str, explainer: Entry) -> str:
     return f"tasks/{key_of(shard, explainer.key)}.safetensors"
 
 
-def known_trouble(subject: Subject, *entries: Entry) -> tuple[str, str] | None:
-    """Why a cell cannot be scored, where that is known without running it."""
+def why_not_scored(subject: Subject, *entries: Entry) -> tuple[str, str] | None:
+    """The status and reason of a cell that cannot be scored, where that is known without running it."""
     for entry in entries:
         if entry.key in subject.unmet:
             return NOT_APPLICABLE, subject.unmet[entry.key]
-    return next((entry.trouble for entry in entries if entry.trouble), subject.trouble)
+    for entry in entries:
+        if entry.trouble:
+            return entry.trouble
+    return subject.trouble

@@ -14,7 +14,7 @@ from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range
 from capsx.data.text import read_text
-from capsx.runner import train_table
+from capsx.runner.plan import train_table
 
 MAX_SWEEP = 1000
 _AXES = (

@@ -5,9 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from capsx.runner.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Subject, known_trouble
-from capsx.runner.records import MAPS, Record
-from capsx.runner.statistics import Estimate, class_weights, estimate
+from capsx.runner.results.manifest import (
+    FAILED,
+    NOT_APPLICABLE,
+    OK,
+    PENDING,
+    Entry,
+    Subject,
+    why_not_scored,
+)
+from capsx.runner.results.records import MAPS, Record
+from capsx.runner.results.statistics import Estimate, class_weights, estimate
 
 BETTER, SAME, WORSE = "better", "no different", "worse"
 
@@ -78,7 +86,7 @@ def merit(cell: Cell) -> float:
 
 def gather(subject: Subject, explainer: Entry, metric: Entry, records: list[Record]) -> Cell:
     """A cell from the records of its shards."""
-    if trouble := known_trouble(subject, explainer, metric):
+    if trouble := why_not_scored(subject, explainer, metric):
         return Cell(subject, explainer, metric, *trouble)
     deciding = [(record, metric.key if record.status(MAPS) == OK else MAPS) for record in records]
     for status in (FAILED, NOT_APPLICABLE):

@@ -20,13 +20,14 @@ from capsx.api.plugin_calls import predict
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, NotApplicable
 from capsx.core.errors import describe
 from capsx.core.options import Spec
-from capsx.runner.manifest import FAILED, NOT_APPLICABLE, OK
-from capsx.runner.records import MAPS, Record
+from capsx.runner.execute.selection import Shard
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK
+from capsx.runner.results.records import MAPS, Record
 from capsx.runtime.devices import BatchLimit, clock
 from capsx.training import checkpoint
 from capsx.training.accuracy import is_correct
 from capsx.training.images import TrainingImages
-from capsx.training.recipes import Recipe
+from capsx.training.planning import TrainingPlan
 from capsx.training.trainer import Trainer
 
 
@@ -54,17 +55,18 @@ def _on(device: torch.device, model: Architecture) -> Architecture:
 @dataclass(kw_only=True, eq=False)
 class Train(Task):
     kind = "train"
-    blueprint: dict[str, Any]
+    training: TrainingPlan
     data: Dataset
-    recipe: Recipe
     seed: int
 
     def run(self, device: torch.device) -> Iterator[bytes]:
         if self.previous:
             model, optimiser_state = checkpoint.from_bytes(self.previous, self.file)
         else:
-            model = construct(self.blueprint, self.seed)
-        trainer = Trainer(model.to(device), TrainingImages(self.data), self.recipe, self.seed)
+            model = construct(self.training.blueprint, self.seed)
+        trainer = Trainer(
+            model.to(device), TrainingImages(self.data), self.training.recipe, self.seed
+        )
         if self.previous:
             trainer.resume(optimiser_state)
         else:
@@ -75,10 +77,10 @@ class Train(Task):
 
 
 @dataclass(kw_only=True, eq=False)
-class Survey(Task):
+class Classify(Task):
     """Classifies every image of the split."""
 
-    kind = "survey"
+    kind = "survey"  # as hooks know it
     model: Architecture
     data: Dataset
     batch_size: int
@@ -95,17 +97,6 @@ class Survey(Task):
         ).to_bytes()
 
 
-@dataclass(frozen=True)
-class Shard:
-    """A few images, with the class to explain in each."""
-
-    key: str
-    indices: Tensor
-    images: Tensor
-    targets: Tensor
-    masks: Tensor | None
-
-
 @dataclass(kw_only=True, eq=False)
 class Score(Task):
     """Explains one shard once, and takes every metric that is still missing."""
@@ -113,6 +104,8 @@ class Score(Task):
     kind = "score"
     model: Architecture
     shard: Shard
+    images: Tensor
+    masks: Tensor | None
     explainer: Spec
     metrics: dict[str, tuple[Spec, str]]  #: by key: the metric and its protocol
     seed: int
@@ -120,7 +113,7 @@ class Score(Task):
 
     def run(self, device: torch.device) -> Iterator[bytes]:
         record, limit = Record.from_bytes(self.previous), BatchLimit(self.batch_size)
-        model, images = _on(device, self.model), self.shard.images.to(device)
+        model, images = _on(device, self.model), self.images.to(device)
         passes = SharedPasses(model)
 
         def make_maps(batch_size: int) -> dict[str, Tensor]:
@@ -136,7 +129,7 @@ class Score(Task):
             maps = Maps(record.tensors["raw"], self.shard.targets, method, self.seed)
             spec, protocol = self.metrics[key]
             metric = registry.create("metric", spec)
-            masks = self.shard.masks
+            masks = self.masks
             found = measure(
                 model, images, maps, metric, protocol, self.seed, masks, batch_size, run=passes
             )

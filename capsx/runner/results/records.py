@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from capsx.runner.manifest import FAILED, PENDING
+from capsx.runner.results.manifest import FAILED, PENDING
 from capsx.runtime import tensor_files
 
 FORMAT_VERSION = 1

@@ -24,7 +24,7 @@ def examples_of(data: Dataset) -> list[Tensor]:
     return [data.original(index) for index in stratified_order(data.labels, 0)[:EXAMPLES].tolist()]
 
 
-def open_model(
+def load_model(
     source: str | os.PathLike[str],
     weights: str | os.PathLike[str] | None = None,
     device: str = "cpu",
@@ -36,5 +36,7 @@ def open_model(
         path = Path(weights).expanduser() if weights else None
         return from_factory(str(source), path, examples).to(chosen)
     if weights:
-        raise CapsxError("--weights goes with a file.py:factory model; a checkpoint has its own.")
+        raise CapsxError(
+            "Give weights= only with a file.py:factory model; a checkpoint has its own."
+        )
     return load(source, chosen)

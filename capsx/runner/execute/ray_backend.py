@@ -14,10 +14,10 @@ from torch import nn
 from capsx import registry
 from capsx.core import CapsxError, Dataset
 from capsx.core.errors import describe
-from capsx.runner.backend import Backend, Event
+from capsx.runner.execute.backend import Backend, Event
+from capsx.runner.execute.ray_cluster import connected
+from capsx.runner.execute.tasks import Task, Train
 from capsx.runner.fingerprint import source_fingerprint
-from capsx.runner.ray_cluster import connected
-from capsx.runner.tasks import Task, Train
 
 
 def _work(payload: bytes, gpu: bool, threads: int) -> Iterator[bytes | str]:

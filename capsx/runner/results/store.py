@@ -12,8 +12,8 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from capsx.core import CapsxError, CapsxWarning
-from capsx.runner.manifest import Manifest
-from capsx.runner.records import FORMAT_VERSION, Record
+from capsx.runner.results.manifest import Manifest
+from capsx.runner.results.records import FORMAT_VERSION, Record
 from capsx.runtime.atomic_files import TEMPORARY_SUFFIX, make_folder, write_file
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Store:
             lock.acquire()
         except Timeout as error:
             raise CapsxError(
-                f"Another capsx run is using {self.folder}. Wait for it, or choose another --out."
+                f"Another capsx run is using {self.folder}. Wait for it, or choose another out= folder."
             ) from error
         except OSError as error:
             raise CapsxError(f"Cannot write in {self.folder}: {error.strerror}.") from error

@@ -1,0 +1,47 @@
+"""From a plan to the manifest of its run."""
+
+import itertools
+
+from capsx import registry
+from capsx.runner.execute.backend import Backend
+from capsx.runner.execute.preparation import Preparation
+from capsx.runner.execute.scheduler import Scheduler, TaskQueue
+from capsx.runner.plan.planning import Plan
+from capsx.runner.results.cells import cell_names
+from capsx.runner.results.manifest import Manifest
+from capsx.runner.results.store import Store
+from capsx.runtime.progress import progress_bar
+
+#: Stored models wait for their turn in memory up to this size in all. Any more are read again.
+MAX_WAITING_BYTES = 2**30
+
+
+def preview(plan: Plan, store: Store, environment: dict[str, str]) -> Manifest:
+    """The run as its stored work leaves it, with nothing computed or written."""
+    subjects = [Preparation(plan, planned, store).progress().subject for planned in plan.subjects]
+    return plan.manifest(subjects, environment)
+
+
+def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, str]) -> Manifest:
+    """Do the work that is missing. The caller holds the store's lock."""
+    backend.check(plan.plugins(), plan.datasets())
+    environment = {**environment, "back end": str(backend)}
+    scheduler = Scheduler(plan, _queues(plan, store), store, backend, environment)
+    manifest = scheduler.write_manifest()
+    combinations = itertools.product(manifest.subjects, manifest.explainers, manifest.metrics)
+    cells = [cell_names(*combination) for combination in combinations]
+    registry.call_hooks("capsx_run_started", out=store.folder, cells=cells)
+    with progress_bar("Cells", len(cells)) as show_progress:
+        return scheduler.run(show_progress)
+
+
+def _queues(plan: Plan, store: Store) -> list[TaskQueue]:
+    """Every subject is looked at first, so that run.json never forgets an earlier run's work."""
+    queues, waiting_bytes = [], 0
+    for planned in plan.subjects:
+        preparation = Preparation(plan, planned, store)
+        queues.append(TaskQueue(preparation, preparation.progress()))
+        waiting_bytes += preparation.loaded_bytes
+        if waiting_bytes > MAX_WAITING_BYTES:
+            preparation.unload()
+    return queues

@@ -1,0 +1,169 @@
+"""A subject's way to being scored: train its model, classify its images, select some of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from capsx.api.models import outline
+from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core.errors import WriteError, describe
+from capsx.data.views import for_model
+from capsx.runner.execute.selection import Selection, select_images
+from capsx.runner.execute.stored_models import ModelFile, find_model_file
+from capsx.runner.execute.tasks import Classify, Task, Train
+from capsx.runner.keys import data_key, key_of, model_key
+from capsx.runner.plan.planning import Plan
+from capsx.runner.plan.subjects import PlannedSubject
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
+from capsx.runner.results.store import Store
+from capsx.training import checkpoint
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the stored work takes a subject."""
+
+    subject: Subject
+    #: The kind of task that must end before more is known.
+    needs: type[Train] | type[Classify] | None = None
+    #: The images to score, once they are known.
+    selection: Selection | None = None
+
+
+class Preparation:
+    """Reads one subject's stored work. It loads and hashes the model once, and writes nothing."""
+
+    def __init__(self, plan: Plan, planned: PlannedSubject, store: Store) -> None:
+        self._plan, self._planned, self._store = plan, planned, store
+        self._model = planned.model
+        subject = planned.subject
+        self._retrain = plan.recomputes(subject.model, subject.architecture, subject.router)
+        #: Whether to disregard the stored classification and scores.
+        self.rescore = self._retrain or subject.dataset in plan.recompute
+
+    def progress(self, just_ran: Task | None = None) -> Progress:
+        """An error, such as an unreadable image, fails this subject only."""
+        subject = self._planned.subject
+        try:
+            subject = self._with_unmet_needs(subject)
+            if subject.trouble or self._planned.source.scored is None:
+                return Progress(subject)
+            if self._planned.training:
+                if (self._retrain and just_ran is None) or not self._load_finished_model():
+                    return _waiting_for(Train, subject, just_ran)
+                subject = replace(subject, checkpoint=self._model_file.file)
+            subject = self._with_model_facts(subject)
+            return self._with_classification(subject, just_ran)
+        except WriteError:
+            raise
+        except Exception as error:
+            return Progress(subject.stopped(FAILED, describe(error)))
+
+    def task(self, kind: type[Train] | type[Classify]) -> Task:
+        subject, training = self._planned.subject, self._planned.training
+        if kind is Classify:
+            return Classify(
+                title=subject.title,
+                file=self._classification_file,
+                model=self.model(),
+                data=self.data,
+                batch_size=self._plan.grid.batch_size,
+            )
+        assert training is not None and subject.seed is not None
+        file = self._model_file.file
+        return Train(
+            title=subject.title,
+            file=file,
+            previous=None if self._retrain else self._store.content(file),
+            training=training,
+            data=self._planned.source.training_data,
+            seed=subject.seed,
+        )
+
+    def model(self) -> Architecture:
+        if not self._load_finished_model():
+            raise CapsxError(f"{self._model_file.file} was lost during the run. Run it again.")
+        assert self._model is not None
+        return self._model
+
+    @property
+    def loaded_bytes(self) -> int:
+        """The memory that `unload` would free."""
+        if self._model is None or self._model is self._planned.model:
+            return 0
+        return sum(parameter.nbytes for parameter in self._model.parameters())
+
+    def unload(self) -> None:
+        """Drop a model that can be read from the run folder again. Its key is kept."""
+        self._model = self._planned.model
+
+    @cached_property
+    def data(self) -> Dataset:
+        """The images to classify and score, as the model takes them."""
+        source = self._planned.source
+        data = source.test_data if self._planned.training else source.scored
+        assert data is not None
+        return for_model(data, self.model())
+
+    @cached_property
+    def _model_file(self) -> ModelFile:
+        return find_model_file(self._planned)
+
+    @cached_property
+    def _model_key(self) -> str:
+        return model_key(self.model())
+
+    @cached_property
+    def _classification_file(self) -> str:
+        return f"tasks/{key_of(Classify.kind, self._model_key, data_key(self.data))}.safetensors"
+
+    def _load_finished_model(self) -> bool:
+        if self._model is None:
+            stored = self._store.read(self._model_file.file, checkpoint.from_bytes)
+            if stored is not None and stored[0].history["finished"]:
+                self._model = stored[0]
+        return self._model is not None
+
+    def _with_unmet_needs(self, subject: Subject) -> Subject:
+        """A model's outline tells which cells do not apply, before it is trained."""
+        model, training = self._model, self._planned.training
+        if model is None and training:
+            model = outline(training.blueprint)
+        if model is None:
+            return subject
+        return replace(subject, unmet=self._plan.unmet_needs(model, self._planned.source.scored))
+
+    def _with_model_facts(self, subject: Subject) -> Subject:
+        model = self.model()
+        return replace(
+            self._with_unmet_needs(subject),
+            classes=list(self.data.classes),
+            top_k=self.data.top_k,
+            parameters=sum(parameter.numel() for parameter in model.parameters()),
+            training_seconds=model.history.get("seconds"),
+        )
+
+    def _with_classification(self, subject: Subject, just_ran: Task | None) -> Progress:
+        classified = self._store.record(self._classification_file)
+        if not classified.tensors or (self.rescore and not isinstance(just_ran, Classify)):
+            return _waiting_for(Classify, subject, just_ran)
+        correct = classified.tensors["correct"]
+        subject = replace(subject, accuracy=int(correct.sum()) / len(correct), images=len(correct))
+        if not correct.any():
+            reason = "the model classifies no image correctly"
+            return Progress(subject.stopped(NOT_APPLICABLE, reason))
+        selection = select_images(self.data, classified, self._model_key, self._plan.grid)
+        subject = replace(
+            subject,
+            shards=[shard.key for shard in selection.shards],
+            mistakes=selection.mistakes.key if selection.mistakes else None,
+            examples=f"tasks/{key_of('examples', selection.examples.tensors)}.safetensors",
+        )
+        return Progress(subject, selection=selection)
+
+
+def _waiting_for(
+    kind: type[Train] | type[Classify], subject: Subject, just_ran: Task | None
+) -> Progress:
+    if isinstance(just_ran, kind):  # to try again might never end
+        raise CapsxError(f"{just_ran.file} was written, but cannot be read back.")
+    return Progress(subject, needs=kind)

@@ -1,0 +1,152 @@
+"""Feeds tasks to a back end, and stores what comes back. Only this writes a run's work."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from capsx import registry
+from capsx.core.errors import WriteError, describe
+from capsx.runner.execute.backend import Backend, Event
+from capsx.runner.execute.preparation import Preparation, Progress
+from capsx.runner.execute.scoring import scoring_tasks
+from capsx.runner.execute.tasks import Score, Task
+from capsx.runner.plan.planning import Plan
+from capsx.runner.results.manifest import FAILED, Manifest
+from capsx.runner.results.records import MAPS, Record
+from capsx.runner.results.store import Store
+
+#: How often a task is started before the deaths of its workers are taken to be its fault.
+ATTEMPTS = 3
+
+
+@dataclass(eq=False)
+class TaskQueue:
+    """The tasks that one subject has left."""
+
+    preparation: Preparation
+    progress: Progress
+    #: Its model is being trained, or its images classified.
+    waiting: bool = False
+    scoring: Iterator[Score] | None = None
+    empty: bool = False
+
+    def fail(self, reason: str) -> None:
+        self.progress = Progress(self.progress.subject.stopped(FAILED, reason))
+
+
+@dataclass
+class _Running:
+    queue: TaskQueue
+    started: float
+    attempt: int = 1
+
+
+class Scheduler:
+    def __init__(
+        self,
+        plan: Plan,
+        queues: list[TaskQueue],
+        store: Store,
+        backend: Backend,
+        environment: dict[str, str],
+    ) -> None:
+        self._plan, self._queues, self._environment = plan, queues, environment
+        self._store, self._backend = store, backend
+        self._running: dict[Task, _Running] = {}
+
+    def run(self, show_progress: Callable[[int, str], None]) -> Manifest:
+        """`show_progress` gets the number of cells done, and what is being worked on."""
+        self._fill_backend()
+        while self._running:
+            oldest = next(iter(self._running))
+            show_progress(self._cells_done(), f"{oldest.kind}: {oldest.title}")
+            self._handle(self._backend.next_event())
+            self._fill_backend()
+        return self.write_manifest()
+
+    def write_manifest(self) -> Manifest:
+        subjects = [queue.progress.subject for queue in self._queues]
+        manifest = self._plan.manifest(subjects, self._environment)
+        self._store.write_manifest(manifest)
+        return manifest
+
+    def _fill_backend(self) -> None:
+        for queue in self._queues:
+            while len(self._running) < self._backend.capacity and not (
+                queue.waiting or queue.empty
+            ):
+                task = self._next_task(queue)
+                if task is None:
+                    queue.empty = True
+                    queue.preparation.unload()
+                else:
+                    queue.waiting = not isinstance(task, Score)
+                    self._running[task] = _Running(queue, time.perf_counter())
+                    self._backend.submit(task)
+
+    def _next_task(self, queue: TaskQueue) -> Task | None:
+        progress = queue.progress
+        try:
+            if progress.needs:
+                return queue.preparation.task(progress.needs)
+            if progress.selection is None:
+                return None
+            if queue.scoring is None:
+                subject, selection = progress.subject, progress.selection
+                assert subject.examples is not None
+                self._store.write(subject.examples, selection.examples.to_bytes())
+                self.write_manifest()
+                queue.scoring = scoring_tasks(
+                    self._plan, subject, selection, queue.preparation, self._store
+                )
+            return next(queue.scoring, None)
+        except WriteError:
+            raise
+        except Exception as error:  # such as an unreadable image; the other subjects go on
+            queue.fail(describe(error))
+            return None
+
+    def _handle(self, event: Event) -> None:
+        task, running = event.task, self._running[event.task]
+        if event.content is not None:
+            self._store.write(task.file, event.content)
+            task.previous = event.content
+        elif event.lost and running.attempt < ATTEMPTS:
+            running.attempt += 1
+            self._backend.submit(task)
+        else:
+            self._finish(task, event.error)
+
+    def _finish(self, task: Task, error: str | None) -> None:
+        running = self._running.pop(task)
+        queue, seconds = running.queue, time.perf_counter() - running.started
+        queue.waiting = False
+        errors = [error] if error else []
+        if isinstance(task, Score):
+            errors = self._record_failures(task, error)
+        elif error:
+            queue.fail(error)
+        else:
+            queue.progress = queue.preparation.progress(just_ran=task)
+        about = {"kind": task.kind, "title": task.title, "seconds": seconds, "errors": errors}
+        registry.call_hooks("capsx_task_finished", out=self._store.folder, task=about)
+
+    def _record_failures(self, task: Score, crash: str | None) -> list[str]:
+        """Store a crash as the outcome of all that it cut short. Returns every failure's reason."""
+        record, keys = Record.from_bytes(task.previous), [MAPS, *task.metrics]
+        if crash:
+            for key in keys:
+                if not record.settled(key):
+                    record.outcomes[key] = {"status": FAILED, "reason": crash}
+            self._store.write(task.file, record.to_bytes())
+        failed = [key for key in keys if record.status(key) == FAILED]
+        return sorted({record.outcomes[key]["reason"] for key in failed})
+
+    def _cells_done(self) -> int:
+        """A subject is done up to the explainer of its oldest running task."""
+        labels = [item.entry.label for item in self._plan.explainers]
+        explainers_done = {queue: len(labels) if queue.empty else 0 for queue in self._queues}
+        for task, running in reversed(self._running.items()):
+            position = labels.index(str(task.explainer)) if isinstance(task, Score) else 0
+            explainers_done[running.queue] = position
+        return sum(explainers_done.values()) * len(self._plan.metrics)

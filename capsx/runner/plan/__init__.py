@@ -1,0 +1,1 @@
+"""The first stage: from a grid to a checked `Plan`."""

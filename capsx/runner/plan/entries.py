@@ -1,0 +1,89 @@
+"""The explainers and metrics of a grid, checked and keyed."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from capsx import registry
+from capsx.api.protocols import protocol_named
+from capsx.core import CapsxError, Explainer, Metric, PluginError
+from capsx.core.errors import describe
+from capsx.core.options import Spec
+from capsx.runner.keys import key_of, plugin_key
+from capsx.runner.plan.grid import Grid, sweep
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Entry
+
+
+@dataclass(frozen=True)
+class PlannedEntry:
+    """An explainer or a metric of the manifest, with what it takes to run it."""
+
+    entry: Entry
+    spec: Spec
+    plugin: Explainer | Metric | None  #: None if it cannot be made
+
+
+def plan_explainers(grid: Grid) -> list[PlannedEntry]:
+    """Those asked for, then the controls, which every run has."""
+    planned = _plan_axis("explainer", grid.explainers)
+    labels = {item.entry.label for item in planned}
+    for name in _controls():
+        if name not in labels:
+            planned.append(_plan_entry("explainer", Spec(name), named_by_user=False))
+    return sorted(planned, key=lambda item: item.entry.control)
+
+
+def plan_metrics(grid: Grid) -> list[PlannedEntry]:
+    """Every metric under every protocol."""
+    planned = []
+    for protocol in dict.fromkeys(grid.protocols):
+        protocol_named(protocol)  # refuses an unknown one
+        for item in _plan_axis("metric", grid.metrics):
+            entry = replace(item.entry, protocol=protocol, key=key_of(item.entry.key, protocol))
+            planned.append(replace(item, entry=entry))
+    return planned
+
+
+def _plan_axis(kind: str, asked: list[Any] | None) -> list[PlannedEntry]:
+    if asked is None or asked == ["all"]:
+        specs, named_by_user = sweep(registry.available(kind)), False
+    else:
+        specs, named_by_user = sweep(asked), True
+    return [_plan_entry(kind, spec, named_by_user) for spec in specs]
+
+
+def _controls() -> list[str]:
+    names = []
+    for name in registry.available("explainer"):
+        with contextlib.suppress(PluginError):  # a broken one is reported when it is asked for
+            if registry.load("explainer", name).control:
+                names.append(name)
+    return names
+
+
+def _plan_entry(kind: str, spec: Spec, named_by_user: bool) -> PlannedEntry:
+    """A mistake in what the user wrote is refused; a broken plugin fails only its own cells."""
+    try:
+        plugin = registry.create(kind, spec)
+        return PlannedEntry(_entry_of(plugin, str(spec), plugin_key(kind, spec)), spec, plugin)
+    except PluginError as error:
+        status, reason = FAILED, describe(error)
+    except CapsxError as error:
+        if named_by_user:
+            raise
+        status, reason = NOT_APPLICABLE, describe(error)
+    entry = Entry(str(spec), key_of(kind, str(spec)), trouble=(status, reason))
+    return PlannedEntry(entry, spec, None)
+
+
+def _entry_of(plugin: Explainer | Metric, label: str, key: str) -> Entry:
+    """All that a report needs of a plugin, so that it can be rebuilt without the plugin."""
+    if isinstance(plugin, Explainer):
+        return Entry(label, key, control=bool(plugin.control), signed=bool(plugin.signed))
+    return Entry(
+        label,
+        key,
+        higher_is_better=plugin.higher_is_better,
+        curve_axes=plugin.curve_axes,
+        read_beside=plugin.read_beside,
+    )

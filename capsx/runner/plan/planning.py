@@ -1,0 +1,100 @@
+"""A grid, checked and spelled out."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from capsx import registry
+from capsx.api.plugin_calls import unmet_need
+from capsx.core import Architecture, Dataset
+from capsx.core.errors import unknown_name
+from capsx.runner.plan.entries import PlannedEntry, plan_explainers, plan_metrics
+from capsx.runner.plan.grid import Grid
+from capsx.runner.plan.subjects import PlannedSubject, plan_subjects
+from capsx.runner.results.manifest import Manifest, Subject
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a benchmark will cross."""
+
+    grid: Grid
+    subjects: list[PlannedSubject]
+    explainers: list[PlannedEntry]
+    metrics: list[PlannedEntry]
+    #: The names whose stored work is not to be used.
+    recompute: frozenset[str]
+
+    def manifest(self, subjects: list[Subject], environment: dict[str, str]) -> Manifest:
+        """The run as it stands, given what is known of its subjects so far."""
+        explainers = [item.entry for item in self.explainers]
+        metrics = [item.entry for item in self.metrics]
+        return Manifest(self._settings(), environment, explainers, metrics, subjects)
+
+    def recomputes(self, *labels: str) -> bool:
+        """Whether `recompute` has any of these labels, with or without their options."""
+        return not self.recompute.isdisjoint(_with_bare_names(labels))
+
+    def unmet_needs(self, model: Architecture, data: Dataset | None) -> dict[str, str]:
+        """Why an explainer or a metric does not apply to this model and data, by its key."""
+        at_hand = {"explainer"}
+        if data and data.mask(0) is not None:
+            at_hand.add("masks")
+        unmet = {}
+        for item in (*self.explainers, *self.metrics):
+            reason = None if item.plugin is None else unmet_need(item.plugin, model, at_hand)
+            if reason:
+                unmet[item.entry.key] = f"{item.entry.label}: {reason}"
+        return unmet
+
+    def plugins(self) -> list[registry.Plugin]:
+        """The plugins that a worker must have."""
+        labels = {
+            "explainer": [item.entry.label for item in self.explainers],
+            "metric": [item.entry.label for item in self.metrics],
+            "architecture": [item.subject.architecture for item in self.subjects],
+            "router": [item.subject.router for item in self.subjects],
+        }
+        used = []
+        for kind in labels:
+            names = _with_bare_names(labels[kind])
+            used += [plugin for plugin in registry.plugins(kind) if plugin.name in names]
+        return used
+
+    def datasets(self) -> list[Dataset]:
+        """The data sets that a worker must be able to read, each once."""
+        used = [item.source.scored for item in self.subjects]
+        used += [item.source.training_data for item in self.subjects if item.training]
+        return list({id(data): data for data in used if data is not None}.values())
+
+    def _settings(self) -> dict[str, Any]:
+        grid = self.grid
+        settings = {
+            "images per cell": grid.images_per_cell,
+            "split": grid.split,
+            "seed": grid.seed,
+            "batch size": grid.batch_size,
+        }
+        if grid.preset:
+            settings["preset"] = grid.preset
+        return settings | {f"training {key}": value for key, value in grid.train.items()}
+
+
+def make_plan(grid: Grid, recompute: Collection[str] = (), dry_run: bool = False) -> Plan:
+    """Check the whole grid, and write nothing. A dry run downloads no data."""
+    explainers, metrics = plan_explainers(grid), plan_metrics(grid)
+    subjects = plan_subjects(grid, dry_run)
+    labels = [item.entry.label for item in (*explainers, *metrics)]
+    for item in subjects:
+        subject = item.subject
+        labels += [subject.model, subject.architecture, subject.router, subject.dataset]
+    known = sorted(_with_bare_names(labels))
+    for name in recompute:
+        if name not in known:
+            raise unknown_name("name to recompute", name, known)
+    return Plan(grid, subjects, explainers, metrics, frozenset(recompute))
+
+
+def _with_bare_names(labels: Collection[str]) -> set[str]:
+    """`dr:types=2` also answers to `dr`. A label may be a path, which is no valid spec."""
+    return {*labels, *(label.partition(":")[0] for label in labels)} - {""}

@@ -1,0 +1,93 @@
+"""The data sets of a grid, opened and labelled."""
+
+import os
+import warnings
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+from capsx import api, registry
+from capsx.core import CapsxWarning, Dataset
+from capsx.core.errors import MissingData
+from capsx.core.options import Spec, parameters_of
+from capsx.data.sampling import hold_out
+from capsx.data.views import as_dataset
+from capsx.runner.keys import data_key
+from capsx.runner.plan.grid import Grid, sweep
+
+#: The share of a data set with no splits that is kept out of training, to be scored.
+HELD_OUT = 0.2
+
+
+class DataSource:
+    """One data set of the grid, as the user gave it: a name, a path or an object."""
+
+    def __init__(self, given: Any, grid: Grid, dry_run: bool) -> None:
+        self._given, self._grid, self._dry_run = given, grid, dry_run
+        #: The grid's split. None in a dry run, if the data is not on this machine.
+        self.scored: Dataset | None = None
+        try:
+            self.scored = self._open(grid.split)
+        except MissingData as error:
+            if not dry_run:
+                raise
+            warnings.warn(str(error), CapsxWarning, stacklevel=1)
+        self.label = self.scored.name if self.scored else str(given)
+
+    @property
+    def training_data(self) -> Dataset:
+        return self._training_and_test_data[0]
+
+    @property
+    def test_data(self) -> Dataset:
+        """The images on which a model that the run trains is scored."""
+        return self._training_and_test_data[1]
+
+    @cached_property
+    def training_key(self) -> str:
+        return data_key(self.training_data)
+
+    @cached_property
+    def _training_and_test_data(self) -> tuple[Dataset, Dataset]:
+        assert self.scored is not None
+        if self.scored.unsplit or not isinstance(self._given, str | os.PathLike):
+            return hold_out(self.scored, HELD_OUT, seed=0)
+        return self._open("train"), self.scored
+
+    def _open(self, split: str) -> Dataset:
+        given, root, size = self._given, self._grid.data_root, self._grid.image_size
+        if not isinstance(given, str | os.PathLike):
+            return as_dataset(given)
+        if not (self._dry_run and _can_download(str(given))):
+            return api.dataset(given, root, split, image_size=size)
+        data = api.dataset(given, root, split, image_size=size, download=False)
+        data.name = str(Spec.parse(str(given)))  # as in a real run, without `download`
+        return data
+
+
+def open_sources(grid: Grid, dry_run: bool) -> list[DataSource]:
+    sources = []
+    for entry in grid.datasets:
+        variants = [str(spec) for spec in sweep([entry])] if isinstance(entry, dict) else [entry]
+        sources += [DataSource(given, grid, dry_run) for given in variants]
+    labels = number_repeats([source.label for source in sources])
+    for source, label in zip(sources, labels, strict=True):
+        source.label = label
+    return sources
+
+
+def number_repeats(labels: list[str]) -> list[str]:
+    """`a, a` becomes `a, a (2)`."""
+    seen: Counter[str] = Counter()
+    numbered = []
+    for label in labels:
+        seen[label] += 1
+        numbered.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
+    return numbered
+
+
+def _can_download(given: str) -> bool:
+    name = given.partition(":")[0]  # it may be a path, which is no valid spec
+    if name not in registry.available("dataset"):
+        return False
+    return "download" in parameters_of(registry.load("dataset", name))

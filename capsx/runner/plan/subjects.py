@@ -1,0 +1,149 @@
+"""Every model of a grid on every data set, checked before any work starts."""
+
+import contextlib
+import itertools
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from capsx import registry
+from capsx.api.models import make_blueprint, takes_router
+from capsx.core import Architecture, CapsxError, Dataset, PluginError
+from capsx.core.errors import describe
+from capsx.data.views import for_model
+from capsx.loading import examples_of, is_factory, load_model
+from capsx.runner.plan import train_table
+from capsx.runner.plan.grid import Grid, sweep
+from capsx.runner.plan.sources import DataSource, number_repeats, open_sources
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
+from capsx.runtime.modes import check_model
+from capsx.training.planning import TrainingPlan, plan_training
+
+
+@dataclass(frozen=True)
+class PlannedSubject:
+    """A subject, with what it takes to run it: a ready model, or how to train one."""
+
+    subject: Subject
+    source: DataSource
+    model: Architecture | None = None
+    training: TrainingPlan | None = None
+
+
+def plan_subjects(grid: Grid, dry_run: bool) -> list[PlannedSubject]:
+    """For each data set in turn: the ready models, then those to train."""
+    networks = _networks_to_train(grid)
+    if not networks and not grid.models:
+        raise CapsxError("The grid has neither models nor architectures. Leave the empty key out.")
+    sources = open_sources(grid, dry_run)
+    train_table.check(grid.train, [source.label for source in sources])
+
+    planned = []
+    for label, model in _ready_models(grid, sources[0].scored):
+        on_each_source = [_plan_ready(label, model, source) for source in sources]
+        _refuse_if_none_can_run(on_each_source)
+        planned += on_each_source
+    seeds = list(dict.fromkeys(grid.seeds))
+    for source, (architecture, router), seed in itertools.product(sources, networks, seeds):
+        label = f"{architecture}/{router}" if router else architecture
+        if len(seeds) > 1:
+            label += f"/seed{seed}"
+        subject = Subject(source.label, label, architecture, router, seed)
+        planned.append(_plan_trained(subject, source, grid))
+    _refuse_if_none_can_run(planned)
+    return sorted(planned, key=lambda item: sources.index(item.source))
+
+
+def _refuse_if_none_can_run(planned: list[PlannedSubject]) -> None:
+    reasons = [item.subject.trouble[1] for item in planned if item.subject.trouble]
+    if len(reasons) == len(planned):
+        raise CapsxError(reasons[0])
+
+
+def _networks_to_train(grid: Grid) -> list[tuple[str, str]]:
+    """Each architecture with each router. An empty router stands for the architecture's own."""
+    architectures = grid.architectures or []
+    if architectures == ["all"] or (grid.architectures is None and not grid.models):
+        architectures = registry.available("architecture")
+    asked_routers = registry.available("router") if grid.routers == ["all"] else grid.routers
+    routers = [str(spec) for spec in sweep(asked_routers or [])]
+    if routers and not architectures:
+        raise CapsxError("Routers are for models that the run trains. Name an architecture too.")
+
+    # Mistakes in names and options are refused here. A broken plugin fails only its own cells.
+    if grid.routers != ["all"]:
+        for router in routers:
+            with contextlib.suppress(PluginError):
+                registry.create("router", router)
+    networks = []
+    for spec in sweep(architectures):
+        routed = False
+        with contextlib.suppress(PluginError):
+            routed = takes_router(spec.name)
+            make_blueprint(str(spec), (1, 1, 1), 2, grid.preset if grid.architectures else None)
+        its_routers = routers if routed and routers else [""]
+        networks += [(str(spec), router) for router in its_routers]
+    return networks
+
+
+def _plan_trained(subject: Subject, source: DataSource, grid: Grid) -> PlannedSubject:
+    if source.scored is None:
+        return PlannedSubject(subject, source)
+    recipe, settings = train_table.settings_for(grid.train, subject.dataset, subject.architecture)
+    try:
+        training = plan_training(
+            subject.architecture,
+            source.training_data,
+            preset=grid.preset,
+            router=subject.router,
+            recipe=recipe,
+            **settings,
+        )
+    except PluginError as error:
+        return PlannedSubject(subject.stopped(FAILED, describe(error)), source)
+    except CapsxError as error:
+        if grid.architectures is not None:
+            raise
+        return PlannedSubject(subject.stopped(NOT_APPLICABLE, describe(error)), source)
+    subject = replace(subject, router=training.blueprint["router"] or "")
+    return PlannedSubject(subject, source, training=training)
+
+
+def _plan_ready(label: str, model: Architecture, source: DataSource) -> PlannedSubject:
+    router = model.blueprint.get("router") or ""
+    seed = model.history.get("settings", {}).get("seed")
+    subject = Subject(source.label, label, model.name, router, seed)
+    try:
+        if source.scored is not None:
+            for_model(source.scored, model)[0]  # one image shows whether the data fits the model
+    except CapsxError as error:
+        subject = subject.stopped(NOT_APPLICABLE, describe(error))
+    return PlannedSubject(subject, source, model)
+
+
+def _ready_models(grid: Grid, data: Dataset | None) -> list[tuple[str, Architecture]]:
+    """The grid's `models`, loaded, each with a label of its own."""
+    labelled = [item if isinstance(item, tuple) else (None, item) for item in grid.models]
+    factories = sum(_names_a_factory(given) for _, given in labelled)
+    if len(grid.weights) not in (0, factories):
+        raise CapsxError(
+            f"There are {len(grid.weights)} weights files for {factories} file.py:factory models. "
+            "Give one for each, in the same order, or none."
+        )
+    examples = examples_of(data) if factories and data else []
+    weights_files = iter(grid.weights)
+    labels, models = [], []
+    for label, given in labelled:
+        if isinstance(given, str | os.PathLike):
+            weights = next(weights_files, None) if is_factory(given) else None
+            models.append(load_model(given, weights, "cpu", examples))
+            labels.append(label or Path(given).name.removesuffix(".safetensors"))
+        else:
+            models.append(check_model(given))
+            labels.append(label or given.name)
+    return list(zip(number_repeats(labels), models, strict=True))
+
+
+def _names_a_factory(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) and is_factory(given)
