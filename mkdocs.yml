@@ -61,6 +61,7 @@ nav:
       - plugins/architecture.md
       - plugins/dataset.md
       - plugins/hook.md
+      - toolkit.md
   - Reference:
       - api.md
       - formats.md

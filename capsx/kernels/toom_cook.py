@@ -110,7 +110,14 @@ def _convolve(
 
 
 class PrimaryConvolution(nn.Conv2d):
-    """An ordinary 9 × 9 convolution of stride 2, except that it is faster on a CPU."""
+    """An ordinary 9 × 9 convolution of stride 2, except that it is faster on a CPU.
+
+    Paper: <https://arxiv.org/abs/1509.09308> (Winograd's convolution)
+
+    Examples:
+        >>> PrimaryConvolution(4, 16)(torch.rand(1, 4, 20, 20)).shape
+        torch.Size([1, 16, 6, 6])
+    """
 
     def __init__(self, channels_in: int, channels_out: int) -> None:
         super().__init__(channels_in, channels_out, _KERNEL, _STRIDE)

@@ -12,12 +12,28 @@ from capsx.toolkit.maps import min_max, upsample
 
 
 class ClassActivationMap(Explainer):
-    """A method that reads one capsule layer, A, of shape (B, Z, K, H, W).
+    """The base of explainers that make their map from one capsule layer.
+
+    The layer's output is A, of shape (B, Z, K, H, W). A subclass defines `attribute`, reads A with
+    `capsules` or `capsules_and_gradient`, and brings its grids to the image's size with `upsample`.
+
+    Paper: <https://arxiv.org/abs/1512.04150> (class activation maps for CNNs)
 
     Args:
-        layer: its name; by default the primary capsules.
+        layer: the capsule layer's name; by default the primary capsules.
         align: `stretch` spreads the grid over the image, as published; `receptive-field` puts
             each cell where it looks.
+
+    Examples:
+        >>> class Activity(ClassActivationMap):
+        ...     def attribute(self, model, batch):
+        ...         lengths = self.capsules(batch).norm(dim=1)
+        ...         return self.upsample(model, lengths).mean(dim=1)
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, Activity()).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     def __init__(
@@ -32,11 +48,20 @@ class ClassActivationMap(Explainer):
         return model.trace(images)
 
     def capsules(self, batch: Batch) -> Tensor:
+        """Return A, (B, Z, K, H, W), detached from the graph.
+
+        Raises:
+            NotApplicable: the model has no such layer, or the layer's grid is 1 × 1.
+        """
         assert batch.trace
         return self._layer_of(batch.trace).detach()
 
     def capsules_and_gradient(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """A, and G: the gradient of the target's score with respect to it."""
+        """Return A and G, the gradient of the target's score with respect to A. Both have A's shape.
+
+        Raises:
+            NotApplicable: the model has no such layer, or the layer's grid is 1 × 1.
+        """
         trace = batch.trace
         assert trace
         capsules = self._layer_of(trace)
@@ -44,7 +69,7 @@ class ClassActivationMap(Explainer):
         return capsules.detach(), gradient
 
     def upsample(self, model: Architecture, grids: Tensor) -> Tensor:
-        """(B, K, H, W) on the layer's grid, at the image's size."""
+        """Return (B, K, H, W) grids of the layer at the image's size, placed as `align` says."""
         centres = None
         if self.align == "receptive-field":
             centres = model.centres[self.layer or next(iter(model.centres))]
@@ -62,12 +87,31 @@ class ClassActivationMap(Explainer):
 
 
 def fuse_dimensions(capsules: Tensor) -> Tensor:
-    """Min-max each capsule type over its (Z, H, W) values, then average over Z: (B, K, H, W)."""
+    """Make one map of each capsule type: min-max its (Z, H, W) values, then average over Z.
+
+    Returns:
+        (B, K, H, W) in [0, 1], from (B, Z, K, H, W) capsules.
+
+    Examples:
+        >>> fuse_dimensions(torch.rand(1, 8, 4, 6, 6)).shape
+        torch.Size([1, 4, 6, 6])
+    """
     return min_max(capsules, dims=(1, 3, 4)).mean(dim=1)
 
 
 def weigh_by_score(model: Architecture, batch: Batch, masks: Tensor) -> Tensor:
-    """The Score-CAM step: sum the masks, each weighted by the score of the image under it."""
+    """The Score-CAM step: sum the masks, each weighted by the score of the image under it.
+
+    Paper: <https://arxiv.org/abs/1910.01279>
+
+    Args:
+        model: the model being explained.
+        batch: its images and targets.
+        masks: (B, K, H, W) in [0, 1], at the image's size.
+
+    Returns:
+        (B, H, W): `Σ_k y(image · mask_k) · mask_k`, where y is the target's score.
+    """
 
     def masked_images(part: slice) -> Tensor:
         return batch.images[:, None] * masks[:, part, None]

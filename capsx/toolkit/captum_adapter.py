@@ -14,10 +14,25 @@ from capsx.toolkit.maps import blur, checked_sigma
 
 
 class CaptumExplainer(Explainer):
-    """Set `method` to a Captum class, and return its `attribute` arguments from `settings`.
+    """The base of explainers that run a Captum method.
+
+    Set `method` to a Captum class, and return its `attribute` arguments from `settings`. The map is
+    Captum's attribution, summed over the image's channels.
+
+    Paper: <https://arxiv.org/abs/2009.07896>
 
     Args:
         sigma: blur the map by so many pixels, as `vote-map` does.
+
+    Examples:
+        >>> from captum.attr import Saliency
+        >>> class Gradient(CaptumExplainer):
+        ...     method = Saliency
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, Gradient()).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     method: ClassVar[Callable[..., Any]]

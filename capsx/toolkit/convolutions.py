@@ -7,7 +7,17 @@ from torch import Tensor, nn
 
 
 def last_convolutions(model: nn.Module, images: Tensor) -> list[nn.Module]:
-    """The last Conv2d that gives a grid and feeds the scores, with any that run beside it."""
+    """Run the model on `images` to find the last Conv2d that gives a grid and feeds the scores.
+
+    Returns:
+        That convolution, and any others that read the same input and give a grid of the same size.
+        The list is empty if there is none.
+
+    Examples:
+        >>> model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Conv2d(2, 4, 3), nn.Flatten())
+        >>> last_convolutions(model, torch.rand(1, 1, 8, 8)) == [model[1]]
+        True
+    """
     calls: list[tuple[nn.Module, Tensor, Tensor]] = []
 
     def record(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:

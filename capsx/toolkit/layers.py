@@ -12,7 +12,23 @@ from capsx.core import CapsxError
 def grid_after_convolutions(
     name: str, size: Sequence[int], *layers: tuple[int, int]
 ) -> tuple[int, int]:
-    """The grid left by unpadded (kernel, stride) convolutions. Refuses an image too small."""
+    """Work out the grid that unpadded convolutions leave of an image.
+
+    Args:
+        name: the architecture's, for the error message.
+        size: the image's height and width.
+        layers: each convolution's kernel size and stride, in order.
+
+    Returns:
+        The grid's height and width.
+
+    Raises:
+        CapsxError: the image is too small for the kernels.
+
+    Examples:
+        >>> grid_after_convolutions("dr", (28, 28), (9, 1), (9, 2))
+        (6, 6)
+    """
     smallest = 1
     for kernel, stride in reversed(layers):
         smallest = (smallest - 1) * stride + kernel
@@ -28,19 +44,42 @@ def grid_after_convolutions(
 
 
 def quickest_memory_layout(images: Tensor) -> Tensor:
-    """Channels last, unless a gradient is taken for the image: that is several times faster with
-    channels first."""
+    """Return a copy of (B, C, H, W) images, laid out in memory as convolutions run fastest.
+
+    That is channels last, unless a gradient is taken for the images, which is several times faster
+    with channels first.
+
+    Examples:
+        >>> quickest_memory_layout(torch.rand(1, 3, 4, 4)).stride(1)
+        1
+    """
     layout = torch.contiguous_format if images.requires_grad else torch.channels_last
     return images.clone(memory_format=layout)
 
 
 def random_weights(*shape: int, deviation: float) -> nn.Parameter:
+    """Return a parameter drawn from a uniform distribution of mean 0 and this standard deviation.
+
+    Examples:
+        >>> random_weights(3, 2, deviation=0.1).shape
+        torch.Size([3, 2])
+    """
     bound = deviation * math.sqrt(3)
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
 def dense_decoder(inputs: int, image_shape: tuple[int, int, int]) -> nn.Module:
-    """Sabour's decoder: 512, 1024, then a sigmoid for each pixel."""
+    """Sabour's decoder: dense layers of 512 and 1024 units, then a sigmoid for each pixel.
+
+    Paper: <https://arxiv.org/abs/1710.09829>
+
+    Returns:
+        A module from (B, J, D) capsules, where J · D is `inputs`, to (B, *image_shape) images.
+
+    Examples:
+        >>> dense_decoder(10 * 16, (1, 28, 28))(torch.rand(2, 10, 16)).shape
+        torch.Size([2, 1, 28, 28])
+    """
     return nn.Sequential(
         nn.Flatten(),
         nn.Linear(inputs, 512),

@@ -13,7 +13,14 @@ CONSTANT_BELOW = 1e-5
 
 
 def min_max(values: Tensor, dims: tuple[int, ...] = (-2, -1)) -> Tensor:
-    """Scale to [0, 1] over `dims`. What is constant becomes zero."""
+    """Return the values scaled to [0, 1] over `dims`.
+
+    Values whose range is under 1e-5 of their largest magnitude count as constant, and become zero.
+
+    Examples:
+        >>> min_max(torch.tensor([[2.0, 3.0, 6.0]]))
+        tensor([[0.0000, 0.2500, 1.0000]])
+    """
     low, high = values.amin(dims, keepdim=True), values.amax(dims, keepdim=True)
     span = high - low
     varies = span > CONSTANT_BELOW * torch.maximum(low.abs(), high.abs())
@@ -21,17 +28,40 @@ def min_max(values: Tensor, dims: tuple[int, ...] = (-2, -1)) -> Tensor:
 
 
 def heatmap(raw: Tensor) -> Tensor:
-    """The positive part of a signed (B, H, W) map, scaled to [0, 1]."""
+    """Return the positive part of signed (B, H, W) maps, each scaled to [0, 1].
+
+    Examples:
+        >>> heatmap(torch.tensor([[[-3.0, 1.0, 2.0]]]))
+        tensor([[[0.0000, 0.5000, 1.0000]]])
+    """
     return min_max(raw.relu())
 
 
 def is_constant(maps: Tensor) -> Tensor:
-    """(B,) bool for (B, H, W) maps."""
+    """Return (B,) booleans: which of the (B, H, W) maps vary by no more than rounding noise.
+
+    Examples:
+        >>> is_constant(torch.stack([torch.ones(2, 2), torch.eye(2)]))
+        tensor([ True, False])
+    """
     return min_max(maps).amax(dim=(-2, -1)) == 0
 
 
 def upsample(grids: Tensor, size: tuple[int, ...], centres: CellCentres | None = None) -> Tensor:
-    """Bilinear (B, K, h, w) to (B, K, *size): stretched, or with each cell on its centre."""
+    """Enlarge grids bilinearly to an image's size.
+
+    Args:
+        grids: (B, K, h, w).
+        size: the image's height and width.
+        centres: the pixels on which the cells sit; by default the grid is stretched over the image.
+
+    Returns:
+        (B, K, *size).
+
+    Examples:
+        >>> upsample(torch.tensor([[[[0.0, 4.0]]]]), (1, 4))
+        tensor([[[[0., 1., 3., 4.]]]])
+    """
     height, width = size
     cells_down, cells_across = grids.shape[-2:]
     if centres is None:
@@ -50,11 +80,27 @@ def _interpolation(pixels: int, cells: int, first: float, step: float, like: Ten
 
 
 def checked_sigma(sigma: float) -> float:
+    """Return `sigma`, a plugin's option for `blur`, once it is known to be usable.
+
+    Raises:
+        CapsxError: it is not a number from 0 to 1000.
+
+    Examples:
+        >>> checked_sigma(1.5)
+        1.5
+    """
     return in_range("sigma", sigma, 0.0, 1000.0)
 
 
 def blur(maps: Tensor, sigma: float) -> Tensor:
-    """Gaussian blur of (B, H, W) maps, cut at 3 sigma, with the edge pixels repeated."""
+    """Return (B, H, W) maps blurred by a Gaussian whose standard deviation is `sigma` pixels.
+
+    The Gaussian is cut at 3 sigma, and the edge pixels are repeated. A sigma of 0 changes nothing.
+
+    Examples:
+        >>> blur(torch.tensor([[[0.0, 1.0, 0.0]]]), sigma=1.0).round(decimals=2)
+        tensor([[[0.2400, 0.4000, 0.2400]]])
+    """
     if sigma < 1e-3:
         return maps
     radius = math.ceil(3 * sigma)

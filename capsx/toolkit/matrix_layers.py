@@ -17,7 +17,17 @@ MATRIX_POSE_DIM = 16
 
 
 def matrix_votes(poses: Tensor, matrices: Tensor) -> Tensor:
-    """`M_i W_ij` as (N, J, I, 16), from (N, I, 16) poses and (I, J, 4, 4) matrices."""
+    """The votes `M_i W_ij` of child i's 4 × 4 pose M for parent j, through a 4 × 4 matrix W.
+
+    Paper: <https://openreview.net/forum?id=HJWLfGWRb>
+
+    Returns:
+        (N, J, I, 16), from (N, I, 16) poses and (I, J, 4, 4) matrices.
+
+    Examples:
+        >>> matrix_votes(torch.rand(1, 5, 16), torch.rand(5, 3, 4, 4)).shape
+        torch.Size([1, 3, 5, 16])
+    """
     # One product with a block-diagonal 16 × 16 matrix is far quicker than many 4 × 4 ones.
     blocks = torch.einsum("ra,ijbc->irbjac", torch.eye(4).to(matrices), matrices)
     return linear_votes(poses, rearrange(blocks, "i r b j a c -> i (r b) j (a c)"))
@@ -40,7 +50,21 @@ class Matrices(nn.Module):
 
 
 class MatrixConvCapsules(nn.Module):
-    """Each parent hears a 3 × 3 window of children, through matrices shared over positions."""
+    """A convolutional layer of matrix capsules.
+
+    Each parent hears a 3 × 3 window of children, through matrices shared over positions. The layer
+    takes (B, 16, K, H, W) poses and (B, K, H, W) activations, and returns the parents' in that form.
+
+    Paper: <https://openreview.net/forum?id=HJWLfGWRb>
+
+    Args:
+        child_types: the capsule types of the layer below.
+        grid: the height and width of the layer below.
+        types: the capsule types of this layer.
+        stride: between windows.
+        gain: about how much larger a vote is than its child's pose.
+        router: a new one, which this layer sets up.
+    """
 
     slots: Tensor
 
@@ -82,14 +106,26 @@ class MatrixConvCapsules(nn.Module):
 
 
 class MatrixClassCapsules(nn.Module):
-    """Every child votes, through matrices shared over positions, and adds its own coordinates."""
+    """The last layer of matrix capsules, with one parent for each class.
+
+    Every child votes, through matrices shared over positions, and adds its own coordinates. The
+    layer takes (B, 16, K, H, W) poses and (B, K, H, W) activations, and returns a `Routed`.
+
+    Paper: <https://openreview.net/forum?id=HJWLfGWRb>
+
+    Args:
+        child_types: the capsule types of the layer below.
+        centres: (H, W, 2), each cell's row and column as shares of the image's sides.
+        classes: how many.
+        gain: about how much larger a vote is than its child's pose.
+        router: a new one, which this layer sets up.
+    """
 
     coordinates: Tensor
 
     def __init__(
         self, child_types: int, centres: Tensor, classes: int, gain: float, router: Router
     ) -> None:
-        """`centres` is (H, W, 2): each cell's row and column, as shares of the image's sides."""
         super().__init__()
         added = centres.new_zeros(*centres.shape[:2], 4, 4)
         # Counted from the grid's middle, or a router that sums its votes would be swamped by them.

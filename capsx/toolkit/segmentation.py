@@ -6,7 +6,17 @@ from torch import Tensor
 
 
 def superpixels(image: Tensor, segments: int) -> Tensor:
-    """About `segments` SLIC regions of a (C, H, W) image, as (H, W) numbers from 0 with no gaps."""
+    """Cut a (C, H, W) image into about `segments` regions of like colour, by SLIC.
+
+    Paper: <https://doi.org/10.1109/TPAMI.2012.120>
+
+    Returns:
+        (H, W) region numbers, from 0 with no gaps.
+
+    Examples:
+        >>> superpixels(torch.zeros(1, 8, 8), 4).unique()
+        tensor([0, 1, 2, 3])
+    """
     from skimage.segmentation import slic  # slow to import, and few plugins need it
 
     pixels = rearrange(image.detach(), "c h w -> h w c").cpu().double().numpy()

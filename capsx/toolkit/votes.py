@@ -13,7 +13,18 @@ from capsx.runtime.devices import is_eager
 
 
 class DenseVotes(Votes):
-    """Votes held in memory as one (N, J, I, D) tensor; `activations` is (N, I)."""
+    """Votes that are held in memory, however they were made.
+
+    Args:
+        votes: (N, J, I, D).
+        activations: the children's, (N, I).
+        windows: in a convolutional layer, which child fills each slot of each window.
+
+    Examples:
+        >>> votes = DenseVotes(torch.ones(1, 2, 6, 3), activations=torch.ones(1, 6))
+        >>> votes.uniform_sum()[0, 0]  # six children, each shared between two parents
+        tensor([3., 3., 3.])
+    """
 
     def __init__(self, votes: Tensor, activations: Tensor, windows: Windows | None = None) -> None:
         super().__init__(activations, votes.shape[1], windows)
@@ -34,7 +45,20 @@ class DenseVotes(Votes):
 
 
 class LinearVotes(Votes):
-    """The votes `W_ij u_i` of (N, I, Z) poses and (I, Z, J, D) weights, built only for `dense`."""
+    """The votes `W_ij u_i` of child i for parent j, which are routed without being built.
+
+    Paper: <https://arxiv.org/abs/1710.09829>
+
+    Args:
+        poses: u, (N, I, Z).
+        weights: W, (I, Z, J, D).
+        activations: the children's, (N, I).
+
+    Examples:
+        >>> poses, weights = torch.rand(1, 6, 8), torch.rand(6, 8, 10, 16)
+        >>> LinearVotes(poses, weights, poses.norm(dim=-1)).uniform_sum().shape
+        torch.Size([1, 10, 16])
+    """
 
     def __init__(self, poses: Tensor, weights: Tensor, activations: Tensor) -> None:
         super().__init__(activations, weights.shape[2])
@@ -79,5 +103,13 @@ class LinearVotes(Votes):
 
 
 def linear_votes(poses: Tensor, weights: Tensor) -> Tensor:
-    """`W_ij u_i` as (N, J, I, D), from (N, I, Z) poses and (I, Z, J, D) weights."""
+    """Build the votes `W_ij u_i` of each child i for each parent j.
+
+    Returns:
+        (N, J, I, D), from (N, I, Z) poses u and (I, Z, J, D) weights W.
+
+    Examples:
+        >>> linear_votes(torch.rand(1, 6, 8), torch.rand(6, 8, 10, 16)).shape
+        torch.Size([1, 10, 6, 16])
+    """
     return torch.einsum("niz,izjd->njid", poses, weights).contiguous()

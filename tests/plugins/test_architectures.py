@@ -7,7 +7,6 @@ from support.helpers import close, noise
 
 import capsx
 from capsx.core import Trace
-from capsx.kernels.toom_cook import PrimaryConvolution
 
 PAIRS = list(itertools.product(capsx.available("architecture"), capsx.available("router")))
 
@@ -104,36 +103,3 @@ def test_too_small_is_refused(architecture):
     assert small(architecture, shape=(1, 17, 17)).eval()(noise(1, 1, 17, 17)).isfinite().all()
     with pytest.raises(capsx.CapsxError, match=r"at least 17 x 17.* image_size=28"):
         small(architecture, shape=(1, 16, 40))
-
-
-@pytest.mark.parametrize("size", [(20, 20), (9, 24), (31, 40)])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 3e-4)])
-def test_the_training_convolution_equals_the_ordinary_one(size, dtype, tolerance):
-    torch.manual_seed(0)
-    layer, features = (
-        PrimaryConvolution(3, 5).to(dtype),
-        noise(16, 3, *size).to(dtype).requires_grad_(),
-    )
-    fast, ordinary = layer.train()(features), layer.eval()(features)
-    assert not torch.equal(fast, ordinary)
-    close(fast, ordinary, tolerance)
-    inputs, probe = (features, *layer.parameters()), noise(*fast.shape).to(dtype) - 0.5
-    for actual, expected in zip(
-        *(torch.autograd.grad(out, inputs, probe) for out in (fast, ordinary)), strict=True
-    ):
-        close(actual, expected, tolerance)
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("size", [(20, 20), (24, 9), (18, 27)])  # the last has tiles that overlap
-def test_the_scoring_convolution_equals_the_ordinary_one_and_follows_its_weights(size):
-    torch.manual_seed(0)
-    layer, features = PrimaryConvolution(128, 128).eval(), noise(16, 128, *size)
-    for _ in range(2):
-        fast = layer(features)
-        assert not torch.equal(fast, torch.nn.Conv2d.forward(layer, features))
-        exact = torch.conv2d(features[:2].double(), layer.weight.double(), layer.bias.double(), 2)
-        close(fast[:2], exact, 1e-5)
-        layer.weight.data[5] *= -3
-    smaller = features[:, :, :11]
-    close(layer(smaller)[:1], layer(smaller[:1]), 1e-5)

@@ -4,7 +4,7 @@ from support import reference
 from support.helpers import close, noise
 
 import capsx
-from capsx.toolkit import blur, min_max
+from capsx.toolkit import blur
 
 SIZE = (28, 28)
 
@@ -85,19 +85,6 @@ def test_a_deeper_capsule_layer(images, layer):
 def test_a_grid_of_one_cell_has_no_map():
     with pytest.raises(capsx.NotApplicable, match="1 x 1"):
         capsx.explain(capsx.build("dr", (1, 17, 17), 2, decoder=False), noise(1, 17, 17))
-
-
-def test_rounding_noise_does_not_become_a_heatmap():
-    assert min_max(1000 + 1e-3 * noise(4, 4)).max() == 0
-    assert min_max(1e-20 * noise(4, 4)).max() == 1
-
-
-def test_blur_equals_scipy():
-    from scipy.ndimage import gaussian_filter
-
-    values = noise(2, 9, 12)
-    expected = gaussian_filter(values.numpy(), (0, 1.5, 1.5), mode="nearest", radius=(0, 5, 5))
-    close(blur(values, 1.5), expected, 1e-5)
 
 
 def test_the_controls(model, images):

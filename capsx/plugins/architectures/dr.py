@@ -24,6 +24,10 @@ _CONVOLUTIONS = ((9, 1), (9, 2))  # kernel and stride: features, then primary ca
 class DR(Architecture):
     """Two convolutions, routed class capsules and a decoder (Sabour, Frosst and Hinton 2017).
 
+    A class's score is the length of its capsule. The trace has one capsule layer, `primary`.
+
+    Paper: <https://arxiv.org/abs/1710.09829>
+
     Args:
         channels: of the first convolution.
         types: K, the primary capsule types.
@@ -32,6 +36,15 @@ class DR(Architecture):
         leak: the slope of the rectifiers below zero; 0 is ReLU.
         rectify_primary: rectify the second convolution too, as the ranking paper does.
         decoder: whether to have one.
+
+    Raises:
+        CapsxError: an option is out of range, or the image is under 17 pixels a side.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10)
+        >>> model.trace(torch.rand(2, 1, 28, 28)).layers["primary"].shape
+        torch.Size([2, 8, 8, 6, 6])
     """
 
     presets = {

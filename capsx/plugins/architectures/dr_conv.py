@@ -11,6 +11,15 @@ class DRConv(DR):
     """`dr` with three more convolutions before the primary capsules (the Caps-CAM paper).
 
     The paper gives no sizes. Ours are 3 × 3, keep the width and the grid, and have `dr`'s rectifier.
+    The options and errors are those of `dr`.
+
+    Paper: "Visual Explanations for Capsule Networks" (anonymous, under review).
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr-conv", (1, 28, 28), 10)
+        >>> model.trace(torch.rand(2, 1, 28, 28)).layers["primary"].shape
+        torch.Size([2, 8, 8, 6, 6])
     """
 
     presets = {**DR.presets, "compact": {**DR.presets["compact"], "channels": 32}}

@@ -16,11 +16,22 @@ class DRTra(DR):
     """`dr` with one transformer block before the primary capsules (the Caps-CAM paper).
 
     The paper gives no sizes. Ours has a token per feature position, learnt position embeddings,
-    layer norm first, and a hidden layer twice as wide with `dr`'s rectifier.
+    layer norm first, and a hidden layer twice as wide with `dr`'s rectifier. It also takes `dr`'s options.
+
+    Paper: "Visual Explanations for Capsule Networks" (anonymous, under review).
 
     Args:
         heads: of attention.
         pool: keys and values are averaged over squares of this side; 1 is full attention.
+
+    Raises:
+        CapsxError: as for `dr`, or `heads` does not divide `channels`.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr-tra", (1, 28, 28), 10, heads=4)
+        >>> model.trace(torch.rand(2, 1, 28, 28)).layers["primary"].shape
+        torch.Size([2, 8, 8, 6, 6])
     """
 
     presets = {

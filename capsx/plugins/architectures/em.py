@@ -24,11 +24,24 @@ _LAYERS = {"primary": (5, 2), "conv1": (3, 2), "conv2": (3, 1)}  # kernel and st
 class MatrixCapsules(Architecture):
     """Matrix capsules with convolutional capsule layers (Hinton, Sabour and Frosst 2018).
 
+    A class's score is its capsule's activation. A, B, C and D below are the paper's letters.
+
+    Paper: <https://openreview.net/forum?id=HJWLfGWRb>
+
     Args:
         channels: A, of the 5 × 5 convolution.
         types: B, the primary capsule types.
         conv1_types: C, of the capsule convolution of stride 2.
         conv2_types: D, of the capsule convolution of stride 1.
+
+    Raises:
+        CapsxError: an option is out of range, or the image is under 17 pixels a side.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("em", (1, 28, 28), 10)
+        >>> list(model.trace(torch.rand(2, 1, 28, 28)).layers)
+        ['primary', 'conv1', 'conv2']
     """
 
     presets = {

@@ -26,7 +26,19 @@ _BATCHES = "cifar-10-batches-py"
 
 
 class CIFAR10(ArrayDataset):
-    """Small photographs in ten classes (Krizhevsky 2009)."""
+    """Small photographs in ten classes (Krizhevsky 2009).
+
+    Source: <https://www.cs.toronto.edu/~kriz/cifar.html>
+
+    Args:
+        root: the folder that holds the files; by default capsx's cache.
+        split: `train` or `test`.
+        download: fetch missing files through torchvision.
+
+    Raises:
+        MissingData: the files are not there, and could not be downloaded.
+        CapsxError: a file is damaged.
+    """
 
     def __init__(
         self,

@@ -36,7 +36,19 @@ def read_idx(path: Path, axes: int) -> Tensor:
 
 
 class MNIST(ArrayDataset):
-    """Handwritten digits (LeCun, Cortes and Burges)."""
+    """Handwritten digits (LeCun, Cortes and Burges).
+
+    Paper: <https://doi.org/10.1109/5.726791>
+
+    Args:
+        root: the folder that holds the files; by default capsx's cache.
+        split: `train` or `test`.
+        download: fetch missing files through torchvision.
+
+    Raises:
+        MissingData: the files are not there, and could not be downloaded.
+        CapsxError: a file is damaged.
+    """
 
     name = "mnist"
     classes = list(string.digits)
@@ -74,7 +86,12 @@ def _spellings(stem: str, axes: int) -> list[str]:
 
 
 class FashionMNIST(MNIST):
-    """Clothes (Xiao, Rasul and Vollgraf 2017)."""
+    """Clothes (Xiao, Rasul and Vollgraf 2017).
+
+    The options and errors are those of `mnist`.
+
+    Paper: <https://arxiv.org/abs/1708.07747>
+    """
 
     name = "fashion-mnist"
     classes = [
@@ -93,7 +110,12 @@ class FashionMNIST(MNIST):
 
 
 class EMNISTLetters(MNIST):
-    """Handwritten letters, upright, in 26 classes (Cohen, Afshar, Tapson and van Schaik 2017)."""
+    """Handwritten letters, upright, in 26 classes (Cohen, Afshar, Tapson and van Schaik 2017).
+
+    The options and errors are those of `mnist`.
+
+    Paper: <https://arxiv.org/abs/1702.05373>
+    """
 
     name = "emnist-letters"
     classes = list(string.ascii_uppercase)

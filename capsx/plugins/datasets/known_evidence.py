@@ -64,6 +64,13 @@ class Planted(_FromDigits):
     Args:
         source: the data set of digits.
         count: of images; by default 16,000 to train and 2,000 to test.
+
+    Raises:
+        CapsxError: the source has only one class, or is under 12 pixels a side.
+
+    Examples:
+        >>> int(Planted(count=4).mask(0).sum())
+        36
     """
 
     classes = list(_PATTERNS)
@@ -86,6 +93,10 @@ class Pairs(_FromDigits):
 
     The mask is the labelled digit's quadrant, and a test image is correct if its label is in the
     top two. The options are those of `planted`.
+
+    Examples:
+        >>> int(Pairs(count=4).mask(0).sum())  # 14 × 14
+        196
     """
 
     def __init__(self, **options: Any) -> None:

@@ -24,6 +24,12 @@ class MSTAR(ImageFiles):
 
     Chips differ in size by class, so resizing alone would leak the label. They are cropped to the
     central `crop` pixels first, then resized to `size`.
+
+    Source: <https://www.sdms.afrl.af.mil>
+
+    Raises:
+        MissingData: the chips are not under `root`. They have to be fetched by hand.
+        CapsxError: a Phoenix file's header does not name its class.
     """
 
     #: The Caps-CAM paper augments this data set and no other.

@@ -14,7 +14,19 @@ from capsx.toolkit import describe_error
 
 
 class SVHN(ArrayDataset):
-    """Digits cut from photographs of house numbers (Netzer et al. 2011)."""
+    """Digits cut from photographs of house numbers (Netzer et al. 2011).
+
+    Source: <http://ufldl.stanford.edu/housenumbers/>
+
+    Args:
+        root: the folder that holds the files; by default capsx's cache.
+        split: `train` or `test`.
+        download: fetch missing files through torchvision.
+
+    Raises:
+        MissingData: the files are not there, and could not be downloaded.
+        CapsxError: a file is damaged.
+    """
 
     def __init__(
         self,

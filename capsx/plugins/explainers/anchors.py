@@ -21,12 +21,24 @@ class Anchors(Explainer):
     With the anchor kept and each other superpixel hidden half the time, the target is predicted
     with at least `precision`, at 90% confidence. The search is the paper's greedy one, with fixed
     samples in place of its bandit, and it then drops what it can. The map is 1 on the anchor, and
-    empty if the target is not the predicted class. Example: `capsx.explain(model, x, "anchors")`.
+    empty if the target is not the predicted class.
+
+    Paper: <https://doi.org/10.1609/aaai.v32i1.11491>
 
     Args:
         precision: the share of samples in which the prediction must hold.
         samples: altered images for each candidate.
         segments: about how many superpixels.
+
+    Raises:
+        CapsxError: there are too few `samples` ever to show that `precision`.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "anchors", precision=0.7, samples=8).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     def __init__(self, precision: float = 0.95, samples: int = 80, segments: int = 16) -> None:

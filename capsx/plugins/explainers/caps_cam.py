@@ -13,14 +13,31 @@ from capsx.toolkit import ClassActivationMap, in_range, min_max, weigh_by_score
 class CapsCAM(ClassActivationMap):
     """Score-CAM on the most relevant capsule dimensions ("Visual Explanations for Capsule Networks").
 
-    `R_z = Σ_khw A · G` weights the dimensions; the `top_z` of `A · R` with the largest norm are
-    summed into one mask per capsule type. Example: `capsx.explain(model, images, top_z=4)`.
+    A is a capsule layer's output, (Z, K, H, W), and G the gradient of the target's score for it.
+
+    1. The relevance of dimension z is `R_z = Σ_khw A · G`.
+    2. Weight the capsules by it: `A_R = A · R`.
+    3. Keep the `top_z` dimensions in which A_R has the largest norm.
+    4. Sum them, which leaves K masks; upsample, and min-max each.
+    5. The map is the sum of the masks, each weighted by the score of the image under it.
+
+    It also takes `layer` and `align`, as every `ClassActivationMap` does.
 
     Args:
         top_z: how many dimensions to keep.
         relevance: `summed` is the paper's Eq. 4; `elementwise` its Algorithm 1, where R keeps A's
             shape; `magnitude` its text, which weights by |G|.
         normalise: min-max each mask (`per-type`), or all of them together (`global`).
+
+    Raises:
+        NotApplicable: the layer is missing, is 1 × 1, or has fewer than `top_z` dimensions.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "caps-cam", top_z=4).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     def __init__(

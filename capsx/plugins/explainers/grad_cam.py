@@ -9,7 +9,21 @@ from capsx.toolkit import ClassActivationMap, fuse_dimensions
 class GradCAM(ClassActivationMap):
     """Fused capsule maps weighted by their mean gradient (Selvaraju et al. 2017).
 
-    `Σ_k mean_hw(G_k) · A_k`, G being summed over Z. Example: `capsx.explain(model, x, "grad-cam")`.
+    The map is `Σ_k w_k · A_k`, upsampled, with `w_k = mean_hw(G_k)`. A_k is capsule type k with its
+    dimensions fused, and G_k the gradient of the target's score for that type, summed over them.
+    It takes `layer` and `align`, as every `ClassActivationMap` does.
+
+    Paper: <https://arxiv.org/abs/1610.02391>
+
+    Raises:
+        NotApplicable: the model has no such capsule layer, or its grid is 1 × 1.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "grad-cam").maps.shape
+        torch.Size([2, 28, 28])
     """
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
@@ -25,7 +39,16 @@ class GradCAM(ClassActivationMap):
 class GradCAMPlusPlus(GradCAM):
     """Fused capsule maps weighted by their positive gradients (Chattopadhyay et al. 2018).
 
-    `w_k = Σ_hw α · ReLU(G)`, with `α = G² / (2 G² + G³ Σ_hw A_k)`.
+    As `grad-cam`, with `w_k = Σ_hw α · ReLU(G_k)` and `α = G_k² / (2 G_k² + G_k³ Σ_hw A_k)`.
+
+    Paper: <https://arxiv.org/abs/1710.11063>
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "grad-cam++").maps.shape
+        torch.Size([2, 28, 28])
     """
 
     def weights(self, maps: Tensor, gradient: Tensor) -> Tensor:

@@ -73,8 +73,20 @@ class _Gated(nn.Module):
 class GuidedBackprop(CaptumExplainer):
     """Only positive gradients pass each rectifier (Springenberg et al. 2015), by Captum.
 
-    A rectifier f passes back `relu(f′ · g)` of the gradient g.
-    Example: `capsx.explain(model, x, "guided-backprop")`.
+    The map is the gradient of the target's score at the image, except that a rectifier f passes
+    back `relu(f′ · g)` of the gradient g that reaches it.
+
+    Paper: <https://arxiv.org/abs/1412.6806>
+
+    Raises:
+        NotApplicable: the model has no rectifier.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "guided-backprop").maps.shape
+        torch.Size([2, 28, 28])
     """
 
     method = attr.GuidedBackprop
@@ -91,8 +103,19 @@ class GuidedBackprop(CaptumExplainer):
 class Deconvolution(GuidedBackprop):
     """Positive gradients pass each rectifier, open or shut (Zeiler and Fergus 2014), by Captum.
 
-    A rectifier passes back `relu(g)` of the gradient g.
-    Example: `capsx.explain(model, x, "deconvolution")`.
+    As `guided-backprop`, but a rectifier passes back `relu(g)` of the gradient g that reaches it.
+
+    Paper: <https://arxiv.org/abs/1311.2901>
+
+    Raises:
+        NotApplicable: the model has no rectifier.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "deconvolution").maps.shape
+        torch.Size([2, 28, 28])
     """
 
     method = attr.Deconvolution

@@ -12,12 +12,21 @@ from capsx.toolkit import CaptumExplainer, in_range, superpixels
 class Occlusion(CaptumExplainer):
     """The score lost under a sliding square of baseline colour (Zeiler and Fergus 2014), by Captum.
 
-    The mean of `y(x) − y(x with the square hidden)`, over the squares that cover a pixel.
-    Example: `capsx.explain(model, x, "occlusion")`.
+    A pixel's value is the mean of `y(x) − y(x with the square hidden)` over the squares that cover
+    it, where x is the image and y the target's score.
+
+    Paper: <https://arxiv.org/abs/1311.2901>
 
     Args:
         window: its side; by default a seventh of the image's.
         stride: by default half the window.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "occlusion", window=7).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     method = attr.Occlusion
@@ -45,12 +54,21 @@ class Occlusion(CaptumExplainer):
 class Lime(CaptumExplainer):
     """A linear model of the score as superpixels are hidden (Ribeiro et al. 2016), by Captum.
 
-    It is fitted by ridge regression, since Captum's default Lasso often returns all zeros.
-    Example: `capsx.explain(model, x, "lime", samples=512)`.
+    A pixel's value is its superpixel's coefficient. The model is fitted by ridge regression, since
+    Captum's default Lasso often returns all zeros.
+
+    Paper: <https://arxiv.org/abs/1602.04938>
 
     Args:
         samples: altered images for each map.
         segments: about how many superpixels.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "lime", samples=32).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     random = True

@@ -12,11 +12,25 @@ from capsx.toolkit import ClassActivationMap, fuse_dimensions, min_max, weigh_by
 class ScoreCAM(ClassActivationMap):
     """Masks weighted by the score of the image under them (Wang et al. 2020), on fused capsules.
 
-    `Σ_k score(image · M_k) · M_k`. Example: `capsx.explain(model, images, "score-cam")`.
+    The map is `Σ_k y(image · M_k) · M_k`, where y is the target's score and the mask M_k is capsule
+    type k, with its dimensions fused, at the image's size.
+    It also takes `layer` and `align`, as every `ClassActivationMap` does.
+
+    Paper: <https://arxiv.org/abs/1910.01279>
 
     Args:
         fuse: make one mask per capsule type. If false, make one of each of the Z · K channels, as
             for a CNN.
+
+    Raises:
+        NotApplicable: the model has no such capsule layer, or its grid is 1 × 1.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "score-cam").maps.shape
+        torch.Size([2, 28, 28])
     """
 
     def __init__(self, fuse: bool = True, **options: Any) -> None:

@@ -14,12 +14,23 @@ class VoteMap(Explainer):
 
     With couplings and squash gains held, `dr` is piecewise linear, and a capsule's length is a sum
     of one term per pixel and the biases' terms. The map is `gradient × (image − baseline)`, summed
-    over channels and blurred. Example: `capsx.explain(model, x, "vote-map", "R", against="K")`.
+    over channels and blurred.
 
     Args:
         against: a class, or `rival` for the strongest other one, whose terms are subtracted.
         sigma: of the blur, in pixels.
         baseline: `model` (its training data's mean colour) or a grey level.
+
+    Raises:
+        NotApplicable: the model cannot hold its routing.
+        CapsxError: `against` is not one of the model's classes.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "vote-map", target=3, against=8).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     requires = {"frozen"}

@@ -15,12 +15,24 @@ _LEAST_COVER = 0.1
 class AOPC(Metric):
     """The mean loss of score as the most relevant patches turn to noise (Samek et al. 2016).
 
-    `100 · Σ_k (Y − Y_k) / (steps + 1)`. The curve is `100 · (Y − Y_k)`, from k = 0.
+    Y is the target's score on the image, and Y_k its score once k patches are replaced. The value is
+    `100 · Σ_k (Y − Y_k) / (steps + 1)`, and the curve is `100 · (Y − Y_k)`, from k = 0. It warns if
+    the patches cover under a tenth of the image.
+
+    Paper: <https://arxiv.org/abs/1509.06321>
 
     Args:
         patch: the side of the square around the most relevant pixel not yet covered.
         steps: how many patches.
         baseline: `noise`, `model` (its baseline colour) or a grey level.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> maps = torch.rand(2, 28, 28)
+        >>> capsx.evaluate(model, images, maps, "aopc", patch=3).shape
+        torch.Size([2])
     """
 
     higher_is_better = True

@@ -6,7 +6,17 @@ from capsx.core import Architecture, Metric, MetricBatch
 
 
 class Density(Metric):
-    """The map's mean. A dense map hides little, so it has a low drop whatever it shows."""
+    """The map's mean. A dense map hides little, so it has a low drop whatever it shows.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> maps = torch.zeros(2, 28, 28)
+        >>> maps[:, :7] = 1
+        >>> capsx.evaluate(model, images, maps, "density")
+        tensor([0.2500, 0.2500])
+    """
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         return batch.maps.mean(dim=(1, 2))

@@ -9,8 +9,22 @@ from capsx.core import Architecture, Metric, MetricBatch
 class Localisation(Metric):
     """The share of the map's mass inside the true mask. An empty map counts as an even one.
 
+    With `peak`, it is the pointing game of Zhang et al. (2016).
+
+    Paper: <https://arxiv.org/abs/1608.00507>
+
     Args:
         peak: instead, 1 if the highest pixel is inside, and else 0.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> maps = torch.eye(28).expand(2, 28, 28)
+        >>> masks = torch.zeros(2, 28, 28)
+        >>> masks[:, :14] = 1
+        >>> capsx.evaluate(model, images, maps, "localisation", masks=masks)
+        tensor([0.5000, 0.5000])
     """
 
     higher_is_better = True

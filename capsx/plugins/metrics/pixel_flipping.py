@@ -11,9 +11,21 @@ from capsx.toolkit import in_range
 class Deletion(Metric):
     """The area under the score as pixels, highest `raw` first, turn to the baseline colour.
 
+    The curve is the target's score against the share of pixels deleted, from 0 to 1.
+
+    Paper: <https://arxiv.org/abs/1806.07421>
+
     Args:
         steps: equal shares of the pixels; the curve has one point more.
         baseline: `model` (its baseline colour), `noise` or a grey level.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> maps = torch.rand(2, 28, 28)
+        >>> capsx.evaluate(model, images, maps, "deletion").shape
+        torch.Size([2])
     """
 
     higher_is_better = False
@@ -40,7 +52,20 @@ class Deletion(Metric):
 
 
 class Insertion(Deletion):
-    """The area under the score as pixels, highest `raw` first, appear on the baseline colour."""
+    """The area under the score as pixels, highest `raw` first, appear on the baseline colour.
+
+    The options are those of `deletion`.
+
+    Paper: <https://arxiv.org/abs/1806.07421>
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> maps = torch.rand(2, 28, 28)
+        >>> capsx.evaluate(model, images, maps, "insertion").shape
+        torch.Size([2])
+    """
 
     higher_is_better = True
     curve_axes = ("steps of pixels inserted", "score")

@@ -17,7 +17,18 @@ def absolute_correlation(first: Tensor, second: Tensor) -> Tensor:
 
 
 class ClassSensitivity(Metric):
-    """The absolute correlation with the map for the strongest rival class."""
+    """The absolute correlation with the map for the strongest rival class.
+
+    The value is 1 for an explainer that ignores the class, and for a constant map.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> result = capsx.explain(model, images, "centre")
+        >>> capsx.evaluate(model, images, result, "class-sensitivity")
+        tensor([1., 1.])
+    """
 
     higher_is_better = False
     requires = {"explainer"}
@@ -31,6 +42,17 @@ class ModelSensitivity(Metric):
     """The absolute correlation with the map from randomised weights (Adebayo et al. 2018).
 
     Every parameter is drawn anew, from a normal with its own tensor's mean and deviation.
+    The value is 1 for an explainer that ignores the weights, and for a constant map.
+
+    Paper: <https://arxiv.org/abs/1810.03292>
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> result = capsx.explain(model, images, "centre")
+        >>> capsx.evaluate(model, images, result, "model-sensitivity")
+        tensor([1., 1.])
     """
 
     higher_is_better = False

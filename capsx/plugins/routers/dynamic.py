@@ -7,12 +7,27 @@ from capsx.toolkit import in_range, squash
 class Dynamic(Router):
     """Routing by agreement (Sabour, Frosst and Hinton 2017).
 
-    `c = softmax(b)` over parents; `v_j = squash(Σ_i c_ij û_ij)`; `b_ij += v_j · û_ij`.
+    Child i has a vote û_ij and a logit b_ij, from zero, for each parent j. Each iteration takes
+
+    1. the couplings, `c = softmax(b)` over the parents;
+    2. the poses, `v_j = squash(Σ_i c_ij û_ij)`;
+    3. the agreement, `b_ij += v_j · û_ij`.
+
+    It returns the poses, their lengths as activations, and the last couplings.
+
+    Paper: <https://arxiv.org/abs/1710.09829>
 
     Args:
         iterations: how many times the parents are computed.
         detach: in training, let the gradient through the last iteration only, which is quicker.
             Scores and explanations of a given model do not change.
+
+    Examples:
+        >>> import torch
+        >>> from capsx.toolkit import DenseVotes
+        >>> votes = DenseVotes(torch.rand(1, 2, 5, 16), activations=torch.ones(1, 5))
+        >>> Dynamic(iterations=2)(votes).poses.shape
+        torch.Size([1, 2, 16])
     """
 
     def __init__(self, iterations: int = 3, detach: bool = False) -> None:

@@ -14,9 +14,32 @@ MASS_FLOOR = 1e-6
 class EM(Router):
     """Fits a Gaussian per parent to the votes (Hinton, Sabour and Frosst 2018).
 
-    `a_j = sigmoid(λ (β_a − Σ_h (β_u + log σ_jh) · Σ_i r_ij))`, then `r_ij ∝ a_j N(V_ij; μ_j, σ_j²)`.
+    Child i has a vote V_ij and an assignment r_ij for each parent j. Each iteration takes
+
+    1. the votes' mean μ_j and variance σ_j² in each dimension h, weighted by r_ij times the child's
+       activation; the sum of those weights is the mass m_j;
+    2. the activation `a_j = sigmoid(λ (β_a − Σ_h (β_u + log σ_jh) · m_j))`, where β_a and β_u are
+       learnt and the sharpness λ rises with each iteration;
+    3. the assignments, `r_ij ∝ a_j · N(V_ij; μ_j, σ_j²)`.
+
+    It returns μ as the poses, a as the activations and r as the couplings.
+
     Following Gritzman (2019), parents at different positions compete for a child, the variance has
     a floor, and the cost is multiplied by `100 / (children per parent)`.
+
+    Papers: <https://openreview.net/forum?id=HJWLfGWRb>, <https://arxiv.org/abs/1907.00652>
+
+    Args:
+        iterations: how many times the parents are computed.
+
+    Examples:
+        >>> import torch
+        >>> from capsx.toolkit import DenseVotes
+        >>> votes = DenseVotes(torch.rand(1, 2, 5, 16), activations=torch.ones(1, 5))
+        >>> router = EM()
+        >>> router.setup(parent_types=2, dim=16)
+        >>> router(votes).activations.shape
+        torch.Size([1, 2])
     """
 
     averages = True
