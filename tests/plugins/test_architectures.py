@@ -94,7 +94,7 @@ def test_receptive_field_centres_are_where_the_gradient_is(architecture):
 def test_too_large_is_refused_before_anything_is_allocated(preset):
     with torch.profiler.profile(profile_memory=True) as profile:
         message = pytest.raises(capsx.CapsxError, capsx.build, "dr", (1, 224, 224), 10, preset)
-    assert message.match("GB.*--image-size")
+    assert message.match("GB.* image_size=")
     assert max(event.cpu_memory_usage for event in profile.events()) < 2**20
 
 
