@@ -10,7 +10,7 @@ from torch import Tensor
 from capsx import registry
 from capsx.core import Architecture, Dataset
 from capsx.core.options import Spec
-from capsx.runner.sources import source_digests
+from capsx.runner.source_code import source_digests
 from capsx.runtime.tensor_files import checksum
 
 

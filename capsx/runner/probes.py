@@ -23,8 +23,8 @@ Outputs = dict[str, Tensor]
 PROBE_SIZE = 3
 _SHAPE = (1, 28, 28)
 # Shares of how much an output varies. Gradients get more room, because one rectifier that rounds
-# to the other side of zero moves them by a step.
-_TOLERANCE, _GRADIENT_TOLERANCE = 1e-4, 5e-3
+# to the other side of zero can move those of a ResNet by 1%.
+_TOLERANCE, _GRADIENT_TOLERANCE = 1e-4, 3e-2
 _ROUNDING = 3e-6  # a share of an output's size
 
 

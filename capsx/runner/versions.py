@@ -15,7 +15,7 @@ from capsx.core.options import Spec
 from capsx.runner import probes
 from capsx.runner.keys import code_key, key_of, model_key, plugin_key
 from capsx.runner.probes import Outputs
-from capsx.runner.sources import is_third_party, module_file
+from capsx.runner.source_code import is_third_party, module_file
 from capsx.runtime import tensor_files
 from capsx.runtime.atomic_files import write_file
 from capsx.training.checkpoint import plugins_of

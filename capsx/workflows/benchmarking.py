@@ -18,6 +18,7 @@ from capsx.runner.plan.grid import make_grid
 from capsx.runner.plan.planning import make_plan
 from capsx.runner.results import Results
 from capsx.runner.results.store import Store
+from capsx.runner.versions import Versions
 from capsx.runtime.devices import choose_device
 
 
@@ -54,8 +55,8 @@ def benchmark(
         raise CapsxError('Give ray_address= only with backend="ray".')
     local_device = choose_device(device if backend == "local" else "cpu")
     names = [recompute] if isinstance(recompute, str) else recompute
-    plan = make_plan(make_grid(grid, keys), names, dry_run)
     store, machine = Store(out), environment(local_device)
+    plan = make_plan(make_grid(grid, keys), Versions(store.folder), names, dry_run)
     if versus:
         plan.manifest([], machine).explainer_named(
             versus
@@ -64,6 +65,7 @@ def benchmark(
         return Results(store, preview(plan, store, machine))
 
     with store.locked():
+        plan.versions.start_saving()
         with _open_backend(backend, device, ray_address) as workers:
             manifest = execute(plan, store, workers, machine)
         results = Results(store, manifest)

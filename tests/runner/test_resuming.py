@@ -16,8 +16,10 @@ from support.grids import GRID, GRID_TOML, values
 
 import capsx
 from capsx.core import Explainer, Metric
-from capsx.runner.fingerprint import source_fingerprint
+from capsx.core.options import Spec
+from capsx.runner.probes import PROBE_SIZE
 from capsx.runner.results.store import Store
+from capsx.runner.versions import Versions
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:The accuracy"),
@@ -81,7 +83,7 @@ def test_each_map_is_made_once_and_keys_follow_all_that_matters(model, digits, t
             "metrics": ["density", "deletion"],
         }
         capsx.benchmark(grid, tmp_path, **keys)
-        return CALLS["maps"]
+        return CALLS["maps"] - PROBE_SIZE  # every run probes the explainer once
 
     class Edited(Counted):
         def attribute(self, model, batch):
@@ -98,31 +100,39 @@ def test_each_map_is_made_once_and_keys_follow_all_that_matters(model, digits, t
     assert maps_made() == 0
 
 
-def test_editing_a_helper_or_a_constant_changes_the_fingerprint():
-    def fingerprint(scale=1, operation="+"):
+def key_in(folder, explainer):
+    capsx.register("explainer", "mine", explainer)
+    versions = Versions(folder)
+    versions.start_saving()
+    return versions.of_explainer(Spec("mine"))
+
+
+def test_editing_a_helper_or_a_constant_changes_the_key(tmp_path):
+    def key(scale=1, operation="+"):
         source = f"SCALE = {scale}\ndef helper(x): return x {operation} SCALE\n"
-        source += "class Mine:\n def f(self): return helper(1)"
-        exec(source, namespace := {"__name__": "notebook"})
-        return source_fingerprint(namespace["Mine"])
+        source += "class Mine(Explainer):\n"
+        source += " def attribute(self, model, batch): return helper(batch.images[:, 0])"
+        namespace = {"__name__": "notebook", "Explainer": Explainer}
+        exec(source, namespace)
+        return key_in(tmp_path, namespace["Mine"])
 
-    assert fingerprint() == fingerprint()
-    assert len({fingerprint(), fingerprint(scale=2), fingerprint(operation="-")}) == 3
+    assert key() == key()
+    assert len({key(), key(scale=2), key(operation="-")}) == 3
 
 
-def test_running_state_does_not_change_the_fingerprint():
+def test_running_state_does_not_change_the_key(tmp_path):
     seen = []
 
-    class Counting:
+    class Counting(Counted):
         calls = 0
 
-        def run(self):
+        def attribute(self, model, batch):
             type(self).calls += 1
             seen.append(1)
-            CALLS["runs"] += 1
+            return super().attribute(model, batch)
 
-    before = source_fingerprint(Counting)
-    Counting().run()
-    assert source_fingerprint(Counting) == before
+    assert key_in(tmp_path, Counting) == key_in(tmp_path, Counting)
+    assert Counting.calls == len(seen) == 2
 
 
 def test_a_failing_cell_is_recorded_and_retried(finished, tasks, monkeypatch):
@@ -132,7 +142,8 @@ def test_a_failing_cell_is_recorded_and_retried(finished, tasks, monkeypatch):
 
     capsx.register("metric", "flaky", Flaky)
     monkeypatch.setenv("WEATHER", "bad")
-    rows = capsx.benchmark(GRID, finished, metrics=["flaky", "density"]).rows
+    with pytest.warns(capsx.CapsxWarning, match="flaky fails"):
+        rows = capsx.benchmark(GRID, finished, metrics=["flaky", "density"]).rows
     assert {(row["metric"], row["status"]) for row in rows} == {
         ("flaky", "failed"),
         ("density", "ok"),

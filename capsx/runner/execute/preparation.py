@@ -10,7 +10,7 @@ from capsx.data.views import for_model
 from capsx.runner.execute.selection import Selection, select_images
 from capsx.runner.execute.stored_models import ModelFile, find_model_file
 from capsx.runner.execute.tasks import Classify, Task, Train
-from capsx.runner.keys import data_key, key_of, model_key
+from capsx.runner.keys import data_key, key_of
 from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
@@ -106,11 +106,11 @@ class Preparation:
 
     @cached_property
     def _model_file(self) -> ModelFile:
-        return find_model_file(self._planned)
+        return find_model_file(self._planned, self._plan.versions)
 
     @cached_property
     def _model_key(self) -> str:
-        return model_key(self.model())
+        return self._plan.versions.of_model(self.model())
 
     @cached_property
     def _classification_file(self) -> str:

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from capsx import registry
+from capsx import __version__, registry
 from capsx.core import CapsxError, Dataset
 from capsx.core.errors import describe
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.ray_cluster import connected
 from capsx.runner.execute.tasks import Task, Train
-from capsx.runner.fingerprint import source_fingerprint
+from capsx.runner.keys import code_key
 
 
 def _work(payload: bytes, gpu: bool, threads: int) -> Iterator[bytes | str]:
@@ -34,10 +34,12 @@ def _work(payload: bytes, gpu: bool, threads: int) -> Iterator[bytes | str]:
 
 def _what_is_missing(payload: bytes) -> str | None:
     """On a worker: why it could not do the run's work."""
-    fingerprints, datasets = pickle.loads(payload)
+    version, code_keys, datasets = pickle.loads(payload)
+    if version != __version__:
+        return f"it has capsx {__version__}, and the driver has {version}"
     try:
-        for (kind, name), fingerprint in fingerprints.items():
-            if source_fingerprint(registry.load(kind, name)) != fingerprint:
+        for (kind, name), key in code_keys.items():
+            if code_key(registry.load(kind, name)) != key:
                 return f"its {kind} {name!r} has other code than the driver's"
         for data in datasets:
             data[0], data[len(data) - 1]
@@ -69,8 +71,8 @@ class Ray(Backend):
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
 
         installed = (plugin for plugin in plugins if plugin.entry_point and plugin.loaded)
-        fingerprints = {(p.kind, p.name): source_fingerprint(p.loaded) for p in installed}
-        payload = self._ray.put(self._pickled((fingerprints, datasets), datasets))
+        code_keys = {(p.kind, p.name): code_key(p.loaded) for p in installed}
+        payload = self._ray.put(self._pickled((__version__, code_keys, datasets), datasets))
         probe = self._ray.remote(num_cpus=0, max_retries=0)(_what_is_missing)
         answers = [
             probe.options(scheduling_strategy=OnNode(n["NodeID"], soft=False)).remote(payload)

@@ -2,9 +2,9 @@
 
 from dataclasses import asdict, dataclass
 
-from capsx.runner.keys import key_of, plugin_key
+from capsx.runner.keys import key_of
 from capsx.runner.plan.subjects import PlannedSubject
-from capsx.training import checkpoint
+from capsx.runner.versions import Versions
 
 
 @dataclass(frozen=True)
@@ -14,11 +14,11 @@ class ModelFile:
     file: str
 
 
-def find_model_file(planned: PlannedSubject) -> ModelFile:
+def find_model_file(planned: PlannedSubject, versions: Versions) -> ModelFile:
     training, source = planned.training, planned.source
     assert training is not None
     blueprint = training.blueprint
-    plugins = [plugin_key(kind, spec) for kind, spec in checkpoint.plugins_of(blueprint)]
+    plugins = versions.of_blueprint(blueprint)
     preprocessing = source.training_data.preprocessing
     key = key_of(
         asdict(training), planned.subject.seed, plugins, source.training_key, preprocessing

@@ -1,7 +1,9 @@
 """The explainers and metrics of a grid, checked and keyed."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from capsx import registry
@@ -9,9 +11,10 @@ from capsx.api.protocols import protocol_named
 from capsx.core import CapsxError, Explainer, Metric, PluginError
 from capsx.core.errors import describe
 from capsx.core.options import Spec
-from capsx.runner.keys import key_of, plugin_key
+from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Entry
+from capsx.runner.versions import Versions
 
 
 @dataclass(frozen=True)
@@ -23,33 +26,37 @@ class PlannedEntry:
     plugin: Explainer | Metric | None  #: None if it cannot be made
 
 
-def plan_explainers(grid: Grid) -> list[PlannedEntry]:
+def plan_explainers(grid: Grid, versions: Versions) -> list[PlannedEntry]:
     """Those asked for, then the controls, which every run has."""
-    planned = _plan_axis("explainer", grid.explainers)
+    planned = _plan_axis("explainer", grid.explainers, versions.of_explainer)
     labels = {item.entry.label for item in planned}
     for name in _controls():
         if name not in labels:
-            planned.append(_plan_entry("explainer", Spec(name), named_by_user=False))
+            item = _plan_entry("explainer", Spec(name), versions.of_explainer, named_by_user=False)
+            planned.append(item)
     return sorted(planned, key=lambda item: item.entry.control)
 
 
-def plan_metrics(grid: Grid) -> list[PlannedEntry]:
+def plan_metrics(grid: Grid, versions: Versions) -> list[PlannedEntry]:
     """Every metric under every protocol."""
     planned = []
     for protocol in dict.fromkeys(grid.protocols):
         protocol_named(protocol)  # refuses an unknown one
-        for item in _plan_axis("metric", grid.metrics):
+        key_for = partial(versions.of_metric, protocol=protocol)
+        for item in _plan_axis("metric", grid.metrics, key_for):
             entry = replace(item.entry, protocol=protocol, key=key_of(item.entry.key, protocol))
             planned.append(replace(item, entry=entry))
     return planned
 
 
-def _plan_axis(kind: str, asked: list[Any] | None) -> list[PlannedEntry]:
+def _plan_axis(
+    kind: str, asked: list[Any] | None, key_for: Callable[[Spec], str]
+) -> list[PlannedEntry]:
     if asked is None or asked == ["all"]:
         specs, named_by_user = sweep(registry.available(kind)), False
     else:
         specs, named_by_user = sweep(asked), True
-    return [_plan_entry(kind, spec, named_by_user) for spec in specs]
+    return [_plan_entry(kind, spec, key_for, named_by_user) for spec in specs]
 
 
 def _controls() -> list[str]:
@@ -61,11 +68,13 @@ def _controls() -> list[str]:
     return names
 
 
-def _plan_entry(kind: str, spec: Spec, named_by_user: bool) -> PlannedEntry:
+def _plan_entry(
+    kind: str, spec: Spec, key_for: Callable[[Spec], str], named_by_user: bool
+) -> PlannedEntry:
     """A mistake in what the user wrote is refused; a broken plugin fails only its own cells."""
     try:
         plugin = registry.create(kind, spec)
-        return PlannedEntry(_entry_of(plugin, str(spec), plugin_key(kind, spec)), spec, plugin)
+        return PlannedEntry(_entry_of(plugin, str(spec), key_for(spec)), spec, plugin)
     except PluginError as error:
         status, reason = FAILED, describe(error)
     except CapsxError as error:

@@ -12,6 +12,7 @@ from capsx.runner.plan.entries import PlannedEntry, plan_explainers, plan_metric
 from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.subjects import PlannedSubject, plan_subjects
 from capsx.runner.results.manifest import Manifest, Subject
+from capsx.runner.versions import Versions
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Plan:
     metrics: list[PlannedEntry]
     #: The names whose stored work is not to be used.
     recompute: frozenset[str]
+    versions: Versions
 
     def manifest(self, subjects: list[Subject], environment: dict[str, str]) -> Manifest:
         """The run as it stands, given what is known of its subjects so far."""
@@ -80,9 +82,11 @@ class Plan:
         return settings | {f"training {key}": value for key, value in grid.train.items()}
 
 
-def make_plan(grid: Grid, recompute: Collection[str] = (), dry_run: bool = False) -> Plan:
+def make_plan(
+    grid: Grid, versions: Versions, recompute: Collection[str] = (), dry_run: bool = False
+) -> Plan:
     """Check the whole grid, and write nothing. A dry run downloads no data."""
-    explainers, metrics = plan_explainers(grid), plan_metrics(grid)
+    explainers, metrics = plan_explainers(grid, versions), plan_metrics(grid, versions)
     subjects = plan_subjects(grid, dry_run)
     labels = [item.entry.label for item in (*explainers, *metrics)]
     for item in subjects:
@@ -92,7 +96,7 @@ def make_plan(grid: Grid, recompute: Collection[str] = (), dry_run: bool = False
     for name in recompute:
         if name not in known:
             raise unknown_name("name to recompute", name, known)
-    return Plan(grid, subjects, explainers, metrics, frozenset(recompute))
+    return Plan(grid, subjects, explainers, metrics, frozenset(recompute), versions)
 
 
 def _with_bare_names(labels: Collection[str]) -> set[str]:
