@@ -111,6 +111,15 @@ def weigh_by_score(model: Architecture, batch: Batch, masks: Tensor) -> Tensor:
 
     Returns:
         (B, H, W): `Σ_k y(image · mask_k) · mask_k`, where y is the target's score.
+
+    Examples:
+        >>> class Channels(Explainer):
+        ...     def attribute(self, model, batch):
+        ...         return weigh_by_score(model, batch, masks=batch.images)
+        >>> import capsx
+        >>> model = capsx.build("dr", (3, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> capsx.explain(model, torch.rand(2, 3, 28, 28), Channels()).maps.shape
+        torch.Size([2, 28, 28])
     """
 
     def masked_images(part: slice) -> Tensor:

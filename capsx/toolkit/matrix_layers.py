@@ -64,6 +64,17 @@ class MatrixConvCapsules(nn.Module):
         stride: between windows.
         gain: about how much larger a vote is than its child's pose.
         router: a new one, which this layer sets up.
+
+    Examples:
+        >>> class Mean(Router):
+        ...     def forward(self, votes):
+        ...         poses = votes.dense().mean(dim=2)
+        ...         couplings = votes.normalise(votes.zero_logits())
+        ...         return Routed(poses, poses.norm(dim=-1).tanh(), couplings)
+        >>> layer = MatrixConvCapsules(2, (5, 5), types=4, stride=1, gain=1.0, router=Mean())
+        >>> poses, activations = layer(torch.rand(1, 16, 2, 5, 5), torch.rand(1, 2, 5, 5))
+        >>> poses.shape
+        torch.Size([1, 16, 4, 3, 3])
     """
 
     slots: Tensor
@@ -119,6 +130,12 @@ class MatrixClassCapsules(nn.Module):
         classes: how many.
         gain: about how much larger a vote is than its child's pose.
         router: a new one, which this layer sets up.
+
+    Examples:
+        >>> import capsx
+        >>> layer = capsx.build("em", (1, 28, 28), 10).class_capsules
+        >>> layer(torch.rand(1, 16, 8, 3, 3), torch.rand(1, 8, 3, 3)).activations.shape
+        torch.Size([1, 10])
     """
 
     coordinates: Tensor
