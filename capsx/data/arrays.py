@@ -55,18 +55,16 @@ def read_npz(path: Path, split: str, default_classes: Sequence[str] = ()) -> Npz
     except CapsxError as error:
         raise CapsxError(f"Cannot use {path}. {error}") from error
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        objects = "Object arrays" in str(error)
-        cause = (
-            "it holds Python objects; save numbers and text"
-            if objects
-            else "it is damaged or is no .npz"
-        )
+        cause = "it is damaged or is no .npz"
+        if "Object arrays" in str(error):
+            cause = "it holds Python objects; save numbers and text"
         raise CapsxError(f"Cannot read {path}: {cause}.") from error
     data.unsplit = len(splits) < 2
     return data
 
 
 def _meaning(key: str) -> tuple[str | None, str | None]:
+    """What an array holds, and for which split: `x_train` gives ("images", "train")."""
     words = re.split(r"[_\s-]+", key.lower())
     split = next(filter(None, map(split_named, words)), None)
     rest = [word for word in words if not split_named(word)]
@@ -113,7 +111,8 @@ def _numbered(
     if every.dtype.kind in "US":
         classes = classes or ordered_classes(_text(every))
         numbers = {name: index for index, name in enumerate(classes)}
-        if strangers := set(_text(every)) - set(numbers):
+        strangers = set(_text(every)) - set(numbers)
+        if strangers:
             raise CapsxError(f"The label {min(strangers)!r} is not among its classes.")
         return torch.tensor([numbers[name] for name in _text(labels[split])]), classes
     every = every.astype(np.float64)

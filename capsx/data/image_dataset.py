@@ -30,7 +30,8 @@ def usual_shape(paths: Sequence[Path]) -> Preprocessing:
     for path in paths[:: math.ceil(len(paths) / _SAMPLE)]:
         image = read_image(path)
         sizes[image.shape[1], image.shape[2]] += 1
-        channels = channels if (image == image[:1]).all() else 3
+        if (image != image[:1]).any():
+            channels = 3
     return Preprocessing(channels, sizes.most_common(1)[0][0])
 
 

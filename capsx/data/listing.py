@@ -40,7 +40,8 @@ def read_listing(
         return cells[columns[role]]
 
     def split_of(row: Row) -> str:
-        if found := split_named(cell(row, "split")):
+        found = split_named(cell(row, "split"))
+        if found:
             return found
         raise CapsxError(
             f"{file}, line {row[0]}: the split is {cell(row, 'split')!r}; write train, validation "

@@ -44,4 +44,5 @@ def open_path(
 
 def _files_per_split(folder: Path) -> dict[str, Path]:
     files = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in (".npz", ".csv"))
-    return {split: path for path in files if (split := split_named(path.stem))}
+    by_split = {split_named(path.stem): path for path in files}
+    return {split: path for split, path in by_split.items() if split}

@@ -12,12 +12,16 @@ from capsx.core.errors import CapsxWarning
 def warn_of_polarity(
     model: Architecture, images: Tensor, names: Sequence[str], inverted: bool
 ) -> None:
-    usual, levels = float(model.baseline.mean()), images.flatten(1).median(dim=1).values
-    odd = [name for name, level in zip(names, levels, strict=True) if abs(level - usual) > 0.5]
-    if odd and abs(usual - 0.5) > 0.2:
-        these, known = ("dark on light", "light on dark")[:: 1 if usual < 0.5 else -1]
-        message = (
-            f"{', '.join(odd[:3])}{' and others' * (len(odd) > 3)}: seemingly {these}, but the model "
-            f"was trained on {known}. Try {'without' if inverted else 'with'} --invert."
-        )
-        warnings.warn(message, CapsxWarning, stacklevel=1)
+    """Warn of images whose background is light where the training images' was dark, or the reverse."""
+    usual = float(model.baseline.mean())
+    medians = images.flatten(1).median(dim=1).values
+    odd = [name for name, median in zip(names, medians, strict=True) if abs(median - usual) > 0.5]
+    if not odd or abs(usual - 0.5) <= 0.2:
+        return
+    listed = ", ".join(odd[:3]) + (" and others" if len(odd) > 3 else "")
+    if usual < 0.5:
+        contrast = "seemingly dark on light, but the model was trained on light on dark"
+    else:
+        contrast = "seemingly light on dark, but the model was trained on dark on light"
+    advice = f"Try {'without' if inverted else 'with'} invert=True."
+    warnings.warn(f"{listed}: {contrast}. {advice}", CapsxWarning, stacklevel=1)

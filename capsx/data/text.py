@@ -8,7 +8,8 @@ import charset_normalizer
 from capsx.core.errors import CapsxError
 
 MAX_BYTES = 2**30
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# Only with "ascii" listed does the library prefer plausible UTF-8 to a Windows-1252 reading of it.
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a\x00"))
 

@@ -1,5 +1,6 @@
 """A benchmark's charts."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,7 +34,7 @@ def line_styles(results: Results) -> dict[str, dict[str, Any]]:
 
 
 def _panels(columns: list[list[Cell]]) -> tuple[Figure, list[Any]]:
-    across, down = min(len(columns), _PER_ROW), -(-len(columns) // _PER_ROW)
+    across, down = min(len(columns), _PER_ROW), math.ceil(len(columns) / _PER_ROW)
     legend_height = 0.19 * max(map(len, columns)) + 0.3
     figure = new_figure(3.1 * across + 2, max(2.7 * down, legend_height))
     return figure, [figure.add_subplot(down, across, place + 1) for place in range(len(columns))]
@@ -54,9 +55,11 @@ def curves_figure(results: Results, subject: Subject) -> Figure | None:
         [cell for cell in results.column(subject, metric) if cell.curve is not None]
         for metric in results.manifest.metrics
     ]
-    if not (columns := list(filter(None, columns))):
+    columns = [cells for cells in columns if cells]
+    if not columns:
         return None
-    (figure, panels), styles = _panels(columns), line_styles(results)
+    figure, panels = _panels(columns)
+    styles = line_styles(results)
     for axes, cells in zip(panels, columns, strict=True):
         for cell in cells:
             axes.plot(
@@ -76,9 +79,11 @@ def cost_figure(results: Results, subject: Subject) -> Figure | None:
         for metric in metrics
         if metric.higher_is_better is not None and metric.protocol == metrics[0].protocol
     ]
-    if not (columns := list(filter(None, columns))):
+    columns = [cells for cells in columns if cells]
+    if not columns:
         return None
-    (figure, panels), styles = _panels(columns), line_styles(results)
+    figure, panels = _panels(columns)
+    styles = line_styles(results)
     for axes, cells in zip(panels, columns, strict=True):
         for cell in cells:
             assert cell.estimate

@@ -28,6 +28,7 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[s
         writer.writerow(map(_cell, columns))
     for row in rows:
         if not columns:
-            writer.writerow(map(_cell, columns := list(row)))
+            columns = list(row)
+            writer.writerow(map(_cell, columns))
         writer.writerow(_cell(row.get(column)) for column in columns)
     return write_file(path, text.getvalue())

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -37,27 +38,25 @@ def learning_figure(histories: Histories) -> Figure:
     phases = {row["phase"] for row in first}
     panels = {title: lines for title, lines in _PANELS.items() if lines[0][1] in phases}
     figure = new_figure(3.4 * len(panels), 2.8)
-    figure.suptitle(f"Mean and deviation over {len(histories)} seed{'s' * (len(histories) > 1)}")
-    for axes, (title, lines) in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-    ):
+    seeds = "1 seed" if len(histories) == 1 else f"{len(histories)} seeds"
+    figure.suptitle(f"Mean and deviation over {seeds}")
+    for place, (title, lines) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(1, len(panels), place)
         for label, phase, column in lines:
             epochs = [row["epoch"] for row in first if row["phase"] == phase and column in row]
-            values = np.array(
-                [[rows[epoch - 1][column] for epoch in epochs] for rows in histories.values()]
-            )
             if epochs:
-                mean, deviation = values.mean(axis=0), values.std(axis=0, ddof=int(len(values) > 1))
-                (line,) = axes.plot(epochs, mean, marker=".", label=label)
-                axes.fill_between(
-                    epochs,
-                    mean - deviation,
-                    mean + deviation,
-                    color=line.get_color(),
-                    alpha=0.2,
-                    lw=0,
-                )
+                by_seed = [[rows[e - 1][column] for e in epochs] for rows in histories.values()]
+                _plot_band(axes, epochs, np.array(by_seed), label)
         axes.set(xlabel="epoch", ylabel=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend()
     return figure
+
+
+def _plot_band(axes: Axes, epochs: list[int], values: np.ndarray, label: str) -> None:
+    """The mean of (seeds, epochs) values, with a band of one deviation on each side."""
+    mean = values.mean(axis=0)
+    deviation = values.std(axis=0, ddof=1) if len(values) > 1 else 0
+    (line,) = axes.plot(epochs, mean, marker=".", label=label)
+    low, high = mean - deviation, mean + deviation
+    axes.fill_between(epochs, low, high, color=line.get_color(), alpha=0.2, lw=0)

@@ -23,7 +23,7 @@ _OWN_GENERATORS = "(draw random numbers from batch.generators or batch.rand)"
 
 
 def _check_per_image(run: Callable[..., Tensor], what: str) -> None:
-    """`run(part, batch_size=)` works on those of three images."""
+    """`run(part, batch_size=)` gives the results for a slice of three images."""
     together = run(slice(None))
     expect_close(
         run(slice(None)), together, f"a second call gives the same {what} {_OWN_GENERATORS}"
@@ -39,7 +39,24 @@ def _check_needs(plugin: Any, allowed: set[str]) -> None:
 
 
 def check_explainer(plugin: str | type, **options: Any) -> None:
-    """Maps are finite, repeatable and independent of the batch, and the model is left alone."""
+    """Maps are finite, repeatable and independent of the batch, and the model is left alone.
+
+    `plugin` is a registered name or a class, and `options` go to it.
+    Returns nothing if all is well.
+
+    Raises:
+        AssertionError: naming the first promise that the plugin breaks.
+
+    Example:
+        >>> from capsx.core import Explainer
+        >>> class Noise(Explainer):
+        ...     def attribute(self, model, batch):
+        ...         return torch.rand_like(batch.images[:, 0])
+        >>> check_explainer("grad-cam")
+        >>> check_explainer(Noise)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        AssertionError: Expected that an image's maps do not depend on its batch ...
+    """
     with named("explainer", plugin) as name:
         explainer = registry.create("explainer", name, **options)
         _check_needs(explainer, set(CAPABILITIES))
@@ -52,7 +69,17 @@ def check_explainer(plugin: str | type, **options: Any) -> None:
 
 
 def check_metric(plugin: str | type, **options: Any) -> None:
-    """Values are finite, repeatable and independent of the batch, also for constant maps."""
+    """Values are finite, repeatable and independent of the batch, also for constant maps.
+
+    `plugin` is a registered name or a class, and `options` go to it.
+    Returns nothing if all is well.
+
+    Raises:
+        AssertionError: naming the first promise that the plugin breaks.
+
+    Example:
+        >>> check_metric("average-drop")
+    """
     with named("metric", plugin) as name:
         metric = registry.create("metric", name, **options)
         _check_needs(metric, {*CAPABILITIES, "masks", "explainer"})
@@ -61,9 +88,8 @@ def check_metric(plugin: str | type, **options: Any) -> None:
             direction is None or isinstance(direction, bool), "higher_is_better is a bool or None"
         )
         for shape, protocol in zip(SHAPES, ("default", "paper"), strict=True):
-            values = partial(
-                _values, metric, model := small_model(shape), some_images(3, shape), protocol
-            )
+            model, images = small_model(shape), some_images(3, shape)
+            values = partial(_values, metric, model, images, protocol)
             with unchanged(model):
                 _check_per_image(partial(values, "input-x-gradient"), "values")
                 values("constant", slice(None))

@@ -19,14 +19,35 @@ from capsx.training.train import train
 def check_architecture(
     plugin: str | type, input_shapes: Sequence[tuple[int, int, int]] = SHAPES, **options: Any
 ) -> None:
-    """It traces what it says it provides, ignores its batch, saves whole, and learns."""
+    """It traces what it says it provides, ignores its batch, saves whole, and learns.
+
+    `plugin` is a registered name or a class, and `options` go to it.
+    A network is built and briefly trained for each (C, H, W) in `input_shapes`.
+    Returns nothing if all is well.
+
+    Raises:
+        AssertionError: naming the first promise that the plugin breaks.
+
+    Example:
+        >>> check_architecture("dr", [(1, 28, 28)], channels=6, types=2)
+    """
     with named("architecture", plugin) as name:
         for shape in input_shapes:
             _check_network(api.build(name, shape, 4, seed=0, **options).eval())
 
 
 def check_router(plugin: str | type, **options: Any) -> None:
-    """It gives the right shapes, stays finite, and works in dense and convolutional layers."""
+    """It gives the right shapes, stays finite, and works in dense and convolutional layers.
+
+    `plugin` is a registered name or a class, and `options` go to it.
+    Returns nothing if all is well.
+
+    Raises:
+        AssertionError: naming the first promise that the plugin breaks.
+
+    Example:
+        >>> check_router("dynamic")
+    """
     with named("router", plugin) as name, seeded(0):
         spec = str(Spec.parse(name, **options))
         router = registry.create("router", spec)
@@ -61,9 +82,8 @@ def _check_network(model: Architecture) -> None:
     _check_trace(model, images[:3])
     black = torch.zeros(1, *model.input_shape, requires_grad=True)
     scores = model(black)
-    finite = (
-        scores.isfinite().all() and torch.autograd.grad(scores.sum(), black)[0].isfinite().all()
-    )
+    (gradient,) = torch.autograd.grad(scores.sum(), black)
+    finite = scores.isfinite().all() and gradient.isfinite().all()
     expect(finite, "scores and gradients are finite on a black image")
 
     labels = torch.arange(8) % 4
@@ -93,13 +113,7 @@ def _check_trace(model: Architecture, images: Tensor) -> None:
     )
     for name, layer in trace.layers.items():
         expect(layer.ndim == 5 and len(layer) == 3, f"the layer {name!r} is (B, Z, K, H, W)")
-        used = (
-            layer.requires_grad
-            and torch.autograd.grad(
-                trace.scores.sum(), layer, retain_graph=True, allow_unused=True
-            )[0]
-            is not None
-        )
+        used = _is_computed_from(trace.scores, layer)
         expect(used, f"the scores are computed from the very tensor given as the layer {name!r}")
     if "class-capsules" in offered:
         expect(
@@ -113,3 +127,10 @@ def _check_trace(model: Architecture, images: Tensor) -> None:
         expect_close(
             model.trace(images, frozen=True).scores, trace.scores, "freezing changes no score"
         )
+
+
+def _is_computed_from(scores: Tensor, layer: Tensor) -> bool:
+    if not layer.requires_grad:
+        return False
+    (gradient,) = torch.autograd.grad(scores.sum(), layer, retain_graph=True, allow_unused=True)
+    return gradient is not None

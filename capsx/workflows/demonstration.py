@@ -13,16 +13,27 @@ from capsx.workflows.ranking import rank
 
 
 def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: int = 0) -> Results:
-    """Train `dr` on `digits`, then explain, score and rank with it. The model is kept as `dr.safetensors`."""
+    """Train `dr` on `digits`, then explain, score and rank with it.
+
+    `dr` is the network of [Sabour et al. (2017)](https://arxiv.org/abs/1710.09829). The folder
+    `out` gets the model as `dr.safetensors`, `report.html`, and the ranking study in `ranking/`.
+
+    Returns:
+        The benchmark's `Results`, whose `rows` hold each explainer's scores.
+
+    Raises:
+        CapsxError: if `out` cannot be written, or `device` is not available.
+
+    Example:
+        It trains a model, so it is too slow to run as a doctest.
+
+        >>> results = demo("runs/demo")  # doctest: +SKIP
+    """
     path = make_folder(out) / "dr.safetensors"
     model = api.build("dr", (1, 28, 28), 10, seed=seed, channels=32)
     train(model, api.dataset("digits"), 4, seed, batch_size=32, lr=5e-3, out=path, device=device)
-    study = rank(
-        model,
-        api.dataset("digits", split="test"),
-        path.parent / "ranking",
-        classes="8",
-    )
+    test_images = api.dataset("digits", split="test")
+    study = rank(model, test_images, path.parent / "ranking", classes="8")
     ranking = render(
         "ranking_section.html", link="ranking/report.html", source=embedded(study.plot("8"))
     )

@@ -1,5 +1,7 @@
+import gc
 import shutil
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,9 +11,11 @@ from sklearn.isotonic import IsotonicRegression
 from support.helpers import close, noise, read_csv, save_image
 
 import capsx
-from capsx.core import ArrayDataset
+from capsx.core import ArrayDataset, Dataset
+from capsx.report.ranking_rows import summary
 from capsx.study.calibration import calibration_of, cross_fitted
 from capsx.study.examples import close_up
+from capsx.study.measuring import BATCH_SIZE
 from capsx.study.selection import select
 
 ODD = '<b>&"é'
@@ -107,16 +111,8 @@ def test_a_drawn_morph_marks_its_jump(cli, checkpoint, model, digits, tmp_path):
     zero, one = (digits[study.typical(name)][0] for name in "01")
     for number, frame in zip((1, 2, 10, 11), (zero, zero, one, one), strict=True):
         save_image(tmp_path / f"frames/step{number}.png", 1 - frame)
-    options = (
-        "--morph",
-        tmp_path / "frames",
-        "--invert",
-        "--limit",
-        20,
-        "--class",
-        "3",
-        "--calibrate",
-    )
+    morph = ("--morph", tmp_path / "frames", "--invert")
+    options = (*morph, "--limit", 20, "--class", "3", "--calibrate")
     assert cli("rank", checkpoint, *options, "--out", tmp_path / "out").status == 0
     jumps = [
         (row["frame"], row["class"])
@@ -124,16 +120,8 @@ def test_a_drawn_morph_marks_its_jump(cli, checkpoint, model, digits, tmp_path):
         if row["jump"] == "True"
     ]
     assert jumps == [("3", "0"), ("3", "1")]
-    for name in (
-        "capsules",
-        "length-ssim",
-        "correlations",
-        "calibration",
-        "classes/3-3",
-        "runners-up",
-        "morph",
-        "sweep",
-    ):
+    charts = ["capsules", "length-ssim", "correlations", "calibration", "runners-up"]
+    for name in [*charts, "classes/3-3", "morph", "sweep"]:
         assert read_csv(tmp_path / f"out/{name}.csv") and (tmp_path / f"out/{name}.png").exists()
 
     faded = capsx.rank(model, digits, morph_between=("0", one)).morph
@@ -154,22 +142,25 @@ def test_a_model_with_no_decoder_is_told_what_it_lacks(model, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 def test_colour_and_classes_with_one_image_or_none(tmp_path):
-    model, images = (
-        capsx.build("dr", (3, 18, 20), 3, seed=0, channels=4, types=2),
-        noise(5, 3, 18, 20),
-    )
+    model = capsx.build("dr", (3, 18, 20), 3, seed=0, channels=4, types=2)
+    images = noise(5, 3, 18, 20)
     data = ArrayDataset(images, torch.tensor([0, 0, 0, 0, 2]), "abc")
     study = capsx.rank(model, data, tmp_path, classes=["b", "c"])
     expected = structural_similarity(
         images[4].numpy(), decoded(model, images[4], 2).numpy(), data_range=1, channel_axis=0
     )
     assert study.ssim[4] == pytest.approx(expected, abs=1e-5) and study.rank[4] == 1
-    assert [bool(row["pearson_r"]) for row in read_csv(tmp_path / "correlations.csv")] == [
-        True,
-        False,
-        False,
-        True,
-    ]
+    defined = [bool(row["pearson_r"]) for row in read_csv(tmp_path / "correlations.csv")]
+    assert defined == [True, False, False, True]
+
+
+def test_the_summary_has_one_labelled_figure_on_each_line(model, digits):
+    study = capsx.rank(model, digits)
+    figures = dict(line.split(": ") for line in summary(study))
+    right = model(digits.batch(range(len(digits)))[0]).argmax(dim=1) == digits.labels
+    assert figures["Images"] == str(len(digits))
+    assert figures["Accuracy"] == f"{right.double().mean():.2%}"
+    assert figures["Likely label errors (a rival capsule is longer)"] == str(int((~right).sum()))
 
 
 class Noise(torch.utils.data.Dataset):
@@ -185,17 +176,66 @@ class Noise(torch.utils.data.Dataset):
         return noise(*self.shape, seed=index), index % len(self.classes)
 
 
-@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
-def test_memory_grows_only_by_numbers_and_the_page_is_bounded(model, tmp_path):
+def bytes_in_tensors():
+    """Of every tensor alive. tracemalloc sees NumPy's memory and Python's, but not torch's."""
+    gc.collect()
+    tensors = (item for item in gc.get_objects() if type(item) is torch.Tensor)
+    dense = (item for item in tensors if item.layout == torch.strided and not item.is_meta)
+    storages = [tensor.untyped_storage() for tensor in dense]
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+def tensor_bytes_at_last_batch(model, batches):
+    trace, before, found = model.trace, bytes_in_tensors(), []
+
+    def watched(*arguments, **keywords):
+        found.append(bytes_in_tensors() if len(found) == batches - 1 else None)
+        return trace(*arguments, **keywords)
+
+    with mock.patch.object(model, "trace", watched):
+        capsx.rank(model, Noise(batches * BATCH_SIZE, (1, 28, 28), 10))
+    return found[-1] - before
+
+
+def tensor_bytes_per_image(model):
+    few, many = tensor_bytes_at_last_batch(model, 2), tensor_bytes_at_last_batch(model, 6)
+    return (many - few) / (4 * BATCH_SIZE)
+
+
+def other_bytes_per_image(model):
     def peak(count):
         tracemalloc.start()
-        study = capsx.rank(model, Noise(count, (1, 28, 28), 10))
+        capsx.rank(model, Noise(count, (1, 28, 28), 10))
         _, highest = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        return study, highest
+        return highest
 
-    (_, few), (study, many) = peak(100), peak(1000)
-    assert (many - few) / 900 < 300  # bytes; one image is 3,136
+    few, many = peak(100), peak(1000)
+    return (many - few) / 900
+
+
+@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+def test_memory_grows_only_by_numbers(model):
+    assert tensor_bytes_per_image(model) < 300  # one image is 3,136
+    assert other_bytes_per_image(model) < 300
+
+
+@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+def test_the_memory_measure_sees_images_that_are_kept(model, monkeypatch):
+    kept, batches = [], Dataset.batches
+
+    def hoarding(self, *arguments):
+        for batch in batches(self, *arguments):
+            kept.append(batch)
+            yield batch
+
+    monkeypatch.setattr(Dataset, "batches", hoarding)
+    assert tensor_bytes_per_image(model) > 3000
+
+
+@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+def test_the_page_is_bounded(model, tmp_path):
+    study = capsx.rank(model, Noise(1000, (1, 28, 28), 10))
     for room in (20, 150, 999):
         assert room / 2 < len(select(study, room).all) <= room
 
