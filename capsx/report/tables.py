@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tabulate import tabulate
@@ -32,13 +32,15 @@ class Table:
 
     def text(self, form: str = "simple") -> str:
         """In one of tabulate's formats."""
-        headings, *rows = [self.headings, *self.rows]
+        headings, rows = self.headings, self.rows
         if form == "github":
-            headings, *rows = [list(map(markdown_text, row)) for row in (headings, *rows)]
+            headings = [markdown_text(heading) for heading in headings]
+            rows = [[markdown_text(value) for value in row] for row in rows]
         return tabulate(rows, headings, tablefmt=form, disable_numparse=True)
 
 
 def markdown_text(text: str) -> str:
+    """On one line, with all escaped that Markdown would read as markup or as a link."""
     return re.sub(r"([\\`*_|<>&$])|(?<=\])(\()", r"\\\1\2", " ".join(text.split()))
 
 
@@ -55,9 +57,8 @@ def with_interval(found: Estimate | None, scale: float = 1) -> str:
         return ""
     if found.low is None or found.high is None:
         return number(found.mean * scale)
-    return (
-        f"{number(found.mean * scale)} [{number(found.low * scale)}, {number(found.high * scale)}]"
-    )
+    mean, low, high = (number(value * scale) for value in (found.mean, found.low, found.high))
+    return f"{mean} [{low}, {high}]"
 
 
 def metric_title(metric: Entry) -> str:
@@ -65,7 +66,7 @@ def metric_title(metric: Entry) -> str:
 
 
 def explainer_title(explainer: Entry) -> str:
-    return explainer.label + " (control)" * explainer.control
+    return f"{explainer.label} (control)" if explainer.control else explainer.label
 
 
 def _mean(cell: Cell) -> str:
@@ -76,19 +77,37 @@ def overview_tables(results: Results, subject: Subject, intervals: bool = False)
     """Explainers × metrics, one table for each protocol."""
     manifest = results.manifest
     for protocol in dict.fromkeys(metric.protocol for metric in manifest.metrics):
-        metrics = [metric for metric in manifest.metrics if metric.protocol == protocol]
-        metrics.sort(key=lambda m: (m.label != "average-drop", m.label != "density"))
+        metrics = _in_reading_order([m for m in manifest.metrics if m.protocol == protocol])
+        columns = [results.column(subject, metric) for metric in metrics]
         rows = []
-        for cells in zip(*(results.column(subject, metric) for metric in metrics), strict=True):
-            shown = []
-            for cell in cells:
-                versus = results.against_controls.get(cell)
-                value = with_interval(cell.estimate) if intervals and cell.estimate else _mean(cell)
-                shown.append(value + (f" ({MARKS[versus.verdict]})" if versus else ""))
-            counts = (f"{c.degenerate} of {len(c.values)}" for c in cells if c.status == OK)
-            rows.append([explainer_title(cells[0].explainer), *shown, next(counts, "")])
-        title = f"{subject.model} on {subject.dataset}, {protocol} protocol"
-        yield Table(title, ["explainer", *map(metric_title, metrics), "degenerate"], rows)
+        for cells in zip(*columns, strict=True):
+            values = [_marked_value(results, cell, intervals) for cell in cells]
+            rows.append([explainer_title(cells[0].explainer), *values, _degenerate_count(cells)])
+        headings = ["explainer", *map(metric_title, metrics), "degenerate"]
+        yield Table(f"{subject.title}, {protocol} protocol", headings, rows)
+
+
+def _in_reading_order(metrics: list[Entry]) -> list[Entry]:
+    """The first metric that is to be read beside another leads, with that other next to it."""
+    leader = next((metric for metric in metrics if metric.read_beside), None)
+    if leader is None:
+        return metrics
+    pair = [leader, *(m for m in metrics if m.label == leader.read_beside and m is not leader)]
+    return pair + [metric for metric in metrics if metric not in pair]
+
+
+def _marked_value(results: Results, cell: Cell, intervals: bool) -> str:
+    value = with_interval(cell.estimate) if intervals and cell.estimate else _mean(cell)
+    comparison = results.against_controls.get(cell)
+    return f"{value} ({MARKS[comparison.verdict]})" if comparison else value
+
+
+def _degenerate_count(cells: Sequence[Cell]) -> str:
+    """An explainer's cells share their maps, so any scored one can tell."""
+    for cell in cells:
+        if cell.status == OK:
+            return f"{cell.degenerate} of {len(cell.values)}"
+    return ""
 
 
 def leaderboard(
@@ -96,29 +115,31 @@ def leaderboard(
 ) -> Table:
     """One metric, best first, beside the best control and perhaps one more explainer."""
     cells = results.ranked(subject, metric)
-    controls = next(filter(None, map(results.against_controls.get, cells)), None)
-    other = next(filter(None, map((versus or {}).get, cells)), None)
-    density = results.density(subject, metric) if metric.label.startswith("average-") else []
-    headings = ["explainer", "mean [95% interval]", *["density"] * bool(density)]
-    for comparison in filter(None, (controls, other)):
-        headings += [f"minus {comparison.other.explainer.label}", "verdict"]
-    rows = []
-    for cell in cells:
-        row = [explainer_title(cell.explainer), with_interval(cell.estimate) or cell.status]
-        row += [_mean(beside) for beside in density if beside.explainer is cell.explainer]
-        if controls:
-            found = results.against_controls.get(cell)
-            row += (
-                [with_interval(found.difference), _VERDICTS[found.verdict]] if found else ["", ""]
-            )
-        if other and versus:
-            found = versus.get(cell)
-            row += [with_interval(found.difference), found.verdict] if found else ["", ""]
-        rows.append(row)
-    title = (
-        f"{metric_title(metric)}, {metric.protocol} protocol: {subject.model} on {subject.dataset}"
-    )
-    return Table(title, headings, rows)
+    headings = ["explainer", "mean [95% interval]"]
+    rows = {
+        cell: [explainer_title(cell.explainer), with_interval(cell.estimate) or cell.status]
+        for cell in cells
+    }
+    beside = results.read_beside(subject, metric)
+    if beside:
+        headings.append(beside[0].metric.label)
+        for cell, neighbour in zip(results.column(subject, metric), beside, strict=True):
+            rows[cell].append(_mean(neighbour))
+    for comparisons, wording in ((results.against_controls, _VERDICTS), (versus or {}, {})):
+        compared = [comparisons[cell] for cell in cells if cell in comparisons]
+        if compared:
+            headings += [f"minus {compared[0].other.explainer.label}", "verdict"]
+            for cell in cells:
+                rows[cell] += _difference_and_verdict(comparisons.get(cell), wording)
+    title = f"{metric_title(metric)}, {metric.protocol} protocol: {subject.title}"
+    return Table(title, headings, list(rows.values()))
+
+
+def _difference_and_verdict(comparison: Comparison | None, wording: dict[str, str]) -> list[str]:
+    if comparison is None:
+        return ["", ""]
+    verdict = wording.get(comparison.verdict, comparison.verdict)
+    return [with_interval(comparison.difference), verdict]
 
 
 def models_table(results: Results) -> Table:
@@ -141,22 +162,23 @@ def paper_table(results: Results, metric: Entry) -> Table:
     return Table(f"{metric_title(metric)}, {metric.protocol} protocol", headings, rows)
 
 
-def troubles(results: Results, status: str) -> Table:
+def unscored_table(results: Results, status: str) -> Table:
     """The cells of one status, grouped by their reason."""
     reasons: dict[str, list[Cell]] = {}
     for cell in results.with_status(status):
         reasons.setdefault(cell.reason, []).append(cell)
 
-    def some(cells: list[Cell], axis: str) -> str:
-        names = list(dict.fromkeys(cell.names[axis] for cell in cells))
-        return ", ".join(names) if len(names) <= 4 else f"{len(names)} of them"
-
-    rows = [
-        [str(len(cells)), *(some(cells, axis) for axis in ("model", "explainer", "metric")), reason]
-        for reason, cells in reasons.items()
-    ]
+    rows = []
+    for reason, cells in reasons.items():
+        names = [_names_or_count(cells, axis) for axis in ("model", "explainer", "metric")]
+        rows.append([str(len(cells)), *names, reason])
     title = "Failed" if status == FAILED else "Not applicable"
     return Table(title, ["cells", "models", "explainers", "metrics", "reason"], rows)
+
+
+def _names_or_count(cells: list[Cell], axis: str) -> str:
+    names = list(dict.fromkeys(cell.names[axis] for cell in cells))
+    return ", ".join(names) if len(names) <= 4 else f"{len(names)} of them"
 
 
 def tally(results: Results) -> str:
@@ -170,20 +192,28 @@ def plan_table(results: Results) -> str:
     words = {OK: "done", PENDING: "to do", FAILED: "failed", NOT_APPLICABLE: "n/a"}
     rows = [[*cell.names.values(), words[cell.status], cell.reason] for cell in results.cells]
     headings = ["dataset", "model", "explainer", "metric", "protocol", "status", "reason"]
-    return f"{Table('', headings, rows).text()}\n\n{tally(results)}"
+    return "\n\n".join([Table("", headings, rows).text(), *results.retrained, tally(results)])
 
 
 def summary(results: Results, versus: str | None = None) -> str:
     """What the terminal shows at the end of a run."""
     manifest = results.manifest
     scored = [subject for subject in manifest.subjects if subject.shards]
-    tables = [models_table(results), *(t for s in scored for t in overview_tables(results, s))]
+    tables = [models_table(results)]
+    for subject in scored:
+        tables += overview_tables(results, subject)
     if versus:
         compared = results.against(versus)
         tables += [leaderboard(results, s, m, compared) for s in scored for m in manifest.metrics]
     blocks = [f"{table.title}\n{table.text()}" for table in tables if table.rows]
-    blocks += [LEGEND] * bool(results.against_controls)
-    for table in (troubles(results, NOT_APPLICABLE), troubles(results, FAILED)):
-        lines = [f"{table.title} ({row[0]} cells of {row[1]}): {row[-1]}" for row in table.rows]
-        blocks += ["\n".join(lines)] * bool(lines)
+    if results.against_controls:
+        blocks.append(LEGEND)
+    for status in (NOT_APPLICABLE, FAILED):
+        table = unscored_table(results, status)
+        lines = [
+            f"{table.title} ({count} cells of {models}): {reason}"
+            for count, models, _, _, reason in table.rows
+        ]
+        if lines:
+            blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, tally(results)])

@@ -48,6 +48,20 @@ def benchmark(
         dry_run: only find out which cells there are, and which are done.
         sections: more parts for the report.
         keys: grid keys, over the file's. `models` and `datasets` may hold objects.
+
+    Returns:
+        Every cell's result. A cell that fails raises nothing, and is listed in `failed`.
+
+    Raises:
+        CapsxError: for a mistake in the grid, which is found before any work starts, or if the run
+            folder is in use or cannot be written.
+
+    Examples:
+        >>> import capsx
+        >>> grid = {"architectures": ["dr"], "explainers": ["grad-cam"], "metrics": ["deletion"]}
+        >>> planned = capsx.benchmark(grid, "runs/first", dry_run=True)
+        >>> [cell.explainer.label for cell in planned.cells]
+        ['grad-cam', 'centre', 'constant', 'ink', 'random']
     """
     if backend not in ("local", "ray"):
         raise unknown_name("back end", backend, ["local", "ray"])
@@ -80,6 +94,12 @@ def write_report(out: str | os.PathLike[str], versus: str | None = None) -> Resu
     Args:
         out: the run folder.
         versus: an explainer to compare every other with.
+
+    Returns:
+        The results, as `benchmark` returns them.
+
+    Raises:
+        CapsxError: if `out` is no run folder, or is of a newer format.
     """
     store = Store(out)
     results = Results(store, store.read_manifest())

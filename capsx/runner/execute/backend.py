@@ -34,7 +34,7 @@ class Backend(ABC):
 
     @abstractmethod
     def next_event(self) -> Event:
-        """Wait for news of any running task."""
+        """Wait until any running task gives new contents, or ends."""
 
 
 class Local(Backend):

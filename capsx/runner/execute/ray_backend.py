@@ -91,10 +91,10 @@ class Ray(Backend):
                 )
 
     def submit(self, task: Task) -> None:
-        registered = [(p.kind, p.name, p.loaded) for p in registry.in_process() if p.kind != "hook"]
-        payload = self._pickled(
-            (registered, task), [*vars(task).values(), *(p[2] for p in registered)]
-        )
+        plugins = [plugin for plugin in registry.in_process() if plugin.kind != "hook"]
+        registered = [(plugin.kind, plugin.name, plugin.loaded) for plugin in plugins]
+        parts = [*vars(task).values(), *(plugin.loaded for plugin in plugins)]
+        payload = self._pickled((registered, task), parts)
         # Rounding depends on the number of threads, and training magnifies it.
         threads = torch.get_num_threads() if isinstance(task, Train) and not self._gpu else 1
         cores = min(threads, max(int(node["Resources"].get("CPU", 0)) for node in self._nodes))
@@ -138,9 +138,9 @@ def _own_modules(thing: Any) -> Iterator[ModuleType]:
     if hasattr(thing, "source"):  # a view of a data set
         yield from _own_modules(thing.source)
     parts = thing.modules() if isinstance(thing, nn.Module) else [thing]
-    classes = (
-        base for part in parts for base in (part if isinstance(part, type) else type(part)).__mro__
-    )
+    classes: list[type] = []
+    for part in parts:
+        classes += (part if isinstance(part, type) else type(part)).__mro__
     installed = tuple(sysconfig.get_path(place) for place in ("purelib", "platlib", "stdlib"))
     for name in {cls.__module__ for cls in classes}:
         file = getattr(sys.modules.get(name), "__file__", None)

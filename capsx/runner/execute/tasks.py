@@ -43,34 +43,35 @@ class Task(ABC):
     def run(self, device: torch.device) -> Iterator[bytes]: ...
 
 
-def _on(device: torch.device, model: Architecture) -> Architecture:
+def _on_device(model: Architecture, device: torch.device) -> Architecture:
     """The model there, leaving the caller's own where it is."""
-    return (
-        model
-        if model.device == torch.empty(0, device=device).device
-        else copy.deepcopy(model).to(device)
-    )
+    resolved = torch.empty(0, device=device).device  # `cuda` becomes `cuda:0`
+    return model if model.device == resolved else copy.deepcopy(model).to(device)
 
 
 @dataclass(kw_only=True, eq=False)
 class Train(Task):
+    """Trains a model, or goes on with an unfinished one, and yields a checkpoint now and then."""
+
     kind = "train"
     training: TrainingPlan
     data: Dataset
     seed: int
+    #: What the checkpoint records of the architecture's and the router's code.
+    code: dict[str, Any]
 
     def run(self, device: torch.device) -> Iterator[bytes]:
         if self.previous:
             model, optimiser_state = checkpoint.from_bytes(self.previous, self.file)
         else:
             model = construct(self.training.blueprint, self.seed)
-        trainer = Trainer(
-            model.to(device), TrainingImages(self.data), self.training.recipe, self.seed
-        )
+        images = TrainingImages(self.data)
+        trainer = Trainer(model.to(device), images, self.training.recipe, self.seed)
         if self.previous:
             trainer.resume(optimiser_state)
         else:
             trainer.start()
+        model.history["code"] = self.code
         while not trainer.finished:
             trainer.advance()
             yield checkpoint.to_bytes(model, trainer.optimiser_state())
@@ -86,15 +87,14 @@ class Classify(Task):
     batch_size: int
 
     def run(self, device: torch.device) -> Iterator[bytes]:
-        model, limit = _on(device, self.model), BatchLimit(self.batch_size)
+        model, limit = _on_device(self.model, device), BatchLimit(self.batch_size)
         predictions, correct = [], []
         for images, labels in self.data.batches(self.batch_size):
             scores = limit.run(partial(predict, model, images))
             predictions.append(scores.argmax(dim=1))
             correct.append(is_correct(scores, labels, self.data.top_k))
-        yield Record(
-            {"predictions": torch.cat(predictions), "correct": torch.cat(correct)}
-        ).to_bytes()
+        tensors = {"predictions": torch.cat(predictions), "correct": torch.cat(correct)}
+        yield Record(tensors).to_bytes()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -113,7 +113,7 @@ class Score(Task):
 
     def run(self, device: torch.device) -> Iterator[bytes]:
         record, limit = Record.from_bytes(self.previous), BatchLimit(self.batch_size)
-        model, images = _on(device, self.model), self.images.to(device)
+        model, images = _on_device(self.model, device), self.images.to(device)
         passes = SharedPasses(model)
 
         def make_maps(batch_size: int) -> dict[str, Tensor]:
@@ -124,7 +124,7 @@ class Score(Task):
             about_images = {"targets": self.shard.targets, "indices": self.shard.indices}
             return {"raw": made.raw, "degenerate": made.degenerate, **about_images}
 
-        def take(key: str, batch_size: int) -> dict[str, Tensor]:
+        def take_metric(key: str, batch_size: int) -> dict[str, Tensor]:
             method = registry.create("explainer", self.explainer)
             maps = Maps(record.tensors["raw"], self.shard.targets, method, self.seed)
             spec, protocol = self.metrics[key]
@@ -137,22 +137,12 @@ class Score(Task):
             return {f"{key}/values": found.values, **curves}
 
         if not record.settled(MAPS):
-            _attempt(
-                record,
-                MAPS,
-                registry.find("explainer", self.explainer.name),
-                partial(limit.run, make_maps),
-                device,
-            )
-        for key in self.metrics if record.status(MAPS) == OK else ():
-            if not record.settled(key):
-                _attempt(
-                    record,
-                    key,
-                    registry.find("metric", self.metrics[key][0].name),
-                    partial(limit.run, partial(take, key)),
-                    device,
-                )
+            plugin = registry.find("explainer", self.explainer.name)
+            _attempt(record, MAPS, plugin, partial(limit.run, make_maps), device)
+        for key, (spec, _) in self.metrics.items():
+            if record.status(MAPS) == OK and not record.settled(key):
+                plugin = registry.find("metric", spec.name)
+                _attempt(record, key, plugin, partial(limit.run, partial(take_metric, key)), device)
         yield record.to_bytes()
 
 

@@ -25,7 +25,7 @@ _AXES = (
 
 @dataclass
 class Grid:
-    """An axis that is None means everything registered, but see `plan` for the exceptions."""
+    """An axis left as None takes its default, which docs/benchmarking.md lists for each key."""
 
     datasets: list[Any] = field(default_factory=lambda: ["digits"])
     models: list[Any] = field(default_factory=list)
@@ -70,7 +70,8 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
     grid = Grid(**values)
     if not (grid.datasets and grid.seeds and grid.protocols) or [] in (grid.metrics, grid.routers):
         raise CapsxError("An axis of the grid is empty, so it has no cells. Leave that key out.")
-    in_range("limit", grid.images_per_cell if grid.limit is None else grid.limit, 1)
+    if grid.limit is not None:
+        in_range("limit", grid.limit, 1)
     in_range("batch_size", grid.batch_size, 1)
     for seed in (grid.seed, *grid.seeds):
         in_range("A seed", seed, 0, 2**63 - 1)
@@ -95,11 +96,8 @@ def _read(file: str | os.PathLike[str]) -> dict[str, Any]:
     def beside_the_grid(item: Any) -> Any:
         if not isinstance(item, str) or item.partition(":")[0] in registry.available("dataset"):
             return item
-        return (
-            str(path.parent / item)
-            if os.path.exists(path.parent / item.partition(":")[0])
-            else item
-        )
+        file_part = item.partition(":")[0]  # as in `net.py:make`
+        return str(path.parent / item) if os.path.exists(path.parent / file_part) else item
 
     for key in ("datasets", "models", "weights", "data_root"):
         if isinstance(values.get(key), list):

@@ -12,7 +12,7 @@ from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.data.sampling import hold_out
 from capsx.data.views import as_dataset
-from capsx.runner.keys import data_key
+from capsx.training.images import TrainingImages
 from capsx.runner.plan.grid import Grid, sweep
 
 #: The share of a data set with no splits that is kept out of training, to be scored.
@@ -44,8 +44,9 @@ class DataSource:
         return self._training_and_test_data[1]
 
     @cached_property
-    def training_key(self) -> str:
-        return data_key(self.training_data)
+    def fingerprint(self) -> str:
+        """The hash of the training data that a checkpoint records."""
+        return TrainingImages(self.training_data).fingerprint
 
     @cached_property
     def _training_and_test_data(self) -> tuple[Dataset, Dataset]:

@@ -32,27 +32,26 @@ class Gallery:
 
 
 class Results:
-    """What `capsx.benchmark` returns. `rows` and `models` are results.csv and models.csv."""
+    """What `capsx.benchmark` returns. `rows` and `models` are results.csv and models.csv.
+
+    `retrained` has a sentence for each stored model that could not be used, which says why.
+    """
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store, self.manifest, self.out = store, manifest, store.folder
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
-        notes = [
-            chance_warning(s.accuracy, len(s.classes), s.top_k, f"{s.model} on {s.dataset}")
-            for s in manifest.subjects
-            if s.accuracy is not None
-        ]
+        notes = [_chance_warning(subject) for subject in manifest.subjects]
         for subject in manifest.subjects:
             for explainer in manifest.explainers:
                 records = [self._without_maps(shard, explainer) for shard in subject.shards]
                 for metric in manifest.metrics:
-                    self.cells.append(gather(subject, explainer, metric, records))
-                    self._by_metric[id(subject), metric.key].append(self.cells[-1])
-                keys = [MAPS, *(metric.key for metric in manifest.metrics)]
-                outcomes = (record.outcomes.get(key, {}) for record in records for key in keys)
-                notes += {note for outcome in outcomes for note in outcome.get("warnings", ())}
-        self.warnings = list(dict.fromkeys(filter(None, notes)))
+                    cell = gather(subject, explainer, metric, records)
+                    self.cells.append(cell)
+                    self._by_metric[id(subject), metric.key].append(cell)
+                notes += _stored_warnings(records, manifest.metrics)
+        self.warnings = list(dict.fromkeys(note for note in notes if note))
+        self.retrained = [s.retraining_note for s in manifest.subjects if s.why_retrained]
 
     def _without_maps(self, shard: str, explainer: Entry) -> Record:
         record = self._store.record(score_file(shard, explainer))
@@ -76,24 +75,36 @@ class Results:
 
     def density(self, subject: Subject, beside: Entry) -> list[Cell]:
         """The density column under the same protocol; empty if the run has none."""
-        wanted = ("density", beside.protocol)
-        metrics = (m for m in self.manifest.metrics if (m.label, m.protocol) == wanted)
-        return next((self.column(subject, metric) for metric in metrics), [])
+        return self._column_named(subject, "density", beside.protocol)
+
+    def read_beside(self, subject: Subject, metric: Entry) -> list[Cell]:
+        """The column that `metric` asks to be shown beside; empty if the run has none."""
+        return self._column_named(subject, metric.read_beside, metric.protocol)
+
+    def _column_named(self, subject: Subject, label: str | None, protocol: str) -> list[Cell]:
+        for metric in self.manifest.metrics:
+            if metric.label == label and metric.protocol == protocol:
+                return self.column(subject, metric)
+        return []
 
     @cached_property
     def against_controls(self) -> dict[Cell, Comparison]:
         """Each explainer beside the best control on the same images."""
-        found: dict[Cell, Comparison | None] = {}
-        for cells in self._by_metric.values():
-            best = max((cell for cell in cells if cell.explainer.control), key=merit, default=None)
-            found |= {c: compare(c, best) for c in cells if best and not c.explainer.control}
-        return {cell: comparison for cell, comparison in found.items() if comparison}
+        comparisons: dict[Cell, Comparison] = {}
+        for column in self._by_metric.values():
+            controls = [cell for cell in column if cell.explainer.control]
+            others = [cell for cell in column if not cell.explainer.control]
+            if controls:
+                comparisons |= _compare_each(others, max(controls, key=merit))
+        return comparisons
 
     def against(self, explainer: str) -> dict[Cell, Comparison]:
         """Each explainer beside the named one."""
-        place = self.manifest.explainers.index(self.manifest.explainer_named(explainer))
-        found = {c: compare(c, cells[place]) for cells in self._by_metric.values() for c in cells}
-        return {cell: comparison for cell, comparison in found.items() if comparison}
+        position = self.manifest.explainers.index(self.manifest.explainer_named(explainer))
+        comparisons: dict[Cell, Comparison] = {}
+        for column in self._by_metric.values():
+            comparisons |= _compare_each(column, column[position])
+        return comparisons
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -106,9 +117,9 @@ class Results:
             "status": cell.status,
             "n": len(cell.values),
             **estimate_columns(cell.estimate, "mean", "ci"),
-            "best_control": versus and versus.other.explainer.label,
+            "best_control": versus.other.explainer.label if versus else None,
             **estimate_columns(versus.difference if versus else None, "difference", "difference"),
-            "verdict": versus and versus.verdict,
+            "verdict": versus.verdict if versus else None,
             "degenerate": cell.degenerate,
             "seconds_per_image": cell.seconds_per_image,
             "architecture": subject.architecture,
@@ -125,13 +136,14 @@ class Results:
 
     def across_seeds(self) -> Iterator[tuple[list[Subject], Estimate, Estimate | None]]:
         """For each data set, architecture and router: its models, accuracy and training time."""
-        groups = defaultdict(list)
+        groups: dict[tuple[str, ...], list[Subject]] = defaultdict(list)
         for subject in self.manifest.subjects:
-            if subject.accuracy is not None:  # a ready model stands alone
-                kind = (
-                    (subject.architecture, subject.router) if subject.checkpoint else subject.model
-                )
-                groups[subject.dataset, kind].append(subject)
+            if subject.accuracy is None:
+                continue
+            if subject.checkpoint:
+                groups[subject.dataset, subject.architecture, subject.router].append(subject)
+            else:  # a ready model stands alone
+                groups[subject.dataset, subject.model].append(subject)
         for group in groups.values():
             times = [s.training_seconds for s in group if s.training_seconds is not None]
             accuracy = across_seeds([s.accuracy for s in group if s.accuracy is not None])
@@ -150,16 +162,40 @@ class Results:
         if shard is None or f"{which}/images" not in examples:
             return None
         images = examples[f"{which}/images"]
-        records = ((e, self._store.record(score_file(shard, e))) for e in self.manifest.explainers)
-        made = [(entry, record.tensors) for entry, record in records if record.status(MAPS) == OK]
-        if not made:
+        raw, targets = [], None
+        for explainer in self.manifest.explainers:
+            record = self._store.record(score_file(shard, explainer))
+            if record.status(MAPS) == OK:
+                raw.append((explainer, record.tensors["raw"][: len(images)]))
+                targets = record.tensors["targets"][: len(images)]
+        if targets is None:
             return None
-        raw = [(entry, tensors["raw"][: len(images)]) for entry, tensors in made]
-        return Gallery(
-            images, examples[f"{which}/labels"], made[0][1]["targets"][: len(images)], raw
-        )
+        return Gallery(images, examples[f"{which}/labels"], targets, raw)
+
+
+def _chance_warning(subject: Subject) -> str | None:
+    if subject.accuracy is None:
+        return None
+    return chance_warning(subject.accuracy, len(subject.classes), subject.top_k, subject.title)
+
+
+def _stored_warnings(records: list[Record], metrics: list[Entry]) -> list[str]:
+    messages = []
+    for record in records:
+        for key in (MAPS, *(metric.key for metric in metrics)):
+            messages += record.outcomes.get(key, {}).get("warnings", [])
+    return messages
+
+
+def _compare_each(cells: list[Cell], other: Cell) -> dict[Cell, Comparison]:
+    comparisons = {cell: compare(cell, other) for cell in cells}
+    return {cell: comparison for cell, comparison in comparisons.items() if comparison}
 
 
 def estimate_columns(found: Estimate | None, mean: str, bounds: str) -> dict[str, float | None]:
-    values = (found.mean, found.low, found.high) if found else (None, None, None)
-    return dict(zip((mean, f"{bounds}_low", f"{bounds}_high"), values, strict=True))
+    """An estimate as three columns of a CSV file, named `mean`, `bounds_low` and `bounds_high`."""
+    return {
+        mean: found.mean if found else None,
+        f"{bounds}_low": found.low if found else None,
+        f"{bounds}_high": found.high if found else None,
+    }

@@ -1,4 +1,4 @@
-"""One model, explainer and metric: its per-image values, and how it compares with another."""
+"""One subject, explainer and metric: its per-image values, and how it compares with another."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -86,34 +86,48 @@ def merit(cell: Cell) -> float:
 
 def gather(subject: Subject, explainer: Entry, metric: Entry, records: list[Record]) -> Cell:
     """A cell from the records of its shards."""
-    if trouble := why_not_scored(subject, explainer, metric):
-        return Cell(subject, explainer, metric, *trouble)
-    deciding = [(record, metric.key if record.status(MAPS) == OK else MAPS) for record in records]
-    for status in (FAILED, NOT_APPLICABLE):
-        for record, key in deciding:
-            if record.status(key) == status:
-                return Cell(subject, explainer, metric, status, record.outcomes[key]["reason"])
-    if not records or any(record.status(key) == PENDING for record, key in deciding):
-        return Cell(subject, explainer, metric, PENDING)
-
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([record.tensors[name].numpy() for record in records])
-
-    labels, curves = joined("targets"), f"{metric.key}/curves"
-    lengths = {
-        record.tensors[curves].shape[1] if curves in record.tensors else 0 for record in records
-    }
+    unscored = why_not_scored(subject, explainer, metric) or _why_incomplete(records, metric)
+    if unscored:
+        status, reason = unscored
+        return Cell(subject, explainer, metric, status, reason)
+    labels = _joined(records, "targets")
+    seconds = sum(record.outcomes[MAPS]["seconds"] for record in records)
     return Cell(
         subject,
         explainer,
         metric,
         OK,
-        indices=joined("indices"),
+        indices=_joined(records, "indices"),
         labels=labels,
-        values=joined(f"{metric.key}/values"),
-        curve=class_weights(labels) @ joined(curves)
-        if len(lengths) == 1 and any(lengths)
-        else None,
-        degenerate=int(joined("degenerate").sum()),
-        seconds_per_image=sum(r.outcomes[MAPS]["seconds"] for r in records) / len(labels),
+        values=_joined(records, f"{metric.key}/values"),
+        curve=_mean_curve(records, metric, labels),
+        degenerate=int(_joined(records, "degenerate").sum()),
+        seconds_per_image=seconds / len(labels),
     )
+
+
+def _why_incomplete(records: list[Record], metric: Entry) -> tuple[str, str] | None:
+    """The status and reason of the worst shard; None if every shard is scored."""
+    if not records:
+        return PENDING, ""
+    for status in (FAILED, NOT_APPLICABLE, PENDING):
+        for record in records:
+            key = metric.key if record.status(MAPS) == OK else MAPS  # with no maps, no metric ran
+            if record.status(key) == status:
+                return status, record.outcomes.get(key, {}).get("reason", "")
+    return None
+
+
+def _mean_curve(records: list[Record], metric: Entry, labels: np.ndarray) -> np.ndarray | None:
+    """None unless every shard has curves, all of one length."""
+    name = f"{metric.key}/curves"
+    if not all(name in record.tensors for record in records):
+        return None
+    lengths = {record.tensors[name].shape[1] for record in records}
+    if len(lengths) > 1 or lengths == {0}:
+        return None
+    return class_weights(labels) @ _joined(records, name)
+
+
+def _joined(records: list[Record], name: str) -> np.ndarray:
+    return np.concatenate([record.tensors[name].numpy() for record in records])

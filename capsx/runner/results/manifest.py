@@ -53,10 +53,18 @@ class Subject:
     mistakes: str | None = None
     #: The file with the gallery's images.
     examples: str | None = None
+    #: Why this run could not use an earlier model that was in its folder.
+    why_retrained: str = ""
 
     @property
     def title(self) -> str:
         return f"{self.model} on {self.dataset}"
+
+    @property
+    def retraining_note(self) -> str:
+        if not self.why_retrained:
+            return ""
+        return f"{self.title} is trained again: {self.why_retrained}."
 
     def stopped(self, status: str, reason: str) -> "Subject":
         """A copy none of whose cells can be scored."""
@@ -73,7 +81,8 @@ class Manifest:
 
     def explainer_named(self, label: str) -> Entry:
         entries = {entry.label: entry for entry in self.explainers}
-        if (tidy := str(Spec.parse(label))) not in entries:
+        tidy = str(Spec.parse(label))
+        if tidy not in entries:
             raise unknown_name("explainer of this run", label, entries)
         return entries[tidy]
 

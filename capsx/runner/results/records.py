@@ -32,6 +32,6 @@ class Record:
 
     @classmethod
     def from_bytes(cls, content: bytes | None, name: str = "a result") -> "Record":
-        return (
-            cls(*tensor_files.unpack(content, "result", FORMAT_VERSION, name)) if content else cls()
-        )
+        if not content:
+            return cls()
+        return cls(*tensor_files.unpack(content, "result", FORMAT_VERSION, name))

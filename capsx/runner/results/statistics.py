@@ -33,12 +33,12 @@ def estimate(values: np.ndarray, labels: np.ndarray) -> Estimate:
     count = classes.max() + 1
 
     def balanced_means(drawn: np.ndarray, axis: int = -1) -> np.ndarray:
+        """The mean over classes of each resample's class means. A row of `drawn` is a resample."""
         rows = np.atleast_2d(drawn).astype(np.intp)
+        # One bin for each resample and class lets a single bincount sum them all.
         bins = (np.arange(len(rows))[:, None] * count + classes[rows]).ravel()
-        sums, sizes = (
-            np.bincount(bins, weights, len(rows) * count).reshape(-1, count)
-            for weights in (values[rows].ravel(), None)
-        )
+        sums = np.bincount(bins, values[rows].ravel(), len(rows) * count).reshape(-1, count)
+        sizes = np.bincount(bins, minlength=len(rows) * count).reshape(-1, count)
         means = (sums / np.maximum(sizes, 1)).sum(axis=1) / (sizes > 0).sum(axis=1)
         return means.reshape(drawn.shape[:-1])
 
@@ -58,5 +58,5 @@ def across_seeds(values: list[float]) -> Estimate:
     mean = float(np.mean(values))
     if len(values) < 2:
         return Estimate(mean)
-    reach = stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / len(values) ** 0.5
-    return Estimate(mean, float(mean - reach), float(mean + reach))
+    margin = stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / len(values) ** 0.5
+    return Estimate(mean, float(mean - margin), float(mean + margin))

@@ -1,0 +1,104 @@
+"""All that decides a trained model's weights, and how two models differ in it."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from capsx import registry
+from capsx.api.models import construct, outline
+from capsx.runner.plan.subjects import PlannedSubject
+from capsx.training.checkpoint import plugins_of
+
+_BLUEPRINT_KEYS = ("preset", "router", "input_shape", "num_classes")
+_NOT_THE_RECIPE = ("seed", "images", "data_fingerprint")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Its values are as JSON gives them back, so that a planned and a stored one can be equal."""
+
+    architecture: str
+    #: The rest of the blueprint, the seed and the recipe, under the names that a user gives them.
+    settings: dict[str, Any]
+    options: dict[str, Any]
+    #: A hash of the training images and labels, with their classes and preprocessing.
+    data: dict[str, Any]
+    #: The `revisions` of the architecture and the router, and a key of any `third_party_code`.
+    code: dict[str, Any]
+
+
+def planned_provenance(planned: PlannedSubject, code_key: str) -> Provenance:
+    """`code_key` counts only if a third party wrote the architecture or the router."""
+    assert planned.training is not None
+    blueprint, data = planned.training.blueprint, planned.source.training_data
+    settings = asdict(planned.training.recipe)
+    if (outline(blueprint) or construct(blueprint, seed=0)).decoder is None:
+        settings["decoder_epochs"] = 0  # as the trainer records it
+    settings |= {"seed": planned.subject.seed, "data_fingerprint": planned.source.fingerprint}
+    plugins = {kind: registry.find(kind, spec.name) for kind, spec in plugins_of(blueprint)}
+    built_in = all(plugin.package == registry.BUILT_IN for plugin in plugins.values())
+    code = {
+        "revisions": {kind: plugin.load().revision for kind, plugin in plugins.items()},
+        "third_party_code": None if built_in else code_key,
+    }
+    description = {
+        **blueprint,
+        "classes": list(data.classes),
+        "preprocessing": asdict(data.preprocessing),
+        "training": {"settings": settings, "code": code},
+    }
+    return stored_provenance(json.loads(json.dumps(description)))
+
+
+def stored_provenance(description: dict[str, Any]) -> Provenance:
+    """From a checkpoint's description."""
+    history = description["training"]
+    settings = {key: description[key] for key in _BLUEPRINT_KEYS}
+    settings["seed"] = history["settings"]["seed"]
+    for key, value in history["settings"].items():
+        if key not in _NOT_THE_RECIPE:
+            settings[key] = value
+    data = {
+        "images or labels": history["settings"]["data_fingerprint"],
+        "class names": description["classes"],
+        "preprocessing": description["preprocessing"],
+    }
+    code = history.get("code") or _code_of_first_release(description["packages"])
+    return Provenance(description["architecture"], settings, description["options"], data, code)
+
+
+def _code_of_first_release(packages: dict[str, str]) -> dict[str, Any]:
+    """It recorded no code, and had no revisions: every plugin was at its first."""
+    built_in = all(package == registry.BUILT_IN for package in packages.values())
+    return {
+        "revisions": dict.fromkeys(packages, 1),
+        "third_party_code": None if built_in else "unknown",
+    }
+
+
+def differences(stored: Provenance, wanted: Provenance) -> list[str]:
+    """A clause for each way in which two models of one architecture differ."""
+    found = _changed(stored.settings, wanted.settings) + _changed(stored.options, wanted.options)
+    changed_data = [part for part in wanted.data if stored.data[part] != wanted.data[part]]
+    if changed_data:
+        found.append(f"the training data has other {' and '.join(changed_data)}")
+    if stored.settings["router"] != wanted.settings["router"]:
+        return found  # other plugins have other code
+    for kind, revision in wanted.code["revisions"].items():
+        earlier = stored.code["revisions"].get(kind)
+        if earlier != revision:
+            found.append(f"the {kind} was at revision {earlier} and is now at {revision}")
+    if stored.code["third_party_code"] == "unknown":
+        found.append("the stored model does not record its plugins' code")
+    elif stored.code["third_party_code"] != wanted.code["third_party_code"]:
+        found.append("the code of its architecture or router has changed")
+    return found
+
+
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    clauses = []
+    for name in {**before, **now}:
+        old, new = before.get(name, "not set"), now.get(name, "not set")
+        if old != new:
+            clauses.append(f"{name} was {old!r} and is now {new!r}".replace("'not set'", "not set"))
+    return clauses
