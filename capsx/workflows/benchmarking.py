@@ -72,9 +72,7 @@ def benchmark(
     store, machine = Store(out), environment(local_device)
     plan = make_plan(make_grid(grid, keys), Versions(store.folder), names, dry_run)
     if versus:
-        plan.manifest([], machine).explainer_named(
-            versus
-        )  # a wrong name is refused before any work
+        plan.manifest([], machine).explainer_named(versus)  # refuses a wrong name before any work
     if dry_run:
         return Results(store, preview(plan, store, machine))
 

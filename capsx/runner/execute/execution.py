@@ -1,11 +1,13 @@
 """From a plan to the manifest of its run."""
 
 import itertools
+import logging
 
 from capsx import registry
 from capsx.runner.execute.backend import Backend
 from capsx.runner.execute.preparation import Preparation
 from capsx.runner.execute.scheduler import Scheduler, TaskQueue
+from capsx.runner.execute.stored_models import StoredModels
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.cells import cell_names
 from capsx.runner.results.manifest import Manifest
@@ -18,7 +20,11 @@ MAX_WAITING_BYTES = 2**30
 
 def preview(plan: Plan, store: Store, environment: dict[str, str]) -> Manifest:
     """The run as its stored work leaves it, with nothing computed or written."""
-    subjects = [Preparation(plan, planned, store).progress().subject for planned in plan.subjects]
+    stored_models = StoredModels(plan, store)
+    subjects = [
+        Preparation(plan, planned, store, stored_models).progress().subject
+        for planned in plan.subjects
+    ]
     return plan.manifest(subjects, environment)
 
 
@@ -28,6 +34,9 @@ def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, s
     environment = {**environment, "back end": str(backend)}
     scheduler = Scheduler(plan, _queues(plan, store), store, backend, environment)
     manifest = scheduler.write_manifest()
+    for subject in manifest.subjects:
+        if subject.why_retrained:  # said now, while the user can still stop the run
+            logging.getLogger("capsx").warning(subject.retraining_note)
     combinations = itertools.product(manifest.subjects, manifest.explainers, manifest.metrics)
     cells = [cell_names(*combination) for combination in combinations]
     registry.call_hooks("capsx_run_started", out=store.folder, cells=cells)
@@ -37,9 +46,10 @@ def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, s
 
 def _queues(plan: Plan, store: Store) -> list[TaskQueue]:
     """Every subject is looked at first, so that run.json never forgets an earlier run's work."""
+    stored_models = StoredModels(plan, store)
     queues, waiting_bytes = [], 0
     for planned in plan.subjects:
-        preparation = Preparation(plan, planned, store)
+        preparation = Preparation(plan, planned, store, stored_models)
         queues.append(TaskQueue(preparation, preparation.progress()))
         waiting_bytes += preparation.loaded_bytes
         if waiting_bytes > MAX_WAITING_BYTES:

@@ -8,7 +8,7 @@ from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.errors import WriteError, describe
 from capsx.data.views import for_model
 from capsx.runner.execute.selection import Selection, select_images
-from capsx.runner.execute.stored_models import ModelFile, find_model_file
+from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
 from capsx.runner.keys import data_key, key_of
 from capsx.runner.plan.planning import Plan
@@ -32,7 +32,10 @@ class Progress:
 class Preparation:
     """Reads one subject's stored work. It loads and hashes the model once, and writes nothing."""
 
-    def __init__(self, plan: Plan, planned: PlannedSubject, store: Store) -> None:
+    def __init__(
+        self, plan: Plan, planned: PlannedSubject, store: Store, stored_models: StoredModels
+    ) -> None:
+        self._stored_models = stored_models
         self._plan, self._planned, self._store = plan, planned, store
         self._model = planned.model
         subject = planned.subject
@@ -48,6 +51,7 @@ class Preparation:
             if subject.trouble or self._planned.source.scored is None:
                 return Progress(subject)
             if self._planned.training:
+                subject = replace(subject, why_retrained=self._model_file.why_retrained)
                 if (self._retrain and just_ran is None) or not self._load_finished_model():
                     return _waiting_for(Train, subject, just_ran)
                 subject = replace(subject, checkpoint=self._model_file.file)
@@ -77,6 +81,7 @@ class Preparation:
             training=training,
             data=self._planned.source.training_data,
             seed=subject.seed,
+            code=self._model_file.code,
         )
 
     def model(self) -> Architecture:
@@ -106,7 +111,7 @@ class Preparation:
 
     @cached_property
     def _model_file(self) -> ModelFile:
-        return find_model_file(self._planned, self._plan.versions)
+        return self._stored_models.find(self._planned)
 
     @cached_property
     def _model_key(self) -> str:

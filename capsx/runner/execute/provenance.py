@@ -82,8 +82,9 @@ def differences(stored: Provenance, wanted: Provenance) -> list[str]:
     changed_data = [part for part in wanted.data if stored.data[part] != wanted.data[part]]
     if changed_data:
         found.append(f"the training data has other {' and '.join(changed_data)}")
-    if stored.settings["router"] != wanted.settings["router"]:
-        return found  # other plugins have other code
+    other_network = any(stored.settings[key] != wanted.settings[key] for key in _BLUEPRINT_KEYS)
+    if other_network or stored.options != wanted.options:
+        return found  # the code of two networks cannot be compared
     for kind, revision in wanted.code["revisions"].items():
         earlier = stored.code["revisions"].get(kind)
         if earlier != revision:
@@ -98,7 +99,8 @@ def differences(stored: Provenance, wanted: Provenance) -> list[str]:
 def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     clauses = []
     for name in {**before, **now}:
-        old, new = before.get(name, "not set"), now.get(name, "not set")
-        if old != new:
-            clauses.append(f"{name} was {old!r} and is now {new!r}".replace("'not set'", "not set"))
+        if name not in before or name not in now or before[name] != now[name]:
+            old = repr(before[name]) if name in before else "not set"
+            new = repr(now[name]) if name in now else "not set"
+            clauses.append(f"{name} was {old} and is now {new}")
     return clauses

@@ -1,10 +1,22 @@
-"""Whether a run folder already has a subject's model."""
+"""Finds a subject's model in a run folder by what it was trained from, whatever its file's name."""
 
+import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
+import safetensors
+
+from capsx.runner.execute.provenance import (
+    Provenance,
+    differences,
+    planned_provenance,
+    stored_provenance,
+)
 from capsx.runner.keys import key_of
+from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
-from capsx.runner.versions import Versions
+from capsx.runner.results.store import Store
 
 
 @dataclass(frozen=True)
@@ -12,15 +24,71 @@ class ModelFile:
     """Where a subject's model is stored, or will be."""
 
     file: str
+    #: What its checkpoint records of the architecture's and the router's code.
+    code: dict[str, Any]
+    #: Why an earlier model of this subject cannot be used; empty if there is none, or if it can.
+    why_retrained: str = ""
 
 
-def find_model_file(planned: PlannedSubject, versions: Versions) -> ModelFile:
-    training, source = planned.training, planned.source
-    assert training is not None
-    blueprint = training.blueprint
-    plugins = versions.of_blueprint(blueprint)
-    preprocessing = source.training_data.preprocessing
-    key = key_of(
-        asdict(training), planned.subject.seed, plugins, source.training_key, preprocessing
-    )
-    return ModelFile(f"models/{blueprint['architecture']}-{key}.safetensors")
+@dataclass(frozen=True)
+class _StoredModel:
+    file: str
+    provenance: Provenance
+    dataset: str
+    steps: int
+
+
+class StoredModels:
+    """The checkpoints that were in `models/` when the run began. Only their headers are read."""
+
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._plan, self._store = plan, store
+        self._provenances: dict[int, Provenance] = {}
+
+    def find(self, planned: PlannedSubject) -> ModelFile:
+        wanted = self._provenance_of(planned)
+        matches = [stored for stored in self._stored if stored.provenance == wanted]
+        if matches:
+            furthest = max(matches, key=lambda stored: stored.steps)
+            return ModelFile(furthest.file, wanted.code)
+        file = f"models/{wanted.architecture}-{key_of(asdict(wanted))}.safetensors"
+        return ModelFile(file, wanted.code, self._why_retrained(planned))
+
+    def _why_retrained(self, planned: PlannedSubject) -> str:
+        """How the most similar stored model differs, unless it serves another subject."""
+        wanted, dataset = self._provenance_of(planned), planned.source.training_data.name
+        in_use = [
+            self._provenance_of(other)
+            for other in self._plan.subjects
+            if other.training and other.source is planned.source
+        ]
+        similar = []
+        for stored in self._stored:
+            same_data = stored.dataset == dataset or stored.provenance.data == wanted.data
+            if same_data and stored.provenance.architecture == wanted.architecture:
+                similar.append(stored.provenance)
+        if not similar:
+            return ""
+        nearest = min(similar, key=lambda one: (len(differences(one, wanted)), one not in in_use))
+        return "" if nearest in in_use else "; ".join(differences(nearest, wanted))
+
+    def _provenance_of(self, planned: PlannedSubject) -> Provenance:
+        assert planned.training is not None
+        if id(planned) not in self._provenances:
+            code_key = self._plan.versions.of_blueprint(planned.training.blueprint)
+            self._provenances[id(planned)] = planned_provenance(planned, code_key)
+        return self._provenances[id(planned)]
+
+    @cached_property
+    def _stored(self) -> list[_StoredModel]:
+        found = []
+        for path in sorted(self._store.folder.glob("models/*.safetensors")):
+            try:
+                with safetensors.safe_open(path, "pt") as opened:
+                    description = json.loads(opened.metadata()["capsx"])
+                provenance, history = stored_provenance(description), description["training"]
+                file = f"models/{path.name}"
+                found.append(_StoredModel(file, provenance, history["dataset"], history["step"]))
+            except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError):
+                continue  # damaged, or not a trained model; it is reported if a subject needs it
+        return found

@@ -12,8 +12,8 @@ from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.data.sampling import hold_out
 from capsx.data.views import as_dataset
-from capsx.training.images import TrainingImages
 from capsx.runner.plan.grid import Grid, sweep
+from capsx.training.images import TrainingImages
 
 #: The share of a data set with no splits that is kept out of training, to be scored.
 HELD_OUT = 0.2
