@@ -19,9 +19,8 @@ def test_the_default_grid_and_the_cells_that_are_not_applicable(tmp_path):
     results = planned(tmp_path)
     kinds = ("architecture", "explainer", "metric")
     counts = [len(capsx.available(kind)) for kind in kinds]
-    assert (
-        len(results.cells) == counts[0] * counts[1] * counts[2] and not (tmp_path / "run").exists()
-    )
+    assert len(results.cells) == counts[0] * counts[1] * counts[2]
+    assert not (tmp_path / "run").exists()
     assert results.manifest.settings["images per cell"] == 20
     assert {(s.dataset, s.model, s.router) for s in results.manifest.subjects} == {
         ("digits", name, "em" if name == "em" else "dynamic")
@@ -123,10 +122,8 @@ def test_seeds_give_intervals_and_the_report_can_be_rebuilt(cli, tmp_path):
     assert not (tmp_path / "versus.csv").exists()
     assert "Did you mean 'grad-cam'" in cli("report", tmp_path, "--versus", "gradcam").err
     assert "not a run folder" in cli("report", tmp_path / "models").err
-    assert (
-        "done"
-        in cli("benchmark", *options, *cells, "--dry-run", "--out", tmp_path).out.splitlines()[2]
-    )
+    dry_run = cli("benchmark", *options, *cells, "--dry-run", "--out", tmp_path)
+    assert "done" in dry_run.out.splitlines()[2]
 
 
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
@@ -150,10 +147,8 @@ def test_training_tables_narrow_by_data_set_and_architecture(tmp_path):
     )
 
     def recipes(**keys):
-        pairings = plan_subjects(make_grid(tmp_path / "grid.toml", keys), dry_run=True)
-        return [
-            (pairing.training.recipe.epochs, pairing.training.recipe.lr) for pairing in pairings
-        ]
+        subjects = plan_subjects(make_grid(tmp_path / "grid.toml", keys), dry_run=True)
+        return [(item.training.recipe.epochs, item.training.recipe.lr) for item in subjects]
 
     assert recipes() == [(1, 0.5), (3, 0.5), (2, 0.5), (4, 0.5)]
     assert recipes(train={"epochs": 7}) == [(7, 0.5)] * 4

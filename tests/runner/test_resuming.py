@@ -188,31 +188,22 @@ def test_killed_at_random_moments(unbroken, tmp_path):
     # The first stop falls in training, the others in scoring; the last is Ctrl-C.
     for wanted, stop in ((1, signal.SIGKILL), (4, signal.SIGKILL), (7, signal.SIGINT)):
         wanted = max(wanted, len(stored(out)) + 1)
-        with subprocess.Popen(
-            command,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=hear_ctrl_c,
-        ) as process:
+        streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, preexec_fn=hear_ctrl_c, **streams) as process:
             while len(stored(out)) < wanted and process.poll() is None:
                 time.sleep(0.01)
             time.sleep(chance.uniform(0, 0.05))
             process.send_signal(stop)
             message = process.communicate()[1]
         assert process.returncode == (130 if stop == signal.SIGINT else -signal.SIGKILL)
-        done |= {
-            f: t
-            for f, t in stored(out).items()
-            if f not in done and (wanted > 1 or f.parent.name == "tasks")
-        }
+        for file, written in stored(out).items():
+            if wanted > 1 or file.parent.name == "tasks":  # an unfinished model is written again
+                done.setdefault(file, written)
     assert "Finished work is kept" in message and "Traceback" not in message
 
     partial = capsx.write_report(out)
-    assert (
-        0 < len(partial.rows) < len(partial.cells)
-        and "not finished" in (out / "report.html").read_text()
-    )
+    assert 0 < len(partial.rows) < len(partial.cells)
+    assert "not finished" in (out / "report.html").read_text()
     capsx.benchmark(tmp_path / "grid.toml", out)
     assert values(out) == values(unbroken)
     examples = out / partial.manifest.subjects[0].examples
