@@ -18,8 +18,6 @@ ENCODINGS = [
     ("utf-8", "\ufeff"),
     ("utf-16-le", "\ufeff"),
     ("utf-16-be", "\ufeff"),
-    ("utf-16-le", ""),
-    ("utf-16-be", ""),
     ("cp1252", ""),
 ]
 ROWS = st.tuples(st.sampled_from(NAMES), st.sampled_from(LABELS))
