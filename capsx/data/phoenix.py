@@ -9,11 +9,13 @@ from torch import Tensor
 
 
 def is_phoenix(path: Path) -> bool:
+    """Whether the file starts as a Phoenix chip does. Its suffix says nothing."""
     with path.open("rb") as stream:
         return b"[PhoenixHeaderVer" in stream.read(32)
 
 
 def read_header(path: Path) -> dict[str, str]:
+    """The keys and values of a Phoenix chip's header."""
     with path.open("rb") as stream:
         text = stream.read(16384).partition(b"[EndofPhoenixHeader]")[0].decode("latin-1")
     return {key: value.strip() for key, value in re.findall(r"^(\w+)=(.*)$", text, re.MULTILINE)}

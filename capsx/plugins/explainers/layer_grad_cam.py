@@ -14,10 +14,16 @@ class LayerGradCAM(CaptumExplainer):
     """Grad-CAM on a convolution's channels, ignoring capsules (Selvaraju et al. 2017), by Captum.
 
     `relu(Σ_c mean_hw(∂y / ∂A_c) · A_c)`.
-    Example: `capsx.explain(model, x, "layer-grad-cam")`.
+    See [the paper](https://arxiv.org/abs/1610.02391).
 
     Args:
         layer: the name of a module that gives (B, C, H, W); by default the last convolution.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
+        >>> capsx.explain(model, torch.rand(1, 28, 28), "layer-grad-cam", layer="features.0")
+        Explanation('layer-grad-cam:layer=features.0', maps of shape (1, 28, 28))
     """
 
     def __init__(self, layer: str | None = None, **options: Any) -> None:

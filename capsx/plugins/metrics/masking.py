@@ -1,4 +1,8 @@
-"""What happens to the score when the image is multiplied by its map (Chattopadhyay et al. 2018)."""
+"""What happens to the score when the image is multiplied by its map.
+
+Both metrics are from [Chattopadhyay et al. 2018](https://arxiv.org/abs/1710.11063). Y is the
+target's score on the image, and O its score on image × map.
+"""
 
 import torch
 from torch import Tensor
