@@ -18,6 +18,7 @@ from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.ray_cluster import connected
 from capsx.runner.execute.tasks import Task, Train
 from capsx.runner.keys import code_key
+from capsx.runner.source_code import is_third_party
 
 
 def _work(payload: bytes, gpu: bool, threads: int) -> Iterator[bytes | str]:
@@ -142,9 +143,10 @@ def _own_modules(thing: Any) -> Iterator[ModuleType]:
     for part in parts:
         classes += (part if isinstance(part, type) else type(part)).__mro__
     installed = tuple(sysconfig.get_path(place) for place in ("purelib", "platlib", "stdlib"))
-    for name in {cls.__module__ for cls in classes}:
+    # torch and the like never travel, even if they are installed in an unusual place.
+    for name in {cls.__module__ for cls in classes if is_third_party(cls)}:
         file = getattr(sys.modules.get(name), "__file__", None)
-        foreign = name.partition(".")[0] not in ("capsx", "__main__")
+        foreign = name != "__main__"
         if file and foreign and not file.startswith(installed) and "-packages" not in file:
             yield sys.modules[name]
 
