@@ -94,9 +94,9 @@ def _read(file: str | os.PathLike[str]) -> dict[str, Any]:
         raise CapsxError(f"{path} is empty. To run the default grid, give no file.")
 
     def beside_the_grid(item: Any) -> Any:
-        if not isinstance(item, str) or item.partition(":")[0] in registry.available("dataset"):
+        if not isinstance(item, str) or Spec.name_in(item) in registry.available("dataset"):
             return item
-        file_part = item.partition(":")[0]  # as in `net.py:make`
+        file_part = Spec.name_in(item)  # as in `net.py:make`
         return str(path.parent / item) if os.path.exists(path.parent / file_part) else item
 
     for key in ("datasets", "models", "weights", "data_root"):

@@ -8,6 +8,7 @@ from capsx import registry
 from capsx.api.plugin_calls import unmet_need
 from capsx.core import Architecture, Dataset
 from capsx.core.errors import unknown_name
+from capsx.core.options import Spec
 from capsx.runner.plan.entries import PlannedEntry, plan_explainers, plan_metrics
 from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.subjects import PlannedSubject, plan_subjects
@@ -101,4 +102,4 @@ def make_plan(
 
 def _with_bare_names(labels: Collection[str]) -> set[str]:
     """`dr:types=2` also answers to `dr`. A label may be a path, which is no valid spec."""
-    return {*labels, *(label.partition(":")[0] for label in labels)} - {""}
+    return {*labels, *(Spec.name_in(label) for label in labels)} - {""}

@@ -88,7 +88,7 @@ def number_repeats(labels: list[str]) -> list[str]:
 
 
 def _can_download(given: str) -> bool:
-    name = given.partition(":")[0]  # it may be a path, which is no valid spec
+    name = Spec.name_in(given)
     if name not in registry.available("dataset"):
         return False
     return "download" in parameters_of(registry.load("dataset", name))

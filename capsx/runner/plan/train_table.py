@@ -6,6 +6,7 @@ from typing import Any
 from capsx import registry
 from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
+from capsx.core.options import Spec
 from capsx.training.recipes import check_settings
 
 Table = Mapping[str, Any]
@@ -40,8 +41,8 @@ def check(table: Table, datasets: Collection[str]) -> None:
 
 def settings_for(table: Table, dataset: str, architecture: str) -> tuple[str, dict[str, Any]]:
     """The recipe's name and its settings. The narrower table wins."""
-    inner, architecture = _tables_in(table), architecture.partition(":")[0]
-    of_dataset = inner.get(dataset) or inner.get(dataset.partition(":")[0], {})
+    inner, architecture = _tables_in(table), Spec.name_in(architecture)
+    of_dataset = inner.get(dataset) or inner.get(Spec.name_in(dataset), {})
     tables = (
         table,
         of_dataset,
