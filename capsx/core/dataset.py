@@ -24,6 +24,12 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     top_k = 1
     #: True when there are no splits, so that "train" and "test" are the same images.
     unsplit = False
+    #: How many images each split has, where the reader saw them all.
+    split_sizes: Mapping[str, int] = {}
+    #: Files that the reader found and did not use, leaving out hidden ones.
+    passed_over: Sequence[str] = ()
+    #: Sentences on what the reader decided, such as which folder stands in for a split.
+    notes: Sequence[str] = ()
     #: Changes to a training recipe that these images need, by recipe name.
     recipe_changes: Mapping[str, Mapping[str, Any]] = {}
 

@@ -64,7 +64,7 @@ def _shaping_split(root: Path, split: str) -> str:
     return "train" if "train" in split_folders(root) else split
 
 
-def _find_masks(root: Path, images: list[Path], given: Path | None) -> list[Path] | None:
+def _find_masks(root: Path, images: list[Path], given: Path | None) -> list[list[Path]] | None:
     """Masks mirror the images' paths, with any suffix, in `given` or in a `masks` folder nearby."""
     top = root / images[0].relative_to(root).parts[0]
     places = [(given, root), (given, top)] if given else [(root / MASKS, root), (top / MASKS, top)]
@@ -86,7 +86,7 @@ def _find_masks(root: Path, images: list[Path], given: Path | None) -> list[Path
         wanted = [path.relative_to(mirrored).with_suffix("") for path in images]
         absent = [image for image, key in zip(images, wanted, strict=True) if key not in known]
         if not absent:
-            return [known[key] for key in wanted]
+            return [[known[key]] for key in wanted]
         if given or len(absent) < len(images):
             missing = f"{absent[0]} has no mask in {folder}, which must mirror the images' folders."
         elif mirrored == root and folder.parent == root and not split_folders(root):

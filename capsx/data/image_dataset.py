@@ -11,6 +11,7 @@ from torch import Tensor
 from capsx.core.dataset import Dataset
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.images import natural_order, read_image
+from capsx.data.masks import read_mask
 
 _SAMPLE = 64
 
@@ -36,18 +37,18 @@ def usual_shape(paths: Sequence[Path]) -> Preprocessing:
 
 
 class ImageFiles(Dataset):
-    """`files` pairs each path with a class name; `masks`, if given, has a path for each."""
+    """`files` pairs each path with a class name; `masks`, if given, has each one's mask files."""
 
     def __init__(
         self,
         files: Sequence[tuple[Path, str]],
         classes: Sequence[str],
         preprocessing: Preprocessing,
-        masks: Sequence[Path] | None = None,
+        masks: Sequence[Sequence[Path]] | None = None,
     ) -> None:
         numbers = {name: index for index, name in enumerate(classes)}
         self._paths = [str(path.absolute()) for path, _ in files]
-        self._masks = [str(path.absolute()) for path in masks or ()]
+        self._masks = [[path.absolute() for path in paths] for paths in masks or ()]
         self.labels = torch.tensor([numbers[name] for _, name in files], dtype=torch.long)
         self.classes, self.preprocessing = list(classes), preprocessing
 
@@ -63,10 +64,7 @@ class ImageFiles(Dataset):
     def mask(self, index: int) -> Tensor | None:
         if not self._masks:
             return None
-        levels = read_image(self._masks[index]).amax(dim=0)
-        # Any non-zero level marks the object, except in a JPEG, which leaves specks around it.
-        lossy = self._masks[index].lower().endswith((".jpg", ".jpeg"))
-        return levels > (levels.max() / 2 if lossy else 0)
+        return read_mask(self._masks[index], Path(self._paths[index]))
 
     def path(self, index: int) -> str | None:
         return self._paths[index]

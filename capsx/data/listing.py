@@ -55,7 +55,7 @@ def read_listing(
     kept = [index for index, part in enumerate(splits) if part == chosen]
     masks = None
     if "mask" in columns:
-        masks = [_existing(file, body[index][0], cell(body[index], "mask")) for index in kept]
+        masks = [[_existing(file, body[index][0], cell(body[index], "mask"))] for index in kept]
     training = [path for path, part in zip(paths, splits, strict=True) if part == "train"]
     files = [(paths[index], labels[index]) for index in kept]
     data = ImageFiles(files, ordered_classes(labels), usual_shape(training or paths), masks)

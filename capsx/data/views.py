@@ -31,6 +31,8 @@ class View(Dataset):
         self.classes = classes or source.classes
         self.name, self.top_k, self.unsplit = source.name, source.top_k, source.unsplit
         self.description, self.recipe_changes = source.description, source.recipe_changes
+        self.split_sizes, self.passed_over = source.split_sizes, source.passed_over
+        self.notes = source.notes
         self.source_indices = source.source_indices[self.indices]
         labels = source.labels[self.indices]
         self.labels = labels if renumber is None else renumber[labels]
