@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
+from capsx.core.preprocessing import Preprocessing
 from capsx.data.phoenix import is_phoenix, read_phoenix
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
@@ -47,9 +49,53 @@ def images_under(folder: Path) -> list[Path]:
     return found
 
 
-def read_image(file: str | os.PathLike[str]) -> Tensor:
-    """(1 or 3, H, W) floats in [0, 1], upright."""
-    path = Path(file)
+@dataclass(frozen=True)
+class StoredRange:
+    """A file's lowest and highest values, and `own`: black and white in a file of its kind.
+
+    `own` is None where the kind does not say, as for floats outside 0 to 1.
+    """
+
+    low: float
+    high: float
+    own: tuple[float, float] | None
+
+
+def stored_range(file: str | os.PathLike[str]) -> StoredRange:
+    """The values that the file holds, before they are scaled."""
+    pixels = _read(Path(file))
+    white = 1
+    if not is_phoenix(Path(file)):
+        with Image.open(file) as image:
+            white = 1 if image.mode == "F" else 65535 if image.mode.startswith("I") else 255
+    stored = pixels if white == 1 else (pixels * white).round()
+    return StoredRange(float(stored.min()), float(stored.max()), (0, white))
+
+
+def image_size(file: str | os.PathLike[str]) -> tuple[int, int]:
+    """(height, width), upright."""
+    _, height, width = _read(Path(file)).shape
+    return height, width
+
+
+def read_prepared(file: str | os.PathLike[str], preprocessing: Preprocessing) -> Tensor:
+    """The file as a model's input."""
+    return preprocessing(read_image(file, getattr(preprocessing, "pixel_range", None)))
+
+
+def read_image(
+    file: str | os.PathLike[str], pixel_range: tuple[float, float] | None = None
+) -> Tensor:
+    """(1 or 3, H, W) floats in [0, 1], upright. `pixel_range` is the stored black and white."""
+    pixels = _read(Path(file))
+    own = stored_range(file).own if pixel_range else None
+    if pixel_range is None or own is None:
+        return pixels
+    low, high = pixel_range
+    return ((pixels * own[1] - low) / (high - low)).clamp(0, 1)
+
+
+def _read(path: Path) -> Tensor:
     try:
         if path.suffix.lower() not in SUFFIXES and is_phoenix(path):
             return read_phoenix(path)
