@@ -1,7 +1,8 @@
 """How an image of any size and colour becomes a model's input."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,6 +45,20 @@ class Preprocessing:
     channels: int
     size: tuple[int, int]
     crop: int | None = None
+    #: The stored values that become 0 and 1 as a file is read; None for each file kind's own.
+    pixel_range: tuple[float, float] | None = None
+
+    def stored(self) -> dict[str, Any]:
+        """Its fields for a file or a key. An unset range is left out, as in format 1."""
+        fields = asdict(self)
+        if self.pixel_range is None:
+            del fields["pixel_range"]
+        return fields
+
+    def __repr__(self) -> str:
+        # The keys of a run folder are made from this text.
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.stored().items())
+        return f"{type(self).__qualname__}({fields})"
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -1,6 +1,5 @@
 """A checkpoint: one safetensors file that holds all that rebuilds the model."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +17,7 @@ from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OPTIMISER = "optimiser/"  # present only while training is unfinished
 
 
@@ -66,11 +65,13 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
         **model.blueprint,
         "packages": {claim.kind: claim.package for claim in claims},
         "classes": list(model.classes),
-        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "preprocessing": model.preprocessing.stored(),
         "training": model.history,
     }
     extra = {_OPTIMISER + name: value for name, value in (optimiser or {}).items()}
-    return tensor_files.pack("checkpoint", FORMAT_VERSION, {**model.state_dict(), **extra}, about)
+    # Version 2 only adds the pixel range, so a model without one stays readable as version 1.
+    version = 1 if model.preprocessing.pixel_range is None else FORMAT_VERSION
+    return tensor_files.pack("checkpoint", version, {**model.state_dict(), **extra}, about)
 
 
 def plugins_of(blueprint: Mapping[str, Any]) -> list[tuple[str, Spec]]:
@@ -99,6 +100,8 @@ def _restore(
         model = construct(about, seed=0)  # loading must not advance the caller's generator
         model.load_state_dict(stored)
         model.classes, model.history = classes, history
+        if "pixel_range" in steps:
+            steps["pixel_range"] = tuple(steps["pixel_range"])
         model.preprocessing = Preprocessing(**{**steps, "size": tuple(steps["size"])})
     except (KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise CapsxError(

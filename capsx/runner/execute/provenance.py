@@ -44,7 +44,7 @@ def planned_provenance(planned: PlannedSubject, code_key: str) -> Provenance:
     description = {
         **blueprint,
         "classes": list(data.classes),
-        "preprocessing": asdict(data.preprocessing),
+        "preprocessing": data.preprocessing.stored(),
         "training": {"settings": settings, "code": code},
     }
     return stored_provenance(json.loads(json.dumps(description)))
