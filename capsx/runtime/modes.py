@@ -12,6 +12,7 @@ from torch import nn
 from capsx.core.architecture import Architecture
 from capsx.core.errors import CapsxError
 from capsx.runtime.seeding import seeded
+from capsx.runtime.turns import taking_turn
 
 
 def check_model(model: Any) -> Architecture:
@@ -46,6 +47,7 @@ def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
 def evaluating(model: Architecture, seed: int = 0) -> Iterator[Architecture]:
     """The model in eval mode and float32, with gradients on, whatever the caller had set."""
     with ExitStack() as stack:
+        stack.enter_context(taking_turn())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(full_precision(model.device))
