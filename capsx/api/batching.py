@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from capsx.api.plugin_calls import BATCH_SIZE, checked_scores, class_scores
+from capsx.api.plugin_calls import BATCH_SIZE, LARGEST_BATCH_SIZE, checked_scores, class_scores
 from capsx.core import Architecture, Batch, Trace
 from capsx.core.options import in_range
 
@@ -29,7 +29,7 @@ class BatchLoop:
 
     def run(self, images: Tensor, targets: Tensor | None, work: BatchWork) -> dict[str, Tensor]:
         """What `work` returns, for all the images and on their device."""
-        in_range("batch_size", self.batch_size, 1)
+        in_range("batch_size", self.batch_size, 1, LARGEST_BATCH_SIZE)
         pieces = defaultdict(list)
         for start in range(0, len(images), self.batch_size):
             rows = slice(start, start + self.batch_size)

@@ -14,6 +14,7 @@ from capsx.core.options import Spec, check_options, in_range
 from capsx.core.origins import origin
 from capsx.data.own_data import open_path
 from capsx.data.sampling import subset
+from capsx.data.summary import announce
 from capsx.data.views import View
 
 MAX_IMAGE_SIZE = 4096
@@ -60,7 +61,9 @@ def dataset(
         raise CapsxError(f"The {split} split of {data.name} has no images.")
     if size:
         data = View(data, preprocessing=dataclasses.replace(data.preprocessing, size=size))
-    return subset(data, limit, seed)
+    data = subset(data, limit, seed)
+    announce(data, split)
+    return data
 
 
 def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> Dataset:

@@ -1,8 +1,10 @@
 """Running a metric."""
 
 import operator
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,10 +15,13 @@ from capsx.api.explaining import explain
 from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
 from capsx.api.protocols import SoftmaxScores, protocol_named
 from capsx.core import Architecture, Batch, Explainer, Explanation, Measurement, Metric, MetricBatch
-from capsx.core.errors import CapsxError, NotApplicable
+from capsx.core.errors import CapsxError, CapsxWarning, NotApplicable
 from capsx.core.seeds import check_seed
 from capsx.data.inputs import Images, Targets, as_images, as_maps, as_targets
 from capsx.runtime.modes import check_model, evaluating
+
+#: Images may differ by so much, as after a round trip through bytes, and be the same.
+_ROUNDING = 1 / 255
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,8 @@ def evaluate(
     if isinstance(result, Explanation):
         if target is not None:
             raise CapsxError("target= is for plain maps; an explanation has its own targets.")
+        images = as_images(images, check_model(model))
+        _warn_of_other_images(result.images, images)
         maps = Maps(result.raw, result.targets, result.explainer, result.seed)
     measured = measure(model, images, maps, metric, protocol, seed, masks, batch_size, options)
     return measured.values
@@ -111,7 +118,7 @@ def measure(
                 maps=rules.scale(raw),
                 raw=raw,
                 masks=None if all_masks is None else all_masks[rows].to(ready.device),
-                explain=_Rerun(maps, ready, batch.images, batch.targets, batch.batch_size),
+                explain=_Rerun(maps, ready, batch),
             )
             return _checked_measurement(judge, scorer, with_maps)
 
@@ -140,21 +147,41 @@ class _Rerun:
 
     maps: Maps
     model: Architecture
-    images: Tensor
-    targets: Tensor
-    batch_size: int
+    batch: Batch
+    #: A metric may call this from its own threads, which must not wait for the metric to end.
+    context: Context = field(default_factory=copy_context)
 
-    def __call__(self, model: Any = None, targets: Tensor | None = None) -> Explanation:
+    def __call__(
+        self,
+        model: Architecture | None = None,
+        targets: Tensor | None = None,
+        images: Tensor | None = None,
+    ) -> Explanation:
         if self.maps.explainer is None:
             raise NotApplicable("This metric needs the result of capsx.explain, not plain maps.")
         model = self.model if model is None else model
-        return explain(
+        return self.context.copy().run(
+            explain,
             model.inner
             if isinstance(model, SoftmaxScores)
             else model,  # explainers ignore protocols
-            self.images,
+            self.batch.images if images is None else images,
             self.maps.explainer,
-            self.targets if targets is None else targets,
+            self.batch.targets if targets is None else targets,
             seed=self.maps.seed,
-            batch_size=self.batch_size,
+            batch_size=self.batch.batch_size,
         )
+
+
+def _warn_of_other_images(explained: Tensor, given: Tensor) -> None:
+    if explained.shape != given.shape:
+        return  # the maps do not fit, which is refused
+    gaps = (explained.to(given) - given).abs().flatten(1).amax(dim=1)
+    different = int((gaps > _ROUNDING).sum())
+    if different:
+        message = (
+            f"{different} of the {len(given)} images are not those that were explained, so they are "
+            "scored with other images' maps. Give result.images. If this is meant, give result.raw "
+            "and target=result.targets in place of the result."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=3)

@@ -13,6 +13,7 @@ from capsx.api.plugin_calls import BATCH_SIZE
 from capsx.core import Architecture, CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range, parameters_of
+from capsx.core.seeds import check_seed
 from capsx.runtime.seeding import seeded
 
 MEMORY_LIMIT_GB = 8.0
@@ -96,7 +97,7 @@ def construct(blueprint: dict[str, Any], seed: int | None = None) -> Architectur
     arguments: dict[str, Callable[[], Any]] = {}
     if blueprint["router"]:
         arguments["router"] = partial(registry.create, "router", blueprint["router"])
-    with nullcontext() if seed is None else seeded(seed):
+    with nullcontext() if seed is None else seeded(check_seed(seed)):
         model = registry.load("architecture", blueprint["architecture"])(
             input_shape=tuple(blueprint["input_shape"]),
             num_classes=blueprint["num_classes"],

@@ -14,6 +14,7 @@ from capsx.core.origins import origin, plugins_sentence
 from capsx.runtime.modes import evaluating
 
 BATCH_SIZE = 64
+LARGEST_BATCH_SIZE = 2**20
 #: What a metric may require of the call, and not of the model.
 _OF_THE_CALL = {
     "masks": "it needs true masks (masks=, or a data set that has them)",

@@ -2,15 +2,15 @@
 
 import os
 import sys
-import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from capsx import __version__
 from capsx.cli import benchmark, demo, doctor, explain, listing, rank, report, train
 from capsx.cli.flags import with_flags
-from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.cli.messages import showing_messages
+from capsx.core.errors import CapsxError
 
 app = typer.Typer(
     help="Explain capsule networks, and measure how far each explanation can be trusted.",
@@ -49,16 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0; 1 if some tasks failed; 2 for bad input; 130 after Ctrl-C."""
     # A pass makes large short-lived tensors, and huge pages spare it most of their page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    shown: set[str] = set()
-
-    def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
-            print(f"Warning: {with_flags(str(message))}", file=sys.stderr)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", CapsxWarning)
-        warnings.showwarning = show_once
+    with showing_messages():
         try:
             app(arguments, prog_name="capsx")
         except CapsxError as error:

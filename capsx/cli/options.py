@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from capsx.core.errors import CapsxError
+from capsx.core.seeds import LARGEST_SEED, check_seed
 
 Model = Annotated[str, Argument(help="A checkpoint, or file.py:factory.")]
 Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
@@ -16,7 +17,7 @@ DataRoot = Annotated[
 ]
 ImageSize = Annotated[str | None, Option(help="Resize the images, as 32 or 40x56.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Seed = Annotated[int, Option(min=0, help="Fixes all that is random.")]
+Seed = Annotated[int, Option(min=0, max=LARGEST_SEED, help="Fixes all that is random.")]
 
 
 def seed_list(text: str) -> list[int]:
@@ -27,5 +28,5 @@ def seed_list(text: str) -> list[int]:
         last = last or first
         if not (first.isdecimal() and last.isdecimal() and 0 <= int(last) - int(first) < 1000):
             raise CapsxError(f"Cannot read the seeds {text!r}. Write them as 0,1,2 or 0-9.")
-        seeds += range(int(first), int(last) + 1)
+        seeds += range(int(first), check_seed(int(last)) + 1)
     return list(dict.fromkeys(seeds))

@@ -21,6 +21,14 @@ CAPABILITIES = {
 }
 
 
+class UnnamedClasses(list[str]):
+    """The stand-ins "0", "1" and so on. In a plain list, those would be the classes' real names."""
+
+    @classmethod
+    def up_to(cls, count: int) -> "UnnamedClasses":
+        return cls(map(str, range(count)))
+
+
 @dataclass
 class Trace:
     """One forward pass, with what happened inside."""
@@ -92,7 +100,7 @@ class Architecture(nn.Module):
         channels, height, width = input_shape
         self.input_shape = (channels, height, width)
         self.num_classes = num_classes
-        self.classes = [str(index) for index in range(num_classes)]
+        self.classes: list[str] = UnnamedClasses.up_to(num_classes)
         self.preprocessing = Preprocessing(channels, (height, width))
         #: Takes (B, J, D) class capsules, already masked, and returns (B, C, H, W).
         self.decoder: nn.Module | None = None

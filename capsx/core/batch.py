@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from einops import rearrange, repeat
@@ -46,7 +47,7 @@ class Batch:
         """(B,), the target's score on each unchanged image."""
         return pick(self.scores, self.targets)
 
-    def only(self, index: int) -> "Batch":
+    def only(self, index: int) -> Self:
         """A batch of one of the images, whose generator starts afresh."""
         one = slice(index, index + 1)
         return replace(

@@ -65,8 +65,12 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
         return self[index][0]
 
     def mask(self, index: int) -> Tensor | None:
-        """Where the evidence for the label truly is, (H, W) bool at the original's size."""
+        """Where the evidence for the label truly is, (H, W) bool at the image's size."""
         return None
+
+    def original_mask(self, index: int) -> Tensor | None:
+        """The mask before any cropping or resizing. Define it if you define `original`."""
+        return self.mask(index)
 
     def path(self, index: int) -> str | None:
         """The file that the image came from."""

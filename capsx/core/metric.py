@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from einops import rearrange
@@ -27,8 +28,25 @@ class MetricBatch(Batch):
     maps: Tensor  #: (B, H, W) in [0, 1]
     raw: Tensor  #: (B, H, W), signed
     masks: Tensor | None  #: (B, H, W) bool, the true evidence, where it is known
-    #: `explain(model=, targets=)` runs the same explainer again, with the same seed.
+    #: `explain(model=, targets=, images=)` runs the same explainer again, with the same seed.
     explain: Callable[..., Explanation]
+
+    def only(self, index: int) -> Self:
+        """A batch of one of the images, with its own map and mask."""
+        row = slice(index, index + 1)
+        one = super().only(index)
+
+        def explain_one(
+            model: Architecture | None = None,
+            targets: Tensor = one.targets,
+            images: Tensor = one.images,
+        ) -> Explanation:
+            return self.explain(model=model, targets=targets, images=images)
+
+        masks = None if self.masks is None else self.masks[row]
+        return replace(
+            one, maps=self.maps[row], raw=self.raw[row], masks=masks, explain=explain_one
+        )
 
     def ranks(self, values: Tensor) -> Tensor:
         """Each pixel's place in (B, H, W) `values`, 0 for the highest, with ties broken by seed."""

@@ -157,7 +157,7 @@ def in_range(name: str, value: Any, low: float, high: float = math.inf) -> Any:
         capsx.core.errors.CapsxError: steps must be a whole number from 1 to 100, got 0.
     """
     kind = int if isinstance(low, int) else float
-    if not (_fits(value, kind) and low <= value <= high and math.isfinite(value)):
+    if not (_fits(value, kind) and low <= value <= high and abs(value) != math.inf):
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise CapsxError(f"{name} must be {_wording(kind)} {bounds}, got {value!r}.")
     return value

@@ -12,6 +12,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.images import natural_order, read_image
 from capsx.data.masks import read_mask
+from capsx.data.prepared_masks import prepared_mask
 
 _SAMPLE = 64
 
@@ -62,6 +63,9 @@ class ImageFiles(Dataset):
         return read_image(self._paths[index])
 
     def mask(self, index: int) -> Tensor | None:
+        return prepared_mask(self, index)
+
+    def original_mask(self, index: int) -> Tensor | None:
         if not self._masks:
             return None
         return read_mask(self._masks[index], Path(self._paths[index]))

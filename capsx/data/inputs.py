@@ -1,5 +1,6 @@
 """Checks that turn what users pass into clean tensors."""
 
+import math
 import numbers
 import os
 from collections.abc import Sequence
@@ -74,12 +75,16 @@ def as_images(images: Any, model: Architecture) -> Tensor:
 def class_index(value: Any, classes: Sequence[str]) -> int:
     """A class given by name or by number. Text is a name first, and else a number."""
     if isinstance(value, str):
+        if list(classes).count(value) > 1:
+            raise CapsxError(f"Several classes are called {value!r}. Give the class's index.")
         if value in classes:
             return list(classes).index(value)
         if not value.removeprefix("-").isdecimal():
             raise unknown_name("class", value, classes)
         value = int(value)
-    if isinstance(value, Tensor) and value.numel() == 1:
+    if isinstance(value, list) and len(value) == 1:  # a row of (B, 1) targets
+        value = value[0]
+    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise CapsxError(f"A target must be a class name or a whole number, got {value!r}.")

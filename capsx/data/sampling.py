@@ -5,12 +5,15 @@ from torch import Tensor
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
+from capsx.core.seeds import check_seed
 from capsx.data.views import View
 
 
 def stratified_order(labels: Tensor, seed: int, balanced: bool = False) -> Tensor:
     """A seeded order of which every prefix has the classes in proportion, or else equally."""
-    shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    shuffled = torch.randperm(
+        len(labels), generator=torch.Generator().manual_seed(check_seed(seed))
+    )
     labels = labels[shuffled]
     counts = labels.bincount()
     by_class = labels.argsort(stable=True)

@@ -65,7 +65,7 @@ def _check_item(data: Dataset, index: int) -> None:
         torch.equal(data.preprocessing(data.original(index)), image),
         "preprocessing(original(i)) is the image",
     )
-    mask = data.mask(index)
+    mask = data.original_mask(index)
     expect(
         mask is None or mask.shape == data.original(index).shape[1:],
         "a mask has the original's size",

@@ -10,8 +10,9 @@ from torch import Tensor
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
+from capsx.data.matching import for_model
 from capsx.data.sampling import hold_out
-from capsx.data.views import as_dataset, for_model
+from capsx.data.torch_datasets import as_dataset
 from capsx.runtime.atomic_files import check_writable, write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model

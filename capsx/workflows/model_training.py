@@ -9,9 +9,9 @@ from typing import Any
 from capsx import api
 from capsx.api.models import construct
 from capsx.core import CapsxError, CapsxWarning, Dataset
+from capsx.data.matching import for_model
 from capsx.data.sampling import hold_out
 from capsx.data.splits import split_named
-from capsx.data.views import for_model
 from capsx.runtime.atomic_files import check_writable
 from capsx.runtime.devices import choose_device
 from capsx.training.accuracy import assess, warn_near_chance

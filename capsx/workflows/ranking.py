@@ -9,8 +9,10 @@ import numpy as np
 
 from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.options import in_range
+from capsx.core.seeds import check_seed
 from capsx.data.inputs import class_index
-from capsx.data.views import as_dataset, for_model
+from capsx.data.matching import for_model
+from capsx.data.torch_datasets import as_dataset
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.modes import check_model
 from capsx.study import morph as morphing
@@ -75,6 +77,7 @@ def rank(
     """
     data = for_model(as_dataset(data), check_model(model))
     in_range("page_images", page_images, 20)
+    check_seed(seed)
     names = [classes] if isinstance(classes, str | int) else classes
     chosen = list(dict.fromkeys(class_index(name, data.classes) for name in names))
     if morph is not None and morph_between is not None:

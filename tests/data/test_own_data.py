@@ -4,7 +4,7 @@ from support.helpers import as_bytes, noise, save_image
 
 import capsx
 from capsx.data import image_dataset
-from capsx.data.views import for_model
+from capsx.data.matching import for_model
 
 IMAGES = as_bytes(noise(4, 3, 20, 24)) / 255
 LABELS = ["cat", "café, big", "cat", "café, big"]

@@ -1,5 +1,6 @@
 """Captum's methods that hide parts of the image."""
 
+import math
 from typing import Any
 
 from captum import attr
@@ -43,11 +44,13 @@ class Occlusion(CaptumExplainer):
         default_window = max(round(min(size) / 7), self.stride or 1)
         window = min(self.window or default_window, *size)
         stride = min(window, self.stride or max(1, window // 2))
+        # Captum allocates for as many as it is told, even if there are fewer windows.
+        windows = math.prod(math.ceil((side - window) / stride) + 1 for side in size)
         return {
             "sliding_window_shapes": (channels, window, window),
             "strides": (channels, stride, stride),
             "baselines": batch.baseline.expand_as(batch.images),
-            "perturbations_per_eval": max(1, batch.batch_size // count),
+            "perturbations_per_eval": min(windows, max(1, batch.batch_size // count)),
         }
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from capsx.api.models import outline
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.errors import WriteError, describe
-from capsx.data.views import for_model
+from capsx.data.matching import for_model
 from capsx.runner.execute.selection import Selection, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train

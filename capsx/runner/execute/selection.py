@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from capsx.core import Dataset
+from capsx.data.prepared_masks import masks_of
 from capsx.data.sampling import stratified_order
-from capsx.data.views import masks_of
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid
 from capsx.runner.results.records import Record

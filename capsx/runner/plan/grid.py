@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from capsx import registry
+from capsx.api.plugin_calls import LARGEST_BATCH_SIZE
 from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range
+from capsx.core.seeds import LARGEST_SEED
 from capsx.data.text import read_text
 from capsx.runner.plan import train_table
 
 MAX_SWEEP = 1000
+MAX_AXIS = 10_000
 _AXES = (
     *("datasets", "models", "weights", "architectures", "routers", "seeds"),
     *("explainers", "metrics", "protocols"),
@@ -72,16 +75,20 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
         raise CapsxError("An axis of the grid is empty, so it has no cells. Leave that key out.")
     if grid.limit is not None:
         in_range("limit", grid.limit, 1)
-    in_range("batch_size", grid.batch_size, 1)
+    in_range("batch_size", grid.batch_size, 1, LARGEST_BATCH_SIZE)
     for seed in (grid.seed, *grid.seeds):
-        in_range("A seed", seed, 0, 2**63 - 1)
+        in_range("A seed", seed, 0, LARGEST_SEED)
     return grid
 
 
 def _as_list(axis: str, value: Any) -> list[Any]:
     if axis == "models" and isinstance(value, Mapping):
         return list(value.items())  # (label, model)
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    if not isinstance(value, list | tuple | range):
+        return [value]
+    if value[MAX_AXIS:]:
+        raise CapsxError(f"The grid has more than {MAX_AXIS:,} {axis}, which is the limit.")
+    return list(value)
 
 
 def _read(file: str | os.PathLike[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from capsx.core import CapsxWarning, Dataset
 from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.data.sampling import hold_out
-from capsx.data.views import as_dataset
+from capsx.data.torch_datasets import as_dataset
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.training.images import TrainingImages
 

@@ -11,7 +11,7 @@ from capsx import registry
 from capsx.api.models import make_blueprint, takes_router
 from capsx.core import Architecture, CapsxError, Dataset, PluginError
 from capsx.core.errors import describe
-from capsx.data.views import for_model
+from capsx.data.matching import for_model
 from capsx.loading import examples_of, is_factory, load_model
 from capsx.runner.plan import train_table
 from capsx.runner.plan.grid import Grid, sweep

@@ -1,0 +1,91 @@
+"""A data set as a particular model needs it: with its preprocessing, and its class numbers."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+
+from capsx.core.architecture import Architecture, UnnamedClasses
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.torch_datasets import TorchDataset
+from capsx.data.views import View
+
+
+def for_model(data: Dataset, model: Architecture) -> Dataset:
+    """Labels are matched by name where both sides have names, and else keep their indices."""
+    from_torch = isinstance(_underlying(data), TorchDataset)
+    model_is_named = not _are_stand_ins(model.classes)
+    data_is_named = not _are_stand_ins(data.classes)
+    # A model with no names may still be matched to folders that are named by its indices.
+    may_renumber = data_is_named and (model_is_named or not from_torch)
+    if not model_is_named and not from_torch:
+        _warn_of_torchvisions_order(data, model)
+
+    if list(data.classes) == list(model.classes):
+        return View(data, None, model.preprocessing, model.classes)
+    if may_renumber and set(data.classes) <= set(model.classes):
+        return _renumbered(data, model, from_torch)
+    if _are_indices(model.classes) and len(data.classes) == model.num_classes:
+        if model_is_named and not from_torch:
+            _warn_of_torchvisions_order(data, model)
+        return View(data, None, model.preprocessing)
+    if len(data.classes) <= model.num_classes:
+        if _are_indices(data.classes):
+            return View(data, None, model.preprocessing, model.classes)
+        if from_torch and not model_is_named:
+            classes = [*data.classes, *model.classes[len(data.classes) :]]
+            return View(data, None, model.preprocessing, classes)
+    strangers = [name for name in data.classes if name not in model.classes]
+    raise CapsxError(
+        f"The model does not know these classes of {data.name}: {', '.join(strangers[:10])}. Its "
+        f"{model.num_classes} classes are {', '.join(model.classes[:30])}. Use matching data."
+    )
+
+
+def _underlying(data: Dataset) -> Dataset:
+    while isinstance(data, View):
+        data = data.source
+    return data
+
+
+def _are_indices(classes: Sequence[str]) -> bool:
+    return list(classes) == UnnamedClasses.up_to(len(classes))
+
+
+def _are_stand_ins(classes: Sequence[str]) -> bool:
+    return isinstance(classes, UnnamedClasses) and _are_indices(classes)
+
+
+def _renumbered(data: Dataset, model: Architecture, from_torch: bool) -> View:
+    for name, count in Counter(model.classes).items():
+        if count > 1 and name in data.classes:
+            raise CapsxError(
+                f"The model has {count} classes called {name!r}, so those of {data.name} cannot be "
+                "matched to it by name. Give each class its own name."
+            )
+    places = [model.classes.index(name) for name in data.classes]
+    if from_torch and _are_indices(model.classes) and places != list(range(len(places))):
+        message = (
+            f"The classes of {data.name} are numbers in the order {_some(data.classes)}. They are "
+            "matched by name to the model's, which count up from 0, so its indices are renumbered."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=1)
+    return View(data, None, model.preprocessing, model.classes, torch.tensor(places))
+
+
+def _warn_of_torchvisions_order(data: Dataset, model: Architecture) -> None:
+    """ImageFolder sorts by character code, which puts 10 before 2, and Z before a."""
+    theirs = sorted(data.classes)
+    if data.path(0) is not None and theirs != list(data.classes):
+        message = (
+            f"{model.name} has no class names, so its outputs are taken to be in the order "
+            f"{_some(data.classes)}. If it was trained on torchvision's ImageFolder, they are "
+            f"{_some(theirs)}. Say which with capsx.wrap(..., classes=[...])."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=1)
+
+
+def _some(classes: Sequence[str]) -> str:
+    return ", ".join([*classes[:12], "..."] if len(classes) > 12 else classes)

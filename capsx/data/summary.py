@@ -1,0 +1,74 @@
+"""Saying what a data set was found to hold."""
+
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxWarning
+
+_MOST_CLASSES, _MOST_KINDS = 12, 5
+#: Files of these kinds lie beside most data sets, and are no images.
+_DOCUMENTS = {
+    *(".txt", ".md", ".rst", ".pdf", ".html", ".doc", ".docx", ".xls", ".xlsx", ".csv", ".tsv"),
+    *(".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".db", ".log", ".py", ".ipynb", ".sh"),
+    *(".cache", ".pt", ".pth", ".safetensors"),
+}
+
+
+def announce(data: Dataset, split: str) -> None:
+    """Log the summary, which every command shows. Warn if what was passed over may be images."""
+    logger = logging.getLogger("capsx")
+    if logger.isEnabledFor(logging.INFO):
+        for line in summary(data, split):
+            logger.info(line)
+    doubtful = [file for file in data.passed_over if not _is_document(Path(file))]
+    if doubtful:
+        message = f"{data.name}: these files are not used: {_by_kind(doubtful)}."
+        warnings.warn(message, CapsxWarning, stacklevel=3)
+
+
+def summary(data: Dataset, split: str) -> list[str]:
+    """A line on the images, then one on how they were read if there is anything to say."""
+    channels, height, width = data.preprocessing.shape
+    colour = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
+    masks = "no masks" if data.original_mask(0) is None else "with masks"
+    counts = data.labels.bincount(minlength=len(data.classes)).tolist()
+    classes = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
+    if len(classes) > _MOST_CLASSES:
+        classes[_MOST_CLASSES:] = [f"and more, all with {min(counts):,} to {max(counts):,} images"]
+    images = (
+        f"{data.name}{'' if data.unsplit else f', {split} split'}: {len(data):,} {colour} images at "
+        f"{height} x {width}, {masks}, in {len(data.classes)} classes: {', '.join(classes)}."
+    )
+
+    reading = list(data.notes)
+    if len(data.split_sizes) > 1:
+        sizes = ", ".join(f"{name} ({size:,})" for name, size in data.split_sizes.items())
+        reading.insert(0, f"Splits: {sizes}.")
+    if data.passed_over:
+        reading.append(f"Passed over: {_by_kind(data.passed_over)}.")
+    return [images, "  " + " ".join(reading)] if reading else [images]
+
+
+def _is_document(file: Path) -> bool:
+    return file.suffix.lower() in _DOCUMENTS or file.name.upper() in (
+        "README",
+        "LICENSE",
+        "LICENCE",
+    )
+
+
+def _by_kind(files: Sequence[str]) -> str:
+    """Such as "README.md, 3 .psd files (a.psd and others)"."""
+    counts = Counter(Path(file).suffix.lower() for file in files)
+    examples = {Path(file).suffix.lower(): Path(file).name for file in reversed(files)}
+    parts = []
+    for suffix, count in counts.most_common(_MOST_KINDS):
+        several = f"{count:,} {suffix or 'suffixless'} files ({examples[suffix]} and others)"
+        parts.append(several if count > 1 else examples[suffix])
+    if len(counts) > _MOST_KINDS:
+        parts.append(f"and more, {len(files):,} in all")
+    return ", ".join(parts)

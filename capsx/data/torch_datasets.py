@@ -1,0 +1,90 @@
+"""Any map-style torch Dataset, as a capsx one."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsx.core.architecture import UnnamedClasses
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError
+from capsx.core.preprocessing import Preprocessing
+from capsx.data.inputs import one_image
+
+MAX_CLASSES = 10_000
+
+
+def _class_names(source: Any) -> Any:
+    """Its `classes`, which the parts that `random_split` makes leave with their whole."""
+    while isinstance(source, torch.utils.data.Subset) and not hasattr(source, "classes"):
+        source = source.dataset
+    return getattr(source, "classes", None)
+
+
+def _whole_number(label: Any) -> int:
+    if isinstance(label, Tensor | np.ndarray):
+        label = label.item()
+    if isinstance(label, float) and not label.is_integer():
+        raise ValueError(f"its label is {label}")
+    return int(label)
+
+
+class TorchDataset(Dataset):
+    """Any map-style data set of (image, label), with each item checked as it is read."""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.name = source, type(source).__name__
+        names = _class_names(source)
+        count = int(self.labels.max()) + 1
+        if count > MAX_CLASSES:
+            raise CapsxError(
+                f"{self.name} has the label {count - 1}; the limit is {MAX_CLASSES - 1}."
+            )
+        self.classes = UnnamedClasses.up_to(count) if names is None else list(map(str, names))
+        if self.labels.min() < 0 or count > len(self.classes):
+            raise CapsxError(
+                f"{self.name} has labels from {int(self.labels.min())} to {count - 1}; with "
+                f"{len(self.classes)} classes they must be from 0 to {len(self.classes) - 1}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.preprocessing(self.original(index)), self._item(index)[1]
+
+    def _item(self, index: int) -> tuple[Any, int]:
+        item = self.source[index]
+        try:
+            image, label, *_ = item
+            return image, _whole_number(label)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise CapsxError(
+                f"Item {index} of {self.name} must be a pair (image, class index): {error}."
+            ) from error
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return torch.tensor([self._item(index)[1] for index in range(len(self))])
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        channels, height, width = self.original(0).shape
+        return Preprocessing(channels, (height, width))
+
+    def original(self, index: int) -> Tensor:
+        return one_image(self._item(index)[0], f"Image {index} of {self.name}")
+
+
+def as_dataset(data: Any) -> Dataset:
+    """A capsx Dataset as it is, or any map-style torch Dataset dressed as one."""
+    if isinstance(data, str) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise CapsxError(
+            f"Expected a data set with a length and (image, label) items, got "
+            f"{type(data).__name__}. For a name or a path, use capsx.dataset(...)."
+        )
+    if len(data) == 0:
+        raise CapsxError("The data set has no images.")
+    return data if isinstance(data, Dataset) else TorchDataset(data)
