@@ -47,6 +47,7 @@ nav:
       - ranking.md
       - training.md
       - data.md
+      - listings.md
       - benchmarking.md
       - troubleshooting.md
   - Evidence:

@@ -6,7 +6,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.data.arrays import read_npz
 from capsx.data.folders import read_folder
-from capsx.data.listing import read_listing
+from capsx.data.listing import ListingOptions, listings_per_split, read_listing
 from capsx.data.splits import choose_split, split_named
 
 _TABLES = (".csv", ".tsv", ".txt")
@@ -16,24 +16,30 @@ def open_path(
     path: Path,
     split: str,
     masks: str | Path | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
+    path_column: str | int | None = None,
+    label_column: str | int | None = None,
+    split_column: str | int | bool | None = None,
+    mask_column: str | int | bool | None = None,
+    images: str | Path | None = None,
+    literal_labels: bool = False,
 ) -> Dataset:
     """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
     name = path.resolve().name if path.is_dir() else path.stem
     per_split = _files_per_split(path) if path.is_dir() else {}
     if per_split:
         path = per_split[choose_split(per_split, split, path) or split]
-    if masks and not path.is_dir():
+    is_listed = path.is_dir() and bool(listings_per_split(path))
+    if masks and (is_listed or not path.is_dir()):
         raise CapsxError("masks= is for folders. A CSV has a mask column, a .npz a masks array.")
     data: Dataset
     try:
-        if path.is_dir():
+        if path.is_dir() and not is_listed:
             data = read_folder(path, split, Path(masks).expanduser() if masks else None)
         elif path.suffix.lower() == ".npz":
             data = read_npz(path, split)
-        elif path.suffix.lower() in _TABLES:
-            data = read_listing(path, split, path_column, label_column)
+        elif is_listed or path.suffix.lower() in _TABLES:
+            columns = (path_column, label_column, split_column, mask_column)
+            data = read_listing(path, split, ListingOptions(*columns, images, literal_labels))
         else:
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
     except OSError as error:
@@ -43,6 +49,6 @@ def open_path(
 
 
 def _files_per_split(folder: Path) -> dict[str, Path]:
-    files = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in (".npz", ".csv"))
+    files = (path for path in sorted(folder.iterdir()) if path.suffix.lower() == ".npz")
     by_split = {split_named(path.stem): path for path in files}
     return {split: path for split, path in by_split.items() if split}

@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 
 
 @given(
-    rows=st.lists(ROWS, min_size=2, max_size=12),
+    rows=st.lists(ROWS, min_size=2, unique_by=lambda row: row[0]),
     dialect=DIALECTS,
     encoding=st.sampled_from(ENCODINGS),
     headings=st.sampled_from([None, ("path", "label"), ("File Name", "Class")]),

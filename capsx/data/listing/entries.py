@@ -1,0 +1,115 @@
+"""One listing's rows, as images with their labels, splits and masks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from capsx.core.errors import CapsxError
+from capsx.data.listing.cub import is_cub, read_cub
+from capsx.data.listing.finder import ImageFinder
+from capsx.data.listing.labels import (
+    chosen_label_columns,
+    find_label_columns,
+    one_hot_name,
+    read_labels,
+)
+from capsx.data.listing.path_columns import find_mask_column, find_path_column
+from capsx.data.listing.split_column import find_split_column, read_splits
+from capsx.data.listing.table import Column, Table, read_table
+
+
+@dataclass(frozen=True)
+class ListingOptions:
+    """What the user says of a listing. A column is a heading or a position; False means none."""
+
+    path_column: str | int | None = None
+    label_column: str | int | None = None
+    split_column: str | int | None = None
+    mask_column: str | int | None = None
+    images: str | Path | None = None
+    literal_labels: bool = False
+
+
+class Entry(NamedTuple):
+    #: The listing and line, for messages.
+    place: str
+    path: str
+    label: str
+    split: str | None
+    mask: str | None
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]
+    #: The headings of one-hot columns, in their order; empty for a column of labels.
+    one_hot_classes: list[str]
+    #: Which columns were taken.
+    note: str
+
+
+class _Roles(NamedTuple):
+    path: Column
+    labels: list[Column]
+    split: Column | None
+    mask: Column | None
+
+
+def read_entries(
+    file: Path, options: ListingOptions, finder: ImageFinder, file_split: str | None = None
+) -> Listing:
+    """`file_split` is the split that the file is named for, which may tell images apart."""
+    table = read_cub(file.parent) if is_cub(file) else read_table(file, finder)
+    roles = _roles(table, options, finder)
+    labels = read_labels(table, roles.labels, options.literal_labels)
+    splits = read_splits(table, roles.split, bool(options.split_column)) if roles.split else None
+
+    def find(column: Column, row: int, split: str | None) -> str:
+        is_mask = column is roles.mask
+        if not column.cells[row]:
+            role = "mask" if is_mask else "path"
+            raise CapsxError(f"{table.at(row)}: the {role} is empty. Fill it or remove the row.")
+        try:
+            return finder.find(column.cells[row], split or file_split, is_mask)
+        except CapsxError as error:
+            raise CapsxError(f"{table.at(row)}: {error}") from None
+
+    entries = []
+    for row, label in enumerate(labels):
+        split = splits[row] if splits else None
+        path = find(roles.path, row, split)
+        mask = find(roles.mask, row, split) if roles.mask else None
+        if mask == path:
+            raise CapsxError(f"{table.at(row)}: {path} is both the image and its mask.")
+        entries.append(Entry(table.at(row), path, label, split, mask))
+    one_hot = [one_hot_name(column) for column in roles.labels] if len(roles.labels) > 1 else []
+    return Listing(entries, one_hot, _note(file, roles))
+
+
+def _roles(table: Table, options: ListingOptions, finder: ImageFinder) -> _Roles:
+    """The columns that the user chose, and then the other roles among the columns left."""
+    path, split, mask = (
+        None if choice is None or choice is False else table.column(choice)
+        for choice in (options.path_column, options.split_column, options.mask_column)
+    )
+    choice = options.label_column
+    labels = [] if choice is None else chosen_label_columns(table, choice)
+
+    def free() -> list[Column]:
+        return [column for column in table.columns if column not in (path, split, mask, *labels)]
+
+    if options.mask_column is None:
+        mask = find_mask_column(table, free())
+    path = path or find_path_column(table, free(), finder)
+    if options.split_column is None:
+        split = find_split_column(table, free(), needs_label=not labels)
+    labels = labels or find_label_columns(table, free())
+    return _Roles(path, labels, split, mask)
+
+
+def _note(file: Path, roles: _Roles) -> str:
+    labels = str(roles.labels[0])
+    if len(roles.labels) > 1:
+        labels = f"the {len(roles.labels)} one-hot columns {labels} to {roles.labels[-1]}"
+    taken = {"images": roles.path, "labels": labels, "splits": roles.split, "masks": roles.mask}
+    sources = ", ".join(f"{role} from {column}" for role, column in taken.items() if column)
+    return f"{file.name} gives {sources}."

@@ -1,0 +1,138 @@
+"""Which columns of a listing hold the labels, and each row's class."""
+
+import re
+from collections.abc import Collection
+
+from capsx.core.errors import CapsxError
+from capsx.data.listing import headings
+from capsx.data.listing.table import Column, Table
+
+FLAGS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no"), False),
+}
+#: How spreadsheets, pandas, R and databases write "no value".
+_MISSING = {
+    *("na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "\\n", "missing"),
+    *("?", "??", "-", "--", "–", "—", ".", "#n/a", "#na", "#nv", "#null!", "#value!", "#ref!"),
+    *("#div/0!", "#name?", "#num!", "(null)", "(blank)", "undefined"),
+}
+LITERAL_ADVICE = "If that is a class of its own, write literal_labels=true."
+_OPTION = "label_column=NAME, or label_column=A+B+C for one-hot columns"
+#: Fewer rows than this may well have a class each.
+_FEW_ROWS = 5
+
+
+def is_flags(column: Column) -> bool:
+    return all(cell.casefold() in FLAGS for cell in column.cells)
+
+
+def chosen_label_columns(table: Table, choice: str | int) -> list[Column]:
+    is_one_heading = any(column.heading == choice for column in table.columns)
+    return [table.column(name) for name in ([choice] if is_one_heading else str(choice).split("+"))]
+
+
+def find_label_columns(table: Table, free: list[Column]) -> list[Column]:
+    """One column of labels, or several one-hot columns."""
+    if not free:
+        raise CapsxError(f"{table.file} has no column of labels.")
+    for known in headings.LABELS:
+        headed = [column for column in free if headings.folded(column.heading or "") in known]
+        if headed:
+            if not _agree(headed) or _is_measurement(headed[0]):
+                raise table.question("holds the labels", headed, _OPTION)
+            return [min(headed, key=_is_numbers)]  # names say more than their numbers
+
+    rest = [c for c in free if c.heading is None or not headings.is_identifier(c.heading)]
+    if len(rest) == 1 and _may_be_labels(rest[0]):
+        return rest
+    rest = [column for column in rest if not headings.is_detail(column.heading or "")]
+    if len(rest) > 1 and all(column.heading and _is_mostly_flags(column) for column in rest):
+        return rest
+    raise table.question("holds the labels", free, _OPTION)
+
+
+def read_labels(table: Table, columns: list[Column], literal: bool) -> list[str]:
+    if len(columns) > 1:
+        return [_hot_class(table, columns, row) for row in range(len(table.lines))]
+    cells = columns[0].cells
+    names = {cell: _class_name(cell) for cell in dict.fromkeys(cells)}
+    classes = set(names.values())
+    for cell, name in names.items():
+        if not name:
+            fault = "is empty. Fill it or remove the row."
+        elif not literal and name.casefold() in _MISSING:
+            fault = f"is {name!r}, a missing value. Fill it or remove the row. {LITERAL_ADVICE}"
+        elif not literal and _joins_classes(name, classes):
+            fault = f"{name!r} joins several classes, and an image can have one. {LITERAL_ADVICE}"
+        else:
+            continue
+        raise CapsxError(f"{table.at(cells.index(cell))}: the label {fault}")
+    return [names[cell] for cell in cells]
+
+
+def _class_name(cell: str) -> str:
+    """3.0 is the class 3."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(cell.split()))
+
+
+def _joins_classes(name: str, classes: Collection[str]) -> bool:
+    """Such as "Edema|Mass", or "haze water" where each is a class."""
+    if "|" in name:
+        return any(part.strip() in classes for part in name.split("|"))
+    parts = re.split(r"[;,] ?| ", name)
+    return len(parts) > 1 and all(part in classes for part in parts)
+
+
+def _hot_class(table: Table, columns: list[Column], row: int) -> str:
+    hot = []
+    for column in columns:
+        cell = column.cells[row]
+        if cell.casefold() not in FLAGS:
+            raise CapsxError(f"{table.at(row)}: {column} is {cell!r}; one-hot columns hold 0 or 1.")
+        if FLAGS[cell.casefold()]:
+            hot.append(column)
+    if len(hot) != 1:
+        raise CapsxError(
+            f"{table.at(row)} marks {' and '.join(map(str, hot)) or 'no class'}, and an image must "
+            "have one class. To use one column as a label of 0 or 1, name it with label_column=."
+        )
+    return one_hot_name(hot[0])
+
+
+def one_hot_name(column: Column) -> str:
+    return column.heading or str(column.position)
+
+
+def _agree(columns: list[Column]) -> bool:
+    """Whether all divide the rows in the same way, as a class's name and its number do."""
+    combinations = set(zip(*(column.cells for column in columns), strict=True))
+    return all(len(set(column.cells)) == len(combinations) for column in columns)
+
+
+def _is_mostly_flags(column: Column) -> bool:
+    return 2 * sum(cell.casefold() in FLAGS for cell in column.cells) > len(column.cells)
+
+
+def _is_numbers(column: Column) -> bool:
+    return all(re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?", cell) for cell in set(column.cells))
+
+
+def _is_nearly_unique(column: Column) -> bool:
+    return len(column.cells) >= _FEW_ROWS and len(set(column.cells)) > 0.8 * len(column.cells)
+
+
+def _has_fractions(column: Column) -> bool:
+    return any(re.search(r"[.,]", _class_name(cell)) for cell in set(column.cells))
+
+
+def _is_measurement(column: Column) -> bool:
+    return _is_numbers(column) and _has_fractions(column) and _is_nearly_unique(column)
+
+
+def _may_be_labels(column: Column) -> bool:
+    """Whether a column that no heading vouches for can be taken for being the only one left."""
+    heading = column.heading or ""
+    if heading.casefold() != "y" and headings.is_detail(heading):
+        return False
+    return not (_is_numbers(column) and (_has_fractions(column) or _is_nearly_unique(column)))

@@ -1,0 +1,142 @@
+"""A listing, or a folder with one listing for each split, as a data set."""
+
+import warnings
+from collections import Counter
+from pathlib import Path
+
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
+from capsx.data.listing.entries import Entry, Listing, ListingOptions, read_entries
+from capsx.data.listing.finder import ImageFinder
+from capsx.data.listing.labels import LITERAL_ADVICE
+from capsx.data.listing.per_split import listings_per_split, sibling_listings
+from capsx.data.splits import choose_split, split_notes
+
+
+def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
+    """The images of one split, with the classes of all."""
+    is_folder = path.is_dir()
+    finder = ImageFinder(path if is_folder else path.parent, options.images)
+    files = listings_per_split(path) if is_folder else sibling_listings(path)
+    file = files[choose_split(files, split, path) or split] if is_folder else path
+    file_split = next((name for name in files if files[name] == file), None)
+    listing = read_entries(file, options, finder, file_split)
+    entries, notes = listing.entries, [listing.note]
+    has_split_column = entries[0].split is not None
+    others: dict[str, Listing] = {}
+    if is_folder or not has_split_column:
+        others = _read_others(files, file, options, finder, notes)
+    related = [entry._replace(split=name) for name in others for entry in others[name].entries]
+
+    if is_folder and (len(files) > 1 or not has_split_column):
+        _check_split_column(entries, file_split)
+        kept = [entry._replace(split=file_split) for entry in entries]
+        entries, related, present = kept + related, [], set(files)
+    else:
+        present = {entry.split for entry in entries if entry.split}
+        chosen = choose_split(present, split, file)
+        kept = [entry for entry in entries if entry.split == chosen]
+    notes += split_notes(present, split) + _check_repeats(entries)
+    if related:
+        names = " and ".join(files[name].name for name in others)
+        notes.append(f"Its classes are shared with {names}; give the folder to use them as splits.")
+        _warn_of_overlap(entries, related)
+
+    everything = entries + related
+    if not options.literal_labels:
+        _check_spellings(everything)
+    classes = _classes(listing, everything)
+    if {"-1", "0", "1"} <= set(classes):
+        notes.append("The label -1, which often means unknown, is a class of its own.")
+    training = [entry for entry in everything if entry.split == "train"] or entries
+    data = ImageFiles(
+        [(Path(entry.path), entry.label) for entry in kept],
+        classes,
+        usual_shape([Path(entry.path) for entry in training]),
+        [[Path(entry.mask)] for entry in kept if entry.mask],
+    )
+    data.unsplit, data.notes = len(present) < 2, notes
+    data.split_sizes = dict(Counter(entry.split for entry in entries if entry.split))
+    listed = {file for entry in everything for file in (entry.path, entry.mask) if file}
+    data.passed_over = finder.left_out(listed)
+    return data
+
+
+def _read_others(
+    files: dict[str, Path],
+    own: Path,
+    options: ListingOptions,
+    finder: ImageFinder,
+    notes: list[str],
+) -> dict[str, Listing]:
+    """The other splits' listings. One that cannot be used, as for having no labels, is noted."""
+    others = {}
+    for split, file in files.items():
+        if file != own:
+            try:
+                others[split] = read_entries(file, options, finder, split)
+            except CapsxError as error:
+                notes.append(f"{file.name} is not used: {error}")
+    return others
+
+
+def _classes(listing: Listing, entries: list[Entry]) -> list[str]:
+    further = {entry.label for entry in entries}.difference(listing.one_hot_classes)
+    return listing.one_hot_classes + ordered_classes(further)
+
+
+def _check_split_column(entries: list[Entry], file_split: str | None) -> None:
+    for entry in entries:
+        if entry.split not in (None, file_split):
+            raise CapsxError(
+                f"{entry.place} is marked {entry.split} in the listing of the {file_split} split. "
+                "Give that listing by its path to follow the column, or write split_column=false."
+            )
+
+
+def _check_repeats(entries: list[Entry]) -> list[str]:
+    """Refuse an image with two labels or in two splits. Plain repeats are kept, with a note."""
+    firsts: dict[str, Entry] = {}
+    repeats = []
+    for entry in entries:
+        first = firsts.setdefault(entry.path, entry)
+        if first is entry:
+            continue
+        if first.label != entry.label:
+            fault = f"is labelled {entry.label!r} here and {first.label!r}"
+        elif first.split != entry.split:
+            fault = f"is in the {entry.split} split here and in the {first.split} split"
+        else:
+            repeats.append(entry)
+            continue
+        raise CapsxError(f"{entry.place}: {entry.path} {fault} at {first.place}. Keep one.")
+    if not repeats:
+        return []
+    return [f"Rows that repeat an image are kept: {len(repeats):,}, first at {repeats[0].place}."]
+
+
+def _warn_of_overlap(entries: list[Entry], related: list[Entry]) -> None:
+    paths = {entry.path for entry in entries}
+    shared = [entry for entry in related if entry.path in paths]
+    if shared:
+        message = (
+            f"Images are listed in two splits: {len(shared):,}, such as {shared[0].path} at "
+            f"{shared[0].place}."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=2)
+
+
+def _check_spellings(entries: list[Entry]) -> None:
+    """Refuse "Cat" beside "cat", and 01 beside 1. "A" and "a" may well be two letters."""
+    spellings: dict[str, str] = {}
+    for entry in entries:
+        label = entry.label
+        if label.isdecimal():
+            key, difference = label.lstrip("0"), "leading zeros"
+        else:
+            key, difference = label.casefold() if len(label) > 1 else label, "case"
+        if spellings.setdefault(key, label) != label:
+            raise CapsxError(
+                f"{entry.place}: the label {label!r} differs from {spellings[key]!r} only in "
+                f"{difference}. Spell a class one way. {LITERAL_ADVICE}"
+            )

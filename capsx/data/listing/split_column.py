@@ -1,0 +1,68 @@
+"""Which column of a listing holds the splits, and what it says of each row."""
+
+from capsx.core.errors import CapsxError
+from capsx.data.listing import headings
+from capsx.data.listing.labels import FLAGS, is_flags
+from capsx.data.listing.table import Column, Table
+from capsx.data.splits import split_mentioned, split_named
+
+_OPTION = "split_column=, or write split_column=false to use no splits"
+
+
+def find_split_column(table: Table, free: list[Column], needs_label: bool) -> Column | None:
+    """The one column that has names of splits in it, or is a flag such as is_train."""
+    if needs_label and len(free) == 1 and not all(map(split_named, set(free[0].cells))):
+        return None  # these are the labels, and "train" may be a vehicle
+    found = [column for column in free if _names_splits(column) or _is_split_flag(column, free)]
+    if len(found) > 1:
+        raise table.question("holds the splits", found, _OPTION)
+    return found[0] if found else None
+
+
+def read_splits(table: Table, column: Column, was_chosen: bool) -> list[str]:
+    flagged = split_mentioned(column.heading or "")
+    if flagged and any(cell.casefold() in FLAGS for cell in column.cells):
+        for row, cell in enumerate(column.cells):
+            if cell.casefold() not in FLAGS:
+                raise CapsxError(f"{table.at(row)}: {column} is {cell!r}; write 0 or 1.")
+        otherwise = "test" if flagged == "train" else "train"
+        return [flagged if FLAGS[cell.casefold()] else otherwise for cell in column.cells]
+    read = split_mentioned if was_chosen else split_named
+    splits = {cell: read(cell) or "" for cell in set(column.cells)}
+    for row, cell in enumerate(column.cells):
+        if not splits[cell]:
+            advice = "If that column holds no splits, write split_column=false."
+            if split_mentioned(cell):
+                advice += f" To read it as {split_mentioned(cell)}, name it with split_column=."
+            raise CapsxError(
+                f"{table.at(row)}: the split is {cell!r} in {column}; write train, validation or "
+                f"test. {advice}"
+            )
+    return [splits[cell] for cell in column.cells]
+
+
+def _names_splits(column: Column) -> bool:
+    values = set(column.cells)
+    if headings.is_label(column.heading or ""):
+        return len(values) > 1 and all(map(split_named, values))
+    words = headings.words(column.heading or "")
+    if headings.folded(column.heading or "") in headings.SPLITS or "split" in words:
+        return True
+    if len(values) > 20:  # ids or free text, in which "test" may turn up by chance
+        return False
+    mentioned = set(map(split_mentioned, values)) - {None}
+    return any(map(split_named, values)) or len(mentioned) > 1
+
+
+def _is_split_flag(column: Column, free: list[Column]) -> bool:
+    words = [
+        word for word in headings.words(column.heading or "") if word not in ("is", "in", "for")
+    ]
+    if not split_named("".join(words)):
+        return False
+    if words != headings.words(column.heading or "") or not is_flags(column):
+        # An is_train with a stray value is taken too, so that the value is named.
+        return any(cell.casefold() in FLAGS for cell in column.cells)
+    flags = [[FLAGS[cell.casefold()] for cell in other.cells] for other in free if is_flags(other)]
+    is_one_hot_class = len(flags) > 1 and all(sum(row) == 1 for row in zip(*flags, strict=True))
+    return not is_one_hot_class

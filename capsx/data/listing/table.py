@@ -1,0 +1,196 @@
+"""A listing's text as headings and columns."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsx.core.errors import CapsxError, unknown_name
+from capsx.data.listing import headings
+from capsx.data.listing.finder import ImageFinder, is_image_name
+from capsx.data.splits import split_named
+from capsx.data.spreadsheet import DELIMITERS, read_rows
+from capsx.data.text import read_text
+
+#: A line number, and the line's cells.
+Row = tuple[int, list[str]]
+MAX_COLUMNS = 2000
+_SAMPLE_LINES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    #: Counted from 1.
+    position: int
+    #: None in a listing that has no headings.
+    heading: str | None
+    cells: list[str]
+
+    def __str__(self) -> str:
+        return repr(self.heading) if self.heading else f"column {self.position}"
+
+
+@dataclass(frozen=True)
+class Table:
+    file: Path
+    lines: list[int]
+    columns: list[Column]
+
+    def at(self, row: int) -> str:
+        return f"{self.file}, line {self.lines[row]}"
+
+    def column(self, name: str | int) -> Column:
+        """By its heading or, failing that, by its position."""
+        name = str(name)
+        headed = [column for column in self.columns if column.heading]
+        found = (
+            [column for column in headed if column.heading == name]
+            or [c for c in headed if headings.folded(c.heading or "") == headings.folded(name)]
+            or [column for column in self.columns if str(column.position) == name]
+        )
+        if not found:
+            known = [column.heading or str(column.position) for column in self.columns]
+            raise unknown_name(f"column of {self.file}", name, known)
+        if len(found) > 1:
+            raise self.question(f"is meant by {name!r}", found, "its position")
+        return found[0]
+
+    def question(self, role: str, candidates: list[Column], option: str) -> CapsxError:
+        listed = ", ".join(f"{column} (such as {column.cells[0]!r})" for column in candidates[:20])
+        return CapsxError(
+            f"Cannot tell which column of {self.file} {role}: {listed}. Say which with {option}."
+        )
+
+
+def read_table(file: Path, finder: ImageFinder) -> Table:
+    """The rows below any title and headings, without comments."""
+    rows = [row for row in split_into_cells(file) if not _is_comment(row[1], finder)]
+    if rows and all(len(cells) == 1 for _, cells in rows):
+        raise CapsxError(f"{file} has one column. It needs a column of paths and one of labels.")
+    start = _first_image_row(rows, finder)
+    heading_row = _heading_row(rows, start)
+    titles = [] if heading_row is None else rows[heading_row][1]
+    if heading_row is not None:
+        start = heading_row + 1
+    elif start is not None:
+        # Rows above that are as wide are no title: they list images that are missing.
+        width = len(rows[start][1])
+        while start and len(rows[start - 1][1]) == width and all(rows[start - 1][1]):
+            start -= 1
+    # Files that were pasted together repeat their headings.
+    body = [] if start is None else [row for row in rows[start:] if row[1] != titles]
+    if not body:
+        raise CapsxError(
+            f"{file} lists no images. It needs a column of paths and one of labels. If it lists "
+            "ids of images that are elsewhere, name their folder with images=."
+        )
+    return Table(file, [line for line, _ in body], _columns(file, titles, body))
+
+
+def split_into_cells(file: Path) -> list[Row]:
+    """Cut at whichever delimiter best leaves an image's name in a cell of its own."""
+    text = read_text(file)
+    head = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+    merits = {mark: _merit(read_rows(file, head, mark)) for mark in DELIMITERS}
+    delimiter = max(merits, key=merits.__getitem__)
+    names, known_headings, even_rows = merits[delimiter]
+    spaced_names, _, spaced_even_rows = _merit(_spaced_rows(head))
+    if spaced_names > 2 * names or (
+        not names + known_headings and spaced_even_rows > 2 * even_rows
+    ):
+        return _spaced_rows(text)
+    return read_rows(file, text, delimiter)
+
+
+def _merit(rows: list[Row]) -> tuple[int, int, int]:
+    """How many divided rows name an image, have a known heading, and are of the usual width."""
+    divided = [cells for _, cells in rows if len(cells) > 1]
+    return (
+        sum(any(map(is_image_name, cells)) for cells in divided),
+        sum(any(map(headings.is_known, cells)) for cells in divided),
+        max(Counter(map(len, divided)).values(), default=0),
+    )
+
+
+def _spaced_rows(text: str) -> list[Row]:
+    lines = enumerate(text.split("\n"), 1)
+    return [(number, _spaced_cells(line.strip())) for number, line in lines if line.strip()]
+
+
+def _spaced_cells(line: str) -> list[str]:
+    """A `path label` line. The path ends at its suffix, so both may have spaces in them."""
+    words = line.split()
+    last = next((i for i, word in enumerate(words) if is_image_name(word.strip('"'))), None)
+    if last is None:
+        return words
+    if last == len(words) - 1:  # the label comes first
+        return [cell.strip('"') for cell in line.split(maxsplit=1)]
+    path, *rest = line.rsplit(maxsplit=len(words) - 1 - last)
+    ends_with_split = len(rest) > 1 and split_named(rest[-1])
+    label, split = (rest[:-1], rest[-1:]) if ends_with_split else (rest, [])
+    if all(word[0].isalpha() and not is_image_name(word) for word in label):
+        label = [" ".join(label)]
+    return [path.strip('"'), *label, *split]
+
+
+def _is_comment(cells: list[str], finder: ImageFinder) -> bool:
+    if not cells[0].startswith("#"):
+        return False
+    is_headings = sum(map(headings.is_known, cells)) > 1
+    return not is_headings and not any(is_image_name(c) or finder.knows(c) for c in cells)
+
+
+def _first_image_row(rows: list[Row], finder: ImageFinder) -> int | None:
+    sample = [cells for _, cells in rows[:_SAMPLE_LINES]]
+    for index, cells in enumerate(sample):
+        if any(map(is_image_name, cells)) and len(cells) > 1:
+            return index
+    for index, cells in enumerate(sample):
+        is_headings = any(headings.folded(cell) in headings.PATHS for cell in cells)
+        if not is_headings and any(map(finder.knows, filter(None, cells))):
+            return index
+    return None
+
+
+def _heading_row(rows: list[Row], first_image: int | None) -> int | None:
+    """The row above the first image that has most known headings, or else the one just above."""
+    above = rows[: _SAMPLE_LINES if first_image is None else first_image]
+    known = {
+        index: sum(map(headings.is_known, cells))
+        for index, (_, cells) in enumerate(above)
+        if sum(map(bool, cells)) > 1
+    }
+    if any(known.values()):
+        return max(known, key=lambda index: (known[index], index))
+    if first_image is None or first_image - 1 not in known:
+        return None
+    titles = rows[first_image - 1][1]
+    is_numbered = [title for title in titles if title] == ["0", "1"]  # as pandas heads them
+    recurs = any(
+        title and title == cell
+        for _, cells in rows[first_image:]
+        if cells != titles
+        for title, cell in zip(titles, cells, strict=False)
+    )
+    return None if recurs and not is_numbered else first_image - 1
+
+
+def _columns(file: Path, titles: list[str], body: list[Row]) -> list[Column]:
+    """Those that have a heading or anything in them."""
+    for title, count in Counter(title.casefold() for title in titles if title).items():
+        if count > 1:
+            raise CapsxError(f"{file} has {count} columns headed {title!r}. Rename all but one.")
+    for line, cells in body if titles else []:
+        if any(cells[len(titles) :]):
+            raise CapsxError(f"{file}, line {line} has more cells than headings. Quote its text.")
+    width = len(titles) or max(len(cells) for _, cells in body)
+    if width > MAX_COLUMNS:
+        raise CapsxError(f"{file} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
+    columns = [
+        Column(
+            index + 1,
+            titles[index] if titles else None,
+            [cells[index] if index < len(cells) else "" for _, cells in body],
+        )
+        for index in range(width)
+    ]
+    return [column for column in columns if column.heading or any(column.cells)]
