@@ -1,12 +1,12 @@
 """Safetensors files that carry a kind, a format version and a JSON description."""
 
 import hashlib
+import io
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors
 import safetensors.torch
@@ -16,6 +16,8 @@ from torch import Tensor
 from capsx.core.errors import CapsxError
 
 _OWN_WEIGHTS = "For weights of your own network, use file.py:factory with weights=, or capsx.wrap."
+_MAX_HEADER_BYTES = 100_000_000  # as in safetensors
+_MALFORMED = (ValueError, KeyError, TypeError, OverflowError, RuntimeError)
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> str:
@@ -45,27 +47,52 @@ def read(
     """The tensors and description in a file, whose version may not be newer than `version`."""
     path = Path(file).expanduser()
     name = name or str(path)
+    # safetensors itself opens only paths that are UTF-8, so it is given the bytes.
     try:
         with path.open("rb") as stream:
-            start = stream.read(9)
+            _checked_metadata(stream, kind, version, name)  # a foreign file is never read whole
+            stream.seek(0)
+            content = stream.read()
     except OSError as error:
         raise CapsxError(f"Cannot read the {kind} {name}: {error.strerror}.") from error
+    return unpack(content, kind, version, name)
+
+
+def unpack(
+    content: bytes, kind: str, version: int, name: str
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """`read`, for contents that are in memory."""
+    header = _checked_metadata(io.BytesIO(content), kind, version, name)
+    try:
+        tensors = dict(sorted(safetensors.torch.load(content).items()))
+        description = json.loads(header["capsx"])
+        if header["checksum"] != checksum(tensors) or not isinstance(description, dict):
+            raise _damaged(kind, name)
+    except (safetensors.SafetensorError, *_MALFORMED) as error:
+        raise _damaged(kind, name) from error
+    return tensors, description
+
+
+def metadata(stream: BinaryIO) -> dict[str, str]:
+    """The text in a safetensors header, which is JSON after eight bytes that give its length."""
+    length = int.from_bytes(stream.read(8), "little")
+    if length > _MAX_HEADER_BYTES:
+        raise ValueError("the header is too long")
+    return dict(dict(json.loads(stream.read(length))).get("__metadata__") or {})
+
+
+def _checked_metadata(stream: BinaryIO, kind: str, version: int, name: str) -> dict[str, str]:
+    start = stream.read(9)
     # A safetensors file starts with its header's length, which may look like a pickle's mark.
     if start.startswith(b"PK\x03\x04") or (start.startswith(b"\x80") and start[8:] != b"{"):
         raise CapsxError(f"{name} is a PyTorch pickle or a zip, not a capsx {kind}. {_OWN_WEIGHTS}")
+    stream.seek(0)
     try:
-        with safetensors.safe_open(path, "pt") as stored:
-            header = stored.metadata() or {}
-            _check_header(header, kind, version, name)
-            # The copies let go of the file, which may be replaced while they are in use.
-            tensors = {key: stored.get_tensor(key).clone() for key in stored.keys()}  # noqa: SIM118
-        if header["checksum"] != checksum(tensors):
-            raise ValueError("its checksum does not match")
-        return tensors, json.loads(header["capsx"])
-    except (safetensors.SafetensorError, ValueError, KeyError) as error:
-        raise CapsxError(
-            f"{name} is truncated, damaged or not a capsx {kind}. Copy or make it again."
-        ) from error
+        header = metadata(stream)
+        _check_header(header, kind, version, name)
+    except _MALFORMED as error:
+        raise _damaged(kind, name) from error
+    return header
 
 
 def _check_header(header: Mapping[str, str], kind: str, version: int, name: str) -> None:
@@ -78,11 +105,5 @@ def _check_header(header: Mapping[str, str], kind: str, version: int, name: str)
         )
 
 
-def unpack(
-    content: bytes, kind: str, version: int, name: str
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """`read`, for contents that are in memory. safetensors reads a header only from a file."""
-    with tempfile.TemporaryDirectory(prefix="capsx-") as folder:
-        path = Path(folder) / "content"
-        path.write_bytes(content)
-        return read(path, kind, version, name)
+def _damaged(kind: str, name: str) -> CapsxError:
+    return CapsxError(f"{name} is truncated, damaged or not a capsx {kind}. Copy or make it again.")

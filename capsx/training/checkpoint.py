@@ -1,21 +1,24 @@
 """A checkpoint: one safetensors file that holds all that rebuilds the model."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from capsx import registry
-from capsx.api.models import construct
-from capsx.core import Architecture, CapsxError, Preprocessing
+from capsx.api.models import construct, outline
+from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.errors import describe
 from capsx.core.options import Spec
 from capsx.runtime import tensor_files
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
+from capsx.training.checkpoint_description import check_description, stored_preprocessing
 
 FORMAT_VERSION = 2
 _OPTIMISER = "optimiser/"  # present only while training is unfinished
@@ -41,8 +44,19 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Ar
 
     Raises:
         CapsxError: if the file is damaged, is no checkpoint, or needs a plugin that is missing.
+
+    Warns:
+        CapsxWarning: if its training did not finish.
     """
-    return read(path)[0].to(choose_device(device))
+    model, _ = read(path)
+    if model.history.get("finished") is False:
+        message = (
+            f"The training of {path} did not finish: it stopped after "
+            f"{model.history.get('step', 0):,} steps, so results are those of a half-trained "
+            "model. To finish it, repeat the training with resume=True."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=2)
+    return model.to(choose_device(device))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Architecture, dict[str, Tensor]]:
@@ -88,24 +102,48 @@ def _restore(
         if key.startswith(_OPTIMISER)
     }
     try:
-        packages, classes, steps, history = (
-            about.pop(key) for key in ("packages", "classes", "preprocessing", "training")
-        )
-        for kind, spec in plugins_of(about):
-            if spec.name not in registry.available(kind):
-                raise CapsxError(
-                    f"{name} needs the {kind} {spec.name!r}, from {packages[kind]}, which is not "
-                    "installed or is switched off. Install or register it first."
-                )
+        check_description(about)
+    except CapsxError as error:
+        raise CapsxError(f"{name} is damaged: {error} Copy or make it again.") from error
+    packages, classes, steps, history = (
+        about.pop(key) for key in ("packages", "classes", "preprocessing", "training")
+    )
+    for kind, spec in plugins_of(about):
+        if spec.name not in registry.available(kind):
+            raise CapsxError(
+                f"{name} needs the {kind} {spec.name!r}, from {packages[kind]}, which is not "
+                "installed or is switched off. Install or register it first."
+            )
+    try:
+        _check_shapes(about, stored)
         model = construct(about, seed=0)  # loading must not advance the caller's generator
         model.load_state_dict(stored)
-        model.classes, model.history = classes, history
-        if "pixel_range" in steps:
-            steps["pixel_range"] = tuple(steps["pixel_range"])
-        model.preprocessing = Preprocessing(**{**steps, "size": tuple(steps["size"])})
-    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
+    except Exception as error:  # a plugin's constructor may fail in any way on damaged options
         raise CapsxError(
             f"{name} is damaged, or its architecture has changed since it was saved: "
             f"{describe(error)}"
         ) from error
+    model.classes, model.history = [str(each) for each in classes], history
+    model.preprocessing = stored_preprocessing(steps)
     return model.eval(), optimiser
+
+
+def _check_shapes(blueprint: dict[str, Any], stored: Mapping[str, Tensor]) -> None:
+    """Compare the declared model with the stored tensors, without allocating it."""
+    model = outline(blueprint)
+    if model is None:
+        # A third party's constructor may need real values. The built-in ones never do.
+        if registry.find("architecture", blueprint["architecture"]).package == registry.BUILT_IN:
+            raise CapsxError("The model that it declares cannot be built.")
+        return
+    # A lazy module takes its shapes from the tensors that are loaded into it.
+    for key, declared in model.state_dict(keep_vars=True).items():
+        if is_lazy(declared):
+            continue
+        if key not in stored:
+            raise CapsxError(f"The model that it declares has {key}, which the file lacks.")
+        if declared.shape != stored[key].shape:
+            raise CapsxError(
+                f"The model that it declares has {key} of shape {tuple(declared.shape)}, but the "
+                f"file holds {tuple(stored[key].shape)}."
+            )

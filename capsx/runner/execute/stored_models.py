@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-import safetensors
-
 from capsx.runner.execute.provenance import (
     Provenance,
     differences,
@@ -17,6 +15,7 @@ from capsx.runner.keys import key_of
 from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.store import Store
+from capsx.runtime.tensor_files import metadata
 
 
 @dataclass(frozen=True)
@@ -84,11 +83,11 @@ class StoredModels:
         found = []
         for path in sorted(self._store.folder.glob("models/*.safetensors")):
             try:
-                with safetensors.safe_open(path, "pt") as opened:
-                    description = json.loads(opened.metadata()["capsx"])
+                with path.open("rb") as opened:
+                    description = json.loads(metadata(opened)["capsx"])
                 provenance, history = stored_provenance(description), description["training"]
                 file = f"models/{path.name}"
                 found.append(_StoredModel(file, provenance, history["dataset"], history["step"]))
-            except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError):
+            except (OSError, ValueError, KeyError, TypeError):
                 continue  # damaged, or not a trained model; it is reported if a subject needs it
         return found
