@@ -47,6 +47,7 @@ nav:
       - ranking.md
       - training.md
       - data.md
+      - pixel-range.md
       - listings.md
       - benchmarking.md
       - troubleshooting.md

@@ -1,8 +1,10 @@
 """Opening a data set by name or by path."""
 
+import contextlib
 import dataclasses
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,12 @@ from typing import Any
 from capsx import registry
 from capsx.core import CapsxError, Dataset
 from capsx.core.errors import PluginError, describe, unknown_name
-from capsx.core.options import Spec, check_options, in_range
+from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.core.origins import origin
 from capsx.data.own_data import open_path
+from capsx.data.pixel_range import as_pixel_range
 from capsx.data.sampling import subset
+from capsx.data.scaling import on_fitting_scale, on_given_scale
 from capsx.data.summary import announce
 from capsx.data.views import View
 
@@ -28,6 +32,7 @@ def dataset(
     limit: int | None = None,
     seed: int = 0,
     image_size: int | str | Sequence[int] | None = None,
+    pixel_range: str | Sequence[float] | None = None,
     **options: Any,
 ) -> Dataset:
     """Open a data set.
@@ -39,7 +44,9 @@ def dataset(
         limit: keep at most this many images, seeded and stratified by class.
         seed: for `limit`.
         image_size: resize to this, as `32`, `(40, 56)` or `"40x56"`.
-        options: the data set's own.
+        pixel_range: the stored values that are black and white, as `(0, 4095)` or `"0..4095"`.
+            By default one range that fits all splits, or that of the model that is given the data.
+        options: the data set's own, such as `classes` to name those of a `.npz`.
 
     Returns:
         A data set whose items are a (C, H, W) image in [0, 1] and a class index.
@@ -55,6 +62,8 @@ def dataset(
     size = None if image_size is None else _as_size(image_size)
     if limit is not None:
         in_range("limit", limit, 1)
+    if pixel_range is not None:
+        options["pixel_range"] = pixel_range
     root = root or os.environ.get("CAPSX_DATA_ROOT")
     data = _open(name, Path(root).expanduser() if root else None, split, options)
     if len(data) == 0:
@@ -72,9 +81,12 @@ def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> 
     names = [plugin.name for plugin in registry.plugins("dataset")]
     if isinstance(name, str) and Spec.name_in(name) in names:
         spec = Spec.parse(name, **options)
-        data = registry.create("dataset", spec, root=root, split=split)
+        options, pixel_range = dict(spec.options), None
+        if "pixel_range" not in parameters_of(registry.load("dataset", spec.name)):
+            pixel_range = as_pixel_range(options.pop("pixel_range", None))
+        data = registry.create("dataset", Spec(spec.name, options), root=root, split=split)
         data.name, data.description = str(spec), f"the {origin(type(data))}"
-        return _checked(data)
+        return _checked(on_given_scale(data, pixel_range) if pixel_range else data)
     spec = Spec.parse_path(str(name), **options)
     text, options = spec.name, dict(spec.options)
     path = Path(text).expanduser()
@@ -84,8 +96,21 @@ def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> 
         raise unknown_name("data set", text, names, "No file or folder has that path either.")
     if path.name in names and any(path.glob("*-ubyte*")):  # a public set's own files
         return _open(path.name, path, split, options)
+    pixel_range = as_pixel_range(options.pop("pixel_range", None))
     check_options(open_path, options, text, given=("path", "split"))
-    return open_path(path, split, **options)
+    data = open_path(path, split, **options)
+    if pixel_range:
+        return on_given_scale(data, pixel_range)
+    return on_fitting_scale(data, lambda: [] if data.unsplit else _every_split(path, options))
+
+
+def _every_split(path: Path, options: dict[str, Any]) -> list[Dataset]:
+    """Those that are there. A split's faults are reported when it is asked for."""
+    found = []
+    for split in ("train", "validation", "test"):
+        with contextlib.suppress(CapsxError), warnings.catch_warnings(action="ignore"):
+            found.append(open_path(path, split, **options))
+    return found
 
 
 def _checked(data: Dataset) -> Dataset:

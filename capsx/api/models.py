@@ -1,6 +1,5 @@
 """Building a model by name."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -12,6 +11,7 @@ from capsx import registry
 from capsx.api.plugin_calls import BATCH_SIZE
 from capsx.core import Architecture, CapsxError
 from capsx.core.errors import unknown_name
+from capsx.core.memory_limit import memory_limit_gb
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.core.seeds import check_seed
 from capsx.runtime.seeding import seeded
@@ -127,11 +127,7 @@ def check_size(blueprint: dict[str, Any], batch_size: int = BATCH_SIZE) -> None:
     # the usual one is split if it does not fit.
     floats = 4 * parameters + min(batch_size, BATCH_SIZE) * model.floats_per_image
     needed = 4 * floats / 2**30
-    setting = os.environ.get("CAPSX_MAX_MEMORY_GB", MEMORY_LIMIT_GB)
-    try:
-        limit = float(setting)
-    except ValueError as error:
-        raise CapsxError(f"CAPSX_MAX_MEMORY_GB must be a number, got {setting!r}.") from error
+    limit = memory_limit_gb(MEMORY_LIMIT_GB)
     if needed > limit:
         _, height, width = blueprint["input_shape"]
         raise CapsxError(

@@ -44,6 +44,7 @@ def benchmark(
     seed: Annotated[
         int | None, Option(help="For choosing images and for noise. [default: 0]")
     ] = None,
+    pixel_range: options.PixelRange = None,
 ) -> None:
     """Cross models, explainers and metrics, and write a report.
 
@@ -75,6 +76,7 @@ def benchmark(
             split=split,
             limit=limit,
             image_size=image_size,
+            pixel_range=pixel_range,
             explainers=explainer,
             metrics=metric,
             protocols=protocol,

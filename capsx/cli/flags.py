@@ -10,6 +10,7 @@ FLAGS = {
     "invert": "--invert",
     "lr": "--lr",
     "out": "--out",
+    "pixel_range": "--pixel-range",
     "ray_address": "--ray-address",
     "recompute": "--recompute",
     "resume": "--resume",

@@ -16,6 +16,9 @@ DataRoot = Annotated[
     Path | None, Option(help="Where a named data set's files are. [default: $CAPSX_DATA_ROOT]")
 ]
 ImageSize = Annotated[str | None, Option(help="Resize the images, as 32 or 40x56.")]
+PixelRange = Annotated[
+    str | None, Option(help="The stored values that are black and white, as 0..4095.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Seed = Annotated[int, Option(min=0, max=LARGEST_SEED, help="Fixes all that is random.")]
 

@@ -34,6 +34,7 @@ def rank(
     weights: options.Weights = None,
     device: options.Device = "auto",
     seed: options.Seed = 0,
+    pixel_range: options.PixelRange = None,
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx import api
@@ -41,7 +42,7 @@ def rank(
     from capsx.report.ranking_rows import summary
     from capsx.workflows.ranking import rank as run
 
-    data = api.dataset(dataset, data_root, split, limit=limit, seed=seed)
+    data = api.dataset(dataset, data_root, split, limit=limit, seed=seed, pixel_range=pixel_range)
     study = run(
         load_model(model, weights, device, examples_of(data)),
         data,

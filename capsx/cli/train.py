@@ -40,6 +40,7 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on from --out if it exists.")] = False,
     device: options.Device = "auto",
     seed: options.Seed = 0,
+    pixel_range: options.PixelRange = None,
 ) -> None:
     """Train a capsule network and save it."""
     from capsx.workflows.model_training import train_models
@@ -55,6 +56,7 @@ def train(
             split=split,
             limit=limit,
             image_size=image_size,
+            pixel_range=pixel_range,
             preset=preset,
             router=router,
             recipe=recipe,

@@ -1,129 +1,171 @@
 """Images and labels in a NumPy `.npz`."""
 
+import copy
+import dataclasses
 import re
-import zipfile
-import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor
 
 from capsx.core.dataset import ArrayDataset
 from capsx.core.errors import CapsxError
-from capsx.core.preprocessing import unit_floats
-from capsx.data.image_dataset import ordered_classes
-from capsx.data.inputs import as_tensor
-from capsx.data.splits import choose_split, split_named
+from capsx.data.array_images import read_images, scaled, values_and_range
+from capsx.data.array_labels import as_class_names, numbered, texts
+from capsx.data.npz_archive import StoredArray, arrays_in
+from capsx.data.pixel_range import UNIT, PixelRange, Rescalable, StoredValues, range_note
+from capsx.data.splits import choose_split, split_named, split_notes
 
-MAX_CLASSES = 10_000
 _ROLES = {
     "images": ("images", "image", "imgs", "x", "data"),
     "labels": ("labels", "label", "y", "targets", "target"),
-    "classes": ("classes", "names"),
+    "classes": ("classes", "names", "class_names", "label_names", "target_names"),
     "masks": ("masks", "mask"),
 }
+#: For each split, or for None where there are no splits, its arrays by role.
+_Layout = dict[str | None, dict[str, StoredArray]]
 
 
-class NpzData(ArrayDataset):
+class NpzData(ArrayDataset, Rescalable):
     masks: Tensor | None = None
+
+    def __init__(
+        self,
+        stored: np.ndarray,
+        labels: Tensor,
+        classes: Sequence[str],
+        values: StoredValues,
+        pixel_range: PixelRange | None,
+    ) -> None:
+        self._stored, self.stored_values = stored, values
+        super().__init__(self._scaled(pixel_range), labels, classes)
+        self.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
 
     def mask(self, index: int) -> Tensor | None:
         return None if self.masks is None else self.masks[index]
 
+    def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
+        data = copy.copy(self)
+        try:
+            data.images = self._scaled(pixel_range)
+        except MemoryError as error:
+            raise CapsxError(f"There is not enough memory to rescale {self.name}.") from error
+        data.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
+        return data
 
-def read_npz(path: Path, split: str, default_classes: Sequence[str] = ()) -> NpzData:
-    """Reads `images`, `labels` and perhaps `classes` and `masks`; or `x_train`, `test_labels`..."""
+    def _scaled(self, pixel_range: PixelRange | None) -> Tensor:
+        return scaled(self._stored, pixel_range or self.stored_values.own or UNIT)
+
+
+def read_npz(
+    path: Path,
+    split: str,
+    default_classes: Sequence[str] = (),
+    *,
+    classes: Sequence[str] | None = None,
+    channels: str | None = None,
+    per_split: Mapping[str, Path] | None = None,
+) -> NpzData:
+    """Reads `images`, `labels` and perhaps `classes` and `masks`; or `x_train`, `test_labels`...
+
+    Args:
+        path: the file.
+        split: the split to read.
+        default_classes: names for a file that has none.
+        classes: names in place of the file's.
+        channels: `first` or `last`, for images of many bands.
+        per_split: each split's file, if `path` is one of several. They share classes and scale.
+    """
+    names = None if classes is None else as_class_names(classes)
     try:
-        with np.load(path, allow_pickle=False) as archive:
-            keys = {_meaning(key): key for key in archive.files}
-            splits = {part for role, part in keys if role == "images" and part}
-            chosen = choose_split(splits, split, path)
-            if not {("images", chosen), ("labels", chosen)} <= set(keys):
-                raise CapsxError(
-                    "It needs arrays named images and labels (or x_train, y_train, x_test, y_test), "
-                    f"but has {', '.join(archive.files) or 'none'}."
-                )
-            images = _channels_first(archive[keys["images", chosen]])
-            labels = {part: _flat(archive[keys[r, part]]) for r, part in keys if r == "labels"}
-            named = _text(archive[keys["classes", None]]) if ("classes", None) in keys else None
-            data = NpzData(images, *_numbered(labels, chosen, named or list(default_classes)))
-            if ("masks", chosen) in keys:
-                data.masks = _masks(archive[keys["masks", chosen]], images)
+        layout = _layout_of_files(per_split) if per_split else _layout(path)
+        names = names or _class_names(layout) or list(default_classes)
+        return _read(path, layout, split, names, channels)
     except CapsxError as error:
         raise CapsxError(f"Cannot use {path}. {error}") from error
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it is damaged or is no .npz"
-        if "Object arrays" in str(error):
-            cause = "it holds Python objects; save numbers and text"
-        raise CapsxError(f"Cannot read {path}: {cause}.") from error
+
+
+def _read(
+    path: Path, layout: _Layout, split: str, classes: list[str], channels: str | None
+) -> NpzData:
+    splits = [part for part, arrays in layout.items() if part and "images" in arrays]
+    chosen = choose_split(splits, split, path)
+    arrays = layout.get(chosen, {})
+    if not {"images", "labels"} <= set(arrays):
+        raise CapsxError(
+            "It needs arrays named images and labels (or x_train, y_train, x_test, y_test), "
+            f"but has {', '.join(array.name for array in arrays_in(path)) or 'none'}."
+        )
+    with arrays["images"].in_memory():
+        images = read_images(arrays["images"], channels)
+        labels = {part: each["labels"].read() for part, each in layout.items() if "labels" in each}
+        others = [layout[part]["images"] for part in splits if part != chosen]
+        values, pixel_range = values_and_range(images, others)
+        data = NpzData(images, *numbered(labels, chosen, classes), values, pixel_range)
+        if "masks" in arrays:
+            data.masks = _masks(arrays["masks"], images.shape)
     data.unsplit = len(splits) < 2
+    data.split_sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
+    data.notes = split_notes(splits, split)
+    if pixel_range:
+        data.notes.append(range_note(values, pixel_range))
+    if splits and "images" in layout.get(None, {}):
+        data.notes.append(f"The array {layout[None]['images'].name} is in no split, and not used.")
     return data
+
+
+def _layout(path: Path) -> _Layout:
+    layout: _Layout = {}
+    for array in arrays_in(path):
+        role, split = _meaning(array.name)
+        if role is None:
+            continue
+        rival = layout.setdefault(split, {}).setdefault(role, array)
+        if rival is array:
+            continue
+        # Beside class_names, an array called names is more likely the images' own.
+        if role != "classes" or "names" not in (rival.name, array.name):
+            raise CapsxError(f"Both {rival.name} and {array.name} could be its {role}. Keep one.")
+        layout[split][role] = array if rival.name == "names" else rival
+    return layout
+
+
+def _layout_of_files(per_split: Mapping[str, Path]) -> _Layout:
+    layouts = {
+        part: _layout(file) for part, file in per_split.items() if file.suffix.lower() == ".npz"
+    }
+    return {part: {**own.get(None, {}), **own.get(part, {})} for part, own in layouts.items()}
 
 
 def _meaning(key: str) -> tuple[str | None, str | None]:
     """What an array holds, and for which split: `x_train` gives ("images", "train")."""
     words = re.split(r"[_\s-]+", key.lower())
     split = next(filter(None, map(split_named, words)), None)
-    rest = [word for word in words if not split_named(word)]
-    if rest in (["class", "names"], ["label", "names"], ["target", "names"]):
-        return "classes", None
-    return next((role for role, names in _ROLES.items() if "_".join(rest) in names), None), split
+    rest = "_".join(word for word in words if not split_named(word))
+    role = next((role for role, names in _ROLES.items() if rest in names), None)
+    # train_names would be the names of the training images.
+    return (None, None) if split and rest == "names" else (role, split)
 
 
-def _channels_first(array: np.ndarray) -> Tensor:
-    if array.dtype == np.uint16 and array.size and array.max() > 255:
-        array = array / np.float32(65535)
-    elif array.dtype.kind in "iu" and array.size and 0 <= array.min() <= array.max() <= 255:
-        array = array.astype(np.uint8, copy=False)
-    images = as_tensor(array, "Images")
-    if images.ndim == 3:
-        images = images[:, None]
-    elif images.ndim == 4 and images.shape[3] < images.shape[1]:
-        images = rearrange(images, "n h w c -> n c h w").contiguous()
-    if images.ndim != 4 or images.numel() == 0:
+def _class_names(layout: _Layout) -> list[str]:
+    lists = [texts(arrays["classes"].read()) for arrays in layout.values() if "classes" in arrays]
+    if any(names != lists[0] for names in lists):
         raise CapsxError(
-            f"Images must be (N, H, W), (N, H, W, C) or (N, C, H, W), got {array.shape}."
+            "Its splits list different classes, so a label may not mean the same in each. Save "
+            "one list in all, or give it with classes=."
         )
-    return images if images.dtype == torch.uint8 else unit_floats(images, "Images")
+    return lists[0] if lists else []
 
 
-def _flat(labels: np.ndarray) -> np.ndarray:
-    """(N,) from (N,), (N, 1) or one-hot rows."""
-    if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf":
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise CapsxError(f"Labels of shape {labels.shape} must be one-hot: one class an image.")
-        return labels.argmax(axis=1)
-    return labels.reshape(-1)
-
-
-def _text(array: np.ndarray) -> list[str]:
-    return [v.decode() if isinstance(v, bytes) else str(v) for v in array.reshape(-1).tolist()]
-
-
-def _numbered(
-    labels: dict[str | None, np.ndarray], split: str | None, classes: list[str]
-) -> tuple[Tensor, list[str]]:
-    """One split's labels as indices, with classes that all splits share."""
-    every = np.concatenate(list(labels.values()))
-    if every.dtype.kind in "US":
-        classes = classes or ordered_classes(_text(every))
-        numbers = {name: index for index, name in enumerate(classes)}
-        strangers = set(_text(every)) - set(numbers)
-        if strangers:
-            raise CapsxError(f"The label {min(strangers)!r} is not among its classes.")
-        return torch.tensor([numbers[name] for name in _text(labels[split])]), classes
-    every = every.astype(np.float64)
-    if not ((every >= 0) & (every < MAX_CLASSES) & (every == every.round())).all():
-        raise CapsxError(f"Labels must be text, or whole numbers from 0 to {MAX_CLASSES - 1}.")
-    classes = classes or [str(index) for index in range(int(every.max()) + 1)]
-    return torch.from_numpy(labels[split].astype(np.int64)), classes
-
-
-def _masks(array: np.ndarray, images: Tensor) -> Tensor:
-    expected = (len(images), *images.shape[2:])
-    if array.squeeze().shape != tuple(side for side in expected if side != 1):
-        raise CapsxError(f"Masks must be {expected}, one for each image, got {array.shape}.")
-    return torch.from_numpy(array != 0).reshape(expected)
+def _masks(stored: StoredArray, images_shape: tuple[int, ...]) -> Tensor:
+    expected = (images_shape[0], *images_shape[2:])
+    sides = [[side for side in shape if side != 1] for shape in (stored.shape, expected)]
+    if sides[0] != sides[1] or stored.dtype.kind not in "biuf":
+        raise CapsxError(
+            f"Masks must be numbers of shape {expected}, one for each image, got {stored.dtype} "
+            f"of shape {stored.shape}."
+        )
+    return torch.from_numpy(np.nan_to_num(stored.read()) != 0).reshape(expected)

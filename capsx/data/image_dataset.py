@@ -1,17 +1,22 @@
 """A data set of image files, each read only when it is asked for."""
 
-import math
+import copy
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.images import natural_order, read_image
+from capsx.data.file_values import even_sample, file_values
+from capsx.data.images import natural_order, read_image, stored_range
 from capsx.data.masks import read_mask
+from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues, fitting_range
 from capsx.data.prepared_masks import prepared_mask
 
 _SAMPLE = 64
@@ -29,15 +34,23 @@ def usual_shape(paths: Sequence[Path]) -> Preprocessing:
     """The commonest size in an even sample of the images; grey unless one of them has colour."""
     sizes: Counter[tuple[int, int]] = Counter()
     channels = 1
-    for path in paths[:: math.ceil(len(paths) / _SAMPLE)]:
-        image = read_image(path)
+    for path in even_sample(paths, _SAMPLE):
+        image = _on_any_scale(path)
         sizes[image.shape[1], image.shape[2]] += 1
         if (image != image[:1]).any():
             channels = 3
     return Preprocessing(channels, sizes.most_common(1)[0][0])
 
 
-class ImageFiles(Dataset):
+def _on_any_scale(path: Path) -> Tensor:
+    try:
+        return read_image(path)
+    except CapsxError:  # signed values, for one, have no range until the data set has
+        stored = stored_range(path)
+        return read_image(path, fitting_range(stored.low, stored.high))
+
+
+class ImageFiles(Rescalable):
     """`files` pairs each path with a class name; `masks`, if given, has each one's mask files."""
 
     def __init__(
@@ -53,6 +66,20 @@ class ImageFiles(Dataset):
         self.labels = torch.tensor([numbers[name] for _, name in files], dtype=torch.long)
         self.classes, self.preprocessing = list(classes), preprocessing
 
+    @property
+    def paths(self) -> Sequence[str]:
+        return self._paths
+
+    @cached_property
+    def stored_values(self) -> StoredValues:
+        """From a sample, unless all files were read to choose a range."""
+        return file_values(even_sample(self._paths, _SAMPLE))
+
+    def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
+        data = copy.copy(self)
+        data.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
+        return data
+
     def __len__(self) -> int:
         return len(self._paths)
 
@@ -60,7 +87,7 @@ class ImageFiles(Dataset):
         return self.preprocessing(self.original(index)), int(self.labels[index])
 
     def original(self, index: int) -> Tensor:
-        return read_image(self._paths[index])
+        return read_image(self._paths[index], self.preprocessing.pixel_range)
 
     def mask(self, index: int) -> Tensor | None:
         return prepared_mask(self, index)

@@ -9,12 +9,14 @@ import torch
 from capsx.core.architecture import Architecture, UnnamedClasses
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.scaling import on_models_scale
 from capsx.data.torch_datasets import TorchDataset
 from capsx.data.views import View
 
 
 def for_model(data: Dataset, model: Architecture) -> Dataset:
     """Labels are matched by name where both sides have names, and else keep their indices."""
+    data = on_models_scale(data, model)
     from_torch = isinstance(_underlying(data), TorchDataset)
     model_is_named = not _are_stand_ins(model.classes)
     data_is_named = not _are_stand_ins(data.classes)

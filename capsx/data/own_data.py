@@ -1,5 +1,6 @@
 """A user's own data, by path."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from capsx.core.dataset import Dataset
@@ -22,6 +23,8 @@ def open_path(
     mask_column: str | int | bool | None = None,
     images: str | Path | None = None,
     literal_labels: bool = False,
+    classes: str | Sequence[str] | None = None,
+    channels: str | None = None,
 ) -> Dataset:
     """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
     name = path.resolve().name if path.is_dir() else path.stem
@@ -31,12 +34,14 @@ def open_path(
     is_listed = path.is_dir() and bool(listings_per_split(path))
     if masks and (is_listed or not path.is_dir()):
         raise CapsxError("masks= is for folders. A CSV has a mask column, a .npz a masks array.")
+    if (classes is not None or channels) and path.suffix.lower() != ".npz":
+        raise CapsxError("classes= and channels= are for a .npz.")
     data: Dataset
     try:
         if path.is_dir() and not is_listed:
             data = read_folder(path, split, Path(masks).expanduser() if masks else None)
         elif path.suffix.lower() == ".npz":
-            data = read_npz(path, split)
+            data = read_npz(path, split, classes=classes, channels=channels, per_split=per_split)
         elif is_listed or path.suffix.lower() in _TABLES:
             columns = (path_column, label_column, split_column, mask_column)
             data = read_listing(path, split, ListingOptions(*columns, images, literal_labels))

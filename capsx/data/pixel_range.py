@@ -2,14 +2,59 @@
 
 import math
 import reprlib
+from dataclasses import dataclass
+from typing import Self
 
+from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 
 PixelRange = tuple[float, float]
 
+UNIT = (0, 1)
 EIGHT_BITS = (0, 255)
 SIXTEEN_BITS = (0, 65535)
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)  # of 1, 8, 10, 12, 14 and 16 bits
+_NEARLY_BLACK = 1 / 8
+
+
+@dataclass(frozen=True)
+class StoredValues:
+    """The lowest and highest value in a data set's files, before they are scaled."""
+
+    low: float
+    high: float
+    #: Black and white when no range is set. None if there is no such reading, or no single one.
+    own: PixelRange | None
+    #: False if the files cannot be read without a range, as signed values cannot.
+    readable: bool = True
+
+    def misfit(self, pixel_range: PixelRange | None) -> str | None:
+        """A clause on what goes wrong when they are read in this range, if anything does."""
+        used = pixel_range or self.own
+        if used is None:
+            return None
+        black, white = used
+        rounding = 1e-5 * (white - black)
+        values = f"its values run from {self.low:.7g} to {self.high:.7g}"
+        if self.low < black - rounding or self.high > white + rounding:
+            return f"{values}, so those outside {written(used)} are clipped"
+        if self.high > self.low and self.high - black < _NEARLY_BLACK * (white - black):
+            return f"{values}, so in the range {written(used)} its images are nearly black"
+        if 0 < self.high - self.low < _NEARLY_BLACK**2 * (white - black):
+            return f"{values}, so in the range {written(used)} its images are nearly blank"
+        return None
+
+
+class Rescalable(Dataset):
+    """A data set that can read its stored values again in another range."""
+
+    stored_values: StoredValues
+    #: True if the user chose its range, which then holds even against a model's.
+    range_is_given = False
+
+    def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
+        """A copy that is read in this range, or with None in that of its files' kind."""
+        raise NotImplementedError
 
 
 def as_pixel_range(given: object) -> PixelRange | None:
@@ -38,8 +83,20 @@ def written(pixel_range: PixelRange) -> str:
     return f"{pixel_range[0]:.7g}..{pixel_range[1]:.7g}"
 
 
-def bit_depth_range(low: float, high: float) -> PixelRange | None:
-    """The range of the smallest usual bit depth that holds these values, if any does."""
-    if low < 0 or high > _WHITES[-1]:
-        return None
-    return 0.0, float(min(white for white in _WHITES if high <= white))
+def fitting_range(low: float, high: float) -> PixelRange:
+    """The smallest usual bit depth that holds these values; failing that, just their span.
+
+    >>> fitting_range(3, 4000), fitting_range(-1024, 3071)
+    ((0.0, 4095.0), (-1024.0, 3071.0))
+    """
+    if low < 0:
+        return float(low), float(high if high > low else 0)
+    white = min((white for white in _WHITES if high <= white), default=high)
+    return 0.0, float(high if 1 < high < _NEARLY_BLACK * white else white)
+
+
+def range_note(values: StoredValues, pixel_range: PixelRange) -> str:
+    return (
+        f"Values run from {values.low:.7g} to {values.high:.7g}, and {written(pixel_range)} is read "
+        "as black to white in every split; pixel_range= says otherwise."
+    )

@@ -39,6 +39,7 @@ def train_models(
     split: str = "train",
     limit: int | None = None,
     image_size: str | None = None,
+    pixel_range: str | None = None,
     preset: str | None = None,
     router: str | None = None,
     recipe: str = "compact",
@@ -52,7 +53,9 @@ def train_models(
     choose_device(device)
 
     def open_split(name: str) -> Dataset:
-        return api.dataset(dataset, root, name, limit=limit, image_size=image_size)
+        return api.dataset(
+            dataset, root, name, limit=limit, image_size=image_size, pixel_range=pixel_range
+        )
 
     data = open_split(split)
     data, validation_data, test_data, description = _held_out(data, validation, open_split)

@@ -47,6 +47,7 @@ class Grid:
     batch_size: int = 64
     seed: int = 0
     train: dict[str, Any] = field(default_factory=dict)
+    pixel_range: Any = None
 
     @property
     def images_per_cell(self) -> int:

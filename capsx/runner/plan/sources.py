@@ -56,12 +56,13 @@ class DataSource:
         return self._open("train"), self.scored
 
     def _open(self, split: str) -> Dataset:
-        given, root, size = self._given, self._grid.data_root, self._grid.image_size
+        given, root = self._given, self._grid.data_root
+        reading = {"image_size": self._grid.image_size, "pixel_range": self._grid.pixel_range}
         if not isinstance(given, str | os.PathLike):
             return as_dataset(given)
         if not (self._dry_run and _can_download(str(given))):
-            return api.dataset(given, root, split, image_size=size)
-        data = api.dataset(given, root, split, image_size=size, download=False)
+            return api.dataset(given, root, split, **reading)
+        data = api.dataset(given, root, split, download=False, **reading)
         data.name = str(Spec.parse(str(given)))  # as in a real run, without `download`
         return data
 

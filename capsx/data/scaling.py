@@ -1,0 +1,84 @@
+"""Settling a data set's one pixel scale: the user's, else a model's, else what fits its values."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from capsx.core.architecture import Architecture
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.file_values import are_ordinary, file_values, range_for_files
+from capsx.data.image_dataset import ImageFiles
+from capsx.data.pixel_range import PixelRange, Rescalable, range_note, written
+from capsx.data.views import View
+
+_ADVICE = "Say which values are black and white with pixel_range=LOW..HIGH."
+
+
+def on_given_scale(data: Dataset, pixel_range: PixelRange) -> Dataset:
+    if not isinstance(data, Rescalable):
+        raise CapsxError(
+            f"{data.name} scales its own pixels; pixel_range= is for image files and .npz files."
+        )
+    data = data.with_pixel_range(pixel_range)
+    data.range_is_given = True
+    notes = [note for note in data.notes if "pixel_range=" not in note]
+    data.notes = [*notes, f"{written(pixel_range)} is read as black to white, as given."]
+    if misfit := data.stored_values.misfit(pixel_range):
+        data.notes.append(f"{misfit[0].upper()}{misfit[1:]}.")
+    return data
+
+
+def on_fitting_scale(data: Dataset, every_split: Callable[[], Iterable[Dataset]]) -> Dataset:
+    """The other splits are opened only if this one is not of ordinary 8-bit files."""
+    if not isinstance(data, Rescalable):
+        return data
+    if isinstance(data, ImageFiles):
+        if are_ordinary(data.paths):
+            return data
+        splits = [each for each in every_split() if isinstance(each, ImageFiles)]
+        paths = sorted({Path(path) for each in (data, *splits) for path in each.paths})
+        pixel_range = range_for_files(paths)
+        values = file_values(paths)
+        data = data.with_pixel_range(pixel_range)
+        data.stored_values = values
+        if pixel_range:
+            data.notes = [*data.notes, range_note(values, pixel_range)]
+    if misfit := data.stored_values.misfit(data.preprocessing.pixel_range):
+        _warn(f"{data.name}: {misfit}. {_ADVICE}")
+    return data
+
+
+def on_models_scale(data: Dataset, model: Architecture) -> Dataset:
+    """The data read as the model's training images were, unless the user gave it a range."""
+    if isinstance(data, View):
+        source = on_models_scale(data.source, model)
+        if source is not data.source:
+            data = copy.copy(data)
+            data.source = source
+            data.preprocessing = dataclasses.replace(
+                data.preprocessing, pixel_range=source.preprocessing.pixel_range
+            )
+        return data
+    if not isinstance(data, Rescalable) or data.range_is_given:
+        return data
+    ours, models = data.preprocessing.pixel_range, model.preprocessing.pixel_range
+    if ours == models or (models is None and not model.history):  # wrapped, or not yet trained
+        return data
+    values = data.stored_values
+    if models is None and not values.readable:
+        assert ours is not None
+        _warn(
+            f"{model.name} has no pixel range of its own, so {data.name} is read in "
+            f"{written(ours)}, which may not be how its training images were scaled. {_ADVICE}"
+        )
+        return data
+    if misfit := values.misfit(models):
+        _warn(f"{data.name} is read as the model's training images were, but {misfit}. {_ADVICE}")
+    return data.with_pixel_range(models)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, CapsxWarning, stacklevel=1)

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import capsx
+from capsx.data.matching import for_model
+
+RAMP = np.linspace(0, 1, 2 * 28 * 28).reshape(2, 28, 28)
+TINY = "dr:types=2,channels=8,decoder=false"
+
+
+def npz(path, images):
+    np.savez(path, images=images, labels=[0, 1])
+    return path
+
+
+def folder(root, images):
+    for name, image in zip("01", images, strict=True):
+        (root / name).mkdir(parents=True)
+        Image.fromarray(image).save(root / name / "scan.png")
+    return root
+
+
+def trained_on(path):
+    model = capsx.build(TINY, (1, 28, 28), 2, seed=0)
+    capsx.train(model, capsx.dataset(path), epochs=1)
+    return model
+
+
+def pixels(data):
+    return data.batch([0, 1])[0][:, 0].numpy()
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high", "expected"),
+    [
+        ("u1", 0, 200, None),
+        ("f4", 0, 1, None),
+        ("u1", 0, 1, (0, 1)),
+        ("u2", 0, 200, (0, 255)),
+        ("f8", 0, 250, (0, 255)),
+        (">u2", 9, 4000, (0, 4095)),
+        ("i2", -1024, 3000, (-1024, 3000)),
+    ],
+)
+def test_the_range_fits_the_values(tmp_path, kind, low, high, expected):
+    stored = (low + RAMP * (high - low)).astype(kind)
+    data = capsx.dataset(npz(tmp_path / "a.npz", stored))
+    assert data.preprocessing.pixel_range == expected
+    black, white = expected or (0, 255 if kind == "u1" else 1)
+    assert np.allclose(pixels(data), (stored.astype(float) - black) / (white - black))
+
+
+def test_the_files_of_all_splits_share_one_range(tmp_path):
+    dim = (RAMP * 200).astype("u2")
+    folder(tmp_path / "train", dim), folder(tmp_path / "test", dim * 20)
+    data = capsx.dataset(tmp_path)
+    assert np.allclose(pixels(data), dim / 4095) and "0..4095" in data.notes[-1]
+
+
+def test_a_model_keeps_its_range_unless_another_is_given(tmp_path):
+    capsx.save(trained_on(npz(tmp_path / "a.npz", (RAMP * 4000).astype("u2"))), tmp_path / "m")
+    model, stored = capsx.load(tmp_path / "m"), (RAMP * 9000).astype("u2")
+    later = folder(tmp_path / "later", stored)
+    with pytest.warns(capsx.CapsxWarning, match="outside 0..4095 are clipped"):
+        data = for_model(capsx.dataset(later, image_size=28), model)
+    assert np.allclose(pixels(data), (stored / 4095).clip(0, 1))
+    given = for_model(capsx.dataset(later, pixel_range="0..9000"), model)
+    assert np.allclose(pixels(given), stored / 9000)
+
+
+def test_a_model_without_a_range_reads_files_by_their_kind(tmp_path):
+    model = trained_on(npz(tmp_path / "a.npz", (RAMP * 255).astype("u1")))
+    stored = (RAMP * 4000).astype("u2")
+    with pytest.warns(capsx.CapsxWarning, match="nearly black"):
+        data = for_model(capsx.dataset(folder(tmp_path / "later", stored)), model)
+    assert np.allclose(pixels(data), stored / 65535)
+
+
+def test_the_flag(cli, refused, tmp_path):
+    path, out = npz(tmp_path / "a.npz", RAMP * 900), tmp_path / "m"
+    train = ("train", "--architecture", TINY, "--dataset", path, "--epochs", 1, "--out", out)
+    assert "--pixel-range 0..4095" in refused(*train, "--pixel-range", "9..1")
+    assert cli(*train, "--pixel-range", "-100..400").status == 0
+    assert capsx.load(out).preprocessing.pixel_range == (-100, 400)
