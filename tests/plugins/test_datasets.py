@@ -1,16 +1,22 @@
+import contextlib
 import gzip
 import shutil
 import struct
+import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
 import scipy.io
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support.helpers import as_bytes, close, noise, save_image
 
 import capsx
 from capsx.data.images import read_image
 from capsx.plugins.datasets import sources
+from capsx.plugins.datasets.idx_files import read_idx
 from capsx.training.recipes import make_recipe
 
 PIXELS = as_bytes(noise(4, 28, 28))
@@ -29,12 +35,12 @@ def write_split(folder, prefix, labels, suffix=""):
     return write_idx(folder / f"{prefix}-images-idx3-ubyte{suffix}", PIXELS)
 
 
-def write_chip(path, magnitudes, target="t72", depression=17):
+def write_chip(path, magnitudes, target="t72", depression=17, serial=""):
     rows, columns = magnitudes.shape
     header = (
         "\n[PhoenixHeaderVer01.04]\nPhoenixHeaderLength= 00300\nnative_header_length= 12\n"
         f"NumberOfColumns= {columns}\nNumberOfRows= {rows}\nTargetType= {target}\n"
-        f"DesiredDepression= {depression}\n[EndofPhoenixHeader]\n"
+        f"TargetSerNum= {serial}\nDesiredDepression= {depression}\n[EndofPhoenixHeader]\n"
     )
     values = torch.stack([magnitudes, 6 * torch.ones_like(magnitudes)]).numpy().astype(">f4")
     path.write_bytes(header.encode().ljust(312) + values.tobytes())
@@ -96,6 +102,99 @@ def test_a_failed_download_says_what_to_do_and_leaves_nothing(tmp_path, name):
     with pytest.raises(capsx.CapsxError, match=r"download failed.* root="):
         capsx.dataset(name, tmp_path / "root")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "labels"),
+    [
+        ("mnist", "fashion-mnist", [7, 2, 1, 0, 4, 1, 4, 9, 5, 9]),
+        ("fashion-mnist", "mnist", [9, 2, 1, 1, 6, 1, 4, 6, 5, 7]),
+        ("fashion-mnist", "mnist", list(range(10)) * 1000),
+    ],
+)
+def test_mnist_and_fashion_mnist_are_told_by_their_labels(tmp_path, name, other, labels):
+    write_idx(tmp_path / "t10k-labels-idx1-ubyte", torch.tensor(labels))
+    write_idx(tmp_path / "t10k-images-idx3-ubyte", torch.zeros(len(labels), 2, 2))
+    assert capsx.dataset(name, tmp_path, "test").labels.tolist() == labels
+    with pytest.raises(capsx.CapsxError, match=f"looks like {name},"):
+        capsx.dataset(other, tmp_path, "test", download=False)
+
+
+def test_fashion_mnist_is_downloaded_beside_mnist(tmp_path, monkeypatch):
+    def download(folder, download):
+        write_split(folder / "FashionMNIST/raw", "train", [5, 6, 7, 8])
+
+    monkeypatch.setattr("torchvision.datasets.FashionMNIST", download)
+    write_split(tmp_path / "mnist", "train", [0, 1, 2, 3])
+    assert capsx.dataset("fashion-mnist", tmp_path / "mnist").labels.tolist() == [5, 6, 7, 8]
+    assert capsx.dataset("mnist", tmp_path / "mnist").labels.tolist() == [0, 1, 2, 3]
+
+
+def test_only_the_letters_of_emnist_are_kept(tmp_path, monkeypatch):
+    for kind in ("letters", "digits"):
+        write_split(tmp_path / "gzip", f"emnist-{kind}-train", [1, 2, 3, 4], ".gz")
+
+    def download_url(url, folder, name, md5):
+        with zipfile.ZipFile(folder / name, "w") as archive:
+            for file in (tmp_path / "gzip").iterdir():
+                archive.write(file, f"gzip/{file.name}")
+
+    monkeypatch.setattr("torchvision.datasets.utils.download_url", download_url)
+    assert capsx.dataset("emnist-letters", tmp_path / "root").labels.tolist() == [0, 1, 2, 3]
+    kept = sorted(file.name for file in (tmp_path / "root").rglob("*") if file.is_file())
+    assert kept == [f"emnist-letters-train-{end}-ubyte" for end in ("images-idx3", "labels-idx1")]
+
+
+@pytest.mark.parametrize(("count", "held"), [(4, 30_000_000), (1_000_000, 9), (2**32 - 1, 9)])
+def test_a_false_idx_header_takes_no_memory(tmp_path, count, held):
+    header = bytes([0, 0, 8, 3]) + struct.pack(">3I", count, 28, 28)
+    (tmp_path / "images").write_bytes(gzip.compress(header + bytes(held), 1))
+    tracemalloc.start()
+    try:
+        with pytest.raises(capsx.CapsxError, match="header promises"):
+            read_idx(tmp_path / "images", 3)
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@given(
+    suffix=st.sampled_from(["", ".gz"]),
+    victim=st.integers(0, 1),
+    start=st.integers(0, 24) | st.integers(0, 3200),
+    length=st.sampled_from([0, 1, 2, 4, 5000]),
+    scrap=st.binary(max_size=4),
+)
+def test_a_damaged_idx_file_is_read_or_refused(
+    tmp_path_factory, suffix, victim, start, length, scrap
+):
+    folder = write_split(tmp_path_factory.mktemp("idx"), "train", [0, 1, 2, 3], suffix).parent
+    file = sorted(folder.iterdir())[victim]
+    content = file.read_bytes()
+    file.write_bytes(content[:start] + scrap + content[start + length :])
+    with contextlib.suppress(capsx.CapsxError):
+        assert capsx.dataset("mnist", folder, download=False)[3][0].shape == (1, 28, 28)
+
+
+def test_loose_chips_give_the_standard_vehicles(tmp_path):
+    chips = [
+        ("bmp2_tank", 17, "9563"),
+        ("zsu23-4_gun", 17, "d08"),
+        ("t72_tank", 15, "132"),
+        ("bmp2_tank", 17, "c21"),
+        ("t72_tank", 15, "812"),
+        ("slicey", 15, "1"),
+        ("2s1_gun", 30, "b01"),
+    ]
+    for index, chip in enumerate(chips):
+        write_chip(tmp_path / f"HB{index}.000", noise(64, 64), *chip)
+    with pytest.warns(capsx.CapsxWarning, match="4 .000 files"):
+        data = capsx.dataset("mstar", tmp_path)
+    assert data.classes == ["bmp2_tank", "t72_tank", "zsu23-4_gun"]
+    assert data.labels.tolist() == [0, 2] and data.split_sizes == {"train": 2, "test": 1}
+    assert "30 degrees of depression (1), bmp2_tank c21 (1), slicey 1 (1)" in data.notes[0]
+    with pytest.warns(capsx.CapsxWarning):
+        assert len(capsx.dataset("mstar", tmp_path, "test", variants=True)) == 3
 
 
 def test_svhn_axes_and_its_zero(tmp_path):

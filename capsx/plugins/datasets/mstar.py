@@ -1,7 +1,9 @@
 """MSTAR."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from capsx.core import CapsxError, MissingData, Preprocessing
 from capsx.plugins.datasets.sources import default_root, search_folders
@@ -16,14 +18,20 @@ from capsx.toolkit import (
 )
 
 #: The standard protocol trains on chips taken at 17° of depression and tests on those at 15°.
-_DEPRESSION = {"train": "17", "test": "15"}
+_SPLIT_AT_DEPRESSION = {"17": "train", "15": "test"}
+#: The ten classes, with the serial number that the standard protocol asks for, if it names one.
+_STANDARD_SERIALS = {
+    **{"bmp2": "9563", "btr70": "c71", "t72": "132"},
+    **dict.fromkeys(("2s1", "brdm2", "btr60", "d7", "t62", "zil131", "zsu234")),
+}
 
 
 class MSTAR(ImageFiles):
     """Radar chips of ten vehicles (DARPA and AFRL), as image folders or Phoenix files.
 
     Chips differ in size by class, so resizing alone would leak the label. They are cropped to the
-    central `crop` pixels first, then resized to `size`.
+    central `crop` pixels first, then resized to `size`. Of loose Phoenix chips, the standard ten
+    vehicles are used; `variants` keeps other types and serial numbers too.
 
     Source: <https://www.sdms.afrl.af.mil>
 
@@ -32,6 +40,7 @@ class MSTAR(ImageFiles):
         CapsxError: a Phoenix file's header does not name its class.
     """
 
+    revision = 2
     #: The Caps-CAM paper augments this data set and no other.
     recipe_changes = {"caps-cam": {"augment": "shift,crop"}}
 
@@ -41,6 +50,7 @@ class MSTAR(ImageFiles):
         split: Literal["train", "test"] = "train",
         crop: int = 64,
         size: int = 32,
+        variants: bool = False,
     ) -> None:
         root = root or default_root()
         in_range("crop", crop, 1, 128)  # the smallest chips have 128 pixels
@@ -51,7 +61,7 @@ class MSTAR(ImageFiles):
             files, classes, unsplit = files_in_class_folders(folder, split)
         elif folder and any(map(is_phoenix_file, image_files_under(folder))):
             chips = [file for file in image_files_under(folder) if is_phoenix_file(file)]
-            files, classes, unsplit = _by_header(chips, split)
+            files, classes, unsplit = self._choose_chips(_sort_chips(chips, variants), split)
         else:
             raise MissingData(
                 f"MSTAR is not in {root}, and it has to be fetched by hand: register at AFRL's "
@@ -62,18 +72,66 @@ class MSTAR(ImageFiles):
         super().__init__(files, classes, preprocessing)
         self.unsplit = unsplit
 
+    def _choose_chips(
+        self, chips: "_Chips", split: str
+    ) -> tuple[list[tuple[Path, str]], list[str], bool]:
+        unsplit = "all" in chips.by_split
+        notes = []
+        if unsplit:
+            notes.append("The chips are not from both 17 and 15 degrees, so there are no splits.")
+        else:
+            self.split_sizes = {name: len(chips.by_split[name]) for name in ("train", "test")}
+        if chips.left_out:
+            notes.append(f"Outside the standard protocol: {_counted(chips.left_out.values())}.")
+        self.notes, self.passed_over = notes, [str(chip) for chip in chips.left_out]
+        classes = {label for files in chips.by_split.values() for _, label in files}
+        return chips.by_split["all" if unsplit else split], sorted(classes), unsplit
 
-def _by_header(chips: list[Path], split: str) -> tuple[list[tuple[Path, str]], list[str], bool]:
+
+class _Chips(NamedTuple):
     """Loose chips, labelled and split by what their headers say."""
+
+    by_split: dict[str, list[tuple[Path, str]]]
+    left_out: dict[Path, str]
+
+
+def _sort_chips(chips: list[Path], variants: bool) -> _Chips:
+    """Without both standard angles there are no splits, and all chips are under "all"."""
     headers = {chip: read_phoenix_header(chip) for chip in chips}
+    left_out = {}
     for chip, header in headers.items():
-        if "TargetType" not in header:
+        if not header.get("TargetType"):
             raise CapsxError(f"{chip} has no TargetType in its header, so its class is unknown.")
-    angles = {header.get("DesiredDepression") for header in headers.values()}
-    unsplit = not angles.issuperset(_DEPRESSION.values())
-    files = [
-        (chip, header["TargetType"])
+        if not variants and not _is_standard(header):
+            left_out[chip] = f"{header['TargetType']} {header.get('TargetSerNum', '')}".strip()
+    angles = {
+        chip: header.get("DesiredDepression", "an unknown")
         for chip, header in headers.items()
-        if unsplit or header.get("DesiredDepression") == _DEPRESSION[split]
-    ]
-    return files, sorted({header["TargetType"] for header in headers.values()}), unsplit
+        if chip not in left_out
+    }
+    if not angles:
+        raise CapsxError(
+            f"No chip is of the ten standard vehicles: {_counted(left_out.values())}. To use them, "
+            "write mstar:variants=true."
+        )
+    has_splits = set(angles.values()).issuperset(_SPLIT_AT_DEPRESSION)
+    by_split = defaultdict(list)
+    for chip, angle in angles.items():
+        split = _SPLIT_AT_DEPRESSION.get(angle) if has_splits else "all"
+        if split:
+            by_split[split].append((chip, headers[chip]["TargetType"]))
+        else:
+            left_out[chip] = f"{angle} degrees of depression"
+    return _Chips(dict(by_split), left_out)
+
+
+def _is_standard(header: dict[str, str]) -> bool:
+    vehicle = header["TargetType"].lower().partition("_")[0].replace("-", "")
+    serial = header.get("TargetSerNum", "").lower()
+    if vehicle not in _STANDARD_SERIALS:
+        return False
+    return not serial or _STANDARD_SERIALS[vehicle] in (None, serial)
+
+
+def _counted(reasons: Iterable[str]) -> str:
+    return ", ".join(f"{reason} ({count:,})" for reason, count in sorted(Counter(reasons).items()))

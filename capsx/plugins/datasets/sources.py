@@ -29,13 +29,23 @@ def locate(
     files: Sequence[str],
     layouts: Sequence[str] = (),
     fetch: Callable[[Path], object] | None = None,
+    objection: Callable[[Path], str | None] = lambda path: None,
 ) -> Path:
-    """The first of `files` under the root. If none is there, `fetch(folder)` downloads them."""
+    """The first of `files` under the root. If none is there, `fetch(folder)` downloads them.
+
+    A file is passed over if `objection(file)` gives a reason not to use it.
+    """
     root = root or default_root()
+    objections = []
 
     def search() -> Path | None:
         paths = (folder / file for folder in search_folders(root, name, layouts) for file in files)
-        return next((path for path in paths if path.is_file()), None)
+        for path in filter(Path.is_file, paths):
+            reason = objection(path)
+            if reason is None:
+                return path
+            objections.append(reason)
+        return None
 
     failure = ""
     if search() is None and fetch:
@@ -46,9 +56,9 @@ def locate(
     found = search()
     if found:
         return found
+    cause = objections[0] if objections else f"there is no {files[0]} in it or its usual subfolders"
     raise MissingData(
-        f"{name} is not in {root}: there is no {files[0]} in it or its usual subfolders{failure}. "
-        "Point root= at the folder that holds the files."
+        f"{name} is not in {root}: {cause}{failure}. Point root= at the folder that holds the files."
     )
 
 
