@@ -49,6 +49,7 @@ nav:
       - data.md
       - pixel-range.md
       - listings.md
+      - image-files.md
       - benchmarking.md
       - troubleshooting.md
   - Evidence:

@@ -2,22 +2,25 @@
 
 import os
 import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import torch
-from einops import rearrange
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
-from capsx.core.errors import CapsxError
+from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.phoenix import is_phoenix, read_phoenix
+from capsx.data.image_formats import pillow
+from capsx.data.image_formats.floats import faintness, prepared, scaled
+from capsx.data.image_formats.kinds import SUFFIXES as SUFFIXES
+from capsx.data.image_formats.kinds import is_image as is_image
+from capsx.data.image_formats.kinds import reader_for
+from capsx.data.image_formats.stored import StoredImage, finite_extremes
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
-SUFFIXES |= {".pgm", ".ppm", ".pbm"}
-MAX_PIXELS = 80_000_000
+File = str | os.PathLike[str]
 
 
 def is_hidden(path: Path) -> bool:
@@ -28,11 +31,6 @@ def natural_order(name: Path | str) -> tuple[list[int | str], str]:
     """A sort key under which frame2 comes before frame10."""
     parts = re.split(r"(\d+)", str(name).casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(name)
-
-
-def is_image(path: Path) -> bool:
-    """By suffix, so that a corrupt image is reported. A radar chip's suffix is a serial number."""
-    return path.suffix.lower() in SUFFIXES or (path.is_file() and is_phoenix(path))
 
 
 def images_under(folder: Path) -> list[Path]:
@@ -61,82 +59,90 @@ class StoredRange:
     own: tuple[float, float] | None
 
 
-def stored_range(file: str | os.PathLike[str]) -> StoredRange:
+def stored_range(file: File) -> StoredRange:
     """The values that the file holds, before they are scaled."""
-    pixels = _read(Path(file))
-    white = 1
-    if not is_phoenix(Path(file)):
-        with Image.open(file) as image:
-            white = 1 if image.mode == "F" else 65535 if image.mode.startswith("I") else 255
-    stored = pixels if white == 1 else (pixels * white).round()
-    return StoredRange(float(stored.min()), float(stored.max()), (0, white))
+    with _naming(file):
+        image = _stored(file)
+        return StoredRange(*finite_extremes(image.values), image.own)
 
 
-def image_size(file: str | os.PathLike[str]) -> tuple[int, int]:
-    """(height, width), upright."""
-    _, height, width = _read(Path(file)).shape
-    return height, width
-
-
-def read_prepared(file: str | os.PathLike[str], preprocessing: Preprocessing) -> Tensor:
-    """The file as a model's input."""
-    return preprocessing(read_image(file, getattr(preprocessing, "pixel_range", None)))
+def image_size(file: File) -> tuple[int, int]:
+    """(height, width), upright, from the file's header."""
+    with _naming(file):
+        return reader_for(Path(file)).size(Path(file))
 
 
 def read_image(
-    file: str | os.PathLike[str], pixel_range: tuple[float, float] | None = None
+    file: File | Image.Image, pixel_range: tuple[float, float] | None = None, *, warn: bool = True
 ) -> Tensor:
-    """(1 or 3, H, W) floats in [0, 1], upright. `pixel_range` is the stored black and white."""
-    pixels = _read(Path(file))
-    own = stored_range(file).own if pixel_range else None
-    if pixel_range is None or own is None:
-        return pixels
-    low, high = pixel_range
-    return ((pixels * own[1] - low) / (high - low)).clamp(0, 1)
+    """(1 or 3, H, W) floats in [0, 1], upright. `pixel_range` is the stored black and white.
+
+    With no range, an image that comes out nearly black gives a warning, unless `warn` is off.
+    """
+    with _naming(file):
+        image = _stored(file)
+        pixels = scaled(image, pixel_range)
+    _warn_once([(file, image.left_out)])
+    if warn and pixel_range is None:
+        _warn_once([(file, faintness(image, None))])
+    return pixels
 
 
-def _read(path: Path) -> Tensor:
+def read_prepared(file: File, preprocessing: Preprocessing, *, warn: bool = True) -> Tensor:
+    """The file as a model's input. A large one is never whole in floats."""
+    return read_all_prepared([file], preprocessing, warn=warn)[0]
+
+
+def read_all_prepared(
+    files: Iterable[File | Image.Image], preprocessing: Preprocessing, *, warn: bool = True
+) -> list[Tensor]:
+    """Each as a model's input, with one warning of a kind for them all."""
+    inputs, left_out, faint = [], [], []
+    for file in files:
+        with _naming(file):
+            image = _stored(file)
+            inputs.append(prepared(image, preprocessing))
+        left_out.append((file, image.left_out))
+        if warn:
+            faint.append((file, faintness(image, preprocessing.pixel_range)))
+        del image  # before the next one is read
+    _warn_once(left_out)
+    _warn_once(faint)
+    return inputs
+
+
+def _stored(file: File | Image.Image) -> StoredImage:
+    if isinstance(file, Image.Image):
+        return pillow.from_image(file)
+    return reader_for(Path(file)).read(Path(file))
+
+
+def _name(file: File | Image.Image) -> str:
+    return "given as a Pillow image" if isinstance(file, Image.Image) else os.fspath(file)
+
+
+def _warn_once(remarks: list[tuple[File | Image.Image, str]]) -> None:
+    made = [(file, remark) for file, remark in remarks if remark]
+    if made:
+        file, remark = made[0]
+        others = f" The like holds for {len(made) - 1} more of the images." if made[1:] else ""
+        warnings.warn(f"The image {_name(file)} {remark}.{others}", CapsxWarning, stacklevel=3)
+
+
+@contextmanager
+def _naming(file: File | Image.Image) -> Iterator[None]:
+    """Turn whatever goes wrong into an error that names the file."""
     try:
-        if path.suffix.lower() not in SUFFIXES and is_phoenix(path):
-            return read_phoenix(path)
-        with Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels; scale it down")
-            return from_pillow(image)
-    except Image.UnidentifiedImageError as error:
-        cause = "it is damaged, or not a PNG, JPEG, TIFF, BMP or the like"
-        raise CapsxError(f"Cannot read the image {path}: {cause}.") from error
-    except (OSError, ValueError, SyntaxError, CapsxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
-        raise CapsxError(f"Cannot read the image {path}: {cause}.") from error
-
-
-def from_pillow(image: Image.Image) -> Tensor:
-    image = ImageOps.exif_transpose(image)
-    if image.mode == "F" or image.mode.startswith("I"):
-        return _deep_grey(image)
-    grey = image.mode in ("1", "L", "LA", "La")
-    if not image.has_transparency_data:
-        return _channels_first(image.convert("L" if grey else "RGB"))
-    pixels = _channels_first(image.convert("LA" if grey else "RGBA"))
-    colour, alpha = pixels[:-1], pixels[-1:]
-    # Transparent is black, unless all that shows is dark ink, which black would swallow.
-    dark_ink = (colour * (alpha > 0)).max() < 0.5
-    return (colour * alpha + (1 - alpha) * dark_ink).clamp(0, 1)
-
-
-def _channels_first(image: Image.Image) -> Tensor:
-    pixels = torch.from_numpy(np.atleast_3d(np.array(image)))
-    return rearrange(pixels, "h w c -> c h w").contiguous() / 255
-
-
-def _deep_grey(image: Image.Image) -> Tensor:
-    """Pillow's own conversion would clip these to 255."""
-    values = torch.from_numpy(np.array(image).astype(np.float32))[None]
-    white = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise CapsxError(
-            f"Its values run from {values.min():.4g} to {values.max():.4g}, and must be from 0 to "
-            f"{white} in an image of this kind. Rescale it."
-        )
-    return values / white
+        yield
+    except Exception as error:  # decoders raise errors of every type on a damaged file
+        if isinstance(error, CapsxError):
+            cause = str(error)
+        elif isinstance(error, NotImplementedError | ImportError):
+            cause = f"capsx cannot decode its kind ({error}). Convert it to PNG"
+        elif isinstance(error, MemoryError):
+            cause = "there is not enough memory"
+        elif isinstance(error, OSError) and error.filename:
+            cause = str(error.strerror)
+        else:
+            cause = f"it is damaged ({str(error)[:200]})"
+        raise CapsxError(f"Cannot read the image {_name(file)}: {cause.rstrip('.')}.") from error

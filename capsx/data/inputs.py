@@ -15,9 +15,10 @@ from torch import Tensor
 from capsx.core.architecture import Architecture
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.core.preprocessing import unit_floats
-from capsx.data.images import from_pillow, read_image
+from capsx.data.images import read_all_prepared, read_image
 
 _Image = Tensor | np.ndarray | Image.Image | str | os.PathLike[str]
+_FILE_OR_PILLOW = (str, os.PathLike, Image.Image)
 #: A batch or one image as a tensor or an array; a Pillow image; a path; or a list of those.
 Images = _Image | Sequence[_Image]
 #: A class's index or name, one for each image, or None for the predicted classes.
@@ -36,10 +37,8 @@ def as_tensor(value: Any, what: str) -> Tensor:
 
 def one_image(image: Any, what: str) -> Tensor:
     """(C, H, W) floats from a tensor, an array, a Pillow image or a path."""
-    if isinstance(image, str | os.PathLike):
+    if isinstance(image, _FILE_OR_PILLOW):
         return read_image(image)
-    if isinstance(image, Image.Image):
-        return from_pillow(image)
     pixels = as_tensor(image, what)
     if pixels.ndim not in (2, 3) or pixels.numel() == 0:
         raise CapsxError(f"{what} must be (C, H, W), got {tuple(pixels.shape)}.")
@@ -50,12 +49,19 @@ def one_image(image: Any, what: str) -> Tensor:
 
 def as_images(images: Any, model: Architecture) -> Tensor:
     """(B, C, H, W) floats for this model. Files and Pillow images get its preprocessing."""
-    if isinstance(images, str | os.PathLike | Image.Image):
-        return model.preprocessing(one_image(images, "The image"))[None]
+    if isinstance(images, _FILE_OR_PILLOW):
+        images = [images]
     if isinstance(images, list | tuple):
         if not images:
             raise CapsxError("There are no images: the list is empty.")
-        return torch.cat([as_images(image, model) for image in images])
+        files = [image for image in images if isinstance(image, _FILE_OR_PILLOW)]
+        read = iter(read_all_prepared(files, model.preprocessing))
+        return torch.cat(
+            [
+                next(read)[None] if isinstance(image, _FILE_OR_PILLOW) else as_images(image, model)
+                for image in images
+            ]
+        )
     pixels = as_tensor(images, "Images")
     shape = tuple(pixels.shape)
     if shape == model.input_shape or (1, *shape) == model.input_shape:
