@@ -14,7 +14,7 @@ from torch import Tensor
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_values import even_sample, file_values
-from capsx.data.images import natural_order, read_image, stored_range
+from capsx.data.images import natural_order, read_image, read_prepared, stored_range
 from capsx.data.masks import read_mask
 from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues, fitting_range
 from capsx.data.prepared_masks import prepared_mask
@@ -44,7 +44,7 @@ def usual_shape(paths: Sequence[Path]) -> Preprocessing:
 
 def _on_any_scale(path: Path) -> Tensor:
     try:
-        return read_image(path)
+        return read_image(path, warn=False)
     except CapsxError:  # signed values, for one, have no range until the data set has
         stored = stored_range(path)
         return read_image(path, fitting_range(stored.low, stored.high))
@@ -84,10 +84,17 @@ class ImageFiles(Rescalable):
         return len(self._paths)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.preprocessing(self.original(index)), int(self.labels[index])
+        return self.prepared(index, self.preprocessing), int(self.labels[index])
+
+    def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
+        """`preprocessing(self.original(index))`, without holding a large original in floats."""
+        reads_its_own_way = type(self).original is not ImageFiles.original
+        if reads_its_own_way or preprocessing.pixel_range != self.preprocessing.pixel_range:
+            return preprocessing(self.original(index))
+        return read_prepared(self._paths[index], preprocessing, warn=False)
 
     def original(self, index: int) -> Tensor:
-        return read_image(self._paths[index], self.preprocessing.pixel_range)
+        return read_image(self._paths[index], self.preprocessing.pixel_range, warn=False)
 
     def mask(self, index: int) -> Tensor | None:
         return prepared_mask(self, index)

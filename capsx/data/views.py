@@ -7,6 +7,7 @@ from torch import Tensor
 
 from capsx.core.dataset import Dataset
 from capsx.core.preprocessing import Preprocessing
+from capsx.data.image_dataset import ImageFiles
 from capsx.data.prepared_masks import prepared_mask
 
 
@@ -37,7 +38,12 @@ class View(Dataset):
         return len(self.indices)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.preprocessing(self.original(index)), int(self.labels[index])
+        return self.prepared(index, self.preprocessing), int(self.labels[index])
+
+    def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
+        if isinstance(self.source, ImageFiles | View):
+            return self.source.prepared(int(self.indices[index]), preprocessing)
+        return preprocessing(self.original(index))
 
     def original(self, index: int) -> Tensor:
         return self.source.original(int(self.indices[index]))

@@ -13,7 +13,7 @@ import torch
 from capsx import api, registry
 from capsx.core import Architecture, CapsxError, Explanation
 from capsx.core.options import Spec
-from capsx.data.images import images_under, read_image
+from capsx.data.images import images_under, read_all_prepared
 from capsx.data.polarity import warn_of_polarity
 from capsx.report.drawing import save_figure
 from capsx.report.heatmaps import Column, method_columns, rows_figure, target_titles
@@ -39,7 +39,7 @@ def explain_files(
     methods = list(dict.fromkeys(methods))
     for method in methods:
         registry.create("explainer", Spec.parse(method))
-    images = torch.stack([model.preprocessing(read_image(file)) for file in files])
+    images = torch.stack(read_all_prepared(files, model.preprocessing))
     images = 1 - images if invert else images
     warn_of_polarity(model, images, [file.name for file in files], invert)
     results = [api.explain(model, images, method, target, seed=seed) for method in methods]
