@@ -64,7 +64,8 @@ def on_models_scale(data: Dataset, model: Architecture) -> Dataset:
         return data
     if not isinstance(data, Rescalable) or data.range_is_given:
         return data
-    ours, models = data.preprocessing.pixel_range, model.preprocessing.pixel_range
+    ours = data.preprocessing.pixel_range
+    models = getattr(model.preprocessing, "pixel_range", None)  # a user's callable has none
     if ours == models or (models is None and not model.history):  # wrapped, or not yet trained
         return data
     values = data.stored_values
