@@ -1,5 +1,6 @@
 """capsx explain"""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -35,15 +36,21 @@ def explain(
     weights: options.Weights = None,
     device: options.Device = "auto",
     seed: options.Seed = 0,
+    pixel_range: options.PixelRange = None,
 ) -> None:
     """Draw heatmaps for image files."""
     from capsx.data.images import read_image
+    from capsx.data.pixel_range import as_pixel_range
     from capsx.loading import EXAMPLES, is_factory, load_model
     from capsx.workflows.file_explaining import explain_files, image_files
 
     files = image_files(images, out)
-    examples = [read_image(file) for file in files[:EXAMPLES]] if is_factory(model) else []
+    given_range = as_pixel_range(pixel_range)
+    example_files = files[:EXAMPLES] if is_factory(model) else []
+    examples = [read_image(file, given_range, warn=False) for file in example_files]
     opened = load_model(model, weights, device, [1 - e if invert else e for e in examples])
+    if given_range:
+        opened.preprocessing = replace(opened.preprocessing, pixel_range=given_range)
     methods = method or ["caps-cam"]
     lines = explain_files(opened, files, methods, out, target, invert, format.value, seed, voters)
     print(*lines, sep="\n")

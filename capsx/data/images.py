@@ -18,6 +18,7 @@ from capsx.data.image_formats.floats import faintness, prepared, scaled
 from capsx.data.image_formats.kinds import SUFFIXES as SUFFIXES
 from capsx.data.image_formats.kinds import is_image as is_image
 from capsx.data.image_formats.kinds import reader_for
+from capsx.data.image_formats.stored import MAX_PIXELS as MAX_PIXELS
 from capsx.data.image_formats.stored import StoredImage, finite_extremes
 
 File = str | os.PathLike[str]
@@ -63,7 +64,10 @@ def stored_range(file: File) -> StoredRange:
     """The values that the file holds, before they are scaled."""
     with _naming(file):
         image = _stored(file)
-        return StoredRange(*finite_extremes(image.values), image.own)
+        # A signed or rescaled DICOM file with no window often uses a sliver of its stored bits.
+        is_rescaled = image.own is not None and (image.own[0] < 0 or image.own[1] > 65535)
+        own = None if is_rescaled and faintness(image, None) else image.own
+        return StoredRange(*finite_extremes(image.values), own)
 
 
 def image_size(file: File) -> tuple[int, int]:

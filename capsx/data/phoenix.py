@@ -41,7 +41,7 @@ def size(path: Path) -> tuple[int, int]:
 
 
 def read(path: Path) -> StoredImage:
-    """The magnitudes. A chip's are calibrated floats that rarely pass 1; a scene's are uint16."""
+    """The magnitudes. A chip's are calibrated floats, clipped at 1; a full scene's are uint16."""
     header = {"native_header_length": "0", **read_header(path)}
     rows, columns = size(path)
     native_header = _number(header, "native_header_length")
@@ -49,11 +49,19 @@ def read(path: Path) -> StoredImage:
     bytes_per_pixel = (path.stat().st_size - start) / (rows * columns)
     if bytes_per_pixel < 4:
         raise ValueError(f"it is cut short of the {rows} x {columns} pixels that its header states")
-    # A scene keeps the radar's own header, and its magnitude and phase take 4 bytes, not 8.
-    is_scene = native_header > 0 and bytes_per_pixel < 8
-    stored = np.fromfile(path, ">u2" if is_scene else ">f4", rows * columns, offset=start)
-    magnitudes = stored.reshape(rows, columns, 1)
+    stored = np.fromfile(path, ">f4", rows * columns, offset=start)
+    # A scene's magnitude and phase take 4 bytes, not 8, as do a chip's magnitudes with no phases.
+    if native_header > 0:
+        is_scene = bytes_per_pixel < 8
+    else:
+        is_scene = bytes_per_pixel == 4 and not _could_be_calibrated(stored)
     if is_scene:
-        return StoredImage(magnitudes, (0, 65535))
-    finite_extremes(magnitudes)
+        return StoredImage(stored.view(">u2")[: stored.size].reshape(rows, columns, 1), (0, 65535))
+    finite_extremes(stored)
+    magnitudes = stored.clip(0, 1, out=stored).reshape(rows, columns, 1)
     return StoredImage(magnitudes, (0, 1), windowed=True)
+
+
+def _could_be_calibrated(magnitudes: np.ndarray) -> bool:
+    """Pairs of uint16 that are read as floats come out negative, vanishing or huge."""
+    return bool(magnitudes.min() >= 0 and 1e-6 < magnitudes.max() < 1e6)

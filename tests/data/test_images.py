@@ -1,5 +1,7 @@
 import random
 import sys
+import warnings
+from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
@@ -9,6 +11,7 @@ import tifffile
 import torch
 from PIL import Image, ImageOps
 
+import capsx
 from capsx import CapsxError, CapsxWarning
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.images import (
@@ -19,6 +22,7 @@ from capsx.data.images import (
     read_prepared,
     stored_range,
 )
+from capsx.data.inputs import as_images
 
 pytestmark = pytest.mark.filterwarnings("error::capsx.CapsxWarning")
 
@@ -166,8 +170,17 @@ def test_dicom_without_a_window(tmp_path, monkeypatch):
         read_image(tmp_path / "a")
 
 
-def test_phoenix_scene(tmp_path):
-    check(write_phoenix(tmp_path / "a.000", DEEP[..., 0].astype(">u2"), 512), DEEP[..., 0] / 65535)
+@pytest.mark.parametrize("native", [0, 512])
+def test_phoenix_scene(tmp_path, native):
+    check(
+        write_phoenix(tmp_path / "a.000", DEEP[..., 0].astype(">u2"), native), DEEP[..., 0] / 65535
+    )
+
+
+def test_a_bright_scatterer_does_not_widen_a_chips_range(tmp_path):
+    chip = write_phoenix(tmp_path / "a.015", (GREY / 100).astype(">f4"))
+    check(chip, (GREY / 100).clip(0, 1))
+    assert stored_range(chip).high == 1
 
 
 def test_which_files_are_images(tmp_path):
@@ -246,3 +259,25 @@ def test_a_damaged_file_gives_an_image_or_an_error(tmp_path, name):
         else:
             assert len(pixels) in (1, 3) and 0 <= pixels.min() <= pixels.max() <= 1
     assert 0 < refused < 120
+
+
+def test_a_data_set_and_its_model_read_files_alike(tmp_path):
+    units = TWELVE.astype(np.int16) - 1000
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        file = write_dicom(tmp_path / name / "scan", units, bits=16)
+    with warnings.catch_warnings(action="ignore"):
+        data = capsx.dataset(tmp_path)
+    assert np.allclose(data[0][0][0], (units - units.min()) / np.ptp(units), atol=1e-6)
+    model = SimpleNamespace(preprocessing=data.preprocessing)
+    assert torch.equal(as_images([file], model)[0], data[1][0])
+
+
+def test_explain_takes_a_pixel_range(cli, checkpoint, tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.png")
+    Image.fromarray(GREY.astype(np.uint16) * 16).save(tmp_path / "b.png")
+    for name, flags in [("a", []), ("b", ["--pixel-range", "0..4080"])]:
+        file = tmp_path / f"{name}.png"
+        cli("explain", checkpoint, file, "--method", "ink", "--out", tmp_path / name, *flags)
+    first, second = (np.load(tmp_path / name / "maps.npz")["ink"] for name in "ab")
+    assert np.array_equal(first, second)

@@ -47,7 +47,9 @@ def test_images_are_read_lazily(tmp_path, monkeypatch):
     for index in range(200):
         save_image(tmp_path / "ab"[index % 2] / f"{index}.png", IMAGES[0, :, :2, :2])
     reads = []
-    monkeypatch.setattr(image_dataset, "read_image", lambda path: reads.append(path) or IMAGES[0])
+    monkeypatch.setattr(
+        image_dataset, "read_image", lambda path, **_: reads.append(path) or IMAGES[0]
+    )
     assert len(capsx.dataset(tmp_path).labels) == 200 and len(reads) <= 64
 
 
