@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from capsx.core.errors import CapsxError
 from capsx.data.listing import headings
 from capsx.data.listing.table import Column, Table
 
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no"), False),
-}
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 #: How spreadsheets, pandas, R and databases write "no value".
 _MISSING = {
     *("na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "\\n", "missing"),
@@ -19,12 +17,18 @@ _MISSING = {
 }
 LITERAL_ADVICE = "If that is a class of its own, write literal_labels=true."
 _OPTION = "label_column=NAME, or label_column=A+B+C for one-hot columns"
-#: Fewer rows than this may well have a class each.
-_FEW_ROWS = 5
+#: Rows that each have a value of their own suggest ids: a few if it has digits, else many.
+_FEW_ROWS, _MANY_ROWS = 5, 30
+
+
+@lru_cache(maxsize=256)
+def flag(cell: str) -> bool | None:
+    """What a cell such as 1, 0.0 or True says; None for any other cell."""
+    return _FLAGS.get(_class_name(cell).casefold())
 
 
 def is_flags(column: Column) -> bool:
-    return all(cell.casefold() in FLAGS for cell in column.cells)
+    return all(flag(cell) is not None for cell in column.cells)
 
 
 def chosen_label_columns(table: Table, choice: str | int) -> list[Column]:
@@ -72,7 +76,9 @@ def read_labels(table: Table, columns: list[Column], literal: bool) -> list[str]
 
 
 def _class_name(cell: str) -> str:
-    """3.0 is the class 3."""
+    """3.0 is the class 3, as is the 3.000e+00 that NumPy writes."""
+    if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", cell):
+        cell = str(float(cell))
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(cell.split()))
 
 
@@ -88,9 +94,9 @@ def _hot_class(table: Table, columns: list[Column], row: int) -> str:
     hot = []
     for column in columns:
         cell = column.cells[row]
-        if cell.casefold() not in FLAGS:
+        if flag(cell) is None:
             raise CapsxError(f"{table.at(row)}: {column} is {cell!r}; one-hot columns hold 0 or 1.")
-        if FLAGS[cell.casefold()]:
+        if flag(cell):
             hot.append(column)
     if len(hot) != 1:
         raise CapsxError(
@@ -111,7 +117,7 @@ def _agree(columns: list[Column]) -> bool:
 
 
 def _is_mostly_flags(column: Column) -> bool:
-    return 2 * sum(cell.casefold() in FLAGS for cell in column.cells) > len(column.cells)
+    return 2 * sum(flag(cell) is not None for cell in column.cells) > len(column.cells)
 
 
 def _is_numbers(column: Column) -> bool:
@@ -135,4 +141,7 @@ def _may_be_labels(column: Column) -> bool:
     heading = column.heading or ""
     if heading.casefold() != "y" and headings.is_detail(heading):
         return False
-    return not (_is_numbers(column) and (_has_fractions(column) or _is_nearly_unique(column)))
+    if _is_numbers(column) and _has_fractions(column):
+        return False
+    has_digits = all(re.search(r"\d", cell) for cell in set(column.cells))
+    return not (_is_nearly_unique(column) and (has_digits or len(column.cells) >= _MANY_ROWS))

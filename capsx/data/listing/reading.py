@@ -1,5 +1,6 @@
 """A listing, or a folder with one listing for each split, as a data set."""
 
+import unicodedata
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -133,8 +134,11 @@ def _check_spellings(entries: list[Entry]) -> None:
         label = entry.label
         if label.isdecimal():
             key, difference = label.lstrip("0"), "leading zeros"
+        elif len(label) > 1:
+            key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            difference = "case, width or a full stop"
         else:
-            key, difference = label.casefold() if len(label) > 1 else label, "case"
+            continue
         if spellings.setdefault(key, label) != label:
             raise CapsxError(
                 f"{entry.place}: the label {label!r} differs from {spellings[key]!r} only in "

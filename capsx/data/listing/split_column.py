@@ -2,7 +2,7 @@
 
 from capsx.core.errors import CapsxError
 from capsx.data.listing import headings
-from capsx.data.listing.labels import FLAGS, is_flags
+from capsx.data.listing.labels import flag, is_flags
 from capsx.data.listing.table import Column, Table
 from capsx.data.splits import split_mentioned, split_named
 
@@ -21,12 +21,12 @@ def find_split_column(table: Table, free: list[Column], needs_label: bool) -> Co
 
 def read_splits(table: Table, column: Column, was_chosen: bool) -> list[str]:
     flagged = split_mentioned(column.heading or "")
-    if flagged and any(cell.casefold() in FLAGS for cell in column.cells):
+    if flagged and any(flag(cell) is not None for cell in column.cells):
         for row, cell in enumerate(column.cells):
-            if cell.casefold() not in FLAGS:
+            if flag(cell) is None:
                 raise CapsxError(f"{table.at(row)}: {column} is {cell!r}; write 0 or 1.")
         otherwise = "test" if flagged == "train" else "train"
-        return [flagged if FLAGS[cell.casefold()] else otherwise for cell in column.cells]
+        return [flagged if flag(cell) else otherwise for cell in column.cells]
     read = split_mentioned if was_chosen else split_named
     splits = {cell: read(cell) or "" for cell in set(column.cells)}
     for row, cell in enumerate(column.cells):
@@ -62,7 +62,7 @@ def _is_split_flag(column: Column, free: list[Column]) -> bool:
         return False
     if words != headings.words(column.heading or "") or not is_flags(column):
         # An is_train with a stray value is taken too, so that the value is named.
-        return any(cell.casefold() in FLAGS for cell in column.cells)
-    flags = [[FLAGS[cell.casefold()] for cell in other.cells] for other in free if is_flags(other)]
+        return any(flag(cell) is not None for cell in column.cells)
+    flags = [[bool(flag(cell)) for cell in other.cells] for other in free if is_flags(other)]
     is_one_hot_class = len(flags) > 1 and all(sum(row) == 1 for row in zip(*flags, strict=True))
     return not is_one_hot_class

@@ -40,7 +40,6 @@ class MSTAR(ImageFiles):
         CapsxError: a Phoenix file's header does not name its class.
     """
 
-    revision = 2
     #: The Caps-CAM paper augments this data set and no other.
     recipe_changes = {"caps-cam": {"augment": "shift,crop"}}
 

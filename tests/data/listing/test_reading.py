@@ -56,6 +56,7 @@ def read(folder, text, **options):
         r"path,label / C:\Users\me\Images\A.PNG,nv / .\images\b.png,mel",
         "images/a.png nv / images/b.png   mel",
         "a nv / b mel",
+        "image,nv,mel / a,1.000e+00,0.000e+00 / b,False,True",
         "nv a.png / mel b.png",
     ],
 )
@@ -112,6 +113,8 @@ def test_a_train_may_be_a_vehicle(folder):
         ("file,label,Label / a,0,1", "2 columns headed 'label'"),
         ("file,label / a,nv / b,NV", "only in case"),
         ("file,label / a,01 / b,1", "leading zeros"),
+        ("file,label / a,nv / b,nv.", "full stop"),
+        ("file,lesion / a,L1 / b,L2 / c,L3 / my d,L4 / e,L5", "label_column="),
         ("file,age / a,30 / b,30", "label_column="),
         ("file,x,y / a,1,2 / b,3,4", "label_column="),
         ("file,patient_id / a,1 / b,1", "label_column="),
@@ -129,6 +132,11 @@ def test_a_train_may_be_a_vehicle(folder):
 def test_faults_and_doubts_are_named(folder, text, message):
     with pytest.raises(capsx.CapsxError, match=message):
         read(folder, text)
+
+
+def test_options_of_a_listing_are_not_ignored_for_a_folder(folder):
+    with pytest.raises(capsx.CapsxError, match="Give the listing"):
+        capsx.dataset(folder, label_column="dx")
 
 
 def test_a_class_called_none(folder):
