@@ -46,7 +46,7 @@ def prepared(image: StoredImage, preprocessing: Preprocessing) -> Tensor:
 
 def _floats(rows: np.ndarray, black: float, white: float) -> Tensor:
     exact = np.float32 if rows.itemsize <= 2 else np.float64
-    values = rows.transpose(2, 0, 1).astype(exact, order="C")
+    values: np.ndarray = rows.transpose(2, 0, 1).astype(exact, order="C")
     values -= black
     values /= white - black
     return torch.from_numpy(values).clamp_(0, 1).float()

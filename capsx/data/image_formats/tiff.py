@@ -165,6 +165,7 @@ def _from_ycbcr(pixels: np.ndarray) -> np.ndarray:
 
     def rows_at(band: slice) -> np.ndarray:
         planes = [Image.fromarray(pixels[band, :, channel]) for channel in range(3)]
-        return np.dstack([Image.merge("YCbCr", planes).convert("RGB"), pixels[band, :, 3:]])
+        rgb = np.asarray(Image.merge("YCbCr", planes).convert("RGB"))
+        return np.dstack([rgb, pixels[band, :, 3:]])
 
     return fill_in_bands(len(pixels), pixels.shape[1], rows_at)
