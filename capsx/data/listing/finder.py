@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from capsx.core.errors import CapsxError
@@ -29,6 +29,7 @@ class ImageFinder:
     def __init__(self, listing_folder: Path, images: str | Path | None = None) -> None:
         self.root = os.path.abspath(listing_folder)
         self._bases = [self.root, os.getcwd()]
+        self._files_in = cache(_file_names)
         if images is not None:
             places = [os.path.join(base, os.path.expanduser(images)) for base in self._bases]
             folder = next(filter(os.path.isdir, places), None)
@@ -79,7 +80,8 @@ class ImageFinder:
         for spelling in dict.fromkeys([written, unix, unicodedata.normalize("NFD", unix)]):
             for base in self._bases:
                 path = os.path.join(base, os.path.expanduser(spelling))
-                if os.path.isfile(path):
+                folder, name = os.path.split(path)
+                if name in self._files_in(folder):
                     return os.path.realpath(path) if ".." in spelling else os.path.normpath(path)
         return None
 
@@ -123,6 +125,15 @@ class ImageFinder:
                 folder = _key(parts[-2]) if len(parts) > 1 else "."
                 index[folder, name].append(parts)
         return index
+
+
+def _file_names(folder: str) -> set[str]:
+    """One look at a folder costs far less than a look for each of its files."""
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name for entry in entries if entry.is_file()}
+    except OSError:
+        return set()
 
 
 def _key(name: str) -> str:
