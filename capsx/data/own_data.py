@@ -36,6 +36,12 @@ def open_path(
         raise CapsxError("masks= is for folders. A CSV has a mask column, a .npz a masks array.")
     if (classes is not None or channels) and path.suffix.lower() != ".npz":
         raise CapsxError("classes= and channels= are for a .npz.")
+    columns = (path_column, label_column, split_column, mask_column)
+    listing = ListingOptions(*columns, images, literal_labels)
+    if listing != ListingOptions() and not is_listed and path.suffix.lower() not in _TABLES:
+        raise CapsxError(
+            f"Those options are for a listing, unlike {path}. Give the listing's path."
+        )
     data: Dataset
     try:
         if path.is_dir() and not is_listed:
@@ -43,8 +49,7 @@ def open_path(
         elif path.suffix.lower() == ".npz":
             data = read_npz(path, split, classes=classes, channels=channels, per_split=per_split)
         elif is_listed or path.suffix.lower() in _TABLES:
-            columns = (path_column, label_column, split_column, mask_column)
-            data = read_listing(path, split, ListingOptions(*columns, images, literal_labels))
+            data = read_listing(path, split, listing)
         else:
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
     except OSError as error:
