@@ -11,8 +11,8 @@ from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.images import StoredRange, stored_range
 from capsx.data.pixel_range import (
     EIGHT_BITS,
+    PLAIN_RANGES,
     SIXTEEN_BITS,
-    UNIT,
     PixelRange,
     StoredValues,
     fitting_range,
@@ -20,6 +20,7 @@ from capsx.data.pixel_range import (
 
 _Item = TypeVar("_Item")
 _GLANCE = 8
+_ADVICE = "Convert them to one depth, or give one range for all with pixel_range=LOW..HIGH."
 
 
 def even_sample(items: Sequence[_Item], count: int) -> Sequence[_Item]:
@@ -47,26 +48,29 @@ def range_for_files(paths: Sequence[Path]) -> PixelRange | None:
     """None if each file is best read in the range of its own kind."""
     found, values = _ranges(paths), file_values(paths)
     fitting = fitting_range(values.low, values.high)
-    deep = [each for each in found if each.own != EIGHT_BITS]
-    if any(each.own == EIGHT_BITS and each.high > 1 for each in found):
-        _check_beside_eight_bits(deep)
-        return None
+    has_eight_bits = any(each.own == EIGHT_BITS and each.high > 1 for each in found)
+    if has_eight_bits and not values.readable:
+        raise CapsxError(
+            f"The data set mixes 8-bit images with others whose black and white are unknown. {_ADVICE}"
+        )
     if not values.readable:
         return fitting
-    if values.own not in (UNIT, EIGHT_BITS, SIXTEEN_BITS):  # each file says, as a DICOM window does
+    if has_eight_bits or values.own is None:  # no one range suits several kinds or windows
+        _warn_of_dark_sixteen_bits(found)
         return None
+    if values.own not in PLAIN_RANGES:  # a DICOM window, or the bits that a file declares
+        black, white = values.own
+        return fitting if values.high - values.low < (white - black) / 4 else None
     return None if fitting == values.own or values.high == 0 else fitting
 
 
-def _check_beside_eight_bits(deep: Sequence[StoredRange]) -> None:
-    """No one range suits both kinds, so each keeps its own if it can."""
-    mixed = f"The data set mixes 8-bit images with {len(deep):,} of another depth"
-    advice = "Convert them to one depth, or give one range for all with pixel_range=LOW..HIGH."
-    if any(each.own is None for each in deep):
-        raise CapsxError(f"{mixed}, whose black and white are unknown. {advice}")
-    highest = max((each.high for each in deep if each.own == SIXTEEN_BITS), default=0)
+def _warn_of_dark_sixteen_bits(found: Sequence[StoredRange]) -> None:
+    highest = max((each.high for each in found if each.own == SIXTEEN_BITS), default=0)
     if highest and fitting_range(0, highest) != SIXTEEN_BITS:
-        message = f"{mixed}, which reach only {highest:.0f} of 65535 and stay dark. {advice}"
+        message = (
+            f"The data set mixes depths. Its 16-bit images reach only {highest:.0f} of 65535, and "
+            f"stay dark. {_ADVICE}"
+        )
         warnings.warn(message, CapsxWarning, stacklevel=1)
 
 

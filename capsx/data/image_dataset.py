@@ -53,6 +53,9 @@ def _on_any_scale(path: Path) -> Tensor:
 class ImageFiles(Rescalable):
     """`files` pairs each path with a class name; `masks`, if given, has each one's mask files."""
 
+    #: True where only a few files were looked at, so that a dark one must still be named.
+    warns_of_dark_files = False
+
     def __init__(
         self,
         files: Sequence[tuple[Path, str]],
@@ -91,7 +94,7 @@ class ImageFiles(Rescalable):
         reads_its_own_way = type(self).original is not ImageFiles.original
         if reads_its_own_way or preprocessing.pixel_range != self.preprocessing.pixel_range:
             return preprocessing(self.original(index))
-        return read_prepared(self._paths[index], preprocessing, warn=False)
+        return read_prepared(self._paths[index], preprocessing, warn=self.warns_of_dark_files)
 
     def original(self, index: int) -> Tensor:
         return read_image(self._paths[index], self.preprocessing.pixel_range, warn=False)

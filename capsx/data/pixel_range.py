@@ -3,6 +3,7 @@
 import math
 import reprlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from capsx.core.dataset import Dataset
@@ -13,6 +14,7 @@ PixelRange = tuple[float, float]
 UNIT = (0, 1)
 EIGHT_BITS = (0, 255)
 SIXTEEN_BITS = (0, 65535)
+PLAIN_RANGES = (UNIT, EIGHT_BITS, SIXTEEN_BITS)
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)  # of 1, 8, 10, 12, 14 and 16 bits
 _NEARLY_BLACK = 1 / 8
 
@@ -48,9 +50,12 @@ class StoredValues:
 class Rescalable(Dataset):
     """A data set that can read its stored values again in another range."""
 
-    stored_values: StoredValues
     #: True if the user chose its range, which then holds even against a model's.
     range_is_given = False
+
+    @cached_property
+    def stored_values(self) -> StoredValues:
+        raise NotImplementedError
 
     def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
         """A copy that is read in this range, or with None in that of its files' kind."""

@@ -11,7 +11,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.file_values import are_ordinary, file_values, range_for_files
 from capsx.data.image_dataset import ImageFiles
-from capsx.data.pixel_range import PixelRange, Rescalable, range_note, written
+from capsx.data.pixel_range import PLAIN_RANGES, PixelRange, Rescalable, range_note, written
 from capsx.data.views import View
 
 _ADVICE = "Say which values are black and white with pixel_range=LOW..HIGH."
@@ -37,6 +37,7 @@ def on_fitting_scale(data: Dataset, every_split: Callable[[], Iterable[Dataset]]
         return data
     if isinstance(data, ImageFiles):
         if are_ordinary(data.paths):
+            data.warns_of_dark_files = True
             return data
         splits = [each for each in every_split() if isinstance(each, ImageFiles)]
         paths = sorted({Path(path) for each in (data, *splits) for path in each.paths})
@@ -46,6 +47,10 @@ def on_fitting_scale(data: Dataset, every_split: Callable[[], Iterable[Dataset]]
         data.stored_values = values
         if pixel_range:
             data.notes = [*data.notes, range_note(values, pixel_range)]
+        elif values.own not in PLAIN_RANGES:
+            note = "Each file is read in its own range or window; pixel_range= gives one for all."
+            data.notes = [*data.notes, note]
+            return data
     if misfit := data.stored_values.misfit(data.preprocessing.pixel_range):
         _warn(f"{data.name}: {misfit}. {_ADVICE}")
     return data

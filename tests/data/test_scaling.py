@@ -83,3 +83,13 @@ def test_the_flag(cli, refused, tmp_path):
     assert "--pixel-range 0..4095" in refused(*train, "--pixel-range", "9..1")
     assert cli(*train, "--pixel-range", "-100..400").status == 0
     assert capsx.load(out).preprocessing.pixel_range == (-100, 400)
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_a_dark_deep_file_among_8_bit_ones_is_named(tmp_path, count):
+    folder(tmp_path, (RAMP * 255).astype("u1"))
+    for index in range(count):
+        stored = (RAMP[1] * 4000).astype("u2") if index == 1 else (RAMP[1] * 255).astype("u1")
+        Image.fromarray(stored).save(tmp_path / "0" / f"{index}.png")
+    with pytest.warns(capsx.CapsxWarning, match="stay dark|nearly black"):
+        assert capsx.dataset(tmp_path)[1][0].max() == pytest.approx(4000 / 65535)
