@@ -1,98 +1,137 @@
 """A folder per class, with or without folders for the splits."""
 
-import unicodedata
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
-from capsx.core.errors import CapsxError
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.class_names import shared_spellings
+from capsx.data.folder_layout import WHOLE, Layout, find_layout
+from capsx.data.folder_tree import Folder, list_folder
 from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
-from capsx.data.images import images_under, is_hidden, is_image, natural_order
-from capsx.data.splits import choose_split, split_named
+from capsx.data.mask_pairing import Masks, take_masks
+from capsx.data.splits import choose_split, split_named, split_notes
+from capsx.data.summary import by_kind, is_document
 
-MASKS = "masks"
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    inside = (path for path in folder.iterdir() if path.is_dir() and not is_hidden(path))
-    return sorted((path for path in inside if not _holds_masks(path)), key=natural_order)
-
-
-def _holds_masks(folder: Path) -> bool:
-    """Masks mirror the class folders. A "masks" folder with none inside is itself a class."""
-    return folder.name.lower() == MASKS and bool(_subfolders(folder))
+#: (path, class name) pairs.
+Labelled = list[tuple[Path, str]]
 
 
 def split_folders(root: Path) -> dict[str, Path]:
     """Empty where the subfolders are classes, even if one class is called "train"."""
-    named = {split: path for path in _subfolders(root) if (split := split_named(path.name))}
-    return named if any(map(_subfolders, named.values())) else {}
-
-
-def _class_name(folder: Path) -> str:
-    return unicodedata.normalize("NFC", folder.name)  # macOS stores accents decomposed
+    tree = list_folder(root)
+    try:
+        take_masks(tree)
+        return {split: folder.path for split, folder in find_layout(tree).folders.items()}
+    except CapsxError:  # a layout in doubt has no folder that is known to be a split
+        return {}
 
 
 def class_files(root: Path, split: str) -> tuple[list[tuple[Path, str]], list[str], bool]:
     """One split's (path, class name) pairs, the classes of all splits, and whether it is unsplit."""
-    splits = split_folders(root)
-    chosen = choose_split(splits, split, root)
-    folder = splits[chosen] if chosen else root
-    stray = [path for path in folder.iterdir() if not is_hidden(path) and is_image(path)]
-    if stray or not _subfolders(folder):
-        found = f"{min(stray).name} lies outside any" if stray else "it has none"
-        raise CapsxError(f"{folder} must hold a folder of images for each class, and {found}.")
-    files = []
-    for class_folder in _subfolders(folder):
-        images = images_under(class_folder)
-        if not images:
-            raise CapsxError(f"The class folder {class_folder} has no images. Fill or remove it.")
-        files += [(path, _class_name(class_folder)) for path in images]
-    every = (sub for part in splits.values() or [root] for sub in _subfolders(part))
-    return files, ordered_classes(map(_class_name, every)), len(splits) < 2
+    tree = list_folder(root)
+    take_masks(tree)
+    layout = find_layout(tree)
+    files = _labelled_files(layout, root)
+    return files[_chosen_split(layout, split, root)], _classes(files), len(files) < 2
 
 
-def read_folder(root: Path, split: str, masks: Path | None) -> ImageFiles:
-    files, classes, unsplit = class_files(root, split)
-    training = files if unsplit else class_files(root, _shaping_split(root, split))[0]
-    shape = usual_shape([path for path, _ in training])
-    data = ImageFiles(files, classes, shape, _find_masks(root, [path for path, _ in files], masks))
-    data.unsplit = unsplit
+def read_folder(
+    root: Path,
+    split: str,
+    masks: Path | bool = True,
+    splits: bool = True,
+    split_folder_names: Mapping[str, str] = {},
+) -> ImageFiles:
+    """`masks` is their folder, or whether to look for them. `splits` is whether to look for those."""
+    tree = list_folder(root)
+    found = take_masks(tree, masks if isinstance(masks, Path) else None) if masks else Masks()
+    layout = find_layout(tree, splits, split_folder_names)
+    files = _labelled_files(layout, root)
+    chosen = _chosen_split(layout, split, root)
+    images = [path for path, _ in files[chosen]]
+    # All splits take their size and colour from the training images.
+    shape = usual_shape([path for path, _ in files.get("train", files[chosen])])
+    data = ImageFiles(files[chosen], _classes(files), shape, _masks_of(images, found, masks))
+
+    present = files.keys() - {WHOLE}
+    used = {path for pairs in files.values() for path, _ in pairs}
+    unused = [file for file in tree.files() if file not in used] + found.unused
+    unused += [
+        mask for image in found.of_image if image not in used for mask in found.of_image[image]
+    ]
+    data.unsplit = len(files) < 2
+    data.split_sizes = {name: len(pairs) for name, pairs in files.items() if name in present}
+    data.notes = [*layout.notes, *split_notes(present, split), *found.notes]
+    if orphans := [str(file) for file in found.unused if not is_document(file)]:
+        data.notes = [*data.notes, f"These masks are matched to no image: {by_kind(orphans)}."]
+    data.passed_over = [str(file) for file in unused]
     return data
 
 
-def _shaping_split(root: Path, split: str) -> str:
-    """All splits take their size and colour from the training images."""
-    return "train" if "train" in split_folders(root) else split
+def _chosen_split(layout: Layout, split: str, root: Path) -> str:
+    present = layout.classes.keys() - {WHOLE}
+    chosen, wanted = choose_split(present, split, root), split_named(split)
+    if wanted in layout.unlabelled and chosen == "train":
+        raise CapsxError(
+            f"{layout.unlabelled[wanted].path} has no folder for each class, so its images have no "
+            f"labels. To use the training images instead, give {layout.folders['train'].path}."
+        )
+    return chosen or WHOLE
 
 
-def _find_masks(root: Path, images: list[Path], given: Path | None) -> list[list[Path]] | None:
-    """Masks mirror the images' paths, with any suffix, in `given` or in a `masks` folder nearby."""
-    top = root / images[0].relative_to(root).parts[0]
-    places = [(given, root), (given, top)] if given else [(root / MASKS, root), (top / MASKS, top)]
-    if not given:
-        absolute = root.absolute()
-        beside = (f"{absolute.name}_{MASKS}", f"{absolute.name}-{MASKS}")
-        places += [(absolute.parent / name, root) for name in beside]
-        if absolute.name.lower() == "images":
-            places.append((absolute.parent / MASKS, root))
-    missing = None
-    for folder, mirrored in places:
-        if (
-            not folder.is_dir()
-            or not (given or _subfolders(folder))
-            or not images[-1].is_relative_to(mirrored)
-        ):
-            continue
-        known = {path.relative_to(folder).with_suffix(""): path for path in images_under(folder)}
-        wanted = [path.relative_to(mirrored).with_suffix("") for path in images]
-        absent = [image for image, key in zip(images, wanted, strict=True) if key not in known]
-        if not absent:
-            return [[known[key]] for key in wanted]
-        if given or len(absent) < len(images):
-            missing = f"{absent[0]} has no mask in {folder}, which must mirror the images' folders."
-        elif mirrored == root and folder.parent == root and not split_folders(root):
-            missing = (
-                f"{folder} is taken for masks, but matches no image. If it is a class, rename it."
-            )
-    if missing or given:
-        raise CapsxError(missing or f"There is no folder of masks at {given}.")
-    return None
+def _classes(files: dict[str, Labelled]) -> list[str]:
+    return ordered_classes(name for pairs in files.values() for _, name in pairs)
+
+
+def _labelled_files(layout: Layout, root: Path) -> dict[str, Labelled]:
+    """Each split's images, under class names that all splits share."""
+    images = {
+        split: {name: found for name, folder in classes.items() if (found := list(folder.images()))}
+        for split, classes in layout.classes.items()
+    }
+    filled = {name for classes in images.values() for name in classes}
+    for split, classes in layout.classes.items():
+        for name, folder in classes.items():
+            if name not in images[split]:
+                _check_imageless(folder, filled_elsewhere=name in filled)
+    if not filled:
+        raise CapsxError(f"{root} must hold a folder of images for each class, and it has none.")
+    spellings = shared_spellings(images, root)
+    return {
+        split: [(path, spellings[name]) for name, paths in classes.items() for path in paths]
+        for split, classes in images.items()
+    }
+
+
+def _check_imageless(folder: Folder, filled_elsewhere: bool) -> None:
+    files = folder.files()
+    kinds = by_kind([str(file) for file in files])
+    if not all(map(is_document, files)):
+        raise CapsxError(
+            f"The class folder {folder.path} has no image of a kind that capsx reads, only "
+            f"{kinds}. Convert them, for example to PNG or TIFF."
+        )
+    if files:
+        message = f"{folder.path} is not read as a class, since it holds only {kinds}."
+        warnings.warn(message, CapsxWarning, stacklevel=2)
+    elif not filled_elsewhere:
+        raise CapsxError(f"The class folder {folder.path} has no images. Fill or remove it.")
+
+
+def _masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list[Path]] | None:
+    bare = [image for image in images if image not in found.of_image]
+    if bare and isinstance(place, Path):
+        raise CapsxError(
+            f"{bare[0]} has no mask in {place}, which must mirror the images' folders."
+        )
+    if bare and found.of_image:
+        warnings.warn(
+            f"{len(bare):,} of {len(images):,} images have no mask, such as {bare[0]}. Metrics that "
+            "need masks need one for each image; a black one says that nothing is marked.",
+            CapsxWarning,
+            stacklevel=2,
+        )
+    if len(bare) == len(images):
+        return None
+    return [found.of_image.get(image, []) for image in images]

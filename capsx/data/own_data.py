@@ -16,7 +16,7 @@ _TABLES = (".csv", ".tsv", ".txt")
 def open_path(
     path: Path,
     split: str,
-    masks: str | Path | None = None,
+    masks: str | Path | bool | None = None,
     path_column: str | int | None = None,
     label_column: str | int | None = None,
     split_column: str | int | bool | None = None,
@@ -25,6 +25,10 @@ def open_path(
     literal_labels: bool = False,
     classes: str | Sequence[str] | None = None,
     channels: str | None = None,
+    splits: bool = True,
+    train_folder: str | int | None = None,
+    validation_folder: str | int | None = None,
+    test_folder: str | int | None = None,
 ) -> Dataset:
     """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
     name = path.resolve().name if path.is_dir() else path.stem
@@ -42,10 +46,23 @@ def open_path(
         raise CapsxError(
             f"Those options are for a listing, unlike {path}. Give the listing's path."
         )
+    if (train_folder or validation_folder or test_folder or not splits) and (
+        is_listed or not path.is_dir()
+    ):
+        raise CapsxError(f"splits= and the folders of splits are for class folders, unlike {path}.")
     data: Dataset
     try:
         if path.is_dir() and not is_listed:
-            data = read_folder(path, split, Path(masks).expanduser() if masks else None)
+            named = {"train": train_folder, "validation": validation_folder, "test": test_folder}
+            chosen = {part: str(folder) for part, folder in named.items() if folder is not None}
+            place = masks is not False
+            data = read_folder(
+                path,
+                split,
+                Path(masks).expanduser() if masks and masks is not True else place,
+                splits,
+                chosen,
+            )
         elif path.suffix.lower() == ".npz":
             data = read_npz(path, split, classes=classes, channels=channels, per_split=per_split)
         elif is_listed or path.suffix.lower() in _TABLES:

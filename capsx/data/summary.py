@@ -24,9 +24,9 @@ def announce(data: Dataset, split: str) -> None:
     if logger.isEnabledFor(logging.INFO):
         for line in summary(data, split):
             logger.info(line)
-    doubtful = [file for file in data.passed_over if not _is_document(Path(file))]
+    doubtful = [file for file in data.passed_over if not is_document(Path(file))]
     if doubtful:
-        message = f"{data.name}: these files are not used: {_by_kind(doubtful)}."
+        message = f"{data.name}: these files are not used: {by_kind(doubtful)}."
         warnings.warn(message, CapsxWarning, stacklevel=3)
 
 
@@ -49,11 +49,11 @@ def summary(data: Dataset, split: str) -> list[str]:
         sizes = ", ".join(f"{name} ({size:,})" for name, size in data.split_sizes.items())
         reading.insert(0, f"Splits: {sizes}.")
     if data.passed_over:
-        reading.append(f"Passed over: {_by_kind(data.passed_over)}.")
+        reading.append(f"Passed over: {by_kind(data.passed_over)}.")
     return [images, "  " + " ".join(reading)] if reading else [images]
 
 
-def _is_document(file: Path) -> bool:
+def is_document(file: Path) -> bool:
     return file.suffix.lower() in _DOCUMENTS or file.name.upper() in (
         "README",
         "LICENSE",
@@ -61,7 +61,7 @@ def _is_document(file: Path) -> bool:
     )
 
 
-def _by_kind(files: Sequence[str]) -> str:
+def by_kind(files: Sequence[str]) -> str:
     """Such as "README.md, 3 .psd files (a.psd and others)"."""
     counts = Counter(Path(file).suffix.lower() for file in files)
     examples = {Path(file).suffix.lower(): Path(file).name for file in reversed(files)}

@@ -1,6 +1,7 @@
 """From image files to figures and `maps.npz`."""
 
 import io
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ import torch
 from capsx import api, registry
 from capsx.core import Architecture, CapsxError, Explanation
 from capsx.core.options import Spec
-from capsx.data.images import images_under, read_all_prepared
+from capsx.data.images import read_all_prepared
+from capsx.data.mask_pairing import images_without_masks
 from capsx.data.polarity import warn_of_polarity
 from capsx.report.drawing import save_figure
 from capsx.report.heatmaps import Column, method_columns, rows_figure, target_titles
@@ -103,7 +105,9 @@ def image_files(paths: Sequence[Path], out: Path) -> list[Path]:
             raise CapsxError(
                 f"out= is the folder of images itself. Write to another, as {out / 'maps'}."
             )
-        found = images_under(path)
+        found, masks = images_without_masks(path)
+        if masks:
+            logging.getLogger("capsx").info(f"{path}: passed over masks ({masks:,}).")
         if out.resolve().is_relative_to(path.resolve()):
             found = [file for file in found if not file.resolve().is_relative_to(out.resolve())]
         if not found:

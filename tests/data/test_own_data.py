@@ -61,8 +61,6 @@ def test_faults_in_a_folder_are_named(folder, refused, tmp_path):
     assert "broken.jpg" in message()
     (folder / "dog").mkdir()
     assert "dog has no images" in message()
-    save_image(folder / "loose.png", IMAGES[0])
-    assert "loose.png" in message()
 
 
 def test_a_models_classes_are_matched_by_name(folder):

@@ -1,0 +1,80 @@
+"""A folder and all below it, listed once so that its layout can be studied in memory."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsx.data.images import is_hidden, is_image, natural_order
+
+
+@dataclass(eq=False)
+class Folder:
+    """`entries` are the images and subfolders, in natural order. `others` are the other files."""
+
+    path: Path
+    entries: list["Path | Folder"]
+    others: list[Path]
+
+    @property
+    def name(self) -> str:
+        return unicodedata.normalize("NFC", self.path.name)  # macOS stores accents decomposed
+
+    @property
+    def subfolders(self) -> list["Folder"]:
+        return [entry for entry in self.entries if isinstance(entry, Folder)]
+
+    @property
+    def image_folders(self) -> list["Folder"]:
+        """The subfolders that hold an image at some depth."""
+        return [folder for folder in self.subfolders if any(folder.images())]
+
+    @property
+    def loose_images(self) -> list[Path]:
+        return [entry for entry in self.entries if isinstance(entry, Path)]
+
+    def images(self) -> Iterator[Path]:
+        """At any depth."""
+        for entry in self.entries:
+            if isinstance(entry, Folder):
+                yield from entry.images()
+            else:
+                yield entry
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for folder in self.subfolders:
+            yield from folder.walk()
+
+    def files(self) -> list[Path]:
+        """Images and other files, at any depth."""
+        return [file for folder in self.walk() for file in (*folder.loose_images, *folder.others)]
+
+
+def list_folder(path: Path, above: tuple[Path, ...] = ()) -> Folder:
+    """Hidden files are left out. `above` holds the real paths of the folders that led here."""
+    folder = Folder(path, [], [])
+    above = (*above, path.resolve())
+    with os.scandir(path) as listing:
+        entries = sorted(listing, key=lambda entry: natural_order(entry.name))
+    for entry in entries:
+        inside = path / entry.name
+        if is_hidden(inside):
+            continue
+        if entry.is_dir():
+            real = inside.resolve()
+            if not any(seen.is_relative_to(real) for seen in above):  # a link back up never ends
+                folder.entries.append(list_folder(inside, above))
+        elif is_image(inside):
+            folder.entries.append(inside)
+        else:
+            folder.others.append(inside)
+    return folder
+
+
+def only_says_images(name: str) -> bool:
+    """Whether a folder's name, such as "images", says nothing of a class or a split."""
+    pattern = r"(?:(?:all|raw|original|jpe?g|png)[\s_-]*)?(?:images?|imgs?)"
+    return bool(re.fullmatch(pattern, name, re.IGNORECASE))
