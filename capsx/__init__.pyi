@@ -15,7 +15,7 @@ from .core.hookspecs import hookimpl as hookimpl
 from .registry import available as available
 from .registry import register as register
 from .training.checkpoint import load as load
-from .training.checkpoint import save as save
+from .training.saving import save as save
 from .training.train import train as train
 from .workflows.benchmarking import benchmark as benchmark
 from .workflows.benchmarking import write_report as write_report

@@ -19,6 +19,7 @@ from capsx.core.preprocessing import unit_floats
 from capsx.data.inputs import as_tensor, one_image
 from capsx.runtime.modes import full_precision
 from capsx.runtime.seeding import seeded
+from capsx.runtime.text_output import show
 from capsx.runtime.torch_internals import without_compilation
 
 #: A module of the user's network, or its name.
@@ -115,7 +116,7 @@ def wrap(
         model.classes = [str(name) for name in classes]
     if verbose:
         lines = (f"  {title}: {text}" for title, text in model.found.items())
-        print(f"capsx.wrap: {model.name}, for images of {model.input_shape}", *lines, sep="\n")
+        show(f"capsx.wrap: {model.name}, for images of {model.input_shape}", *lines)
         for finding in model.faults():
             warnings.warn(f"{model.name}: {finding.meaning}", CapsxWarning, stacklevel=2)
     return model.eval()

@@ -34,8 +34,8 @@ class Voters:
         """One image, beside a grid of terms for each capsule type."""
         from capsx.report.heatmaps import voters_figure
 
-        name, score = self.classes[int(self.targets[index])], float(self.scores[index])
-        return voters_figure(self.images[index], self.terms[index], name, score)
+        target, score = int(self.targets[index]), float(self.scores[index])
+        return voters_figure(self.images[index], self.terms[index], self.classes, target, score)
 
 
 class _PrimaryTerms(Explainer):

@@ -9,7 +9,7 @@ import typer
 from capsx import __version__
 from capsx.cli import benchmark, demo, doctor, explain, listing, rank, report, train
 from capsx.cli.flags import with_flags
-from capsx.cli.messages import showing_messages
+from capsx.cli.messages import showing_messages, tolerant_streams
 from capsx.core.errors import CapsxError
 
 app = typer.Typer(
@@ -49,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0; 1 if some tasks failed; 2 for bad input; 130 after Ctrl-C."""
     # A pass makes large short-lived tensors, and huge pages spare it most of their page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    with showing_messages():
+    with tolerant_streams(), showing_messages():
         try:
             app(arguments, prog_name="capsx")
         except CapsxError as error:

@@ -1,13 +1,15 @@
 """How the library's warnings and notes reach the user: once each, on standard error."""
 
+import io
 import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from capsx.cli.flags import with_flags
 from capsx.core.errors import CapsxWarning
+from capsx.runtime.text_output import SPELL_OUT
 
 
 class _ShowOnce(logging.Handler):
@@ -25,6 +27,22 @@ class _ShowOnce(logging.Handler):
         if text not in self._shown:
             self._shown.add(text)
             print(with_flags(text), file=sys.stderr)
+
+
+@contextmanager
+def tolerant_streams() -> Iterator[None]:
+    """While a command runs, what the console's encoding lacks is spelled out."""
+    with ExitStack() as restore:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                restore.callback(_set_errors, stream, stream.errors)
+                _set_errors(stream, SPELL_OUT)
+        yield
+
+
+def _set_errors(stream: io.TextIOWrapper, errors: str | None) -> None:
+    with suppress(OSError, ValueError):  # its pipe has been closed
+        stream.reconfigure(errors=errors)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from capsx import registry
@@ -19,8 +20,15 @@ from capsx.runtime.atomic_files import write_file
 MAX_ILLUSTRATED = 24
 
 
-def write(results: Results, versus: str | None = None, extra: Sequence[Section] = ()) -> None:
-    manifest, out = results.manifest, results.out
+def output_names(versus: str | None) -> list[str]:
+    tables = ["results.csv", "models.csv", "values.csv", "tables.md", "tables.tex"]
+    return ["report.html", *tables, *(["versus.csv"] if versus else [])]
+
+
+def write(
+    results: Results, out: Path, versus: str | None = None, extra: Sequence[Section] = ()
+) -> None:
+    manifest = results.manifest
     compared = results.against(versus) if versus else None
     write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
     write_csv(out / "models.csv", results.models)
@@ -31,8 +39,6 @@ def write(results: Results, versus: str | None = None, extra: Sequence[Section] 
     )
     if compared:
         write_csv(out / "versus.csv", _comparison_rows(compared))
-    else:
-        (out / "versus.csv").unlink(missing_ok=True)  # it would be of another grid
 
     scored = [subject for subject in manifest.subjects if subject.shards]
     # The first seed of every kind of model is illustrated before any second seed.

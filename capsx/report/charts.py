@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from capsx.report.drawing import new_figure, styled
+from capsx.report.fonts import drawn_names
 from capsx.report.heatmaps import Column, heatmap_figure
 from capsx.report.tables import metric_title
 from capsx.runner.results import Results
@@ -103,7 +104,7 @@ def gallery_figures(results: Results, subject: Subject, which: str) -> Iterator[
     gallery = results.gallery(subject, which)
     if gallery is None:
         return
-    names = subject.classes
+    names = drawn_names(subject.classes)
     titles = [
         names[label] if label == target else f"{names[label]}\ntaken for {names[target]}"
         for label, target in zip(gallery.labels.tolist(), gallery.targets.tolist(), strict=True)

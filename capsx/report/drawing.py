@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from capsx.report.fonts import choose_fonts
 from capsx.runtime.atomic_files import write_file
 
 P = ParamSpec("P")
@@ -38,7 +39,10 @@ def styled(draw: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(draw)
     def within_style(*arguments: P.args, **keywords: P.kwargs) -> T:
         with matplotlib.rc_context(_STYLE):
-            return draw(*arguments, **keywords)
+            drawn = draw(*arguments, **keywords)
+            if isinstance(drawn, Figure):
+                choose_fonts(drawn)
+            return drawn
 
     return within_style
 
@@ -125,7 +129,7 @@ class PictureGrid:
 def figure_bytes(figure: Figure, form: str = "png") -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a control character, such as a tab
         figure.savefig(buffer, format=form)
     return buffer.getvalue()
 

@@ -12,6 +12,7 @@ from matplotlib.patches import Rectangle
 from torch import Tensor
 
 from capsx.report.drawing import PictureGrid, show_image, styled
+from capsx.report.fonts import drawn_names
 from capsx.toolkit.maps import heatmap
 
 COLOURS, SIGNED_COLOURS = "turbo", "bwr"
@@ -35,7 +36,8 @@ def method_columns(
 def target_titles(classes: Sequence[str], targets: Tensor, scores: Tensor) -> list[str]:
     """For each image, the explained class and its score."""
     pairs = zip(targets.tolist(), scores.tolist(), strict=True)
-    return [f"class {classes[target]}\nscore {score:.2f}" for target, score in pairs]
+    names = drawn_names(classes)
+    return [f"class {names[target]}\nscore {score:.2f}" for target, score in pairs]
 
 
 def overlay(axes: Axes, image: Tensor, raw: Tensor, signed: bool) -> None:
@@ -90,7 +92,9 @@ def rows_figure(
 
 
 @styled
-def voters_figure(image: Tensor, terms: Tensor, class_name: str, score: float) -> Figure:
+def voters_figure(
+    image: Tensor, terms: Tensor, classes: Sequence[str], target: int, score: float
+) -> Figure:
     """An image beside its (K, H, W) terms: a cell for each capsule type, the strongest first."""
     terms = terms.cpu()
     totals = terms.sum(dim=(1, 2))
@@ -99,7 +103,9 @@ def voters_figure(image: Tensor, terms: Tensor, class_name: str, score: float) -
     aspect = terms.shape[1] / terms.shape[2]
     right = max(0.8, 5 - columns)  # a narrow grid needs room for the title
     grid = PictureGrid(rows, columns, aspect, left=0.1, top=0.35, right=right, caption=0.16)
-    grid.title(f"Primary capsules' votes for class {class_name}, score {score:.2f}")
+    grid.title(
+        f"Primary capsules' votes for class {drawn_names(classes)[target]}, score {score:.2f}"
+    )
     show_image(grid.cell(0, 0, "image"), image)
     for place, kind in enumerate(totals.argsort(descending=True).tolist()):
         row, column = divmod(place, _TYPES_PER_ROW)

@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from capsx.core import CapsxError
 from capsx.report.csv_files import write_csv
 from capsx.report.drawing import new_figure, save_figure, styled
+from capsx.runtime.unrecorded_outputs import is_own_figure, starts_with
 
 Histories = Mapping[int, list[dict[str, Any]]]
 #: For each panel, its lines as (label, phase, column).
@@ -22,6 +24,20 @@ _PANELS = {
     ],
     "squared error, decoder alone": [("training", "decoder", "loss")],
 }
+
+
+def check_curves(stem: Path) -> None:
+    """Refuse to write curves over files that are not earlier curves."""
+    table, figure = (stem.with_name(f"{stem.name}.{suffix}") for suffix in ("csv", "png"))
+    for file, is_own in (
+        (table, starts_with(table, b"seed,epoch,")),
+        (figure, is_own_figure(figure)),
+    ):
+        if file.exists() and not is_own:
+            raise CapsxError(
+                f"The learning curves would replace {file}, which capsx did not write. Move that "
+                "file, or choose another out= name."
+            )
 
 
 def write_curves(histories: Histories, stem: Path) -> Path:

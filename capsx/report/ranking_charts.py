@@ -8,6 +8,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from capsx.report.drawing import new_figure, styled, wrapped
+from capsx.report.fonts import drawn_names
 from capsx.study.ranked_images import RankedImages
 from capsx.study.values import CloseUp
 
@@ -29,7 +30,7 @@ def _extent(count: int, each: float) -> float:
 
 @styled
 def capsules_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
-    whole = close.capsules.numpy()
+    whole, classes = close.capsules.numpy(), drawn_names(classes)
     masked = whole * (np.arange(len(whole)) == close.label)[:, None]
     figure = new_figure(7, _extent(len(whole), 0.13))
     largest = float(np.abs(whole).max()) or 1
@@ -62,7 +63,8 @@ def ssim_figure(study: RankedImages) -> Figure:
 
 @styled
 def correlations_figure(study: RankedImages) -> Figure:
-    names, values = [*study.correlations, "all"], [*study.correlations.values(), study.correlation]
+    names = [*drawn_names(list(study.correlations)), "all"]
+    values = [*study.correlations.values(), study.correlation]
     figure = new_figure(_extent(len(names), 0.18), 3.6)
     axes = figure.add_subplot()
     axes.bar(range(len(names)), np.nan_to_num(values), color=["C0"] * (len(names) - 1) + ["C1"])
@@ -98,6 +100,7 @@ def runners_up_figure(study: RankedImages) -> Figure:
             column, row, text, ha="center", va="center", size=6.5, color=colour, in_layout=False
         )
     axes.set(xlabel="strongest other class", ylabel="labelled class")
-    _name_ticks(axes.xaxis, study.classes)
-    _name_ticks(axes.yaxis, study.classes)
+    names = drawn_names(study.classes)
+    _name_ticks(axes.xaxis, names)
+    _name_ticks(axes.yaxis, names)
     return figure

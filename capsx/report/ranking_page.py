@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from capsx.report.drawing import data_uri
 from capsx.report.heatmaps import COLOURS
+from capsx.runtime.text_output import readable
 from capsx.study.ranked_images import RankedImages
 from capsx.study.selection import select
 from capsx.study.values import Examples
@@ -55,7 +56,7 @@ class PageData:
                 "length": f"{row['length']:.2f}",
                 "rivalLength": f"{row['rival_length']:.2f}",
                 "rank": row["rank"],
-                "path": (row["path"] or "")[-80:],
+                "path": readable(row["path"] or "")[-80:],
                 "strip": _strip_uri(strips[place]),
                 "map": None if maps is None else _map_uri(maps[place]),
             }
@@ -70,7 +71,7 @@ class PageData:
         return {
             "tile": self._tile,
             "panels": self._panels,
-            "classes": [name[:60] for name in study.classes],
+            "classes": [readable(name)[:60] for name in study.classes],
             "firstClass": first_class,
             "counts": study.counts.tolist(),
             "byClass": {label: indices.tolist() for label, indices in selection.classes.items()},

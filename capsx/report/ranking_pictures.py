@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from capsx.report.drawing import PictureGrid, show_image, styled, wrapped
+from capsx.report.fonts import drawn_names
 from capsx.study.ranked_images import RankedImages
 from capsx.study.values import OFFSETS, CloseUp, Examples, Morph
 
@@ -23,8 +24,9 @@ def _aspect(images: Tensor) -> float:
 def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Figure:
     """A column for each image, with its decodings and the two lengths."""
     rows, count = examples.pictures, len(examples.indices)
-    own = [_caption(study, study.labels[i], study.length[i]) for i in examples.indices]
-    rival = [_caption(study, study.rival[i], study.rival_length[i]) for i in examples.indices]
+    names = drawn_names(study.classes)
+    own = [_caption(names[study.labels[i]], study.length[i]) for i in examples.indices]
+    rival = [_caption(names[study.rival[i]], study.rival_length[i]) for i in examples.indices]
     both = ["\n".join(pair) for pair in zip(own, rival, strict=True)]
     captions = {"own": own, "rival": rival} if study.decodes else {"image": both}
     grid = PictureGrid(
@@ -46,12 +48,12 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
     return grid.figure
 
 
-def _caption(study: RankedImages, label: int, length: float) -> str:
-    return f"{wrapped(study.classes[label], 9, 1)}: {length:.2f}"
+def _caption(name: str, length: float) -> str:
+    return f"{wrapped(name, 9, 1)}: {length:.2f}"
 
 
 def class_figure(study: RankedImages, label: int, examples: Examples) -> Figure:
-    title = f"Class {study.classes[label]}, from most to least typical"
+    title = f"Class {drawn_names(study.classes)[label]}, from most to least typical"
     return decodings_figure(study, examples, title)
 
 
@@ -60,7 +62,7 @@ def sweep_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
     assert close.sweep is not None
     sweep = close.sweep[:_SWEEP_ROWS]
     grid = PictureGrid(len(sweep), 1, _aspect(sweep) / len(OFFSETS), left=0.6, top=0.55, side=5.0)
-    grid.title(f"Class {classes[close.label]}: nudging one dimension at a time")
+    grid.title(f"Class {drawn_names(classes)[close.label]}: nudging one dimension at a time")
     x, y, width, height = grid.box(0, 0)
     for column, offset in enumerate(OFFSETS):
         place = x + width * (column + 0.5) / len(OFFSETS)
@@ -75,6 +77,7 @@ def sweep_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
 
 @styled
 def morph_figure(morph: Morph, classes: Sequence[str]) -> Figure:
+    classes = drawn_names(classes)
     names, count = [classes[index] for index in morph.classes], len(morph.frames)
     rows = [morph.frames, *morph.decodings]
     grid = PictureGrid(

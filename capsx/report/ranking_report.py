@@ -22,6 +22,20 @@ from capsx.study.values import CloseUp, Examples
 _CHART_BYTES = 3_500_000
 
 
+def output_names(classes: Sequence[str], with_morph: bool) -> list[str]:
+    """Every file that a report on these classes may have."""
+    stems = ["runners-up", "calibration", "length-ssim", "correlations", "capsules", "sweep"]
+    stems += ["label-errors", "ambiguous", *(["morph"] if with_morph else [])]
+    stems += [_class_stem(label, name) for label, name in enumerate(classes)]
+    pairs = (f"{stem}.{suffix}" for stem in stems for suffix in ("csv", "png"))
+    return ["report.html", "ranking.csv", *pairs]
+
+
+def _class_stem(label: int, name: str) -> str:
+    # The number keeps apart names that differ only in case or in what a file name cannot hold.
+    return f"classes/{label}-" + re.sub(r"\W+", "_", name)[:40]
+
+
 class RankingReport:
     """Writes each part as it is handed over, so that no images are kept. The page comes last."""
 
@@ -57,8 +71,7 @@ class RankingReport:
             write_file(self._out / f"{name}.png", figure_bytes(figure))
 
     def write_class(self, label: int, examples: Examples) -> None:
-        # The number keeps apart names that differ only in case or in what a file name cannot hold.
-        name = f"classes/{label}-" + re.sub(r"\W+", "_", self._study.classes[label])[:40]
+        name = _class_stem(label, self._study.classes[label])
         figure = pictures.class_figure(self._study, label, examples)
         self._write(name, self._study.rows(examples.indices), figure)
 

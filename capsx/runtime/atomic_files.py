@@ -1,11 +1,13 @@
 """Writes that leave either the old file or the whole new one."""
 
+import itertools
 import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
 
 from capsx.core.errors import WriteError
+from capsx.runtime.text_output import SPELL_OUT
 
 TEMPORARY_SUFFIX = ".capsx-part"
 
@@ -32,13 +34,19 @@ def check_writable(file: str | os.PathLike[str]) -> Path:
     return path
 
 
+def unused_name(file: Path, word: str) -> Path:
+    """The first of `name.word-1.suffix`, `name.word-2.suffix` and so on that does not exist."""
+    names = (file.with_stem(f"{file.stem}.{word}-{number}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
 def write_file(file: str | os.PathLike[str], content: bytes | str) -> Path:
     """Write under a temporary name, then rename."""
     path = check_writable(file)
     temporary = path.with_name(f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}")
     try:
         with temporary.open("wb") as stream:
-            stream.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            stream.write(content.encode(errors=SPELL_OUT) if isinstance(content, str) else content)
             stream.flush()
             os.fsync(stream.fileno())
         temporary.replace(path)

@@ -1,6 +1,7 @@
 """Training from Python."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from capsx.core.seeds import check_seed
 from capsx.data.matching import for_model
 from capsx.data.sampling import hold_out
 from capsx.data.torch_datasets import as_dataset
-from capsx.runtime.atomic_files import check_writable, write_file
+from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.runtime.progress import progress_bar
 from capsx.training import checkpoint
 from capsx.training.images import TrainingImages
 from capsx.training.recipes import make_recipe
+from capsx.training.saving import check_destination, keep_earlier, reserved
 from capsx.training.trainer import Diverged, Trainer
 
 
@@ -47,7 +49,8 @@ def train(
         seed: for order and augmentation. The first weights are seeded by `build`.
         recipe: `compact`, `caps-cam` or `ranking`.
         validation: a share of `data` to hold out, or a data set, measured after each epoch.
-        out: a checkpoint to write after each epoch and at least once a minute.
+        out: a checkpoint to write after each epoch and at least once a minute. An earlier
+            checkpoint there is kept beside it, and any other file is refused.
         resume: go on from `out` if it exists.
         device: move the model there first.
         settings: `batch_size`, `lr`, `schedule`, `decay`, `weight_decay`, `decoder_epochs`,
@@ -70,7 +73,8 @@ def train(
     check_seed(seed)
     if resume and out is None:
         raise CapsxError("resume=True needs out=, the checkpoint to go on from.")
-    path = None if out is None else check_writable(out)
+    if out is not None:
+        check_destination(out)
     data = _checked_against(as_dataset(data), check_model(model))
     plan = make_recipe(recipe, model, data, epochs=epochs, **settings)
     if isinstance(validation, int | float):
@@ -81,13 +85,21 @@ def train(
     if device is not None:
         model.to(choose_device(device))
 
-    trainer = Trainer(model, TrainingImages(data), plan, seed)
-    has_checkpoint = resume and path is not None and path.exists()
-    if path and has_checkpoint:
-        trainer.resume(_take_over(model, path))
-    else:
-        trainer.start()
-    trainer.validation = None if validation is None else for_model(validation, model)
+    with nullcontext() if out is None else reserved(out) as path:
+        trainer = Trainer(model, TrainingImages(data), plan, seed)
+        has_checkpoint = resume and path is not None and path.exists()
+        if path and has_checkpoint:
+            trainer.resume(_take_over(model, path))
+        else:
+            trainer.start()
+        trainer.validation = None if validation is None else for_model(validation, model)
+        _run(trainer, path, has_checkpoint)
+    model.eval()
+    return model.history["epochs"]
+
+
+def _run(trainer: Trainer, path: Path | None, has_checkpoint: bool) -> None:
+    """Train to the end. `has_checkpoint` says whether `path` already holds this training."""
     with progress_bar("Training", trainer.total_steps, trainer.step) as update:
         while not trainer.finished:
             try:
@@ -98,10 +110,11 @@ def train(
                     where = f"The last good checkpoint is kept in {path}"
                 raise Diverged(f"{error} {where}. Try a lower learning rate with lr=.") from None
             if path:
-                write_file(path, checkpoint.to_bytes(model, trainer.optimiser_state()))
+                content = checkpoint.to_bytes(trainer.model, trainer.optimiser_state())
+                if not has_checkpoint:
+                    keep_earlier(path)
+                write_file(path, content)
                 has_checkpoint = True
-    model.eval()
-    return model.history["epochs"]
 
 
 def _checked_against(data: Dataset, model: Architecture) -> Dataset:

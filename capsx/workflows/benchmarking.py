@@ -20,6 +20,7 @@ from capsx.runner.results import Results
 from capsx.runner.results.store import Store
 from capsx.runner.versions import Versions
 from capsx.runtime.devices import choose_device
+from capsx.runtime.output_folders import OutputFolder, recorded_commands
 
 
 def benchmark(
@@ -54,7 +55,7 @@ def benchmark(
 
     Raises:
         CapsxError: for a mistake in the grid, which is found before any work starts, or if the run
-            folder is in use or cannot be written.
+            folder is in use, is another command's or cannot be written.
 
     Examples:
         >>> import capsx
@@ -63,13 +64,48 @@ def benchmark(
         >>> [cell.explainer.label for cell in planned.cells]
         ['grad-cam', 'centre', 'constant', 'ink', 'random']
     """
+    return run_grid(
+        run_folder(out, "benchmark", versus),
+        grid,
+        keys,
+        device=device,
+        backend=backend,
+        ray_address=ray_address,
+        versus=versus,
+        recompute=recompute,
+        dry_run=dry_run,
+        sections=sections,
+    )
+
+
+def run_folder(
+    out: str | os.PathLike[str], command: str, versus: str | None = None
+) -> OutputFolder:
+    """The folder for a run, refused if the run would replace files that are not its own."""
+    return OutputFolder(out, command).check(["run.json", *benchmark_report.output_names(versus)])
+
+
+def run_grid(
+    folder: OutputFolder,
+    grid: Any,
+    keys: dict[str, Any],
+    *,
+    device: str,
+    backend: str = "local",
+    ray_address: str | None = None,
+    versus: str | None = None,
+    recompute: str | Collection[str] = (),
+    dry_run: bool = False,
+    sections: Sequence[Section] = (),
+) -> Results:
+    """`benchmark`, for whichever command the folder belongs to."""
     if backend not in ("local", "ray"):
         raise unknown_name("back end", backend, ["local", "ray"])
     if ray_address and backend != "ray":
         raise CapsxError('Give ray_address= only with backend="ray".')
     local_device = choose_device(device if backend == "local" else "cpu")
     names = [recompute] if isinstance(recompute, str) else recompute
-    store, machine = Store(out), environment(local_device)
+    store, machine = Store(folder.path), environment(local_device)
     plan = make_plan(make_grid(grid, keys), Versions(store.folder), names, dry_run)
     if versus:
         plan.manifest([], machine).explainer_named(versus)  # refuses a wrong name before any work
@@ -77,11 +113,13 @@ def benchmark(
         return Results(store, preview(plan, store, machine))
 
     with store.locked():
+        folder.claim("run.json")
         plan.versions.start_saving()
         with _open_backend(backend, device, ray_address) as workers:
             manifest = execute(plan, store, workers, machine)
         results = Results(store, manifest)
-        benchmark_report.write(results, versus, sections)
+        with folder.writing() as staging:
+            benchmark_report.write(results, staging, versus, sections)
     registry.call_hooks("capsx_run_finished", out=store.folder, rows=results.rows)
     return _with_warnings(results)
 
@@ -101,7 +139,9 @@ def write_report(out: str | os.PathLike[str], versus: str | None = None) -> Resu
     """
     store = Store(out)
     results = Results(store, store.read_manifest())
-    benchmark_report.write(results, versus)
+    command = "demo" if "demo" in recorded_commands(out) else "benchmark"
+    with run_folder(out, command, versus).writing() as staging:
+        benchmark_report.write(results, staging, versus)
     return _with_warnings(results)
 
 

@@ -6,10 +6,11 @@ from capsx import api
 from capsx.core import Section
 from capsx.report.pages import embedded, render
 from capsx.runner.results import Results
-from capsx.runtime.atomic_files import make_folder
+from capsx.training.saving import check_destination
 from capsx.training.train import train
-from capsx.workflows.benchmarking import benchmark
+from capsx.workflows.benchmarking import run_folder, run_grid
 from capsx.workflows.ranking import rank
+from capsx.workflows.ranking_files import ranking_folder
 
 
 def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: int = 0) -> Results:
@@ -22,28 +23,32 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
         The benchmark's `Results`, whose `rows` hold each explainer's scores.
 
     Raises:
-        CapsxError: if `out` cannot be written, or `device` is not available.
+        CapsxError: if `out` cannot be written or is another command's, or
+            `device` is not available.
 
     Example:
         It trains a model, so it is too slow to run as a doctest.
 
         >>> results = demo("runs/demo")  # doctest: +SKIP
     """
-    path = make_folder(out) / "dr.safetensors"
+    folder = run_folder(out, "demo")
+    path = check_destination(folder.path / "dr.safetensors")
+    test_images = api.dataset("digits", split="test")
+    ranking_folder(
+        folder.path / "ranking", test_images, with_morph=False
+    )  # refuses before training
     model = api.build("dr", (1, 28, 28), 10, seed=seed, channels=32)
     train(model, api.dataset("digits"), 4, seed, batch_size=32, lr=5e-3, out=path, device=device)
-    test_images = api.dataset("digits", split="test")
     study = rank(model, test_images, path.parent / "ranking", classes="8")
     ranking = render(
         "ranking_section.html", link="ranking/report.html", source=embedded(study.plot("8"))
     )
-    return benchmark(
-        sections=[Section("Ranking by capsule length", ranking)],
-        out=out,
-        models=[model],
-        explainers=["vote-map", "caps-cam", "score-cam", "grad-cam", "grad-cam++"],
-        metrics=["average-drop", "average-increase", "aopc", "deletion", "density"],
-        limit=50,
-        device=device,
-        seed=seed,
-    )
+    grid = {
+        "models": [model],
+        "explainers": ["vote-map", "caps-cam", "score-cam", "grad-cam", "grad-cam++"],
+        "metrics": ["average-drop", "average-increase", "aopc", "deletion", "density"],
+        "limit": 50,
+        "seed": seed,
+    }
+    sections = [Section("Ranking by capsule length", ranking)]
+    return run_grid(folder, None, grid, device=device, sections=sections)

@@ -4,23 +4,28 @@ import io
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 
 from capsx import api, registry
+from capsx.api.voting import Voters
 from capsx.core import Architecture, CapsxError, Explanation
 from capsx.core.options import Spec
 from capsx.data.images import read_all_prepared
 from capsx.data.mask_pairing import images_without_masks
 from capsx.data.polarity import warn_of_polarity
 from capsx.report.drawing import save_figure
+from capsx.report.fonts import can_draw
 from capsx.report.heatmaps import Column, method_columns, rows_figure, target_titles
-from capsx.runtime.atomic_files import make_folder, write_file
+from capsx.runtime.atomic_files import write_file
+from capsx.runtime.output_folders import OutputFolder
 from capsx.runtime.progress import progress_bar
+from capsx.runtime.text_output import readable
 
 MAX_IMAGES = 10_000
 OVERVIEW_ROWS = 40
@@ -38,6 +43,7 @@ def explain_files(
     voters: bool = False,
 ) -> list[str]:
     """Returns a line about each image. Nothing is written until every map is made."""
+    folder = OutputFolder(out, "explain", files).check(["maps.npz"])
     methods = list(dict.fromkeys(methods))
     for method in methods:
         registry.create("explainer", Spec.parse(method))
@@ -47,29 +53,39 @@ def explain_files(
     results = [api.explain(model, images, method, target, seed=seed) for method in methods]
     votes = api.voters(model, images, target) if voters else None
 
-    out = make_folder(out)
-    _write_maps(out / "maps.npz", dict(zip(methods, results, strict=True)))
+    with folder.writing() as staging:
+        _write_maps(staging / "maps.npz", dict(zip(methods, results, strict=True)))
+        for stem, figure in _figures(files, results, votes):
+            name = _free_name(folder, stem, form)
+            save_figure(figure, staging / name)
+    lines = [f"{file}: {_finding(results, row)}" for row, file in enumerate(files)]
+    part = f" (the first {OVERVIEW_ROWS} images)" if len(files) > OVERVIEW_ROWS else ""
+    return [*lines, f"Wrote a figure for each image, {name}{part} and maps.npz in {out}"]
+
+
+def _figures(
+    files: Sequence[Path], results: Sequence[Explanation], votes: Voters | None
+) -> Iterator[tuple[str, Figure]]:
+    """Each figure with the stem of its file. The overview comes last."""
     first = results[0]
     targets = target_titles(first.classes, first.targets, first.scores)
-    titles = [f"{file.name}\n{title}" for file, title in zip(files, targets, strict=True)]
+    names = [readable(file.name) for file in files]
+    titles = [
+        f"{name if can_draw(name) else f'image {row + 1}'}\n{targets[row]}"
+        for row, name in enumerate(names)
+    ]
     columns = _columns(results, with_panels=True)
     digits = len(str(len(files)))
     with progress_bar("Drawing", len(files)) as update:
         for row, file in enumerate(files):
             # The number keeps apart files of the same name.
             stem = f"{row + 1:0{digits}}-" + re.sub(r"[^\w .-]", "_", file.stem)[:60]
-            figure = rows_figure(first.images, titles, columns, [row])
-            save_figure(figure, _unused_path(out / f"{stem}.{form}", files))
+            yield stem, rows_figure(first.images, titles, columns, [row])
             if votes:
-                save_figure(votes.plot(row), _unused_path(out / f"{stem}-voters.{form}", files))
+                yield f"{stem}-voters", votes.plot(row)
             update(row + 1)
-
     shown = range(min(len(files), OVERVIEW_ROWS))
-    figure = rows_figure(first.images, titles, _columns(results, with_panels=False), shown)
-    overview = save_figure(figure, _unused_path(out / f"overview.{form}", files))
-    lines = [f"{file}: {_finding(results, row)}" for row, file in enumerate(files)]
-    part = f" (the first {OVERVIEW_ROWS} images)" if len(files) > OVERVIEW_ROWS else ""
-    return [*lines, f"Wrote a figure for each image, {overview.name}{part} and maps.npz in {out}"]
+    yield "overview", rows_figure(first.images, titles, _columns(results, with_panels=False), shown)
 
 
 def _write_maps(path: Path, results: dict[str, Explanation]) -> None:
@@ -118,8 +134,8 @@ def image_files(paths: Sequence[Path], out: Path) -> list[Path]:
     return files
 
 
-def _unused_path(figure: Path, inputs: Sequence[Path]) -> Path:
-    """A name for the figure that is not one of the images themselves."""
-    while figure.exists() and any(figure.samefile(file) for file in inputs):
-        figure = figure.with_stem(f"{figure.stem}-explained")
-    return figure
+def _free_name(folder: OutputFolder, stem: str, form: str) -> str:
+    """A name for a figure that neither an image nor any other file of the user's has."""
+    while not folder.is_free(f"{stem}.{form}"):
+        stem += "-explained"
+    return f"{stem}.{form}"

@@ -12,11 +12,11 @@ from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
 from capsx.data.sampling import hold_out
 from capsx.data.splits import split_named
-from capsx.runtime.atomic_files import check_writable
 from capsx.runtime.devices import choose_device
 from capsx.training.accuracy import assess, warn_near_chance
 from capsx.training.planning import plan_training
 from capsx.training.recipes import check_settings
+from capsx.training.saving import check_destination
 from capsx.training.train import train
 
 
@@ -51,6 +51,15 @@ def train_models(
     """With several seeds, `dr.safetensors` becomes `dr-seed0.safetensors` and so on."""
     check_settings(recipe, settings)
     choose_device(device)
+    out = out.expanduser()
+    paths = {
+        seed: check_destination(out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out)
+        for seed in seeds
+    }
+    if len(seeds) > 1 or validation:
+        from capsx.report.learning import check_curves
+
+        check_curves(out.with_name(f"{out.stem}-curves"))
 
     def open_split(name: str) -> Dataset:
         return api.dataset(
@@ -63,9 +72,8 @@ def train_models(
         architecture, data, preset=preset, router=router, recipe=recipe, **settings
     )
     histories = {}
-    for seed in seeds:
+    for seed, path in paths.items():
         model = construct(plan.blueprint, seed)
-        path = check_writable(out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out)
         histories[seed] = train(
             model,
             data,

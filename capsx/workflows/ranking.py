@@ -13,7 +13,6 @@ from capsx.core.seeds import check_seed
 from capsx.data.inputs import class_index
 from capsx.data.matching import for_model
 from capsx.data.torch_datasets import as_dataset
-from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.modes import check_model
 from capsx.study import morph as morphing
 from capsx.study.calibration import cross_fitted, isotonic
@@ -58,7 +57,7 @@ def rank(
 
     Raises:
         CapsxError: if the model does not know the data's classes, a named class does not exist,
-            a morph's images cannot be read, or `out` cannot be written.
+            a morph's images cannot be read, or `out` cannot be written or is another command's.
 
     Warns:
         CapsxWarning: if the model is near chance or has no decoder, or a named class is empty.
@@ -91,7 +90,14 @@ def rank(
         held_out = for_model(as_dataset(calibrate), model)
     if calibrate is True and len(data) < 2:
         raise CapsxError("Calibrating one half of the images by the other needs at least two.")
-    folder = None if out is None else make_folder(out)
+    folder = None
+    if out is not None:
+        from capsx.workflows.ranking_files import ranking_folder
+
+        with_morph = frames is not None or ends is not None
+        folder = ranking_folder(
+            out, data, with_morph, () if morph_between is None else morph_between
+        )
 
     study = Study(model, data)
     if held_out is not None:
@@ -116,5 +122,6 @@ def rank(
 
         present = np.flatnonzero(study.counts).tolist()
         drawn = [label for label in chosen if study.counts[label]] or present[:CLASS_FIGURES]
-        write_study(study, folder, drawn, notes, page_images)
+        with folder.writing() as staging:
+            write_study(study, staging, drawn, notes, page_images)
     return study

@@ -1,15 +1,31 @@
 """Run the model on the images that a study's report shows, and hand them over a batch at a time."""
 
-from collections.abc import Sequence
+import itertools
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from capsx.api.plugin_calls import BATCH_SIZE
+from capsx.core import Dataset
 from capsx.report.ranking_page import PageData
 from capsx.report.ranking_pictures import COLUMNS
-from capsx.report.ranking_report import RankingReport
+from capsx.report.ranking_report import RankingReport, output_names
+from capsx.runtime.atomic_files import make_folder
+from capsx.runtime.output_folders import OutputFolder
 from capsx.runtime.progress import progress_bar
 from capsx.study.examples import caps_cams, close_up, examples, why_no_caps_cam
 from capsx.study.ranking import Study
+
+
+def ranking_folder(
+    out: str | os.PathLike[str], data: Dataset, with_morph: bool, morph_ends: Iterable[object] = ()
+) -> OutputFolder:
+    """The folder for a study of `data`, refused if its files would replace any but their like."""
+    given = itertools.chain(map(data.path, range(len(data))), morph_ends)
+    inputs = (file for file in given if isinstance(file, str | os.PathLike))
+    folder = OutputFolder(out, "rank", inputs).check(output_names(data.classes, with_morph))
+    make_folder(folder.path)
+    return folder
 
 
 def write_study(

@@ -64,11 +64,12 @@ def test_a_failed_write_keeps_the_old_file(model, tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
-    (tmp_path / "m").write_bytes(b"old")
+    capsx.save(model, tmp_path / "m")
+    old, model.classes = (tmp_path / "m").read_bytes(), list("abcdefghij")
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(capsx.CapsxError, match="No space left"):
         capsx.save(model, tmp_path / "m")
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]
 
 
 def header_of(path):

@@ -40,8 +40,9 @@ class Store:
         try:
             self._locked = True
             self._check_version()
-            for leftover in self.folder.rglob(f".*{TEMPORARY_SUFFIX}"):
-                leftover.unlink()
+            for part in ("", "models", "tasks", "probes"):  # other folders may be in use
+                for leftover in (self.folder / part).glob(f".*{TEMPORARY_SUFFIX}"):
+                    leftover.unlink()
             yield
         finally:
             self._locked = False

@@ -1,0 +1,186 @@
+"""A command's output folder, in which it replaces its own earlier outputs and nothing else."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from capsx.core.errors import CapsxError, WriteError
+from capsx.runtime.atomic_files import make_folder, unused_name, write_file
+from capsx.runtime.unrecorded_outputs import recognise
+
+FORMAT_VERSION = 1
+#: For each command, its files and the digests that each may have. A working file has none.
+Record = dict[str, dict[str, list[str]]]
+
+
+class OutputFolder:
+    """Make one before any work, call `check`, and write the outputs inside `writing`.
+
+    Args:
+        out: the folder, which need not exist.
+        command: whose folder it is. Another command's folder is refused at once.
+        inputs: files that the command reads, which stay even if they are its earlier outputs.
+    """
+
+    def __init__(
+        self,
+        out: str | os.PathLike[str],
+        command: str,
+        inputs: Iterable[str | os.PathLike[str]] = (),
+    ) -> None:
+        self.path, self.command = Path(out).expanduser(), command
+        if os.path.isfile(self.path):
+            raise WriteError(f"Cannot use {self.path} as an output folder: it is a file.")
+        self._private = self.path / ".capsx"
+        self._record = self._read_record()
+        given = set(map(os.path.realpath, inputs)) if self._own else set()
+        self._inputs = {name for name in self._own if os.path.realpath(self.path / name) in given}
+
+    def is_free(self, name: str) -> bool:
+        """Whether an output can have this name, which is relative to the folder."""
+        if not os.path.lexists(self.path / name):
+            return True
+        return name in self._own and name not in self._inputs
+
+    def check(self, names: Iterable[str]) -> "OutputFolder":
+        """Refuse if a file of the user's has the name of one of these outputs."""
+        for name in names:
+            if not self.is_free(name):
+                what = "is one of its inputs" if name in self._inputs else "it did not write"
+                raise CapsxError(
+                    f"capsx {self.command} would replace {self.path / name}, which {what}. "
+                    "Move that file, or choose another out= folder."
+                )
+            if os.path.isfile(parent := (self.path / name).parent):
+                raise WriteError(f"Cannot use {parent} as an output folder: it is a file.")
+        return self
+
+    def claim(self, working_file: str) -> None:
+        """Record a file that the command keeps up to date in place, and that is never stale."""
+        with self._locked():
+            self._write_record({**self._own, working_file: []})
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yields an empty folder. Its files replace the earlier outputs if the block succeeds."""
+        staging = self._private / "staging"
+        with self._locked():
+            shutil.rmtree(staging, ignore_errors=True)  # a killed run leaves one
+            try:
+                yield make_folder(staging)
+                with self._naming_failures():
+                    self._replace_outputs(staging)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+
+    @property
+    def _own(self) -> dict[str, list[str]]:
+        return self._record.get(self.command, {})
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise WriteError(f"Cannot write in {self.path}: {error.strerror}.") from error
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        make_folder(self.path)
+        lock = FileLock(make_folder(self._private) / "lock")
+        with self._naming_failures():
+            lock.acquire()
+        try:
+            self._record = self._read_record()  # another run may have ended meanwhile
+            yield
+        finally:
+            lock.release()
+
+    def _replace_outputs(self, staging: Path) -> None:
+        files = (file for file in sorted(staging.rglob("*")) if file.is_file())
+        new = {file.relative_to(staging).as_posix(): [_digest(file)] for file in files}
+        self.check(self._inputs & new.keys())
+        for name in new:
+            if os.path.lexists(self.path / name) and not self._is_as_written(name):
+                self._set_aside(self.path / name)
+        earlier = self._own
+        # While files move, both versions are recorded, so that a kill disowns neither.
+        self._write_record(earlier | {name: earlier.get(name, []) + new[name] for name in new})
+        for name in new:
+            make_folder((self.path / name).parent)
+            shutil.move(staging / name, self.path / name)
+        for name in earlier.keys() - new.keys() - self._inputs:
+            if self._is_as_written(name):
+                (self.path / name).unlink()
+        kept = {name: earlier[name] for name in earlier if os.path.lexists(self.path / name)}
+        self._write_record(kept | new)
+
+    def _is_as_written(self, name: str) -> bool:
+        file = self.path / name
+        return name in self._own and file.is_file() and _digest(file) in self._own[name]
+
+    def _set_aside(self, file: Path) -> None:
+        kept = file.rename(unused_name(file, "edited"))
+        logging.getLogger("capsx").warning(
+            f"{file} is not as capsx wrote it, so it is kept as {kept.name}."
+        )
+
+    def _read_record(self) -> Record:
+        record = _stored_record(self.path)
+        if record is None:
+            record = {
+                command: {name: [_digest(self.path / name)] for name in found.outputs}
+                | {name: [] for name in found.working_files}
+                for command, found in recognise(self.path, self.command).items()
+            }
+        # A command whose files are all gone has no claim left.
+        record = {
+            command: files
+            for command, files in record.items()
+            if any(os.path.lexists(self.path / name) for name in files)
+        }
+        if record and self.command not in record:
+            raise CapsxError(
+                f"{self.path} holds the outputs of capsx {' and '.join(record)}. Give capsx "
+                f"{self.command} another out= folder, such as {self.path / self.command}."
+            )
+        return record
+
+    def _write_record(self, files: dict[str, list[str]]) -> None:
+        self._record = {**self._record, self.command: files}
+        stored = {"format_version": FORMAT_VERSION, "commands": self._record}
+        write_file(self._private / "outputs.json", json.dumps(stored, indent=1))
+
+
+def recorded_commands(out: str | os.PathLike[str]) -> list[str]:
+    """The commands that a folder's record names."""
+    return list(_stored_record(Path(out).expanduser()) or ())
+
+
+def _stored_record(folder: Path) -> Record | None:
+    """None if it is missing or damaged."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        stored = json.loads((folder / ".capsx" / "outputs.json").read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise CapsxError(f"{folder} was written by a newer capsx. Upgrade capsx.")
+        return {
+            command: {name: list(digests) for name, digests in files.items() if _is_inside(name)}
+            for command, files in stored["commands"].items()
+        }
+    return None
+
+
+def _is_inside(name: str) -> bool:
+    return not Path(name).anchor and ".." not in Path(name).parts
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,98 @@
+"""Recognises, by names and contents, the outputs in a folder that has no record of them.
+
+The first release kept no record, and a copy of a folder may lack its hidden files.
+"""
+
+import os
+import re
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_RANKING_PARTS = (
+    "ranking label-errors ambiguous runners-up morph calibration length-ssim correlations "
+    "capsules sweep"
+)
+_RANKING_HEADING = b"index,label,length,rank,"
+_TABLES = ("results.csv", "models.csv", "values.csv", "versus.csv", "tables.md", "tables.tex")
+#: What tells capsx's figures from most others by Matplotlib: 130 dpi, TrueType, a column's title.
+_FIGURE_MARKS = {
+    ".png": b"pHYs" + struct.pack(">II", 5118, 5118),
+    ".pdf": b"/FontFile2",
+    ".svg": b"<!-- image -->",
+}
+
+
+class Found(NamedTuple):
+    outputs: list[str]
+    working_files: tuple[str, ...] = ()
+
+
+def recognise(folder: Path, asking: str) -> dict[str, Found]:
+    """Each command's files. A run folder laid out like the demo's is the demo's, if it asks."""
+    found = {"explain": Found(_of_explain(folder)), "rank": Found(_of_rank(folder))}
+    if _is_run_folder(folder):
+        like_demo = os.path.isfile(folder / "dr.safetensors") and _of_rank(folder / "ranking")
+        command = "demo" if asking == "demo" and like_demo else "benchmark"
+        tables = [name for name in _TABLES if os.path.isfile(folder / name)]
+        found[command] = Found(tables + _page(folder, b"capsx benchmark"), ("run.json",))
+    return {command: files for command, files in found.items() if any(files)}
+
+
+def is_own_figure(file: Path) -> bool:
+    if file.suffix not in _FIGURE_MARKS:
+        return False
+    content = _start(file, 2**26)
+    return b"Matplotlib" in content and _FIGURE_MARKS[file.suffix] in content
+
+
+def starts_with(file: Path, heading: bytes) -> bool:
+    return _start(file, len(heading)) == heading
+
+
+def _of_explain(folder: Path) -> list[str]:
+    if not os.path.isfile(folder / "maps.npz"):
+        return []
+    named = _matching(folder, r"(\d+-.*|overview(-explained)*)\.\w+")
+    figures = [file.name for file in named if is_own_figure(file)]
+    return ["maps.npz", *figures] if figures else []
+
+
+def _of_rank(folder: Path) -> list[str]:
+    if not starts_with(folder / "ranking.csv", _RANKING_HEADING):
+        return []
+    stems = _RANKING_PARTS.split()
+    stems += [f"classes/{file.stem}" for file in _matching(folder / "classes", r"\d+-\w*\.csv")]
+    names = _page(folder, b"ranked by capsule length")
+    for stem in stems:
+        table, drawn = folder / f"{stem}.csv", is_own_figure(folder / f"{stem}.png")
+        if drawn:
+            names.append(f"{stem}.png")
+        if (drawn and table.is_file()) or starts_with(table, _RANKING_HEADING):
+            names.append(f"{stem}.csv")
+    return names
+
+
+def _is_run_folder(folder: Path) -> bool:
+    if re.match(rb'\{\s*"format_version"', _start(folder / "run.json", 64)):
+        return True
+    # Its run.json may be damaged or gone.
+    return bool(_matching(folder / "tasks", r"[0-9a-f]{20}\.safetensors"))
+
+
+def _page(folder: Path, title: bytes) -> list[str]:
+    return ["report.html"] if title + b"</title>" in _start(folder / "report.html", 4096) else []
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    with suppress(OSError):
+        return [file for file in sorted(folder.iterdir()) if re.fullmatch(pattern, file.name)]
+    return []
+
+
+def _start(file: Path, size: int) -> bytes:
+    if os.path.isfile(file):
+        with suppress(OSError), file.open("rb") as stream:
+            return stream.read(size)
+    return b""
