@@ -6,7 +6,7 @@ from torch import Tensor
 
 from capsx.adapt.detect.batching import settle_batching
 from capsx.adapt.detect.black_image import is_nan_on_black
-from capsx.adapt.detect.centres import measure_centres
+from capsx.adapt.detect.centres import settle_centres
 from capsx.adapt.detect.decoder import settle_decoder
 from capsx.adapt.detect.outputs import Reading
 from capsx.adapt.detect.primary import settle_primary
@@ -41,10 +41,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     if is_nan_on_black(model):
         model.findings.add(Finding.NAN_ON_BLACK)
     check_freezing(model, recording, hints)  # it runs one image, so batching comes first
-    centres = measure_centres(model) if model.layout else None
-    if centres:
-        model.centres["primary"] = centres
-    model.lacks["receptive-fields"] = "each of its capsules seems to see the whole image"
+    settle_centres(model, graph)
     settle_decoder(model, graph, reading.capsules_node, hints)
     return model
 

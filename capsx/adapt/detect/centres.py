@@ -3,17 +3,49 @@
 import torch
 from torch import Tensor
 
+from capsx.adapt.record.graph import Graph
+from capsx.adapt.record.positions import cell_line, positions_in
+from capsx.adapt.run.layout import Layout
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CellCentres
 from capsx.runtime.seeding import seeded
 
 
-def measure_centres(model: Wrapped) -> CellCentres | None:
+def settle_centres(model: Wrapped, graph: Graph) -> None:
+    """Give the model its cells' centres, or the reason why it has none."""
+    model.lacks["receptive-fields"] = (
+        "its cells' positions could not be followed, and each seems to see the whole image"
+    )
+    if model.layout and model.layout.places.shape[2:] != (1, 1):
+        centres = _follow_centres(graph, model.layout) or _measure_centres(model)
+        if centres:
+            model.centres["primary"] = centres
+
+
+def _follow_centres(graph: Graph, layout: Layout) -> CellCentres | None:
+    """The centres, from the kernels, strides and padding that were recorded. This runs no pass."""
+    node = next((node for node in graph.nodes if node.tap == layout.tap), None)
+    if node is None:
+        return None
+    lines = []
+    for axis in (-2, -1):
+        positions = positions_in(node, graph, axis)
+        if positions is None:
+            return None
+        line = cell_line(layout.read(positions.to(node.value.device), graph.batch)[0], axis)
+        if line is None:
+            return None
+        lines.append(line)
+    (top, row_step), (left, column_step) = lines
+    return CellCentres((top, left), (row_step, column_step))
+
+
+def _measure_centres(model: Wrapped) -> CellCentres | None:
     """The centres, from which pixels have a gradient; None if a cell sees the whole image."""
     with seeded(0):
-        images = torch.rand(2, *model.input_shape).requires_grad_()
+        images = torch.rand_like(model.caller.grey_images(2)).requires_grad_()
         primary = model.primary(images)
-        primary = primary * torch.rand(primary.shape)  # so that gradients do not cancel
+        primary = primary * torch.rand(primary.shape).to(primary)  # so that gradients do not cancel
     down, across = _along(-2, primary, images), _along(-1, primary, images)
     if down is None or across is None:
         return None

@@ -1,7 +1,7 @@
 """The images on which a module is recorded."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.labels import label_forms
@@ -18,11 +18,12 @@ class WrongExample(CapsxError):
 def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
     """Distinct images on which the module runs. The caller is left with labels that it takes.
 
-    The batch size differs from every weight dimension, so the batch axis can be told apart. If the
+    The batch size differs from the weights' dimensions, so the batch axis can be told apart. If the
     module refuses that size, the example's own is tried.
     """
     sizes = {size for parameter in caller.parameters() for size in parameter.shape}
-    count = next((n for n in _PROBE_BATCHES if n not in {*sizes, classes}), _PROBE_BATCHES[-1])
+    taken = {*_axis_sizes(caller), classes}
+    count = next((n for n in _PROBE_BATCHES if n not in taken), _PROBE_BATCHES[-1])
     class_counts = [classes] if classes else sorted(size for size in sizes if 1 < size <= 1000)
     errors = []
     for number in dict.fromkeys([count, len(example)]):
@@ -41,3 +42,12 @@ def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
     raise WrongExample(
         f"The module does not run on example images of shape {caller.input_shape}: {describe(telling)}"
     ) from telling
+
+
+def _axis_sizes(network: nn.Module) -> set[int]:
+    """The weights' dimensions that may be axes of what they compute, which a kernel's are not."""
+    sizes: set[int] = set()
+    for part in network.modules():
+        for parameter in part.parameters(recurse=False):
+            sizes.update(parameter.shape[:1] if isinstance(part, nn.Conv2d) else parameter.shape)
+    return sizes

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capsx.adapt.findings import Finding, Findings
 from capsx.adapt.record.graph import tensors_in
-from capsx.adapt.record.taps import Swapping, Swaps, Tap
+from capsx.adapt.record.taps import Swap, Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.layout import Layout
@@ -64,14 +64,32 @@ class Wrapped(Architecture):
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         if frozen and "frozen" not in self.provides:
             raise NotApplicable(f"Cannot freeze the trace: {self.why_not('frozen')}.")
-        primary = self.primary(images, frozen) if self.layout else None
-        layers = {} if primary is None else {"primary": primary}
-        if self.scores.capsules is None:
-            (scores,) = self.read(images, [self.scores.place], frozen, primary)
-            return Trace(scores, layers)
-        places = [self.scores.place, self.scores.capsules]
-        scores, capsules = self.read(images, places, frozen, primary)
-        return Trace(scores, layers, capsules)
+        places = [self.scores.place]
+        if self.scores.capsules:
+            places.append(self.scores.capsules)
+        if self.layout is None:
+            scores, *capsules = self.read(images, places, frozen)
+            return Trace(scores, {}, next(iter(capsules), None))
+        primary, (scores, *capsules) = self._read_through_primary(images, places, frozen)
+        return Trace(scores, {"primary": primary}, next(iter(capsules), None))
+
+    def _read_through_primary(
+        self, images: Tensor, places: Sequence[Place], frozen: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The primary capsules as one tensor, and what the network makes of that very tensor."""
+        layout, found = self.layout, []
+        assert layout
+        (indices, real), *later_passes = self.caller.passes(len(images), self.caller.one_at_a_time)
+        if later_passes:  # every pass must give its part before any can go on from the whole
+            primary = self.primary(images, frozen)
+            return primary, self.read(images, places, frozen, primary)
+
+        def take_out_and_put_back(tensor: Tensor) -> Tensor:
+            found.append(layout.read(tensor, len(indices))[:real])
+            return layout.write(tensor, self._guard_gradient(found[0])[indices])
+
+        values = self.read(images, places, frozen, more_swaps=[(layout.tap, take_out_and_put_back)])
+        return found[0], values
 
     def primary(self, images: Tensor, frozen: bool = False) -> Tensor:
         """The primary capsules, from passes that stop there. `read` then goes on from them."""
@@ -94,6 +112,7 @@ class Wrapped(Architecture):
         places: Sequence[Place],
         frozen: bool = False,
         primary: Tensor | None = None,
+        more_swaps: Sequence[tuple[Tap, Swap]] = (),
     ) -> list[Tensor]:
         """What lies at each of `places`, of which the first is the scores' place.
 
@@ -104,7 +123,7 @@ class Wrapped(Architecture):
             primary = self._guard_gradient(primary)
         passes = []
         for indices, real in self.caller.passes(len(images), self.caller.one_at_a_time):
-            swaps = self._swaps(frozen)
+            swaps = [*self._swaps(frozen), *more_swaps]
             if self.layout and primary is not None:
                 put_in = partial(self.layout.write, capsules=primary[indices])
                 swaps.append((self.layout.tap, put_in))
