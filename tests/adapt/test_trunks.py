@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support.foreign_trunks import TRUNKS, CapsulesOnTrunk, settled, small_resnet
+from support.foreign_trunks import TRUNKS, CapsulesOnTrunk, settled, small_resnet, small_swin
 from support.helpers import close
 from torch import nn
 
@@ -34,7 +34,7 @@ def test_a_trunk_wraps_with_no_hints(name, with_statistics):
     close(found, gradient.movedim(-1, 1), 1e-3)
     if with_statistics:
         for method in ("caps-cam:align=receptive-field", "grad-cam", "vote-map"):
-            assert not capsx.explain(model, IMAGES, method).degenerate.all()
+            assert capsx.explain(model, IMAGES, method).raw.flatten(1).std(dim=1).min() > 0
 
 
 def count_images(network):
@@ -92,3 +92,19 @@ def test_a_mirrored_grid_is_given_no_centres():
     model = capsx.wrap(network, IMAGES, verbose=False)
     with pytest.raises(capsx.NotApplicable, match="could not be followed"):
         capsx.explain(model, IMAGES, align="receptive-field")
+
+
+class Unfollowed(nn.Module):
+    def forward(self, x):
+        return x.sort(dim=1).values
+
+
+def test_gradients_place_the_cells_behind_a_call_that_cannot_be_followed():
+    layers = [nn.Conv2d(3, 4, 5, 2, 2), Unfollowed(), nn.Conv2d(4, 4, 3, 2)]
+    model = capsx.wrap(on_trunk(lambda: nn.Sequential(*layers)), IMAGES, verbose=False)
+    assert model.centres["primary"] == CellCentres((4, 4), (4, 4))
+
+
+def test_windowed_attention_that_cannot_be_followed_is_given_no_centres():
+    network = on_trunk(lambda: nn.Sequential(Unfollowed(), small_swin(), nn.Upsample(16)))
+    assert not capsx.wrap(network, IMAGES, verbose=False).centres

@@ -78,6 +78,11 @@ def small_transformer():
     return PatchGrid(models.VisionTransformer(64, 16, 2, 2, 16, 32))
 
 
+def small_swin():
+    network = models.SwinTransformer([8, 8], 8, [2, 2], [2, 2], [2, 2])
+    return nn.Sequential(network.features, network.norm, network.permute)
+
+
 #: Each trunk, and the centre of its first cell. All have a stride of 16.
 TRUNKS = {
     "resnet": (small_resnet, 0.0),
@@ -85,6 +90,7 @@ TRUNKS = {
     "densenet": (small_densenet, 6.0),
     "efficientnet": (small_efficientnet, 0.0),
     "transformer": (small_transformer, 7.5),
+    "swin": (small_swin, 7.5),
 }
 
 

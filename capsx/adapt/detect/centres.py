@@ -13,9 +13,7 @@ from capsx.runtime.seeding import seeded
 
 def settle_centres(model: Wrapped, graph: Graph) -> None:
     """Give the model its cells' centres, or the reason why it has none."""
-    model.lacks["receptive-fields"] = (
-        "its cells' positions could not be followed, and each seems to see the whole image"
-    )
+    model.lacks["receptive-fields"] = "its cells could not be followed to an even grid on the image"
     if model.layout and model.layout.places.shape[2:] != (1, 1):
         centres = _follow_centres(graph, model.layout) or _measure_centres(model)
         if centres:
@@ -41,7 +39,7 @@ def _follow_centres(graph: Graph, layout: Layout) -> CellCentres | None:
 
 
 def _measure_centres(model: Wrapped) -> CellCentres | None:
-    """The centres, from which pixels have a gradient; None if a cell sees the whole image."""
+    """The centres, from which pixels have a gradient, for code that the recording cannot follow."""
     with seeded(0):
         images = torch.rand_like(model.caller.grey_images(2)).requires_grad_()
         primary = model.primary(images)
@@ -71,4 +69,10 @@ def _along(axis: int, primary: Tensor, images: Tensor) -> tuple[float, float] | 
     if stride <= 0 or last_start == 0 or first_end == pixels - 1:
         return None
     first_start = last_start - stride * (cells - 1)
+    # Fields that grow unevenly, as under windowed attention, give no stride.
+    middle = cells // 2
+    seen = pixels_seen(middle)
+    expected = (max(first_start + stride * middle, 0), min(first_end + stride * middle, pixels - 1))
+    if first_start > first_end or (min(seen), max(seen)) != expected:
+        return None
     return (first_start + first_end) / 2, float(stride)

@@ -155,6 +155,17 @@ class Graph(TorchFunctionMode):
             self.children[parent].append(node)
         return node
 
+    def _keep_value(self, node: Node, tensor: Tensor, overwriting: str) -> None:
+        """Copy a tensor that is about to be changed in place.
+
+        A feature map that only an in-place ReLU reads keeps its rectified values instead. No
+        detector needs the others, and they would be half the memory of a VGG's recording.
+        """
+        node.value = tensor.detach()
+        is_feature_map = node.name in ("conv2d", "batch_norm") and tensor.ndim == 4
+        if not (is_feature_map and overwriting.strip("_") == "relu" and not self.children[node]):
+            node.value = node.value.clone()
+
     def _unseen_sources(self, tensor: Tensor) -> list[Node]:
         """What autograd says a tensor came from, when TorchScript or a custom Function made it."""
         made_by = {
@@ -188,7 +199,7 @@ class Graph(TorchFunctionMode):
         in_place = is_in_place(name, kwargs)
         overwritten = self.node_of(args[0]) if in_place else None
         if overwritten:
-            overwritten.value = args[0].detach().clone()
+            self._keep_value(overwritten, args[0], name)
         result = function(*args, **kwargs)
         parameters = [tensor for tensor in given if isinstance(tensor, nn.Parameter)]
         outputs = result if isinstance(result, tuple | list) else [result]

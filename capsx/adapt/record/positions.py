@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, ancestors, substitute
-from capsx.adapt.record.windows import Line, has_window, window_line
+from capsx.adapt.record.windows import Line, has_window, padding_of, window_line
 
 _REORDERINGS = {"flip", "fliplr", "flipud", "roll", "rot90", "channel_shuffle"}
 #: Parts of the names of functions that may keep a tensor's shape, but not its elements' places.
@@ -55,13 +55,15 @@ def _grid(line: Line, node: Node, axis: int) -> Tensor:
 
 
 def _derive(node: Node, known: dict[Node, Tensor], axis: int) -> Tensor | None:
+    if node.name == "pad" and not any(padding_of(node)):
+        return known.get(node.parents[0])
     if has_window(node):
         return _through_window(node, known, axis)
     if node.name in MOVES or node.name in _REORDERINGS:
         return _moved(node, known)
-    if node.name == "linear":  # over one cell's channels, it acts as a 1 × 1 convolution
+    if node.name == "linear":
         positions = known.get(node.parents[0])
-        return None if positions is None else _shared_along(positions, -1)
+        return None if positions is None else _mixed(positions)
     if node.name in PRODUCTS or any(part in node.name for part in _DISPLACING):
         return None
     branches = [_kept(known[parent], parent, node) for parent in node.parents if parent in known]
@@ -99,6 +101,20 @@ def _moved(node: Node, known: dict[Node, Tensor]) -> Tensor | None:
     return result if isinstance(result, Tensor) and result.shape == node.value.shape else None
 
 
+def _mixed(positions: Tensor) -> Tensor | None:
+    """A linear layer over one cell, or over a patch of cells, acts as a convolution."""
+    shared = _shared_along(positions, -1)
+    if shared is not None:
+        return shared
+    means = positions.nanmean(dim=-1, keepdim=True)
+    return means if (positions - means).abs().max() <= _widest_gap(means) / 2 else None
+
+
+def _widest_gap(positions: Tensor) -> float:
+    """The distance between neighbouring cells; 0 if there is only one."""
+    return max(positions[positions.isfinite()].unique().diff().tolist(), default=0.0)
+
+
 def _shared_along(positions: Tensor, axis: int) -> Tensor | None:
     """The one position that all elements along `axis` have."""
     first = positions.narrow(axis, 0, 1)
@@ -121,8 +137,6 @@ def _joined(branches: list[Tensor]) -> Tensor | None:
         return next(iter(branches), None)
     stacked = torch.stack(torch.broadcast_tensors(*branches))
     distance = (stacked - stacked[0]).abs().nan_to_num(0).max()
-    if distance > 0:
-        gaps = stacked[0][stacked[0].isfinite()].unique().diff()
-        if not len(gaps) or distance > gaps.max() / 2:
-            return None
+    if distance > 0 and distance > _widest_gap(stacked[0]) / 2:
+        return None
     return stacked.nanmean(dim=0)

@@ -17,7 +17,7 @@ _ARGUMENTS = {
     "max_pool2d": ("kernel_size", "stride", "padding", "dilation"),
     "max_pool2d_with_indices": ("kernel_size", "stride", "padding", "dilation"),
     "avg_pool2d": ("kernel_size", "stride", "padding"),
-    "pad": ("pad",),
+    "pad": (),
     "interpolate": ("size", "scale_factor", "mode", "align_corners"),
     "adaptive_avg_pool2d": (),
     "adaptive_max_pool2d": (),
@@ -30,12 +30,18 @@ def has_window(node: Node) -> bool:
     return node.name in _ARGUMENTS and node.value.ndim == 4
 
 
+def padding_of(node: Node) -> tuple[int, ...]:
+    """What a call of `pad` adds at each side, from the last axis backwards."""
+    _function, args, kwargs = node.call
+    return tuple(kwargs["pad"] if "pad" in kwargs else args[1])
+
+
 def window_line(node: Node, source: Node, axis: int) -> Line:
     """Where the node's cells lie along `axis` (-2 or -1), counted in the cells of its input."""
     _function, args, kwargs = node.call
     given = dict(zip(_ARGUMENTS[node.name], args[1:], strict=False)) | kwargs
     if node.name == "pad":
-        left_and_top = (*given["pad"], 0, 0)[::2]
+        left_and_top = (*padding_of(node), 0, 0)[::2]
         return -float(left_and_top[-1 - axis]), 1.0
     if "weight" in given or "kernel_size" in given:
         return _slid(node.name, given, axis)
