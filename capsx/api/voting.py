@@ -1,7 +1,7 @@
 """Which primary capsules voted for a class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import torch
@@ -14,6 +14,7 @@ from capsx.core.batch import pick
 from capsx.data.inputs import Images, Targets
 from capsx.runtime.modes import check_model
 from capsx.toolkit.maps import upsample
+from capsx.toolkit.vote_sums import vote_sum_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,6 +30,8 @@ class Voters:
     scores: Tensor
     images: Tensor
     classes: Sequence[str]
+    #: Whether the routing was `held`, and the `reason`. If not, the terms are only gradient × pose.
+    details: dict[str, str | bool | float] = field(default_factory=dict)
 
     def plot(self, index: int = 0) -> "Figure":
         """One image, beside a grid of terms for each capsule type."""
@@ -44,7 +47,7 @@ class _PrimaryTerms(Explainer):
     requires = {"capsule-layers", "frozen"}
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace:
-        return model.trace(images, frozen=True)
+        return model.trace(images, frozen=vote_sum_of(model).held)
 
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:
         assert batch.trace
@@ -52,11 +55,13 @@ class _PrimaryTerms(Explainer):
         (gradient,) = torch.autograd.grad(pick(batch.trace.scores, batch.targets).sum(), primary)
         terms = (primary * gradient).sum(dim=1).detach()
         raw = upsample(terms.sum(dim=1), batch.images.shape[2:])
-        return Attribution(raw, extras={"terms": terms})
+        vote_sum = vote_sum_of(model)
+        details: dict[str, str | bool | float] = {"held": vote_sum.held, "reason": vote_sum.reason}
+        return Attribution(raw, extras={"terms": terms}, details=details)
 
 
 def voters(model: Architecture, images: Images, target: Targets = None) -> Voters:
-    """Each primary capsule's vote for the target, with the routing held as in `vote-map`.
+    """Each primary capsule's vote for the target, with the routing held where `vote-map` holds it.
 
     Args:
         model: from `build`, `load` or `wrap`.
@@ -80,4 +85,5 @@ def voters(model: Architecture, images: Images, target: Targets = None) -> Voter
     explainer = _PrimaryTerms()
     require("voters", explainer, check_model(model), set())
     found = explain(model, images, explainer, target)
-    return Voters(found.extras["terms"], found.targets, found.scores, found.images, found.classes)
+    terms = found.extras["terms"]
+    return Voters(terms, found.targets, found.scores, found.images, found.classes, found.details)

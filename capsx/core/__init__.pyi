@@ -2,6 +2,7 @@ from . import maps as maps
 from .architecture import Architecture as Architecture
 from .architecture import CellCentres as CellCentres
 from .architecture import Trace as Trace
+from .architecture import VoteSum as VoteSum
 from .architecture import margin_loss as margin_loss
 from .batch import Batch as Batch
 from .dataset import ArrayDataset as ArrayDataset

@@ -42,6 +42,30 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class VoteSum:
+    """Whether a model's score is a sum of votes, which decides how `vote-map` explains it."""
+
+    #: In a frozen trace the score is a sum of votes, so explainers hold the routing.
+    held: bool
+    #: In a frozen trace the terms of the pixels and of the biases add up to the score.
+    exact: bool
+    reason: str  #: why, as a clause for a user
+
+    @property
+    def verdict(self) -> str:
+        return f"{'exact' if self.exact else 'not exact'}: {self.reason}"
+
+    @property
+    def details(self) -> dict[str, str | bool | float]:
+        """For `Attribution.details`."""
+        form = "held" if self.held else "two-step"
+        return {"form": form, "exact": self.exact, "reason": self.reason}
+
+    def __str__(self) -> str:
+        return f"{'routing held' if self.held else 'two-step form'}; {self.verdict}"
+
+
+@dataclass(frozen=True)
 class CellCentres:
     """Cell (row, column) of a layer looks at pixel `first + step · (row, column)`."""
 
@@ -88,6 +112,9 @@ class Architecture(nn.Module):
     default_router: ClassVar[str] = "dynamic"
     #: Any of `CAPABILITIES`; "decoder" and "receptive-fields" are noticed without being listed.
     provides: frozenset[str] | set[str] = frozenset({"capsule-layers", "class-capsules"})
+    #: Whether explainers hold its routing. Read it with `toolkit.vote_sum_of`, which measures it if
+    #: it is None.
+    vote_sum: VoteSum | None = None
     #: About how many numbers training keeps per image, for the memory check.
     floats_per_image = 0
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.

@@ -1,6 +1,7 @@
 """The Router interface."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -24,8 +25,15 @@ class Router(nn.Module):
     #: True if a parent's pose is a mean of its votes and not a sum. An architecture may start its
     #: votes at another size for such a router.
     averages = False
+    #: Whether, in a frozen trace, a pose is linear in the votes and its length is the activation.
+    #: None leaves it to be measured. A subclass does not inherit it.
+    sums_votes: bool | None = None
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.sums_votes = vars(cls).get("sums_votes")
 
     def setup(self, parent_types: int, dim: int) -> None:
         """Add any parameters that depend on the layer. Called once, before `forward`."""

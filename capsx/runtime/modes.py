@@ -12,6 +12,7 @@ from torch import nn
 from capsx.core.architecture import Architecture
 from capsx.core.errors import CapsxError
 from capsx.runtime.seeding import seeded
+from capsx.runtime.torch_internals import without_checkpointing
 from capsx.runtime.turns import taking_turn
 
 
@@ -50,6 +51,7 @@ def evaluating(model: Architecture, seed: int = 0) -> Iterator[Architecture]:
         stack.enter_context(taking_turn())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(without_checkpointing())
         stack.enter_context(full_precision(model.device))
         stack.enter_context(seeded(seed, model.device))
         if model.device.type == "cuda":  # TF32 would make a map depend on its batch

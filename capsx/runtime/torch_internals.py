@@ -1,8 +1,13 @@
 """Every use of torch's private names. The tests of this file fail when torch changes one."""
 
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -31,3 +36,38 @@ def count_hooks(module: nn.Module) -> int:
 def without_compilation(module: nn.Module) -> nn.Module:
     """The module that `torch.compile` was given; any other module as it is."""
     return getattr(module, "_orig_mod", module)
+
+
+def _call_directly(function: Callable[..., Any], _preserve_rng_state: bool, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _keep_activations(*_arguments: Any, **_options: Any) -> Iterator[None]:
+    yield
+
+
+_CHECKPOINTING = vars(torch.utils.checkpoint)
+_DIRECT_CALLS: dict[str, Any] = {
+    name: _keep_activations
+    for name in _CHECKPOINTING
+    if name.startswith("_checkpoint_without_reentrant_generator")
+} | {"CheckpointFunction": SimpleNamespace(apply=_call_directly)}
+_checkpointing_lock = threading.Lock()
+_set_aside: list[dict[str, Any]] = []
+
+
+@contextmanager
+def without_checkpointing() -> Iterator[None]:
+    """Within this, `torch.utils.checkpoint` just calls its function, in every thread.
+
+    It would run the function again during the backward pass, when nothing is held or tapped any
+    more, and its reentrant kind refuses `autograd.grad`.
+    """
+    with _checkpointing_lock:
+        _set_aside.append({name: _CHECKPOINTING[name] for name in _DIRECT_CALLS})
+        _CHECKPOINTING.update(_DIRECT_CALLS)
+    try:
+        yield
+    finally:
+        with _checkpointing_lock:  # the last to leave finds torch's own
+            _CHECKPOINTING.update(_set_aside.pop())

@@ -11,6 +11,7 @@ from capsx.core import Architecture, ArrayDataset, Routed
 from capsx.core.options import Spec
 from capsx.runtime.seeding import seeded
 from capsx.testing.support import SHAPES, expect, expect_close, named, small_model, some_images
+from capsx.toolkit.vote_sums import measure_vote_sum
 from capsx.toolkit.votes import DenseVotes
 from capsx.training import checkpoint
 from capsx.training.train import train
@@ -127,6 +128,11 @@ def _check_trace(model: Architecture, images: Tensor) -> None:
         expect_close(
             model.trace(images, frozen=True).scores, trace.scores, "freezing changes no score"
         )
+    if model.vote_sum is not None and model.vote_sum.held:
+        expect("frozen" in offered, "`provides` has 'frozen', since `vote_sum` holds the routing")
+        measured = measure_vote_sum(model, images[:1])
+        kept = measured.held and (measured.exact or not model.vote_sum.exact)
+        expect(kept, f"`vote_sum` and `sums_votes` are true to the trace, but {measured.reason}")
 
 
 def _is_computed_from(scores: Tensor, layer: Tensor) -> bool:

@@ -45,6 +45,7 @@ from capsx.toolkit.matrix_layers import (
     matrix_votes,
 )
 from capsx.toolkit.segmentation import superpixels
+from capsx.toolkit.vote_sums import vote_sum_of
 from capsx.toolkit.votes import DenseVotes, LinearVotes, linear_votes
 
 __all__ = [  # noqa: RUF022 (grouped by topic)
@@ -75,6 +76,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "centred_with_squares",
     "hold",
     "freezing",
+    "vote_sum_of",
     # Architectures
     "PrimaryConvolution",
     "dense_decoder",

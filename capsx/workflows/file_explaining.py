@@ -59,6 +59,9 @@ def explain_files(
             name = _free_name(folder, stem, form)
             save_figure(figure, staging / name)
     lines = [f"{file}: {_finding(results, row)}" for row, file in enumerate(files)]
+    lines += [_how_made(result.method, result.details) for result in results if result.details]
+    if votes:
+        lines.append(_how_made("voters", votes.details))
     part = f" (the first {OVERVIEW_ROWS} images)" if len(files) > OVERVIEW_ROWS else ""
     return [*lines, f"Wrote a figure for each image, {name}{part} and maps.npz in {out}"]
 
@@ -101,6 +104,14 @@ def _columns(results: Sequence[Explanation], with_panels: bool) -> list[Column]:
         panels = result.panels if with_panels else {}
         columns += method_columns(result.method, result.raw, result.explainer.signed, panels)
     return columns
+
+
+def _how_made(method: str, details: dict[str, str | bool | float]) -> str:
+    facts = [
+        f"{'' if value else 'not '}{name}" if isinstance(value, bool) else f"{name}: {value}"
+        for name, value in details.items()
+    ]
+    return f"{method} ({'; '.join(facts)})"
 
 
 def _finding(results: Sequence[Explanation], row: int) -> str:

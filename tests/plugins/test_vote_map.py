@@ -1,9 +1,15 @@
 import pytest
 import torch
+from PIL import Image
+from support.foreign_routing import two_step_reference
 from support.helpers import close, noise
+from torch.utils.checkpoint import checkpoint
 
 import capsx
-from capsx.toolkit import blur
+from capsx import registry
+from capsx.core import Architecture, Routed, Router, Trace
+from capsx.toolkit import blur, squash, vote_sum_of
+from capsx.workflows.file_explaining import explain_files
 
 
 @pytest.mark.parametrize("router", ["dynamic", "uniform"])
@@ -21,22 +27,101 @@ def test_pixel_terms_and_bias_terms_add_up_to_the_score(architecture, router):
         bias_terms = sum(
             (bias * gradient).sum() for bias, gradient in zip(biases, gradients, strict=True)
         )
-        assert result.scores > 0.02
+        assert result.scores > 0.02 and result.details["exact"]
         assert (result.raw.sum() + bias_terms).item() == pytest.approx(
             result.scores.item(), abs=1e-5
         )
 
 
-def test_em_holds_only_the_assignments(images):
-    model = capsx.build("em", (1, 28, 28), 10, router="em:iterations=1", seed=0).eval()
-    plain = capsx.explain(model, images, "input-x-gradient", 2).raw
-    close(capsx.explain(model, images, "vote-map", 2, baseline=0, sigma=0).raw, plain)
-    for layer in (model.conv1, model.conv2, model.class_capsules):
-        layer.router.iterations = 3
-    held = capsx.explain(model, images, "vote-map", 2, baseline=0, sigma=0).raw
-    assert not torch.allclose(
-        held, capsx.explain(model, images, "input-x-gradient", 2).raw, rtol=0.05
+class Gated(Router):
+    """Declares nothing, and its activations are no lengths."""
+
+    def forward(self, votes):
+        couplings = votes.normalise(votes.agreement(squash(votes.uniform_sum())))
+        poses = votes.weighted_sum(couplings)
+        return Routed(poses, poses.mean(dim=-1).sigmoid(), couplings)
+
+
+class Agreeing(Gated):
+    def forward(self, votes):
+        routed = super().forward(votes)
+        poses = squash(routed.poses)
+        return Routed(poses, poses.norm(dim=-1), routed.couplings)
+
+
+class GatedDynamic(registry.load("router", "dynamic")):
+    forward = Gated.forward
+
+
+def small(architecture, router):
+    if not isinstance(router, str):
+        capsx.register("router", "under-test", router)
+        router = "under-test"
+    return capsx.build(architecture, (1, 28, 28), 10, router=router, seed=0, channels=4, types=2)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "router"), [("em", "em"), ("dr", "em"), ("dr", Gated), ("dr", GatedDynamic)]
+)
+def test_other_scores_get_two_step_integrated_gradients(architecture, router, images):
+    model = small(architecture, router).eval()
+    result = capsx.explain(model, images, "vote-map", 2, baseline=0.2, sigma=0)
+    close(result.raw, two_step_reference(model, images, 2, 0.2), 1e-3)
+    assert (result.details["form"], result.details["exact"]) == ("two-step", False)
+    against = capsx.explain(model, images, "vote-map", 2, against=5, baseline=0.2, sigma=0)
+    close(against.raw, result.raw - two_step_reference(model, images, 5, 0.2), 1e-3)
+    assert not capsx.voters(model, images).details["held"]
+
+
+@pytest.mark.parametrize(("architecture", "router"), [("dr", Agreeing), ("em", "dynamic")])
+def test_an_undeclared_sum_of_votes_is_measured(architecture, router, images):
+    details = capsx.explain(small(architecture, router), images, "vote-map").details
+    assert (details["form"], details["exact"]) == ("held", True)
+
+
+def test_a_changed_trunk_is_no_longer_called_exact(images):
+    model = small("dr", Agreeing)
+    assert vote_sum_of(model).exact
+    model.features[1] = torch.nn.GELU()
+    details = capsx.explain(model, images, "vote-map").details
+    assert (details["form"], details["exact"]) == ("held", False) and "GELU" in details["reason"]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_an_architecture_may_checkpoint_its_router(reentrant, images):
+    class Checkpointed(Agreeing):
+        def forward(self, votes):
+            couplings = votes.normalise(votes.agreement(squash(votes.uniform_sum())))
+            poses = checkpoint(squash, votes.weighted_sum(couplings), use_reentrant=reentrant)
+            return Routed(poses, poses.norm(dim=-1), couplings)
+
+    expected = capsx.explain(small("dr", Agreeing), images, "vote-map").raw
+    capsx.register("router", "checkpointed", Checkpointed)
+    close(capsx.explain(small("dr", "checkpointed"), images, "vote-map").raw, expected)
+
+
+def test_a_false_declaration_fails_the_routers_check():
+    with pytest.raises(AssertionError, match="true to the trace"):
+        capsx.testing.check_router(type("Boastful", (Gated,), {"sums_votes": True}))
+
+
+def test_scores_without_a_gradient_are_left_to_occlusion(images):
+    class Stepped(Architecture):
+        def trace(self, images, frozen=False):
+            return Trace(images.detach()[:, 0, 14, 12:15])
+
+    model = Stepped((1, 28, 28), 3)
+    with pytest.raises(capsx.NotApplicable, match="occlusion"):
+        capsx.explain(model, images, "vote-map")
+    assert not capsx.explain(model, images, "occlusion").degenerate.all()
+
+
+def test_explaining_files_says_which_form_was_used(tmp_path):
+    Image.new("L", (28, 28), 90).save(tmp_path / "grey.png")
+    lines = explain_files(
+        small("dr", "em"), [tmp_path / "grey.png"], ["vote-map"], tmp_path / "out"
     )
+    assert lines[1].startswith("vote-map (form: two-step; not exact; reason: its router")
 
 
 def test_baseline_blur_and_against(model, images):

@@ -10,10 +10,11 @@ from capsx.adapt.detect.centres import settle_centres
 from capsx.adapt.detect.decoder import settle_decoder
 from capsx.adapt.detect.outputs import Reading
 from capsx.adapt.detect.primary import settle_primary
-from capsx.adapt.detect.recording import Hints, Recording, calls_of
+from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing import check_freezing, settle_routing
+from capsx.adapt.detect.routing_hints import named_squashes
 from capsx.adapt.detect.scores import DESCRIPTIONS, find_scores
-from capsx.adapt.detect.squashes import Squash, find_squashes
+from capsx.adapt.detect.squashes import find_squashes
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import Graph, ancestors
 from capsx.adapt.run.caller import Caller
@@ -23,10 +24,7 @@ from capsx.adapt.run.wrapped import Wrapped
 def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     """Each step fills in a part of the model, and later steps run the model as it then is."""
     graph = Graph(caller.call, images.clone().requires_grad_(), caller.module)
-    squashes = find_squashes(graph.nodes)
-    for name in hints.squash:
-        for before, after in calls_of(graph, name, "squash"):
-            squashes.append(Squash(before, after, -1))
+    squashes = find_squashes(graph.nodes) + named_squashes(graph, hints.squash)
     reading = find_scores(graph, squashes, hints, math.prod(images.shape[1:]))
     model = _model_with_scores(caller, reading)
 
@@ -40,7 +38,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     settle_batching(model, images)
     if is_nan_on_black(model):
         model.findings.add(Finding.NAN_ON_BLACK)
-    check_freezing(model, recording, hints)  # it runs one image, so batching comes first
+    check_freezing(model, recording)  # it runs one image, so batching comes first
     settle_centres(model, graph)
     settle_decoder(model, graph, reading.capsules_node, hints)
     return model

@@ -1,68 +1,53 @@
-"""Finding the couplings, and checking that the routing can be frozen for vote-map."""
+"""Settling where a model squashes and couples, and whether vote-map may hold them."""
 
 import torch
 from torch import Tensor
 
 from capsx.adapt.detect.comparing import agree
-from capsx.adapt.detect.recording import Hints, Recording, calls_of
-from capsx.adapt.detect.squashes import Squash, first_squashes
+from capsx.adapt.detect.couplings import find_couplings, is_over_children
+from capsx.adapt.detect.recording import Hints, Recording
+from capsx.adapt.detect.routing_hints import named_couplings
+from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import Node
 from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.wrapped import Wrapped
+from capsx.core import VoteSum
+from capsx.core.errors import describe
 from capsx.runtime.seeding import seeded
-
-_COUPLINGS = {"softmax", "log_softmax", "exp", "sigmoid"}
+from capsx.toolkit.vote_sums import measure_vote_sum
 
 
 def settle_routing(model: Wrapped, recording: Recording, hints: Hints) -> None:
-    """Tell the model where it squashes and couples, so that it can offer a frozen trace."""
-    couplings = []
-    for name in hints.couplings:
-        couplings += [result for _, result in calls_of(recording.graph, name, "couplings")]
-    if recording.squashes:
-        couplings += _find_couplings(recording)
-    if couplings and _is_over_children(couplings[-1], model.num_classes):
+    """Tell the model where it squashes and couples. This runs no pass."""
+    found = find_couplings(recording, model.layout.tap if model.layout else None)
+    couplings = list(dict.fromkeys(named_couplings(recording, hints.couplings) + found))
+    parents = model.scores.capsules.sizes[0] if model.scores.capsules else model.num_classes
+    if found and is_over_children(found[-1], recording, parents):
         model.findings.add(Finding.SOFTMAX_AXIS)
     model.routing_taps = _taps(recording.squashes, couplings)
-    if recording.squashes or hints.couplings:
+
+
+def check_freezing(model: Wrapped, recording: Recording) -> None:
+    """Offer a frozen trace if the score is then a sum of votes, and say what vote-map will do."""
+    taps = model.routing_taps
+    if taps.squashes or taps.couplings:
+        if _routes_image_by_image(recording):  # the taps then fit the recorded batch size only
+            model.findings.add(Finding.FIXED_BATCH)
+            model.caller.smallest_batch, model.caller.fixed_batch = len(recording.images), True
         model.provides.add("frozen")
-        if not _freezing_keeps_scores(model, recording.images):
-            model.provides.remove("frozen")
-            model.routing_taps = RoutingTaps()
-    model.lacks["frozen"] = (
-        "its squash and couplings were not found; name their modules with squash= and couplings="
-    )
-
-
-def check_freezing(model: Wrapped, recording: Recording, hints: Hints) -> None:
-    """Withdraw the frozen trace unless it is exact, or the user named the couplings."""
-    if "frozen" in model.provides and not hints.couplings:
-        checkable = model.layout and model.scores.kind in ("lengths", "capsules")
-        if not (checkable and _is_sum_of_votes(model, recording)):
-            model.provides.remove("frozen")
-            model.lacks["frozen"] = (
-                "with the squashes and couplings that were found held, the score is not a sum "
-                "of votes; name their modules with squash= and couplings="
-            )
-    if "frozen" in model.provides:
-        squashes, couplings = model.routing_taps.squashes, model.routing_taps.couplings
-        model.found["vote-map"] = f"holds {len(squashes)} squashes and {len(couplings)} couplings"
+        vote_sum = _try_freezing(model, recording.images[:1])
     else:
-        model.found["vote-map"] = f"not applicable: {model.lacks['frozen']}"
+        vote_sum = VoteSum(held=False, exact=False, reason="no squash was found")
 
-
-def _after_primary_squash(recording: Recording) -> list[Node]:
-    primary = [squash.after for squash in first_squashes(recording.squashes)]
-    return recording.graph.descendants(*primary)
-
-
-def _find_couplings(recording: Recording) -> list[Node]:
-    """Softmaxes and their like between the primary squash and the last one."""
-    routed = set(_after_primary_squash(recording))
-    end = recording.squashes[-1].after.order
-    between = [node for node in recording.nodes if node in routed and node.order < end]
-    return [node for node in between if node.name in _COUPLINGS]
+    model.vote_sum = vote_sum
+    if vote_sum.held:
+        held = f"{len(taps.squashes)} squashes and {len(taps.couplings)} couplings"
+        model.found["vote-map"] = f"holds {held}; {vote_sum.verdict}"
+    else:
+        model.provides.discard("frozen")
+        model.lacks["frozen"] = vote_sum.reason
+        model.found["vote-map"] = str(vote_sum)
 
 
 def _taps(squashes: list[Squash], couplings: list[Node]) -> RoutingTaps:
@@ -76,40 +61,21 @@ def _taps(squashes: list[Squash], couplings: list[Node]) -> RoutingTaps:
     return taps
 
 
-def _is_over_children(coupling: Node, classes: int) -> bool:
-    """Whether it is a softmax that has an axis of classes, but adds up to 1 along another."""
-    values = coupling.value.detach()
-    if coupling.name != "softmax" or classes not in values.shape:
-        return False
-    normalised_sizes = []
-    for axis, size in enumerate(values.shape):
-        if size > 1 and (values.sum(dim=axis) - 1).abs().max() < 1e-4:
-            normalised_sizes.append(size)
-    return bool(normalised_sizes) and classes not in normalised_sizes
+def _routes_image_by_image(recording: Recording) -> bool:
+    """Whether a squash works on less than the whole batch, as in a loop over its images."""
+    count = len(recording.images)
+    shapes = [squash.before.value.shape for squash in recording.squashes]
+    return any(all(size % count for size in shape) for shape in shapes)
 
 
-def _freezing_keeps_scores(model: Wrapped, images: Tensor) -> bool:
-    """Freezing must change gradients only."""
+def _try_freezing(model: Wrapped, image: Tensor) -> VoteSum:
+    with torch.no_grad(), seeded(0, model.device):
+        scores = model(image)
     try:
-        with torch.no_grad(), seeded(0):
-            frozen = model.trace(images, frozen=True).scores
-    except Exception:  # the taps do not fit this pass
-        return False
-    with torch.no_grad(), seeded(0):
-        return agree(frozen, model.trace(images).scores, 1e-3)
-
-
-def _is_sum_of_votes(model: Wrapped, recording: Recording) -> bool:
-    """Frozen rightly, a length is the sum of its primary capsules' terms and those of any biases."""
-    additions = [node for node in _after_primary_squash(recording) if node.name in ("add", "iadd")]
-    biases = {parameter for node in additions for parameter in node.parameters}
-    for bias in biases:
-        bias.requires_grad_()
-    trace = model.trace(recording.images[:1].clone().requires_grad_(), frozen=True)
-    score = trace.scores.max()
-    sources = [trace.layers["primary"], *biases]
-    gradients = torch.autograd.grad(score, sources, materialize_grads=True)
-    terms = [(source * gradient).sum() for source, gradient in zip(sources, gradients, strict=True)]
-    for bias in biases:
-        bias.requires_grad_(False)
-    return agree(torch.stack(terms).sum().detach(), score.detach(), 1e-3)
+        with torch.no_grad(), seeded(0, model.device):
+            (frozen,) = model.read(image, [model.scores.place], frozen=True)
+        if not agree(frozen, scores, 1e-3):
+            return VoteSum(False, False, "holding its squashes and couplings changes its scores")
+        return measure_vote_sum(model, image)
+    except Exception as error:  # the model's own error: the taps do not fit this pass
+        return VoteSum(False, False, f"it does not run with its routing held ({describe(error)})")

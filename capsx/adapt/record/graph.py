@@ -111,6 +111,8 @@ class Graph(TorchFunctionMode):
         self.children: dict[Node, list[Node]] = defaultdict(list)
         #: For each module, the first input and output of each of its calls.
         self.module_calls: dict[str, list[tuple[Node | None, Node | None]]] = defaultdict(list)
+        #: For each module, all the inputs and outputs of each of its calls.
+        self.module_tensors: dict[str, list[tuple[list[Node], list[Node]]]] = defaultdict(list)
         self._known = {id(given): (given, self.nodes[0])}
         self._calls: Counter[str] = Counter()
         self._running = [""]
@@ -142,6 +144,10 @@ class Graph(TorchFunctionMode):
     def _leave(self, name: str, _: nn.Module, given: Any, result: Any) -> None:
         self._running.pop()
         self.module_calls[name].append((self._first_node(given), self._first_node(result)))
+        self.module_tensors[name].append((self._nodes_in(given), self._nodes_in(result)))
+
+    def _nodes_in(self, thing: Any) -> list[Node]:
+        return [node for _, tensor in tensors_in(thing) if (node := self.node_of(tensor))]
 
     def _first_node(self, thing: Any) -> Node | None:
         tensors = [tensor for _, tensor in tensors_in(thing)]

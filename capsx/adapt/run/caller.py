@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from capsx.adapt.record.graph import tensors_in
 from capsx.adapt.run.labels import Labels
+from capsx.runtime.torch_internals import without_checkpointing
 
 
 def prepare_copy(module: nn.Module, memo: dict[int, Any]) -> None:
@@ -41,7 +42,8 @@ class Caller(nn.Module):
     def call(self, images: Tensor, labels: Labels | None = None) -> Any:
         """With `labels`, the module's whole output; else what the scores are read from."""
         normalised = ((images - self.mean) / self.std).contiguous()
-        output = self.module(normalised, *(labels or self.labels).arguments(images))
+        with without_checkpointing():
+            output = self.module(normalised, *(labels or self.labels).arguments(images))
         return self.select(output) if self.select and labels is None else output
 
     def grey_images(self, count: int) -> Tensor:

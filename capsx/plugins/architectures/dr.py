@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from einops import rearrange
 from torch import Tensor, nn
 
-from capsx.core import Architecture, CellCentres, Router, Trace, freezing
+from capsx.core import Architecture, CellCentres, Router, Trace, VoteSum, freezing
 from capsx.toolkit import (
     LinearVotes,
     PrimaryConvolution,
@@ -19,6 +19,7 @@ from capsx.toolkit import (
 )
 
 _CONVOLUTIONS = ((9, 1), (9, 2))  # kernel and stride: features, then primary capsules
+_PIECEWISE_LINEAR = (nn.Conv2d, PrimaryConvolution, nn.ReLU, nn.LeakyReLU, nn.Identity)
 
 
 class DR(Architecture):
@@ -104,6 +105,19 @@ class DR(Architecture):
 
     def rectifier(self) -> nn.Module:
         return nn.LeakyReLU(self.leak) if self.leak else nn.ReLU()
+
+    @property
+    def vote_sum(self) -> VoteSum | None:  # type: ignore[override]
+        """Known for this trace and these layers. Anything else is left to be measured."""
+        if type(self).trace is not DR.trace:
+            return None
+        if self.router.sums_votes is False:
+            return VoteSum(False, False, "its router's activations are not sums of votes")
+        layers = [*self.features.children(), *self.primary.children()]
+        plain = type(self.features) is type(self.primary) is nn.Sequential
+        if self.router.sums_votes and plain and all(type(x) in _PIECEWISE_LINEAR for x in layers):
+            return VoteSum(True, True, "the pixel and bias terms add up to the score")
+        return None
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         with freezing(frozen):

@@ -7,7 +7,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from capsx.core import Architecture, CellCentres, Router, Trace, freezing
+from capsx.core import Architecture, CellCentres, Router, Trace, VoteSum, freezing
 from capsx.toolkit import (
     MATRIX_POSE_DIM,
     MatrixClassCapsules,
@@ -104,6 +104,12 @@ class MatrixCapsules(Architecture):
         )
         layers = (self.conv1, self.conv2, self.class_capsules)
         self.floats_per_image = 6 * sum(layer.vote_floats for layer in layers)
+
+    @property
+    def vote_sum(self) -> VoteSum | None:  # type: ignore[override]
+        if self.class_capsules.router.sums_votes is False:
+            return VoteSum(False, False, "its router's activations are not sums of votes")
+        return None
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         features = self.features(quickest_memory_layout(images))

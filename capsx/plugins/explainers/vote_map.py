@@ -5,8 +5,19 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer, Trace
-from capsx.toolkit import blur, checked_sigma, class_index, in_range, pick_scores, strongest_rival
+from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
+from capsx.toolkit import (
+    blur,
+    checked_sigma,
+    class_index,
+    in_range,
+    pick_scores,
+    strongest_rival,
+    vote_sum_of,
+)
+
+#: Shares of the way from the baseline to the image: the midpoint rule in two steps.
+_TWO_STEPS = (0.25, 0.75)
 
 
 class VoteMap(Explainer):
@@ -16,13 +27,18 @@ class VoteMap(Explainer):
     of one term per pixel and the biases' terms. The map is `gradient × (image − baseline)`, summed
     over channels and blurred.
 
+    Where the score is not a sum of votes, holding does harm. Nothing is then held, and the gradient
+    is the mean of those at a quarter and at three quarters of the way from the baseline to the
+    image, which is integrated gradients in two steps. The result's `details` give the `form`
+    (`held` or `two-step`), whether it is `exact`, and the `reason`.
+
     Args:
         against: a class, or `rival` for the strongest other one, whose terms are subtracted.
         sigma: of the blur, in pixels.
         baseline: `model` (its training data's mean colour) or a grey level.
 
     Raises:
-        NotApplicable: the model cannot hold its routing.
+        NotApplicable: the model's scores have no gradient.
         CapsxError: `against` is not one of the model's classes.
 
     Examples:
@@ -33,7 +49,7 @@ class VoteMap(Explainer):
         torch.Size([2, 28, 28])
     """
 
-    requires = {"frozen"}
+    revision = 2
 
     def __init__(
         self,
@@ -45,20 +61,39 @@ class VoteMap(Explainer):
         self.baseline = None if baseline == "model" else in_range("baseline", baseline, 0.0, 1.0)
         self.signed = against is not None
 
-    def first_pass(self, model: Architecture, images: Tensor) -> Trace:
-        return model.trace(images, frozen=True)
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace | None:
+        return model.trace(images, frozen=True) if vote_sum_of(model).held else None
 
-    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        assert batch.trace
-        scores = batch.trace.scores
+    def attribute(self, model: Architecture, batch: Batch) -> Attribution:
+        vote_sum = vote_sum_of(model)
+        baseline = batch.baseline if self.baseline is None else self.baseline
+        change = batch.images.detach() - baseline
+        if vote_sum.held:
+            assert batch.trace
+            gradient = self._gradient(model, batch, batch.trace.scores, batch.images)
+        else:
+            gradient = torch.zeros_like(change)
+            for share in _TWO_STEPS:
+                point = (baseline + share * change).requires_grad_()
+                gradient += self._gradient(model, batch, model(point), point) / len(_TWO_STEPS)
+        raw = blur((gradient * change).sum(dim=1), self.sigma)
+        return Attribution(raw, details=vote_sum.details)
+
+    def _gradient(
+        self, model: Architecture, batch: Batch, scores: Tensor, images: Tensor
+    ) -> Tensor:
         explained = pick_scores(scores, batch.targets)
         if self.against == "rival" and "rival" not in model.classes:
-            explained = explained - pick_scores(
-                scores, strongest_rival(batch.scores, batch.targets)
-            )
+            rivals = strongest_rival(batch.scores, batch.targets)
+            explained = explained - pick_scores(scores, rivals)
         elif self.against is not None:
             explained = explained - scores[:, class_index(self.against, model.classes)]
-        (gradient,) = torch.autograd.grad(explained.sum(), batch.images)
-        baseline = batch.baseline if self.baseline is None else self.baseline
-        terms = gradient * (batch.images.detach() - baseline)
-        return blur(terms.sum(dim=1), self.sigma)
+        gradient = None
+        if explained.requires_grad:
+            (gradient,) = torch.autograd.grad(explained.sum(), images, allow_unused=True)
+        if gradient is None:
+            raise NotApplicable(
+                "vote-map is not applicable: the model's scores have no gradient for the image. "
+                "The method occlusion needs none."
+            )
+        return gradient

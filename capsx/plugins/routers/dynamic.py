@@ -30,6 +30,8 @@ class Dynamic(Router):
         torch.Size([1, 2, 16])
     """
 
+    sums_votes = True
+
     def __init__(self, iterations: int = 3, detach: bool = False) -> None:
         super().__init__()
         self.iterations = in_range("iterations", iterations, 1, 100)

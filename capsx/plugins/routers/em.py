@@ -43,6 +43,7 @@ class EM(Router):
     """
 
     averages = True
+    sums_votes = False
 
     def __init__(self, iterations: int = 3) -> None:
         super().__init__()

@@ -17,6 +17,8 @@ class Uniform(Router):
         tensor([0.5000, 0.5000])
     """
 
+    sums_votes = True
+
     def forward(self, votes: Votes) -> Routed:
         couplings = votes.normalise(votes.zero_logits())
         poses = squash(votes.uniform_sum())

@@ -26,8 +26,8 @@ def test_every_explainer_and_metric_runs_or_says_why_not(name):
             refused.add(method)
     assert refused == {
         "NaNOnBlack": {"squash-ranking"},
-        "PoseAndActivation": {"squash-ranking", "vote-map"},
-        "cnn": {"squash-ranking", "vote-map", "caps-cam"},
+        "PoseAndActivation": {"squash-ranking"},
+        "cnn": {"squash-ranking", "caps-cam"},
     }.get(name, set())
     result = capsx.explain(model, images, "score-cam")
     for metric in capsx.available("metric"):
