@@ -56,7 +56,7 @@ def wrap(
         scores: which output holds them (an index or a key), what kind it is (such as `"logits"`),
             or a function from the output to (B, classes).
         decoder: a module, its name or a function that decodes class capsules; False for none.
-        squash: the module or modules that squash along the last axis, for `vote-map`.
+        squash: the module or modules that only squash, for `vote-map`.
         couplings: the module or modules whose output is the couplings, for `vote-map`.
         verbose: print what was found, and warn of common bugs.
 

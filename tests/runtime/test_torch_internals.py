@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import capsx
 from capsx.runtime import torch_internals
@@ -56,3 +58,17 @@ def test_no_other_file_uses_torchs_private_names():
     files = Path(capsx.__file__).parent.rglob("*.py")
     users = [file.name for file in files if private.search(file.read_text(encoding="utf-8"))]
     assert users == ["torch_internals.py"]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_is_bypassed_and_then_restored(reentrant):
+    def count_runs():
+        runs = []
+        given = torch.ones(2, requires_grad=True)
+        result = checkpoint(lambda x: runs.append(1) or x.sin(), given, use_reentrant=reentrant)
+        result.sum().backward()
+        return len(runs)
+
+    with torch_internals.without_checkpointing():
+        assert count_runs() == 1
+    assert count_runs() == 2
