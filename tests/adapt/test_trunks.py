@@ -1,6 +1,13 @@
 import pytest
 import torch
-from support.foreign_trunks import TRUNKS, CapsulesOnTrunk, settled, small_resnet, small_swin
+from support.foreign_trunks import (
+    TRUNKS,
+    CapsulesOnTokens,
+    CapsulesOnTrunk,
+    settled,
+    small_resnet,
+    small_swin,
+)
 from support.helpers import close
 from torch import nn
 
@@ -35,6 +42,13 @@ def test_a_trunk_wraps_with_no_hints(name, with_statistics):
     if with_statistics:
         for method in ("caps-cam:align=receptive-field", "grad-cam", "vote-map"):
             assert capsx.explain(model, IMAGES, method).raw.flatten(1).std(dim=1).min() > 0
+
+
+def test_a_linear_layer_that_also_reads_the_class_token_keeps_the_patches_in_place():
+    network = CapsulesOnTokens().eval()
+    model = capsx.wrap(network, IMAGES, verbose=False)
+    assert model.centres["primary"] == CellCentres((7.5, 7.5), (16, 16))
+    close(model.trace(IMAGES).layers["primary"], network.capsules(IMAGES).movedim(-1, 1))
 
 
 def count_images(network):

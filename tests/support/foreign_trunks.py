@@ -47,12 +47,27 @@ class PatchGrid(nn.Module):
         super().__init__()
         self.transformer = transformer
 
-    def forward(self, x):
+    def tokens(self, x):
         tokens = self.transformer.conv_proj(x).flatten(2).transpose(1, 2)
         first = self.transformer.class_token.expand(len(x), -1, -1)
-        tokens = self.transformer.encoder(torch.cat([first, tokens], dim=1))[:, 1:]
+        return self.transformer.encoder(torch.cat([first, tokens], dim=1))
+
+    def forward(self, x):
         side = x.shape[-1] // self.transformer.patch_size
-        return tokens.transpose(1, 2).reshape(len(x), -1, side, side)
+        return self.tokens(x)[:, 1:].transpose(1, 2).reshape(len(x), -1, side, side)
+
+
+class CapsulesOnTokens(CapsulesOnTrunk):
+    """A linear layer makes capsules of every token, and the class token's are then dropped."""
+
+    def __init__(self):
+        super().__init__(small_transformer(), 64)
+        self.primary = nn.Linear(16, TYPES * DIM)
+        self.transforms = nn.Parameter(torch.randn(TYPES * 16, CLASSES, 12, DIM) * 0.5)
+
+    def capsules(self, x):
+        poses = self.primary(self.trunk.tokens(x))[:, 1:]
+        return squash(poses.reshape(len(x), 4, 4, TYPES, DIM).movedim(3, 1))
 
 
 def small_resnet():

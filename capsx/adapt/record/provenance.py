@@ -93,11 +93,15 @@ class Provenance:
         tags = self.tags(node.parents[0])
         if tags is None:
             return None
-        channel, cell, image = untag(tags)
+        placed = tags.any(dim=-1, keepdim=True)  # a transformer's class token is in no cell
+        if not placed.any():
+            return None
+        channel, cell, image = untag(tags.where(placed, tags.max()))
         if (cell != cell[..., :1]).any() or channel.min() < 0:
             return None
+        channel = channel.where(placed, channel[placed[..., 0]][0])
         groups, group = channel[..., :1].unique(return_inverse=True)
         width = node.value.shape[-1]
         fresh = self._new_channels(node, len(groups) * width, self.channels[int(groups[0])].grid)
         channels = fresh[group * width + torch.arange(width)]
-        return tag(channels, cell[..., :1], image[..., :1]).double()
+        return tag(channels, cell[..., :1], image[..., :1]).double() * placed
