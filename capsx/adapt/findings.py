@@ -41,8 +41,8 @@ class Finding(Enum):
     )
     SQUASH_AXIS = (
         "squash over the wrong axis",
-        "The primary squash runs across capsules and not within each, so their lengths are no "
-        "probabilities. The layout was taken from the other axis, and maps are right.",
+        "A squash runs across capsules and not within each, so their lengths are no "
+        "probabilities. The capsules were taken along the other axis, and maps are right.",
     )
     SOFTMAX_AXIS = (
         "routing softmax over children",

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from capsx.adapt.detect.analysis import analyse
 from capsx.adapt.detect.probe import make_probe
 from capsx.adapt.detect.recording import Hints
+from capsx.adapt.detect.signals import images_only
 from capsx.adapt.run.caller import Caller, prepare_copy
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError, CapsxWarning
@@ -37,6 +38,7 @@ def wrap(
     layer: Part | None = None,
     layout: str | None = None,
     scores: int | str | Callable[[Any], Tensor] | None = None,
+    capsules: Part | int | None = None,
     decoder: Part | Callable[..., Any] | Literal[False] | None = None,
     squash: Part | Sequence[Part] | None = None,
     couplings: Part | Sequence[Part] | None = None,
@@ -49,12 +51,14 @@ def wrap(
         example: one or more images in [0, 1], not normalised.
         mean: with `std`, the normalisation that the module expects; one number or one per channel.
         std: see `mean`.
-        classes: their names.
+        classes: their names. Only an output with so many classes is taken for the scores.
         baseline: the neutral colour; by default the mean of `example`.
         layer: the module, or its name, whose output holds the primary capsules.
         layout: that output's axes as an einops pattern, such as `"b (k h w) z: h=6 w=6"`.
         scores: which output holds them (an index or a key), what kind it is (such as `"logits"`),
             or a function from the output to (B, classes).
+        capsules: the last layer of capsules, such as those under a dense head: the module that
+            gives them, its name, or an output's index or key.
         decoder: a module, its name or a function that decodes class capsules; False for none.
         squash: the module or modules that only squash, for `vote-map`.
         couplings: the module or modules whose output is the couplings, for `vote-map`.
@@ -85,6 +89,7 @@ def wrap(
     hints = Hints(
         scores=None if callable(scores) else scores,
         classes=None if classes is None else len(classes),
+        capsules=_capsules_in(module, capsules, scores),
         layer=None if layer is None else _name_in(module, layer, "layer"),
         layout=layout,
         decoder=_decoder_in(module, decoder),
@@ -98,19 +103,17 @@ def wrap(
         full_precision(device),
         seeded(0, device),
     ):
-        images = _example_images(example).to(device)
-        channels = images.shape[1]
-        shift = _per_channel("mean", mean, channels).to(device)
-        scale = _per_channel("std", std, channels).to(device)
-        if (scale <= 0).any():
-            raise CapsxError(f"std must be above 0, got {std!r}.")
-        caller = Caller(_private_copy(module), images.shape[1:], shift, scale)
-        caller.select = scores if callable(scores) else None
-        model = analyse(caller, make_probe(caller, images, hints.classes), hints)
+        copied = _private_copy(module)
+        with images_only(copied, example):
+            images = _example_images(example).to(device)
+            caller = _caller_of(copied, images, mean, std)
+            caller.select = scores if callable(scores) else None
+            probe = make_probe(caller, images, hints.classes)
+        model = analyse(caller, probe, hints)
         if baseline is None:
             neutral = images.mean(dim=(0, 2, 3))
         else:
-            neutral = _per_channel("baseline", baseline, channels)
+            neutral = _per_channel("baseline", baseline, images.shape[1])
         model.baseline = unit_floats(neutral, "baseline").to(device)
     if classes is not None:
         model.classes = [str(name) for name in classes]
@@ -120,6 +123,14 @@ def wrap(
         for finding in model.faults():
             warnings.warn(f"{model.name}: {finding.meaning}", CapsxWarning, stacklevel=2)
     return model.eval()
+
+
+def _caller_of(module: nn.Module, images: Tensor, mean: Any, std: Any) -> Caller:
+    shift = _per_channel("mean", mean, images.shape[1]).to(images.device)
+    scale = _per_channel("std", std, images.shape[1]).to(images.device)
+    if (scale <= 0).any():
+        raise CapsxError(f"std must be above 0, got {std!r}.")
+    return Caller(module, images.shape[1:], shift, scale)
 
 
 def _private_copy(module: nn.Module) -> nn.Module:
@@ -169,6 +180,21 @@ def _names_in(module: nn.Module, parts: Any, argument: str) -> list[str]:
         return []
     listed = parts if isinstance(parts, list | tuple) else [parts]
     return [_name_in(module, part, argument) for part in listed]
+
+
+def _capsules_in(module: nn.Module, capsules: Any, scores: Any) -> int | str | None:
+    """A module by its name. Any other string may be an output's key, which only a pass can tell."""
+    if capsules is None:
+        return None
+    is_output = isinstance(capsules, int | str) and capsules not in dict(module.named_modules())
+    if not is_output:
+        return _name_in(module, capsules, "capsules")
+    if callable(scores):
+        raise CapsxError(
+            f"With a function for scores=, capsules= must be a module, and {capsules!r} is none. "
+            "Name the module, or give scores= as an index or a key."
+        )
+    return capsules
 
 
 def _decoder_in(module: nn.Module, decoder: Any) -> Any:

@@ -56,7 +56,7 @@ def close_up(model: Architecture, data: Dataset, index: int) -> CloseUp | None:
     image, label = data[index]
     with evaluating(model) as ready, torch.no_grad():
         capsules = ready.trace(image[None].to(ready.device)).capsules
-        if capsules is None:
+        if capsules is None or "class-capsules" not in model.capabilities:
             return None
         sweep = None
         if can_decode(model):

@@ -13,7 +13,7 @@ from capsx.adapt.detect.primary import settle_primary
 from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing import check_freezing, settle_routing
 from capsx.adapt.detect.routing_hints import named_squashes
-from capsx.adapt.detect.scores import DESCRIPTIONS, find_scores
+from capsx.adapt.detect.scores import describe_scores, find_scores
 from capsx.adapt.detect.squashes import find_squashes
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import Graph, ancestors
@@ -28,7 +28,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     reading = find_scores(graph, squashes, hints, math.prod(images.shape[1:]))
     model = _model_with_scores(caller, reading)
 
-    nodes = ancestors(reading.source) if reading.source else []
+    nodes = ancestors(reading.source)
     by_input = {squash.before: squash for squash in squashes if squash.after in nodes}
     in_order = sorted(by_input.values(), key=lambda squash: squash.after.order)
     recording = Recording(images, graph, nodes, in_order)
@@ -46,11 +46,18 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
 
 def _model_with_scores(caller: Caller, reading: Reading) -> Wrapped:
     findings = {Finding.SOFTMAXED} if reading.softmaxed else set()
+    if reading.squashed_across:
+        findings.add(Finding.SQUASH_AXIS)
     model = Wrapped(caller, reading.scores(), findings)
-    model.found["scores"] = f"{model.num_classes} classes; {DESCRIPTIONS[reading.kind]}"
+    model.found["scores"] = describe_scores(reading)
     model.found["class capsules"] = "none found"
+    model.lacks["class-capsules"] = "none were found; name their module or output with capsules="
     if reading.capsules:
         count, dimensions = reading.capsules.sizes
         model.found["class capsules"] = f"{count} of {dimensions} dimensions"
-    model.lacks["class-capsules"] = "none were found; have forward return them"
+        if count != model.num_classes:
+            model.found["class capsules"] += ", which are not one for each class"
+            model.lacks["class-capsules"] = (
+                f"it has {model.num_classes} classes, but its last layer of capsules has {count}"
+            )
     return model

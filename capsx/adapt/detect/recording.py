@@ -17,6 +17,7 @@ class Hints:
 
     scores: int | str | None = None
     classes: int | None = None
+    capsules: int | str | None = None
     layer: str | None = None
     layout: str | None = None
     decoder: str | Callable[..., Any] | Literal[False] | None = None

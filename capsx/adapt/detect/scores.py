@@ -1,15 +1,28 @@
 """Which of a module's outputs gives the class scores."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from capsx.adapt.detect.outputs import Reading, place_of, read_output
+from capsx.adapt.detect.class_capsules import (
+    arranged,
+    capsules_in,
+    capsules_under,
+    is_last_layer,
+    is_squashed_across,
+    named_capsules,
+    place_of,
+    squash_of,
+)
+from capsx.adapt.detect.outputs import Reading, chosen_classes, cut_off_by, read_output
 from capsx.adapt.detect.recording import Hints
+from capsx.adapt.detect.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
-from capsx.adapt.record.graph import Graph, moved_from, tensors_in
-from capsx.adapt.record.taps import Tap
-from capsx.adapt.run.scores import KINDS
+from capsx.adapt.record.graph import Graph, Node, tensors_in
+from capsx.adapt.run.scores import KINDS, Place
 from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 
@@ -21,87 +34,262 @@ DESCRIPTIONS = {
     "log-probabilities": "the exponential of the output, which is log-probabilities",
     "logits": "a softmax of the output, taken to be logits (if not, say scores='activations')",
 }
+_BINARY_DESCRIPTIONS = {
+    "capsules": "the length of the one capsule",
+    "lengths": "the length of the one capsule",
+    "activations": "the output (if it is a logit, say scores='logits')",
+    "probabilities": "the output",
+    "log-probabilities": "the exponential of the output",
+    "logits": "the sigmoid of the output, taken to be a logit (if not, say scores='activations')",
+}
+_FUNCTION = "a function from the output to a differentiable (B, classes)"
 
 #: Each tensor that a module returned, with the keys that lead to it.
 Outputs = list[tuple[tuple[Any, ...], Tensor]]
-#: How likely a reading is to be the prediction, from least to most.
-_OTHER_CAPSULES, _LOGITS, _LAST_SQUASH, _CLEARLY_SCORES = range(4)
 
 
 def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: int) -> Reading:
     """The one reading of the outputs that is the prediction. It refuses to guess between two."""
     outputs = list(tensors_in(graph.output))
-    listed = ", ".join(f"{keys[0] if keys else 'one'} of {tuple(t.shape)}" for keys, t in outputs)
-    if hints.scores is not None and hints.scores not in KINDS:
-        outputs = _chosen(outputs, hints.scores)
-    readings = []
+    every = []
     for keys, tensor in outputs:
-        place = place_of(keys, tensor, graph.batch)
         is_image = tensor.numel() == graph.batch * image_size and len(outputs) > 1
-        if place and tensor.requires_grad and not is_image:
-            readings.append(read_output(graph, place, tensor, squashes))
-    fitting = [reading for reading in readings if hints.classes in (None, reading.num_classes)]
-    if readings and not fitting:
-        raise CapsxError(
-            f"classes= has {hints.classes} names, but the model's outputs are: {listed}."
-        )
-    likeliest = _most_likely(fitting, squashes)
-    if len(likeliest) != 1:
-        raise CapsxError(
-            f"Cannot tell which output holds the class scores (for {graph.batch} images: "
-            f"{listed or 'no tensor'}). Name it with scores=: an index, a key, or a function from "
-            "the output to a differentiable (B, classes)."
-        )
-    (best,) = likeliest
-    if hints.scores in KINDS:
-        return _as_told(best, str(hints.scores), outputs, graph.batch)
-    beside = [r for r in readings if r.capsules and r.capsules.sizes[0] == best.num_classes]
-    if best.capsules is None and len(beside) == 1:  # another output holds the class capsules
-        best.capsules, best.capsules_node = beside[0].capsules, beside[0].capsules_node
+        reading = None if is_image else read_output(graph, keys, tensor, squashes)
+        if reading:
+            every.append(reading)
+
+    readings, kind = every, hints.scores if hints.scores in KINDS else None
+    is_named = hints.scores is not None and (not kind or any(k[:1] == (kind,) for k, _ in outputs))
+    if is_named:
+        key = _key_of(graph, hints.scores, "scores")
+        readings = [reading for reading in readings if reading.keys[0] == key]
+    if kind:
+        readings = _of_kind(readings, str(kind), graph, squashes)
+    if hints.classes is not None and readings:
+        readings = _with_classes(readings, hints.classes, graph)
+
+    left = contenders(readings, graph, squashes)
+    if len(left) != 1:
+        raise _question(left, graph)
+    (best,) = left
+    if not is_named:
+        _check_against_choices(best, every, graph)
+    if not kind:
+        _check_axes(best, graph, squashes, hints)
+    _reattach(best, graph)
+    _settle_capsules(best, every, graph, squashes, hints)
     return best
 
 
-def _chosen(outputs: Outputs, choice: int | str) -> Outputs:
-    """The outputs under the index or key that the user gave."""
-    names = list(dict.fromkeys(keys[0] for keys, _ in outputs if keys))
-    name = choice
-    if isinstance(choice, int) and -len(names) <= choice < len(names):
-        name = names[choice]
-    if name not in names:
-        raise unknown_name("output for scores=", choice, [*map(str, names), *KINDS])
-    return [(keys, tensor) for keys, tensor in outputs if keys[0] == name]
+def describe_scores(reading: Reading) -> str:
+    if reading.place.sizes[0] == 1:
+        return f"2 classes, as 1 - p and p, where p is {_BINARY_DESCRIPTIONS[reading.kind]}"
+    return f"{reading.num_classes} classes; {DESCRIPTIONS[reading.kind]}"
 
 
-def _as_told(best: Reading, kind: str, outputs: Outputs, batch: int) -> Reading:
-    """The output itself, read as the user says."""
-    axes = 2 if kind == "capsules" else 1
-    for keys, tensor in outputs:
-        place = place_of(keys, tensor, batch)
-        if place and len(place.sizes) == axes and place.sizes[0] == best.num_classes:
-            return Reading(place, kind, best.source, best.capsules, best.capsules_node)
-    raise CapsxError(f"scores={kind!r} does not fit any output of the model.")
+def _listed(graph: Graph) -> str:
+    shapes = [
+        f"{keys[0] if keys else 'one'} of {tuple(tensor.shape)}"
+        for keys, tensor in tensors_in(graph.output)
+    ]
+    return f"for {graph.batch} images: {', '.join(shapes) or 'no tensor'}"
 
 
-def _likelihood(reading: Reading, squashes: list[Squash]) -> int:
-    if isinstance(reading.place.where, Tap) or reading.kind not in ("capsules", "logits"):
-        return _CLEARLY_SCORES
-    if reading.kind == "logits":
-        return _LOGITS
-    if squashes and reading.source and squashes[-1].after in moved_from(reading.source):
-        return _LAST_SQUASH
-    return _OTHER_CAPSULES
+def _key_of(graph: Graph, choice: Any, argument: str) -> Any:
+    """The key of the output that the user gave by its index or key."""
+    names = list(dict.fromkeys(keys[0] for keys, _ in tensors_in(graph.output) if keys))
+    key = choice
+    if isinstance(choice, int) and choice not in names:
+        positions = range(len(graph.output)) if isinstance(graph.output, list | tuple) else names
+        if -len(positions) <= choice < len(positions):
+            key = positions[choice]
+    if key not in names:
+        kinds = KINDS if argument == "scores" else ()
+        raise unknown_name(f"output for {argument}=", choice, [*map(str, names), *kinds])
+    return key
 
 
-def _most_likely(readings: list[Reading], squashes: list[Squash]) -> list[Reading]:
-    """Outputs that are the same scores in another form count once, in the form without a softmax."""
-    top = max((_likelihood(reading, squashes) for reading in readings), default=0)
-    best = [reading for reading in readings if _likelihood(reading, squashes) == top]
-    best.sort(key=lambda reading: reading.softmaxed)
-    if top == _LAST_SQUASH:
-        heads = [reading for reading in readings if reading.kind == "logits"]
-        if any(head.num_classes == best[0].num_classes for head in heads):
-            return readings  # capsules, and a head on them: either could be the prediction
-    by_origin: dict[int, Reading] = {}
-    for reading in best:
-        by_origin.setdefault(id(reading.capsules_node or reading.source or reading), reading)
-    return list(by_origin.values())
+def _of_kind(
+    readings: list[Reading], kind: str, graph: Graph, squashes: list[Squash]
+) -> list[Reading]:
+    """The outputs that can be of this kind, each read so. Those that look it are preferred."""
+    told, alike = [], []
+    tensors = dict(tensors_in(graph.output))
+    likely = contenders(readings, graph, squashes)
+    for reading in readings:
+        tensor = tensors[reading.keys]
+        place = place_of(reading.keys, tensor, graph.batch)
+        node = graph.node_of(tensor) or reading.source
+        if place is None or reading.from_choice:
+            continue
+        if kind == "capsules" and place.sizes != (1,) and (tensor.ndim > 2 or len(readings) == 1):
+            place = arranged(node, place, squashes)
+            told.append(Reading(place, kind, node, place, node, keys=reading.keys))
+        elif kind != "capsules" and len(place.sizes) == 1:
+            told.append(replace(reading, place=place, kind=kind, source=node, softmaxed=False))
+        else:
+            continue
+        alike.append((reading.kind == kind and reading in likely, reading in likely))
+    if not told:
+        raise CapsxError(
+            f"scores={kind!r} does not fit any output of the model ({_listed(graph)}). Leave it "
+            f"out, or give {_FUNCTION}."
+        )
+    return [reading for reading, fit in zip(told, alike, strict=True) if fit == max(alike)]
+
+
+def _with_classes(readings: list[Reading], classes: int, graph: Graph) -> list[Reading]:
+    """Those that have so many classes or, failing that, have them along their other axis."""
+    fitting = [reading for reading in readings if reading.num_classes == classes]
+    turned = []
+    for reading in readings:
+        place, node = reading.place, reading.source
+        if not isinstance(place.where, tuple):
+            continue
+        if place.sizes == (1, classes):
+            row = replace(place, sizes=(classes,))
+            turned.append(Reading(row, "logits", node, keys=reading.keys))
+        elif place.sizes[1:] == (classes,):
+            turned.append(replace(reading, place=place.transposed(), capsules=place.transposed()))
+        elif classes == 2 and _may_be_one_capsule(reading):
+            one = place.as_one_capsule()
+            turned.append(Reading(one, "capsules", node, one, node, keys=reading.keys))
+    if not fitting and not turned:
+        counts = " or ".join(map(str, sorted({reading.num_classes for reading in readings})))
+        is_binary = any(reading.place.sizes[0] == 1 for reading in readings)
+        binary = " One score stands for two classes: absent, then present." if is_binary else ""
+        raise CapsxError(
+            f"classes= has {classes} names, but the model's outputs ({_listed(graph)}) have "
+            f"{counts} classes.{binary} Give that many names, or give scores= {_FUNCTION}."
+        )
+    return fitting or turned
+
+
+def _may_be_one_capsule(reading: Reading) -> bool:
+    """Whether it is (B, 1, D), and comes from no layer that would make it logits."""
+    place, shape = reading.place, reading.source.value.shape
+    is_row = len(place.sizes) == len(place.axes) - 1 == 1 and 1 in shape[1 : place.axes[1]]
+    return is_row and reading.kind == "logits" and not reading.is_head
+
+
+def _argument_for(keys: tuple[Any, ...], output: Any) -> str:
+    """The value of scores= that picks this output."""
+    return repr(keys[0]) if len(keys) == 1 else f"lambda out: {_expression_for(keys, output)}"
+
+
+def _expression_for(keys: tuple[Any, ...], output: Any) -> str:
+    path = "out"
+    for key in keys:
+        is_indexed = isinstance(output, Mapping | list | tuple)
+        path += f"[{key!r}]" if is_indexed else f".{key}"
+        output = output[key] if is_indexed else getattr(output, key)
+    return path
+
+
+def _question(readings: list[Reading], graph: Graph) -> CapsxError:
+    start = f"Cannot tell which output holds the class scores ({_listed(graph)})."
+    if not readings:
+        return CapsxError(f"{start} Give scores= {_FUNCTION}.")
+    options = [
+        f"scores={_argument_for(reading.keys, graph.output)} for the "
+        f"{'capsule lengths' if reading.is_lengths else reading.kind} of "
+        f"{reading.num_classes} classes"
+        for reading in readings
+    ]
+    return CapsxError(f"{start} Say {', or '.join(options)}.")
+
+
+def _check_against_choices(best: Reading, every: list[Reading], graph: Graph) -> None:
+    """A class that the module chose in a way that cannot be traced must be the scores' best."""
+    values, read = best.values(graph.batch), {reading.keys for reading in every}
+    for keys, tensor in tensors_in(graph.output):
+        chosen = chosen_classes(tensor, graph.batch)
+        if keys in read or chosen is None or graph.node_of(tensor) is None:
+            continue
+        fits = tensor[0].numel() in (1, best.num_classes)
+        if not fits or chosen.min() < 0 or chosen.max() >= best.num_classes:
+            continue
+        if (values.gather(1, chosen.long()[:, None]) < values.amax(1, keepdim=True)).any():
+            argument = _argument_for(best.keys, graph.output)
+            raise CapsxError(
+                f"Output {keys[0]!r} looks like the predicted class, but output {best.keys[0]!r} "
+                f"scores other classes highest. Say scores={argument} if those are the scores, "
+                f"or give scores= {_FUNCTION}."
+            )
+
+
+def _check_axes(best: Reading, graph: Graph, squashes: list[Squash], hints: Hints) -> None:
+    """Ask where the shape of the output can be read in two ways."""
+    if _may_be_one_capsule(best) and hints.classes is None:
+        raise CapsxError(
+            f"Cannot tell whether the output ({_listed(graph)}) is one capsule, for two classes, "
+            f"or {best.num_classes} logits. Say scores='capsules' or scores='logits'."
+        )
+    place, squash = best.place, squash_of(best.source, squashes)
+    is_square = len(place.sizes) == 2 and place.sizes[0] == place.sizes[1]
+    if not (squash and is_square and isinstance(place.where, tuple)):
+        return
+    squashed = squash.after.value.detach().norm(dim=squash.axis).flatten().sort().values
+    across = place.read(best.source.value.detach(), graph.batch).norm(dim=1).flatten().sort().values
+    if squashed.shape == across.shape and torch.allclose(squashed, across, rtol=1e-5, atol=0):
+        _batch, first, second = place.axes
+        tensor = _expression_for(best.keys, graph.output)
+        raise CapsxError(
+            f"Cannot tell which axis of the capsules ({_listed(graph)}) holds the classes: they "
+            f"are squashed along axis {first}. Say scores=lambda out: {tensor}.norm(dim={first}) "
+            f"if that is the axis of dimensions, or scores=lambda out: {tensor}.norm(dim={second})."
+        )
+
+
+def _reattach(best: Reading, graph: Graph) -> None:
+    detaches = cut_off_by(best.source)
+    if detaches is None:
+        raise CapsxError(
+            f"The scores ({_listed(graph)}) are computed with gradients switched off. Take "
+            f"torch.no_grad() out of forward, or give scores= {_FUNCTION}."
+        )
+    best.detaches = [node.tap for node in detaches if node.tap]
+
+
+def _settle_capsules(
+    best: Reading, every: list[Reading], graph: Graph, squashes: list[Squash], hints: Hints
+) -> None:
+    """Give the reading the capsules that the user named, or that lie beside or under its scores."""
+    found: tuple[Place, Node] | None = None
+    if hints.capsules is not None:
+        found = _told_capsules(graph, hints.capsules, squashes)
+    elif best.capsules is None:
+        returned = [
+            (reading.capsules, reading.source)
+            for reading in every
+            if reading.capsules and reading.kind == "capsules"
+        ]
+        beside = [each for each in returned if each[0].sizes[0] == best.place.sizes[0]]
+        beside = [each for each in beside if is_last_layer(each[1], squashes, graph)] or beside
+        if len(beside) == 1:
+            found = beside[0]
+        elif best.is_head:
+            found = capsules_under(best.origin, graph.batch, squashes)
+    if found:
+        best.capsules, best.capsules_node = found
+        if best.capsules.sizes[0] != best.capsules.sizes[1] == best.num_classes:
+            if squash_of(best.capsules_node, squashes) is None and best.capsules.sizes[0] > 1:
+                best.capsules = best.capsules.transposed()
+    if best.capsules and best.capsules_node:
+        squash = squash_of(best.capsules_node, squashes)
+        best.squashed_across = bool(squash and is_squashed_across(squash, best.capsules))
+
+
+def _told_capsules(graph: Graph, name: int | str, squashes: list[Squash]) -> tuple[Place, Node]:
+    if isinstance(name, str) and not any(k[:1] == (name,) for k, _ in tensors_in(graph.output)):
+        return named_capsules(graph, name, squashes)
+    key = _key_of(graph, name, "capsules")
+    for keys, tensor in tensors_in(graph.output):
+        node = graph.node_of(tensor)
+        found = capsules_in(node, graph.batch, squashes) if node and keys[0] == key else None
+        if found:
+            return found
+    raise CapsxError(
+        f"capsules={name!r} is not (B, capsules, dimensions); the outputs are, {_listed(graph)}. "
+        "Name another, or the module that gives the capsules."
+    )

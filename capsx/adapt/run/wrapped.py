@@ -31,7 +31,7 @@ class Wrapped(Architecture):
         self.findings = findings
         self.layout: Layout | None = None
         self.routing_taps = RoutingTaps()
-        self.provides: set[str] = {"class-capsules"} if scores.capsules else set()
+        self.provides: set[str] = {"class-capsules"} if scores.has_class_capsules else set()
         self.lacks: dict[str, str] = {}  #: why it lacks a capability
         self.found: dict[str, str] = {}  #: what `wrap` prints
         self.register_load_state_dict_pre_hook(_rename_old_keys)
@@ -91,6 +91,12 @@ class Wrapped(Architecture):
         values = self.read(images, places, frozen, more_swaps=[(layout.tap, take_out_and_put_back)])
         return found[0], values
 
+    def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
+        """Capsules that are not one for each class have no mask, and are decoded whole."""
+        if self.decoder is not None and not self.scores.has_class_capsules:
+            return self.decoder(capsules)
+        return super().decode(capsules, *classes)
+
     def primary(self, images: Tensor, frozen: bool = False) -> Tensor:
         """The primary capsules, from passes that stop there. `read` then goes on from them."""
         layout, found = self.layout, []
@@ -139,7 +145,7 @@ class Wrapped(Architecture):
         seen: dict[object, Tensor] = {}
         taps = [place.where for place in places if isinstance(place.where, Tap)]
         noting: Swaps = [(tap, partial(_note, seen, tap)) for tap in taps]
-        with Swapping(swaps + noting):
+        with Swapping(self.scores.reattaching() + swaps + noting):
             output = self.caller.call(images)
         seen.update(tensors_in(output))
         return [place.read(seen[place.where], len(images)) for place in places]
