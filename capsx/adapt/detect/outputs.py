@@ -214,8 +214,6 @@ def _measured_by(node: Node, batch: int) -> tuple[Place, Node] | None:
     place = place_of(source.tap, source.value, batch, min(range(source.value.ndim), key=error))
     if place and len(place.sizes) == 1 and len(reduced) == batch:
         place = place.as_one_capsule()
-    return (
-        (place, source)
-        if place and len(place.sizes) == 2 and place.sizes[0] * batch == len(reduced)
-        else None
-    )
+    if place is None or len(place.sizes) != 2 or place.sizes[0] * batch != len(reduced):
+        return None
+    return place, source

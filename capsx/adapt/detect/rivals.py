@@ -74,9 +74,9 @@ def _are_same(one: Reading, other: Reading, batch: int) -> bool:
         return False
     first, second = one.values(batch), other.values(batch)
     same_origin = set(moved_from(one.origin)) & set(moved_from(other.origin))
-    if same_origin and one.is_lengths == other.is_lengths:
-        if torch.equal(first.argsort(stable=True), second.argsort(stable=True)):
-            return True
+    same_order = torch.equal(first.argsort(stable=True), second.argsort(stable=True))
+    if same_origin and same_order and one.is_lengths == other.is_lengths:
+        return True
     return any(
         torch.allclose(form, b, rtol=1e-4, atol=0, equal_nan=True)
         for a, b in ((first, second), (second, first))

@@ -272,9 +272,10 @@ def _settle_capsules(
             found = capsules_under(best.origin, graph.batch, squashes)
     if found:
         best.capsules, best.capsules_node = found
-        if best.capsules.sizes[0] != best.capsules.sizes[1] == best.num_classes:
-            if squash_of(best.capsules_node, squashes) is None and best.capsules.sizes[0] > 1:
-                best.capsules = best.capsules.transposed()
+        count, dimensions = best.capsules.sizes
+        is_turned = 1 < count != dimensions == best.num_classes
+        if is_turned and squash_of(best.capsules_node, squashes) is None:
+            best.capsules = best.capsules.transposed()
     if best.capsules and best.capsules_node:
         squash = squash_of(best.capsules_node, squashes)
         best.squashed_across = bool(squash and is_squashed_across(squash, best.capsules))
