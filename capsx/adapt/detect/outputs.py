@@ -174,8 +174,8 @@ def _kind_of(values: Tensor, steps: list[Node]) -> str:
 
 
 def _ends_in_weights(node: Node) -> bool:
-    """Whether it is a layer's output, at most pooled or moved since."""
-    while node.parents and (node.moves or node.name == "mean" or "pool" in node.name):
+    """Whether it is a layer's output, at most rectified, pooled or moved since."""
+    while node.parents and (node.moves or node.name in ("mean", "relu") or "pool" in node.name):
         node = node.parents[0]
     return node.name in _LINEAR or (node.name in _WEIGHING and bool(node.parameters))
 

@@ -1,5 +1,7 @@
 """Settling where a model squashes and couples, and whether vote-map may hold them."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -39,6 +41,12 @@ def check_freezing(model: Wrapped, recording: Recording) -> None:
         vote_sum = _try_freezing(model, recording.images[:1])
     else:
         vote_sum = VoteSum(held=False, exact=False, reason="no squash was found")
+
+    if vote_sum.exact and model.scores.is_binary:
+        reason = (
+            "the pixel and bias terms add up to p, and for the class 1 - p to that score less 1"
+        )
+        vote_sum = replace(vote_sum, reason=reason)
 
     model.vote_sum = vote_sum
     if vote_sum.held:

@@ -6,6 +6,7 @@ from support.foreign import IMAGES, D, J, make
 from support.foreign_scores import Returning, both, lengths, masked, one_hot
 from support.foreign_truth import true_caps_cam
 from support.helpers import close
+from torch import nn
 from torch.nn import functional as F
 
 import capsx
@@ -220,3 +221,27 @@ def test_it_asks_whether_one_row_is_a_capsule():
     as_capsule, as_logits = advice(network)
     assert wrapped(network, scores=as_capsule).num_classes == 2
     close(wrapped(network, scores=as_logits)(IMAGES), network(IMAGES)[:, 0].softmax(1))
+
+
+def test_both_classes_of_one_capsule_are_explained():
+    model = wrapped(Returning(lambda net, v: v, count=1))
+    absent, present = (capsx.explain(model, IMAGES, "vote-map", target) for target in (0, 1))
+    assert present.raw.abs().max() > 0
+    close(absent.raw, -present.raw)
+    assert "1 - p" in absent.details["reason"]
+    with pytest.raises(capsx.CapsxError, match="last layer of capsules has 1"):
+        capsx.explain(model, IMAGES, "squash-ranking")
+
+
+def test_small_pooled_logits_are_not_taken_for_activations():
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(1, J, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    assert network(IMAGES).max() < 1
+    close(wrapped(network)(IMAGES), network(IMAGES).softmax(1))
+    close(wrapped(network, scores="activations")(IMAGES), network(IMAGES))
+
+
+def test_activations_can_be_declared_logits():
+    network = Returning(lambda net, v: net.head(v, J).sigmoid())
+    close(wrapped(network)(IMAGES), network(IMAGES))
+    close(wrapped(network, scores="logits")(IMAGES), network(IMAGES).softmax(1))
