@@ -1,30 +1,28 @@
 """Which of a module's outputs gives the class scores."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
-
 import torch
-from torch import Tensor
 
 from capsx.adapt.detect.class_capsules import (
-    arranged,
-    capsules_in,
     capsules_under,
     is_last_layer,
     is_squashed_across,
-    named_capsules,
-    place_of,
     squash_of,
+)
+from capsx.adapt.detect.output_names import (
+    SCORES_FUNCTION,
+    argument_for,
+    expression_for,
+    key_of,
+    list_outputs,
 )
 from capsx.adapt.detect.outputs import Reading, chosen_classes, cut_off_by, read_output
 from capsx.adapt.detect.recording import Hints
 from capsx.adapt.detect.rivals import contenders
+from capsx.adapt.detect.score_hints import may_be_one_capsule, of_kind, told_capsules, with_classes
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph, Node, tensors_in
 from capsx.adapt.run.scores import KINDS, Place
 from capsx.core import CapsxError
-from capsx.core.errors import unknown_name
 
 DESCRIPTIONS = {
     "capsules": "the lengths of the class capsules",
@@ -42,10 +40,6 @@ _BINARY_DESCRIPTIONS = {
     "log-probabilities": "the exponential of the output",
     "logits": "the sigmoid of the output, taken to be a logit (if not, say scores='activations')",
 }
-_FUNCTION = "a function from the output to a differentiable (B, classes)"
-
-#: Each tensor that a module returned, with the keys that lead to it.
-Outputs = list[tuple[tuple[Any, ...], Tensor]]
 
 
 def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: int) -> Reading:
@@ -61,12 +55,12 @@ def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: 
     readings, kind = every, hints.scores if hints.scores in KINDS else None
     is_named = hints.scores is not None and (not kind or any(k[:1] == (kind,) for k, _ in outputs))
     if is_named:
-        key = _key_of(graph, hints.scores, "scores")
+        key = key_of(graph, hints.scores, "scores")
         readings = [reading for reading in readings if reading.keys[0] == key]
     if kind:
-        readings = _of_kind(readings, str(kind), graph, squashes)
+        readings = of_kind(readings, str(kind), graph, squashes)
     if hints.classes is not None and readings:
-        readings = _with_classes(readings, hints.classes, graph)
+        readings = with_classes(readings, hints.classes, graph)
 
     left = contenders(readings, graph, squashes)
     if len(left) != 1:
@@ -87,111 +81,12 @@ def describe_scores(reading: Reading) -> str:
     return f"{reading.num_classes} classes; {DESCRIPTIONS[reading.kind]}"
 
 
-def _listed(graph: Graph) -> str:
-    shapes = [
-        f"{keys[0] if keys else 'one'} of {tuple(tensor.shape)}"
-        for keys, tensor in tensors_in(graph.output)
-    ]
-    return f"for {graph.batch} images: {', '.join(shapes) or 'no tensor'}"
-
-
-def _key_of(graph: Graph, choice: Any, argument: str) -> Any:
-    """The key of the output that the user gave by its index or key."""
-    names = list(dict.fromkeys(keys[0] for keys, _ in tensors_in(graph.output) if keys))
-    key = choice
-    if isinstance(choice, int) and choice not in names:
-        positions = range(len(graph.output)) if isinstance(graph.output, list | tuple) else names
-        if -len(positions) <= choice < len(positions):
-            key = positions[choice]
-    if key not in names:
-        kinds = KINDS if argument == "scores" else ()
-        raise unknown_name(f"output for {argument}=", choice, [*map(str, names), *kinds])
-    return key
-
-
-def _of_kind(
-    readings: list[Reading], kind: str, graph: Graph, squashes: list[Squash]
-) -> list[Reading]:
-    """The outputs that can be of this kind, each read so. Those that look it are preferred."""
-    told, alike = [], []
-    tensors = dict(tensors_in(graph.output))
-    likely = contenders(readings, graph, squashes)
-    for reading in readings:
-        tensor = tensors[reading.keys]
-        place = place_of(reading.keys, tensor, graph.batch)
-        node = graph.node_of(tensor) or reading.source
-        if place is None or reading.from_choice:
-            continue
-        if kind == "capsules" and place.sizes != (1,) and (tensor.ndim > 2 or len(readings) == 1):
-            place = arranged(node, place, squashes)
-            told.append(Reading(place, kind, node, place, node, keys=reading.keys))
-        elif kind != "capsules" and len(place.sizes) == 1:
-            told.append(replace(reading, place=place, kind=kind, source=node, softmaxed=False))
-        else:
-            continue
-        alike.append((reading.kind == kind and reading in likely, reading in likely))
-    if not told:
-        raise CapsxError(
-            f"scores={kind!r} does not fit any output of the model ({_listed(graph)}). Leave it "
-            f"out, or give {_FUNCTION}."
-        )
-    return [reading for reading, fit in zip(told, alike, strict=True) if fit == max(alike)]
-
-
-def _with_classes(readings: list[Reading], classes: int, graph: Graph) -> list[Reading]:
-    """Those that have so many classes or, failing that, have them along their other axis."""
-    fitting = [reading for reading in readings if reading.num_classes == classes]
-    turned = []
-    for reading in readings:
-        place, node = reading.place, reading.source
-        if not isinstance(place.where, tuple):
-            continue
-        if place.sizes == (1, classes):
-            row = replace(place, sizes=(classes,))
-            turned.append(Reading(row, "logits", node, keys=reading.keys))
-        elif place.sizes[1:] == (classes,):
-            turned.append(replace(reading, place=place.transposed(), capsules=place.transposed()))
-        elif classes == 2 and _may_be_one_capsule(reading):
-            one = place.as_one_capsule()
-            turned.append(Reading(one, "capsules", node, one, node, keys=reading.keys))
-    if not fitting and not turned:
-        counts = " or ".join(map(str, sorted({reading.num_classes for reading in readings})))
-        is_binary = any(reading.place.sizes[0] == 1 for reading in readings)
-        binary = " One score stands for two classes: absent, then present." if is_binary else ""
-        raise CapsxError(
-            f"classes= has {classes} names, but the model's outputs ({_listed(graph)}) have "
-            f"{counts} classes.{binary} Give that many names, or give scores= {_FUNCTION}."
-        )
-    return fitting or turned
-
-
-def _may_be_one_capsule(reading: Reading) -> bool:
-    """Whether it is (B, 1, D), and comes from no layer that would make it logits."""
-    place, shape = reading.place, reading.source.value.shape
-    is_row = len(place.sizes) == len(place.axes) - 1 == 1 and 1 in shape[1 : place.axes[1]]
-    return is_row and reading.kind == "logits" and not reading.is_head
-
-
-def _argument_for(keys: tuple[Any, ...], output: Any) -> str:
-    """The value of scores= that picks this output."""
-    return repr(keys[0]) if len(keys) == 1 else f"lambda out: {_expression_for(keys, output)}"
-
-
-def _expression_for(keys: tuple[Any, ...], output: Any) -> str:
-    path = "out"
-    for key in keys:
-        is_indexed = isinstance(output, Mapping | list | tuple)
-        path += f"[{key!r}]" if is_indexed else f".{key}"
-        output = output[key] if is_indexed else getattr(output, key)
-    return path
-
-
 def _question(readings: list[Reading], graph: Graph) -> CapsxError:
-    start = f"Cannot tell which output holds the class scores ({_listed(graph)})."
+    start = f"Cannot tell which output holds the class scores ({list_outputs(graph)})."
     if not readings:
-        return CapsxError(f"{start} Give scores= {_FUNCTION}.")
+        return CapsxError(f"{start} Give scores= {SCORES_FUNCTION}.")
     options = [
-        f"scores={_argument_for(reading.keys, graph.output)} for the "
+        f"scores={argument_for(reading.keys, graph.output)} for the "
         f"{'capsule lengths' if reading.is_lengths else reading.kind} of "
         f"{reading.num_classes} classes"
         for reading in readings
@@ -210,19 +105,19 @@ def _check_against_choices(best: Reading, every: list[Reading], graph: Graph) ->
         if not fits or chosen.min() < 0 or chosen.max() >= best.num_classes:
             continue
         if (values.gather(1, chosen.long()[:, None]) < values.amax(1, keepdim=True)).any():
-            argument = _argument_for(best.keys, graph.output)
+            argument = argument_for(best.keys, graph.output)
             raise CapsxError(
                 f"Output {keys[0]!r} looks like the predicted class, but output {best.keys[0]!r} "
                 f"scores other classes highest. Say scores={argument} if those are the scores, "
-                f"or give scores= {_FUNCTION}."
+                f"or give scores= {SCORES_FUNCTION}."
             )
 
 
 def _check_axes(best: Reading, graph: Graph, squashes: list[Squash], hints: Hints) -> None:
     """Ask where the shape of the output can be read in two ways."""
-    if _may_be_one_capsule(best) and hints.classes is None:
+    if may_be_one_capsule(best) and hints.classes is None:
         raise CapsxError(
-            f"Cannot tell whether the output ({_listed(graph)}) is one capsule, for two classes, "
+            f"Cannot tell whether the output ({list_outputs(graph)}) is one capsule, for two classes, "
             f"or {best.num_classes} logits. Say scores='capsules' or scores='logits'."
         )
     place, squash = best.place, squash_of(best.source, squashes)
@@ -233,9 +128,9 @@ def _check_axes(best: Reading, graph: Graph, squashes: list[Squash], hints: Hint
     across = place.read(best.source.value.detach(), graph.batch).norm(dim=1).flatten().sort().values
     if squashed.shape == across.shape and torch.allclose(squashed, across, rtol=1e-5, atol=0):
         _batch, first, second = place.axes
-        tensor = _expression_for(best.keys, graph.output)
+        tensor = expression_for(best.keys, graph.output)
         raise CapsxError(
-            f"Cannot tell which axis of the capsules ({_listed(graph)}) holds the classes: they "
+            f"Cannot tell which axis of the capsules ({list_outputs(graph)}) holds the classes: they "
             f"are squashed along axis {first}. Say scores=lambda out: {tensor}.norm(dim={first}) "
             f"if that is the axis of dimensions, or scores=lambda out: {tensor}.norm(dim={second})."
         )
@@ -245,8 +140,8 @@ def _reattach(best: Reading, graph: Graph) -> None:
     detaches = cut_off_by(best.source)
     if detaches is None:
         raise CapsxError(
-            f"The scores ({_listed(graph)}) are computed with gradients switched off. Take "
-            f"torch.no_grad() out of forward, or give scores= {_FUNCTION}."
+            f"The scores ({list_outputs(graph)}) are computed with gradients switched off. Take "
+            f"torch.no_grad() out of forward, or give scores= {SCORES_FUNCTION}."
         )
     best.detaches = [node.tap for node in detaches if node.tap]
 
@@ -257,7 +152,7 @@ def _settle_capsules(
     """Give the reading the capsules that the user named, or that lie beside or under its scores."""
     found: tuple[Place, Node] | None = None
     if hints.capsules is not None:
-        found = _told_capsules(graph, hints.capsules, squashes)
+        found = told_capsules(graph, hints.capsules, squashes)
     elif best.capsules is None:
         returned = [
             (reading.capsules, reading.source)
@@ -279,18 +174,3 @@ def _settle_capsules(
     if best.capsules and best.capsules_node:
         squash = squash_of(best.capsules_node, squashes)
         best.squashed_across = bool(squash and is_squashed_across(squash, best.capsules))
-
-
-def _told_capsules(graph: Graph, name: int | str, squashes: list[Squash]) -> tuple[Place, Node]:
-    if isinstance(name, str) and not any(k[:1] == (name,) for k, _ in tensors_in(graph.output)):
-        return named_capsules(graph, name, squashes)
-    key = _key_of(graph, name, "capsules")
-    for keys, tensor in tensors_in(graph.output):
-        node = graph.node_of(tensor)
-        found = capsules_in(node, graph.batch, squashes) if node and keys[0] == key else None
-        if found:
-            return found
-    raise CapsxError(
-        f"capsules={name!r} is not (B, capsules, dimensions); the outputs are, {_listed(graph)}. "
-        "Name another, or the module that gives the capsules."
-    )
