@@ -149,6 +149,14 @@ class Attention(nn.Module):
         return grid + mixed.mean(dim=1).mT.reshape(grid.shape)
 
 
+class CosineAttention(nn.Module):
+    def forward(self, grid):
+        tokens = grid.flatten(2).mT
+        unit = F.normalize(tokens, dim=-1)
+        mixed = (4 * unit @ unit.mT).softmax(dim=-1) @ tokens
+        return grid + mixed.mT.reshape(grid.shape)
+
+
 class Weigh(nn.Module):
     def forward(self, logits):
         return logits.mean(), F.softplus(logits) / 4

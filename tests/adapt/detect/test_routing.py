@@ -71,6 +71,7 @@ def test_a_sum_of_votes_is_held(name):
         (nn.LayerNorm(10), "layer norm"),
         (nn.Softsign(), "do not add up"),
         (networks.Attention(), "softmax"),
+        (networks.CosineAttention(), "softmax"),
     ],
 )
 def test_a_smooth_trunk_is_held_but_not_exact(layer, named):
