@@ -17,6 +17,8 @@ def _described(node: Node, batch_axis: int, places: Tensor) -> Layout:
     assert node.tap
     z, k, h, w = places.shape
     description = f"{node}: {k} types of {z} dimensions on a {h} x {w} grid"
+    if (h, w) == (1, 1):
+        description = f"{node}: {k} capsules of {z} dimensions, with no grid"
     return Layout(node.tap, batch_axis, places, description)
 
 
@@ -47,23 +49,44 @@ def layout_from_tags(
     return None
 
 
+def layout_without_grid(candidates: list[Node], vectors: Tensor, batch: int) -> Layout | None:
+    """The first candidate that holds just these (count, Z) vectors, as a grid of one cell."""
+    wanted, dim = vectors.detach().nan_to_num().unique(dim=0), vectors.shape[1]
+    for node in candidates:
+        values = node.value.detach().nan_to_num()
+        if node.tap is None or not wanted.numel() <= values.numel() <= vectors.numel():
+            continue
+        if batch not in values.shape or values.numel() % (batch * dim):
+            continue
+        batch_axis = values.shape.index(batch)
+        rows = values.movedim(batch_axis, 0)
+        numbered = torch.arange(rows[0].numel()).reshape(rows[0].shape)
+        along = [numbered.movedim(axis, -1) for axis, n in enumerate(numbered.shape) if n == dim]
+        for order in (numbered, *along):
+            places = order.reshape(-1, dim)
+            if torch.equal(rows.flatten(1)[:, places].flatten(0, 1).unique(dim=0), wanted):
+                return _described(node, batch_axis, places.T[..., None, None])
+    return None
+
+
 def layout_from_pattern(node: Node, text: str, provenance: Provenance, batch: int) -> Layout:
     """From an einops pattern with sizes, such as `b (k h w) z: h=6 w=6`."""
     sizes = {name: int(size) for name, size in re.findall(r"([a-z])\s*=\s*(\d+)", text.lower())}
     left_side, _, _ = text.lower().partition("->")
     without_sizes = re.sub(r"[a-z]\s*=\s*\d+|[:;,]", " ", left_side)
     pattern = " ".join(without_sizes.split())
-    tags = provenance.tags(node)
-    if tags is not None and not {"h", "w"} & set(sizes):
+    has_grid = bool({"h", "w"} & set(re.findall(r"\w+", pattern)))
+    if has_grid and not {"h", "w"} & set(sizes) and (tags := provenance.tags(node)) is not None:
         sizes["h"], sizes["w"] = provenance.grid_of(tags)
+    canonical = "b z k h w" if has_grid else "b z k 1 1"
     numbered = torch.arange(node.value.numel()).reshape(node.value.shape)
     try:
-        arranged = rearrange(numbered, f"{pattern} -> b z k h w", b=batch, **sizes)
+        arranged = rearrange(numbered, f"{pattern} -> {canonical}", b=batch, **sizes)
     except EinopsError as error:
         raise CapsxError(
             f"layout={text!r} does not fit the tensor of shape {node}, whose batch is {batch}. Use "
             "each of b, z, k, h and w once, and give the sizes that are left open, as in "
-            "'b (k z) h w: z=8'."
+            "'b (k z) h w: z=8'. Capsules with no grid need no h and w, as in 'b k z'."
         ) from error
     axis = next(i for i, group in enumerate(re.findall(r"\(.*?\)|\w+", pattern)) if "b" in group)
     one_image = numbered.movedim(axis, 0).reshape(batch, -1)[0]

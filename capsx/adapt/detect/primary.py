@@ -1,15 +1,17 @@
 """Finding the primary capsules, and which of a convolution's channels make up each one."""
 
 import math
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.layouts import layout_from_pattern, layout_from_tags
+from capsx.adapt.detect.layouts import layout_from_pattern, layout_from_tags, layout_without_grid
 from capsx.adapt.detect.recording import Hints, Recording, calls_of
 from capsx.adapt.detect.squashes import Squash, first_squashes
+from capsx.adapt.detect.transforms import Transform, find_transforms, first_transforms, routed_nodes
 from capsx.adapt.findings import Finding, Findings
-from capsx.adapt.record.graph import PRODUCTS, Node, moved_from
+from capsx.adapt.record.graph import Node, ancestors, moved_from
 from capsx.adapt.record.provenance import Provenance, untag
 from capsx.adapt.run.layout import Layout
 from capsx.adapt.run.wrapped import Wrapped
@@ -20,19 +22,18 @@ _LARGEST_CAPSULE = 64
 
 def settle_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
     """Give the model the layout of its primary capsules, or the reason why it has none."""
-    named = None
-    if hints.layer:
-        _, named = calls_of(recording.graph, hints.layer, "layer")[0]
-        if named not in recording.nodes:
-            raise CapsxError(f"The scores do not depend on layer={hints.layer!r}.")
+    named = _results_of(hints.layer, recording) if hints.layer else []
     search = _PrimarySearch(recording, model.findings)
     model.layout = layout = search.find(named, hints.layout, model.scores.capsules is not None)
     if layout is None:
         text = "they were not found; name their module with layer=, and its axes with layout="
         model.lacks["capsule-layers"] = text
     elif layout.places.shape[2:] == (1, 1):
-        text = "the primary capsules' grid is 1 x 1, so no class activation map exists"
-        model.lacks["capsule-layers"] = text
+        model.lacks["capsule-layers"] = (
+            "the primary capsules have no grid, or one of 1 x 1, so no class activation map "
+            "exists; if they do lie on a grid, give layer= and layout="
+        )
+        text = layout.description
     else:
         model.provides.add("capsule-layers")
         text = layout.description
@@ -41,51 +42,142 @@ def settle_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
     model.found["primary capsules"] = text
 
 
+def _results_of(name: str, recording: Recording) -> list[Node]:
+    """The tensors that the module hands on and that the scores depend on."""
+    graph, used = recording.graph, set(recording.nodes)
+    calls = calls_of(graph, name, "layer")
+    _given, first = calls[0]
+    results = [first]
+    if len(calls) == 1:
+        inside = {node for node in graph.nodes if f"{node.module}.".startswith(f"{name}.")}
+        handed_on = [node for node in inside if set(graph.children[node]) - inside]
+        results += [node for node in handed_on if node.value.is_floating_point()]
+    results = sorted(used.intersection(results), key=lambda node: node.order)
+    if not results:
+        raise CapsxError(
+            f"The scores do not depend on layer={name!r}. Name a module that they come from."
+        )
+    return results
+
+
 class _PrimarySearch:
     """Goes by the first squash, else by the first votes, else takes the model for a plain CNN."""
 
     def __init__(self, recording: Recording, findings: Findings) -> None:
         self.graph, self.nodes, self.squashes = recording.graph, recording.nodes, recording.squashes
+        self.transforms = find_transforms(self.nodes)
         self.findings = findings
         self.provenance = Provenance(self.graph)
         self.is_plain_cnn = False
 
-    def find(self, named: Node | None, pattern: str | None, has_capsules: bool) -> Layout | None:
-        if named and pattern:
-            return layout_from_pattern(named, pattern, self.provenance, self.graph.batch)
+    def find(self, named: list[Node], pattern: str | None, has_capsules: bool) -> Layout | None:
         if named:
-            return self._in_named(named)
-        layout = self._from_squashes(first_squashes(self.squashes)) or self._from_votes(self.nodes)
+            return self._as_told(named, pattern) if pattern else self._in_one_of(named)
+        squashes, transforms = first_squashes(self.squashes), self._first_transforms()
+        layout = (
+            self._from_squashes(squashes)
+            or self._from_votes(transforms)
+            or self._without_grid(squashes, transforms)
+        )
         if pattern:
             node = next((n for n in self.nodes if layout and n.tap == layout.tap), None)
             if node is None:
                 raise CapsxError("layout= needs layer= too, since no primary capsules were found.")
-            return layout_from_pattern(node, pattern, self.provenance, self.graph.batch)
-        if layout or has_capsules or self.squashes or any(n.name in PRODUCTS for n in self.nodes):
+            return self._as_told([node], pattern)
+        if layout or has_capsules or self.squashes or transforms or routed_nodes(self.nodes):
             return layout
         return self._of_a_cnn()
 
-    def _in_named(self, node: Node) -> Layout:
+    def _first_transforms(self) -> list[Transform]:
+        return first_transforms([each for each in self.transforms if not self._is_attention(each)])
+
+    def _is_attention(self, transform: Transform) -> bool:
+        """Attention may have weights for each head or position too, but it has no capsules."""
+        after = self.graph.descendants(transform.votes)
+        bypassed = any(self._is_residual(node, transform.poses, set(after)) for node in after)
+        return bypassed and transform.weight_axes < 4
+
+    def _is_residual(self, node: Node, poses: Node, after: set[Node]) -> bool:
+        """Whether it adds something from before the poses to what was made of their votes."""
+        if node.name not in ("add", "iadd"):
+            return False
+        others = [p for p in node.parents if p not in after and p.value.shape == node.value.shape]
+        return bool(others) and not set(others).isdisjoint(ancestors(poses))
+
+    def _as_told(self, nodes: list[Node], pattern: str) -> Layout:
+        """The user's pattern, on the one tensor that it fits."""
+        fitting = {}
+        for node in nodes:
+            with suppress(CapsxError):
+                fitting[node] = self._with_pattern(node, pattern)
+        if not fitting:  # so this raises the error that says why
+            return self._with_pattern(max(nodes, key=lambda node: node.value.numel()), pattern)
+        chosen = [node for node in fitting if len(fitting) == 1 or self._in_named(node)]
+        if len(chosen) != 1:
+            raise CapsxError(
+                f"layout={pattern!r} fits several outputs of layer=: {', '.join(map(str, fitting))}. "
+                "Give the sizes of both k and z, or name the module that makes the poses alone."
+            )
+        return fitting[chosen[0]]
+
+    def _with_pattern(self, node: Node, pattern: str) -> Layout:
+        return layout_from_pattern(node, pattern, self.provenance, self.graph.batch)
+
+    def _in_one_of(self, nodes: list[Node]) -> Layout:
+        layouts = [layout for layout in map(self._in_named, nodes) if layout]
+        if len(layouts) != 1:
+            raise CapsxError(
+                f"Cannot tell how the output of layer=, of shape {' and '.join(map(str, nodes))}, "
+                "holds its capsules. Say so with layout=, as in 'b (k z) h w: z=8'."
+            )
+        return layouts[0]
+
+    def _in_named(self, node: Node) -> Layout | None:
         sources, uses = moved_from(node), self.graph.descendants(node)
         own = [squash for squash in self.squashes if squash.after in sources]
         later = first_squashes([squash for squash in self.squashes if squash.after in uses])
+        transforms = first_transforms([each for each in self.transforms if each.poses in uses])
         layout = (
             self._from_squashes(own or later, [node])
-            or self._from_votes([n for n in uses if n in self.nodes], [node])
+            or self._from_votes(transforms, [node])
             or self._from_squashes(own)  # scrambled, so the convolution's output serves
         )
-        if layout is None:
-            raise CapsxError(
-                f"Cannot tell how the output of layer=, of shape {node}, holds its capsules. Say so "
-                "with layout=, as in 'b (k z) h w: z=8'."
-            )
-        return layout
+        if layout or node.value.squeeze().ndim > 3:  # more axes suggest a grid that was lost
+            return layout
+        groups = [_squashed_vectors(own)] if own else []
+        groups += [_squashed_vectors([squash], before=True) for squash in later[:1]]
+        groups += [_pose_vectors(transform) for transform in transforms[:1]]
+        return next(filter(None, (self._gridless([node], vectors) for vectors in groups)), None)
+
+    def _without_grid(self, squashes: list[Squash], transforms: list[Transform]) -> Layout | None:
+        """Capsules that belong to no one cell, as after global pooling or a dense layer."""
+        votes = {transform.votes for transform in transforms}
+        primary = [squash for squash in squashes if votes.isdisjoint(ancestors(squash.before))]
+        ends = [squash.after for squash in primary]
+        later = set(self.graph.descendants(*ends)).difference(ends)
+        if later & (votes | {squash.after for squash in self.squashes}):  # else, class capsules
+            layout = self._gridless(self.graph.moved_to(*ends), _squashed_vectors(primary))
+            if layout:
+                return layout
+        if len(transforms) != 1:
+            return None
+        sources = moved_from(transforms[0].poses)  # the smallest has no repeats
+        sources.sort(key=lambda node: node.value.numel())
+        return self._gridless(sources, _pose_vectors(transforms[0]))
+
+    def _gridless(self, candidates: list[Node], vectors: Tensor | None) -> Layout | None:
+        if vectors is None or vectors.shape[1] == 1:
+            return None
+        return layout_without_grid(self._useful(candidates), vectors, self.graph.batch)
+
+    def _useful(self, candidates: list[Node]) -> list[Node]:
+        return [node for node in candidates if node in self.nodes and node.differentiable]
 
     def _channels(self, tags: Tensor | None, axes: tuple[int, ...]) -> Tensor | None:
         """(K, Z) channels, if the vectors along `axes` each lie in one cell."""
         if tags is None:
             return None
-        vectors = tags.movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes)).flatten(0, -2)
+        vectors = _vectors(tags, axes)
         channel, cell, image = untag(vectors[(vectors > 0).all(dim=1)])
         if not len(channel) or (cell != cell[:, :1]).any() or (image != image[:, :1]).any():
             return None
@@ -93,7 +185,7 @@ class _PrimarySearch:
         return found if len(found.unique()) == found.numel() else None
 
     def _layout(self, candidates: list[Node], channels: Tensor) -> Layout | None:
-        useful = [node for node in candidates if node in self.nodes and node.differentiable]
+        useful = self._useful(candidates)
         return layout_from_tags(useful, channels, self.provenance, self.graph.batch)
 
     def _from_squashes(
@@ -145,21 +237,25 @@ class _PrimarySearch:
             self.findings.add(Finding.SCRAMBLED)
         return layout
 
-    def _from_votes(self, nodes: list[Node], within: list[Node] | None = None) -> Layout | None:
-        """With no squash to go by, a capsule is what the first product with weights multiplies."""
-        for product in nodes:
-            if product.name not in PRODUCTS or len(product.parents) != 1:
-                continue
-            poses = product.parents[0]
-            axes = [axis for axis, size in enumerate(poses.value.shape) if size > 1]
-            sizes = [poses.value.shape[axis] for axis in axes[-2:]]
-            matrix = len(sizes) == 2 and sizes[0] == sizes[1] <= 8
-            tags = self.provenance.tags(poses)
-            channels = self._channels(tags, tuple(axes[-2:])) if matrix else None
-            channels = self._channels(tags, tuple(axes[-1:])) if channels is None else channels
-            if channels is not None and channels.shape[1] <= _LARGEST_CAPSULE:
-                return self._layout(within or moved_from(poses), channels)
-        return None
+    def _from_votes(
+        self, transforms: list[Transform], within: list[Node] | None = None
+    ) -> Layout | None:
+        """With no squash to go by, a capsule is what the first transforms multiply."""
+        groups = [group for group in map(self._pose_channels, transforms) if group is not None]
+        if len({group.shape[1] for group in groups}) != 1:
+            return None
+        channels = torch.cat(groups).unique(dim=0)
+        if len(channels.unique()) < channels.numel():
+            return None
+        sources = [node for transform in transforms for node in moved_from(transform.poses)]
+        return self._layout(within or sources, channels)
+
+    def _pose_channels(self, transform: Transform) -> Tensor | None:
+        tags = self.provenance.tags(transform.poses)
+        if tags is None:
+            return None
+        groups = (self._channels(tags, axes) for axes in transform.pose_axes())
+        return next((group for group in groups if group is not None), None)
 
     def _of_a_cnn(self) -> Layout | None:
         """The last convolution's channels, after its rectifier, as capsules of one dimension."""
@@ -167,6 +263,27 @@ class _PrimarySearch:
         if not grids:
             return None
         after = [n for n in self.graph.descendants(grids[-1]) if n in self.nodes]
-        last = [node for node in after if node.value.shape == grids[-1].value.shape][-1]
+        # Not by its channels: the last convolution may only make a gate for wider features.
+        last = [node for node in after if _is_on_grid_of(node, grids[-1])][-1]
         self.is_plain_cnn = True
-        return layout_from_pattern(last, "b (k z) h w: z=1", self.provenance, self.graph.batch)
+        return self._with_pattern(last, "b (k z) h w: z=1")
+
+
+def _is_on_grid_of(node: Node, convolution: Node) -> bool:
+    shape, own = node.value.shape, convolution.value.shape
+    return shape[:1] == own[:1] and shape[2:] == own[2:] and shape[1] >= own[1]
+
+
+def _vectors(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """(count, Z): the vectors that run along `axes`."""
+    return tensor.movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes)).flatten(0, -2)
+
+
+def _squashed_vectors(squashes: list[Squash], before: bool = False) -> Tensor | None:
+    parts = [_vectors((s.before if before else s.after).value, (s.axis,)) for s in squashes]
+    return torch.cat(parts) if len({part.shape[1] for part in parts}) == 1 else None
+
+
+def _pose_vectors(transform: Transform) -> Tensor | None:
+    axes = transform.pose_axes()
+    return _vectors(transform.poses.value, axes[0]) if axes else None

@@ -4,12 +4,20 @@ from dataclasses import dataclass
 
 import torch
 
-from capsx.adapt.record.graph import PRODUCTS, Node, ancestors, reach
+from capsx.adapt.detect.replaying import constants_of, replay
+from capsx.adapt.detect.transforms import find_transforms
+from capsx.adapt.record.graph import PRODUCTS, Node, ancestors, moved_from, reach
 
 _SCALINGS = {
     *("mul", "rmul", "imul", "multiply"),
     *("div", "truediv", "itruediv", "true_divide", "divide", "normalize"),
 }
+_REDUCTIONS = {
+    *("sum", "norm", "linalg_norm", "linalg_vector_norm", "normalize"),
+    *("einsum", "linalg_vecdot"),
+}
+#: The lengths at which a candidate is tried: a squash keeps the first short and bounds the second.
+_SHORT, _LONG = 0.1, 30.0
 _MOST_CANDIDATES = 7
 _MOST_STEPS = 30
 
@@ -33,20 +41,54 @@ def find_squashes(nodes: list[Node]) -> list[Squash]:
             if before.name == "exp":  # a softmax written out
                 break
             steps = _steps_between(before, after)
+            if before in found and len(after.parents) == 1:  # a finished squash, scaled or masked
+                break
             others = {squash.after for squash in found.values() if squash.before is not before}
             if steps is None or others & set(steps):
                 continue
             axis = _scaled_axis(before, after, steps)
-            if axis is not None:
+            if axis is not None and _bounds_lengths(Squash(before, after, axis)):
                 found[before] = Squash(before, after, axis)  # a later step of the same squash wins
                 break
-    return list(found.values())
+    return _without_other_normalisations(list(found.values()), nodes)
 
 
 def first_squashes(squashes: list[Squash]) -> list[Squash]:
     """Those with no other squash before them."""
     ends = {squash.after for squash in squashes}
     return [squash for squash in squashes if not ends & set(ancestors(squash.before))]
+
+
+def _without_other_normalisations(squashes: list[Squash], nodes: list[Node]) -> list[Squash]:
+    """Scaling to unit length counts among capsules only: attention and cosine heads do it too."""
+    to_unit = [squash for squash in squashes if (_length_from(squash, _SHORT) or 0) > 0.99]
+    if not to_unit:
+        return squashes
+    transforms = find_transforms(nodes)
+    poses = {node for transform in transforms for node in moved_from(transform.poses)}
+    capsules = {transform.votes for transform in transforms}
+    capsules |= {squash.after for squash in squashes if squash not in to_unit}
+    return [
+        squash
+        for squash in squashes
+        if squash.after in poses or capsules & set(ancestors(squash.after))
+    ]
+
+
+def _bounds_lengths(squash: Squash) -> bool:
+    """A gate on small values looks like a squash, until it is given long vectors."""
+    short, long = _length_from(squash, _SHORT), _length_from(squash, _LONG)
+    return short is None or long is None or short - 1e-3 <= long <= 1.001
+
+
+def _length_from(squash: Squash, length: float) -> float | None:
+    """The longest that it makes vectors of this length; None if its steps cannot be run again."""
+    steps = _steps_between(squash.before, squash.after)
+    if not steps or not all(step.tap for step in steps):
+        return None
+    like = squash.before.value
+    vectors = torch.full_like(like, length / like.shape[squash.axis] ** 0.5)
+    return float(replay(steps, {squash.before: vectors}).norm(dim=squash.axis).max())
 
 
 def _unscaled(after: Node) -> list[Node]:
@@ -65,9 +107,16 @@ def _steps_between(before: Node, after: Node) -> list[Node] | None:
     steps = reach([after], lambda node: node.parents if node.order > before.order else ())
     if steps[0] is not before or len(steps) > _MOST_STEPS:
         return None
-    mixing = any(node.name in PRODUCTS or "softmax" in node.name for node in steps[1:])
-    choosing = not all(node.value.is_floating_point() for node in steps)  # a decoder's mask
-    return None if mixing or choosing else steps[1:]
+    return steps[1:] if all(map(_may_be_in_a_squash, steps[1:])) else None
+
+
+def _may_be_in_a_squash(node: Node) -> bool:
+    constants = constants_of(node)
+    if any((constant != constant.flatten()[:1]).any() for constant in constants):
+        return False  # weights, or a mask made from labels
+    if node.name in PRODUCTS:
+        return node.name == "einsum" and len(node.parents) == 1 and not constants  # a squared length
+    return node.value.is_floating_point() and "softmax" not in node.name
 
 
 @torch.no_grad()
@@ -76,7 +125,9 @@ def _scaled_axis(before: Node, after: Node, steps: list[Node]) -> int | None:
 
     It may have size 1: a well-known implementation squashes each number alone.
     """
-    reductions = [node for node in steps if node.name == "sum" or "norm" in node.name]
+    reductions = [node for node in steps if node.name in _REDUCTIONS]
+    if not reductions:
+        return None
     sizes = {before.value.numel() // node.value.numel() for node in reductions}
     if any(node.name == "normalize" for node in reductions):
         sizes = set(before.value.shape) - {1}
