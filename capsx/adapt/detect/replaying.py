@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.graph import Node, substitute, tensors_in
+from capsx.adapt.record.graph import Node, substitute
 
 
 def constants_of(node: Node) -> list[Tensor]:
     """The tensors in the node's call that do not depend on the image, such as weights and labels."""
     _function, *arguments = node.call
-    return [tensor for _, tensor in tensors_in(arguments)]
+    found: list[Tensor] = []
+    substitute(arguments, Tensor, found.append)
+    return found
 
 
 @torch.no_grad()
