@@ -115,7 +115,9 @@ def _may_be_in_a_squash(node: Node) -> bool:
     if any((constant != constant.flatten()[:1]).any() for constant in constants):
         return False  # weights, or a mask made from labels
     if node.name in PRODUCTS:
-        return node.name == "einsum" and len(node.parents) == 1 and not constants  # a squared length
+        return (
+            node.name == "einsum" and len(node.parents) == 1 and not constants
+        )  # a squared length
     return node.value.is_floating_point() and "softmax" not in node.name
 
 
