@@ -74,12 +74,12 @@ def find_transforms(nodes: list[Node]) -> list[Transform]:
         (parent,) = node.parents
         if node in routed and node.name in {"linear", *PRODUCTS} and constants_of(node):
             found.append(Transform(parent, [node]))
+        elif len(_long_axes(node.value)) <= 2:  # a dense layer that gives scores, not votes
+            continue
         elif node.name in PRODUCTS and _has_many_matrices(node):
-            if len(_long_axes(node.value)) > 2:  # else it is a dense layer that gives scores
-                found.append(Transform(parent, [node]))
+            found.append(Transform(parent, [node]))
         elif node.name == "sum" and _spreads_over_weights(parent):
-            if len(_long_axes(node.value)) > 2:
-                found.append(Transform(parent.parents[0], [parent, node]))
+            found.append(Transform(parent.parents[0], [parent, node]))
     return found
 
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from support import foreign_primary
 from support.foreign import IMAGES, make
 from support.foreign_truth import NETWORKS, run_alone, true_caps_cam
 from support.helpers import close
@@ -43,3 +44,49 @@ def test_wrapping_our_own_networks_finds_their_layers(architecture, images):
     close(
         capsx.explain(capsx.wrap(ours, images), images).raw, capsx.explain(ours, images).raw, 1e-3
     )
+
+
+def check_layout(name, **hints):
+    network = foreign_primary.make(name)
+    model = capsx.wrap(network, IMAGES, **hints)
+    network(IMAGES)
+    close(model.trace(IMAGES).layers["primary"], network.seen)
+    return model
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Unsquashed", "Normed", "Exponential", "Multiplied", "MultipliedMatrices", "TwoTensors"],
+)
+def test_capsules_are_found_however_they_are_shaped_and_transformed(name):
+    check_layout(name)
+
+
+@pytest.mark.parametrize("name", ["Pooled", "PooledAndSquashed"])
+def test_capsules_with_no_grid_have_a_vote_map_but_no_cam(name):
+    model = check_layout(name)
+    assert "no grid" in model.found["primary capsules"]
+    assert not capsx.explain(model, IMAGES, "vote-map").degenerate.any()
+    with pytest.raises(capsx.NotApplicable, match="no grid"):
+        capsx.explain(model, IMAGES, "caps-cam")
+
+
+@pytest.mark.parametrize("layout", [None, "b (k z) h w: z=2", "b (k z) h w: z=4"])
+def test_a_named_layer_that_returns_several_tensors(layout):
+    model = capsx.wrap(foreign_primary.make("TwoTensors"), IMAGES, layer="primary", layout=layout)
+    assert model.trace(IMAGES).layers["primary"][0].numel() == 2 * 4 * 4 * 4  # not the presences
+    if layout is None:
+        check_layout("TwoTensors", layer="primary")
+
+
+def test_a_layout_that_does_not_fit_says_how_to_write_one():
+    with pytest.raises(capsx.CapsxError, match="sizes that are left open"):
+        check_layout("Unsquashed", layer="primary", layout="b (k z) h w")
+    check_layout("Unsquashed", layer="primary", layout="b (k z) h w: z=4")
+    check_layout("Pooled", layer="dense", layout="b (k z): z=4")
+
+
+def test_gates_attention_and_a_cosine_head_are_not_capsules():
+    model = capsx.wrap(foreign_primary.make("GatedCNN"), IMAGES)
+    assert "plain CNN" in model.found["primary capsules"]
+    assert model.trace(IMAGES).layers["primary"].shape == (4, 1, 8, 4, 4)

@@ -1,0 +1,111 @@
+"""Networks that differ in how they make their primary capsules.
+
+`network.seen` is the true (B, Z, K, H, W) layer of the last pass.
+"""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from support.foreign import GRID, D, J, K, N, Z, squash
+
+
+class Unsquashed(nn.Module):
+    """Poses go straight into votes; only the class capsules are squashed."""
+
+    def __init__(self):
+        super().__init__()
+        self.primary = nn.Conv2d(1, K * Z, 5, 5)
+        self.weights = nn.Parameter(torch.randn(N, J, D, Z))
+
+    def shape(self, poses):
+        return poses
+
+    def poses(self, x):
+        cells = self.shape(self.primary(x).permute(0, 2, 3, 1).reshape(-1, GRID, GRID, K, Z))
+        self.seen = cells.permute(0, 4, 3, 1, 2)
+        return cells.reshape(-1, N, Z)
+
+    def vote(self, poses):
+        return torch.einsum("njdz,bnz->bnjd", self.weights, poses)
+
+    def forward(self, x):
+        return squash(self.vote(self.poses(x)).mean(1)).norm(dim=-1)
+
+
+class Normed(Unsquashed):
+    def shape(self, poses):
+        return F.layer_norm(poses, (Z,))
+
+
+class Exponential(Unsquashed):
+    def shape(self, poses):
+        length = poses.norm(dim=-1, keepdim=True)
+        return (1 - 1 / (length.exp() + 1e-20)) * (poses / (length + 1e-20))
+
+
+class Multiplied(Unsquashed):
+    def vote(self, poses):
+        return (poses[:, :, None, None] * self.weights).sum(-1)
+
+
+class MultipliedMatrices(Unsquashed):
+    def vote(self, poses):
+        weights = self.weights[:, :, None, :2, :2]
+        return (poses.view(-1, N, 1, 2, 2, 1) * weights).sum(-2).flatten(3)
+
+
+class Pooled(Unsquashed):
+    def __init__(self):
+        super().__init__()
+        self.dense = nn.Linear(K * Z, N * Z)
+
+    def poses(self, x):
+        poses = self.shape(self.dense(self.primary(x).mean((2, 3))).view(-1, N, Z))
+        self.seen = poses.transpose(1, 2)[..., None, None]
+        return poses
+
+
+class PooledAndSquashed(Pooled):
+    def shape(self, poses):
+        return squash(poses)
+
+
+class PresenceAndPose(nn.Conv2d):
+    def forward(self, x):
+        presence, poses = super().forward(x).split([K, K * Z], dim=1)
+        return presence.sigmoid(), poses
+
+
+class TwoTensors(Unsquashed):
+    def __init__(self):
+        super().__init__()
+        self.primary = PresenceAndPose(1, K + K * Z, 5, 5)
+
+    def forward(self, x):
+        presence, poses = self.primary(x)
+        self.seen = poses.unflatten(1, (K, Z)).transpose(1, 2)
+        votes = self.vote(poses.permute(0, 2, 3, 1).reshape(-1, N, Z))
+        return squash((votes * presence.permute(0, 2, 3, 1).reshape(-1, N, 1, 1)).mean(1))
+
+
+class GatedCNN(nn.Module):
+    """No capsules: SiLU, squeeze-excite, a spatial gate, attention and a cosine head."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.excite = nn.Conv2d(1, 8, 5, 5), nn.Conv2d(8, 8, 1)
+        self.head = nn.Parameter(torch.randn(8, J))
+
+    def forward(self, x):
+        x = F.silu(self.conv(x)) / 10
+        x = x * self.excite(x.mean((2, 3), keepdim=True)).sigmoid()
+        tokens = (x * x.sum(1, keepdim=True).sigmoid()).flatten(2).mT
+        keys = F.normalize(tokens, dim=-1)
+        tokens = tokens + (keys @ keys.mT).softmax(-1) @ tokens
+        return F.normalize(tokens.mean(1)) @ self.head
+
+
+def make(name):
+    torch.manual_seed(0)
+    return globals()[name]().eval()
