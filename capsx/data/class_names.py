@@ -19,7 +19,8 @@ def shared_spellings(classes: Mapping[str, Collection[str]], source: object) -> 
     alike: dict[str, list[str]] = {}
     for name in dict.fromkeys(name for split in splits for name in classes[split]):
         alike.setdefault(re.sub(r"\s|_|(?<=\w)-", "", name.casefold()), []).append(name)
-    spellings, joined, apart = {}, [], []
+    spellings: dict[str, str] = {}
+    joined, apart = [], []
     for names in alike.values():
         together = any(len(set(names) & set(classes[split])) > 1 for split in splits if names[1:])
         spellings |= {name: name if together else names[0] for name in names}
