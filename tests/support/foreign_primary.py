@@ -89,6 +89,20 @@ class TwoTensors(Unsquashed):
         return squash((votes * presence.permute(0, 2, 3, 1).reshape(-1, N, 1, 1)).mean(1))
 
 
+class ConvolutionalVotes(TwoTensors):
+    """Neither a squash nor a product shows its poses; `unused` does not reach the scores."""
+
+    def __init__(self):
+        super().__init__()
+        self.voting, self.unused = nn.Conv2d(K * Z, J * D, GRID), nn.Tanh()
+
+    def forward(self, x):
+        presence, poses = self.primary(x)
+        self.unused(poses)
+        self.seen = poses.unflatten(1, (K, Z)).transpose(1, 2)
+        return self.voting(poses * presence.mean(1, keepdim=True)).view(-1, J, D)
+
+
 class GatedCNN(nn.Module):
     """No capsules: SiLU, squeeze-excite, a spatial gate, attention and a cosine head."""
 

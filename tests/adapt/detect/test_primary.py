@@ -90,3 +90,18 @@ def test_gates_attention_and_a_cosine_head_are_not_capsules():
     model = capsx.wrap(foreign_primary.make("GatedCNN"), IMAGES)
     assert "plain CNN" in model.found["primary capsules"]
     assert model.trace(IMAGES).layers["primary"].shape == (4, 1, 8, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("hints", "advice"),
+    [
+        ({"layout": "b (k z) h w: z=4"}, "needs layer= too"),
+        ({"layer": "unused"}, "Name a module that they come from"),
+        ({"layer": "primary"}, "Say so with layout="),
+        ({"layer": "primary", "layout": "b (k z) h w: k=2"}, "sizes of both k and z"),
+    ],
+)
+def test_the_advice_of_each_refusal_leads_to_the_true_layout(hints, advice):
+    with pytest.raises(capsx.CapsxError, match=advice):
+        check_layout("ConvolutionalVotes", **hints)
+    check_layout("ConvolutionalVotes", layer="primary", layout="b (k z) h w: k=2 z=4")
