@@ -12,9 +12,9 @@ from .core.errors import CapsxWarning as CapsxWarning
 from .core.errors import NotApplicable as NotApplicable
 from .core.errors import PluginError as PluginError
 from .core.hookspecs import hookimpl as hookimpl
+from .loading import load as load
 from .registry import available as available
 from .registry import register as register
-from .training.checkpoint import load as load
 from .training.saving import save as save
 from .training.train import train as train
 from .workflows.benchmarking import benchmark as benchmark

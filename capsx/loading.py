@@ -4,20 +4,24 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from capsx.adapt.factory import from_factory
+from capsx.adapt.factory import from_factory, from_factory_for
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.sampling import stratified_order
 from capsx.runtime.devices import choose_device
-from capsx.training.checkpoint import load
+from capsx.training import checkpoint
 
 EXAMPLES = 64
 
 
 def is_factory(source: str | os.PathLike[str]) -> bool:
-    return bool(re.search(r"\.py(:\w*)?$", str(source)))
+    """Whether it is `file.py:factory` or `package.module:factory`, and so no checkpoint."""
+    names_a_module = re.fullmatch(r"\w+(\.\w+)*:\w+", str(source)) and not os.path.exists(source)
+    return bool(names_a_module or re.search(r"\.py(:\w*)?$", str(source)))
 
 
 def examples_of(data: Dataset) -> list[Tensor]:
@@ -35,8 +39,41 @@ def load_model(
     if is_factory(source):
         path = Path(weights).expanduser() if weights else None
         return from_factory(str(source), path, examples).to(chosen)
-    if weights:
+    return load(source, chosen, weights=weights)
+
+
+def load(
+    path: str | os.PathLike[str],
+    device: str | torch.device = "cpu",
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    example: Any = None,
+) -> Architecture:
+    """A model in eval mode, from its checkpoint or from a factory of your own.
+
+    Args:
+        path: a checkpoint, of which nothing is unpickled; or `file.py:factory` or
+            `package.module:factory`, whose code is run.
+        device: where the model is put.
+        weights: a file of weights for a factory's module, opened with `weights_only=True`.
+        example: images in [0, 1] for `capsx.wrap`, if the factory returns a bare module. They give
+            its input size and its baseline.
+
+    Raises:
+        CapsxError: if a file is damaged or does not fit, if a checkpoint needs a plugin that is
+            missing, or if a factory fails.
+
+    Warns:
+        CapsxWarning: if a checkpoint's training did not finish, or if a bare module has no
+            `example`, so that its input size is a guess.
+    """
+    if is_factory(path):
+        chosen = choose_device(device)
+        file = Path(weights).expanduser() if weights else None
+        return from_factory_for(str(path), file, example).to(chosen)
+    if weights or example is not None:
+        argument = "weights=" if weights else "example="
         raise CapsxError(
-            "Give weights= only with a file.py:factory model; a checkpoint has its own."
+            f"Give {argument} only with a file.py:factory model; a checkpoint has its own."
         )
-    return load(source, chosen)
+    return checkpoint.load(path, device)

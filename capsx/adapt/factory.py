@@ -1,14 +1,13 @@
-"""A model given as `file.py:factory`."""
+"""A model given as `file.py:factory` or `package.module:factory`."""
 
 import contextlib
-import hashlib
-import importlib.util
+import importlib
 import sys
 import warnings
-from collections.abc import Sequence
-from importlib.machinery import SourceFileLoader
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,58 +19,63 @@ from capsx.adapt.wrapping import wrap
 from capsx.core import Architecture, CapsxError, CapsxWarning, Preprocessing
 from capsx.core.errors import describe, unknown_name
 from capsx.runtime.seeding import seeded
+from capsx.runtime.source_imports import folder_for_file, folder_for_module, import_file
 
-_USUAL_SIDES = (28, 32, 36, 40, 48, 64, 96, 128)
+_USUAL_SIDES = (28, 32, 36, 40, 48, 64, 96, 128, 224)
 _LARGEST_NATIVE_SIDE = 256
 
 
 def from_factory(text: str, weights: Path | None, examples: Sequence[Tensor]) -> Architecture:
     """`examples` are (C, H, W) images as they are on disk; there may be none."""
-    file, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
+    with _made_by(text, weights) as made:
+        return made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples)
+
+
+def from_factory_for(text: str, weights: Path | None, example: Any) -> Architecture:
+    """For images like `example`, as `wrap` takes it. With None, the size is a guess, and it warns."""
+    with _made_by(text, weights) as made:
+        if isinstance(made, Architecture):
+            return made
+        if example is not None:
+            return wrap(made, example)
+        model = _wrap_at_its_size(made, [])
+    message = (
+        f"The input size of {text} is not known. capsx took {model.input_shape}, the first usual "
+        "size at which it runs, and a grey baseline. To choose, give example=images."
+    )
+    warnings.warn(message, CapsxWarning, stacklevel=3)
+    return model
+
+
+@contextlib.contextmanager
+def _made_by(text: str, weights: Path | None) -> Iterator[nn.Module]:
+    """What the factory makes, with its weights. Meanwhile, imports find the user's files first."""
+    source, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    file = Path(source).expanduser().resolve() if source.endswith(".py") else None
+    if file and not file.is_file():
+        raise CapsxError(f"There is no file {source}.")
+    folder = folder_for_file(file) if file else folder_for_module(source)
     # What the user's code prints must not mix with a command's results.
-    with contextlib.redirect_stdout(sys.stderr):
-        made = _call(_import(Path(file).expanduser()), file, name)
+    with contextlib.redirect_stdout(sys.stderr), folder.in_use():
+        arguments, sys.argv = sys.argv, [source]  # the file may parse a command line of its own
+        try:
+            module = import_file(file, folder) if file else importlib.import_module(source)
+        except (Exception, SystemExit) as error:
+            raise CapsxError(f"Importing {source} failed: {describe(error)}") from error
+        finally:
+            sys.argv = arguments
+        made = _call(module, source, name)
         if isinstance(made, nn.DataParallel):
             made = made.module
         if weights:
             load_weights(made.module if isinstance(made, Wrapped) else made, weights)
-        return made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples)
-
-
-class _FreshLoader(SourceFileLoader):
-    """Ignores cached bytecode, which misses an edit made in the same second at the same length."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-
-def _import(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise CapsxError(f"There is no file {path}.")
-    location = path.resolve()
-    # Named by its place, so that two files called model.py stay apart.
-    name = f"capsx_model_{hashlib.sha256(bytes(location)).hexdigest()[:8]}"
-    loader = _FreshLoader(name, str(location))
-    spec = importlib.util.spec_from_file_location(name, location, loader=loader)
-    assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # The folder stays on the path, since the factory or `forward` may import a sibling later.
-    sys.path.insert(0, str(location.parent))
-    importlib.invalidate_caches()
-    arguments, sys.argv = sys.argv, [str(path)]  # the file may parse a command line of its own
-    try:
-        loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        raise CapsxError(f"Importing {path} failed: {describe(error)}") from error
-    finally:
-        sys.argv = arguments
-    return module
+        yield made
 
 
 def _call(module: ModuleType, file: str, name: str) -> nn.Module:
     own = []
     for member_name, member in vars(module).items():
-        if getattr(member, "__module__", "") == module.__name__:
+        if callable(member) and _is_defined_in(module, member):
             own.append(member_name)
     if not name:
         raise CapsxError(f"Say what makes the model: {file}:NAME, with one of {', '.join(own)}.")
@@ -84,10 +88,18 @@ def _call(module: ModuleType, file: str, name: str) -> nn.Module:
     except CapsxError:
         raise
     except Exception as error:
-        raise CapsxError(f"Calling {file}:{name}() failed: {describe(error)}") from error
+        message = f"Calling {file}:{name}() failed: {describe(error)}"
+        if isinstance(error, TypeError) and "required" in str(error):
+            message += ". Name a function that takes no arguments and returns the model."
+        raise CapsxError(message) from error
     if not isinstance(made, nn.Module):
         raise CapsxError(f"{file}:{name} must return a torch.nn.Module, got {type(made).__name__}.")
     return made
+
+
+def _is_defined_in(module: ModuleType, member: object) -> bool:
+    """In the module itself or, if it is a package, in one of its parts."""
+    return f"{getattr(member, '__module__', '')}.".startswith(f"{module.__name__}.")
 
 
 def _wrap_at_its_size(module: nn.Module, examples: Sequence[Tensor]) -> Wrapped:

@@ -9,6 +9,9 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
+
+from capsx.runtime.source_folders import folder_of
 
 #: Upgrading these must not void a run. What they change shows on the probes.
 _LIBRARIES = {"capsx", "torch", "torchvision", "timm", "captum", "numpy"}
@@ -33,14 +36,27 @@ def module_file(cls: type) -> Path | None:
     """None for a notebook, and for a script, whose grid may be edited without voiding results."""
     if cls.__module__ == "__main__":
         return None
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    file = _module_globals(cls).get("__file__")
     return Path(file) if file and Path(file).is_file() else None
+
+
+def _module_globals(cls: type) -> dict[str, Any]:
+    """Its methods are asked first, since another factory's module may have taken the name."""
+    for method in filter(inspect.isfunction, vars(cls).values()):
+        if method.__globals__.get("__name__") == cls.__module__ and folder_of(method.__globals__):
+            return method.__globals__
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
 
 
 def source_files(classes: Iterable[type]) -> set[Path]:
     """The files that define these classes, and all that those import of their own."""
     found: set[Path] = set()
-    for module, file in {cls.__module__: module_file(cls) for cls in classes}.items():
+    classes = list(classes)
+    for cls in classes:
+        folder = folder_of(_module_globals(cls))
+        if folder:  # all that a factory ran, wherever it lies
+            found |= {file for file in folder.files if file.is_file()}
+    for module, file in {(cls.__module__, module_file(cls)) for cls in classes}:
         if file is not None:
             found |= _with_helpers(module, file)
     return found

@@ -14,6 +14,7 @@ import pytest
 from support.foreign import IMAGES, make
 from support.grids import GRID, values
 from support.helpers import noise, save_image
+from support.source_trees import helper, network, write_tree
 
 import capsx
 from capsx import registry
@@ -73,6 +74,22 @@ def test_a_wrapped_model_from_the_users_own_file(cluster, tmp_path):
         "models": [model],
         "datasets": [data],
         "explainers": ["caps-cam"],
+        "metrics": ["deletion"],
+    }
+    for backend in ("local", "ray"):
+        assert not capsx.benchmark(grid, tmp_path / backend, backend=backend).failed
+    assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
+
+
+def test_two_factories_in_packages_of_the_same_name(cluster, tmp_path):
+    text = network("import zoo.utils\nfrom .utils import scale", "zoo.utils.scale")
+    for factor in (2, 9):
+        files = {"zoo/__init__.py": "", "zoo/utils.py": helper(factor), "zoo/net.py": text}
+        write_tree(tmp_path / str(factor), files)
+    grid = {
+        "models": {f"times {n}": f"{tmp_path}/{n}/zoo/net.py:make" for n in (2, 9)},
+        "datasets": [capsx.core.ArrayDataset(noise(3, 1, 12, 12), [0, 1, 2], "012")],
+        "explainers": ["grad-cam"],
         "metrics": ["deletion"],
     }
     for backend in ("local", "ray"):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from capsx.adapt.record.graph import tensors_in
 from capsx.adapt.record.taps import Swapping, Swaps, Tap
@@ -35,6 +36,8 @@ class Decoding:
     entry: Tap | None = None  #: the input of its first weights
     entry_form: str = "flat"  #: the one of `FORMS` that they take
     ends_in_sigmoid: bool = False
+    size: tuple[int, int] | None = None  #: its images' height and width, if not the input's
+    fed_by_others: bool = False  #: whether forward gives it other capsules than the last
 
     def call(self, caller: Caller, given: Tensor) -> Any:
         if self.target is None:
@@ -43,18 +46,25 @@ class Decoding:
         return function(FORMS[self.form](given), *self.labels.arguments(given))
 
     def decode(self, caller: Caller, capsules: Tensor) -> Tensor:
-        """(B, C·H·W) from masked (B, J, D), for a batch of a size that the model accepts."""
+        """(B, C, H, W) from masked (B, J, D), for a batch of a size that the model accepts."""
         entering = FORMS[self.entry_form](capsules)
         swaps: Swaps = [(self.entry, lambda own: entering.reshape(own.shape))] if self.entry else []
         given = capsules if self.target else caller.grey_images(len(capsules))
         with Swapping(swaps):
             output = self.call(caller, given)
-        return dict(tensors_in(output))[self.output].reshape(len(capsules), -1)
+        channels, *input_size = caller.input_shape
+        images = dict(tensors_in(output))[self.output]
+        images = images.reshape(len(capsules), channels, *(self.size or input_size))
+        return F.interpolate(images, input_size, mode="bilinear") if self.size else images
 
     def __str__(self) -> str:
-        if self.target is None:
-            return "inside forward"
-        return getattr(self.target, "__name__", str(self.target))
+        parts = [getattr(self.target, "__name__", str(self.target or "inside forward"))]
+        if self.fed_by_others:
+            parts.append("forward feeds it other capsules of the same shape, and capsx these")
+        if self.size:
+            height, width = self.size
+            parts.append(f"its {height} x {width} images are resized to the input's size")
+        return "; ".join(parts)
 
 
 def resolve(module: nn.Module, target: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -74,7 +84,7 @@ class WrappedDecoder(nn.Module):
         decoded = []
         for indices, real in caller.passes(len(capsules), one_at_a_time=False):
             decoded.append(self.decoding.decode(caller, capsules[indices])[:real])
-        images = torch.cat(decoded).reshape(-1, *caller.input_shape)
+        images = torch.cat(decoded)
         if not self.decoding.ends_in_sigmoid:  # so it reconstructs the normalised image
             images = images * caller.std + caller.mean
         return images.clamp(0, 1)

@@ -1,5 +1,6 @@
 """Runs tasks on a Ray cluster. Workers send results back, and never touch the run folder."""
 
+import io
 import pickle
 import sys
 import sysconfig
@@ -19,6 +20,7 @@ from capsx.runner.execute.ray_cluster import connected
 from capsx.runner.execute.tasks import Task, Train
 from capsx.runner.keys import code_key
 from capsx.runner.source_code import is_third_party
+from capsx.runtime.source_folders import folder_of
 
 
 def _work(payload: bytes, gpu: bool, threads: int) -> Iterator[bytes | str]:
@@ -123,15 +125,31 @@ class Ray(Backend):
         """Code from the user's own files travels with the payload, since workers cannot import it."""
         cloudpickle = self._ray.cloudpickle
         with ExitStack() as stack:
-            for module in {module for part in parts for module in _own_modules(part)}:
+            own = {module for part in parts for module in _own_modules(part)}
+            for module in own | set(filter(folder_of, list(sys.modules.values()))):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
-                return cloudpickle.dumps(payload)
+                return _dumps(cloudpickle, payload)
             except (TypeError, pickle.PicklingError) as error:
                 raise CapsxError(
                     f"A model, data set or plugin cannot be sent to Ray: {error}."
                 ) from error
+
+
+def _dumps(cloudpickle: Any, payload: Any) -> bytes:
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, thing: Any) -> Any:
+            """A factory's module is made and then filled, as a package and its parts form cycles."""
+            if isinstance(thing, ModuleType) and folder_of(thing):
+                unsent = ("__builtins__", "__spec__", "__loader__")
+                members = {name: value for name, value in vars(thing).items() if name not in unsent}
+                return ModuleType, (thing.__name__,), members
+            return super().reducer_override(thing)
+
+    stream = io.BytesIO()
+    Pickler(stream).dump(payload)
+    return stream.getvalue()
 
 
 def _own_modules(thing: Any) -> Iterator[ModuleType]:
