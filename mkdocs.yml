@@ -46,6 +46,7 @@ nav:
       - metrics.md
       - ranking.md
       - training.md
+      - devices.md
       - data.md
       - pixel-range.md
       - listings.md

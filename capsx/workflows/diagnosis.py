@@ -18,24 +18,32 @@ from capsx.core import CapsxWarning
 from capsx.core.errors import describe
 from capsx.loading import load_model
 from capsx.runner.environment import environment
-from capsx.runtime.devices import choose_device, has_fast_bf16
+from capsx.runtime.devices import choose_device, has_fast_bf16, why_unusable
 
 OF_THE_PRIMARY_LAYER = (Finding.SCRAMBLED, Finding.SQUASH_AXIS)
 
 
 def installation() -> Iterator[str]:
-    device = choose_device()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CapsxWarning)  # the lines below say the same
+        device = choose_device()
     found = environment(device)
     for name in ("captum", "ray"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-    found["CUDA devices"] = (
-        ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))) or "none"
-    )
-    found["MPS"] = "yes" if torch.backends.mps.is_available() else "no"
+    cards = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    found["CUDA devices"] = ", ".join(map(_accelerator, cards)) or "none"
+    has_mps = torch.backends.mps.is_available()
+    found["MPS"] = _accelerator(torch.device("mps")) if has_mps else "no"
     found["bf16 in hardware"] = "yes" if has_fast_bf16(device) else "no"
     yield "Versions and devices"
     yield from (f"  {name}: {value}" for name, value in found.items())
+
+
+def _accelerator(device: torch.device) -> str:
+    if reason := why_unusable(device):
+        return f"{device} cannot be used ({reason})"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "yes"
 
 
 def plugins() -> tuple[list[str], bool]:

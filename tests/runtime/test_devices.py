@@ -75,6 +75,7 @@ def test_metrics_on_meta(name):
 def test_auto_is_cuda_then_mps_then_the_cpu(monkeypatch, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr("capsx.runtime.devices.why_unusable", lambda device: None)
     assert choose_device("auto").type == chosen
 
 
