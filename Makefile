@@ -21,6 +21,7 @@ demo: install
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/devices
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -14,6 +14,9 @@ from capsx.cli.main import main
 
 DATA_ROOT = os.environ.get("CAPSX_DATA_ROOT")
 
+# The simulated device changes its whole process, so its tests run only when they are named.
+collect_ignore = ["devices"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
