@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from support.foreign import IMAGES, make
 from support.grids import GRID, values
 from support.helpers import noise, save_image
@@ -88,7 +89,7 @@ def test_two_factories_in_packages_of_the_same_name(cluster, tmp_path):
         write_tree(tmp_path / str(factor), files)
     grid = {
         "models": {f"times {n}": f"{tmp_path}/{n}/zoo/net.py:make" for n in (2, 9)},
-        "datasets": [capsx.core.ArrayDataset(noise(3, 1, 12, 12), [0, 1, 2], "012")],
+        "datasets": [capsx.core.ArrayDataset(noise(3, 1, 12, 12), torch.arange(3), "012")],
         "explainers": ["grad-cam"],
         "metrics": ["deletion"],
     }
