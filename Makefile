@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_VENV ?= build/oldest
 
-.PHONY: install demo test lint docs wheel-check
+.PHONY: install demo test test-oldest lint docs wheel-check
 
 install: $(VENV)/.installed
 
@@ -22,6 +23,14 @@ demo: install
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/devices
+
+# Not the whole dev extra, whose tools ask for newer versions than capsx does.
+test-oldest:
+	test -d $(OLDEST_VENV) || $(PYTHON) -m venv $(OLDEST_VENV)
+	$(PYTHON) .ci/oldest_pins.py >$(OLDEST_VENV)/pins.txt
+	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --requirement $(OLDEST_VENV)/pins.txt \
+		--editable . grimp hatchling hypothesis playwright psutil pytest
+	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Building a model by name."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -110,6 +111,8 @@ def construct(blueprint: dict[str, Any], seed: int | None = None) -> Architectur
 
 def outline(blueprint: dict[str, Any]) -> Architecture | None:
     """The model with no memory behind its tensors; None if its constructor needs real values."""
+    # Meta operations import this on first use, and torch 2.6 cannot do so under the meta device.
+    importlib.import_module("torch._dynamo")
     try:
         with torch.device("meta"):
             return construct(blueprint, seed=0)
