@@ -38,6 +38,11 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
         """How an error names it: for a plugin, with its package."""
         return self.name
 
+    @cached_property
+    def thread_safe(self) -> bool:
+        """Set it to True if `batch` may run on another thread, and draws no random numbers."""
+        return False
+
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define __len__")
 
@@ -77,15 +82,24 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
         return None
 
     def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """(B, C, H, W) images and (B,) labels."""
+        """(B, C, H, W) images and (B,) labels, on the CPU wherever the items are."""
         images, labels = zip(*(self[index] for index in indices), strict=True)
-        pixels = unit_floats(torch.stack(images), f"The images of {self.description}")
-        return pixels, torch.tensor([int(label) for label in labels])
+        return checked_batch(self, torch.stack(images), torch.tensor(list(map(int, labels))))
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """All images in order, `size` at a time."""
         for start in range(0, len(self), size):
             yield self.batch(range(start, min(start + size, len(self))))
+
+
+def checked_batch(data: Dataset, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """What `batch` returns: floats in [0, 1] and class indices, on the CPU."""
+    return unit_floats(images.cpu(), f"The images of {data.description}"), labels.cpu().long()
+
+
+def redefines(data: Dataset, base: type[Dataset], *methods: str) -> bool:
+    """Whether a subclass of `base` has its own version of any of these methods."""
+    return any(getattr(type(data), name) is not getattr(base, name) for name in methods)
 
 
 class ArrayDataset(Dataset):
@@ -99,12 +113,26 @@ class ArrayDataset(Dataset):
                 f"Labels run from {int(labels.min())} to {int(labels.max())}; with "
                 f"{len(classes)} classes they must be from 0 to {len(classes) - 1}."
             )
-        self.images, self.labels, self.classes = images, labels.long(), list(classes)
+        self.images, self.labels, self.classes = images, labels.long().cpu(), list(classes)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        image = self.images[index]
-        scaled = image / 255 if image.dtype == torch.uint8 else image.float()
-        return scaled, int(self.labels[index])
+        return _as_floats(self.images[index]), int(self.labels[index])
+
+    @cached_property
+    def thread_safe(self) -> bool:
+        return not redefines(self, ArrayDataset, "__getitem__", "original", "batch")
+
+    def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
+        if redefines(self, ArrayDataset, "__getitem__") or not isinstance(self.images, Tensor):
+            return super().batch(indices)
+        rows = torch.as_tensor(indices, dtype=torch.long, device="cpu")
+        # Indexing keeps a channels-last layout, under which convolutions round differently.
+        images = self.images[rows].cpu().clone(memory_format=torch.contiguous_format)
+        return checked_batch(self, _as_floats(images), self.labels[rows])
+
+
+def _as_floats(pixels: Tensor) -> Tensor:
+    return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()

@@ -11,10 +11,17 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from capsx.core.dataset import checked_batch, redefines
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_values import even_sample, file_values
-from capsx.data.images import natural_order, read_image, read_prepared, stored_range
+from capsx.data.images import (
+    natural_order,
+    read_image,
+    read_on_threads,
+    read_prepared,
+    stored_range,
+)
 from capsx.data.masks import read_mask
 from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues, fitting_range
 from capsx.data.prepared_masks import prepared_mask
@@ -91,10 +98,28 @@ class ImageFiles(Rescalable):
 
     def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
         """`preprocessing(self.original(index))`, without holding a large original in floats."""
-        reads_its_own_way = type(self).original is not ImageFiles.original
+        reads_its_own_way = redefines(self, ImageFiles, "original")
         if reads_its_own_way or preprocessing.pixel_range != self.preprocessing.pixel_range:
             return preprocessing(self.original(index))
         return read_prepared(self._paths[index], preprocessing, warn=self.warns_of_dark_files)
+
+    @cached_property
+    def thread_safe(self) -> bool:
+        return not redefines(self, ImageFiles, "__getitem__", "original", "prepared", "batch")
+
+    def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
+        if redefines(self, ImageFiles, "__getitem__"):
+            return super().batch(indices)
+        rows = [int(index) for index in indices]
+        return checked_batch(self, self.prepared_batch(rows, self.preprocessing), self.labels[rows])
+
+    def prepared_batch(self, indices: list[int], preprocessing: Preprocessing) -> Tensor:
+        """`prepared` for each index, stacked."""
+        reads_its_own_way = redefines(self, ImageFiles, "original", "prepared")
+        if reads_its_own_way or preprocessing.pixel_range != self.preprocessing.pixel_range:
+            return torch.stack([self.prepared(index, preprocessing) for index in indices])
+        paths = [self._paths[index] for index in indices]
+        return torch.stack(read_on_threads(paths, preprocessing, warn=self.warns_of_dark_files))
 
     def original(self, index: int) -> Tensor:
         return read_image(self._paths[index], self.preprocessing.pixel_range, warn=False)

@@ -3,7 +3,8 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,9 @@ from capsx.data.image_formats.stored import MAX_PIXELS as MAX_PIXELS
 from capsx.data.image_formats.stored import StoredImage, finite_extremes
 
 File = str | os.PathLike[str]
+_MOST_THREADS = 8
+#: Fewer threads decode large images, so that about this many values are in memory at once.
+_VALUES_AT_ONCE = 2**26
 
 
 def is_hidden(path: Path) -> bool:
@@ -112,6 +116,35 @@ def read_all_prepared(
         del image  # before the next one is read
     _warn_once(left_out)
     _warn_once(faint)
+    return inputs
+
+
+def read_on_threads(
+    files: Sequence[File], preprocessing: Preprocessing, *, warn: bool = True
+) -> list[Tensor]:
+    """`read_prepared` of each file, with the same warnings and errors in the same order."""
+
+    def decode(file: File) -> tuple[Tensor, list[str], int]:
+        with _naming(file):
+            image = _stored(file)
+            pixels = prepared(image, preprocessing)
+        faint = faintness(image, preprocessing.pixel_range) if warn else ""
+        return pixels, [image.left_out, faint], image.values.size
+
+    def accept(file: File, pixels: Tensor, remarks: list[str]) -> Tensor:
+        for remark in remarks:
+            _warn_once([(file, remark)])
+        return pixels
+
+    pixels, remarks, size = decode(files[0])
+    inputs = [accept(files[0], pixels, remarks)]
+    threads = max(1, min(_MOST_THREADS, os.cpu_count() or 1, _VALUES_AT_ONCE // size))
+    pool = ThreadPoolExecutor(threads, "capsx-decode")
+    try:
+        for file, (pixels, remarks, _) in zip(files[1:], pool.map(decode, files[1:]), strict=True):
+            inputs.append(accept(file, pixels, remarks))
+    finally:
+        pool.shutdown(cancel_futures=True)
     return inputs
 
 

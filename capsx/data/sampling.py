@@ -14,7 +14,7 @@ def stratified_order(labels: Tensor, seed: int, balanced: bool = False) -> Tenso
     shuffled = torch.randperm(
         len(labels), generator=torch.Generator().manual_seed(check_seed(seed))
     )
-    labels = labels[shuffled]
+    labels = labels.cpu()[shuffled]
     counts = labels.bincount()
     by_class = labels.argsort(stable=True)
     place_in_class = by_class.argsort() - (counts.cumsum(0) - counts)[labels]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import Dataset
+from capsx.core.dataset import ArrayDataset, Dataset, checked_batch, redefines
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.prepared_masks import prepared_mask
@@ -23,15 +23,15 @@ class View(Dataset):
         renumber: Tensor | None = None,
     ) -> None:
         self.source = source
-        self.indices = torch.arange(len(source)) if indices is None else indices
+        self.indices = torch.arange(len(source)) if indices is None else indices.cpu()
         self.preprocessing = preprocessing or source.preprocessing
         self.classes = classes or source.classes
         self.name, self.top_k, self.unsplit = source.name, source.top_k, source.unsplit
         self.description, self.recipe_changes = source.description, source.recipe_changes
         self.split_sizes, self.passed_over = source.split_sizes, source.passed_over
-        self.notes = source.notes
+        self.notes, self.thread_safe = source.notes, source.thread_safe
         self.source_indices = source.source_indices[self.indices]
-        labels = source.labels[self.indices]
+        labels = source.labels.cpu()[self.indices]
         self.labels = labels if renumber is None else renumber[labels]
 
     def __len__(self) -> int:
@@ -45,6 +45,21 @@ class View(Dataset):
             return self.source.prepared(int(self.indices[index]), preprocessing)
         return preprocessing(self.original(index))
 
+    def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
+        if redefines(self, View, "__getitem__", "prepared", "original"):
+            return super().batch(indices)
+        rows = [int(index) for index in indices]
+        return checked_batch(self, self.prepared_batch(rows, self.preprocessing), self.labels[rows])
+
+    def prepared_batch(self, indices: list[int], preprocessing: Preprocessing) -> Tensor:
+        """`prepared` for each index, stacked."""
+        source, rows = self.source, self.indices[indices].tolist()
+        if isinstance(source, ImageFiles | View):
+            return source.prepared_batch(rows, preprocessing)
+        if _is_plain_array(source, preprocessing.shape):
+            return source.batch(rows)[0]
+        return torch.stack([preprocessing(source.original(row)) for row in rows])
+
     def original(self, index: int) -> Tensor:
         return self.source.original(int(self.indices[index]))
 
@@ -56,3 +71,12 @@ class View(Dataset):
 
     def path(self, index: int) -> str | None:
         return self.source.path(int(self.indices[index]))
+
+
+def _is_plain_array(data: Dataset, shape: tuple[int, int, int]) -> bool:
+    """Whether its images are the rows of one array, and already of this shape."""
+    return (
+        isinstance(data, ArrayDataset)
+        and not redefines(data, ArrayDataset, "__getitem__", "original", "batch")
+        and data.images[0].shape == shape
+    )

@@ -19,14 +19,17 @@ def parse_augmentations(text: str) -> set[str]:
 
 
 def augment(images: Tensor, kinds: set[str]) -> Tensor:
-    """Draws from torch's global CPU generator.
+    """Each image under a random transform of its own."""
+    return transformed(images, random_transforms(images.shape, kinds)) if kinds else images
+
+
+def random_transforms(shape: torch.Size, kinds: set[str]) -> Tensor:
+    """(B, 2, 3) affine maps for a batch of this shape, drawn from torch's global CPU generator.
 
     `shift` moves by whole pixels, up to a fourteenth of a side (2 of 28); `crop` enlarges a window
-    of 85% to 100% of the sides; `flip` mirrors left to right. Edge pixels fill the gaps.
+    of 85% to 100% of the sides; `flip` mirrors left to right.
     """
-    if not kinds:
-        return images
-    count, _, height, width = images.shape
+    count, _, height, width = shape
     scale, offset = torch.ones(count, 2), torch.zeros(count, 2)
     if "crop" in kinds:
         scale *= 1 - 0.15 * torch.rand(count, 1)
@@ -37,6 +40,16 @@ def augment(images: Tensor, kinds: set[str]) -> Tensor:
             offset[:, axis] += 2 * torch.randint(-reach, reach + 1, (count,)) / side
     if "flip" in kinds:
         scale[:, 0] *= 1 - 2 * torch.randint(2, (count,))
-    transform = torch.cat([scale.diag_embed(), offset[..., None]], dim=2).to(images)
-    grid = F.affine_grid(transform, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False).clamp(0, 1)
+    return torch.cat([scale.diag_embed(), offset[..., None]], dim=2)
+
+
+def transformed(images: Tensor, transforms: Tensor) -> Tensor:
+    """The images under (B, 2, 3) affine maps. Edge pixels fill the gaps."""
+    grid = F.affine_grid(transforms.to(images), list(images.shape), align_corners=False)
+    if images.device.type in ("cpu", "cuda"):
+        return F.grid_sample(images, grid, padding_mode="border", align_corners=False).clamp(0, 1)
+    # MPS long lacked border padding. Looking no further than the edge pixels' centres is the same.
+    height, width = images.shape[2:]
+    for axis, side in enumerate((width, height)):
+        grid[..., axis].clamp_(1 / side - 1, 1 - 1 / side)
+    return F.grid_sample(images, grid, align_corners=False).clamp(0, 1)

@@ -2,6 +2,10 @@
 
 import hashlib
 import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +17,14 @@ from capsx.runtime.progress import progress_bar
 CACHE_BYTES = 2**29
 
 
+class Batch(NamedTuple):
+    """Some training images, on the CPU."""
+
+    indices: Tensor
+    images: Tensor
+    labels: Tensor
+
+
 class TrainingImages:
     """Reads every image up front, so that a corrupt one stops training before it starts."""
 
@@ -21,21 +33,43 @@ class TrainingImages:
         shape = (len(data), *data.preprocessing.shape)
         self._cache = torch.empty(shape) if 4 * math.prod(shape) <= CACHE_BYTES else None
         digest, total, done = hashlib.sha256(), torch.zeros(shape[1], dtype=torch.float64), 0
+        all_labels = []
         with progress_bar("Reading", len(data)) as update:
             for images, labels in data.batches(256):
+                images, labels = images.detach().cpu(), labels.cpu()
+                all_labels.append(labels)
                 digest.update(images.numpy().tobytes() + labels.numpy().tobytes())
                 total += images.mean(dim=(2, 3)).sum(dim=0)
                 if self._cache is not None:
                     self._cache[done : done + len(images)] = images
                 done += len(images)
                 update(done)
+        self._labels = torch.cat(all_labels)
         self.mean_colour = (total / len(data)).float()
         self.fingerprint = digest.hexdigest()[:16]
 
     def __len__(self) -> int:
         return len(self.data)
 
-    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        if self._cache is None:
-            return self.data.batch(indices.tolist())
-        return self._cache[indices], self.data.labels[indices]
+    @contextmanager
+    def batches(self, order: Sequence[Tensor]) -> Iterator[Iterator[Batch]]:
+        """A batch for each tensor of indices. Where it is safe, the next is read meanwhile."""
+        if self._cache is not None or not self.data.thread_safe:
+            yield map(self._batch, order)
+            return
+        with ThreadPoolExecutor(1, "capsx-prefetch") as reader:
+            yield self._one_ahead(order, reader)
+
+    def _one_ahead(self, order: Sequence[Tensor], reader: ThreadPoolExecutor) -> Iterator[Batch]:
+        current = reader.submit(self._batch, order[0])
+        for indices in order[1:]:
+            following = reader.submit(self._batch, indices)
+            yield current.result()
+            current = following
+        yield current.result()
+
+    def _batch(self, indices: Tensor) -> Batch:
+        if self._cache is not None:
+            return Batch(indices, self._cache[indices], self._labels[indices])
+        images, labels = self.data.batch(indices.tolist())
+        return Batch(indices, images.detach().cpu(), labels.cpu())

@@ -1,0 +1,102 @@
+"""The loss of one batch and its gradients, computed without making the host wait."""
+
+from contextlib import nullcontext
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsx.api.plugin_calls import checked_scores
+from capsx.core import Architecture
+from capsx.runtime.devices import BatchLimit, has_fast_bf16
+from capsx.runtime.modes import full_precision, in_mode
+from capsx.runtime.seeding import seeded
+from capsx.training.augment import parse_augmentations, random_transforms, transformed
+from capsx.training.images import Batch, TrainingImages
+from capsx.training.recipes import Recipe
+from capsx.training.uploads import upload
+
+
+class Gradients:
+    """Fills a model's gradients. A batch too large for memory is taken in parts."""
+
+    def __init__(
+        self, model: Architecture, training_images: TrainingImages, recipe: Recipe
+    ) -> None:
+        self.model, self.training_images = model, training_images
+        self.bf16 = recipe.precision == "bf16" or (
+            recipe.precision == "auto" and has_fast_bf16(model.device)
+        )
+        self._augmentations = parse_augmentations(recipe.augment)
+        self._limit = BatchLimit(recipe.batch_size)
+
+    def fill(self, batch: Batch, seed: int, progress: float | None) -> Tensor:
+        """Returns the batch's loss and hits, (2,), on the device.
+
+        `progress` runs from 0 to 1 while the whole model trains, and is None for the decoder alone.
+        """
+        return self._limit.run(partial(self._fill_in_parts, batch, seed, progress))
+
+    def _fill_in_parts(
+        self, batch: Batch, seed: int, progress: float | None, at_once: int
+    ) -> Tensor:
+        device, count = self.model.device, len(batch.indices)
+        totals = torch.zeros(2, device=device)
+        self.model.zero_grad()
+        with seeded(seed, device):
+            if progress is None:
+                inputs, loss_of = self._decoder_inputs(batch), self._decoder_loss
+            else:
+                inputs, loss_of = self._joint_inputs(batch), partial(self._joint_loss, progress)
+            for part in zip(*(tensor.split(at_once) for tensor in inputs), strict=True):
+                with torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext():
+                    loss, hits = loss_of(*part)
+                loss = loss * (len(part[0]) / count)
+                loss.backward()
+                totals += torch.stack([loss.detach().float(), hits.float()])
+        return totals
+
+    def _uploaded(self, batch: Batch, *more: Tensor) -> list[Tensor]:
+        images, *others = upload([batch.images, batch.labels, *more], self.model.device)
+        return [images.to(self.model.baseline.dtype), *others]
+
+    def _joint_inputs(self, batch: Batch) -> list[Tensor]:
+        if not self._augmentations:
+            return self._uploaded(batch)
+        drawn = random_transforms(batch.images.shape, self._augmentations)
+        images, labels, transforms = self._uploaded(batch, drawn)
+        return [transformed(images, transforms), labels]
+
+    def _joint_loss(self, progress: float, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        trace = self.model.trace(images)
+        if trace.scores.shape != (len(images), self.model.num_classes):
+            checked_scores(trace.scores, self.model, len(images))
+        loss = self.model.loss(trace, images, labels, progress)
+        return loss, (trace.scores.argmax(dim=1) == labels).sum()
+
+    def _decoder_inputs(self, batch: Batch) -> list[Tensor]:
+        return self._uploaded(batch, self._stored_capsules[batch.indices])
+
+    def _decoder_loss(self, images: Tensor, labels: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        # `decode` masks all classes but the true one, so the others need not be stored.
+        decoded = self.model.decode(own.expand(-1, self.model.num_classes, -1), labels)
+        return F.mse_loss(decoded.float(), images), images.new_zeros(())
+
+    @cached_property
+    def _stored_capsules(self) -> Tensor:
+        """(N, 1, D) on the CPU: each training image's capsule for its true class."""
+        stored, device = [], self.model.device
+        in_order = torch.arange(len(self.training_images)).split(self._limit.size)
+        with (
+            in_mode(self.model, training=False),
+            torch.no_grad(),
+            full_precision(device),
+            self.training_images.batches(in_order) as batches,
+        ):
+            for batch in batches:
+                images, labels = self._uploaded(batch)
+                capsules = self.model.trace(images).capsules
+                assert capsules is not None
+                stored.append(capsules[torch.arange(len(labels), device=device), labels])
+        return torch.cat(stored).cpu()[:, None]

@@ -1,0 +1,119 @@
+import pytest
+import torch
+from support.helpers import SMALL, noise
+
+import capsx
+from capsx import registry
+from capsx.core import Dataset
+from capsx.training import trainer
+from capsx.training.augment import random_transforms, transformed
+
+SHAPE = (1, 28, 28)
+PLAIN = {"batch_size": 4, "precision": "float32"}
+EVERYTHING = {**PLAIN, "decoder_epochs": 1, "augment": "shift,crop,flip"}
+
+
+class Noise(Dataset):
+    classes = ("a", "b", "c")
+
+    def __init__(self, count, device="cpu"):
+        self.images = noise(count, *SHAPE).to(device)
+        self.labels = (torch.arange(count) % 3).to(device)
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        return self.images[index], self.labels[index]
+
+
+def small():
+    return capsx.build("dr", SHAPE, 3, seed=0, **SMALL)
+
+
+def weights(model):
+    return torch.cat([value.cpu().flatten().float() for value in model.state_dict().values()])
+
+
+def waits_of(simulated, model, count, **settings):
+    model.to(simulated.device)
+    simulated.reset()
+    capsx.train(model, Noise(count), 1, **settings)
+    return simulated.waits.copy()
+
+
+@pytest.mark.parametrize("name", registry.available("architecture"))
+def test_training_equals_the_cpus_and_a_step_only_uploads_its_batch(simulated, name):
+    def build():
+        return capsx.build(name, SHAPE, 3, seed=0)
+
+    on_cpu, on_device = build(), build()
+    before = weights(on_cpu)
+    capsx.train(on_cpu, Noise(8), 1, lr=1e-4, **PLAIN)
+    two_steps = waits_of(simulated, on_device, 8, lr=1e-4, **PLAIN)
+    assert not simulated.float64
+    assert on_device.history["epochs"] == [pytest.approx(on_cpu.history["epochs"][0], rel=1e-3)]
+    # Adam magnifies the rounding of a gradient near zero, so the change is compared as a whole.
+    error = (weights(on_device) - weights(on_cpu)).norm()
+    assert error < 0.02 * (weights(on_cpu) - before).norm()
+
+    extra = two_steps - waits_of(simulated, build(), 4, **PLAIN)
+    assert extra.total() == 1 and next(iter(extra)).startswith("upload training/uploads"), extra
+
+
+def test_augmentation_and_the_decoder_phase_upload_nothing_more(simulated):
+    on_cpu, on_device = small(), small()
+    expected = capsx.train(on_cpu, Noise(12), 1, **EVERYTHING)
+    longer = waits_of(simulated, on_device, 12, **EVERYTHING)
+    assert not simulated.float64
+    assert on_device.history["epochs"] == [pytest.approx(row, rel=1e-3) for row in expected]
+    extra = longer - waits_of(simulated, small(), 8, **EVERYTHING)
+    # One more batch in each phase, and in the pass that stores the capsules.
+    assert extra.total() == 3 and next(iter(extra)).startswith("upload training/uploads"), extra
+
+
+def test_edges_are_filled_as_on_the_cpu(simulated):
+    images = noise(20, 3, 17, 30)
+    transforms = random_transforms(images.shape, {"shift", "crop", "flip"})
+    moved = transformed(images.to(simulated.device), transforms.to(simulated.device))
+    torch.testing.assert_close(moved.cpu(), transformed(images, transforms), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("steps_per_check", [2, 50])
+def test_a_late_check_names_the_first_nan_and_undoes_it(
+    simulated, tmp_path, monkeypatch, steps_per_check
+):
+    monkeypatch.setattr(trainer, "STEPS_PER_CHECK", steps_per_check)
+    model = small().to(simulated.device)
+    loss = model.loss
+    model.loss = lambda *given: loss(*given) * (torch.nan if given[3] == 0.5 else 1)
+    with pytest.raises(capsx.CapsxError, match=r"step 4, epoch 2.*last good checkpoint"):
+        capsx.train(model, Noise(12), 2, out=tmp_path / "m", **PLAIN)
+    assert model.history["step"] == 3
+    assert torch.equal(weights(capsx.load(tmp_path / "m")), weights(model))
+
+
+def test_a_resumed_run_equals_an_unbroken_one(simulated, tmp_path, monkeypatch):
+    data, settings = Noise(12), {"device": simulated.device, **EVERYTHING}
+    unbroken, resumed = small(), small()
+    history = capsx.train(unbroken, data, 1, **settings)
+    monkeypatch.setattr(trainer, "STRETCH_SECONDS", 0)
+
+    def interrupted(trace, images, labels, progress):
+        if progress > 0.5:
+            raise KeyboardInterrupt
+        return type(first).loss(first, trace, images, labels, progress)
+
+    first = small()
+    first.loss = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        capsx.train(first, data, 1, out=tmp_path / "m", **settings)
+    assert capsx.train(resumed, data, 1, out=tmp_path / "m", resume=True, **settings) == history
+    assert torch.equal(weights(resumed), weights(unbroken))
+
+
+def test_a_data_set_of_device_tensors_trains_the_same(simulated):
+    one, other = small(), small()
+    history = capsx.train(one, Noise(12), 1, validation=0.25, **PLAIN)
+    assert capsx.train(other, Noise(12, simulated.device), 1, validation=0.25, **PLAIN) == history
+    assert torch.equal(weights(one), weights(other))
