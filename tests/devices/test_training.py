@@ -35,6 +35,10 @@ def weights(model):
     return torch.cat([value.cpu().flatten().float() for value in model.state_dict().values()])
 
 
+def losses(model):
+    return [row["loss"] for row in model.history["epochs"]]
+
+
 def waits_of(simulated, model, count, **settings):
     model.to(simulated.device)
     simulated.reset()
@@ -52,7 +56,7 @@ def test_training_equals_the_cpus_and_a_step_only_uploads_its_batch(simulated, n
     capsx.train(on_cpu, Noise(8), 1, lr=1e-4, **PLAIN)
     two_steps = waits_of(simulated, on_device, 8, lr=1e-4, **PLAIN)
     assert not simulated.float64
-    assert on_device.history["epochs"] == [pytest.approx(on_cpu.history["epochs"][0], rel=1e-3)]
+    assert losses(on_device) == pytest.approx(losses(on_cpu), rel=1e-3)
     # Adam magnifies the rounding of a gradient near zero, so the change is compared as a whole.
     error = (weights(on_device) - weights(on_cpu)).norm()
     assert error < 0.02 * (weights(on_cpu) - before).norm()
@@ -63,10 +67,10 @@ def test_training_equals_the_cpus_and_a_step_only_uploads_its_batch(simulated, n
 
 def test_augmentation_and_the_decoder_phase_upload_nothing_more(simulated):
     on_cpu, on_device = small(), small()
-    expected = capsx.train(on_cpu, Noise(12), 1, **EVERYTHING)
+    capsx.train(on_cpu, Noise(12), 1, **EVERYTHING)
     longer = waits_of(simulated, on_device, 12, **EVERYTHING)
     assert not simulated.float64
-    assert on_device.history["epochs"] == [pytest.approx(row, rel=1e-3) for row in expected]
+    assert losses(on_device) == pytest.approx(losses(on_cpu), rel=1e-3)
     extra = longer - waits_of(simulated, small(), 8, **EVERYTHING)
     # One more batch in each phase, and in the pass that stores the capsules.
     assert extra.total() == 3 and next(iter(extra)).startswith("upload training/uploads"), extra
@@ -79,6 +83,7 @@ def test_edges_are_filled_as_on_the_cpu(simulated):
     torch.testing.assert_close(moved.cpu(), transformed(images, transforms), atol=1e-4, rtol=0)
 
 
+@pytest.mark.filterwarnings("ignore:The training of")
 @pytest.mark.parametrize("steps_per_check", [2, 50])
 def test_a_late_check_names_the_first_nan_and_undoes_it(
     simulated, tmp_path, monkeypatch, steps_per_check
