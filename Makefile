@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= build/oldest
+DEVICE ?= cuda
+RESULTS ?= runs/gpu-check.md
 
-.PHONY: install demo test test-oldest lint docs wheel-check
+.PHONY: install demo test test-oldest gpu-check lint docs wheel-check
 
 install: $(VENV)/.installed
 
@@ -31,6 +33,11 @@ test-oldest:
 	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --requirement $(OLDEST_VENV)/pins.txt \
 		--editable . grimp hatchling hypothesis playwright psutil pytest
 	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest
+
+# Installs nothing: it uses the project's environment if there is one, and else PYTHON as it is.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check/gpu_check.py \
+		--device $(DEVICE) --out "$(RESULTS)" $(if $(SMALL),--small)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

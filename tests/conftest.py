@@ -13,6 +13,7 @@ from capsx import registry
 from capsx.cli.main import main
 
 DATA_ROOT = os.environ.get("CAPSX_DATA_ROOT")
+TEST_DEVICE = os.environ.get("CAPSX_TEST_DEVICE")
 
 # The simulated device changes its whole process, so its tests run only when they are named.
 collect_ignore = ["devices"]
@@ -24,8 +25,8 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("realdata") and not DATA_ROOT:
         pytest.skip("set CAPSX_DATA_ROOT to the folder of public data sets")
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
+    if item.get_closest_marker("gpu") and not (TEST_DEVICE or torch.cuda.is_available()):
+        pytest.skip("no CUDA device; CAPSX_TEST_DEVICE names another")
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +45,12 @@ def isolated(monkeypatch):
 def no_figures(monkeypatch):
     """For tests of the runner, most of whose time would go into drawing."""
     monkeypatch.setattr("capsx.report.benchmark_report._figures", lambda results, subject: [])
+
+
+@pytest.fixture
+def gpu():
+    """The device of the tests marked `gpu`."""
+    return torch.empty(0, device=TEST_DEVICE or "cuda").device
 
 
 @pytest.fixture

@@ -21,8 +21,15 @@ ROUTINGS = {"baseline": baselines.textbook_routing, "einsum": baselines.einsum_r
 Contest = dict[str, Work]
 
 
-def paper_model(device: torch.device, classes: int = 10, router: str = "dynamic") -> Architecture:
-    return capsx.build("dr", (1, 28, 28), classes, "paper", router, seed=0).to(device).eval()
+class RivalMissing(Exception):
+    """The package that a contest is held against cannot be imported."""
+
+
+def paper_model(
+    device: torch.device, classes: int = 10, router: str = "dynamic", **sizes: int
+) -> Architecture:
+    model = capsx.build("dr", (1, 28, 28), classes, "paper", router, seed=0, **sizes)
+    return model.to(device).eval()
 
 
 def digits(device: torch.device, count: int = BATCH) -> tuple[Tensor, Tensor]:
@@ -39,8 +46,8 @@ def _with_backward(forward: Callable[[], Tensor], *inputs: Tensor) -> Work:
     return lambda: torch.autograd.grad(forward().square().sum(), inputs)
 
 
-def routing(device: torch.device, classes: int, compiled: bool = False) -> Contest:
-    model = paper_model(device, classes)
+def routing(device: torch.device, classes: int, compiled: bool = False, **sizes: int) -> Contest:
+    model = paper_model(device, classes, **sizes)
     poses, weights = _poses(model), baselines.in_textbook_order(model.weights)
 
     def ours(router: nn.Module) -> Work:
@@ -57,8 +64,8 @@ def routing(device: torch.device, classes: int, compiled: bool = False) -> Conte
     return contest
 
 
-def em_routing(device: torch.device) -> Contest:
-    model = paper_model(device, router="em")
+def em_routing(device: torch.device, **sizes: int) -> Contest:
+    model = paper_model(device, router="em", **sizes)
     poses, router = _poses(model), model.router
     activations = poses.detach().norm(dim=-1).requires_grad_()
     votes = LinearVotes(poses * model.gain, model.weights, activations).dense()
@@ -71,9 +78,9 @@ def em_routing(device: torch.device) -> Contest:
     return {name: _with_backward(run, votes, activations) for name, run in forwards.items()}
 
 
-def training_step(device: torch.device) -> Contest:
+def training_step(device: torch.device, **sizes: int) -> Contest:
     """With the decoder, and the same fused Adam for all. Only capsx may use bf16."""
-    model, (images, labels) = paper_model(device).train(), digits(device)
+    model, (images, labels) = paper_model(device, **sizes).train(), digits(device)
 
     def stepping(network: nn.Module, loss: Callable[[], Tensor]) -> Work:
         optimiser = torch.optim.Adam(network.parameters(), fused=device.type != "mps")
@@ -96,10 +103,13 @@ def training_step(device: torch.device) -> Contest:
     return contest
 
 
-def class_activation_maps(device: torch.device) -> Contest:
-    from pytorch_grad_cam import ScoreCAM
+def class_activation_maps(device: torch.device, **sizes: int) -> Contest:
+    try:
+        from pytorch_grad_cam import ScoreCAM
+    except ImportError as error:
+        raise RivalMissing(f"the rival, grad-cam, cannot be imported ({error})") from error
 
-    model, (images, _) = paper_model(device), digits(device, MASKED_IMAGES)
+    model, (images, _) = paper_model(device, **sizes), digits(device, MASKED_IMAGES)
 
     def theirs(network: baselines.Network) -> Work:
         def explain() -> None:
@@ -118,8 +128,8 @@ def class_activation_maps(device: torch.device) -> Contest:
     }
 
 
-def caps_cam_overhead(device: torch.device) -> Contest:
-    model, (images, _) = paper_model(device), digits(device)
+def caps_cam_overhead(device: torch.device, **sizes: int) -> Contest:
+    model, (images, _) = paper_model(device, **sizes), digits(device)
     some = images[:16]
 
     def bare() -> None:
@@ -130,8 +140,8 @@ def caps_cam_overhead(device: torch.device) -> Contest:
     return {"capsx": lambda: capsx.explain(model, some, "caps-cam"), "baseline": bare}
 
 
-def aopc_overhead(device: torch.device) -> Contest:
-    model, (images, _) = paper_model(device), digits(device)
+def aopc_overhead(device: torch.device, **sizes: int) -> Contest:
+    model, (images, _) = paper_model(device, **sizes), digits(device)
     maps = capsx.explain(model, images, "random")
     return {
         "capsx": lambda: capsx.evaluate(model, images, maps, "aopc"),

@@ -1,7 +1,7 @@
 """Print the speed table: capsx against a textbook network and plain einsum, as ratios in one run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import contests
@@ -24,7 +24,7 @@ class Row:
     of_overhead: bool = False
 
 
-TABLE: list[tuple[Callable[[torch.device], contests.Contest], list[Row]]] = [
+TABLE: list[tuple[Callable[..., contests.Contest], list[Row]]] = [
     (
         partial(contests.routing, classes=10),
         [
@@ -58,6 +58,7 @@ COMPILED = (
     partial(contests.routing, classes=10, compiled=True),
     [Row("routing, 10 classes, under `torch.compile`")],
 )
+SMALL = {"channels": 4, "types": 1}
 
 
 def ratio(row: Row, costs: dict[str, float], rival: str) -> tuple[str, bool]:
@@ -78,38 +79,60 @@ def ratio(row: Row, costs: dict[str, float], rival: str) -> tuple[str, bool]:
     return shown + " missed" * missed, missed
 
 
+@dataclass
+class Table:
+    device: torch.device
+    rounds: int
+    small: bool
+    lines: list[tuple[str, ...]] = field(default_factory=list)
+    profiles: list[tuple[str, list[tuple[str, str, str]]]] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def measure(self, make: Callable[..., contests.Contest], rows: list[Row]) -> None:
+        try:
+            contest = make(self.device, **(SMALL if self.small else {}))
+        except contests.RivalMissing as reason:
+            self.skipped += [f"Skipped {row.work}: {reason}." for row in rows]
+            return
+        times = median_seconds(contest, self.device, self.rounds)
+        for row in rows:
+            milliseconds = 1000 * times[row.ours]
+            costs, cost = times, f"{milliseconds:,.{1 if milliseconds < 10 else 0}f} ms"
+            if row.of_memory:
+                costs = {name: peak_megabytes(work, self.device) for name, work in contest.items()}
+                cost = f"{costs[row.ours]:,.0f} MB"
+            cells, misses = zip(
+                *(ratio(row, costs, rival) for rival in ("baseline", "einsum")), strict=True
+            )
+            self.lines.append((row.work, cost, *cells))
+            if any(misses) and not self.small:
+                self.profiles.append((row.work, busiest(contest[row.ours], self.device)))
+
+    def show(self) -> None:
+        print(hardware(self.device), end="\n\n")
+        headers = ("Work", "capsx", "Against the baseline (target)", "Against einsum")
+        print(tabulate(self.lines, headers, "github"))
+        for sentence in self.skipped:
+            print(f"\n{sentence}")
+        for work, operations in self.profiles:
+            print(f"\nWhere the time goes in {work}:\n")
+            print(tabulate(operations, ("Operation", "Shapes", "Share"), "github"))
+
+
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--rounds", type=int, default=5, help="timed turns of each contestant")
     options.add_argument("--only", default="", help="the rows whose text holds this")
     options.add_argument("--compile", action="store_true", help="add a row that needs a compiler")
+    options.add_argument("--small", action="store_true", help="a tiny model, to test this script")
     arguments = options.parse_args()
-    device, lines, profiles = choose_device(arguments.device), [], []
-    for make, rows in [*TABLE, COMPILED] if arguments.compile else TABLE:
-        if not any(arguments.only in row.work for row in rows):
-            continue
-        contest = make(device)
-        times = median_seconds(contest, device, arguments.rounds)
-        for row in rows:
-            costs, cost = times, f"{1000 * times[row.ours]:,.0f} ms"
-            if row.of_memory:
-                costs = {name: peak_megabytes(work, device) for name, work in contest.items()}
-                cost = f"{costs[row.ours]:,.0f} MB"
-            cells, misses = zip(
-                *(ratio(row, costs, rival) for rival in ("baseline", "einsum")), strict=True
-            )
-            lines.append((row.work, cost, *cells))
-            if any(misses):
-                profiles.append((row.work, busiest(contest[row.ours], device)))
-    print(hardware(device), end="\n\n")
-    print(
-        tabulate(
-            lines, ("Work", "capsx", "Against the baseline (target)", "Against einsum"), "github"
-        )
-    )
-    for work, operations in profiles:
-        print(f"\nWhere the time goes in {work}:\n")
-        print(tabulate(operations, ("Operation", "Shapes", "Share"), "github"))
+    table = Table(choose_device(arguments.device), arguments.rounds, arguments.small)
+    try:
+        for make, rows in [*TABLE, COMPILED] if arguments.compile else TABLE:
+            if any(arguments.only in row.work for row in rows):
+                table.measure(make, rows)
+    finally:  # an interrupted run still shows the rows that it has
+        table.show()
 
 
 if __name__ == "__main__":

@@ -106,13 +106,6 @@ def test_a_black_image_and_a_vanishing_gradient(explain, model, images):
     assert bool(result.degenerate) == (not result.method.startswith(shows_something))
 
 
-@pytest.mark.gpu
-def test_images_on_another_device(explain, model, images):
-    expected = explain(model, images).raw
-    close(explain(model, images.cuda()).raw.cpu(), expected)
-    close(explain(model.cuda(), images).raw, expected, 1e-2)
-
-
 def test_one_image_uint8_arrays_and_pillow(explain, model, images):
     pixels = as_bytes(images[:1])
     expected = explain(model, pixels / 255).raw

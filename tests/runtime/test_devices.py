@@ -1,8 +1,8 @@
-"""The built-ins off the CPU: on CUDA where there is one, and on meta tensors everywhere."""
+"""The built-ins on meta tensors, and the choice of a device."""
 
 import pytest
 import torch
-from support.helpers import QUICK, close, noise
+from support.helpers import QUICK
 
 import capsx
 from capsx import registry
@@ -77,24 +77,3 @@ def test_auto_is_cuda_then_mps_then_the_cpu(monkeypatch, cuda, mps, chosen):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     monkeypatch.setattr("capsx.runtime.devices.why_unusable", lambda device: None)
     assert choose_device("auto").type == chosen
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_networks_on_cuda(architecture):
-    model, images = small(architecture), noise(4, 1, 28, 28)
-    expected = capsx.explain(model, images, "vote-map", 1)
-    close(capsx.explain(model.cuda(), images, "vote-map", 1).raw, expected.raw, 1e-2)
-    (row,) = capsx.train(model, torch.utils.data.TensorDataset(images, torch.arange(4)), 1)
-    assert row["loss"] > 0
-
-
-@pytest.mark.gpu
-def test_a_benchmark_on_cuda(model, tmp_path):
-    grid = {"models": [model], "explainers": ["caps-cam", "vote-map"], "limit": 64}
-    cpu, cuda = (
-        capsx.benchmark(grid, tmp_path / name, device=name).rows for name in ("cpu", "cuda")
-    )
-    assert [row["mean"] for row in cuda] == pytest.approx(
-        [row["mean"] for row in cpu], rel=0.02, abs=0.02
-    )
