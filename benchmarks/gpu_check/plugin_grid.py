@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from typing import Any
 from unittest import mock
@@ -73,6 +74,7 @@ def main() -> None:
     arguments = options.parse_args()
     device = choose_device(arguments.device)
     print(environment(device)["hardware"])
+    warnings.filterwarnings("ignore", ".*near chance")  # the summary gives each accuracy
     passed = True
     for title, grid in grids(arguments.small).items():
         started = time.monotonic()
