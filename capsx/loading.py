@@ -31,14 +31,14 @@ def examples_of(data: Dataset) -> list[Tensor]:
 def load_model(
     source: str | os.PathLike[str],
     weights: str | os.PathLike[str] | None = None,
-    device: str = "cpu",
+    device: str | torch.device = "cpu",
     examples: Sequence[Tensor] = (),
 ) -> Architecture:
     """A factory's module is wrapped, with `examples` to give its input size and baseline."""
     chosen = choose_device(device)
     if is_factory(source):
         path = Path(weights).expanduser() if weights else None
-        return from_factory(str(source), path, examples).to(chosen)
+        return from_factory(str(source), path, examples, chosen)
     return load(source, chosen, weights=weights)
 
 
@@ -54,7 +54,7 @@ def load(
     Args:
         path: a checkpoint, of which nothing is unpickled; or `file.py:factory` or
             `package.module:factory`, whose code is run.
-        device: where the model is put.
+        device: where the model is put, and where a factory's module is probed.
         weights: a file of weights for a factory's module, opened with `weights_only=True`.
         example: images in [0, 1] for `capsx.wrap`, if the factory returns a bare module. They give
             its input size and its baseline.
@@ -70,7 +70,7 @@ def load(
     if is_factory(path):
         chosen = choose_device(device)
         file = Path(weights).expanduser() if weights else None
-        return from_factory_for(str(path), file, example).to(chosen)
+        return from_factory_for(str(path), file, example, chosen)
     if weights or example is not None:
         argument = "weights=" if weights else "example="
         raise CapsxError(

@@ -12,10 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from capsx.adapt.detect.devices import note_placing, refuse_if_it_needs_cuda
 from capsx.adapt.detect.probe import WrongExample
+from capsx.adapt.record.placing import CPU, Placement, Placing
+from capsx.adapt.run.moving import move_whole
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.weights import load_weights
-from capsx.adapt.wrapping import wrap
+from capsx.adapt.wrapping import announce, wrap
 from capsx.core import Architecture, CapsxError, CapsxWarning, Preprocessing
 from capsx.core.errors import describe, unknown_name
 from capsx.runtime.seeding import seeded
@@ -25,20 +28,24 @@ _USUAL_SIDES = (28, 32, 36, 40, 48, 64, 96, 128, 224)
 _LARGEST_NATIVE_SIDE = 256
 
 
-def from_factory(text: str, weights: Path | None, examples: Sequence[Tensor]) -> Architecture:
+def from_factory(
+    text: str, weights: Path | None, examples: Sequence[Tensor], device: torch.device = CPU
+) -> Architecture:
     """`examples` are (C, H, W) images as they are on disk; there may be none."""
-    with _made_by(text, weights) as made:
-        return made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples)
+    with _made_by(text, weights, device) as (made, notes):
+        return made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples, notes)
 
 
-def from_factory_for(text: str, weights: Path | None, example: Any) -> Architecture:
+def from_factory_for(
+    text: str, weights: Path | None, example: Any, device: torch.device = CPU
+) -> Architecture:
     """For images like `example`, as `wrap` takes it. With None, the size is a guess, and it warns."""
-    with _made_by(text, weights) as made:
+    with _made_by(text, weights, device) as (made, notes):
         if isinstance(made, Architecture):
             return made
         if example is not None:
-            return wrap(made, example)
-        model = _wrap_at_its_size(made, [])
+            return _wrap_noting(made, example, notes)
+        model = _wrap_at_its_size(made, [], notes)
     message = (
         f"The input size of {text} is not known. capsx took {model.input_shape}, the first usual "
         "size at which it runs, and a grey baseline. To choose, give example=images."
@@ -48,8 +55,16 @@ def from_factory_for(text: str, weights: Path | None, example: Any) -> Architect
 
 
 @contextlib.contextmanager
-def _made_by(text: str, weights: Path | None) -> Iterator[nn.Module]:
-    """What the factory makes, with its weights. Meanwhile, imports find the user's files first."""
+def _made_by(
+    text: str, weights: Path | None, device: torch.device
+) -> Iterator[tuple[nn.Module, dict[str, str]]]:
+    """What the factory makes, with its weights and on `device`, and where its code names CUDA.
+
+    It is built on the CPU, so that its first weights and its state dict's keys are the same for
+    every device. Meanwhile, imports find the user's files first.
+    """
+    notes: dict[str, str] = {}
+    on_the_cpu = Placing(Placement(CPU, notes, fills_in=False))
     source, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
     file = Path(source).expanduser().resolve() if source.endswith(".py") else None
     if file and not file.is_file():
@@ -59,17 +74,25 @@ def _made_by(text: str, weights: Path | None) -> Iterator[nn.Module]:
     with contextlib.redirect_stdout(sys.stderr), folder.in_use():
         arguments, sys.argv = sys.argv, [source]  # the file may parse a command line of its own
         try:
-            module = import_file(file, folder) if file else importlib.import_module(source)
+            with on_the_cpu:
+                module = import_file(file, folder) if file else importlib.import_module(source)
         except (Exception, SystemExit) as error:
+            refuse_if_it_needs_cuda(error)
             raise CapsxError(f"Importing {source} failed: {describe(error)}") from error
         finally:
             sys.argv = arguments
-        made = _call(module, source, name)
+        with on_the_cpu:
+            made = _call(module, source, name)
         if isinstance(made, nn.DataParallel):
             made = made.module
         if weights:
             load_weights(made.module if isinstance(made, Wrapped) else made, weights)
-        yield made
+        if isinstance(made, Wrapped):
+            made.caller.device_notes |= notes
+            note_placing(made)
+        elif not isinstance(made, Architecture):
+            move_whole(made.float(), device)
+        yield made.to(device), notes
 
 
 def _call(module: ModuleType, file: str, name: str) -> nn.Module:
@@ -88,6 +111,7 @@ def _call(module: ModuleType, file: str, name: str) -> nn.Module:
     except CapsxError:
         raise
     except Exception as error:
+        refuse_if_it_needs_cuda(error)
         message = f"Calling {file}:{name}() failed: {describe(error)}"
         if isinstance(error, TypeError) and "required" in str(error):
             message += ". Name a function that takes no arguments and returns the model."
@@ -102,7 +126,18 @@ def _is_defined_in(module: ModuleType, member: object) -> bool:
     return f"{getattr(member, '__module__', '')}.".startswith(f"{module.__name__}.")
 
 
-def _wrap_at_its_size(module: nn.Module, examples: Sequence[Tensor]) -> Wrapped:
+def _wrap_noting(module: nn.Module, example: Any, notes: dict[str, str]) -> Wrapped:
+    """`wrap`, with a summary that also tells of the CUDA calls in the factory."""
+    model = wrap(module, example, verbose=False)
+    model.caller.device_notes |= notes
+    note_placing(model)
+    announce(model)
+    return model
+
+
+def _wrap_at_its_size(
+    module: nn.Module, examples: Sequence[Tensor], notes: dict[str, str]
+) -> Wrapped:
     """At the images' own size if the module takes it, and else at the first usual size that it does."""
     first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
     channels = len(examples[0]) if examples else 1
@@ -116,8 +151,9 @@ def _wrap_at_its_size(module: nn.Module, examples: Sequence[Tensor]) -> Wrapped:
     errors = []
     for size in dict.fromkeys([*native, *((side, side) for side in _USUAL_SIDES)]):
         prepare = Preprocessing(channels, size)
+        example = [prepare(e) for e in examples] or torch.full(prepare.shape, 0.5)
         try:
-            model = wrap(module, [prepare(e) for e in examples] or torch.full(prepare.shape, 0.5))
+            model = _wrap_noting(module, example, notes)
         except WrongExample as error:
             errors.append(error)
             continue

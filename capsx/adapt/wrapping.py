@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import torch
@@ -13,6 +14,7 @@ from capsx.adapt.detect.probe import make_probe
 from capsx.adapt.detect.recording import Hints
 from capsx.adapt.detect.signals import images_only
 from capsx.adapt.run.caller import Caller, prepare_copy
+from capsx.adapt.run.moving import move_whole
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.errors import describe, unknown_name
@@ -96,7 +98,7 @@ def wrap(
         squash=_names_in(module, squash, "squash"),
         couplings=_names_in(module, couplings, "couplings"),
     )
-    device = next(module.parameters(), torch.empty(0)).device
+    device = next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
@@ -104,6 +106,9 @@ def wrap(
         seeded(0, device),
     ):
         copied = _private_copy(module)
+        move_whole(copied, device)
+        if isinstance(hints.decoder, nn.Module):
+            move_whole(hints.decoder, device)
         with images_only(copied, example):
             images = _example_images(example).to(device)
             caller = _caller_of(copied, images, mean, std)
@@ -118,11 +123,16 @@ def wrap(
     if classes is not None:
         model.classes = [str(name) for name in classes]
     if verbose:
-        lines = (f"  {title}: {text}" for title, text in model.found.items())
-        show(f"capsx.wrap: {model.name}, for images of {model.input_shape}", *lines)
-        for finding in model.faults():
-            warnings.warn(f"{model.name}: {finding.meaning}", CapsxWarning, stacklevel=2)
+        announce(model)
     return model.eval()
+
+
+def announce(model: Wrapped) -> None:
+    """Print what was found, and warn of common bugs."""
+    lines = (f"  {title}: {text}" for title, text in model.found.items())
+    show(f"capsx.wrap: {model.name}, for images of {model.input_shape}", *lines)
+    for finding in model.faults():
+        warnings.warn(f"{model.name}: {finding.meaning}", CapsxWarning, stacklevel=3)
 
 
 def _caller_of(module: nn.Module, images: Tensor, mean: Any, std: Any) -> Caller:

@@ -8,6 +8,7 @@ from capsx.adapt.detect.batching import settle_batching
 from capsx.adapt.detect.black_image import is_nan_on_black
 from capsx.adapt.detect.centres import settle_centres
 from capsx.adapt.detect.decoder import settle_decoder
+from capsx.adapt.detect.devices import note_placing
 from capsx.adapt.detect.outputs import Reading
 from capsx.adapt.detect.primary import settle_primary
 from capsx.adapt.detect.recording import Hints, Recording
@@ -23,7 +24,7 @@ from capsx.adapt.run.wrapped import Wrapped
 
 def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     """Each step fills in a part of the model, and later steps run the model as it then is."""
-    graph = Graph(caller.call, images.clone().requires_grad_(), caller.module)
+    graph = Graph(caller.call, images.clone().requires_grad_(), caller.module, caller.device_notes)
     squashes = find_squashes(graph.nodes) + named_squashes(graph, hints.squash)
     reading = find_scores(graph, squashes, hints, math.prod(images.shape[1:]))
     model = _model_with_scores(caller, reading)
@@ -41,6 +42,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     check_freezing(model, recording)  # it runs one image, so batching comes first
     settle_centres(model, graph)
     settle_decoder(model, graph, reading.capsules_node, hints)
+    note_placing(model)
     return model
 
 

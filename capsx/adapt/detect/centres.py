@@ -30,7 +30,7 @@ def _follow_centres(graph: Graph, layout: Layout) -> CellCentres | None:
         positions = positions_in(node, graph, axis)
         if positions is None:
             return None
-        line = cell_line(layout.read(positions.to(node.value.device), graph.batch)[0], axis)
+        line = cell_line(layout.read(positions, graph.batch)[0], axis)
         if line is None:
             return None
         lines.append(line)

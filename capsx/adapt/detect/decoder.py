@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.adapt.detect.devices import refuse_if_it_needs_cuda
 from capsx.adapt.detect.recording import Hints
-from capsx.adapt.record.graph import Graph, Node, ancestors, reach, tensors_in
+from capsx.adapt.record.calls import tensors_in
+from capsx.adapt.record.graph import Graph, Node, ancestors, reach
 from capsx.adapt.record.taps import ARGUMENT, Tap
 from capsx.adapt.run.decoding import FORMS, Decoding, WrappedDecoder, resolve
 from capsx.adapt.run.labels import label_forms
@@ -133,8 +135,9 @@ def _record(search: _Search, candidate: Decoding) -> Graph | None:
     given = search.capsules_in(search.capsules_node) if candidate.target else graph.nodes[0].value
     try:
         call = partial(candidate.call, caller)
-        return Graph(call, given.detach().requires_grad_(), caller.module)
-    except Exception:  # not the way to call it
+        return Graph(call, given.detach().requires_grad_(), caller.module, caller.device_notes)
+    except Exception as error:  # not the way to call it
+        refuse_if_it_needs_cuda(error)
         return None
 
 

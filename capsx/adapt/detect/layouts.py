@@ -51,9 +51,9 @@ def layout_from_tags(
 
 def layout_without_grid(candidates: list[Node], vectors: Tensor, batch: int) -> Layout | None:
     """The first candidate that holds just these (count, Z) vectors, as a grid of one cell."""
-    wanted, dim = vectors.detach().nan_to_num().unique(dim=0), vectors.shape[1]
+    wanted, dim = vectors.detach().cpu().nan_to_num().unique(dim=0), vectors.shape[1]
     for node in candidates:
-        values = node.value.detach().nan_to_num()
+        values = node.value.detach().cpu().nan_to_num()
         if node.tap is None or not wanted.numel() <= values.numel() <= vectors.numel():
             continue
         if batch not in values.shape or values.numel() % (batch * dim):

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from capsx.adapt.record.graph import Graph, tensors_in
+from capsx.adapt.record.calls import tensors_in
+from capsx.adapt.record.graph import Graph
 from capsx.adapt.run.scores import KINDS
 from capsx.core.errors import unknown_name
 

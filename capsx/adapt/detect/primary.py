@@ -25,6 +25,8 @@ def settle_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
     named = _results_of(hints.layer, recording) if hints.layer else []
     search = _PrimarySearch(recording, model.findings)
     model.layout = layout = search.find(named, hints.layout, model.scores.capsules is not None)
+    if layout:
+        layout.move_to(model.device)
     if layout is None:
         text = "they were not found; name their module with layer=, and its axes with layout="
         model.lacks["capsule-layers"] = text

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from capsx.adapt.detect.devices import refuse_if_it_needs_cuda
+from capsx.adapt.record.placing import Placing
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.labels import label_forms
 from capsx.core import CapsxError
@@ -33,10 +35,11 @@ def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
         for labels in label_forms(caller.module, class_counts):
             caller.labels = labels
             try:
-                with torch.no_grad():
+                with torch.no_grad(), Placing(caller.placement):
                     caller.call(images)
                 return images
             except Exception as error:
+                refuse_if_it_needs_cuda(error)
                 errors.append(error)
     telling = next((error for error in errors if not isinstance(error, TypeError)), errors[0])
     raise WrongExample(

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.graph import Node, substitute
+from capsx.adapt.record.calls import substitute
+from capsx.adapt.record.graph import Node
+from capsx.adapt.record.placing import Placement
 
 
 def constants_of(node: Node) -> list[Tensor]:
@@ -35,7 +37,7 @@ def replay(
         function, *arguments = node.call
         kinds: Any = Node | Tensor
         args, kwargs = substitute(arguments, kinds, stand_in)
-        result = function(*args, **kwargs)
+        result = Placement(node.value.device).run(function, args, kwargs)
         if isinstance(result, tuple | list) and node.tap:
             result = result[node.tap.output]
         values[node] = args[0] if result is None else result

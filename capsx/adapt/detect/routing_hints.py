@@ -69,7 +69,7 @@ def _scaled_axis(before: Node, after: Node) -> int | None:
     """The last axis along which each vector keeps its direction."""
     if before is after or before.value.shape != after.value.shape:
         return None
-    given, result = before.value.double(), after.value.double().nan_to_num()
+    given, result = before.value.cpu().double(), after.value.cpu().double().nan_to_num()
     for axis in reversed(range(given.ndim)):
         lengths = given.norm(dim=axis, keepdim=True).clamp(min=1e-30)
         rebuilt = given * result.norm(dim=axis, keepdim=True) / lengths

@@ -16,7 +16,8 @@ from capsx.adapt.detect.output_names import (
 from capsx.adapt.detect.outputs import Reading
 from capsx.adapt.detect.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
-from capsx.adapt.record.graph import Graph, Node, tensors_in
+from capsx.adapt.record.calls import tensors_in
+from capsx.adapt.record.graph import Graph, Node
 from capsx.adapt.run.scores import Place
 from capsx.core import CapsxError
 

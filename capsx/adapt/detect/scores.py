@@ -20,7 +20,8 @@ from capsx.adapt.detect.recording import Hints
 from capsx.adapt.detect.rivals import contenders
 from capsx.adapt.detect.score_hints import may_be_one_capsule, of_kind, told_capsules, with_classes
 from capsx.adapt.detect.squashes import Squash
-from capsx.adapt.record.graph import Graph, Node, tensors_in
+from capsx.adapt.record.calls import tensors_in
+from capsx.adapt.record.graph import Graph, Node
 from capsx.adapt.run.scores import KINDS, Place
 from capsx.core import CapsxError
 

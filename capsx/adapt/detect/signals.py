@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from capsx.adapt.detect.probe import WrongExample
+from capsx.adapt.record.placing import Placement, Placing
 from capsx.core import CapsxError
 
 ONLY_IMAGES = "capsx explains 2-D images only, in batches of (B, C, H, W)"
@@ -57,6 +58,7 @@ def _misfed_rank(module: nn.Module, convolutions: list[Any]) -> int | None:
     with ExitStack() as stack, torch.no_grad():
         for part in convolutions:
             stack.callback(part.register_forward_pre_hook(stop).remove)
-        with suppress(_Reached, Exception):  # an error on the way there tells nothing
+        # An error on the way there tells nothing.
+        with suppress(_Reached, Exception), Placing(Placement(images.device)):
             module(images)
     return found[0] if found else None

@@ -133,7 +133,7 @@ def _scaled_axis(before: Node, after: Node, steps: list[Node]) -> int | None:
     sizes = {before.value.numel() // node.value.numel() for node in reductions}
     if any(node.name == "normalize" for node in reductions):
         sizes = set(before.value.shape) - {1}
-    x, y = before.value.double(), after.value.double().nan_to_num()
+    x, y = before.value.cpu().double(), after.value.cpu().double().nan_to_num()
     for axis in reversed(range(x.ndim)):
         x_length, y_length = x.norm(dim=axis, keepdim=True), y.norm(dim=axis, keepdim=True)
         live = (x_length > 0) & (y_length > 1e-30)

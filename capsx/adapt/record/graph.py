@@ -1,8 +1,7 @@
 """One recorded forward pass: every tensor that depends on the input, and what it was made from."""
 
-import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from capsx.adapt.record.taps import Tap, is_in_place, name_of
+from capsx.adapt.record.calls import is_in_place, name_of, substitute, tensors_in
+from capsx.adapt.record.placing import Placement
+from capsx.adapt.record.taps import Tap
 
 #: Functions that only move or repeat values.
 MOVES = {
@@ -24,7 +25,7 @@ MOVES = {
     *("contiguous", "clone", "detach", "data"),
 }
 #: Functions that change no value here, since the model is in eval mode and float32.
-COPIES = {"to", "type", "type_as", "float", "double", "cpu", "dropout", "dropout2d"}
+COPIES = {"to", "type", "type_as", "float", "double", "cpu", "cuda", "dropout", "dropout2d"}
 PRODUCTS = {"matmul", "rmatmul", "bmm", "einsum", "mm", "tensordot", "baddbmm"}
 
 
@@ -60,28 +61,6 @@ class Node:
         return args[0]
 
 
-def substitute(thing: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """A copy of nested lists, tuples and dicts, with each item of one kind changed."""
-    if isinstance(thing, kind):
-        return change(thing)
-    if isinstance(thing, dict):
-        return {key: substitute(value, kind, change) for key, value in thing.items()}
-    if type(thing) in (list, tuple):
-        return type(thing)(substitute(item, kind, change) for item in thing)
-    return thing
-
-
-def tensors_in(thing: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
-    """Each tensor in what a module returned, with the keys that lead to it."""
-    if dataclasses.is_dataclass(thing) and not isinstance(thing, Mapping):
-        thing = {each.name: getattr(thing, each.name) for each in dataclasses.fields(thing)}
-    if isinstance(thing, Tensor):
-        yield path, thing
-    elif isinstance(thing, Mapping | list | tuple):
-        for key, item in thing.items() if isinstance(thing, Mapping) else enumerate(thing):
-            yield from tensors_in(item, (*path, key))
-
-
 def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """`start` and all that `step` leads to, in the order in which they were computed."""
     found, pending = set(), list(start)
@@ -105,8 +84,15 @@ def moved_from(node: Node) -> list[Node]:
 class Graph(TorchFunctionMode):
     """Records `run(given)`. The parameters must not require gradients, and `given` must."""
 
-    def __init__(self, run: Callable[[Tensor], Any], given: Tensor, module: nn.Module) -> None:
+    def __init__(
+        self,
+        run: Callable[[Tensor], Any],
+        given: Tensor,
+        module: nn.Module,
+        notes: dict[str, str] | None = None,
+    ) -> None:
         super().__init__()
+        self._placement = Placement(given.device, notes)
         self.batch, self.nodes = len(given), [Node(None, given)]
         self.children: dict[Node, list[Node]] = defaultdict(list)
         #: For each module, the first input and output of each of its calls.
@@ -200,13 +186,13 @@ class Graph(TorchFunctionMode):
         sources = given[:1] if name.endswith(("_as", "_like")) or name == "to" else given
         parents = list(dict.fromkeys(filter(None, map(self.node_of, sources))))
         if not parents or name.startswith("new_") or name.endswith("_like"):
-            return function(*args, **kwargs)
+            return self._placement.run(function, args, kwargs)
         call = (function, *substitute((args, kwargs), Tensor, lambda t: self.node_of(t) or t))
         in_place = is_in_place(name, kwargs)
         overwritten = self.node_of(args[0]) if in_place else None
         if overwritten:
             self._keep_value(overwritten, args[0], name)
-        result = function(*args, **kwargs)
+        result = self._placement.run(function, args, kwargs)
         parameters = [tensor for tensor in given if isinstance(tensor, nn.Parameter)]
         outputs = result if isinstance(result, tuple | list) else [result]
         if in_place:

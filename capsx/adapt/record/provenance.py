@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, substitute
+from capsx.adapt.record.calls import substitute
+from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node
 
 #: A tag is `1 + image + _IMAGES · (cell + _CELLS · channel)`, which float64 holds exactly. 0 is none.
+#: Tags stay on the CPU, since MPS has no float64.
 _IMAGES, _CELLS = 2**10, 2**20
 _MAKES_A_GRID = ("conv2d", "conv_transpose2d", "pool2d", "interpolate", "pixel_")
 
@@ -75,8 +77,10 @@ class Provenance:
             tags = self.tags(given) if isinstance(given, Node) and given in node.parents else None
             value = (given.value if isinstance(given, Node) else given).detach()
             if not value.is_floating_point():
-                return value
-            return torch.zeros_like(value).double() if tags is None else tags.clone()
+                return value.cpu()
+            if tags is None:
+                return torch.zeros_like(value, dtype=torch.float64, device="cpu")
+            return tags.clone()
 
         function, *arguments = node.call
         args, kwargs = substitute(arguments, Node | Tensor, stand_in)  # type: ignore[arg-type]

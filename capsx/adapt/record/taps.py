@@ -4,16 +4,18 @@ A tap is "the n-th call of this torch function", so it reaches code that is writ
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from capsx.adapt.record.calls import is_in_place, name_of
+from capsx.adapt.record.placing import Placement
+
 #: As a tap's `output`, the function's first argument.
 ARGUMENT = -1
-_AUGMENTED = ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__setitem__")
 
 
 @dataclass(frozen=True)
@@ -30,21 +32,12 @@ Swap = Callable[[Tensor], Tensor]
 Swaps = list[tuple[Tap, Swap]]
 
 
-def name_of(function: Any) -> str:
-    name = getattr(function, "__name__", "")
-    return function.__self__.__name__ if name == "__get__" else name  # a property, such as .T
-
-
-def is_in_place(name: str, kwargs: Mapping[str, Any]) -> bool:
-    trailing = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
-    return trailing or name in _AUGMENTED or bool(kwargs.get("inplace"))
-
-
 class Swapping(TorchFunctionMode):
     """Passes each tapped tensor through its function, and goes on with what that returns."""
 
-    def __init__(self, swaps: Swaps) -> None:
+    def __init__(self, swaps: Swaps, placement: Placement) -> None:
         super().__init__()
+        self._placement = placement
         self._calls: Counter[str] = Counter()
         self._swaps: dict[tuple[str, int], list[tuple[int, Swap]]] = {}
         for tap, swap in swaps:
@@ -55,7 +48,7 @@ class Swapping(TorchFunctionMode):
         self._calls[name] += 1
         swaps = self._swaps.get((name, self._calls[name]))
         if not swaps:
-            return function(*args, **kwargs)
+            return self._placement.run(function, args, kwargs)
         in_place = is_in_place(name, kwargs)
         arguments = list(args)
         for output, swap in swaps:
@@ -63,7 +56,7 @@ class Swapping(TorchFunctionMode):
                 arguments[0] = swap(arguments[0])
         if in_place:  # on a copy, so that the original is overwritten with the swapped result
             arguments[0] = arguments[0].clone()
-        result = function(*arguments, **kwargs)
+        result = self._placement.run(function, arguments, kwargs)
         if result is None:  # as from `x[i] = y`
             result = arguments[0]
         outputs = list(result) if isinstance(result, tuple | list) else [result]

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.record.graph import tensors_in
+from capsx.adapt.record.calls import tensors_in
+from capsx.adapt.record.placing import Placement
 from capsx.adapt.run.labels import Labels
 from capsx.runtime.torch_internals import without_checkpointing
 
@@ -38,6 +39,11 @@ class Caller(nn.Module):
         self.smallest_batch = 1  #: a smaller batch is padded to this size
         self.fixed_batch = False  #: whether a larger batch must be split to that size too
         self.one_at_a_time = False  #: whether images must not share a pass
+        self.device_notes: dict[str, str] = {}  #: the `notes` of the recorded passes
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.mean.device)
 
     def call(self, images: Tensor, labels: Labels | None = None) -> Any:
         """With `labels`, the module's whole output; else what the scores are read from."""
@@ -57,7 +63,7 @@ class Caller(nn.Module):
         for start in range(0, count, step):
             real = min(step, count - start)
             padded = max(real, self.smallest_batch)
-            yield start + torch.arange(padded).clamp(max=real - 1), real
+            yield start + torch.arange(padded, device=self.mean.device).clamp(max=real - 1), real
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Caller":
         prepare_copy(self.module, memo)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from capsx.adapt.record.graph import tensors_in
+from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.taps import Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.labels import Labels
+from capsx.adapt.run.moving import move_whole
 
 #: Ways to hand over (B, J, D) capsules.
 FORMS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -39,6 +40,11 @@ class Decoding:
     size: tuple[int, int] | None = None  #: its images' height and width, if not the input's
     fed_by_others: bool = False  #: whether forward gives it other capsules than the last
 
+    def move_to(self, device: torch.device) -> None:
+        """A decoder that was given apart from the network is no submodule of it."""
+        if isinstance(self.target, nn.Module):
+            move_whole(self.target, device)
+
     def call(self, caller: Caller, given: Tensor) -> Any:
         if self.target is None:
             return caller.call(given, self.labels)
@@ -50,7 +56,7 @@ class Decoding:
         entering = FORMS[self.entry_form](capsules)
         swaps: Swaps = [(self.entry, lambda own: entering.reshape(own.shape))] if self.entry else []
         given = capsules if self.target else caller.grey_images(len(capsules))
-        with Swapping(swaps):
+        with Swapping(swaps, caller.placement):
             output = self.call(caller, given)
         channels, *input_size = caller.input_shape
         images = dict(tensors_in(output))[self.output]

@@ -25,7 +25,7 @@ class Labels:
         zeros = torch.zeros(len(like), dtype=torch.long, device=like.device)
         if self.form == "integer":
             return (zeros,)
-        return (torch.eye(self.classes).to(like)[zeros],)
+        return (torch.eye(self.classes, dtype=like.dtype, device=like.device)[zeros],)
 
 
 def label_forms(function: Callable[..., Any], class_counts: list[int]) -> Iterator[Labels]:

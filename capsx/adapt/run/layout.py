@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from capsx.adapt.record.taps import Tap
@@ -16,6 +17,10 @@ class Layout:
     #: (Z, K, H, W): where each element lies among one image's values.
     places: Tensor
     description: str
+
+    def move_to(self, device: torch.device) -> None:
+        """Keep `places` beside the model, so that no pass uploads them."""
+        self.places = self.places.to(device)
 
     def _rows(self, tensor: Tensor, count: int) -> Tensor:
         return tensor.movedim(self.batch_axis, 0).reshape(count, -1)

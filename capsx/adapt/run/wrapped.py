@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from capsx.adapt.findings import Finding, Findings
-from capsx.adapt.record.graph import tensors_in
+from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.taps import Swap, Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller
+from capsx.adapt.run.decoding import WrappedDecoder
 from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.layout import Layout
+from capsx.adapt.run.moving import move_whole
 from capsx.adapt.run.scores import Place, Scores
 from capsx.core import Architecture, NotApplicable, Trace
 
@@ -34,6 +37,7 @@ class Wrapped(Architecture):
         self.provides: set[str] = {"class-capsules"} if scores.has_class_capsules else set()
         self.lacks: dict[str, str] = {}  #: why it lacks a capability
         self.found: dict[str, str] = {}  #: what `wrap` prints
+        self.baseline = self.baseline.to(caller.mean.device)
         self.register_load_state_dict_pre_hook(_rename_old_keys)
 
     @property
@@ -57,6 +61,19 @@ class Wrapped(Architecture):
 
     def extra_repr(self) -> str:
         return "\n".join(f"{title}: {text}" for title, text in self.found.items())
+
+    def _apply(self, *arguments: Any, **options: Any) -> "Wrapped":
+        """Torch calls this for `to`, `cuda` and `cpu`. What is not registered must follow too."""
+        before = self.caller.mean.device
+        super()._apply(*arguments, **options)
+        device = self.caller.mean.device
+        if device != before:
+            move_whole(self.module, device)
+            if self.layout:
+                self.layout.move_to(device)
+            if isinstance(self.decoder, WrappedDecoder):
+                self.decoder.decoding.move_to(device)
+        return self
 
     def forward(self, images: Tensor) -> Tensor:
         return self.read(images, [self.scores.place])[0]
@@ -108,7 +125,8 @@ class Wrapped(Architecture):
                 found.append(layout.read(tensor, count)[:real])
                 raise _Reached
 
-            with suppress(_Reached), Swapping([*self._swaps(frozen), (layout.tap, stop)]):
+            swaps = [*self._swaps(frozen), (layout.tap, stop)]
+            with suppress(_Reached), Swapping(swaps, self.caller.placement):
                 self.caller.call(images[indices])
         return torch.cat(found)
 
@@ -145,7 +163,7 @@ class Wrapped(Architecture):
         seen: dict[object, Tensor] = {}
         taps = [place.where for place in places if isinstance(place.where, Tap)]
         noting: Swaps = [(tap, partial(_note, seen, tap)) for tap in taps]
-        with Swapping(self.scores.reattaching() + swaps + noting):
+        with Swapping(self.scores.reattaching() + swaps + noting, self.caller.placement):
             output = self.caller.call(images)
         seen.update(tensors_in(output))
         return [place.read(seen[place.where], len(images)) for place in places]

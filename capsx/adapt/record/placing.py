@@ -1,0 +1,123 @@
+"""Running code that was written for one device on another, one torch call at a time.
+
+The recording and the taps make their calls through a `Placement`. So they count the calls that the
+user wrote, which are the same on every device, and never the copies that are made here.
+"""
+
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from capsx.adapt.record.calls import is_in_place, name_of, substitute, tensors_in
+
+CPU = torch.device("cpu")
+NAMES_CUDA, NAMES_NO_DEVICE = "names CUDA", "makes tensors with no device"
+
+#: Random tensors are not among these. They are drawn on the CPU, so that a seed means one thing.
+_MAKERS = frozenset({"zeros", "ones", "empty", "full", "eye", "arange", "linspace", "logspace"})
+_MOVERS = frozenset({"cuda", "to", "type"})
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
+
+
+@dataclass
+class Placement:
+    """Makes torch calls on `device`, whichever device they name or leave out."""
+
+    device: torch.device
+    #: If given, it is filled with the first line of the user's code that needed each kind of help.
+    notes: dict[str, str] | None = None
+    fills_in: bool = True  #: whether a call that names no device is given this one
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        name = name_of(function)
+        if name in _MOVERS and args and isinstance(args[0], Tensor):
+            function, args = self._redirected(name, function, args)
+            kwargs = _without_card(kwargs) if name == "cuda" else kwargs
+        if kwargs.get("device") is not None:
+            kwargs = kwargs | {"device": self._instead_of(kwargs["device"])}
+        elif name in _MAKERS and self.fills_in and kwargs.get("out") is None:
+            self._note(NAMES_NO_DEVICE)
+            kwargs = kwargs | {"device": self.device}
+        try:
+            return function(*args, **kwargs)
+        except (RuntimeError, TypeError):
+            # Such as a torch.FloatTensor or a global, whose making no mode can see.
+            meeting = self._meeting_place(name, args, kwargs)
+            if meeting is None:
+                raise
+        args, kwargs = substitute((args, kwargs), Tensor, lambda tensor: tensor.to(meeting))
+        return function(*args, **kwargs)
+
+    def _redirected(self, name: str, function: Any, args: Any) -> tuple[Any, tuple[Any, ...]]:
+        """A call of `cuda`, `to` or `type`, with this device in place of CUDA."""
+        tensor, *rest = args
+        if name == "cuda":
+            self._note(NAMES_CUDA)
+            return Tensor.to, (tensor, self.device)
+        if name == "to" and rest:
+            return function, (tensor, self._instead_of(rest[0]), *rest[1:])
+        if name == "type" and rest and (dtype := _dtype_of_cuda_type(rest[0])):
+            self._note(NAMES_CUDA)
+            return Tensor.to, (tensor, self.device, dtype)
+        return function, args
+
+    def _instead_of(self, asked: Any) -> Any:
+        is_card = isinstance(asked, str | torch.device) and str(asked).startswith("cuda")
+        if (is_card or isinstance(asked, int)) and asked != self.device:
+            self._note(NAMES_CUDA)
+            return self.device
+        return asked
+
+    def _meeting_place(self, name: str, args: Any, kwargs: dict[str, Any]) -> torch.device | None:
+        """Where a failed call's tensors must all be; None if their devices were not the cause."""
+        devices = [tensor.device for _, tensor in tensors_in((args, kwargs))]
+        if name in ("numpy", "__array__"):
+            return CPU if devices[0] != CPU else None
+        if len(set(devices)) < 2:
+            return None
+        if isinstance(kwargs.get("out"), Tensor):
+            return kwargs["out"].device
+        return devices[0] if is_in_place(name, kwargs) else self.device
+
+    def _note(self, kind: str) -> None:
+        if self.notes is not None and kind not in self.notes:
+            frame = users_frame(traceback.walk_stack(None))
+            self.notes[kind] = f"{Path(frame.filename).name}:{frame.lineno}" if frame else "?"
+
+
+class Placing(TorchFunctionMode):
+    """A `Placement` for code that is neither recorded nor tapped."""
+
+    def __init__(self, placement: Placement) -> None:
+        super().__init__()
+        self._placement = placement
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._placement.run(function, args, kwargs or {})
+
+
+def users_frame(frames: Iterable[tuple[FrameType, int]]) -> traceback.FrameSummary | None:
+    """The first of the frames that is neither torch's nor capsx's."""
+    for frame, line in frames:
+        file = Path(frame.f_code.co_filename)
+        if not any(file.is_relative_to(library) for library in _LIBRARIES):
+            return traceback.FrameSummary(str(file), line, frame.f_code.co_name)
+    return None
+
+
+def _without_card(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in kwargs.items() if key != "device"}
+
+
+def _dtype_of_cuda_type(kind: Any) -> torch.dtype | None:
+    """Of `torch.cuda.FloatTensor` and its like, or of their names."""
+    if isinstance(kind, str) and kind.startswith("torch.cuda."):
+        kind = getattr(torch.cuda, kind.removeprefix("torch.cuda."), None)
+    return kind.dtype if isinstance(kind, type) and getattr(kind, "is_cuda", False) else None
