@@ -31,7 +31,7 @@ def examples_of(data: Dataset) -> list[Tensor]:
 def load_model(
     source: str | os.PathLike[str],
     weights: str | os.PathLike[str] | None = None,
-    device: str | torch.device = "cpu",
+    device: str = "cpu",
     examples: Sequence[Tensor] = (),
 ) -> Architecture:
     """A factory's module is wrapped, with `examples` to give its input size and baseline."""

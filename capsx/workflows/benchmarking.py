@@ -106,7 +106,9 @@ def run_grid(
     local_device = choose_device(device if backend == "local" else "cpu")
     names = [recompute] if isinstance(recompute, str) else recompute
     store, machine = Store(folder.path), environment(local_device)
-    plan = make_plan(make_grid(grid, keys), Versions(store.folder), names, dry_run)
+    plan = make_plan(
+        make_grid(grid, keys), Versions(store.folder), names, dry_run, str(local_device)
+    )
     if versus:
         plan.manifest([], machine).explainer_named(versus)  # refuses a wrong name before any work
     if dry_run:

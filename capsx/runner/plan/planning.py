@@ -84,11 +84,15 @@ class Plan:
 
 
 def make_plan(
-    grid: Grid, versions: Versions, recompute: Collection[str] = (), dry_run: bool = False
+    grid: Grid,
+    versions: Versions,
+    recompute: Collection[str] = (),
+    dry_run: bool = False,
+    device: str = "cpu",
 ) -> Plan:
     """Check the whole grid, and write nothing. A dry run downloads no data."""
     explainers, metrics = plan_explainers(grid, versions), plan_metrics(grid, versions)
-    subjects = plan_subjects(grid, dry_run)
+    subjects = plan_subjects(grid, dry_run, device)
     labels = [item.entry.label for item in (*explainers, *metrics)]
     for item in subjects:
         subject = item.subject

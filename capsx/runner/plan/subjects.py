@@ -31,7 +31,7 @@ class PlannedSubject:
     training: TrainingPlan | None = None
 
 
-def plan_subjects(grid: Grid, dry_run: bool) -> list[PlannedSubject]:
+def plan_subjects(grid: Grid, dry_run: bool, device: str = "cpu") -> list[PlannedSubject]:
     """For each data set in turn: the ready models, then those to train."""
     networks = _networks_to_train(grid)
     if not networks and not grid.models:
@@ -40,7 +40,7 @@ def plan_subjects(grid: Grid, dry_run: bool) -> list[PlannedSubject]:
     train_table.check(grid.train, [source.label for source in sources])
 
     planned = []
-    for label, model in _ready_models(grid, sources[0].scored):
+    for label, model in _ready_models(grid, sources[0].scored, device):
         on_each_source = [_plan_ready(label, model, source) for source in sources]
         _refuse_if_none_can_run(on_each_source)
         planned += on_each_source
@@ -122,8 +122,8 @@ def _plan_ready(label: str, model: Architecture, source: DataSource) -> PlannedS
     return PlannedSubject(subject, source, model)
 
 
-def _ready_models(grid: Grid, data: Dataset | None) -> list[tuple[str, Architecture]]:
-    """The grid's `models`, loaded, each with a label of its own."""
+def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[str, Architecture]]:
+    """The grid's `models`, loaded, each with a label of its own. Factories are probed on `device`."""
     labelled = [item if isinstance(item, tuple) else (None, item) for item in grid.models]
     factories = sum(_names_a_factory(given) for _, given in labelled)
     if len(grid.weights) not in (0, factories):
@@ -137,7 +137,8 @@ def _ready_models(grid: Grid, data: Dataset | None) -> list[tuple[str, Architect
     for label, given in labelled:
         if isinstance(given, str | os.PathLike):
             weights = next(weights_files, None) if is_factory(given) else None
-            models.append(load_model(given, weights, "cpu", examples))
+            model = load_model(given, weights, device if is_factory(given) else "cpu", examples)
+            models.append(model.cpu())  # it waits for its turn off the device
             labels.append(label or Path(given).name.removesuffix(".safetensors"))
         else:
             models.append(check_model(given))
