@@ -29,7 +29,8 @@ def matrix_votes(poses: Tensor, matrices: Tensor) -> Tensor:
         torch.Size([1, 3, 5, 16])
     """
     # One product with a block-diagonal 16 × 16 matrix is far quicker than many 4 × 4 ones.
-    blocks = torch.einsum("ra,ijbc->irbjac", torch.eye(4).to(matrices), matrices)
+    identity = torch.eye(4, dtype=matrices.dtype, device=matrices.device)
+    blocks = torch.einsum("ra,ijbc->irbjac", identity, matrices)
     return linear_votes(poses, rearrange(blocks, "i r b j a c -> i (r b) j (a c)"))
 
 

@@ -48,10 +48,8 @@ def vote_sum_of(model: Architecture) -> VoteSum:
         return model.vote_sum
     if "frozen" not in model.capabilities:
         return VoteSum(held=False, exact=False, reason="the model offers no frozen trace")
-    state = (
-        [type(part) for part in model.modules()],
-        [float(weights.detach().sum()) for weights in model.parameters()],
-    )
+    sums = [weights.detach().sum() for weights in model.parameters()]
+    state = ([type(part) for part in model.modules()], torch.stack(sums).tolist() if sums else [])
     if model not in _measured or _measured[model][0] != state:
         noise = torch.rand(1, *model.input_shape, generator=torch.Generator().manual_seed(0))
         _measured[model] = (state, measure_vote_sum(model, noise))
@@ -75,8 +73,9 @@ def measure_vote_sum(model: Architecture, image: Tensor) -> VoteSum:
         gradients = torch.autograd.grad(score, sources, materialize_grads=True)
 
     values = [pixels, primary, *biases.constants]
+    # On the CPU, because MPS has no float64.
     pixel_share, primary_share, *bias_shares = (
-        float((value.detach().double() * gradient).sum() / score.detach())
+        float((value.detach().cpu().double() * gradient.cpu()).sum() / score.detach().cpu())
         for value, gradient in zip(values, gradients, strict=True)
     )
     in_trunk = {id(getattr(step, "variable", None)) for step in _steps_to(primary)}

@@ -1,7 +1,10 @@
+import math
+
 import pytest
 import torch
 from captum import attr
 from captum._utils.models.linear_model import SkLearnRidge
+from scipy.spatial.distance import cosine
 from support.helpers import close
 from torch import nn
 from torch.nn import functional as F
@@ -75,6 +78,33 @@ def test_guided_backprop_guides_through_leaky_relu(model, images):
     assert (plain - expected[:, 0]).abs().max() > 0.1 * expected.abs().max()
 
 
+@pytest.mark.parametrize("name", ["guided-backprop", "deconvolution"])
+def test_relu6_of_every_form_follows_the_rule(model, images, name):
+    with torch.no_grad():
+        model.features[0].weight *= 12 / model.features[0](images).max()
+    pixels = images.clone().requires_grad_()
+    before = model.features[0](pixels)
+    after = before.detach().clamp(0, 6).requires_grad_()
+    with model.features[1].register_forward_hook(lambda *_: after):
+        (arriving,) = torch.autograd.grad(model(images)[:, 3].sum(), after)
+    assert (before > 6).any() and (before < 0).any()
+    is_open = (before > 0) & (before < 6) if name == "guided-backprop" else 1
+    (expected,) = torch.autograd.grad(before, pixels, arriving.relu() * is_open)
+    for rectifier in (
+        nn.ReLU6(),
+        nn.ReLU6(inplace=True),
+        nn.Hardtanh(0, 6),
+        Function(F.relu6),
+        Function(lambda values: F.hardtanh(values, 0, 6)),
+        Function(lambda values: (F.hardtanh_(values, 0, 6), values)[1]),
+    ):
+        model.features[1] = rectifier
+        close(ours(name, model, images), expected[:, 0])
+    model.features[1] = nn.Hardtanh()
+    with pytest.raises(capsx.NotApplicable, match="no rectifier"):
+        ours(name, model, images)
+
+
 def test_occlusion_runs_many_perturbations_a_pass(model, images):
     settings = {
         "sliding_window_shapes": (1, 8, 8),
@@ -87,17 +117,31 @@ def test_occlusion_runs_many_perturbations_a_pass(model, images):
     assert len(passes) <= 4  # Captum's default would take 37
 
 
-def test_lime(model, images):
+@pytest.mark.parametrize(("options", "width"), [({}, 0.25), ({"kernel_width": 1.0}, 1.0)])
+def test_lime_equals_captums_given_the_same_samples_and_ribeiros_kernel(
+    model, images, options, width
+):
     image = images[:1]
+    regions = superpixels(image[0], 36)
     batch = Batch(images=image, targets=None, scores=None, baseline=None, seed=0, batch_size=1)
-    torch.manual_seed(batch.generators[0].initial_seed())
-    settings = {
-        "baselines": float(model.baseline),
-        "feature_mask": superpixels(image[0], 36)[None, None],
-        "n_samples": 256,
-    }
-    expected = direct(lambda m: attr.Lime(m, SkLearnRidge(alpha=1.0)), model, image, **settings)
-    close(ours("lime", model, image), expected, 1e-3)
+    vectors = (torch.rand(256, int(regions.max()) + 1, generator=batch.generators[0]) < 0.5).long()
+    vectors[0] = 1
+
+    def samples(*_, **__):
+        yield from vectors[:, None]
+
+    def kernel(original, altered, vector, **_):
+        distance = cosine(vector[0].numpy(), vectors[0].numpy())
+        return math.sqrt(math.exp(-(distance**2) / width**2))
+
+    def captum_lime(model):
+        return attr.Lime(model, SkLearnRidge(alpha=1.0), kernel, samples)
+
+    settings = {"baselines": float(model.baseline), "feature_mask": regions[None, None]}
+    expected = direct(
+        captum_lime, model, image, n_samples=256, perturbations_per_eval=64, **settings
+    )
+    close(ours("lime", model, image, **options), expected, 1e-3)
     assert len(expected.unique()) > 20
 
 

@@ -19,12 +19,12 @@ and `make test` gives it a process of its own.
 import contextlib
 import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import torch
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 import capsx
 from capsx.runtime import devices
@@ -63,10 +63,16 @@ class Simulation(TorchDispatchMode):
         self.waits = Counter()
         #: The lines that made a float64 tensor on the device.
         self.float64 = set()
+        self.downloaded_bytes = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # nothing here is compiled, and guarding against it slows every operation
 
     def reset(self):
         self.waits.clear()
         self.float64.clear()
+        self.downloaded_bytes = 0
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -139,8 +145,10 @@ def _run(operator, args, kwargs):
     _refuse_mixing(operator, args, kwargs)
     if (kind := _wait(operator, args, kwargs)) and _running:
         _running[-1].waits[f"{kind} {_calling_line()}"] += 1
+        if kind == "download":
+            _running[-1].downloaded_bytes += args[0].nbytes
 
-    host_args, host_kwargs = tree_map_only(SimulatedTensor, lambda t: t.on_host, (args, kwargs))
+    host_args, host_kwargs = _mapped(SimulatedTensor, lambda t: t.on_host, (args, kwargs))
     target = kwargs.get("device")
     if target is not None and target.type == NAME:
         host_kwargs["device"] = torch.device("cpu")
@@ -164,16 +172,39 @@ def _run(operator, args, kwargs):
     # A view is an inference tensor exactly when its base is one.
     is_view = operator.is_view and args[0].is_inference() != torch.is_inference_mode_enabled()
     with torch.inference_mode(args[0].is_inference()) if is_view else contextlib.nullcontext():
-        return tree_map_only(torch.Tensor, place, result)
+        return _mapped(torch.Tensor, place, result)
 
 
+def _leaves(tree):
+    """torch's pytree would do, at several times the cost of the operations themselves."""
+    for item in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(item, (list, tuple, dict)):
+            yield from _leaves(item)
+        else:
+            yield item
+
+
+def _mapped(kind, function, tree):
+    if isinstance(tree, dict):
+        return {name: _mapped(kind, function, item) for name, item in tree.items()}
+    if isinstance(tree, (list, tuple)):
+        return type(tree)([_mapped(kind, function, item) for item in tree])
+    return function(tree) if isinstance(tree, kind) else tree
+
+
+@cache
+def _needs_values(operator):
+    return bool(_NEEDS_VALUES & set(operator.tags))
+
+
+@cache
 def _is_composite(operator):
     known = torch._C._dispatch_has_kernel(operator.name())
     return known and torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE)
 
 
 def _tensors(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in _leaves(trees) if isinstance(leaf, torch.Tensor)]
 
 
 def _on_device(value):
@@ -183,7 +214,7 @@ def _on_device(value):
 def _involves_device(args, kwargs):
     return any(
         _on_device(leaf) or (isinstance(leaf, torch.device) and leaf.type == NAME)
-        for leaf in tree_leaves((args, kwargs))
+        for leaf in _leaves((args, kwargs))
     )
 
 
@@ -217,7 +248,7 @@ def _wait(operator, args, kwargs):
         before, after = _on_device(args[0]), (kwargs.get("device") or args[0].device).type == NAME
     else:
         sized = kwargs.get("output_size") is not None
-        return "read" if _NEEDS_VALUES & set(operator.tags) and not sized else None
+        return "read" if _needs_values(operator) and not sized else None
     return {(False, True): "upload", (True, False): "download"}.get((before, after))
 
 

@@ -40,7 +40,7 @@ class Centre(Explainer):
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         count, _, height, width = batch.images.shape
         rows, columns = (
-            (torch.arange(side).to(batch.images) - (side - 1) / 2) / (side / 4)
+            (torch.arange(side, device=batch.images.device) - (side - 1) / 2) / (side / 4)
             for side in (height, width)
         )
         return (-(rows[:, None] ** 2 + columns**2) / 2).exp().expand(count, -1, -1)

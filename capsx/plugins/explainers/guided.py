@@ -25,6 +25,13 @@ _RECTIFIERS = {
 }
 
 
+def _is_rectifier(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    if name == "hardtanh":  # what nn.ReLU6 calls; it rectifies only if its floor is 0
+        floor = args[1] if len(args) > 1 else kwargs.get("min_val", -1)
+        return floor == 0
+    return name in _RECTIFIERS
+
+
 class _Gate(nn.ReLU):
     """An nn.ReLU to Captum, which hooks no other kind; it applies whichever rectifier it is given."""
 
@@ -44,7 +51,7 @@ class _ThroughGate(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        if name.rstrip("_") not in _RECTIFIERS or not (args and args[0].requires_grad):
+        if not (_is_rectifier(name.rstrip("_"), args, kwargs) and args and args[0].requires_grad):
             return function(*args, **kwargs)
         self.rectifier_calls += 1
         self.gate.rectify = lambda values: function(values, *args[1:], **kwargs)
@@ -90,6 +97,7 @@ class GuidedBackprop(CaptumExplainer):
     """
 
     method = attr.GuidedBackprop
+    revision = 2
 
     def make(self, model: Architecture) -> Any:
         return type(self).method(_Gated(model))

@@ -1,13 +1,14 @@
-"""Captum's methods that hide parts of the image."""
+"""Methods that hide parts of the image."""
 
 import math
 from typing import Any
 
+import torch
 from captum import attr
-from captum._utils.models.linear_model import SkLearnRidge
+from torch import Tensor
 
-from capsx.core import Architecture, Batch
-from capsx.toolkit import CaptumExplainer, in_range, superpixels
+from capsx.core import Architecture, Batch, Explainer
+from capsx.toolkit import CaptumExplainer, blur, checked_sigma, in_range, superpixels
 
 
 class Occlusion(CaptumExplainer):
@@ -54,17 +55,21 @@ class Occlusion(CaptumExplainer):
         }
 
 
-class Lime(CaptumExplainer):
-    """A linear model of the score as superpixels are hidden (Ribeiro et al. 2016), by Captum.
+class Lime(Explainer):
+    """A linear model of the score as superpixels are hidden (Ribeiro et al. 2016).
 
-    A pixel's value is its superpixel's coefficient. The model is fitted by ridge regression, since
-    Captum's default Lasso often returns all zeros.
+    The first sample is the image itself, and the others hide each superpixel half the time. A sample
+    weighs `exp(−d² / 2w²)`, as in the authors' code, where d is the cosine distance between its
+    binary vector and the image's. A pixel's value is its superpixel's coefficient in a ridge
+    regression.
 
     Paper: <https://arxiv.org/abs/1602.04938>
 
     Args:
         samples: altered images for each map.
         segments: about how many superpixels.
+        sigma: blur the map by so many pixels, as `vote-map` does.
+        kernel_width: w.
 
     Examples:
         >>> import capsx, torch
@@ -74,20 +79,43 @@ class Lime(CaptumExplainer):
         torch.Size([2, 28, 28])
     """
 
-    random = True
+    revision = 2
 
-    def __init__(self, samples: int = 256, segments: int = 36, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(
+        self, samples: int = 256, segments: int = 36, sigma: float = 0.0, kernel_width: float = 0.25
+    ) -> None:
         self.samples = in_range("samples", samples, 2, 1_000_000)
         self.segments = in_range("segments", segments, 2, 10_000)
+        self.sigma = checked_sigma(sigma)
+        # Any narrower, and only the image itself would have weight.
+        self.kernel_width = in_range("kernel_width", kernel_width, 0.1, 1000.0)
 
-    def make(self, model: Architecture) -> Any:
-        return attr.Lime(model, interpretable_model=SkLearnRidge(alpha=1.0))
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        maps = []
+        for index, image in enumerate(batch.images.cpu()):
+            regions = superpixels(image, self.segments)
+            shape = (self.samples, int(regions.max()) + 1)
+            kept = torch.rand(shape, generator=batch.generators[index]) < 0.5
+            kept[0] = True
+            scores = _scores_of_samples(model, batch.only(index), regions, kept)
+            maps.append(self._coefficients(kept, scores)[regions])
+        return blur(torch.stack(maps).to(batch.images), self.sigma)
 
-    def settings(self, batch: Batch) -> dict[str, Any]:
-        return {
-            "baselines": batch.baseline.expand_as(batch.images),
-            "feature_mask": superpixels(batch.images[0], self.segments)[None, None],
-            "n_samples": self.samples,
-            "perturbations_per_eval": batch.batch_size,
-        }
+    def _coefficients(self, kept: Tensor, scores: Tensor) -> Tensor:
+        from sklearn.linear_model import Ridge  # slow to import
+
+        vectors = kept.double()
+        distances = 1 - vectors.mean(dim=1).sqrt()  # the cosine distance from a vector of ones
+        weights = (-(distances**2) / (2 * self.kernel_width**2)).exp()
+        fitted = Ridge(alpha=1.0).fit(vectors.numpy(), scores.double().numpy(), weights.numpy())
+        return torch.from_numpy(fitted.coef_).float()
+
+
+def _scores_of_samples(model: Architecture, one: Batch, regions: Tensor, kept: Tensor) -> Tensor:
+    """The target's score for each row of `kept`. All go to the device, and come back, at once."""
+    regions, kept = regions.to(one.images.device), kept.to(one.images.device)
+
+    def samples(part: slice) -> Tensor:
+        return torch.where(kept[part][:, None, regions], one.images, one.baseline)[None]
+
+    return one.sweep(model, len(kept), samples)[0].cpu()
