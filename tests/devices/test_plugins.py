@@ -30,7 +30,7 @@ def moved(model, simulated):
 def scores_and_gradients(model, images, labels):
     trace = model.train().trace(images)
     model.loss(trace, images, labels, 0.5).backward()
-    gradients = [weights.grad.flatten() for weights in model.parameters()]
+    gradients = [each.grad.flatten() for each in model.parameters() if each.grad is not None]
     with torch.no_grad():
         return trace.scores, torch.cat(gradients), model.eval()(images)
 

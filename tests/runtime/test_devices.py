@@ -3,16 +3,7 @@
 import pytest
 import torch
 
-import capsx
 from capsx.runtime.devices import choose_device
-
-ARCHITECTURES = capsx.available("architecture")
-
-
-def small(architecture="dr", router=None):
-    return capsx.build(
-        architecture, (1, 28, 28), 4, router=router, seed=0, channels=4, types=2
-    ).eval()
 
 
 @pytest.mark.parametrize(
