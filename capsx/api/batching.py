@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from capsx.api.plugin_calls import BATCH_SIZE, LARGEST_BATCH_SIZE, checked_scores, class_scores
+from capsx.api.finite_checks import FiniteChecks
+from capsx.api.plugin_calls import BATCH_SIZE, LARGEST_BATCH_SIZE, checked_scores
 from capsx.core import Architecture, Batch, Trace
 from capsx.core.options import in_range
+from capsx.runtime.devices import BatchLimit
 
-#: Takes a batch and its rows among all the images. Returns tensors with a row for each image.
-BatchWork = Callable[[Batch, slice], Mapping[str, Tensor]]
+#: Takes a batch, its rows among all the images, and its checks. Returns a row for each image.
+BatchWork = Callable[[Batch, slice, FiniteChecks], Mapping[str, Tensor]]
 
 
 @dataclass
@@ -30,29 +32,45 @@ class BatchLoop:
     def run(self, images: Tensor, targets: Tensor | None, work: BatchWork) -> dict[str, Tensor]:
         """What `work` returns, for all the images and on their device."""
         in_range("batch_size", self.batch_size, 1, LARGEST_BATCH_SIZE)
+        limit = BatchLimit(self.batch_size)
+        targets = None if targets is None else targets.to(self.model.device, copy=True)
+
+        def run_batch(rows: slice) -> dict[str, Tensor]:
+            checks = FiniteChecks()
+            chosen = None if targets is None else targets[rows]
+            batch = self._make_batch(images[rows], chosen, limit.size, checks)
+            try:
+                results = work(batch, rows, checks)
+            except Exception:
+                checks.settle()  # if the scores were NaN, that is the cause to report
+                raise
+            return checks.deliver(results, images.device)
+
         pieces = defaultdict(list)
-        for start in range(0, len(images), self.batch_size):
-            rows = slice(start, start + self.batch_size)
-            batch = self._make_batch(images[rows], None if targets is None else targets[rows])
-            for name, values in work(batch, rows).items():
-                pieces[name].append(values.to(images.device))
+        for results in limit.over(len(images), run_batch):
+            for name, values in results.items():
+                pieces[name].append(values)
         return {name: torch.cat(values) for name, values in pieces.items()}
 
-    def _make_batch(self, images: Tensor, targets: Tensor | None) -> Batch:
+    def _make_batch(
+        self, images: Tensor, targets: Tensor | None, batch_size: int, checks: FiniteChecks
+    ) -> Batch:
         model = self.model
         images = images.to(model.device, copy=True)  # a plugin cannot spoil the caller's images
         trace = self.first_pass(model, images.requires_grad_()) if self.first_pass else None
         if trace is None:
-            scores = class_scores(model, images.requires_grad_(False), self.run_model)
+            with torch.no_grad():
+                scores = self.run_model(model, images.requires_grad_(False))
         else:
-            scores = checked_scores(trace.scores.detach(), model, len(images))
+            scores = trace.scores.detach()
+        checked_scores(scores, model, len(images), checks)
         return Batch(
             images=images,
-            targets=scores.argmax(dim=1) if targets is None else targets.to(model.device),
+            targets=scores.argmax(dim=1) if targets is None else targets,
             scores=scores,
             baseline=model.baseline.reshape(1, -1, 1, 1).to(images, copy=True),
             seed=self.seed,
-            batch_size=self.batch_size,
+            batch_size=batch_size,
             trace=trace,
             run=self.run_model,
         )

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from capsx.api.batching import BatchLoop
 from capsx.api.explaining import explain
+from capsx.api.finite_checks import FiniteChecks
 from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
 from capsx.api.protocols import SoftmaxScores, protocol_named
 from capsx.core import Architecture, Batch, Explainer, Explanation, Measurement, Metric, MetricBatch
@@ -111,7 +112,7 @@ def measure(
         all_masks = None if masks is None else as_maps(masks, pixels, "Masks") != 0
         scorer = rules.scorer(ready)
 
-        def measure_batch(batch: Batch, rows: slice) -> dict[str, Tensor]:
+        def measure_batch(batch: Batch, rows: slice, checks: FiniteChecks) -> dict[str, Tensor]:
             raw = all_raw[rows].to(ready.device, copy=True)
             with_maps = MetricBatch(
                 **vars(batch),
@@ -120,7 +121,7 @@ def measure(
                 masks=None if all_masks is None else all_masks[rows].to(ready.device),
                 explain=_Rerun(maps, ready, batch),
             )
-            return _checked_measurement(judge, scorer, with_maps)
+            return _checked_measurement(judge, scorer, with_maps, checks)
 
         targets = as_targets(maps.targets, len(pixels), ready.classes)
         loop = BatchLoop(scorer, seed, batch_size, run_model=run)
@@ -129,15 +130,15 @@ def measure(
 
 
 def _checked_measurement(
-    metric: Metric, model: Architecture, batch: MetricBatch
+    metric: Metric, model: Architecture, batch: MetricBatch, checks: FiniteChecks
 ) -> dict[str, Tensor]:
     count = len(batch.images)
     found = metric.measure(model, batch)
     if not isinstance(found, Measurement):
         found = Measurement(found)
-    checked = {"values": checked_output(found.values, (count,), metric, "values")}
+    checked = {"values": checked_output(found.values, (count,), metric, "values", checks)}
     if found.curves is not None:
-        checked["curves"] = checked_output(found.curves, (count, None), metric, "curves")
+        checked["curves"] = checked_output(found.curves, (count, None), metric, "curves", checks)
     return checked
 
 

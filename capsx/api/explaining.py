@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from capsx.api.batching import BatchLoop
+from capsx.api.finite_checks import FiniteChecks
 from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
 from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation
 from capsx.core.seeds import check_seed
@@ -55,9 +56,9 @@ def explain(
     details: dict[str, Any] = {}
     with evaluating(model, check_seed(seed)) as ready:
 
-        def explain_batch(batch: Batch, rows: slice) -> dict[str, Tensor]:
+        def explain_batch(batch: Batch, rows: slice, checks: FiniteChecks) -> dict[str, Tensor]:
             found = {"targets": batch.targets, "scores": batch.target_scores}
-            attribution = _checked_attribution(explainer, ready, batch)
+            attribution = _checked_attribution(explainer, ready, batch, checks)
             details.update(attribution.details)
             found["raw"] = attribution.raw
             found |= {_PANEL + title: panel for title, panel in attribution.panels.items()}
@@ -86,20 +87,22 @@ def explain(
         )
 
 
-def _checked_attribution(explainer: Explainer, model: Architecture, batch: Batch) -> Attribution:
+def _checked_attribution(
+    explainer: Explainer, model: Architecture, batch: Batch, checks: FiniteChecks
+) -> Attribution:
     count, _, height, width = batch.images.shape
     found = explainer.attribute(model, batch)
     if not isinstance(found, Attribution):
         found = Attribution(found)
-    raw = checked_output(found.raw, (count, height, width), explainer, "maps")
+    raw = checked_output(found.raw, (count, height, width), explainer, "maps", checks)
     checked = Attribution(raw, details=found.details)
     for title, panel in found.panels.items():
         shape = (count, None, None, None)
-        checked.panels[title] = checked_output(panel, shape, explainer, f"panel {title!r}")
+        checked.panels[title] = checked_output(panel, shape, explainer, f"panel {title!r}", checks)
     for title, extra in found.extras.items():
         free_axes = [None] * (getattr(extra, "ndim", 1) - 1)
         what = f"extra {title!r}"
-        checked.extras[title] = checked_output(extra, (count, *free_axes), explainer, what)
+        checked.extras[title] = checked_output(extra, (count, *free_axes), explainer, what, checks)
     return checked
 
 

@@ -1,6 +1,5 @@
 """The checks around a call of an explainer or a metric."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +7,11 @@ import torch
 from torch import Tensor
 
 from capsx import registry
+from capsx.api.finite_checks import FiniteChecks
 from capsx.core import Architecture, CapsxError, NotApplicable, PluginError
 from capsx.core.options import Spec
 from capsx.core.origins import origin, plugins_sentence
+from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
 
 BATCH_SIZE = 64
@@ -45,43 +46,65 @@ def require(name: str, plugin: Any, model: Architecture, at_hand: set[str]) -> N
         raise NotApplicable(f"{name} is not applicable: {reason}.")
 
 
-@torch.no_grad()
-def class_scores(
-    model: Architecture, images: Tensor, run: Callable[..., Tensor] = operator.call
+def checked_scores(
+    scores: Tensor, model: Architecture, count: int, checks: FiniteChecks | None = None
 ) -> Tensor:
-    return checked_scores(run(model, images), model, len(images))
+    """The scores, or an error. With `checks`, the search for NaN joins those and may come later."""
 
+    def error(fault: str) -> CapsxError:
+        return CapsxError(
+            f"The model's scores are {fault}.{plugins_sentence(model)} Try `capsx doctor MODEL`."
+        )
 
-def checked_scores(scores: Tensor, model: Architecture, count: int) -> Tensor:
     if scores.shape != (count, model.num_classes):
-        fault = f"of shape {tuple(scores.shape)}, not {(count, model.num_classes)}"
-    elif not scores.isfinite().all():
-        fault = "NaN or infinite"
-    else:
-        return scores
-    raise CapsxError(
-        f"The model's scores are {fault}.{plugins_sentence(model)} Try `capsx doctor MODEL`."
-    )
+        raise error(f"of shape {tuple(scores.shape)}, not {(count, model.num_classes)}")
+    _check_finite(scores, lambda: error("NaN or infinite"), checks)
+    return scores
+
+
+@torch.no_grad()
+def class_scores(model: Architecture, images: Tensor) -> Tensor:
+    return checked_scores(model(images), model, len(images))
 
 
 def predict(model: Architecture, images: Tensor, batch_size: int = BATCH_SIZE) -> Tensor:
     """Class scores in eval mode, on the CPU."""
     with evaluating(model) as ready:
-        scores = [class_scores(ready, part.to(ready.device)) for part in images.split(batch_size)]
-        return torch.cat(scores).cpu()
+
+        def score(rows: slice) -> Tensor:
+            return class_scores(ready, images[rows].to(ready.device))
+
+        return torch.cat(list(BatchLimit(batch_size).over(len(images), score))).cpu()
 
 
-def checked_output(value: Any, shape: tuple[int | None, ...], plugin: Any, what: str) -> Tensor:
+def checked_output(
+    value: Any,
+    shape: tuple[int | None, ...],
+    plugin: Any,
+    what: str,
+    checks: FiniteChecks | None = None,
+) -> Tensor:
     """A plugin's output as finite float32, or an error that names its package."""
+
+    def error(fault: str) -> PluginError:
+        return PluginError(f"The {origin(type(plugin))} returned {fault}.")
+
     if not isinstance(value, Tensor):
-        fault = f"a {type(value).__name__} as its {what}, not a tensor"
-    elif value.ndim != len(shape) or any(
+        raise error(f"a {type(value).__name__} as its {what}, not a tensor")
+    if value.ndim != len(shape) or any(
         wanted not in (None, side) for wanted, side in zip(shape, value.shape, strict=True)
     ):
         expected = str(shape).replace("None", "any")
-        fault = f"{what} of shape {tuple(value.shape)}; expected {expected}"
-    elif not value.float().isfinite().all():
-        fault = f"{what} with NaN or infinite values"
-    else:
-        return value.detach().float()
-    raise PluginError(f"The {origin(type(plugin))} returned {fault}.")
+        raise error(f"{what} of shape {tuple(value.shape)}; expected {expected}")
+    floats = value.detach().float()
+    _check_finite(floats, lambda: error(f"{what} with NaN or infinite values"), checks)
+    return floats
+
+
+def _check_finite(
+    values: Tensor, error: Callable[[], Exception], checks: FiniteChecks | None
+) -> None:
+    if checks is not None:
+        checks.add(values, error)
+    elif not values.isfinite().all():
+        raise error()

@@ -75,7 +75,7 @@ class TorchDataset(Dataset):
         return Preprocessing(channels, (height, width))
 
     def original(self, index: int) -> Tensor:
-        return one_image(self._item(index)[0], f"Image {index} of {self.name}")
+        return one_image(self._item(index)[0], f"Image {index} of {self.name}").cpu()
 
 
 def as_dataset(data: Any) -> Dataset:

@@ -3,7 +3,7 @@
 import textwrap
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import torch
@@ -109,6 +109,18 @@ class BatchLimit:
 
     def __init__(self, size: int) -> None:
         self.size = size
+
+    def over(self, count: int, work: Callable[[slice], T]) -> Iterator[T]:
+        """What `work` returns for consecutive slices of `count` rows, each as long as fits."""
+        start = 0
+
+        def attempt(size: int) -> T:
+            return work(slice(start, min(start + size, count)))
+
+        while start < count:
+            result = self.run(attempt)
+            start += self.size
+            yield result
 
     def run(self, work: Callable[[int], T]) -> T:
         while True:

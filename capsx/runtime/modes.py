@@ -11,6 +11,7 @@ from torch import nn
 
 from capsx.core.architecture import Architecture
 from capsx.core.errors import CapsxError
+from capsx.runtime.float32 import pinned_float32
 from capsx.runtime.seeding import seeded
 from capsx.runtime.torch_internals import without_checkpointing
 from capsx.runtime.turns import taking_turn
@@ -26,10 +27,22 @@ def check_model(model: Any) -> Architecture:
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Switch autocast off."""
+    """Switch autocast and TF32 off, and have cuDNN use algorithms that repeat."""
+    if torch.compiler.is_compiling():  # a graph cannot hold changes to process-wide flags
+        return _without_autocast(device)
+    return _in_float32(device)
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)
     return nullcontext()
+
+
+@contextmanager
+def _in_float32(device: torch.device) -> Iterator[None]:
+    with pinned_float32(), _without_autocast(device):
+        yield
 
 
 @contextmanager
@@ -54,10 +67,6 @@ def evaluating(model: Architecture, seed: int = 0) -> Iterator[Architecture]:
         stack.enter_context(without_checkpointing())
         stack.enter_context(full_precision(model.device))
         stack.enter_context(seeded(seed, model.device))
-        if model.device.type == "cuda":  # TF32 would make a map depend on its batch
-            convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-            stack.callback(setattr, convolutions, "fp32_precision", convolutions.fp32_precision)
-            convolutions.fp32_precision = "ieee"
         if any(map(_needs_copy, chain(model.parameters(), model.buffers()))):
             model = copy.deepcopy(model).float()
         stack.enter_context(in_mode(model, training=False))

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,24 @@ import torch.utils.checkpoint
 from torch import nn
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+#: What has an `fp32_precision`, as (backend, operation), each after those that it inherits from.
+FP32_SCOPES: list[tuple[str, str]] = []
+if hasattr(torch._C, "_get_fp32_precision_getter"):  # since torch 2.9
+    FP32_SCOPES = [
+        ("generic", "all"),
+        *product(("cuda", "mkldnn"), ("all", "matmul", "conv", "rnn")),
+    ]
+
+
+def fp32_precision(scope: tuple[str, str]) -> str:
+    """The precision in force in one of `FP32_SCOPES`, its own or inherited."""
+    return torch._C._get_fp32_precision_getter(*scope)
+
+
+def set_fp32_precision(scope: tuple[str, str], precision: str) -> None:
+    """Set it; `none` makes the scope inherit."""
+    torch._C._set_fp32_precision_setter(*scope, precision)
 
 
 def cpu_has_bf16() -> bool:

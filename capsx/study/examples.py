@@ -9,6 +9,7 @@ from torch import Tensor
 
 from capsx import api
 from capsx.core import Architecture, CapsxError, Dataset
+from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
 from capsx.study.measuring import can_decode
 from capsx.study.ranked_images import RankedImages
@@ -17,14 +18,16 @@ from capsx.study.values import OFFSETS, CloseUp, Examples
 
 def decodings(model: Architecture, images: Tensor, *class_sets: Sequence[Tensor]) -> list[Tensor]:
     """For each set of (B,) classes, the images decoded with just those capsules kept."""
-    decoded = []
     with evaluating(model) as ready, torch.no_grad():
-        capsules = ready.trace(images.to(ready.device)).capsules
-        assert capsules is not None
-        for class_set in class_sets:
-            kept = [classes.to(ready.device) for classes in class_set]
-            decoded.append(ready.decode(capsules, *kept).cpu())
-    return decoded
+
+        def decode(rows: slice) -> list[Tensor]:
+            capsules = ready.trace(images[rows].to(ready.device)).capsules
+            assert capsules is not None
+            kept = [[classes[rows].to(ready.device) for classes in each] for each in class_sets]
+            return [ready.decode(capsules, *classes).cpu() for classes in kept]
+
+        parts = BatchLimit(len(images)).over(len(images), decode)
+        return [torch.cat(pieces) for pieces in zip(*parts, strict=True)]
 
 
 def examples(model: Architecture, ranked: RankedImages, indices: np.ndarray) -> Examples:

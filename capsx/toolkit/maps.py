@@ -75,8 +75,9 @@ def upsample(grids: Tensor, size: tuple[int, ...], centres: CellCentres | None =
 
 def _interpolation(pixels: int, cells: int, first: float, step: float, like: Tensor) -> Tensor:
     """(pixels, cells) linear weights; beyond the outer centres the edge cell's value holds."""
-    positions = ((torch.arange(pixels).to(like) - first) / step).clamp(0, cells - 1)
-    return (1 - (positions[:, None] - torch.arange(cells).to(like)).abs()).relu()
+    indices = torch.arange(max(pixels, cells), device=like.device).to(like.dtype)
+    positions = ((indices[:pixels] - first) / step).clamp(0, cells - 1)
+    return (1 - (positions[:, None] - indices[:cells]).abs()).relu()
 
 
 def checked_sigma(sigma: float) -> float:

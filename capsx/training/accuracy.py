@@ -1,11 +1,13 @@
 """How often a model is right."""
 
 import warnings
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from capsx.core import Architecture, CapsxWarning, Dataset, margin_loss
+from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
 
 
@@ -15,14 +17,21 @@ def is_correct(scores: Tensor, labels: Tensor, top_k: int) -> Tensor:
 
 def assess(model: Architecture, data: Dataset, batch_size: int = 64) -> dict[str, float]:
     """Accuracy and margin loss on data that already suits the model."""
-    totals = torch.zeros(2, device=model.device)
+    totals, limit = torch.zeros(2, device=model.device), BatchLimit(batch_size)
     with evaluating(model) as ready, torch.no_grad():
         for images, labels in data.batches(batch_size):
-            scores, labels = ready(images.to(ready.device)), labels.to(ready.device)
-            correct = is_correct(scores, labels, data.top_k).sum()
-            totals += torch.stack([correct, margin_loss(scores, labels) * len(labels)])
+            tally = partial(_tally, ready, images, labels, data.top_k)
+            for sums in limit.over(len(images), tally):
+                totals += sums
     accuracy, loss = (total / len(data) for total in totals.tolist())
     return {"accuracy": accuracy, "margin_loss": loss}
+
+
+def _tally(model: Architecture, images: Tensor, labels: Tensor, top_k: int, rows: slice) -> Tensor:
+    """For those rows, how many are right, and the sum of their margin losses."""
+    scores, labels = model(images[rows].to(model.device)), labels[rows].to(model.device)
+    correct = is_correct(scores, labels, top_k).sum()
+    return torch.stack([correct, margin_loss(scores, labels) * len(labels)])
 
 
 def chance_warning(accuracy: float, classes: int, top_k: int, model: str) -> str | None:
