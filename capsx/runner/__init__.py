@@ -5,5 +5,5 @@
 3. `results` reads the stored work that a manifest points at, and returns `Results`.
 
 A *subject* is one model on one data set. A *cell* is one subject, explainer and metric. A *shard*
-is a group of a subject's images that are explained and scored together.
+is a group of a subject's images that are stored together. A task scores enough shards to fill a batch.
 """

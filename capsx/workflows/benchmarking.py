@@ -14,6 +14,7 @@ from capsx.runner.environment import environment
 from capsx.runner.execute.backend import Backend, Local
 from capsx.runner.execute.execution import execute, preview
 from capsx.runner.execute.ray_backend import ray_backend
+from capsx.runner.execute.ray_cluster import check_address
 from capsx.runner.plan.grid import make_grid
 from capsx.runner.plan.planning import make_plan
 from capsx.runner.results import Results
@@ -103,6 +104,7 @@ def run_grid(
         raise unknown_name("back end", backend, ["local", "ray"])
     if ray_address and backend != "ray":
         raise CapsxError('Give ray_address= only with backend="ray".')
+    check_address(ray_address)
     local_device = choose_device(device if backend == "local" else "cpu")
     names = [recompute] if isinstance(recompute, str) else recompute
     store, machine = Store(folder.path), environment(local_device)

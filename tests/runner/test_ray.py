@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -20,6 +22,7 @@ from support.source_trees import helper, network, write_tree
 import capsx
 from capsx import registry
 from capsx.core import Explainer
+from capsx.runner.execute.ray_backend import Ray
 from capsx.runner.execute.ray_cluster import connected
 
 EXAMPLE = Path(__file__).parents[2] / "examples/capsx-example"
@@ -37,7 +40,10 @@ def lay_out(site, package, entry):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """The cluster that capsx starts itself, with a third party's metric installed everywhere."""
+    """The cluster that capsx starts itself, with a third party's metric installed everywhere.
+
+    It has two pretend GPUs, whose workers find no card and compute on the CPU.
+    """
     site = tmp_path_factory.mktemp("site")
     shutil.copytree(EXAMPLE / "capsx_example", site / "capsx_example")
     lay_out(site, "third", "[capsx.metrics]\nsparseness = capsx_example.metric:Sparseness\n")
@@ -45,7 +51,10 @@ def cluster(tmp_path_factory):
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(site))
         registry.refresh()
-        with connected(None) as ray:
+        with ExitStack() as stack:
+            with patch.context() as at_start:
+                at_start.setattr(torch.cuda, "device_count", lambda: 2)
+                ray = stack.enter_context(connected(None))
             yield ray
     registry.refresh()
 
@@ -63,9 +72,59 @@ def test_scores_equal_the_local_ones_though_a_worker_is_killed(cluster, tmp_path
     capsx.register("explainer", "fatal", Fatal)
     grid = {**GRID, "explainers": ["vote-map", "fatal"], "metrics": ["deletion", "sparseness"]}
     capsx.benchmark(grid, tmp_path / "local")
-    results = capsx.benchmark(grid, tmp_path / "ray", backend="ray")
+    results = capsx.benchmark(grid, tmp_path / "ray", backend="ray", device="cpu")
     assert marker.exists() and {row["status"] for row in results.rows} == {"ok"}
     assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
+
+
+def test_each_gpu_has_its_own_actor_and_a_dead_one_is_replaced(
+    cluster, model, tmp_path, monkeypatch
+):
+    driver, log, marker = os.getpid(), tmp_path / "log", tmp_path / "killed"
+    log.mkdir()
+
+    class Telling(Explainer):
+        def attribute(self, model, batch):
+            if os.getpid() != driver:
+                (log / f"{os.environ['CUDA_VISIBLE_DEVICES']} {os.getpid()}").touch()
+                if os.environ["CUDA_VISIBLE_DEVICES"] == "0" and not marker.exists():
+                    marker.touch()
+                    os.kill(os.getpid(), signal.SIGKILL)
+                # Card 1 stays busy until card 0's second actor has work.
+                deadline = time.monotonic() + 90
+                while len(os.listdir(log)) < 3 and time.monotonic() < deadline:
+                    time.sleep(0.05)
+            return batch.images[:, 0]
+
+    pickled, pickle_for_ray = [], Ray._pickled
+
+    def counting(self, payload, parts):
+        pickled.append(payload)
+        return pickle_for_ray(self, payload, parts)
+
+    monkeypatch.setattr(Ray, "_pickled", counting)
+    capsx.register("explainer", "telling", Telling)
+    grid = {"models": [model], "explainers": ["telling"], "metrics": ["density"], "batch_size": 32}
+    with pytest.warns(capsx.CapsxWarning, match="cannot use its GPU"):
+        results = capsx.benchmark(grid, tmp_path / "ray", backend="ray")
+    assert {row["status"] for row in results.rows} == {"ok"}
+    cards, processes = zip(*(name.split() for name in sorted(os.listdir(log))), strict=True)
+    assert cards == ("0", "0", "1") and len(set(processes)) == 3
+
+    assert sum(isinstance(payload, torch.nn.Module) for payload in pickled) == 1
+    tasks = [payload[1] for payload in pickled[1:] if isinstance(payload, tuple)]
+    assert len(tasks) > 10 and all(task.model is None for task in tasks)
+
+    recorded = results.manifest.environment
+    assert recorded["device"] == "cpu" and recorded["hardware"].startswith("2 x (")
+    assert "2 x (" in (tmp_path / "ray/report.html").read_text()
+
+
+def test_ray_client_is_refused_before_any_connection(tmp_path, monkeypatch):
+    monkeypatch.setattr(socket, "create_connection", lambda *_, **__: pytest.fail("It connected."))
+    with pytest.raises(capsx.CapsxError, match=r"Ray Client.*HOST:PORT"):
+        capsx.benchmark(GRID, tmp_path / "run", backend="ray", ray_address="ray://127.0.0.1:1")
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_wrapped_model_from_the_users_own_file(cluster, tmp_path):
@@ -78,7 +137,7 @@ def test_a_wrapped_model_from_the_users_own_file(cluster, tmp_path):
         "metrics": ["deletion"],
     }
     for backend in ("local", "ray"):
-        assert not capsx.benchmark(grid, tmp_path / backend, backend=backend).failed
+        assert not capsx.benchmark(grid, tmp_path / backend, backend=backend, device="cpu").failed
     assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
 
 
@@ -94,7 +153,7 @@ def test_two_factories_in_packages_of_the_same_name(cluster, tmp_path):
         "metrics": ["deletion"],
     }
     for backend in ("local", "ray"):
-        assert not capsx.benchmark(grid, tmp_path / backend, backend=backend).failed
+        assert not capsx.benchmark(grid, tmp_path / backend, backend=backend, device="cpu").failed
     assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
 
 
@@ -138,6 +197,8 @@ def test_an_existing_cluster_by_its_address(cluster, checkpoint, tmp_path):
             "ink",
             "--metric",
             "density",
+            "--device",
+            "cpu",
             "--limit",
             "2",
         ]

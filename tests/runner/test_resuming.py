@@ -61,11 +61,13 @@ def test_a_rerun_computes_only_what_is_new(finished, unbroken, tasks):
     capsx.benchmark(GRID, finished)
     assert tasks == [] and values(finished) == values(unbroken)
     capsx.benchmark(GRID, finished, explainers=["vote-map:sigma=2", "caps-cam"])
-    assert tasks == ["score"] * 3  # two shards, and the misclassified images for the gallery
+    assert (
+        tasks == ["score"] * 2
+    )  # a batch of two shards, and the misclassified images for the gallery
     capsx.benchmark(GRID, finished, recompute="caps-cam")
-    assert tasks == ["score"] * 6
+    assert tasks == ["score"] * 4
     capsx.benchmark(GRID, finished, train={"epochs": 1}, explainers=[], limit=2)
-    assert tasks[6:8] == ["train", "survey"]
+    assert tasks[4:6] == ["train", "survey"]
 
 
 def test_each_map_is_made_once_and_keys_follow_all_that_matters(model, digits, tmp_path):
@@ -228,7 +230,7 @@ def test_a_full_disk_loses_nothing(unbroken, tmp_path, monkeypatch, tasks):
     assert "score" in tasks
     capsx.benchmark(GRID, tmp_path)
     assert values(tmp_path) == values(unbroken)
-    assert Counter(tasks) == {"train": 1, "survey": 1, "score": 6 * 3}
+    assert Counter(tasks) == {"train": 1, "survey": 1, "score": 6 * 2}
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,16 @@ import torch
 from capsx.core import Dataset
 from capsx.core.errors import describe
 from capsx.registry import Plugin
-from capsx.runner.execute.tasks import Task
+from capsx.runner.execute.tasks import Task, Written
+from capsx.runner.execute.worker import Worker
 
 
 @dataclass
 class Event:
-    """New contents for a task's file or, with none, the task's end."""
+    """New contents for one of a task's files or, with none, the task's end."""
 
     task: Task
-    content: bytes | None = None
+    written: Written | None = None
     error: str | None = None
     #: The worker died, which may not be the task's fault.
     lost: bool = False
@@ -28,6 +29,10 @@ class Backend(ABC):
 
     def check(self, plugins: Iterable[Plugin], datasets: list[Dataset]) -> None:  # noqa: B027
         """Refuse, before any work, if a worker lacks a plugin or cannot read the data."""
+
+    def environment(self) -> dict[str, str]:
+        """The workers' devices and versions, where they are not this process's."""
+        return {}
 
     @abstractmethod
     def submit(self, task: Task) -> None: ...
@@ -42,16 +47,16 @@ class Local(Backend):
 
     capacity = 1
     _task: Task
-    _contents: Iterator[bytes]
+    _contents: Iterator[Written]
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self._worker = Worker(device)
 
     def __str__(self) -> str:
         return "local"
 
     def submit(self, task: Task) -> None:
-        self._task, self._contents = task, task.run(self._device)
+        self._task, self._contents = task, task.run(self._worker)
 
     def next_event(self) -> Event:
         try:

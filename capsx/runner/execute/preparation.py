@@ -69,15 +69,17 @@ class Preparation:
                 title=subject.title,
                 file=self._classification_file,
                 model=self.model(),
+                model_key=self.model_key,
                 data=self.data,
                 batch_size=self._plan.grid.batch_size,
             )
         assert training is not None and subject.seed is not None
         file = self._model_file.file
+        previous = None if self._retrain else self._store.content(file)
         return Train(
             title=subject.title,
             file=file,
-            previous=None if self._retrain else self._store.content(file),
+            stored={file: previous} if previous else {},
             training=training,
             data=self._planned.source.training_data,
             seed=subject.seed,
@@ -114,12 +116,12 @@ class Preparation:
         return self._stored_models.find(self._planned)
 
     @cached_property
-    def _model_key(self) -> str:
+    def model_key(self) -> str:
         return self._plan.versions.of_model(self.model())
 
     @cached_property
     def _classification_file(self) -> str:
-        return f"tasks/{key_of(Classify.kind, self._model_key, data_key(self.data))}.safetensors"
+        return f"tasks/{key_of(Classify.kind, self.model_key, data_key(self.data))}.safetensors"
 
     def _load_finished_model(self) -> bool:
         if self._model is None:
@@ -156,7 +158,7 @@ class Preparation:
         if not correct.any():
             reason = "the model classifies no image correctly"
             return Progress(subject.stopped(NOT_APPLICABLE, reason))
-        selection = select_images(self.data, classified, self._model_key, self._plan.grid)
+        selection = select_images(self.data, classified, self.model_key, self._plan.grid)
         subject = replace(
             subject,
             shards=[shard.key for shard in selection.shards],

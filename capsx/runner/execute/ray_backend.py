@@ -1,15 +1,17 @@
 """Runs tasks on a Ray cluster. Workers send results back, and never touch the run folder."""
 
+import copy
 import io
 import pickle
 import sys
 import sysconfig
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch import nn
 
 from capsx import __version__, registry
@@ -17,109 +19,103 @@ from capsx.core import CapsxError, Dataset
 from capsx.core.errors import describe
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.ray_cluster import connected
-from capsx.runner.execute.tasks import Task, Train
+from capsx.runner.execute.ray_pools import CpuPool, GpuPool, Pool, last_line, on_node
+from capsx.runner.execute.ray_worker import what_is_missing
+from capsx.runner.execute.tasks import ModelTask, Task
 from capsx.runner.keys import code_key
 from capsx.runner.source_code import is_third_party
 from capsx.runtime.source_folders import folder_of
 
 
-def _work(payload: bytes, gpu: bool, threads: int) -> Iterator[bytes | str]:
-    """On a worker: the task's contents, and then its error if it has one."""
-    try:
-        registered, task = pickle.loads(payload)  # sent by the driver, as Ray sends all arguments
-        for plugin in registered:
-            registry.register(*plugin)
-        torch.set_num_threads(threads)
-        yield from task.run(torch.device("cuda" if gpu else "cpu"))
-    except (Exception, SystemExit) as error:
-        yield describe(error)
-
-
-def _what_is_missing(payload: bytes) -> str | None:
-    """On a worker: why it could not do the run's work."""
-    version, code_keys, datasets = pickle.loads(payload)
-    if version != __version__:
-        return f"it has capsx {__version__}, and the driver has {version}"
-    try:
-        for (kind, name), key in code_keys.items():
-            if code_key(registry.load(kind, name)) != key:
-                return f"its {kind} {name!r} has other code than the driver's"
-        for data in datasets:
-            data[0], data[len(data) - 1]
-    except Exception as error:
-        return describe(error)
-    return None
-
-
 class Ray(Backend):
     def __init__(self, ray: Any, device: str) -> None:
-        self._ray, self._streams = ray, dict[Any, Task]()
+        self._ray = ray
+        #: The latest models in Ray's object store, by their keys.
+        self._models: dict[str, Any] = {}
         resources = ray.cluster_resources()
-        self._gpu = device != "cpu" and resources.get("GPU", 0) >= 1
-        if device not in ("auto", "cpu") and not (device == "cuda" and self._gpu):
+        gpu = device != "cpu" and resources.get("GPU", 0) >= 1
+        if device not in ("auto", "cpu") and not (device == "cuda" and gpu):
             raise CapsxError(
                 f"On Ray, the device is auto, cpu, or cuda if the cluster has GPUs; got {device!r}."
             )
-        self._kind = "GPU" if self._gpu else "CPU"
+        self._kind = "GPU" if gpu else "CPU"
         self.capacity = max(1, int(resources.get(self._kind, 1)))
         self._nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get(self._kind)]
         if not self._nodes:
             raise CapsxError(f"The Ray cluster has no node with a {self._kind}.")
-        self._remote = ray.remote(max_retries=0)(_work)
+        self.pool: Pool = GpuPool(ray, self.capacity, device) if gpu else CpuPool(ray, self._nodes)
 
     def __str__(self) -> str:
         return f"Ray, {self.capacity} {self._kind}s on {len(self._nodes)} nodes"
 
     def check(self, plugins: Iterable[registry.Plugin], datasets: list[Dataset]) -> None:
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
-
         installed = (plugin for plugin in plugins if plugin.entry_point and plugin.loaded)
         code_keys = {(p.kind, p.name): code_key(p.loaded) for p in installed}
         payload = self._ray.put(self._pickled((__version__, code_keys, datasets), datasets))
-        probe = self._ray.remote(num_cpus=0, max_retries=0)(_what_is_missing)
-        answers = [
-            probe.options(scheduling_strategy=OnNode(n["NodeID"], soft=False)).remote(payload)
-            for n in self._nodes
-        ]
+        answers = [on_node(self._ray, node, what_is_missing, payload) for node in self._nodes]
         for node, answer in zip(self._nodes, answers, strict=True):
             try:
                 missing = self._ray.get(answer)
             except self._ray.exceptions.RayError as error:
-                missing = str(error).strip().splitlines()[-1]
+                missing = last_line(error)
             if missing:
                 raise CapsxError(
                     f"The Ray node {node['NodeManagerAddress']} cannot run this grid: "
                     f"{missing.rstrip('.')}. Give every node the same capsx and plugins, and the "
                     "same paths to image files."
                 )
+        self.pool.start()
+
+    def environment(self) -> dict[str, str]:
+        reports = list(self.pool.environments.values())
+        merged = {}
+        for name in dict.fromkeys(name for report in reports for name in report):
+            counts = Counter(report[name] for report in reports if name in report)
+            if name == "hardware":
+                merged[name] = " and ".join(f"{n} x ({value})" for value, n in counts.items())
+            else:
+                merged[name] = " and ".join(counts)
+        return merged
 
     def submit(self, task: Task) -> None:
         plugins = [plugin for plugin in registry.in_process() if plugin.kind != "hook"]
         registered = [(plugin.kind, plugin.name, plugin.loaded) for plugin in plugins]
         parts = [*vars(task).values(), *(plugin.loaded for plugin in plugins)]
-        payload = self._pickled((registered, task), parts)
-        # Rounding depends on the number of threads, and training magnifies it.
-        threads = torch.get_num_threads() if isinstance(task, Train) and not self._gpu else 1
-        cores = min(threads, max(int(node["Resources"].get("CPU", 0)) for node in self._nodes))
-        placed = self._remote.options(num_cpus=cores, num_gpus=int(self._gpu))
-        self._streams[placed.remote(payload, self._gpu, threads)] = task
+        models, sent = [], task
+        if isinstance(task, ModelTask):
+            models, sent = [self._stored_model(task, parts)], replace(task, model=None)
+        self.pool.submit(task, self._pickled((registered, sent), parts), models)
 
     def next_event(self) -> Event:
-        (stream,), _ = self._ray.wait(list(self._streams))
-        task, errors = self._streams[stream], self._ray.exceptions
+        stream, errors, worker_failed = self.pool.next_stream(), self._ray.exceptions, False
+        task = self.pool.streams[stream]
         try:
             result = self._ray.get(next(stream))
         except StopIteration:
             event = Event(task)
         except errors.RayError as error:
-            lost = not isinstance(error, errors.RayTaskError)
-            event = Event(task, error=f"The Ray worker failed: {describe(error)[:300]}", lost=lost)
+            worker_failed, lost = True, not isinstance(error, errors.RayTaskError)
+            reason = describe(error if lost else error.cause)[:300]
+            event = Event(task, error=f"The Ray worker failed: {reason}", lost=lost)
         else:
-            if isinstance(result, bytes):
+            if isinstance(result, tuple):
                 return Event(task, result)
             event = Event(task, error=result)
-        del self._streams[stream]
+        self.pool.finish(stream, worker_failed)
         return event
+
+    def _stored_model(self, task: ModelTask, parts: list[Any]) -> Any:
+        """A reference to the task's model, which is pickled once for all its tasks."""
+        reference, model = self._models.pop(task.model_key, None), task.model
+        assert model is not None
+        if reference is None:
+            if model.device.type != "cpu":  # a worker does not see the driver's card
+                model = copy.deepcopy(model).cpu()
+            reference = self._ray.put(self._pickled(model, parts))
+        self._models[task.model_key] = reference
+        if len(self._models) > self.capacity + 1:
+            del self._models[next(iter(self._models))]
+        return reference
 
     def _pickled(self, payload: Any, parts: Iterable[Any]) -> bytes:
         """Code from the user's own files travels with the payload, since workers cannot import it."""
@@ -176,5 +172,4 @@ def ray_backend(address: str | None, device: str) -> Iterator[Ray]:
         try:
             yield backend
         finally:
-            for stream in backend._streams:  # after Ctrl-C, on a cluster that lives on
-                ray.cancel(stream)
+            backend.pool.close()

@@ -18,6 +18,15 @@ _PRIVATE = {
     # Despite its name, this is the switch that keeps every port on loopback, on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
+_NO_CLIENT = (
+    "capsx cannot work through Ray Client (ray://), which does not stream a task's results. Run "
+    "capsx on one of the cluster's nodes, with the head's HOST:PORT or auto as ray_address=."
+)
+
+
+def check_address(address: str | None) -> None:
+    if address and "://" in address:
+        raise CapsxError(f"Cannot use the address {address!r}. {_NO_CLIENT}")
 
 
 def import_ray() -> Any:
@@ -34,6 +43,8 @@ def import_ray() -> Any:
 def connected(address: str | None) -> Iterator[Any]:
     """The `ray` module, connected. A connection that the caller already has is used and kept."""
     ray = import_ray()
+    if ray.util.client.ray.is_connected():
+        raise CapsxError(_NO_CLIENT)
     if ray.is_initialized():
         yield ray
         return
@@ -55,7 +66,7 @@ def connected(address: str | None) -> Iterator[Any]:
 
 def _check_reachable(address: str | None) -> None:
     """Ray would retry a wrong address for many minutes."""
-    parts = urlsplit(address if address and "//" in address else f"//{address}")
+    parts = urlsplit(f"//{address}")
     if parts.port:
         socket.create_connection((parts.hostname, parts.port), timeout=10).close()
 

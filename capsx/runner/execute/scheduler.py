@@ -8,11 +8,12 @@ from capsx import registry
 from capsx.core.errors import WriteError, describe
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.preparation import Preparation, Progress
+from capsx.runner.execute.score_task import Score
 from capsx.runner.execute.scoring import scoring_tasks
-from capsx.runner.execute.tasks import Score, Task
+from capsx.runner.execute.tasks import Task
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.manifest import FAILED, Manifest
-from capsx.runner.results.records import MAPS, Record
+from capsx.runner.results.records import MAPS
 from capsx.runner.results.store import Store
 
 #: How often a task is started before the deaths of its workers are taken to be its fault.
@@ -66,7 +67,8 @@ class Scheduler:
 
     def write_manifest(self) -> Manifest:
         subjects = [queue.progress.subject for queue in self._queues]
-        manifest = self._plan.manifest(subjects, self._environment)
+        environment = {**self._environment, **self._backend.environment()}
+        manifest = self._plan.manifest(subjects, environment)
         self._store.write_manifest(manifest)
         return manifest
 
@@ -108,9 +110,10 @@ class Scheduler:
 
     def _handle(self, event: Event) -> None:
         task, running = event.task, self._running[event.task]
-        if event.content is not None:
-            self._store.write(task.file, event.content)
-            task.previous = event.content
+        if event.written is not None:
+            file, content = event.written
+            self._store.write(file, content)
+            task.stored[file] = content
         elif event.lost and running.attempt < ATTEMPTS:
             running.attempt += 1
             self._backend.submit(task)
@@ -133,14 +136,15 @@ class Scheduler:
 
     def _record_failures(self, task: Score, crash: str | None) -> list[str]:
         """Store a crash as the outcome of all that it cut short. Returns every failure's reason."""
-        record, keys = Record.from_bytes(task.previous), [MAPS, *task.metrics]
-        if crash:
-            for key in keys:
-                if not record.settled(key):
-                    record.outcomes[key] = {"status": FAILED, "reason": crash}
-            self._store.write(task.file, record.to_bytes())
-        failed = [key for key in keys if record.status(key) == FAILED]
-        return sorted({record.outcomes[key]["reason"] for key in failed})
+        keys, reasons = [MAPS, *task.metrics], set()
+        for file, record in task.records().items():
+            unsettled = [key for key in keys if not record.settled(key)]
+            if crash and unsettled:
+                record.outcomes |= {key: {"status": FAILED, "reason": crash} for key in unsettled}
+                self._store.write(file, record.to_bytes())
+            failed = [key for key in keys if record.status(key) == FAILED]
+            reasons |= {record.outcomes[key]["reason"] for key in failed}
+        return sorted(reasons)
 
     def _cells_done(self) -> int:
         """A subject is done up to the explainer of its oldest running task."""

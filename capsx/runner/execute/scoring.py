@@ -1,10 +1,11 @@
 """The scoring tasks of one subject that are not yet stored."""
 
+import math
 from collections.abc import Iterator
 
 from capsx.runner.execute.preparation import Preparation
-from capsx.runner.execute.selection import Selection, images_and_masks
-from capsx.runner.execute.tasks import Score
+from capsx.runner.execute.score_task import LoadedShard, Score
+from capsx.runner.execute.selection import SHARD_SIZE, Selection, Shard, images_and_masks
 from capsx.runner.plan.entries import PlannedEntry
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.manifest import OK, Subject, score_file, why_not_scored
@@ -24,30 +25,39 @@ def scoring_tasks(
         ]
         if not applicable:
             continue
-        work = [(shard, applicable) for shard in selection.shards]
+        work = [(shards, applicable) for shards in _batches(selection, plan.grid.batch_size)]
         if selection.mistakes:
-            work.append((selection.mistakes, []))
-        for shard, metrics in work:
-            file = score_file(shard.key, explainer.entry)
-            record = (
-                Record() if prepared.rescore else _reusable(store.record(file), explainer, plan)
-            )
-            if _is_complete(record, metrics):
+            work.append(([selection.mistakes], []))
+        for shards, metrics in work:
+            files = [score_file(shard.key, explainer.entry) for shard in shards]
+            records = {
+                file: Record()
+                if prepared.rescore
+                else _reusable(store.record(file), explainer, plan)
+                for file in files
+            }
+            if all(_is_complete(record, metrics) for record in records.values()):
                 continue
-            images, masks = images_and_masks(prepared.data, shard.indices)
             yield Score(
                 title=f"{explainer.entry.label} for {subject.title}",
-                file=file,
-                previous=record.to_bytes(),
+                stored={file: record.to_bytes() for file, record in records.items()},
                 model=prepared.model(),
-                shard=shard,
-                images=images,
-                masks=masks,
+                model_key=prepared.model_key,
+                shards=[
+                    LoadedShard(shard, file, *images_and_masks(prepared.data, shard.indices))
+                    for shard, file in zip(shards, files, strict=True)
+                ],
                 explainer=explainer.spec,
                 metrics={item.entry.key: (item.spec, item.entry.protocol) for item in metrics},
                 seed=plan.grid.seed,
                 batch_size=plan.grid.batch_size,
             )
+
+
+def _batches(selection: Selection, batch_size: int) -> list[list[Shard]]:
+    """Enough shards for each task to fill a batch. What is stored does not depend on this."""
+    shards, count = selection.shards, math.ceil(batch_size / SHARD_SIZE)
+    return [shards[start : start + count] for start in range(0, len(shards), count)]
 
 
 def _reusable(stored: Record, explainer: PlannedEntry, plan: Plan) -> Record:

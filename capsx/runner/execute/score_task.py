@@ -1,0 +1,161 @@
+"""Explains and scores several shards in one batch, and stores each shard's results apart."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx import registry
+from capsx.api.evaluating import Maps, measure
+from capsx.api.explaining import explain
+from capsx.api.passes import SharedPasses
+from capsx.core import Architecture, CapsxError, CapsxWarning, NotApplicable
+from capsx.core.errors import describe
+from capsx.core.options import Spec
+from capsx.runner.execute.selection import Shard
+from capsx.runner.execute.tasks import ModelTask, Written
+from capsx.runner.execute.worker import Worker
+from capsx.runner.keys import key_of
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK
+from capsx.runner.results.records import MAPS, Record
+from capsx.runtime.devices import BatchLimit, clock
+
+
+@dataclass(frozen=True)
+class LoadedShard:
+    shard: Shard
+    file: str
+    images: Tensor
+    masks: Tensor | None
+
+
+@dataclass(kw_only=True, eq=False)
+class Score(ModelTask):
+    """Explains its shards once, and takes every metric that is still missing."""
+
+    kind = "score"
+    shards: list[LoadedShard]
+    explainer: Spec
+    metrics: dict[str, tuple[Spec, str]]  #: by key: the metric and its protocol
+    seed: int
+    batch_size: int
+
+    def records(self) -> dict[str, Record]:
+        """What each shard's file holds so far."""
+        return {one.file: Record.from_bytes(self.stored.get(one.file)) for one in self.shards}
+
+    def run(self, worker: Worker) -> Iterator[Written]:
+        scoring = _Scoring(self, worker.model(self.model_key, self.model), worker.device)
+        for key in (MAPS, *self.metrics):
+            scoring.settle(key)
+        for file, record in scoring.records.items():
+            if file in scoring.changed:
+                yield file, record.to_bytes()
+
+
+class _Scoring:
+    """One run of a `Score`. A key is `MAPS` or a metric's."""
+
+    def __init__(self, task: Score, model: Architecture, device: torch.device) -> None:
+        self._task, self._model, self._device = task, model, device
+        self._limit, self._passes = BatchLimit(task.batch_size), SharedPasses(model)
+        self._images = {one.file: one.images.to(device) for one in task.shards}
+        self.records, self.changed = task.records(), set[str]()
+
+    def settle(self, key: str) -> None:
+        shards = self._task.shards
+        ready = [one for one in shards if key == MAPS or self.records[one.file].status(MAPS) == OK]
+        missing = [one for one in ready if not self.records[one.file].settled(key)]
+        if not missing:
+            return
+        # Rounding depends on the batch, so one that was stored only in part is repeated whole.
+        batches = [self.records[one.file].outcomes.get(key, {}).get("batch") for one in ready]
+        together = ready if _batch_key(ready) in batches else missing
+        results = self._attempt(key, together)
+        for one in missing:
+            tensors, outcome = results[one.file]
+            if outcome["status"] != OK and len(together) > 1:  # another shard may be the cause
+                tensors, outcome = self._attempt(key, [one])[one.file]
+            self.records[one.file].tensors.update(tensors)
+            self.records[one.file].outcomes[key] = outcome
+            self.changed.add(one.file)
+
+    def _attempt(
+        self, key: str, shards: list[LoadedShard]
+    ) -> dict[str, tuple[dict[str, Tensor], dict[str, Any]]]:
+        """By file: each shard's rows of the tensors, and its outcome with its share of the time."""
+        if key == MAPS:
+            plugin = registry.find("explainer", self._task.explainer.name)
+            work = partial(self._make_maps, shards)
+        else:
+            plugin = registry.find("metric", self._task.metrics[key][0].name)
+            work = partial(self._take_metric, key, shards)
+        tensors, outcome = _guarded(plugin, partial(self._limit.run, work), self._device)
+        sizes, results = [len(one.images) for one in shards], {}
+        for position, one in enumerate(shards):
+            own = dict(outcome)
+            if own["status"] == OK:
+                own["seconds"] *= sizes[position] / sum(sizes)
+                own["batch"] = _batch_key(shards)
+            rows = {name: values.split(sizes)[position] for name, values in tensors.items()}
+            results[one.file] = rows, own
+        return results
+
+    def _make_maps(self, shards: list[LoadedShard], batch_size: int) -> dict[str, Tensor]:
+        method, seed = registry.create("explainer", self._task.explainer), self._task.seed
+        images, targets = self._images_and_targets(shards)
+        made = explain(self._model, images, method, targets, seed=seed, batch_size=batch_size)
+        indices = torch.cat([one.shard.indices for one in shards])
+        about_images = {"targets": targets, "indices": indices}
+        return {"raw": made.raw.cpu(), "degenerate": made.degenerate.cpu(), **about_images}
+
+    def _take_metric(
+        self, key: str, shards: list[LoadedShard], batch_size: int
+    ) -> dict[str, Tensor]:
+        method, seed = registry.create("explainer", self._task.explainer), self._task.seed
+        images, targets = self._images_and_targets(shards)
+        raw = torch.cat([self.records[one.file].tensors["raw"] for one in shards])
+        maps = Maps(raw, targets, method, seed)
+        known_masks = [one.masks for one in shards if one.masks is not None]
+        masks = torch.cat(known_masks) if len(known_masks) == len(shards) else None
+        spec, protocol = self._task.metrics[key]
+        metric = registry.create("metric", spec)
+        found = measure(
+            self._model, images, maps, metric, protocol, seed, masks, batch_size, run=self._passes
+        )
+        curves = {} if found.curves is None else {f"{key}/curves": found.curves.cpu()}
+        return {f"{key}/values": found.values.cpu(), **curves}
+
+    def _images_and_targets(self, shards: list[LoadedShard]) -> tuple[Tensor, Tensor]:
+        images = torch.cat([self._images[one.file] for one in shards])
+        return images, torch.cat([one.shard.targets for one in shards])
+
+
+def _batch_key(shards: list[LoadedShard]) -> str:
+    return key_of([one.shard.key for one in shards])
+
+
+def _guarded(
+    plugin: registry.Plugin, work: Callable[[], dict[str, Tensor]], device: torch.device
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The work's tensors and its outcome, which gives the reason if there are none."""
+    tensors: dict[str, Tensor] = {}
+    outcome: dict[str, Any]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CapsxWarning)
+        try:
+            started = clock(device)
+            tensors = work()
+            outcome = {"status": OK, "seconds": clock(device) - started}
+        except NotApplicable as error:
+            outcome = {"status": NOT_APPLICABLE, "reason": describe(error)}
+        except CapsxError as error:
+            outcome = {"status": FAILED, "reason": describe(error)}
+        except (Exception, SystemExit) as error:
+            outcome = {"status": FAILED, "reason": f"The {plugin} failed: {describe(error)}"}
+    notes = {str(warning.message) for warning in caught if warning.category is CapsxWarning}
+    return tensors, {**outcome, "warnings": sorted(notes)}
