@@ -120,4 +120,5 @@ def _dtype_of_cuda_type(kind: Any) -> torch.dtype | None:
     """Of `torch.cuda.FloatTensor` and its like, or of their names."""
     if isinstance(kind, str) and kind.startswith("torch.cuda."):
         kind = getattr(torch.cuda, kind.removeprefix("torch.cuda."), None)
-    return kind.dtype if isinstance(kind, type) and getattr(kind, "is_cuda", False) else None
+    is_cuda_type = isinstance(kind, type) and getattr(kind, "is_cuda", False)
+    return kind.dtype if is_cuda_type else None
