@@ -42,7 +42,7 @@ class Outcome:
 
 def stages(device: str, small: bool) -> list[Stage]:
     """Their limits and graces add up to less than 8 minutes."""
-    tests = ["-m", "pytest", "tests/gpu", "-q", "--tb=line", "-rfEs", "-p", "no:cacheprovider"]
+    tests = ["-m", "pytest", "tests/gpu", "-q", "--tb=line", "-rfEs", "--disable-warnings"]
     grid = ["benchmarks/gpu_check/plugin_grid.py", "--device", device]
     speed = ["benchmarks/speed/table.py", "--device", device]
     if small:

@@ -72,7 +72,6 @@ def test_orientations(tmp_path, suffix, orientation):
         (DEEP, {"photometric": "rgb", "byteorder": ">"}, DEEP / 65535),
         (DEEP.transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": 2}, DEEP / 65535),
         (np.float32(RGB / 255), {"photometric": "rgb", "tile": (16, 16)}, RGB / 255),
-        (TWELVE, {"bitspersample": 12}, TWELVE / 4095),
         (DEEP[..., 0].astype(np.int32), {}, DEEP[..., 0] / 65535),
         (DEEP[..., 0], {"photometric": "miniswhite"}, 1 - DEEP[..., 0] / 65535),
         (GREY > 99, {"photometric": "miniswhite"}, GREY <= 99),
@@ -82,6 +81,23 @@ def test_orientations(tmp_path, suffix, orientation):
 def test_tiff_sample_kinds(tmp_path, stored, options, expected):
     tifffile.imwrite(tmp_path / "a.tif", stored, **options)
     check(tmp_path / "a.tif", expected)
+
+
+def test_a_tiff_of_twelve_bits(tmp_path):
+    # Packed here, since older versions of imagecodecs only unpack.
+    bits = (TWELVE[..., None] >> np.arange(11, -1, -1)) & 1
+    tifffile.imwrite(tmp_path / "a.tif", np.packbits(bits.reshape(len(bits), -1), 1), metadata=None)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as file:
+        file.pages[0].tags["ImageWidth"].overwrite(TWELVE.shape[1])
+        file.pages[0].tags["BitsPerSample"].overwrite(12)
+    check(tmp_path / "a.tif", TWELVE / 4095)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_fax_whose_zero_is_white(tmp_path, orientation):
+    tags = {262: 0, 274: orientation}
+    Image.fromarray(GREY > 99).save(tmp_path / "a.tif", compression="group4", tiffinfo=tags)
+    check(tmp_path / "a.tif", np.rot90(GREY > 99, -1 if orientation == 6 else 0).copy())
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ _CHANNELS = {
     PHOTOMETRIC.CIELAB: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
+_FAX = (2, 3, 4)  # CCITT's compressions, which imagecodecs decodes only beside numpy 2
 _ORIENTATION = 274
 _MOST_PAGES = 1000  # that are looked at
 _READ_BYTES = 2**22  # of compressed data at a time
@@ -88,7 +89,7 @@ def _check_kind(page: Any) -> None:
 
     if page.photometric not in _CHANNELS:
         raise refuse(f"the colour space {getattr(page.photometric, 'name', page.photometric)}")
-    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+    if page.compression not in _FAX and page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise refuse(f"the compression {getattr(page.compression, 'name', page.compression)}")
     if page.dtype is None:
         raise refuse(f"samples of {page.bitspersample} bits")
@@ -103,7 +104,9 @@ def _check_kind(page: Any) -> None:
 
 
 def _needs_pillow(page: Any) -> bool:
-    """tifffile does not turn these into RGB."""
+    """tifffile does not turn these into RGB, or may lack their decoder."""
+    if page.compression in _FAX:
+        return True
     if page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
         return page.compression != COMPRESSION.NONE or bool(page.is_subsampled)
     return page.photometric == PHOTOMETRIC.CIELAB or page.compression == COMPRESSION.OJPEG
