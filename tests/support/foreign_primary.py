@@ -103,6 +103,112 @@ class ConvolutionalVotes(TwoTensors):
         return self.voting(poses * presence.mean(1, keepdim=True)).view(-1, J, D)
 
 
+class RowsAddedUp(Unsquashed):
+    """Matrix poses whose product with the weights is summed over the wrong axis."""
+
+    def vote(self, poses):
+        weights = self.weights[:, :, None, :2, :2]
+        return (poses.view(-1, N, 1, 2, 2, 1) * weights).sum(3).flatten(3)
+
+
+class SquashedAcross(PooledAndSquashed):
+    def __init__(self):
+        super().__init__()
+        self.squashed = nn.Identity()
+
+    def shape(self, poses):
+        return self.squashed(squash(poses, dim=1))
+
+
+class ScalarsSquashedFirst(Unsquashed):
+    """Each pixel is squashed alone, and a second layer of capsules follows the first."""
+
+    def __init__(self):
+        super().__init__()
+        self.second = nn.Linear(K * Z, K * Z)
+
+    def shape(self, poses):
+        return squash(poses)
+
+    def poses(self, x):
+        first = super().poses(squash(x[..., None])[..., 0])
+        return squash(self.second(first.reshape(len(x), -1, K * Z)).reshape(-1, N, Z))
+
+
+class HeadsBeforePoses(Unsquashed):
+    """Attention with a matrix for each head comes before the poses, which have no squash."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads = nn.Parameter(torch.randn(2, K * Z, Z))
+
+    def shape(self, poses):
+        tokens = poses.reshape(-1, GRID * GRID, K * Z)
+        values = torch.einsum("btc,hcv->bhtv", tokens, self.heads)
+        mixed = (values @ values.mT).softmax(-1) @ values
+        return (tokens + mixed.transpose(1, 2).flatten(2)).reshape(poses.shape)
+
+
+class GroupedVotes(nn.Module):
+    """Each type of pose votes through its own group of a convolution, and nothing is squashed."""
+
+    def __init__(self):
+        super().__init__()
+        self.primary = nn.Conv2d(1, K * Z, 5, 5)
+        self.voting = nn.Conv2d(K * Z, K * J * D, 3, groups=K)
+
+    def vote(self, poses):
+        return self.voting(poses)
+
+    def forward(self, x):
+        poses = self.primary(x)
+        self.seen = poses.unflatten(1, (K, Z)).transpose(1, 2)
+        votes = self.vote(poses).view(len(x), K, J, D, -1)
+        distances = (votes - votes.mean((1, 4), keepdim=True)).square().sum(3, keepdim=True)
+        means = ((-distances).softmax(2) * votes).sum((1, 4))
+        return means.sum(-1).sigmoid()
+
+
+class TypesInTheBatch(GroupedVotes):
+    def __init__(self):
+        super().__init__()
+        self.voting = nn.Conv2d(Z, J * D, 3)
+
+    def vote(self, poses):
+        return self.voting(poses.view(-1, Z, GRID, GRID))
+
+
+class ConvolutionForEachType(GroupedVotes):
+    def __init__(self):
+        super().__init__()
+        self.voting = nn.ModuleList(nn.Conv2d(Z, J * D, 3) for _ in range(K))
+
+    def vote(self, poses):
+        pairs = zip(self.voting, poses.chunk(K, dim=1), strict=True)
+        return torch.stack([convolution(own) for convolution, own in pairs], dim=1)
+
+
+class TypesMixed(GroupedVotes):
+    def __init__(self):
+        super().__init__()
+        self.voting = nn.Conv2d(K * Z, K * J * D, 3)
+
+
+class ActivationsThenPoses(nn.Module):
+    def forward(self, votes):
+        self.poses = votes.mean(1)
+        return self.poses.sum(-1).sigmoid(), self.poses.reshape(len(votes), -1, 1, 1)
+
+
+class PosesSecond(Unsquashed):
+    def __init__(self):
+        super().__init__()
+        self.routing = ActivationsThenPoses()
+
+    def forward(self, x):
+        return self.routing(self.vote(self.poses(x)))[0]
+
+
 class GatedCNN(nn.Module):
     """No capsules: SiLU, squeeze-excite, a spatial gate, attention and a cosine head."""
 
@@ -118,6 +224,21 @@ class GatedCNN(nn.Module):
         keys = F.normalize(tokens, dim=-1)
         tokens = tokens + (keys @ keys.mT).softmax(-1) @ tokens
         return F.normalize(tokens.mean(1)) @ self.head
+
+
+class SelectedBranches(nn.Module):
+    """No capsules: a softmax chooses between two grouped convolutions."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = nn.Conv2d(1, 8, 5, 5), nn.Linear(8, J)
+        self.branches = nn.ModuleList(nn.Conv2d(8, 8, 3, padding=1, groups=2) for _ in range(2))
+
+    def forward(self, x):
+        x = self.stem(x)
+        both = torch.stack([branch(x) for branch in self.branches], dim=1)
+        choice = both.mean((3, 4), keepdim=True).softmax(1)
+        return self.head((choice * both).sum(1).mean((2, 3)))
 
 
 def make(name):

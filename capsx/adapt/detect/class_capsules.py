@@ -56,15 +56,20 @@ def is_last_layer(node: Node, squashes: list[Squash], graph: Graph) -> bool:
 
 
 def named_capsules(graph: Graph, name: str, squashes: list[Squash]) -> tuple[Place, Node]:
-    """What the module that the user named returned last."""
+    """What the module that the user named returned last, be it after its activations."""
     if name not in graph.module_calls:
         raise unknown_name("module that runs, or output, for capsules=", name, graph.module_calls)
     _given, result = calls_of(graph, name, "capsules")[-1]
     found = capsules_in(result, graph.batch, squashes)
+    _inputs, results = graph.module_tensors[name][-1]
     if found is None:
+        others = [each for node in results if (each := capsules_in(node, graph.batch, squashes))]
+        found = others[0] if len(others) == 1 else None
+    if found is None:
+        shapes = " and ".join(str(tuple(node.value.shape)) for node in results)
         raise CapsxError(
-            f"capsules={name!r} gives {tuple(result.value.shape)} for {graph.batch} images. Name "
-            "the module or the output that gives (B, capsules, dimensions)."
+            f"capsules={name!r} gives {shapes} for {graph.batch} images. Name the module or the "
+            "output that gives (B, capsules, dimensions). If none does, have forward return them."
         )
     return found
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from capsx.adapt.detect.convolutional_votes import poses_read_by, voting_convolutions
 from capsx.adapt.detect.layouts import layout_from_pattern, layout_from_tags, layout_without_grid
 from capsx.adapt.detect.recording import Hints, Recording, calls_of
 from capsx.adapt.detect.squashes import Squash, first_squashes
@@ -68,6 +69,7 @@ class _PrimarySearch:
     def __init__(self, recording: Recording, findings: Findings) -> None:
         self.graph, self.nodes, self.squashes = recording.graph, recording.nodes, recording.squashes
         self.transforms = find_transforms(self.nodes)
+        self.convolutions = voting_convolutions(self.graph, self.nodes)
         self.findings = findings
         self.provenance = Provenance(self.graph)
         self.is_plain_cnn = False
@@ -77,8 +79,9 @@ class _PrimarySearch:
             return self._as_told(named, pattern) if pattern else self._in_one_of(named)
         squashes, transforms = first_squashes(self.squashes), self._first_transforms()
         layout = (
-            self._from_squashes(squashes)
+            self._from_squashes(self._past_scalars(squashes))
             or self._from_votes(transforms)
+            or self._from_convolutions()
             or self._without_grid(squashes, transforms)
         )
         if pattern:
@@ -86,9 +89,18 @@ class _PrimarySearch:
             if node is None:
                 raise CapsxError("layout= needs layer= too, since no primary capsules were found.")
             return self._as_told([node], pattern)
-        if layout or has_capsules or self.squashes or transforms or routed_nodes(self.nodes):
+        is_routed = transforms or self.convolutions or routed_nodes(self.nodes)
+        if layout or has_capsules or self.squashes or is_routed:
             return layout
         return self._of_a_cnn()
+
+    def _past_scalars(self, first: list[Squash]) -> list[Squash]:
+        """Where each number is first squashed alone, the squashes of vectors before any votes."""
+        if any(squash.dimensions > 1 for squash in first):
+            return first
+        votes = {transform.votes for transform in self.transforms}.union(self.convolutions)
+        of_vectors = first_squashes([each for each in self.squashes if each.dimensions > 1])
+        return [each for each in of_vectors if votes.isdisjoint(ancestors(each.before))]
 
     def _first_transforms(self) -> list[Transform]:
         return first_transforms([each for each in self.transforms if not self._is_attention(each)])
@@ -142,10 +154,13 @@ class _PrimarySearch:
         layout = (
             self._from_squashes(own or later, [node])
             or self._from_votes(transforms, [node])
+            or self._from_convolutions([node])
             or self._from_squashes(own)  # scrambled, so the convolution's output serves
         )
         if layout or node.value.squeeze().ndim > 3:  # more axes suggest a grid that was lost
             return layout
+        if turned := self._across_squashes(own, transforms, [node]):
+            return turned
         groups = [_squashed_vectors(own)] if own else []
         groups += [_squashed_vectors([squash], before=True) for squash in later[:1]]
         groups += [_pose_vectors(transform) for transform in transforms[:1]]
@@ -158,7 +173,9 @@ class _PrimarySearch:
         ends = [squash.after for squash in primary]
         later = set(self.graph.descendants(*ends)).difference(ends)
         if later & (votes | {squash.after for squash in self.squashes}):  # else, class capsules
-            layout = self._gridless(self.graph.moved_to(*ends), _squashed_vectors(primary))
+            forms = self.graph.moved_to(*ends)
+            layout = self._across_squashes(primary, transforms, forms)
+            layout = layout or self._gridless(forms, _squashed_vectors(primary))
             if layout:
                 return layout
         if len(transforms) != 1:
@@ -166,6 +183,24 @@ class _PrimarySearch:
         sources = moved_from(transforms[0].poses)  # the smallest has no repeats
         sources.sort(key=lambda node: node.value.numel())
         return self._gridless(sources, _pose_vectors(transforms[0]))
+
+    def _across_squashes(
+        self, squashes: list[Squash], transforms: list[Transform], candidates: list[Node]
+    ) -> Layout | None:
+        """The poses that vote, with no grid, if the squash runs across them and not within each."""
+        squashed = _squashed_vectors(squashes)
+        if squashed is None or len(transforms) != 1:
+            return None
+        (transform,) = transforms
+        readings = [_vectors(transform.poses.value, axes) for axes in transform.pose_axes()]
+        distinct = squashed.unique(dim=0)
+        if not readings or any(torch.equal(each.unique(dim=0), distinct) for each in readings):
+            return None
+        layout = self._gridless(candidates, readings[0])
+        if layout is None or layout.places.shape[1] != squashed.shape[1]:
+            return None
+        self.findings.add(Finding.SQUASH_AXIS)
+        return layout
 
     def _gridless(self, candidates: list[Node], vectors: Tensor | None) -> Layout | None:
         if vectors is None or vectors.shape[1] == 1:
@@ -193,7 +228,7 @@ class _PrimarySearch:
     def _from_squashes(
         self, squashes: list[Squash], within: list[Node] | None = None
     ) -> Layout | None:
-        squashes = [squash for squash in squashes if squash.after.value.shape[squash.axis] > 1]
+        squashes = [squash for squash in squashes if squash.dimensions > 1]
         tagged = [squash for squash in squashes if self.provenance.tags(squash.after) is not None]
         groups = [self._squashed_channels(squash) for squash in tagged]
         if not groups:
@@ -243,13 +278,23 @@ class _PrimarySearch:
         self, transforms: list[Transform], within: list[Node] | None = None
     ) -> Layout | None:
         """With no squash to go by, a capsule is what the first transforms multiply."""
-        groups = [group for group in map(self._pose_channels, transforms) if group is not None]
-        if len({group.shape[1] for group in groups}) != 1:
-            return None
-        channels = torch.cat(groups).unique(dim=0)
-        if len(channels.unique()) < channels.numel():
-            return None
+        channels = _joined([self._pose_channels(transform) for transform in transforms])
         sources = [node for transform in transforms for node in moved_from(transform.poses)]
+        return None if channels is None else self._layout(within or sources, channels)
+
+    def _from_convolutions(self, within: list[Node] | None = None) -> Layout | None:
+        """A capsule is what one group of a voting convolution reads, if there are several types."""
+        groups, sources = [], []
+        for convolution in self.convolutions:
+            poses = convolution.parents[0]
+            tags = self.provenance.tags(poses)
+            if tags is None or tags.ndim != 4 or len(convolution.parents) > 1:
+                return None
+            groups.append(self._channels(poses_read_by(convolution, tags), (2,)))
+            sources += moved_from(poses)
+        channels = _joined(groups)
+        if channels is None or 1 in channels.shape:
+            return None
         return self._layout(within or sources, channels)
 
     def _pose_channels(self, transform: Transform) -> Tensor | None:
@@ -274,6 +319,15 @@ class _PrimarySearch:
 def _is_on_grid_of(node: Node, convolution: Node) -> bool:
     shape, own = node.value.shape, convolution.value.shape
     return shape[:1] == own[:1] and shape[2:] == own[2:] and shape[1] >= own[1]
+
+
+def _joined(groups: list[Tensor | None]) -> Tensor | None:
+    """The (K, Z) channels of all known groups, if their sizes agree and no two capsules overlap."""
+    known = [group for group in groups if group is not None]
+    if len({group.shape[1] for group in known}) != 1:
+        return None
+    channels: Tensor = torch.cat(known).unique(dim=0)
+    return channels if len(channels.unique()) == channels.numel() else None
 
 
 def _vectors(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:

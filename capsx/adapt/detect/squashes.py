@@ -30,6 +30,10 @@ class Squash:
     after: Node
     axis: int
 
+    @property
+    def dimensions(self) -> int:
+        return self.after.value.shape[self.axis]
+
 
 def find_squashes(nodes: list[Node]) -> list[Squash]:
     """A squash scales vectors to at most unit length, by a gain computed from them alone."""

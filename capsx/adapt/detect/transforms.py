@@ -32,7 +32,8 @@ class Transform:
         """The axes that may make up one pose, the likeliest first.
 
         They are those that are added up over, which shows when one element at a time is set to 1.
-        A matrix pose has a second axis, whose rows all meet the same weights.
+        A matrix pose has a second axis, whose rows all meet the same weights. Some code adds up
+        those very rows by mistake; the pose is still the whole matrix.
         """
         shape, axes = self.poses.value.shape, _long_axes(self.poses.value)
         reached = self._reached_from(None)
@@ -42,7 +43,9 @@ class Transform:
             place = axes.index(axis)
             for row in axes[max(place - 1, 1) : place + 2]:
                 is_square = row not in summed and shape[row] == shape[axis] <= _LARGEST_MATRIX
-                if is_square and self._has_square_weights(shape[axis]) and self._shares(row):
+                if not is_square or not self._has_square_weights(shape[axis]):
+                    continue
+                if self._shares(row) or (row > axis and self._shares(axis)):
                     found.append((min(row, axis), max(row, axis)))
             found.append((axis,))
         return found
@@ -91,8 +94,8 @@ def first_transforms(transforms: list[Transform]) -> list[Transform]:
     return sorted(first, key=lambda transform: transform.votes.order)
 
 
-def routed_nodes(nodes: list[Node]) -> set[Node]:
-    """Those weighed by a softmax, and again by a later one that depends on it, as in routing."""
+def softmaxes_weighing(nodes: list[Node]) -> dict[Node, list[Node]]:
+    """For each factor of a product, the softmaxes that it is multiplied by."""
     weighed_by: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
         if node.name not in PRODUCTS | _MULTIPLICATIONS or len(node.parents) < 2:
@@ -101,9 +104,14 @@ def routed_nodes(nodes: list[Node]) -> set[Node]:
         softmaxes = {source for source in sources if source.name == "softmax"}
         for source in sources - softmaxes:
             weighed_by[source] += softmaxes
+    return weighed_by
+
+
+def routed_nodes(nodes: list[Node]) -> set[Node]:
+    """Those weighed by a softmax, and again by a later one that depends on it, as in routing."""
     return {
         source
-        for source, softmaxes in weighed_by.items()
+        for source, softmaxes in softmaxes_weighing(nodes).items()
         if len(set(softmaxes)) > 1 and set(softmaxes) <= set(ancestors(softmaxes[-1]))
     }
 

@@ -6,6 +6,7 @@ from support.foreign_truth import NETWORKS, run_alone, true_caps_cam
 from support.helpers import close
 
 import capsx
+from capsx.adapt.findings import Finding
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 
@@ -84,6 +85,40 @@ def test_a_layout_that_does_not_fit_says_how_to_write_one():
         check_layout("Unsquashed", layer="primary", layout="b (k z) h w")
     check_layout("Unsquashed", layer="primary", layout="b (k z) h w: z=4")
     check_layout("Pooled", layer="dense", layout="b (k z): z=4")
+
+
+@pytest.mark.parametrize("name", ["RowsAddedUp", "ScalarsSquashedFirst", "HeadsBeforePoses"])
+def test_the_first_whole_poses_are_found_past_what_only_looks_like_them(name):
+    assert not check_layout(name).findings
+
+
+@pytest.mark.parametrize("hints", [{}, {"layer": "squashed"}])
+def test_a_squash_across_capsules_with_no_grid_is_reported_and_not_followed(hints):
+    assert check_layout("SquashedAcross", **hints).findings == {Finding.SQUASH_AXIS}
+
+
+@pytest.mark.parametrize("hints", [{}, {"layer": "primary"}])
+@pytest.mark.parametrize("name", ["GroupedVotes", "TypesInTheBatch", "ConvolutionForEachType"])
+def test_poses_are_what_a_voting_convolution_reads_together(name, hints):
+    check_layout(name, **hints)
+
+
+def test_routed_votes_that_mix_the_types_are_asked_about_and_no_plain_cnn():
+    model = capsx.wrap(foreign_primary.make("TypesMixed"), IMAGES)
+    assert "were not found" in model.found["primary capsules"]
+    check_layout("TypesMixed", layer="primary", layout="b (k z) h w: z=4")
+
+
+def test_named_capsules_may_be_returned_after_their_activations():
+    network = foreign_primary.make("PosesSecond")
+    model = capsx.wrap(network, IMAGES, capsules="routing")
+    close(model(IMAGES), network(IMAGES))
+    close(model.trace(IMAGES).capsules, network.routing.poses)
+
+
+def test_a_softmax_between_grouped_convolutions_is_no_routing():
+    model = capsx.wrap(foreign_primary.make("SelectedBranches"), IMAGES)
+    assert "plain CNN" in model.found["primary capsules"]
 
 
 def test_gates_attention_and_a_cosine_head_are_not_capsules():
