@@ -1,37 +1,135 @@
 """How often a model is right."""
 
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, CapsxWarning, Dataset, margin_loss
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, margin_loss
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
 
+#: A class index, or a right-or-wrong flag, for each image.
+PerImage = Tensor | np.ndarray | Sequence[int]
+_MOST_NAMES_IN_A_WARNING = 5
+
 
 def is_correct(scores: Tensor, labels: Tensor, top_k: int) -> Tensor:
+    """(N,) bool: whether each label is among the `top_k` highest scores."""
+    if top_k == 1:  # among tied scores, `topk` need not pick the class that `argmax` does
+        return scores.argmax(dim=1) == labels
     return (scores.topk(top_k, dim=1).indices == labels[:, None]).any(dim=1)
 
 
-def assess(model: Architecture, data: Dataset, batch_size: int = 64) -> dict[str, float]:
-    """Accuracy and margin loss on data that already suits the model."""
-    totals, limit = torch.zeros(2, device=model.device), BatchLimit(batch_size)
+def balanced_accuracy(labels: PerImage, correct: PerImage) -> float:
+    """The mean, over the classes that have images, of the share of each that is right.
+
+    Examples:
+        >>> balanced_accuracy([0, 0, 0, 1], [True, True, True, False])
+        0.5
+    """
+    true_classes, hits = _as_integers(labels), _as_integers(correct)
+    if not len(true_classes):
+        raise CapsxError("There are no images to measure accuracy on.")
+    sizes = np.bincount(true_classes)
+    hits_by_class = np.bincount(true_classes, weights=hits)
+    return float(np.mean(hits_by_class[sizes > 0] / sizes[sizes > 0]))
+
+
+@dataclass(frozen=True)
+class AccuracySummary:
+    """Accuracy, with the figures that show whether it means anything."""
+
+    accuracy: float
+    balanced_accuracy: float
+    #: The largest class's share of the images: the accuracy of always naming that class.
+    majority_share: float
+    #: The names of the classes that have images and that the model gives to none.
+    never_predicted: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        labels: PerImage,
+        predicted: PerImage,
+        classes: Sequence[str],
+        correct: PerImage | None = None,
+    ) -> "AccuracySummary":
+        """From class indices. Give `correct` where more than the top class counts as right."""
+        true_classes, top_classes = _as_integers(labels), _as_integers(predicted)
+        hits = true_classes == top_classes if correct is None else _as_integers(correct) > 0
+        balanced = balanced_accuracy(true_classes, hits)
+        unused = np.setdiff1d(true_classes, np.union1d(top_classes, true_classes[hits]))
+        return cls(
+            accuracy=float(hits.mean()),
+            balanced_accuracy=balanced,
+            majority_share=float(np.bincount(true_classes).max() / len(true_classes)),
+            never_predicted=tuple(str(classes[index]) for index in unused.tolist()),
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"Accuracy: {self.accuracy:.2%} (balanced accuracy {self.balanced_accuracy:.2%}, "
+            f"majority's share {self.majority_share:.2%})"
+        )
+
+    def warning(self, model_name: str) -> str | None:
+        """A warning if the model never predicts a class that has images."""
+        if not self.never_predicted:
+            return None
+        names = ", ".join(map(repr, self.never_predicted[:_MOST_NAMES_IN_A_WARNING]))
+        if (unnamed := len(self.never_predicted) - _MOST_NAMES_IN_A_WARNING) > 0:
+            names += f" and {unnamed} more"
+        noun = "class" if len(self.never_predicted) == 1 else "classes"
+        return (
+            f"On these images, {model_name} never predicts the {noun} {names}. Its accuracy is "
+            f"{self.accuracy:.1%}, its balanced accuracy is {self.balanced_accuracy:.1%}, and "
+            f"the largest class holds {self.majority_share:.1%} of the images. Train for longer "
+            "or with balanced classes before you trust its explanations or rankings."
+        )
+
+
+def _as_integers(values: PerImage) -> np.ndarray:
+    return np.asarray(values.cpu() if isinstance(values, Tensor) else values).astype(np.int64)
+
+
+def scores_and_labels(
+    model: Architecture, data: Dataset, batch_size: int = 64
+) -> tuple[Tensor, Tensor]:
+    """(N, J) scores and (N,) labels, on the CPU, for data that already suits the model."""
+    scores, labels, limit = [], [], BatchLimit(batch_size)
     with evaluating(model) as ready, torch.no_grad():
-        for images, labels in data.batches(batch_size):
-            tally = partial(_tally, ready, images, labels, data.top_k)
-            for sums in limit.over(len(images), tally):
-                totals += sums
-    accuracy, loss = (total / len(data) for total in totals.tolist())
-    return {"accuracy": accuracy, "margin_loss": loss}
+        for images, batch_labels in data.batches(batch_size):
+            scores.extend(limit.over(len(images), partial(_score_rows, ready, images)))
+            labels.append(batch_labels)
+    return torch.cat(scores).cpu(), torch.cat(labels)
 
 
-def _tally(model: Architecture, images: Tensor, labels: Tensor, top_k: int, rows: slice) -> Tensor:
-    """For those rows, how many are right, and the sum of their margin losses."""
-    scores, labels = model(images[rows].to(model.device)), labels[rows].to(model.device)
-    correct = is_correct(scores, labels, top_k).sum()
-    return torch.stack([correct, margin_loss(scores, labels) * len(labels)])
+def _score_rows(model: Architecture, images: Tensor, rows: slice) -> Tensor:
+    # A copy, since scores can be a view that keeps a much larger tensor alive.
+    return model(images[rows].to(model.device)).to(torch.float32, copy=True)
+
+
+def summarise_accuracy(model: Architecture, data: Dataset, batch_size: int = 64) -> AccuracySummary:
+    """The model's accuracy on data that already suits it."""
+    scores, labels = scores_and_labels(model, data, batch_size)
+    correct = is_correct(scores, labels, data.top_k)
+    return AccuracySummary.of(labels, scores.argmax(dim=1), data.classes, correct)
+
+
+def assess(model: Architecture, data: Dataset, batch_size: int = 64) -> dict[str, float]:
+    """Accuracy, balanced accuracy and margin loss on data that already suits the model."""
+    scores, labels = scores_and_labels(model, data, batch_size)
+    correct = is_correct(scores, labels, data.top_k)
+    return {
+        "accuracy": int(correct.sum()) / len(labels),
+        "balanced_accuracy": balanced_accuracy(labels, correct),
+        "margin_loss": float(margin_loss(scores, labels)),
+    }
 
 
 def chance_warning(accuracy: float, classes: int, top_k: int, model: str) -> str | None:
