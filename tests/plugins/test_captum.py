@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import capsx
+from capsx import registry
 from capsx.core import Batch, CaptumExplainer
 from capsx.toolkit import blur, superpixels
 
@@ -169,3 +170,13 @@ def test_a_random_captum_method_in_a_few_lines(model, images):
     together = capsx.explain(model, images, GradientShap()).raw
     close(capsx.explain(model, images[1], GradientShap()).raw[0], together[1])
     assert not torch.equal(capsx.explain(model, images, GradientShap(), seed=1).raw, together)
+
+
+@pytest.mark.parametrize("name", ["integrated-gradients", "lime"])
+def test_a_subclass_can_change_what_captum_is_told(model, images, name):
+    class NothingHidden(registry.load("explainer", name)):
+        def settings(self, batch):
+            return {**super().settings(batch), "baselines": batch.images}
+
+    assert capsx.explain(model, images[:1], name).raw.abs().max() > 1e-4
+    assert capsx.explain(model, images[:1], NothingHidden()).raw.abs().max() < 1e-6

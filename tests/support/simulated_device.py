@@ -27,7 +27,6 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 
 import capsx
-from capsx.runtime import devices
 
 NAME = "sim"
 SUPPORTED = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
@@ -41,16 +40,8 @@ _running = []
 
 
 def register():
-    """Adds the backend to torch, before any backward pass, and lets capsx choose it."""
+    """Adds the backend to torch. This must come before any backward pass."""
     backend_registration._setup_privateuseone_for_python_backend(NAME)
-    choose_real = devices.choose_device
-
-    def choose_device(name="auto"):
-        return torch.device(NAME, 0) if str(name).startswith(NAME) else choose_real(name)
-
-    for name, module in list(sys.modules.items()):
-        if name.startswith("capsx") and vars(module).get("choose_device") is choose_real:
-            module.choose_device = choose_device
 
 
 class Simulation(TorchDispatchMode):

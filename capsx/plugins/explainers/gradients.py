@@ -1,12 +1,14 @@
 """Methods that read the gradient at the image's pixels."""
 
+from typing import Any
+
 import torch
 from captum import attr
 from numpy.polynomial.legendre import leggauss
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer
-from capsx.toolkit import CaptumExplainer, blur, checked_sigma, in_range, pick_scores
+from capsx.core import Architecture, Batch
+from capsx.toolkit import CaptumExplainer, blur, in_range, pick_scores
 
 
 class Saliency(CaptumExplainer):
@@ -45,7 +47,7 @@ class InputXGradient(CaptumExplainer):
     method = attr.InputXGradient
 
 
-class IntegratedGradients(Explainer):
+class IntegratedGradients(CaptumExplainer):
     """The gradient summed from the baseline to the image (Sundararajan et al. 2017).
 
     The map is `(x − b) · ∫ ∂y / ∂x (b + t (x − b)) dt` for t from 0 to 1, summed over channels,
@@ -66,11 +68,22 @@ class IntegratedGradients(Explainer):
         torch.Size([2, 28, 28])
     """
 
+    method = attr.IntegratedGradients
+
     def __init__(self, steps: int = 16, sigma: float = 0.0) -> None:
+        super().__init__(sigma)
         self.steps = in_range("steps", steps, 2, 10_000)
-        self.sigma = checked_sigma(sigma)
+
+    def settings(self, batch: Batch) -> dict[str, Any]:
+        return {
+            "baselines": batch.baseline.expand_as(batch.images),
+            "n_steps": self.steps,
+            "internal_batch_size": batch.batch_size,
+        }
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        if type(self) is not IntegratedGradients:  # a subclass may change what Captum is told
+            return super().attribute(model, batch)
         change = batch.images.detach() - batch.baseline
         # Plain numbers need no upload, which Captum's tensors of them do at every pass.
         nodes, weights = leggauss(self.steps)

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from captum import attr
+from captum._utils.models.linear_model import SkLearnRidge
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer
-from capsx.toolkit import CaptumExplainer, blur, checked_sigma, in_range, superpixels
+from capsx.core import Architecture, Batch
+from capsx.toolkit import CaptumExplainer, blur, in_range, superpixels
 
 
 class Occlusion(CaptumExplainer):
@@ -55,7 +56,7 @@ class Occlusion(CaptumExplainer):
         }
 
 
-class Lime(Explainer):
+class Lime(CaptumExplainer):
     """A linear model of the score as superpixels are hidden (Ribeiro et al. 2016).
 
     The first sample is the image itself, and the others hide each superpixel half the time. A sample
@@ -80,17 +81,35 @@ class Lime(Explainer):
     """
 
     revision = 2
+    random = True
 
     def __init__(
         self, samples: int = 256, segments: int = 36, sigma: float = 0.0, kernel_width: float = 0.25
     ) -> None:
+        super().__init__(sigma)
         self.samples = in_range("samples", samples, 2, 1_000_000)
         self.segments = in_range("segments", segments, 2, 10_000)
-        self.sigma = checked_sigma(sigma)
         # Any narrower, and only the image itself would have weight.
         self.kernel_width = in_range("kernel_width", kernel_width, 0.1, 1000.0)
 
+    def make(self, model: Architecture) -> Any:
+        def similarity(_image: Tensor, _sample: Tensor, kept: Tensor, **_: Any) -> Tensor:
+            return self._weights(kept.float())
+
+        return attr.Lime(model, SkLearnRidge(alpha=1.0), similarity)
+
+    def settings(self, batch: Batch) -> dict[str, Any]:
+        return {
+            "baselines": batch.baseline.expand_as(batch.images),
+            "feature_mask": superpixels(batch.images[0], self.segments)[None, None],
+            "n_samples": self.samples,
+            "perturbations_per_eval": batch.batch_size,
+        }
+
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        if type(self) is not Lime:  # a subclass may change what Captum is told
+            return super().attribute(model, batch)
+        # Captum would make the host wait for a device three times a sample.
         maps = []
         for index, image in enumerate(batch.images.cpu()):
             regions = superpixels(image, self.segments)
@@ -101,12 +120,15 @@ class Lime(Explainer):
             maps.append(self._coefficients(kept, scores)[regions])
         return blur(torch.stack(maps).to(batch.images), self.sigma)
 
+    def _weights(self, vectors: Tensor) -> Tensor:
+        distances = 1 - vectors.mean(dim=1).sqrt()  # the cosine distance from a vector of ones
+        return (-(distances**2) / (2 * self.kernel_width**2)).exp()
+
     def _coefficients(self, kept: Tensor, scores: Tensor) -> Tensor:
         from sklearn.linear_model import Ridge  # slow to import
 
         vectors = kept.double()
-        distances = 1 - vectors.mean(dim=1).sqrt()  # the cosine distance from a vector of ones
-        weights = (-(distances**2) / (2 * self.kernel_width**2)).exp()
+        weights = self._weights(vectors)
         fitted = Ridge(alpha=1.0).fit(vectors.numpy(), scores.double().numpy(), weights.numpy())
         return torch.from_numpy(fitted.coef_).float()
 
