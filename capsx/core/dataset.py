@@ -30,6 +30,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     passed_over: Sequence[str] = ()
     #: Sentences on what the reader decided, such as which folder stands in for a split.
     notes: Sequence[str] = ()
+    #: Each image's group, such as its patient. Folds and held-out shares never divide a group.
+    groups: Sequence[str] | None = None
     #: Changes to a training recipe that these images need, by recipe name.
     recipe_changes: Mapping[str, Mapping[str, Any]] = {}
 

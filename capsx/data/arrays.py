@@ -24,6 +24,7 @@ _ROLES = {
     "labels": ("labels", "label", "y", "targets", "target"),
     "classes": ("classes", "names", "class_names", "label_names", "target_names"),
     "masks": ("masks", "mask"),
+    "groups": ("groups", "group"),
 }
 #: For each split, or for None where there are no splits, its arrays by role.
 _Layout = dict[str | None, dict[str, StoredArray]]
@@ -69,7 +70,7 @@ def read_npz(
     channels: str | None = None,
     per_split: Mapping[str, Path] | None = None,
 ) -> NpzData:
-    """Reads `images`, `labels` and perhaps `classes` and `masks`; or `x_train`, `test_labels`...
+    """Reads `images`, `labels` and perhaps `classes`, `masks` and `groups`; or `x_train`...
 
     Args:
         path: the file.
@@ -107,6 +108,8 @@ def _read(
         data = NpzData(images, *numbered(labels, chosen, classes), values, pixel_range)
         if "masks" in arrays:
             data.masks = _masks(arrays["masks"], images.shape)
+        if "groups" in arrays:
+            data.groups = _groups(arrays["groups"], len(images))
     data.unsplit = len(splits) < 2
     data.split_sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
     data.notes = split_notes(splits, split)
@@ -158,6 +161,18 @@ def _class_names(layout: _Layout) -> list[str]:
             "one list in all, or give it with classes=."
         )
     return lists[0] if lists else []
+
+
+def _groups(stored: StoredArray, count: int) -> list[str]:
+    if stored.shape not in ((count,), (count, 1)):
+        raise CapsxError(
+            f"Its {stored.name} must name a group for each of {count:,} images, but has shape "
+            f"{stored.shape}."
+        )
+    groups = texts(stored.read().ravel())
+    if {"", "nan"} & set(groups):
+        raise CapsxError(f"Its {stored.name} has gaps. Give each image a group.")
+    return groups
 
 
 def _masks(stored: StoredArray, images_shape: tuple[int, ...]) -> Tensor:

@@ -7,6 +7,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.data.arrays import read_npz
 from capsx.data.folders import read_folder
+from capsx.data.groups import groups_from_names
 from capsx.data.listing import ListingOptions, listings_per_split, read_listing
 from capsx.data.splits import choose_split, split_named
 
@@ -29,6 +30,8 @@ def open_path(
     train_folder: str | int | None = None,
     validation_folder: str | int | None = None,
     test_folder: str | int | None = None,
+    group_column: str | int | None = None,
+    group_pattern: str | None = None,
 ) -> Dataset:
     """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
     name = path.resolve().name if path.is_dir() else path.stem
@@ -41,7 +44,7 @@ def open_path(
     if (classes is not None or channels) and path.suffix.lower() != ".npz":
         raise CapsxError("classes= and channels= are for a .npz.")
     columns = (path_column, label_column, split_column, mask_column)
-    listing = ListingOptions(*columns, images, literal_labels)
+    listing = ListingOptions(*columns, images, literal_labels, group_column)
     if listing != ListingOptions() and not is_listed and path.suffix.lower() not in _TABLES:
         raise CapsxError(
             f"Those options are for a listing, unlike {path}. Give the listing's path."
@@ -50,6 +53,11 @@ def open_path(
         is_listed or not path.is_dir()
     ):
         raise CapsxError(f"splits= and the folders of splits are for class folders, unlike {path}.")
+    if group_pattern is not None and (group_column is not None or path.suffix.lower() == ".npz"):
+        raise CapsxError(
+            "group_pattern= reads the names of image files. It is not for a .npz, which may have "
+            "a groups array, nor for use beside group_column=."
+        )
     data: Dataset
     try:
         if path.is_dir() and not is_listed:
@@ -71,6 +79,9 @@ def open_path(
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
     except OSError as error:
         raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+    if group_pattern is not None:
+        files = [data.path(index) or "" for index in range(len(data))]
+        data.groups = groups_from_names(files, group_pattern)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
     return data
 

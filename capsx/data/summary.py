@@ -48,6 +48,8 @@ def summary(data: Dataset, split: str) -> list[str]:
     if len(data.split_sizes) > 1:
         sizes = ", ".join(f"{name} ({size:,})" for name, size in data.split_sizes.items())
         reading.insert(0, f"Splits: {sizes}.")
+    if data.groups is not None:
+        reading.append(f"The images are in {len(set(data.groups)):,} groups.")
     if data.passed_over:
         reading.append(f"Passed over: {by_kind(data.passed_over)}.")
     return [images, "  " + " ".join(reading)] if reading else [images]

@@ -31,6 +31,8 @@ class View(Dataset):
         self.split_sizes, self.passed_over = source.split_sizes, source.passed_over
         self.notes, self.thread_safe = source.notes, source.thread_safe
         self.source_indices = source.source_indices[self.indices]
+        if source.groups is not None:
+            self.groups = [source.groups[index] for index in self.indices.tolist()]
         labels = source.labels.cpu()[self.indices]
         self.labels = labels if renumber is None else renumber[labels]
 

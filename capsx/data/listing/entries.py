@@ -28,6 +28,7 @@ class ListingOptions:
     mask_column: str | int | None = None
     images: str | Path | None = None
     literal_labels: bool = False
+    group_column: str | int | None = None
 
 
 class Entry(NamedTuple):
@@ -37,6 +38,7 @@ class Entry(NamedTuple):
     label: str
     split: str | None
     mask: str | None
+    group: str | None = None
 
 
 class Listing(NamedTuple):
@@ -52,6 +54,7 @@ class _Roles(NamedTuple):
     labels: list[Column]
     split: Column | None
     mask: Column | None
+    group: Column | None
 
 
 def read_entries(
@@ -80,22 +83,31 @@ def read_entries(
         mask = find(roles.mask, row, split) if roles.mask else None
         if mask == path:
             raise CapsxError(f"{table.at(row)}: {path} is both the image and its mask.")
-        entries.append(Entry(table.at(row), path, label, split, mask))
+        group = roles.group.cells[row] if roles.group else None
+        if group == "":
+            raise CapsxError(f"{table.at(row)}: the group is empty. Fill it or remove the row.")
+        entries.append(Entry(table.at(row), path, label, split, mask, group))
     one_hot = [one_hot_name(column) for column in roles.labels] if len(roles.labels) > 1 else []
     return Listing(entries, one_hot, _note(file, roles))
 
 
 def _roles(table: Table, options: ListingOptions, finder: ImageFinder) -> _Roles:
     """The columns that the user chose, and then the other roles among the columns left."""
-    path, split, mask = (
+    path, split, mask, group = (
         None if choice is None or choice is False else table.column(choice)
-        for choice in (options.path_column, options.split_column, options.mask_column)
+        for choice in (
+            options.path_column,
+            options.split_column,
+            options.mask_column,
+            options.group_column,
+        )
     )
     choice = options.label_column
     labels = [] if choice is None else chosen_label_columns(table, choice)
 
     def free() -> list[Column]:
-        return [column for column in table.columns if column not in (path, split, mask, *labels)]
+        taken = (path, split, mask, group, *labels)
+        return [column for column in table.columns if column not in taken]
 
     if options.mask_column is None:
         mask = find_mask_column(table, free())
@@ -103,7 +115,7 @@ def _roles(table: Table, options: ListingOptions, finder: ImageFinder) -> _Roles
     if options.split_column is None:
         split = find_split_column(table, free(), needs_label=not labels)
     labels = labels or find_label_columns(table, free())
-    return _Roles(path, labels, split, mask)
+    return _Roles(path, labels, split, mask, group)
 
 
 def _note(file: Path, roles: _Roles) -> str:
@@ -111,5 +123,6 @@ def _note(file: Path, roles: _Roles) -> str:
     if len(roles.labels) > 1:
         labels = f"the {len(roles.labels)} one-hot columns {labels} to {roles.labels[-1]}"
     taken = {"images": roles.path, "labels": labels, "splits": roles.split, "masks": roles.mask}
+    taken["groups"] = roles.group
     sources = ", ".join(f"{role} from {column}" for role, column in taken.items() if column)
     return f"{file.name} gives {sources}."

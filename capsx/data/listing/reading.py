@@ -56,6 +56,8 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
         usual_shape([Path(entry.path) for entry in training]),
         [[Path(entry.mask)] for entry in kept if entry.mask],
     )
+    if kept and kept[0].group is not None:
+        data.groups = [entry.group or "" for entry in kept]
     data.unsplit, data.notes = len(present) < 2, notes
     data.split_sizes = dict(Counter(entry.split for entry in entries if entry.split))
     listed = {file for entry in everything for file in (entry.path, entry.mask) if file}

@@ -1,0 +1,112 @@
+"""Small grey copies of images, and how alike two of them are once they are aligned."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsx.core.dataset import Dataset
+from capsx.data.file_values import even_sample
+from capsx.data.views import View
+
+_SMALLEST_SIDE, _LARGEST_SIDE = 8, 64
+_BATCH = 256
+#: The side at which each step of the alignment works, from coarse to fine.
+_ALIGNMENT_SIDES = (12, 12, 12, 24, 24, 32)
+#: The most that a copy is shifted or stretched, as a share of half its side.
+_MOST_MOVEMENT = 0.3
+
+
+def thumbnails(parts: Sequence[Dataset]) -> tuple[Tensor, list[bytes]]:
+    """(N, 1, S, S) uint8, each stretched to its own range; and a digest of each before that."""
+    first = parts[0]
+    sample = even_sample(range(len(first)), 8)
+    longest = max(max(first.original(index).shape[1:]) for index in sample)
+    side = min(max(longest, _SMALLEST_SIDE), _LARGEST_SIDE)
+    small = torch.empty(sum(map(len, parts)), 1, side, side, dtype=torch.uint8)
+    digests: list[bytes] = []
+    for part in parts:
+        resized = dataclasses.replace(part.preprocessing, size=(side, side))
+        for images, _ in View(part, preprocessing=resized).batches(_BATCH):
+            grey = images.mean(1, keepdim=True)
+            grey = grey - grey.amin((2, 3), keepdim=True)
+            grey = grey / grey.amax((2, 3), keepdim=True).clamp(min=1e-4)
+            small[len(digests) : len(digests) + len(images)] = (grey * 255).round()
+            digests += [hashlib.sha256(image.numpy().tobytes()).digest() for image in images]
+    return small, digests
+
+
+def outlines(small: Tensor) -> Tensor:
+    """(N, 144) unit vectors of each image's coarse shapes, which a slight crop hardly changes."""
+    coarse = torch.cat([_resized(chunk.float(), 12) for chunk in small.split(_BATCH)])
+    return F.normalize((coarse - _local_mean(coarse, 7)).flatten(1), dim=1)
+
+
+def detail_distances(small: Tensor, pairs: Tensor) -> Tensor:
+    """For (P, 2) indices, one minus the correlation of the two images' fine detail."""
+    distances = [torch.empty(0)]
+    for chunk in pairs.split(_BATCH) if len(pairs) else ():
+        fixed, moving = small[chunk[:, 0]].float(), small[chunk[:, 1]].float()
+        aligned, overlap = _warped(moving, _alignment(fixed, moving))
+        target = _detail(fixed)
+        moved = F.cosine_similarity(
+            (target * overlap).flatten(1), (_detail(aligned) * overlap).flatten(1)
+        )
+        unmoved = F.cosine_similarity(target.flatten(1), _detail(moving).flatten(1))
+        distances.append(1 - torch.maximum(moved, unmoved))
+    return torch.cat(distances)
+
+
+def _alignment(fixed: Tensor, moving: Tensor) -> Tensor:
+    """(B, 4), a stretch and a shift along each axis, by the method of Lucas and Kanade (1981)."""
+    movement = torch.zeros(len(fixed), 4)
+    for side in _ALIGNMENT_SIDES:
+        side = min(side, fixed.shape[-1])
+        target, source = (_shapes(_resized(images, side)) for images in (fixed, moving))
+        warped, overlap = _warped(source, movement)
+        down, across = torch.gradient((warped + target) / 2, spacing=2 / side, dim=(2, 3))
+        place = (2 * torch.arange(side) + 1) / side - 1
+        slopes = torch.cat([across * place, down * place[:, None], across, down], 1)
+        slopes = (slopes * overlap).flatten(2)
+        normal = slopes @ slopes.mT + 1e-2 * torch.eye(4)
+        step = torch.linalg.solve(normal, slopes @ (target - warped).flatten(2).mT)
+        movement = (movement + step[..., 0]).clamp(-_MOST_MOVEMENT, _MOST_MOVEMENT)
+    return movement
+
+
+def _warped(images: Tensor, movement: Tensor) -> tuple[Tensor, Tensor]:
+    """The moved images, and where they still have pixels."""
+    side = images.shape[-1]
+    place = (2 * torch.arange(side) + 1) / side - 1
+    x = (place * (1 + movement[:, 0:1]) + movement[:, 2:3])[:, None, :]
+    y = (place * (1 + movement[:, 1:2]) + movement[:, 3:4])[:, :, None]
+    grid = torch.stack(torch.broadcast_tensors(x, y), -1)
+    warped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return warped, ((x.abs() < 1) & (y.abs() < 1))[:, None]
+
+
+def _shapes(images: Tensor) -> Tensor:
+    return _softened(images - _local_mean(images, 7))
+
+
+def _detail(images: Tensor) -> Tensor:
+    return _softened(images - _local_mean(images, 5))
+
+
+def _softened(contrast: Tensor) -> Tensor:
+    """Limit the contrast, so that bright text or a caliper does not outweigh the picture."""
+    usual = contrast.abs().mean((2, 3), keepdim=True)
+    return torch.tanh(contrast / (2 * usual + 1e-2))
+
+
+def _local_mean(images: Tensor, width: int) -> Tensor:
+    place = torch.arange(images.shape[-1])
+    window = F.normalize(((place[:, None] - place).abs() <= width // 2).float(), p=1)
+    return window @ images @ window.T
+
+
+def _resized(images: Tensor, side: int) -> Tensor:
+    return F.interpolate(images, (side, side), mode="bilinear", antialias=True)
