@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,6 +31,15 @@ def unit_floats(pixels: Tensor, what: str) -> Tensor:
             "capsx.wrap its mean= and std=."
         )
     return pixels.clamp(0, 1) if low < 0 or high > 1 else pixels
+
+
+class Box(NamedTuple):
+    """A part of an image, in shares of its height and width."""
+
+    top: float
+    left: float
+    height: float
+    width: float
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,13 @@ class Preprocessing:
             top, left = (max(0, (side - self.crop) // 2) for side in image.shape[1:])
             image = image[:, top : top + self.crop, left : left + self.crop]
         return F.interpolate(image[None], self.size, mode="bilinear", antialias=True)[0].clamp(0, 1)
+
+    def kept_box(self, height: int, width: int) -> Box:
+        """The part of an image of this size that `reframe` keeps."""
+        if not self.crop or (height, width) == self.size:
+            return Box(0, 0, 1, 1)
+        top, left = (max(0, (side - self.crop) // 2) / side for side in (height, width))
+        return Box(top, left, min(1, self.crop / height), min(1, self.crop / width))
 
     def _recolour(self, image: Tensor) -> Tensor:
         if len(image) == self.channels:

@@ -3,6 +3,7 @@
 import base64
 import functools
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Callable
@@ -29,8 +30,13 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "pdf.fonttype": 42,
+    "savefig.dpi": "figure",
 }
+#: Journals refuse Matplotlib's default, Type 3 fonts.
+_TRUE_TYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
+TALLEST_CELL = 2.0  #: height over width
+_LEAST_DPI = 130
+_MOST_FIGURE_PIXELS, _LONGEST_FIGURE_SIDE = 80_000_000, 60_000
 
 
 def styled(draw: Callable[P, T]) -> Callable[P, T]:
@@ -50,12 +56,16 @@ def styled(draw: Callable[P, T]) -> Callable[P, T]:
 class ShownFigure(Figure):
     """A notebook shows it even if pyplot was never imported."""
 
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with matplotlib.rc_context(_TRUE_TYPE):
+            super().savefig(*arguments, **keywords)
+
     def _repr_png_(self) -> bytes:
         return figure_bytes(self)
 
 
 def new_figure(width: float, height: float) -> Figure:
-    return ShownFigure(figsize=(width, height), dpi=130, layout="constrained")
+    return ShownFigure(figsize=(width, height), dpi=_LEAST_DPI, layout="constrained")
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:
@@ -70,7 +80,8 @@ def show_image(axes: Axes, image: Tensor) -> None:
     """A (C, H, W) image in [0, 1], pixel for pixel."""
     image = image.detach().cpu().clamp(0, 1)
     pixels = rearrange(image, "c h w -> h w c") if len(image) == 3 else image.mean(dim=0)
-    axes.imshow(pixels.numpy(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    # With no interpolation, a PDF or an SVG holds the pixels themselves.
+    axes.imshow(pixels.numpy(), cmap="gray", vmin=0, vmax=1, interpolation="none")
 
 
 class PictureGrid:
@@ -87,13 +98,29 @@ class PictureGrid:
         right: float = 0.08,
         caption: float = 0.0,
         side: float = 1.0,
+        bottom: float = 0.04,
+        least_height: float = 0.42,
+        pixels: float | None = None,
     ) -> None:
-        """Sizes are in inches; `aspect` is height over width; `caption` is room under each row."""
-        self._cell = (side, side * min(2.0, aspect))
-        self._step = (self._cell[0] + 0.06, max(0.42, self._cell[1]) + 0.06 + caption)
-        self._size = (left + columns * self._step[0] + right, top + rows * self._step[1] + 0.04)
+        """Sizes are in inches; `aspect` is height over width; `caption` is room under each row.
+
+        A cell is drawn `pixels` wide, or a whole multiple of that.
+        """
+        self._cell = (side, side * min(TALLEST_CELL, aspect))
+        self._step = (self._cell[0] + 0.06, max(least_height, self._cell[1]) + 0.06 + caption)
+        self._size = (left + columns * self._step[0] + right, top + rows * self._step[1] + bottom)
         self._left, self._top = left, top
-        self.figure = ShownFigure(figsize=self._size, dpi=130)
+        self.figure = ShownFigure(figsize=self._size, dpi=self._dpi(pixels))
+
+    def _dpi(self, pixels: float | None) -> float:
+        if pixels is None:
+            return _LEAST_DPI
+        one_to_one = pixels / self._cell[0]
+        return min(
+            one_to_one * math.ceil(_LEAST_DPI / one_to_one),
+            math.sqrt(_MOST_FIGURE_PIXELS / math.prod(self._size)),
+            _LONGEST_FIGURE_SIDE / max(self._size),
+        )
 
     def box(self, row: float, column: float) -> tuple[float, float, float, float]:
         (width, height), (across, down) = self._size, self._step
@@ -128,7 +155,7 @@ class PictureGrid:
 @styled
 def figure_bytes(figure: Figure, form: str = "png") -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), matplotlib.rc_context(_TRUE_TYPE):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a control character, such as a tab
         figure.savefig(buffer, format=form)
     return buffer.getvalue()

@@ -8,15 +8,28 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from capsx.report.drawing import PictureGrid, show_image, styled
+from capsx.report.drawing import TALLEST_CELL, PictureGrid, show_image, styled
 from capsx.report.fonts import drawn_names
-from capsx.toolkit.maps import heatmap
+from capsx.report.look import COLOURS as COLOURS
+from capsx.report.look import SIGNED_COLOURS, Look
+from capsx.report.pictures import (
+    OUTLINE_COLOUR,
+    OUTLINE_EDGE,
+    OUTLINE_WIDTH,
+    Picture,
+    show_map,
+    show_picture,
+)
 
-COLOURS, SIGNED_COLOURS = "turbo", "bwr"
+#: Images up to this many pixels a side are drawn one inch wide by default, and others two.
+_SMALL_IMAGE = 128
+_BAR_ROOM, _BAR_WIDTH, _TEXT_LINE = 0.7, 0.07, 0.135  # inches
 _TYPES_PER_ROW = 8
+_MOST_VOTER_PIXELS = 512
 
 
 @dataclass
@@ -41,45 +54,83 @@ def target_titles(classes: Sequence[str], targets: Tensor, scores: Tensor) -> li
 
 
 def overlay(axes: Axes, image: Tensor, raw: Tensor, signed: bool) -> None:
-    raw = raw.detach().cpu()
-    show_image(axes, image.mean(dim=0, keepdim=True))
-    shown = raw / raw.abs().max().clamp(min=1e-38) if signed else heatmap(raw)
-    colours, low, alpha = (SIGNED_COLOURS, -1, 0.8) if signed else (COLOURS, 0, 0.6)
-    axes.imshow(shown.numpy(), cmap=colours, vmin=low, vmax=1, alpha=alpha, interpolation="nearest")
-    if shown.max() == shown.min():
-        axes.text(0.5, 0.04, "constant", transform=axes.transAxes, ha="center", size=7, color="0.7")
+    show_map(axes, Picture(image), raw, signed, Look())
+
+
+def heatmap_figure(
+    images: Tensor,
+    titles: Sequence[str],
+    columns: Sequence[Column],
+    masks: Tensor | Sequence[Tensor | None] | None = None,
+) -> Figure:
+    """A row for each image, a column for each method. `masks`, (H, W) each, are outlined."""
+    pictures = [
+        Picture(image, None if mask is None else mask.bool())
+        for image, mask in zip(
+            images, [None] * len(images) if masks is None else masks, strict=True
+        )
+    ]
+    return pictures_figure(pictures, titles, columns, Look(size=1))
 
 
 @styled
-def heatmap_figure(images: Tensor, titles: Sequence[str], columns: Sequence[Column]) -> Figure:
-    """A row for each image, a column for each method."""
+def pictures_figure(
+    pictures: Sequence[Picture], titles: Sequence[str], columns: Sequence[Column], look: Look
+) -> Figure:
+    """As `heatmap_figure`, for pictures that each have their own size."""
     scales = sorted({column.signed for column in columns if column.values.ndim == 3})
-    aspect = images.shape[2] / images.shape[3]
-    grid = PictureGrid(len(images), len(columns) + 1, aspect, right=0.7 * len(scales) + 0.05)
+    grid = _grid_for(pictures, titles, len(columns) + 1, len(scales), look)
     for place, title in enumerate(["image", *(column.title for column in columns)]):
         grid.title_column(place, title)
-    for row, (image, title) in enumerate(zip(images, titles, strict=True)):
+    for row, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
         grid.title_row(row, title)
-        show_image(grid.cell(row, 0), image)
+        show_picture(grid.cell(row, 0), picture)
         for place, column in enumerate(columns, start=1):
             if column.values.ndim == 4:
                 show_image(grid.cell(row, place), column.values[row])
             else:
-                overlay(grid.cell(row, place), image, column.values[row], column.signed)
+                show_map(grid.cell(row, place), picture, column.values[row], column.signed, look)
     for place, signed in enumerate(scales):
-        _add_colour_bar(grid, len(columns) + 1.04 + 0.66 * place, signed)
+        _add_colour_bar(grid, len(columns) + 1, place, signed, look)
+    if any(picture.has_outline for picture in pictures):
+        _add_mask_key(grid)
     return grid.figure
 
 
-def _add_colour_bar(grid: PictureGrid, column: float, signed: bool) -> None:
-    if signed:
-        colours, low, labels = SIGNED_COLOURS, -1, ["against", "for"]
-    else:
-        colours, low, labels = COLOURS, 0, ["low", "high"]
-    x, y, width, height = grid.box(0, column)
-    axes = grid.figure.add_axes((x, y + height / 20, width / 14, height * 0.9))
-    bar = grid.figure.colorbar(ScalarMappable(Normalize(low, 1), colours), axes)
+def _grid_for(
+    pictures: Sequence[Picture], titles: Sequence[str], columns: int, bars: int, look: Look
+) -> PictureGrid:
+    sizes = [picture.pixels.shape[1:] for picture in pictures]
+    aspect = min(TALLEST_CELL, max(height / width for height, width in sizes))
+    is_small = max(max(size) for size in sizes) <= _SMALL_IMAGE
+    longest_line = max(len(line) for title in titles for line in title.split("\n"))
+    return PictureGrid(
+        len(pictures),
+        columns,
+        aspect,
+        left=min(2.4, max(1.1, longest_line / 14)),
+        right=_BAR_ROOM * bars + 0.05,
+        side=float(look.size or (1 if is_small else 2)),
+        bottom=0.24 if any(picture.has_outline for picture in pictures) else 0.04,
+        least_height=_TEXT_LINE * max(3, *(title.count("\n") + 1 for title in titles)),
+        pixels=max(max(width, height / aspect) for height, width in sizes),
+    )
+
+
+def _add_colour_bar(grid: PictureGrid, column: int, place: int, signed: bool, look: Look) -> None:
+    low, labels = (-1, ["against", "for"]) if signed else (0, ["low", "high"])
+    x, y, _, height = grid.box(0, column)
+    inch = 1 / grid.figure.get_figwidth()
+    x += (0.04 + _BAR_ROOM * place) * inch
+    axes = grid.figure.add_axes((x, y + height / 20, _BAR_WIDTH * inch, height * 0.9))
+    bar = grid.figure.colorbar(ScalarMappable(Normalize(low, 1), look.colours(signed)), axes)
     bar.set_ticks([low, 1], labels=labels, size=7)
+
+
+def _add_mask_key(grid: PictureGrid) -> None:
+    line = Line2D([], [], color=OUTLINE_COLOUR, lw=OUTLINE_WIDTH, path_effects=OUTLINE_EDGE)
+    corner = (grid.box(0, 0)[0], 0)
+    grid.figure.legend([line], ["true mask"], loc=corner, fontsize=8)
 
 
 def rows_figure(
@@ -102,7 +153,10 @@ def voters_figure(
     rows, columns = math.ceil(len(terms) / _TYPES_PER_ROW), min(len(terms), _TYPES_PER_ROW) + 1
     aspect = terms.shape[1] / terms.shape[2]
     right = max(0.8, 5 - columns)  # a narrow grid needs room for the title
-    grid = PictureGrid(rows, columns, aspect, left=0.1, top=0.35, right=right, caption=0.16)
+    pixels = min(image.shape[2], _MOST_VOTER_PIXELS)
+    grid = PictureGrid(
+        rows, columns, aspect, left=0.1, top=0.35, right=right, caption=0.16, pixels=pixels
+    )
     grid.title(
         f"Primary capsules' votes for class {drawn_names(classes)[target]}, score {score:.2f}"
     )
