@@ -1,7 +1,8 @@
 """Everything that a run folder holds, gathered for a report."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 from capsx.runner.results.cells import Cell, Comparison, compare, gather, merit
 from capsx.runner.results.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
 from capsx.runner.results.records import MAPS, Record
+from capsx.runner.results.sharing import shared_indices
 from capsx.runner.results.statistics import Estimate, across_seeds
 from capsx.runner.results.store import Store
 from capsx.training.accuracy import chance_warning
@@ -20,6 +22,12 @@ RESULT_COLUMNS = (
     *("dataset", "model", "explainer", "metric", "protocol", "status", "n", "mean"),
     *("ci_low", "ci_high", "best_control", "difference", "difference_low", "difference_high"),
     *("verdict", "degenerate", "seconds_per_image", "architecture", "router", "seed", "reason"),
+    *("left_out", "class_counts", "shared_n", "shared_mean", "shared_ci_low", "shared_ci_high"),
+)
+_MODEL_COLUMNS = (
+    *("dataset", "model", "architecture", "router", "seed", "accuracy", "images", "parameters"),
+    *("training_seconds", "checkpoint", "balanced_accuracy", "majority_share", "never_predicted"),
+    "fold",
 )
 
 
@@ -37,16 +45,20 @@ class Results:
     `retrained` has a sentence for each stored model that could not be used, which says why.
     """
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
+    def __init__(
+        self, store: Store, manifest: Manifest, only: Mapping[int, set[int]] | None = None
+    ) -> None:
+        self._only = only or {}  # by a subject's position: the indices of the images that count
         self._store, self.manifest, self.out = store, manifest, store.folder
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
         notes = [_chance_warning(subject) for subject in manifest.subjects]
-        for subject in manifest.subjects:
+        for position, subject in enumerate(manifest.subjects):
+            notes += subject.warnings
             for explainer in manifest.explainers:
                 records = [self._without_maps(shard, explainer) for shard in subject.shards]
                 for metric in manifest.metrics:
-                    cell = gather(subject, explainer, metric, records)
+                    cell = gather(subject, explainer, metric, records, self._only.get(position))
                     self.cells.append(cell)
                     self._by_metric[id(subject), metric.key].append(cell)
                 notes += _stored_warnings(records, manifest.metrics)
@@ -57,6 +69,19 @@ class Results:
         record = self._store.record(score_file(shard, explainer))
         record.tensors.pop("raw", None)
         return record
+
+    def shared_images(self) -> "Results":
+        """The same cells, in the same order, from only the images that a data set's models share.
+
+        A model is scored on images that it classifies correctly, so two models' own means rest on
+        different images. Compare models here. A model with no scored cell narrows nothing.
+        """
+        return self._on_shared_images
+
+    @cached_property
+    def _on_shared_images(self) -> "Results":
+        only = {} if self._only else shared_indices(self.manifest.subjects, self.cells)
+        return Results(self._store, self.manifest, only) if only else self
 
     def with_status(self, status: str) -> list[Cell]:
         return [cell for cell in self.cells if cell.status == status]
@@ -108,9 +133,10 @@ class Results:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        return [self._row(cell) for cell in self.cells if cell.status != PENDING]
+        pairs = zip(self.cells, self.shared_images().cells, strict=True)
+        return [self._row(cell, shared) for cell, shared in pairs if cell.status != PENDING]
 
-    def _row(self, cell: Cell) -> dict[str, Any]:
+    def _row(self, cell: Cell, shared: Cell) -> dict[str, Any]:
         subject, versus = cell.subject, self.against_controls.get(cell)
         return {
             **cell.names,
@@ -126,13 +152,16 @@ class Results:
             "router": subject.router,
             "seed": subject.seed,
             "reason": cell.reason,
+            "left_out": cell.left_out,
+            "class_counts": json.dumps(cell.class_counts, ensure_ascii=False),
+            "shared_n": len(shared.values),
+            **estimate_columns(shared.estimate, "shared_mean", "shared_ci"),
         }
 
     @cached_property
     def models(self) -> list[dict[str, Any]]:
-        columns = ["dataset", "model", "architecture", "router", "seed", "accuracy", "images"]
-        columns += ["parameters", "training_seconds", "checkpoint"]
-        return [{name: getattr(s, name) for name in columns} for s in self.manifest.subjects]
+        subjects = self.manifest.subjects
+        return [_model_row(one) for subject in subjects for one in (subject, *subject.folds)]
 
     def across_seeds(self) -> Iterator[tuple[list[Subject], Estimate, Estimate | None]]:
         """For each data set, architecture and router: its models, accuracy and training time."""
@@ -153,10 +182,16 @@ class Results:
         """An explainer's stored `raw` maps of the scored images, their `targets` and `indices`."""
         records = [self._store.record(score_file(shard, explainer)) for shard in subject.shards]
         names = ("raw", "targets", "indices")
-        return {name: torch.cat([record.tensors[name] for record in records]) for name in names}
+        found = {name: torch.cat([record.tensors[name] for record in records]) for name in names}
+        if subject.indices:
+            found["indices"] = torch.tensor(subject.indices)
+        return found
 
     def gallery(self, subject: Subject, which: str) -> Gallery | None:
         """A few of the `correct` images or of the `mistakes`, with every explainer's maps."""
+        if subject.folds:
+            galleries = (self.gallery(fold, which) for fold in subject.folds)
+            return next((gallery for gallery in galleries if gallery), None)
         shard = subject.mistakes if which == "mistakes" else next(iter(subject.shards), None)
         examples = self._store.record(subject.examples).tensors if subject.examples else {}
         if shard is None or f"{which}/images" not in examples:
@@ -171,6 +206,13 @@ class Results:
         if targets is None:
             return None
         return Gallery(images, examples[f"{which}/labels"], targets, raw)
+
+
+def _model_row(subject: Subject) -> dict[str, Any]:
+    row = {name: getattr(subject, name) for name in _MODEL_COLUMNS}
+    if subject.never_predicted is not None:
+        row["never_predicted"] = "; ".join(subject.never_predicted)
+    return row
 
 
 def _chance_warning(subject: Subject) -> str | None:

@@ -1,5 +1,6 @@
 """One subject, explainer and metric: its per-image values, and how it compares with another."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -47,10 +48,19 @@ class Cell:
     curve: np.ndarray | None = None  #: the mean of the images' curves
     degenerate: int | None = None  #: how many of the maps are constant
     seconds_per_image: float | None = None  #: to make a map
+    left_out: int = 0  #: how many more images the metric gave no value, since their masks are empty
 
     @property
     def names(self) -> dict[str, str]:
         return cell_names(self.subject, self.explainer, self.metric)
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        """How many images of each class were scored, with 0 for a class that is absent."""
+        counts = dict.fromkeys(self.subject.classes, 0)
+        for label, count in zip(*np.unique(self.labels, return_counts=True), strict=True):
+            counts[self.subject.classes[label]] += int(count)
+        return counts
 
     @cached_property
     def estimate(self) -> Estimate | None:
@@ -84,25 +94,41 @@ def merit(cell: Cell) -> float:
     return -cell.estimate.mean if cell.metric.higher_is_better is False else cell.estimate.mean
 
 
-def gather(subject: Subject, explainer: Entry, metric: Entry, records: list[Record]) -> Cell:
-    """A cell from the records of its shards."""
+def gather(
+    subject: Subject,
+    explainer: Entry,
+    metric: Entry,
+    records: list[Record],
+    only: Collection[int] | None = None,
+) -> Cell:
+    """A cell from the records of its shards; with `only`, from the images at those indices."""
     unscored = why_not_scored(subject, explainer, metric) or _why_incomplete(records, metric)
     if unscored:
         status, reason = unscored
         return Cell(subject, explainer, metric, status, reason)
-    labels = _joined(records, "targets")
+    indices = np.array(subject.indices) if subject.indices else _joined(records, "indices")
+    values = _joined(records, f"{metric.key}/values")
+    wanted = np.full(len(indices), True) if only is None else np.isin(indices, list(only))
+    kept = wanted & ~np.isnan(values)
+    left_out = int(wanted.sum() - kept.sum())
+    if not kept.any():
+        reason = "every image's mask is empty" if left_out else "the models share no image"
+        return Cell(subject, explainer, metric, NOT_APPLICABLE, reason, left_out=left_out)
+    labels = _joined(records, "targets")[kept]
+    curves = _curves(records, metric)
     seconds = sum(record.outcomes[MAPS]["seconds"] for record in records)
     return Cell(
         subject,
         explainer,
         metric,
         OK,
-        indices=_joined(records, "indices"),
+        indices=indices[kept],
         labels=labels,
-        values=_joined(records, f"{metric.key}/values"),
-        curve=_mean_curve(records, metric, labels),
-        degenerate=int(_joined(records, "degenerate").sum()),
-        seconds_per_image=seconds / len(labels),
+        values=values[kept],
+        curve=None if curves is None else class_weights(labels) @ curves[kept],
+        degenerate=int(_joined(records, "degenerate")[kept].sum()),
+        seconds_per_image=seconds / len(indices),
+        left_out=left_out,
     )
 
 
@@ -118,7 +144,7 @@ def _why_incomplete(records: list[Record], metric: Entry) -> tuple[str, str] | N
     return None
 
 
-def _mean_curve(records: list[Record], metric: Entry, labels: np.ndarray) -> np.ndarray | None:
+def _curves(records: list[Record], metric: Entry) -> np.ndarray | None:
     """None unless every shard has curves, all of one length."""
     name = f"{metric.key}/curves"
     if not all(name in record.tensors for record in records):
@@ -126,7 +152,7 @@ def _mean_curve(records: list[Record], metric: Entry, labels: np.ndarray) -> np.
     lengths = {record.tensors[name].shape[1] for record in records}
     if len(lengths) > 1 or lengths == {0}:
         return None
-    return class_weights(labels) @ _joined(records, name)
+    return _joined(records, name)
 
 
 def _joined(records: list[Record], name: str) -> np.ndarray:

@@ -55,10 +55,23 @@ class Subject:
     examples: str | None = None
     #: Why this run could not use an earlier model that was in its folder.
     why_retrained: str = ""
+    #: These three are None until its images are classified, and in a folder of the first release.
+    balanced_accuracy: float | None = None
+    majority_share: float | None = None
+    never_predicted: list[str] | None = None
+    #: What a reader of its figures must be told.
+    warnings: list[str] = field(default_factory=list)
+    #: Where its shards' images are in the data set, if its model classified only a part of that.
+    indices: list[int] = field(default_factory=list)
+    #: For a cross-validated subject, the folds that it pools. Each has a model of its own.
+    folds: list["Subject"] = field(default_factory=list)
+    #: For one of those, its number.
+    fold: int | None = None
 
     @property
     def title(self) -> str:
-        return f"{self.model} on {self.dataset}"
+        title = f"{self.model} on {self.dataset}"
+        return title if self.fold is None else f"{title} (fold {self.fold})"
 
     @property
     def retraining_note(self) -> str:
@@ -78,6 +91,8 @@ class Manifest:
     explainers: list[Entry]
     metrics: list[Entry]
     subjects: list[Subject]
+    #: The text that a report shows in place of a name.
+    names: dict[str, str] = field(default_factory=dict)
 
     def explainer_named(self, label: str) -> Entry:
         entries = {entry.label: entry for entry in self.explainers}
@@ -93,8 +108,14 @@ class Manifest:
             stored["environment"],
             [Entry(**entry) for entry in stored["explainers"]],
             [_metric_entry(entry) for entry in stored["metrics"]],
-            [Subject(**subject) for subject in stored["subjects"]],
+            [_subject(subject) for subject in stored["subjects"]],
+            stored.get("names", {}),
         )
+
+
+def _subject(stored: dict[str, Any]) -> Subject:
+    folds = [Subject(**fold) for fold in stored.get("folds", [])]
+    return replace(Subject(**stored), folds=folds)
 
 
 def _metric_entry(stored: dict[str, Any]) -> Entry:
