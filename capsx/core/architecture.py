@@ -110,6 +110,11 @@ class Architecture(nn.Module):
     #: Changes to a training recipe that this architecture needs, by recipe name.
     recipe_changes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     default_router: ClassVar[str] = "dynamic"
+    #: True if it loads weights from elsewhere. A grid then trains it only when it is named.
+    needs_pretrained_weights: ClassVar[bool] = False
+    #: True if `trace` begins with `standardised`, so that a recipe may set `input_statistics`.
+    #: It is not inherited, since a subclass may prepare its images in a way of its own.
+    standardises_input: ClassVar[bool] = False
     #: Any of `CAPABILITIES`; "decoder" and "receptive-fields" are noticed without being listed.
     provides: frozenset[str] | set[str] = frozenset({"capsule-layers", "class-capsules"})
     #: Whether explainers hold its routing. Read it with `toolkit.vote_sum_of`, which measures it if
@@ -121,6 +126,8 @@ class Architecture(nn.Module):
     revision = 1
 
     baseline: Tensor  #: (C,), the neutral colour: the mean of the training data
+    #: (2, C), each channel's mean and deviation over the training data; None if not standardised.
+    input_statistics: Tensor | None
 
     def __init__(self, input_shape: Sequence[int], num_classes: int) -> None:
         super().__init__()
@@ -135,6 +142,7 @@ class Architecture(nn.Module):
         self.blueprint: dict[str, Any] = {}  #: what `capsx.build` was told
         self.history: dict[str, Any] = {}  #: how it was trained
         self.register_buffer("baseline", torch.zeros(channels))
+        self.register_buffer("input_statistics", None)
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         """Run the network. With `frozen`, no gradient flows through couplings or squash gains."""
@@ -142,6 +150,28 @@ class Architecture(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.trace(images).scores
+
+    def standardised(self, images: Tensor) -> Tensor:
+        """(images − mean) / deviation once training has set those, and until then the images."""
+        if self.input_statistics is None:
+            return images
+        mean, deviation = self.input_statistics[..., None, None]
+        return (images - mean) / deviation
+
+    def fixed_features(self, images: Tensor) -> Tensor | None:
+        """What a frozen first part makes of the images, (B, ...), or None if there is no such part.
+
+        Training computes them once, in eval mode, and gives them to `trace_features` at each step.
+        """
+        return None
+
+    def trace_features(self, features: Tensor) -> Trace:
+        """The rest of the network: `trace_features(fixed_features(x))` equals `trace(x)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define trace_features(features)")
+
+    def learning_rate_scales(self) -> dict[str, float]:
+        """Factors on the recipe's learning rate, by module name. Other modules have 1."""
+        return {}
 
     def loss(self, trace: Trace, images: Tensor, labels: Tensor, progress: float) -> Tensor:
         """The training loss; `progress` runs from 0 to 1. By default Sabour's."""
@@ -177,3 +207,14 @@ class Architecture(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters(), self.baseline).device
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *arguments: Any, **options: Any
+    ) -> None:
+        """Weights bring their input statistics with them, or their lack of any."""
+        if f"{prefix}input_statistics" in state_dict:
+            if self.input_statistics is None:
+                self.input_statistics = self.baseline.new_ones(2, self.input_shape[0])
+        elif f"{prefix}baseline" in state_dict:  # a whole model's state, and not a part of it
+            self.input_statistics = None
+        super()._load_from_state_dict(state_dict, prefix, *arguments, **options)

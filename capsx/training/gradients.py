@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.api.plugin_calls import checked_scores
-from capsx.core import Architecture
+from capsx.core import Architecture, Trace
 from capsx.runtime.devices import BatchLimit, has_fast_bf16
 from capsx.runtime.modes import full_precision, in_mode
 from capsx.runtime.seeding import seeded
@@ -28,6 +28,8 @@ class Gradients:
         self.bf16 = recipe.precision == "bf16" or (
             recipe.precision == "auto" and has_fast_bf16(model.device)
         )
+        #: Each training image's `fixed_features`, which then stand in for the frozen part.
+        self.features: list[Tensor] | None = None
         self._augmentations = parse_augmentations(recipe.augment)
         self._limit = BatchLimit(recipe.batch_size)
 
@@ -61,15 +63,28 @@ class Gradients:
         images, *others = upload([batch.images, batch.labels, *more], self.model.device)
         return [images.to(self.model.baseline.dtype), *others]
 
+    def _plain_inputs(self, batch: Batch) -> list[Tensor]:
+        """Images and labels, and the fixed features if there are any."""
+        if self.features is None:
+            return self._uploaded(batch)
+        stacked = torch.stack([self.features[index] for index in batch.indices.tolist()])
+        images, labels, features = self._uploaded(batch, stacked)
+        return [images, labels, features.to(images.dtype)]
+
+    def _trace(self, images: Tensor, features: Tensor | None = None) -> Trace:
+        return self.model.trace(images) if features is None else self.model.trace_features(features)
+
     def _joint_inputs(self, batch: Batch) -> list[Tensor]:
         if not self._augmentations:
-            return self._uploaded(batch)
+            return self._plain_inputs(batch)
         drawn = random_transforms(batch.images.shape, self._augmentations)
         images, labels, transforms = self._uploaded(batch, drawn)
         return [transformed(images, transforms), labels]
 
-    def _joint_loss(self, progress: float, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        trace = self.model.trace(images)
+    def _joint_loss(
+        self, progress: float, images: Tensor, labels: Tensor, features: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        trace = self._trace(images, features)
         if trace.scores.shape != (len(images), self.model.num_classes):
             checked_scores(trace.scores, self.model, len(images))
         loss = self.model.loss(trace, images, labels, progress)
@@ -95,8 +110,8 @@ class Gradients:
             self.training_images.batches(in_order) as batches,
         ):
             for batch in batches:
-                images, labels = self._uploaded(batch)
-                capsules = self.model.trace(images).capsules
+                images, labels, *features = self._plain_inputs(batch)
+                capsules = self._trace(images, *features).capsules
                 assert capsules is not None
                 stored.append(capsules[torch.arange(len(labels), device=device), labels])
         return torch.cat(stored).cpu()[:, None]

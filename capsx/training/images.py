@@ -15,6 +15,7 @@ from capsx.runtime.progress import progress_bar
 
 #: A set up to this size is kept in memory; a larger one is read again each epoch.
 CACHE_BYTES = 2**29
+_LEAST_DEVIATION = 1e-3
 
 
 class Batch(NamedTuple):
@@ -33,23 +34,31 @@ class TrainingImages:
         shape = (len(data), *data.preprocessing.shape)
         self._cache = torch.empty(shape) if 4 * math.prod(shape) <= CACHE_BYTES else None
         digest, total, done = hashlib.sha256(), torch.zeros(shape[1], dtype=torch.float64), 0
-        all_labels = []
+        all_labels, squares = [], torch.zeros_like(total)
         with progress_bar("Reading", len(data)) as update:
             for images, labels in data.batches(256):
                 images, labels = images.detach().cpu(), labels.cpu()
                 all_labels.append(labels)
                 digest.update(images.numpy().tobytes() + labels.numpy().tobytes())
                 total += images.mean(dim=(2, 3)).sum(dim=0)
+                squares += images.square().mean(dim=(2, 3)).double().sum(dim=0)
                 if self._cache is not None:
                     self._cache[done : done + len(images)] = images
                 done += len(images)
                 update(done)
-        self._labels = torch.cat(all_labels)
+        self.labels = torch.cat(all_labels)
         self.mean_colour = (total / len(data)).float()
+        variance = squares / len(data) - (total / len(data)).square()
+        #: (C,). A channel that hardly varies is left at its scale, and not magnified into noise.
+        self.deviation = torch.where(variance > _LEAST_DEVIATION**2, variance, 1.0).sqrt().float()
         self.fingerprint = digest.hexdigest()[:16]
 
     def __len__(self) -> int:
         return len(self.data)
+
+    def in_order(self, batch_size: int) -> Iterator[Batch]:
+        with self.batches(torch.arange(len(self)).split(batch_size)) as batches:
+            yield from batches
 
     @contextmanager
     def batches(self, order: Sequence[Tensor]) -> Iterator[Iterator[Batch]]:
@@ -70,6 +79,6 @@ class TrainingImages:
 
     def _batch(self, indices: Tensor) -> Batch:
         if self._cache is not None:
-            return Batch(indices, self._cache[indices], self._labels[indices])
+            return Batch(indices, self._cache[indices], self.labels[indices])
         images, labels = self.data.batch(indices.tolist())
         return Batch(indices, images.detach().cpu(), labels.cpu())

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from capsx import registry
-from capsx.core import Dataset
+from capsx.core import CapsxError, Dataset
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.training.augment import parse_augmentations
+from capsx.training.order import is_uneven
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Recipe:
     decoder_epochs: int = 0
     augment: str = "none"
     precision: Literal["auto", "float32", "bf16"] = "auto"
+    #: The model subtracts the training images' mean from its input and divides by their deviation.
+    standardise: bool = False
+    #: Every class is drawn equally often.
+    balance: bool = False
+    #: End with the weights of the epoch that had the best balanced accuracy on validation.
+    keep_best: bool = False
 
     def __post_init__(self) -> None:
         in_range("epochs", self.epochs, 0, 100_000)
@@ -34,6 +41,8 @@ class Recipe:
         in_range("decay", self.decay, 0.0, 1.0)
         in_range("weight_decay", self.weight_decay, 0.0)
         parse_augmentations(self.augment)
+        if self.keep_best and not self.epochs:
+            raise CapsxError("With epochs=0 only the decoder trains, so keep_best= has no choice.")
 
     def rate(self, step: int, steps_per_epoch: int, epochs: int) -> float:
         """The learning rate at a step of a phase that lasts `epochs`."""
@@ -44,6 +53,9 @@ class Recipe:
             return self.lr * (0.04 + 0.96 * progress / rise)
         return self.lr * (1 + math.cos(math.pi * (progress - rise) / (1 - rise))) / 2
 
+
+#: How a model was trained if its checkpoint is older than these settings.
+UNRECORDED_SETTINGS = {"standardise": False, "balance": False, "keep_best": False}
 
 RECIPES: dict[str, dict[str, Any]] = {
     "compact": {},
@@ -80,9 +92,33 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
     given = check_settings(name, settings)
     # Unless told otherwise, see about 100,000 images.
     values = {"epochs": min(10, max(2, round(100_000 / len(data)))), **RECIPES[name]}
+    if name == "compact":
+        values["standardise"] = True
+        values["balance"] = "balance" not in given and is_uneven(data.labels)
     values.update(data.recipe_changes.get(name, {}))
     values.update(architecture.recipe_changes.get(name, {}))
-    return Recipe(**{**values, **given})
+    values.update(given)
+    if settled := _settled_standardising(architecture, values["epochs"]):
+        values["standardise"], reason = settled
+        if given.get("standardise") not in (None, values["standardise"]):
+            raise CapsxError(f"Leave standardise= out: {reason}.")
+    return Recipe(**values)
+
+
+def _settled_standardising(architecture: Any, epochs: int) -> tuple[bool, str] | None:
+    """Whether the model standardises its input, and why, where no recipe can change that."""
+    plugin = architecture if isinstance(architecture, type) else type(architecture)
+    if architecture is not plugin:
+        if architecture.input_statistics is not None:
+            return True, "the model was trained on standardised input, and keeps its statistics"
+        # Weights that came by `load_state_dict` have no history, but bring their baseline.
+        if architecture.history or architecture.baseline.any():
+            return False, "the model was trained on input that was not standardised"
+    if not vars(plugin).get("standardises_input"):
+        return False, f"{plugin.__name__} prepares its images in its own way"
+    if not epochs:
+        return False, "with epochs=0 only the decoder trains"
+    return None
 
 
 def network_options(recipe: str, architecture: str) -> dict[str, Any]:

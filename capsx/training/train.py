@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from torch import Tensor
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
-from capsx.data.matching import for_model
 from capsx.data.sampling import hold_out
 from capsx.data.torch_datasets import as_dataset
 from capsx.runtime.atomic_files import write_file
@@ -20,7 +20,7 @@ from capsx.runtime.modes import check_model
 from capsx.runtime.progress import progress_bar
 from capsx.training import checkpoint
 from capsx.training.images import TrainingImages
-from capsx.training.recipes import make_recipe
+from capsx.training.recipes import UNRECORDED_SETTINGS, make_recipe
 from capsx.training.saving import check_destination, keep_earlier, reserved
 from capsx.training.trainer import Diverged, Trainer
 
@@ -54,7 +54,8 @@ def train(
         resume: go on from `out` if it exists.
         device: move the model there first.
         settings: `batch_size`, `lr`, `schedule`, `decay`, `weight_decay`, `decoder_epochs`,
-            `augment` (such as `"shift,crop"`) and `precision`, over the recipe's.
+            `augment` (such as `"shift,crop"`), `precision`, `standardise`, `balance` and
+            `keep_best` (which needs `validation`), over the recipe's.
 
     Returns:
         For each epoch its `loss` and `accuracy`, and those on `validation` if that was given.
@@ -76,23 +77,31 @@ def train(
     if out is not None:
         check_destination(out)
     data = _checked_against(as_dataset(data), check_model(model))
-    plan = make_recipe(recipe, model, data, epochs=epochs, **settings)
+    plan_with = partial(make_recipe, recipe, model, data, epochs=epochs, **settings)
+    plan = plan_with()
     if isinstance(validation, int | float):
         share = in_range("validation", validation, 0.0, 0.9)
         data, validation = hold_out(data, share, seed=0) if share else (data, None)
     elif validation is not None:
         validation = as_dataset(validation)
+    if plan.keep_best and validation is None:
+        raise CapsxError(
+            "keep_best= chooses an epoch on validation images. Hold some out with validation=0.1."
+        )
     if device is not None:
         model.to(choose_device(device))
 
     with nullcontext() if out is None else reserved(out) as path:
-        trainer = Trainer(model, TrainingImages(data), plan, seed)
+        images = TrainingImages(data)
         has_checkpoint = resume and path is not None and path.exists()
         if path and has_checkpoint:
-            trainer.resume(_take_over(model, path))
+            optimiser_state = _take_over(model, path)
+            plan = plan_with(**_defaults_of_older_run(model, settings))
+            trainer = Trainer(model, images, plan, seed, validation)
+            trainer.resume(optimiser_state)
         else:
+            trainer = Trainer(model, images, plan, seed, validation)
             trainer.start()
-        trainer.validation = None if validation is None else for_model(validation, model)
         _run(trainer, path, has_checkpoint)
     model.eval()
     return model.history["epochs"]
@@ -130,6 +139,16 @@ def _checked_against(data: Dataset, model: Architecture) -> Dataset:
             "Build it with num_classes=len(data.classes)."
         )
     return data
+
+
+def _defaults_of_older_run(model: Architecture, settings: dict[str, Any]) -> dict[str, Any]:
+    """A run that began before a setting existed goes on without it, unless that is asked for."""
+    recorded = model.history.get("settings", {})
+    return {
+        name: value
+        for name, value in UNRECORDED_SETTINGS.items()
+        if name not in recorded and settings.get(name) is None
+    }
 
 
 def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:

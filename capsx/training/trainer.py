@@ -13,17 +13,24 @@ from torch import Tensor
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
+from capsx.data.sampling import hold_out
 from capsx.runtime.modes import in_mode
-from capsx.training.accuracy import assess
+from capsx.training.augment import parse_augmentations
+from capsx.training.best_epoch import BestEpoch
+from capsx.training.fixed_features import BATCH_SIZE, frozen_part
 from capsx.training.gradients import Gradients
 from capsx.training.images import Batch, TrainingImages
-from capsx.training.optimiser import load_named_state, make_adam, named_state
-from capsx.training.recipes import Recipe
+from capsx.training.optimiser import Optimiser
+from capsx.training.order import balanced_order, shuffled_order
+from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
+from capsx.training.validation import Validation
 
 #: The longest stretch, and so the most work that an interruption can cost.
 STRETCH_SECONDS = 60.0
 #: Reading a loss makes the host wait for a GPU, so those of this many steps are read together.
 STEPS_PER_CHECK = 50
+#: The share of the training images on which `keep_best` chooses, where it is given no others.
+HELD_OUT_SHARE = 0.15
 
 
 class Diverged(CapsxError):
@@ -38,8 +45,14 @@ class Trainer:
     """
 
     def __init__(
-        self, model: Architecture, training_images: TrainingImages, recipe: Recipe, seed: int
+        self,
+        model: Architecture,
+        training_images: TrainingImages,
+        recipe: Recipe,
+        seed: int,
+        validation: Dataset | None = None,
     ) -> None:
+        """With `keep_best` and no `validation`, a share of the training images is held out."""
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise CapsxError(
                 "The model has no weights to train. A wrapped one is trained before it is wrapped."
@@ -48,9 +61,15 @@ class Trainer:
             if not recipe.epochs:
                 raise CapsxError("With epochs=0 only the decoder trains, and this model has none.")
             recipe = dataclasses.replace(recipe, decoder_epochs=0)
+        fingerprint = training_images.fingerprint
+        if recipe.keep_best and validation is None:
+            rest, validation = hold_out(training_images.data, HELD_OUT_SHARE, seed=0)
+            training_images = TrainingImages(rest)
         self.model, self.training_images, self.recipe = model, training_images, recipe
         self.seed = seed
-        self.validation: Dataset | None = None
+        self._validation_data = validation
+        self._validation: Validation | None = None
+        self._best = BestEpoch(model)
         self.steps_per_epoch = math.ceil(len(training_images) / recipe.batch_size)
         self.joint_steps = recipe.epochs * self.steps_per_epoch
         self.total_steps = self.joint_steps + recipe.decoder_epochs * self.steps_per_epoch
@@ -58,12 +77,12 @@ class Trainer:
             **dataclasses.asdict(recipe),
             "seed": seed,
             "images": len(training_images),
-            "data_fingerprint": training_images.fingerprint,
+            "data_fingerprint": fingerprint,
         }
         self._gradients = Gradients(model, training_images, recipe)
         #: For each step since the last check: its number of images, and its loss and hits.
         self._unchecked: list[tuple[int, Tensor]] = []
-        self._optimiser: torch.optim.Optimizer | None = None
+        self._optimiser: Optimiser | None = None
 
     def start(self) -> None:
         """Begin a new run from the model's present weights."""
@@ -71,6 +90,9 @@ class Trainer:
         self.model.classes, self.model.preprocessing = list(data.classes), data.preprocessing
         if self.recipe.epochs:
             self.model.baseline = self.training_images.mean_colour.to(self.model.baseline)
+        if self.recipe.standardise and self.model.input_statistics is None:
+            statistics = [self.training_images.mean_colour, self.training_images.deviation]
+            self.model.input_statistics = torch.stack(statistics).to(self.model.baseline)
         self.model.history = {
             "dataset": data.name,
             "settings": self.settings,
@@ -82,16 +104,45 @@ class Trainer:
             "epochs": [],
             **({"earlier": earlier} if earlier else {}),
         }
+        self._prepare_validation()
+        if self._validation and self.recipe.keep_best:
+            self.model.history["validation_fingerprint"] = self._validation.fingerprint
+        self._compute_fixed_features()
 
     def resume(self, optimiser_state: Mapping[str, Tensor]) -> None:
         """Go on from where `model.history` stands."""
-        before = self.model.history.get("settings", {})
+        before = {**UNRECORDED_SETTINGS, **self.model.history.get("settings", {})}
         changed = [key for key, value in self.settings.items() if before.get(key) != value]
         if changed:
             told = ", ".join(f"{k} was {before.get(k)} and is {self.settings[k]}" for k in changed)
             raise CapsxError(f"Cannot resume a different run: {told}. Repeat the first command.")
-        if optimiser_state:
-            load_named_state(self.optimiser, optimiser_state)
+        self._prepare_validation()
+        chosen_on = self.model.history.get("validation_fingerprint")
+        if chosen_on and self._validation and chosen_on != self._validation.fingerprint:
+            raise CapsxError(
+                "Cannot resume a different run: its best epoch is chosen on other validation "
+                "images. Repeat the first command."
+            )
+        if moments := self._best.take_from(optimiser_state):
+            self.optimiser.load_named_state(moments)
+        if not self.finished:
+            self._compute_fixed_features()
+
+    def _prepare_validation(self) -> None:
+        """The model must have its classes and preprocessing by now."""
+        if self._validation_data is not None:
+            self._validation = Validation(self.model, self._validation_data)
+
+    def _compute_fixed_features(self) -> None:
+        if parse_augmentations(self.recipe.augment):
+            return
+        count = len(self.training_images)
+        frozen = frozen_part(self.model, count + len(self._validation_data or ()))
+        if frozen is not None:
+            batches = (batch.images for batch in self.training_images.in_order(BATCH_SIZE))
+            self._gradients.features = frozen.features(batches, count)
+            if self._validation:
+                self._validation.use_features_of(frozen)
 
     @property
     def step(self) -> int:
@@ -106,15 +157,17 @@ class Trainer:
         return self.step >= self.joint_steps
 
     @property
-    def optimiser(self) -> torch.optim.Optimizer:
+    def optimiser(self) -> Optimiser:
         if self._optimiser is None:
             trained = self.model.decoder if self.decoder_only else self.model
             assert trained is not None
-            self._optimiser = make_adam(trained, self.recipe.weight_decay, self.model.device)
+            self._optimiser = Optimiser(self.model, trained, self.recipe.weight_decay)
         return self._optimiser
 
     def optimiser_state(self) -> dict[str, Tensor]:
-        return named_state(self._optimiser) if self._optimiser else {}
+        """What resuming needs besides the model: Adam's moments, and the best epoch's weights."""
+        moments = self._optimiser.named_state() if self._optimiser else {}
+        return moments | self._best.named_state()
 
     def advance(self, on_step: Callable[[int, str], None] = lambda step, note: None) -> None:
         """Train to the end of the epoch or of a stretch. If that diverges, undo it."""
@@ -137,8 +190,11 @@ class Trainer:
             self._close_epoch(epoch)
 
     def _train_stretch(self, epoch: int, end: float, on_step: Callable[[int, str], None]) -> None:
-        shuffler = torch.Generator().manual_seed(derive_seed("order", self.seed, epoch - 1))
-        order = torch.randperm(len(self.training_images), generator=shuffler)
+        seed = derive_seed("order", self.seed, epoch - 1)
+        if self.recipe.balance and not self.decoder_only:
+            order = balanced_order(self.training_images.labels, seed)
+        else:
+            order = shuffled_order(len(self.training_images), seed)
         remaining = order.split(self.recipe.batch_size)[self.step % self.steps_per_epoch :]
         steps_per_check = 1 if self.model.device.type == "cpu" else STEPS_PER_CHECK
         note = f"epoch {epoch}"
@@ -165,8 +221,7 @@ class Trainer:
         step, epochs = self.step, self.recipe.epochs
         if self.decoder_only:
             step, epochs = step - self.joint_steps, self.recipe.decoder_epochs
-        self.optimiser.param_groups[0]["lr"] = self.recipe.rate(step, self.steps_per_epoch, epochs)
-        self.optimiser.step()
+        self.optimiser.step(self.recipe.rate(step, self.steps_per_epoch, epochs))
         self._unchecked.append((len(batch.indices), totals))
         self.model.history["step"] += 1
 
@@ -193,10 +248,14 @@ class Trainer:
         row: dict[str, Any] = {"epoch": epoch, "phase": "decoder", "loss": loss}
         if epoch <= self.recipe.epochs:
             row |= {"phase": "joint", "accuracy": accuracy}
-            if self.validation is not None:
-                measured = assess(self.model, self.validation)
+            if self._validation is not None:
+                measured = self._validation.measure()
                 row |= {f"validation_{name}": value for name, value in measured.items()}
         history["epochs"].append(row)
+        if self.recipe.keep_best and epoch <= self.recipe.epochs:
+            self._best.consider_last_epoch()
+            if epoch == self.recipe.epochs:
+                self._best.restore()
         history["totals"], history["finished"] = [0.0, 0.0], self.finished
         if self.step in (self.joint_steps, self.total_steps):
             self._optimiser = None

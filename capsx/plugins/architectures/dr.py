@@ -53,6 +53,7 @@ class DR(Architecture):
         "paper": {"channels": 256, "types": 32, "leak": 0.0},
     }
     provides = frozenset({"capsule-layers", "class-capsules", "frozen"})
+    standardises_input = True
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ class DR(Architecture):
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         with freezing(frozen):
-            images = quickest_memory_layout(images)
+            images = quickest_memory_layout(self.standardised(images))
             channels = self.primary(self.features(images)).to(self.weights.dtype)
             with full_precision(images.device):
                 grouped = rearrange(channels, "b (k z) h w -> b k h w z", k=self.types)

@@ -23,6 +23,7 @@ class DRConv(DR):
     """
 
     presets = {**DR.presets, "compact": {**DR.presets["compact"], "channels": 32}}
+    standardises_input = True
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)

@@ -38,6 +38,7 @@ class DRTra(DR):
         "compact": {**DR.presets["compact"], "channels": 32, "heads": 2, "pool": 4},
         "paper": {**DR.presets["paper"], "heads": 8, "pool": 1},
     }
+    standardises_input = True
 
     def __init__(self, *arguments: Any, heads: int = 2, pool: int = 4, **options: Any) -> None:
         super().__init__(*arguments, **options)

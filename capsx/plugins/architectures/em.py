@@ -54,6 +54,7 @@ class MatrixCapsules(Architecture):
     }
     default_router = "em"
     provides = frozenset({"capsule-layers", "class-capsules", "frozen"})
+    standardises_input = True
 
     def __init__(
         self,
@@ -112,7 +113,7 @@ class MatrixCapsules(Architecture):
         return None
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
-        features = self.features(quickest_memory_layout(images))
+        features = self.features(quickest_memory_layout(self.standardised(images)))
         precise = self.primary_poses.weight.dtype
         poses = rearrange(
             self.primary_poses(features).to(precise), "b (k z) h w -> b z k h w", z=MATRIX_POSE_DIM

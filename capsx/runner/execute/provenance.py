@@ -8,6 +8,7 @@ from capsx import registry
 from capsx.api.models import construct, outline
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.training.checkpoint import plugins_of
+from capsx.training.recipes import UNRECORDED_SETTINGS
 
 _BLUEPRINT_KEYS = ("preset", "router", "input_shape", "num_classes")
 _NOT_THE_RECIPE = ("seed", "images", "data_fingerprint")
@@ -55,7 +56,7 @@ def stored_provenance(description: dict[str, Any]) -> Provenance:
     history = description["training"]
     settings = {key: description[key] for key in _BLUEPRINT_KEYS}
     settings["seed"] = history["settings"]["seed"]
-    for key, value in history["settings"].items():
+    for key, value in {**UNRECORDED_SETTINGS, **history["settings"]}.items():
         if key not in _NOT_THE_RECIPE:
             settings[key] = value
     data = {
