@@ -48,7 +48,7 @@ def test_one_pass_trains_as_a_pass_in_every_epoch_does(data):
     once, each_epoch = Fixed(), Recomputing()
     rows = capsx.train(once, data, validation=0.2, **SETTINGS)
     expected = capsx.train(each_epoch, data, validation=0.2, **SETTINGS)
-    assert rows == [pytest.approx(row, rel=1e-5) for row in expected]
+    assert rows == [pytest.approx(row) for row in expected]
     torch.testing.assert_close(once.state_dict(), each_epoch.state_dict())
     # One more image, of noise, identifies the frozen part.
     assert (once.images_seen, each_epoch.images_seen) == (20 + 1, 3 * 20)
