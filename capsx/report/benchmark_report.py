@@ -10,6 +10,8 @@ from capsx.api.protocols import PROTOCOLS
 from capsx.core import CapsxWarning, Section
 from capsx.report import charts, tables
 from capsx.report.csv_files import write_csv
+from capsx.report.display_names import DisplayNames
+from capsx.report.journal_table import journal_table
 from capsx.report.pages import embedded, write_page
 from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
 from capsx.runner.results.cells import Cell, Comparison
@@ -21,14 +23,14 @@ MAX_ILLUSTRATED = 24
 
 
 def output_names(versus: str | None) -> list[str]:
-    tables = ["results.csv", "models.csv", "values.csv", "tables.md", "tables.tex"]
+    tables = ["results.csv", "models.csv", "values.csv", "tables.md", "tables.tex", "table.tex"]
     return ["report.html", *tables, *(["versus.csv"] if versus else [])]
 
 
 def write(
     results: Results, out: Path, versus: str | None = None, extra: Sequence[Section] = ()
 ) -> None:
-    manifest = results.manifest
+    manifest, names = results.manifest, DisplayNames(results)
     compared = results.against(versus) if versus else None
     write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
     write_csv(out / "models.csv", results.models)
@@ -45,7 +47,7 @@ def write(
     illustrated = sorted(scored, key=lambda subject: subject.seed or 0)[:MAX_ILLUSTRATED]
     parts: list[dict[str, Any]] = [
         {
-            "subject": subject,
+            "title": names.subject(subject),
             "overviews": list(tables.overview_tables(results, subject, intervals=True)),
             "leaderboards": [
                 tables.leaderboard(results, subject, m, compared) for m in manifest.metrics
@@ -60,11 +62,11 @@ def write(
         table for part in parts for key in ("overviews", "leaderboards") for table in part[key]
     ]
     every = [models, *by_metric, *per_model]
-    markdown = (f"### {tables.markdown_text(t.title)}\n\n{t.text('github')}\n" for t in every)
-    write_file(out / "tables.md", "\n".join(markdown))
+    write_file(out / "tables.md", "\n".join(map(_markdown, every)))
     latex = (f"% {' '.join(t.title.split())}\n{t.text('latex_booktabs')}\n" for t in every)
     arrows = {ord("↑"): r"$\uparrow$", ord("↓"): r"$\downarrow$"}
     write_file(out / "tables.tex", "\n".join(latex).translate(arrows))
+    write_file(out / "table.tex", journal_table(results))
 
     write_page(
         out / "report.html",
@@ -73,16 +75,21 @@ def write(
         tally=tables.tally(results),
         unfinished=bool(results.with_status(PENDING)),
         warnings=[*results.warnings, *results.retrained],
-        protocols={m.protocol: PROTOCOLS[m.protocol].description for m in manifest.metrics},
+        protocols={names(m.protocol): PROTOCOLS[m.protocol].description for m in manifest.metrics},
         legend=tables.LEGEND,
         models=models,
         parts=parts,
-        versus=versus,
+        versus=versus and names(manifest.explainer_named(versus).label),
         by_metric=by_metric,
         troubles=[tables.unscored_table(results, status) for status in (FAILED, NOT_APPLICABLE)],
         sections=[*extra, *_hook_sections(results)],
         settings={**manifest.settings, **manifest.environment},
     )
+
+
+def _markdown(table: tables.Table) -> str:
+    note = f"\n{tables.markdown_text(table.note)}\n" if table.note else ""
+    return f"### {tables.markdown_text(table.title)}\n\n{table.text('github')}\n{note}"
 
 
 def _figures(results: Results, subject: Subject) -> list[tuple[str, list[str]]]:

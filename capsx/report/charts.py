@@ -7,10 +7,10 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from capsx.report.display_names import DisplayNames
 from capsx.report.drawing import new_figure, styled
 from capsx.report.fonts import drawn_names
 from capsx.report.heatmaps import Column, heatmap_figure
-from capsx.report.tables import metric_title
 from capsx.runner.results import Results
 from capsx.runner.results.cells import Cell
 from capsx.runner.results.manifest import Entry, Subject
@@ -41,10 +41,13 @@ def _panels(columns: list[list[Cell]]) -> tuple[Figure, list[Any]]:
     return figure, [figure.add_subplot(down, across, place + 1) for place in range(len(columns))]
 
 
-def _with_legend(figure: Figure) -> Figure:
+def _with_legend(figure: Figure, names: DisplayNames) -> Figure:
     lines = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
     figure.legend(
-        list(lines.values()), list(map(str, lines)), loc="outside right upper", fontsize=8
+        list(lines.values()),
+        [names(str(label)) for label in lines],
+        loc="outside right upper",
+        fontsize=8,
     )
     return figure
 
@@ -60,15 +63,16 @@ def curves_figure(results: Results, subject: Subject) -> Figure | None:
     if not columns:
         return None
     figure, panels = _panels(columns)
-    styles = line_styles(results)
+    styles, names = line_styles(results), DisplayNames(results)
     for axes, cells in zip(panels, columns, strict=True):
         for cell in cells:
-            axes.plot(
-                cell.curve, label=cell.explainer.label, ms=3.5, lw=1.2, **styles[cell.explainer.key]
-            )
+            style = styles[cell.explainer.key]
+            axes.plot(cell.curve, label=cell.explainer.label, ms=3.5, lw=1.2, **style)
         metric = cells[0].metric
-        axes.set(title=_title(metric), xlabel=metric.curve_axes[0], ylabel=metric.curve_axes[1])
-    return _with_legend(figure)
+        axes.set(
+            title=_title(metric, names), xlabel=metric.curve_axes[0], ylabel=metric.curve_axes[1]
+        )
+    return _with_legend(figure, names)
 
 
 @styled
@@ -84,20 +88,20 @@ def cost_figure(results: Results, subject: Subject) -> Figure | None:
     if not columns:
         return None
     figure, panels = _panels(columns)
-    styles = line_styles(results)
+    styles, names = line_styles(results), DisplayNames(results)
     for axes, cells in zip(panels, columns, strict=True):
         for cell in cells:
             assert cell.estimate
             style = {**styles[cell.explainer.key], "ls": "none", "label": cell.explainer.label}
             axes.plot(1000 * (cell.seconds_per_image or 0), cell.estimate.mean, **style)
-        axes.set(title=_title(cells[0].metric), xlabel="milliseconds per map", xscale="log")
+        axes.set(title=_title(cells[0].metric, names), xlabel="milliseconds per map", xscale="log")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
-    return _with_legend(figure)
+    return _with_legend(figure, names)
 
 
-def _title(metric: Entry) -> str:
-    return f"{metric_title(metric)} ({metric.protocol})"
+def _title(metric: Entry, names: DisplayNames) -> str:
+    return f"{names.metric(metric)} ({names(metric.protocol)})"
 
 
 def gallery_figures(results: Results, subject: Subject, which: str) -> Iterator[Figure]:
@@ -109,6 +113,7 @@ def gallery_figures(results: Results, subject: Subject, which: str) -> Iterator[
         names[label] if label == target else f"{names[label]}\ntaken for {names[target]}"
         for label, target in zip(gallery.labels.tolist(), gallery.targets.tolist(), strict=True)
     ]
-    columns = [Column(entry.label, raw, entry.signed) for entry, raw in gallery.raw]
+    shown_as = DisplayNames(results)
+    columns = [Column(shown_as(entry.label), raw, entry.signed) for entry, raw in gallery.raw]
     for start in range(0, len(columns), _GALLERY_COLUMNS):
         yield heatmap_figure(gallery.images, titles, columns[start : start + _GALLERY_COLUMNS])

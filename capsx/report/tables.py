@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
+from capsx.report.classification import shares
+from capsx.report.coverage import describe_images, subject_note
+from capsx.report.display_names import DisplayNames
 from capsx.runner.results import Results
 from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Subject
@@ -29,6 +32,7 @@ class Table:
     title: str
     headings: list[str]
     rows: list[list[str]]
+    note: str = ""
 
     def text(self, form: str = "simple") -> str:
         """In one of tabulate's formats."""
@@ -61,30 +65,23 @@ def with_interval(found: Estimate | None, scale: float = 1) -> str:
     return f"{mean} [{low}, {high}]"
 
 
-def metric_title(metric: Entry) -> str:
-    return metric.label + {True: " ↑", False: " ↓", None: ""}[metric.higher_is_better]
-
-
-def explainer_title(explainer: Entry) -> str:
-    return f"{explainer.label} (control)" if explainer.control else explainer.label
-
-
 def _mean(cell: Cell) -> str:
     return number(cell.estimate.mean) if cell.estimate else cell.status
 
 
 def overview_tables(results: Results, subject: Subject, intervals: bool = False) -> Iterator[Table]:
     """Explainers × metrics, one table for each protocol."""
-    manifest = results.manifest
+    manifest, names = results.manifest, DisplayNames(results)
     for protocol in dict.fromkeys(metric.protocol for metric in manifest.metrics):
         metrics = _in_reading_order([m for m in manifest.metrics if m.protocol == protocol])
         columns = [results.column(subject, metric) for metric in metrics]
         rows = []
         for cells in zip(*columns, strict=True):
             values = [_marked_value(results, cell, intervals) for cell in cells]
-            rows.append([explainer_title(cells[0].explainer), *values, _degenerate_count(cells)])
-        headings = ["explainer", *map(metric_title, metrics), "degenerate"]
-        yield Table(f"{subject.title}, {protocol} protocol", headings, rows)
+            rows.append([names.explainer(cells[0].explainer), *values, _degenerate_count(cells)])
+        headings = ["explainer", *map(names.metric, metrics), "degenerate"]
+        title = f"{names.subject(subject)}, {names(protocol)} protocol"
+        yield Table(title, headings, rows, subject_note(results, subject, metrics))
 
 
 def _in_reading_order(metrics: list[Entry]) -> list[Entry]:
@@ -114,24 +111,24 @@ def leaderboard(
     results: Results, subject: Subject, metric: Entry, versus: dict[Cell, Comparison] | None
 ) -> Table:
     """One metric, best first, beside the best control and perhaps one more explainer."""
-    cells = results.ranked(subject, metric)
+    cells, names = results.ranked(subject, metric), DisplayNames(results)
     headings = ["explainer", "mean [95% interval]"]
     rows = {
-        cell: [explainer_title(cell.explainer), with_interval(cell.estimate) or cell.status]
+        cell: [names.explainer(cell.explainer), with_interval(cell.estimate) or cell.status]
         for cell in cells
     }
     beside = results.read_beside(subject, metric)
     if beside:
-        headings.append(beside[0].metric.label)
+        headings.append(names(beside[0].metric.label))
         for cell, neighbour in zip(results.column(subject, metric), beside, strict=True):
             rows[cell].append(_mean(neighbour))
     for comparisons, wording in ((results.against_controls, _VERDICTS), (versus or {}, {})):
         compared = [comparisons[cell] for cell in cells if cell in comparisons]
         if compared:
-            headings += [f"minus {compared[0].other.explainer.label}", "verdict"]
+            headings += [f"minus {names(compared[0].other.explainer.label)}", "verdict"]
             for cell in cells:
                 rows[cell] += _difference_and_verdict(comparisons.get(cell), wording)
-    title = f"{metric_title(metric)}, {metric.protocol} protocol: {subject.title}"
+    title = f"{names.metric(metric)}, {names(metric.protocol)} protocol: {names.subject(subject)}"
     return Table(title, headings, list(rows.values()))
 
 
@@ -143,23 +140,50 @@ def _difference_and_verdict(comparison: Comparison | None, wording: dict[str, st
 
 
 def models_table(results: Results) -> Table:
-    rows = []
-    for group, accuracy, seconds in results.across_seeds():
+    names, rows = DisplayNames(results), []
+    for group, _, seconds in results.across_seeds():
         first = group[0]
-        name = first.architecture if first.checkpoint else first.model
-        size = f"{first.parameters:,}"
-        measured = [with_interval(accuracy, 100), f"{first.images:,}", size, with_interval(seconds)]
-        rows.append([first.dataset, name, first.router, str(len(group)), *measured])
-    headings = ["data set", "model", "router", "seeds", "accuracy %", "images", "parameters"]
-    return Table("Models", [*headings, "training s"], rows)
+        name = names.architecture(first)
+        percentages = [with_interval(found, 100) for found in shares(group).values()]
+        sizes = [f"{first.images:,}", f"{first.parameters:,}", with_interval(seconds)]
+        kind = [names(first.dataset), name, names(first.router), str(len(group))]
+        rows.append([*kind, *percentages, *sizes])
+    headings = ["data set", "model", "router", "seeds", "balanced accuracy %", "accuracy %"]
+    headings += ["majority %", "images", "parameters", "training s"]
+    return Table("Models", headings, rows, _models_note(results))
+
+
+def _models_note(results: Results) -> str:
+    classified = [subject for subject in results.manifest.subjects if subject.accuracy is not None]
+    sentences = []
+    if folds := max((len(subject.folds) for subject in classified), default=0):
+        sentences.append(
+            f"Cross-validated over {folds} folds: each image is classified and explained by the "
+            "model that did not train on it, and the folds are pooled."
+        )
+    if any(subject.balanced_accuracy is None for subject in classified):
+        sentences.append(
+            "This run folder does not hold the balanced accuracy. Run the benchmark again to add it."
+        )
+    return " ".join(sentences)
 
 
 def paper_table(results: Results, metric: Entry) -> Table:
     """The Caps-CAM paper's layout: a row for each data set and model, a column for each method."""
-    manifest = results.manifest
-    rows = [[s.dataset, s.model, *map(_mean, results.column(s, metric))] for s in manifest.subjects]
-    headings = ["data set", "model", *(entry.label for entry in manifest.explainers)]
-    return Table(f"{metric_title(metric)}, {metric.protocol} protocol", headings, rows)
+    manifest, names, shared = results.manifest, DisplayNames(results), results.shared_images()
+    rows, images = [], {}
+    for subject in manifest.subjects:
+        cells = shared.column(subject, metric)
+        rows.append([names(subject.dataset), names.model(subject), *map(_mean, cells)])
+        own = results.column(subject, metric)
+        if scored := next((cell for cell in cells if cell.status == OK), None):
+            images[subject.dataset] = describe_images(scored.labels, subject.classes)
+        elif any(cell.status == OK for cell in own):
+            images.setdefault(subject.dataset, "no image")
+    headings = ["data set", "model", *(names(entry.label) for entry in manifest.explainers)]
+    notes = [f"On {names(dataset)}, the models share {text}." for dataset, text in images.items()]
+    note = " ".join(notes) if len(manifest.subjects) > len(images) else ""
+    return Table(f"{names.metric(metric)}, {names(metric.protocol)} protocol", headings, rows, note)
 
 
 def unscored_table(results: Results, status: str) -> Table:
@@ -205,7 +229,7 @@ def summary(results: Results, versus: str | None = None) -> str:
     if versus:
         compared = results.against(versus)
         tables += [leaderboard(results, s, m, compared) for s in scored for m in manifest.metrics]
-    blocks = [f"{table.title}\n{table.text()}" for table in tables if table.rows]
+    blocks = [f"{t.title}\n{t.text()}\n{t.note}".rstrip("\n") for t in tables if t.rows]
     if results.against_controls:
         blocks.append(LEGEND)
     for status in (NOT_APPLICABLE, FAILED):

@@ -1,0 +1,53 @@
+"""A benchmark's results from given per-image values, with no model."""
+
+from types import SimpleNamespace
+
+import torch
+
+from capsx.runner.results import Results
+from capsx.runner.results.manifest import Entry, Manifest, Subject, score_file
+from capsx.runner.results.records import MAPS, Record
+
+CLASSES = ["benign", "malignant", "normal"]
+DIRECTIONS = {"deletion": False, "density": None}
+CONTROLS = ("centre", "constant", "ink", "random")
+
+
+def subject(model, images, **fields):
+    """A model that scored these images. An image's class is its index modulo 3."""
+    described = {
+        "dataset": "scans",
+        "classes": CLASSES,
+        "accuracy": 0.8,
+        "balanced_accuracy": 0.75,
+        "majority_share": 0.56,
+        "never_predicted": [],
+        "images": 780,
+        "parameters": 1000,
+    }
+    return Subject(model=model, shards=[model], indices=list(images), **described | fields)
+
+
+def made_up(subjects, explainers, metrics, value, names=None):
+    """`value(model, explainer, metric, index)` gives each score."""
+    explainers = [Entry(name, name, control=name in CONTROLS) for name in explainers]
+    metrics = [
+        Entry(name, name, protocol="default", higher_is_better=DIRECTIONS.get(name, True))
+        for name in metrics
+    ]
+    records = {}
+    for one in subjects:
+        indices = torch.tensor(one.indices)
+        for explainer in explainers:
+            record = records[score_file(one.model, explainer)] = Record()
+            record.tensors |= {"indices": indices, "targets": indices % 3}
+            record.tensors["degenerate"] = torch.zeros(len(indices), dtype=torch.bool)
+            record.outcomes[MAPS] = {"status": "ok", "seconds": 1.0}
+            for metric in metrics:
+                scores = [value(one.model, explainer.key, metric.key, i) for i in one.indices]
+                record.tensors[f"{metric.key}/values"] = torch.tensor(scores).float()
+                record.outcomes[metric.key] = {"status": "ok"}
+    store = SimpleNamespace(folder=None, record=records.__getitem__)
+    return Results(
+        store, Manifest({"split": "test"}, {}, explainers, metrics, subjects, names or {})
+    )
