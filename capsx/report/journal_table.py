@@ -26,7 +26,7 @@ Seeds = list[Subject]
 
 MAX_METRICS, MAX_ROWS = 4, 33
 PREAMBLE = (
-    r"% Needs \usepackage{booktabs} and \usepackage{graphicx}. Include it with \input{table}."
+    r"% Written by capsx. Needs \usepackage{booktabs} and \usepackage{graphicx}."
 )
 
 
@@ -60,7 +60,7 @@ def journal_table(results: Results) -> str:
     for seeds, _, _ in results.across_seeds():
         by_dataset.setdefault(seeds[0].dataset, []).append(seeds)
     tables = [table for networks in by_dataset.values() for table in _tables(results, networks)]
-    lines = [PREAMBLE] if tables else ["% The run has no scored cell yet."]
+    lines = [PREAMBLE] if tables else [PREAMBLE, "% The run has no scored cell yet."]
     for count, (caption, tabular) in enumerate(tables, start=1):
         label = "tab:benchmark" if count == 1 else f"tab:benchmark-{count}"
         lines += _float(caption, label, tabular)
@@ -173,7 +173,7 @@ def _number(value: float, decimals: int) -> str:
 
 def _tabular(names: DisplayNames, columns: list[Column], body: list[str]) -> list[str]:
     headings = (rf"\multicolumn{{3}}{{c}}{{{latex_text(names.metric(c.metric))}}}" for c in columns)
-    layout = "@{}l" + r" r@{}l@{\,}r" * len(columns) + "@{}"
+    layout = "@{}l" + r" r@{}l@{\hspace{2pt}}r" * len(columns) + "@{}"
     return [
         rf"\begin{{tabular}}{{{layout}}}",
         r"\toprule",
