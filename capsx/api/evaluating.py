@@ -63,7 +63,8 @@ def evaluate(
         options: the metric's, such as `patch=3`.
 
     Returns:
-        (B,) values. The metric's `higher_is_better` says how to read them.
+        (B,) values. The metric's `higher_is_better` says how to read them. A metric that skips
+        empty masks, such as `localisation`, gives NaN for those images: average with `nanmean`.
 
     Raises:
         NotApplicable: if the metric needs masks, or an explanation, and has none.
@@ -126,7 +127,14 @@ def measure(
         targets = as_targets(maps.targets, len(pixels), ready.classes)
         loop = BatchLoop(scorer, seed, batch_size, run_model=run)
         joined = loop.run(pixels, targets, measure_batch)
-        return Measurement(joined["values"], joined.get("curves"))
+        values = joined["values"]
+        if judge.skips_empty_masks and all_masks is not None:
+            values = values.masked_fill(_are_empty(all_masks).to(values.device), torch.nan)
+        return Measurement(values, joined.get("curves"))
+
+
+def _are_empty(masks: Tensor) -> Tensor:
+    return ~masks.flatten(1).any(dim=1)
 
 
 def _checked_measurement(
@@ -136,10 +144,20 @@ def _checked_measurement(
     found = metric.measure(model, batch)
     if not isinstance(found, Measurement):
         found = Measurement(found)
+    if metric.skips_empty_masks and batch.masks is not None:
+        empty = _are_empty(batch.masks)
+        found = Measurement(_zeroed(found.values, empty), _zeroed(found.curves, empty))
     checked = {"values": checked_output(found.values, (count,), metric, "values", checks)}
     if found.curves is not None:
         checked["curves"] = checked_output(found.curves, (count, None), metric, "curves", checks)
     return checked
+
+
+def _zeroed(output: Any, rows: Tensor) -> Any:
+    """`output` with 0 in those rows, where NaN is no fault. A malformed one is left to the check."""
+    if not isinstance(output, Tensor) or output.shape[:1] != rows.shape:
+        return output
+    return output.masked_fill(rows.to(output.device).view(-1, *[1] * (output.ndim - 1)), 0)
 
 
 @dataclass(frozen=True)

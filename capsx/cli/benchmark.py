@@ -1,15 +1,18 @@
 """capsx benchmark"""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from capsx.cli import options
 from capsx.cli.finishing import finish
 
 Names = list[str] | None
+#: OLD=NEW, where OLD may have options, as in `caps-cam:top_z=4`, and NEW is any text.
+_RENAMING = re.compile(r"([^:=]+(?::[^=]+=[^=,]*(?:,[^=]+=[^=,]*)*)?|[^=]+)=(.+)")
 
 
 def benchmark(
@@ -24,7 +27,9 @@ def benchmark(
     epochs: Annotated[int | None, Option(help="For training. [default: the recipe's]")] = None,
     dataset: Annotated[Names, Option(help="A name or a path. [default: digits]")] = None,
     data_root: options.DataRoot = None,
-    split: Annotated[str | None, Option(help="The split to score. [default: test]")] = None,
+    split: Annotated[
+        str | None, Option(help="The split to score. [default: test; train with --folds]")
+    ] = None,
     limit: Annotated[
         int | None, Option(help="Images scored per cell. [default: 100; 20 with all explainers]")
     ] = None,
@@ -45,6 +50,11 @@ def benchmark(
         int | None, Option(help="For choosing images and for noise. [default: 0]")
     ] = None,
     pixel_range: options.PixelRange = None,
+    folds: Annotated[
+        int | None,
+        Option(help="Cross-validate on the train split: train this many models, and pool them."),
+    ] = None,
+    name: Annotated[Names, Option(help="A display name for the tables, as OLD=NEW.")] = None,
 ) -> None:
     """Cross models, explainers and metrics, and write a report.
 
@@ -82,6 +92,8 @@ def benchmark(
             protocols=protocol,
             batch_size=batch_size,
             seed=seed,
+            folds=folds,
+            names=display_names(name or []),
         )
     except KeyboardInterrupt:
         message = f"Interrupted. Finished work is kept in {out}; run the same command to go on."
@@ -91,3 +103,13 @@ def benchmark(
         print(plan_table(results))
     else:
         finish(results, out, versus)
+
+
+def display_names(renamings: list[str]) -> dict[str, str]:
+    names = {}
+    for renaming in renamings:
+        parts = _RENAMING.fullmatch(renaming)
+        if parts is None:
+            raise BadParameter(f"{renaming!r} is not OLD=NEW.", param_hint="--name")
+        names[parts[1].strip()] = parts[2].strip()
+    return names

@@ -82,6 +82,9 @@ class Metric(ABC):
     curve_axes = ("step", "value")
     #: The name of a metric without which this one misleads. A report shows the two side by side.
     read_beside: str | None = None
+    #: If True, an image whose mask is empty or missing gets NaN, whatever `measure` gave for it.
+    #: A benchmark leaves such images out of its means, and counts them.
+    skips_empty_masks = False
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
 

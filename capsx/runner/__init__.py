@@ -6,4 +6,5 @@
 
 A *subject* is one model on one data set. A *cell* is one subject, explainer and metric. A *shard*
 is a group of a subject's images that are stored together. A task scores enough shards to fill a batch.
+With folds, a subject has a model for each fold. They are executed apart, and pooled in the manifest.
 """

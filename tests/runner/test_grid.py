@@ -5,6 +5,8 @@ from support.grids import TINY
 from support.helpers import read_csv
 
 import capsx
+from capsx import registry
+from capsx.cli.benchmark import display_names
 from capsx.runner.plan.grid import make_grid
 from capsx.runner.plan.subjects import plan_subjects
 
@@ -17,14 +19,13 @@ def planned(tmp_path, grid=None, **keys):
 
 def test_the_default_grid_and_the_cells_that_are_not_applicable(tmp_path):
     results = planned(tmp_path)
-    kinds = ("architecture", "explainer", "metric")
-    counts = [len(capsx.available(kind)) for kind in kinds]
-    assert len(results.cells) == counts[0] * counts[1] * counts[2]
+    architectures = set(capsx.available("architecture")) - {"backbone", "cnn"}
+    explainers, metrics = capsx.available("explainer"), capsx.available("metric")
+    assert len(results.cells) == len(architectures) * len(explainers) * len(metrics)
     assert not (tmp_path / "run").exists()
     assert results.manifest.settings["images per cell"] == 20
     assert {(s.dataset, s.model, s.router) for s in results.manifest.subjects} == {
-        ("digits", name, "em" if name == "em" else "dynamic")
-        for name in capsx.available("architecture")
+        ("digits", name, "em" if name == "em" else "dynamic") for name in architectures
     }
     for cell in results.cells:
         no_masks = cell.metric.label == "localisation"
@@ -166,3 +167,33 @@ def test_training_tables_narrow_by_data_set_and_architecture(tmp_path):
 def test_a_mistake_in_an_inner_training_table_is_refused(tmp_path, train, cause):
     with pytest.raises(capsx.CapsxError, match=cause):
         planned(tmp_path, train=train)
+
+
+def test_an_architecture_that_needs_pretrained_weights_joins_only_by_name(tmp_path, caplog):
+    class Pretrained(registry.load("architecture", "dr")):
+        needs_pretrained_weights = True
+
+    capsx.register("architecture", "pretrained", Pretrained)
+
+    def names(**keys):
+        manifest = planned(tmp_path, explainers=[], metrics=["density"], **keys).manifest
+        return {subject.model for subject in manifest.subjects}
+
+    bare = names()
+    assert "pretrained" not in bare and "pretrained. Name an architecture" in caplog.text
+    assert names(architectures=["all", "pretrained"]) == {*bare, "pretrained"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("dr", "CapsNet (r=3)"), ("caps-cam:align=stretch,top_z=4", "z=4, wide"), ("a:b", "c")],
+)
+def test_a_display_name_may_hold_options_and_equals_signs(old, new):
+    assert display_names([f"{old}={new}"]) == {old: new}
+
+
+def test_display_names_add_to_the_files_and_unused_ones_are_warned_of(tmp_path):
+    grid = {"architectures": ["dr"], "names": {"dr": "CapsNet", "lime": "Lime"}}
+    with pytest.warns(capsx.CapsxWarning, match="has no 'lme'"):
+        names = planned(tmp_path, grid, names={"lime": "LIME", "lme": "?"}).manifest.names
+    assert names == {"dr": "CapsNet", "lime": "LIME", "lme": "?"}

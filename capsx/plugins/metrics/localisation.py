@@ -9,6 +9,8 @@ from capsx.core import Architecture, Metric, MetricBatch
 class Localisation(Metric):
     """The share of the map's mass inside the true mask. An empty map counts as an even one.
 
+    An image whose mask is empty, such as a healthy scan, has nothing to find, and gets NaN.
+
     With `peak`, it is the pointing game of Zhang et al. (2016).
 
     Paper: <https://arxiv.org/abs/1608.00507>
@@ -29,6 +31,8 @@ class Localisation(Metric):
 
     higher_is_better = True
     requires = {"masks"}
+    skips_empty_masks = True
+    revision = 2
 
     def __init__(self, peak: bool = False) -> None:
         self.peak = peak

@@ -5,8 +5,10 @@ import logging
 
 from capsx import registry
 from capsx.runner.execute.backend import Backend
+from capsx.runner.execute.cross_validation import pooled_subjects, select_across_folds
 from capsx.runner.execute.preparation import Preparation
-from capsx.runner.execute.scheduler import Scheduler, TaskQueue
+from capsx.runner.execute.queues import TaskQueue
+from capsx.runner.execute.scheduler import Scheduler
 from capsx.runner.execute.stored_models import StoredModels
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.cells import cell_names
@@ -20,12 +22,7 @@ MAX_WAITING_BYTES = 2**30
 
 def preview(plan: Plan, store: Store, environment: dict[str, str]) -> Manifest:
     """The run as its stored work leaves it, with nothing computed or written."""
-    stored_models = StoredModels(plan, store)
-    subjects = [
-        Preparation(plan, planned, store, stored_models).progress().subject
-        for planned in plan.subjects
-    ]
-    return plan.manifest(subjects, environment)
+    return plan.manifest(pooled_subjects(_queues(plan, store)), environment)
 
 
 def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, str]) -> Manifest:
@@ -54,4 +51,5 @@ def _queues(plan: Plan, store: Store) -> list[TaskQueue]:
         waiting_bytes += preparation.loaded_bytes
         if waiting_bytes > MAX_WAITING_BYTES:
             preparation.unload()
+    select_across_folds(queues, plan.grid)
     return queues

@@ -3,11 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import torch
+from torch import Tensor
+
 from capsx.api.models import outline
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.errors import WriteError, describe
 from capsx.data.matching import for_model
-from capsx.runner.execute.selection import Selection, select_images
+from capsx.runner.execute.classification import Classification
+from capsx.runner.execute.selection import Selection, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
 from capsx.runner.keys import data_key, key_of
@@ -16,6 +20,8 @@ from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
 from capsx.runner.results.store import Store
 from capsx.training import checkpoint
+
+NONE_CORRECT = "the model classifies no image correctly"
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Progress:
     needs: type[Train] | type[Classify] | None = None
     #: The images to score, once they are known.
     selection: Selection | None = None
+    classification: Classification | None = None
 
 
 class Preparation:
@@ -61,6 +68,20 @@ class Preparation:
             raise
         except Exception as error:
             return Progress(subject.stopped(FAILED, describe(error)))
+
+    def select(self, progress: Progress, right: Tensor, wrong: Tensor) -> Progress:
+        """Go on from a classified subject, with `right` to score and some of `wrong` to show."""
+        assert progress.classification is not None
+        predictions, seed = progress.classification.predictions, self._plan.grid.seed
+        selection = select_images(self.data, predictions, right, wrong, self.model_key, seed)
+        subject = replace(
+            progress.subject,
+            shards=[shard.key for shard in selection.shards],
+            mistakes=selection.mistakes.key if selection.mistakes else None,
+            examples=f"tasks/{key_of('examples', selection.examples.tensors)}.safetensors",
+            indices=[] if self._held_out is None else self._held_out[right].tolist(),
+        )
+        return replace(progress, subject=subject, selection=selection)
 
     def task(self, kind: type[Train] | type[Classify]) -> Task:
         subject, training = self._planned.subject, self._planned.training
@@ -137,7 +158,7 @@ class Preparation:
             model = outline(training.blueprint)
         if model is None:
             return subject
-        return replace(subject, unmet=self._plan.unmet_needs(model, self._planned.source.scored))
+        return replace(subject, unmet=self._plan.unmet_needs(model, self._planned.source))
 
     def _with_model_facts(self, subject: Subject) -> Subject:
         model = self.model()
@@ -153,19 +174,25 @@ class Preparation:
         classified = self._store.record(self._classification_file)
         if not classified.tensors or (self.rescore and not isinstance(just_ran, Classify)):
             return _waiting_for(Classify, subject, just_ran)
-        correct = classified.tensors["correct"]
-        subject = replace(subject, accuracy=int(correct.sum()) / len(correct), images=len(correct))
-        if not correct.any():
-            reason = "the model classifies no image correctly"
-            return Progress(subject.stopped(NOT_APPLICABLE, reason))
-        selection = select_images(self.data, classified, self.model_key, self._plan.grid)
-        subject = replace(
-            subject,
-            shards=[shard.key for shard in selection.shards],
-            mistakes=selection.mistakes.key if selection.mistakes else None,
-            examples=f"tasks/{key_of('examples', selection.examples.tensors)}.safetensors",
+        held_out = self._held_out
+        found = Classification(
+            indices=torch.arange(len(self.data)) if held_out is None else held_out,
+            labels=self.data.labels,
+            predictions=classified.tensors["predictions"],
+            correct=classified.tensors["correct"],
         )
-        return Progress(subject, selection=selection)
+        if self._planned.training and self._planned.source.leak_warning:
+            subject = replace(subject, warnings=[self._planned.source.leak_warning])
+        progress = Progress(found.describe(subject), classification=found)
+        if subject.fold is not None:
+            return progress  # its images are chosen once every fold is classified
+        if not found.correct.any():
+            return Progress(progress.subject.stopped(NOT_APPLICABLE, NONE_CORRECT))
+        return self.select(progress, *choose_images(found.labels, found.correct, self._plan.grid))
+
+    @property
+    def _held_out(self) -> Tensor | None:
+        return self._planned.source.held_out if self._planned.training else None
 
 
 def _waiting_for(

@@ -1,13 +1,14 @@
 """Feeds tasks to a back end, and stores what comes back. Only this writes a run's work."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from capsx import registry
 from capsx.core.errors import WriteError, describe
 from capsx.runner.execute.backend import Backend, Event
-from capsx.runner.execute.preparation import Preparation, Progress
+from capsx.runner.execute.cross_validation import pooled_subjects, select_across_folds
+from capsx.runner.execute.queues import TaskQueue
 from capsx.runner.execute.score_task import Score
 from capsx.runner.execute.scoring import scoring_tasks
 from capsx.runner.execute.tasks import Task
@@ -18,21 +19,6 @@ from capsx.runner.results.store import Store
 
 #: How often a task is started before the deaths of its workers are taken to be its fault.
 ATTEMPTS = 3
-
-
-@dataclass(eq=False)
-class TaskQueue:
-    """The tasks that one subject has left."""
-
-    preparation: Preparation
-    progress: Progress
-    #: Its model is being trained, or its images classified.
-    waiting: bool = False
-    scoring: Iterator[Score] | None = None
-    empty: bool = False
-
-    def fail(self, reason: str) -> None:
-        self.progress = Progress(self.progress.subject.stopped(FAILED, reason))
 
 
 @dataclass
@@ -66,7 +52,7 @@ class Scheduler:
         return self.write_manifest()
 
     def write_manifest(self) -> Manifest:
-        subjects = [queue.progress.subject for queue in self._queues]
+        subjects = pooled_subjects(self._queues)
         environment = {**self._environment, **self._backend.environment()}
         manifest = self._plan.manifest(subjects, environment)
         self._store.write_manifest(manifest)
@@ -131,6 +117,7 @@ class Scheduler:
             queue.fail(error)
         else:
             queue.progress = queue.preparation.progress(just_ran=task)
+            select_across_folds(self._queues, self._plan.grid)
         about = {"kind": task.kind, "title": task.title, "seconds": seconds, "errors": errors}
         registry.call_hooks("capsx_task_finished", out=self._store.folder, task=about)
 
@@ -149,8 +136,9 @@ class Scheduler:
     def _cells_done(self) -> int:
         """A subject is done up to the explainer of its oldest running task."""
         labels = [item.entry.label for item in self._plan.explainers]
-        explainers_done = {queue: len(labels) if queue.empty else 0 for queue in self._queues}
+        explainers_done = {queue: len(labels) if queue.done else 0 for queue in self._queues}
         for task, running in reversed(self._running.items()):
             position = labels.index(str(task.explainer)) if isinstance(task, Score) else 0
             explainers_done[running.queue] = position
-        return sum(explainers_done.values()) * len(self._plan.metrics)
+        folds = self._plan.grid.folds or 1
+        return sum(explainers_done.values()) * len(self._plan.metrics) // folds

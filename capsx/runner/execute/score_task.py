@@ -13,7 +13,7 @@ from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.api.passes import SharedPasses
-from capsx.core import Architecture, CapsxError, CapsxWarning, NotApplicable
+from capsx.core import Architecture, CapsxError, CapsxWarning, Metric, NotApplicable
 from capsx.core.errors import describe
 from capsx.core.options import Spec
 from capsx.runner.execute.selection import Shard
@@ -30,7 +30,7 @@ class LoadedShard:
     shard: Shard
     file: str
     images: Tensor
-    masks: Tensor | None
+    masks: list[Tensor | None]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -120,10 +120,9 @@ class _Scoring:
         images, targets = self._images_and_targets(shards)
         raw = torch.cat([self.records[one.file].tensors["raw"] for one in shards])
         maps = Maps(raw, targets, method, seed)
-        known_masks = [one.masks for one in shards if one.masks is not None]
-        masks = torch.cat(known_masks) if len(known_masks) == len(shards) else None
         spec, protocol = self._task.metrics[key]
         metric = registry.create("metric", spec)
+        masks = _masks_for(metric, shards)
         found = measure(
             self._model, images, maps, metric, protocol, seed, masks, batch_size, run=self._passes
         )
@@ -133,6 +132,15 @@ class _Scoring:
     def _images_and_targets(self, shards: list[LoadedShard]) -> tuple[Tensor, Tensor]:
         images = torch.cat([self._images[one.file] for one in shards])
         return images, torch.cat([one.shard.targets for one in shards])
+
+
+def _masks_for(metric: Metric, shards: list[LoadedShard]) -> Tensor | None:
+    """A metric that leaves out empty masks leaves out missing ones too. Any other needs them all."""
+    masks = [mask for one in shards for mask in one.masks]
+    if not metric.skips_empty_masks and any(mask is None for mask in masks):
+        return None
+    empty = torch.zeros(shards[0].images.shape[2:], dtype=torch.bool)
+    return torch.stack([empty if mask is None else mask for mask in masks])
 
 
 def _batch_key(shards: list[LoadedShard]) -> str:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from capsx.core import Dataset
-from capsx.data.prepared_masks import masks_of
+from capsx.data.prepared_masks import prepared_mask
 from capsx.data.sampling import stratified_order
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid
@@ -34,20 +35,29 @@ class Selection:
     examples: Record
 
 
-def select_images(data: Dataset, classified: Record, model_key: str, grid: Grid) -> Selection:
-    """`classified` is the result of a `Classify` task, with at least one image correct."""
-    predictions, correct = classified.tensors["predictions"], classified.tensors["correct"]
-    order = stratified_order(data.labels, grid.seed, balanced=True)
-    right = order[correct[order]][: grid.images_per_cell]
-    wrong = order[~correct[order]][:GALLERY_SIZE]
+def choose_images(labels: Tensor, correct: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+    """The indices of the images to score, and of every misclassified one, in a seeded order.
+
+    The order depends on the labels alone. So two models differ only where one of them is wrong,
+    and a model's images do not depend on which other models the grid has.
+    """
+    order = stratified_order(labels, grid.seed, balanced=True)
+    return order[correct[order]][: grid.images_per_cell], order[~correct[order]]
+
+
+def select_images(
+    data: Dataset, predictions: Tensor, right: Tensor, wrong: Tensor, model_key: str, seed: int
+) -> Selection:
+    """All of `right` are to be scored, and the first few of `wrong` to be shown."""
+    wrong = wrong[:GALLERY_SIZE]
 
     def shard_of(indices: Tensor, targets: Tensor) -> Shard:
         images, masks = images_and_masks(data, indices)
-        return Shard(
-            key_of(model_key, indices, images, targets, masks, grid.seed), indices, targets
-        )
+        key = key_of(model_key, indices, images, targets, _as_keyed(masks), seed)
+        return Shard(key, indices, targets)
 
-    shards = [shard_of(indices, data.labels[indices]) for indices in right.split(SHARD_SIZE)]
+    groups = right.split(SHARD_SIZE) if len(right) else ()
+    shards = [shard_of(indices, data.labels[indices]) for indices in groups]
     mistakes = shard_of(wrong, predictions[wrong]) if len(wrong) else None
     examples = Record()
     for name, shown in (("correct", right[:GALLERY_SIZE]), ("mistakes", wrong)):
@@ -57,6 +67,14 @@ def select_images(data: Dataset, classified: Record, model_key: str, grid: Grid)
     return Selection(shards, mistakes, examples)
 
 
-def images_and_masks(data: Dataset, indices: Tensor) -> tuple[Tensor, Tensor | None]:
+def images_and_masks(data: Dataset, indices: Tensor) -> tuple[Tensor, list[Tensor | None]]:
     images, _ = data.batch(indices.tolist())
-    return images, masks_of(data, indices.tolist())
+    return images, [prepared_mask(data, index) for index in indices.tolist()]
+
+
+def _as_keyed(masks: list[Tensor | None]) -> Tensor | list[Tensor | None] | None:
+    """One tensor or None wherever that says it all, as stored runs have it."""
+    known = [mask for mask in masks if mask is not None]
+    if not known:
+        return None
+    return torch.stack(known) if len(known) == len(masks) else masks

@@ -59,7 +59,7 @@ class StoredModels:
         in_use = [
             self._provenance_of(other)
             for other in self._plan.subjects
-            if other.training and other.source is planned.source
+            if other.training and other.source.label == planned.source.label
         ]
         similar = []
         for stored in self._stored:

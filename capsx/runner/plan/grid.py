@@ -15,6 +15,7 @@ from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range
 from capsx.core.seeds import LARGEST_SEED
+from capsx.data.folds import check_fold_count
 from capsx.data.text import read_text
 from capsx.runner.plan import train_table
 
@@ -48,6 +49,8 @@ class Grid:
     seed: int = 0
     train: dict[str, Any] = field(default_factory=dict)
     pixel_range: Any = None
+    folds: int | None = None
+    names: dict[str, str] = field(default_factory=dict)
 
     @property
     def images_per_cell(self) -> int:
@@ -65,8 +68,11 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
         if not isinstance(train, Mapping | None):
             raise CapsxError(f"train must be a table of settings such as epochs, got {train!r}.")
     train = train_table.overridden(values.get("train") or {}, overrides.get("train") or {})
+    names = _display_names(values.get("names")) | _display_names(overrides.get("names"))
     values |= {key: value for key, value in overrides.items() if value is not None}
-    values["train"] = train
+    values |= {"train": train, "names": names}
+    if values.get("folds") is not None:
+        values.setdefault("split", "train")  # so that no model is trained on a test split unasked
     for axis in _AXES:
         if axis in values:
             values[axis] = _as_list(axis, values[axis])
@@ -79,7 +85,23 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
     in_range("batch_size", grid.batch_size, 1, LARGEST_BATCH_SIZE)
     for seed in (grid.seed, *grid.seeds):
         in_range("A seed", seed, 0, LARGEST_SEED)
+    if grid.folds is not None:
+        check_fold_count(grid.folds)
+        if grid.models:
+            raise CapsxError(
+                "folds= trains a model for each fold, and a given model may have seen any image. "
+                "Leave out models= or folds=."
+            )
     return grid
+
+
+def _display_names(table: Any) -> dict[str, str]:
+    if not isinstance(table, Mapping | None):
+        raise CapsxError(f"names must be a table from a name to its text, got {table!r}.")
+    for name, text in (table or {}).items():
+        if not (isinstance(name, str) and isinstance(text, str) and text.strip()):
+            raise CapsxError(f"The display name of {name!r} must be text, got {text!r}.")
+    return dict(table or {})
 
 
 def _as_list(axis: str, value: Any) -> list[Any]:

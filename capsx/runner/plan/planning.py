@@ -1,17 +1,20 @@
 """A grid, checked and spelled out."""
 
+import logging
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from capsx import registry
 from capsx.api.plugin_calls import unmet_need
-from capsx.core import Architecture, Dataset
+from capsx.core import Architecture, CapsxWarning, Dataset
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec
 from capsx.runner.plan.entries import PlannedEntry, plan_explainers, plan_metrics
 from capsx.runner.plan.grid import Grid
-from capsx.runner.plan.subjects import PlannedSubject, plan_subjects
+from capsx.runner.plan.sources import DataSource
+from capsx.runner.plan.subjects import PlannedSubject, architectures_left_out, plan_subjects
 from capsx.runner.results.manifest import Manifest, Subject
 from capsx.runner.versions import Versions
 
@@ -32,16 +35,18 @@ class Plan:
         """The run as it stands, given what is known of its subjects so far."""
         explainers = [item.entry for item in self.explainers]
         metrics = [item.entry for item in self.metrics]
-        return Manifest(self._settings(), environment, explainers, metrics, subjects)
+        return Manifest(
+            self._settings(), environment, explainers, metrics, subjects, self.grid.names
+        )
 
     def recomputes(self, *labels: str) -> bool:
         """Whether `recompute` has any of these labels, with or without their options."""
         return not self.recompute.isdisjoint(_with_bare_names(labels))
 
-    def unmet_needs(self, model: Architecture, data: Dataset | None) -> dict[str, str]:
+    def unmet_needs(self, model: Architecture, source: DataSource) -> dict[str, str]:
         """Why an explainer or a metric does not apply to this model and data, by its key."""
         at_hand = {"explainer"}
-        if data and data.mask(0) is not None:
+        if source.has_masks:
             at_hand.add("masks")
         unmet = {}
         for item in (*self.explainers, *self.metrics):
@@ -80,6 +85,10 @@ class Plan:
         }
         if grid.preset:
             settings["preset"] = grid.preset
+        if grid.folds:
+            settings["folds"] = grid.folds
+        if left_out := architectures_left_out(grid):
+            settings["left out, for needing pretrained weights"] = ", ".join(left_out)
         return settings | {f"training {key}": value for key, value in grid.train.items()}
 
 
@@ -101,7 +110,24 @@ def make_plan(
     for name in recompute:
         if name not in known:
             raise unknown_name("name to recompute", name, known)
+    _warn_of_unused_names(grid, {*known, *grid.protocols})
+    if left_out := architectures_left_out(grid):
+        logging.getLogger("capsx").warning(
+            "Left out, for needing pretrained weights: %s. Name an architecture to include it.",
+            ", ".join(left_out),
+        )
     return Plan(grid, subjects, explainers, metrics, frozenset(recompute), versions)
+
+
+def _warn_of_unused_names(grid: Grid, known: Collection[str]) -> None:
+    """This is no error, since one table of names may serve several grids."""
+    unused = [name for name in grid.names if name not in known]
+    if unused:
+        message = (
+            f"The grid has no {', '.join(map(repr, unused))} to give a display name to. Its names "
+            f"are {', '.join(sorted(known))}."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=1)
 
 
 def _with_bare_names(labels: Collection[str]) -> set[str]:

@@ -6,12 +6,18 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from capsx import api, registry
 from capsx.core import CapsxWarning, Dataset
 from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
+from capsx.data.duplicates import MAX_IMAGES, find_duplicates
+from capsx.data.folds import assign_folds, inseparable, split_fold
 from capsx.data.sampling import hold_out
 from capsx.data.torch_datasets import as_dataset
+from capsx.data.views import View
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.training.images import TrainingImages
 
@@ -21,6 +27,9 @@ HELD_OUT = 0.2
 
 class DataSource:
     """One data set of the grid, as the user gave it: a name, a path or an object."""
+
+    #: From 1, for a `FoldSource`.
+    fold: int | None = None
 
     def __init__(self, given: Any, grid: Grid, dry_run: bool) -> None:
         self._given, self._grid, self._dry_run = given, grid, dry_run
@@ -42,6 +51,38 @@ class DataSource:
     def test_data(self) -> Dataset:
         """The images on which a model that the run trains is scored."""
         return self._training_and_test_data[1]
+
+    @property
+    def held_out(self) -> Tensor | None:
+        """Where the images of `test_data` are in `scored`; None if they are all of it."""
+        if self.test_data is self.scored:
+            return None
+        assert isinstance(self.test_data, View)
+        return self.test_data.indices
+
+    @cached_property
+    def has_masks(self) -> bool:
+        data = self.scored
+        return data is not None and any(data.mask(i) is not None for i in range(len(data)))
+
+    @cached_property
+    def leak_warning(self) -> str | None:
+        """A warning if held-out images have a copy, or one of their group, in the training data."""
+        data, held_out = self.scored, self.held_out
+        if data is None or held_out is None or self.fold is not None:
+            return None
+        if len(data) > MAX_IMAGES:
+            return f"{self.label} is too large to check its held-out images for duplicates."
+        units, rows = inseparable(data, find_duplicates(data)), held_out.numpy()
+        leaked = int(np.isin(units[rows], np.delete(units, rows)).sum())
+        if not leaked:
+            return None
+        relative = "a duplicate" if data.groups is None else "a duplicate, or one of their group,"
+        return (
+            f"Of the {len(rows):,} images held out of {self.label}, {leaked:,} have {relative} "
+            "among the training images, so accuracy may be too high. Give folds=5, which keeps "
+            "such images together."
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -65,6 +106,24 @@ class DataSource:
         data = api.dataset(given, root, split, download=False, **reading)
         data.name = str(Spec.parse(str(given)))  # as in a real run, without `download`
         return data
+
+
+class FoldSource(DataSource):
+    """A data set for a model that is scored on one fold, and trained on the others."""
+
+    def __init__(self, whole: DataSource, assignment: Tensor, fold: int) -> None:
+        assert whole.scored is not None
+        self.scored, self.label, self.fold = whole.scored, whole.label, fold
+        self.has_masks = whole.has_masks
+        self._training_and_test_data = split_fold(whole.scored, assignment, fold - 1)
+
+
+def folds_of(source: DataSource, count: int | None) -> list[DataSource]:
+    """A source for each model that a subject needs. All subjects and seeds get the same folds."""
+    if count is None or source.scored is None:
+        return [source]
+    assignment = assign_folds(source.scored, count, seed=0)
+    return [FoldSource(source, assignment, fold) for fold in range(1, count + 1)]
 
 
 def open_sources(grid: Grid, dry_run: bool) -> list[DataSource]:

@@ -15,7 +15,7 @@ from capsx.data.matching import for_model
 from capsx.loading import examples_of, is_factory, load_model
 from capsx.runner.plan import train_table
 from capsx.runner.plan.grid import Grid, sweep
-from capsx.runner.plan.sources import DataSource, number_repeats, open_sources
+from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open_sources
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
 from capsx.runtime.modes import check_model
 from capsx.training.planning import TrainingPlan, plan_training
@@ -32,7 +32,7 @@ class PlannedSubject:
 
 
 def plan_subjects(grid: Grid, dry_run: bool, device: str = "cpu") -> list[PlannedSubject]:
-    """For each data set in turn: the ready models, then those to train."""
+    """For each data set in turn: the ready models, then those to train, fold by fold."""
     networks = _networks_to_train(grid)
     if not networks and not grid.models:
         raise CapsxError("The grid has neither models nor architectures. Leave the empty key out.")
@@ -45,14 +45,40 @@ def plan_subjects(grid: Grid, dry_run: bool, device: str = "cpu") -> list[Planne
         _refuse_if_none_can_run(on_each_source)
         planned += on_each_source
     seeds = list(dict.fromkeys(grid.seeds))
-    for source, (architecture, router), seed in itertools.product(sources, networks, seeds):
+    folded = [folds_of(source, grid.folds) for source in sources]
+    for folds, (architecture, router), seed in itertools.product(folded, networks, seeds):
         label = f"{architecture}/{router}" if router else architecture
         if len(seeds) > 1:
             label += f"/seed{seed}"
-        subject = Subject(source.label, label, architecture, router, seed)
-        planned.append(_plan_trained(subject, source, grid))
+        for source in folds:
+            subject = Subject(source.label, label, architecture, router, seed, fold=source.fold)
+            planned.append(_plan_trained(subject, source, grid))
     _refuse_if_none_can_run(planned)
-    return sorted(planned, key=lambda item: sources.index(item.source))
+    datasets = [source.label for source in sources]
+    return sorted(planned, key=lambda item: datasets.index(item.source.label))
+
+
+def architectures_left_out(grid: Grid) -> list[str]:
+    """Those that "all" does not stand for, since they would download weights."""
+    asked = _architectures_asked(grid)
+    if "all" not in asked:
+        return []
+    named = {spec.name for spec in sweep(asked)}
+    others = [name for name in registry.available("architecture") if name not in named]
+    return [name for name in others if _needs_pretrained_weights(name)]
+
+
+def _architectures_asked(grid: Grid) -> list[Any]:
+    if grid.architectures is None:
+        return [] if grid.models else ["all"]
+    return grid.architectures
+
+
+def _needs_pretrained_weights(name: str) -> bool:
+    try:
+        return bool(getattr(registry.load("architecture", name), "needs_pretrained_weights", False))
+    except PluginError:
+        return False  # a broken plugin stays in the grid, where it is reported
 
 
 def _refuse_if_none_can_run(planned: list[PlannedSubject]) -> None:
@@ -63,9 +89,11 @@ def _refuse_if_none_can_run(planned: list[PlannedSubject]) -> None:
 
 def _networks_to_train(grid: Grid) -> list[tuple[str, str]]:
     """Each architecture with each router. An empty router stands for the architecture's own."""
-    architectures = grid.architectures or []
-    if architectures == ["all"] or (grid.architectures is None and not grid.models):
-        architectures = registry.available("architecture")
+    architectures = _architectures_asked(grid)
+    if "all" in architectures:
+        available = registry.available("architecture")
+        usual = [name for name in available if not _needs_pretrained_weights(name)]
+        architectures = usual + [entry for entry in architectures if entry != "all"]
     asked_routers = registry.available("router") if grid.routers == ["all"] else grid.routers
     routers = [str(spec) for spec in sweep(asked_routers or [])]
     if routers and not architectures:

@@ -1,0 +1,46 @@
+"""What a subject's model, or its folds' models together, made of the images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from capsx.runner.results.manifest import Subject
+from capsx.training.accuracy import AccuracySummary
+
+
+@dataclass(frozen=True)
+class Classification:
+    """Each tensor has a value for each image."""
+
+    #: Where the images are in the data set.
+    indices: Tensor
+    labels: Tensor
+    predictions: Tensor
+    correct: Tensor
+
+    @classmethod
+    def pooled(cls, folds: Sequence["Classification"]) -> "Classification":
+        """In the data set's order."""
+        indices, order = torch.cat([fold.indices for fold in folds]).sort()
+        return cls(
+            indices,
+            labels=torch.cat([fold.labels for fold in folds])[order],
+            predictions=torch.cat([fold.predictions for fold in folds])[order],
+            correct=torch.cat([fold.correct for fold in folds])[order],
+        )
+
+    def describe(self, subject: Subject) -> Subject:
+        """A copy of `subject` with these images' figures."""
+        summary = AccuracySummary.of(self.labels, self.predictions, subject.classes, self.correct)
+        warning = summary.warning(subject.title)
+        return replace(
+            subject,
+            images=len(self.labels),
+            accuracy=summary.accuracy,
+            balanced_accuracy=summary.balanced_accuracy,
+            majority_share=summary.majority_share,
+            never_predicted=list(summary.never_predicted),
+            warnings=[*subject.warnings, warning] if warning else subject.warnings,
+        )

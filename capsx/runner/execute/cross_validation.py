@@ -1,0 +1,96 @@
+"""Each fold is trained, classified and scored apart. Here a subject's folds are taken together."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from capsx.core.errors import describe
+from capsx.runner.execute.classification import Classification
+from capsx.runner.execute.preparation import NONE_CORRECT
+from capsx.runner.execute.queues import TaskQueue
+from capsx.runner.execute.selection import choose_images
+from capsx.runner.plan.grid import Grid
+from capsx.runner.results.manifest import NOT_APPLICABLE, Subject
+
+
+def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
+    """Give images to the folds of every subject whose classification has just become whole.
+
+    They are chosen from the whole data set, as for a single model, so `limit` is the total.
+    """
+    for folds in _by_subject(queues):
+        parts = _classifications(folds)
+        if not parts or any(queue.progress.selection for queue in folds):
+            continue
+        whole = Classification.pooled(parts)
+        right, wrong = choose_images(whole.labels, whole.correct, grid)
+        # A gallery shows one model, so only one fold's mistakes need maps.
+        most_mistaken = max(parts, key=lambda part: int((~part.correct).sum()))
+        for queue, part in zip(folds, parts, strict=True):
+            shown = wrong if part is most_mistaken else wrong[:0]
+            try:
+                queue.progress = queue.preparation.select(
+                    queue.progress, _places(right, part), _places(shown, part)
+                )
+            except Exception as error:  # such as an unreadable mask; the other subjects go on
+                queue.fail(describe(error))
+            queue.empty = False
+
+
+def pooled_subjects(queues: list[TaskQueue]) -> list[Subject]:
+    """The subjects of the manifest, in which a cross-validated one stands for all its folds."""
+    subjects = []
+    for group in _by_subject(queues):
+        first = group[0].progress.subject
+        subjects.append(first if first.fold is None else _pooled(group))
+    return subjects
+
+
+def _pooled(queues: list[TaskQueue]) -> Subject:
+    """It has no figure and no shard until every fold has, so that a part never passes for all."""
+    folds = [queue.progress.subject for queue in queues]
+    first, parts = folds[0], _classifications(queues)
+    subject = Subject(first.dataset, first.model, first.architecture, first.router, first.seed)
+    subject.folds, subject.unmet = folds, first.unmet
+    subject.why_retrained = next((fold.why_retrained for fold in folds if fold.why_retrained), "")
+    for fold in folds:
+        if fold.trouble:
+            status, reason = fold.trouble
+            return subject.stopped(status, f"fold {fold.fold}: {reason}")
+    if not parts:
+        return subject
+    subject = replace(
+        subject,
+        classes=first.classes,
+        top_k=first.top_k,
+        parameters=first.parameters,
+        training_seconds=sum(fold.training_seconds or 0 for fold in folds),
+        checkpoint="; ".join(fold.checkpoint for fold in folds),
+        shards=[shard for fold in folds for shard in fold.shards],
+        indices=[index for fold in folds for index in fold.indices],
+    )
+    subject = Classification.pooled(parts).describe(subject)
+    if not subject.never_predicted:  # the other folds can hide one that collapsed
+        subject.warnings = [warning for fold in folds for warning in fold.warnings]
+    return subject if subject.accuracy else subject.stopped(NOT_APPLICABLE, NONE_CORRECT)
+
+
+def _by_subject(queues: list[TaskQueue]) -> list[list[TaskQueue]]:
+    groups: dict[object, list[TaskQueue]] = defaultdict(list)
+    for queue in queues:
+        subject = queue.progress.subject
+        groups[queue if subject.fold is None else (subject.dataset, subject.model)].append(queue)
+    return list(groups.values())
+
+
+def _classifications(folds: list[TaskQueue]) -> list[Classification]:
+    """Empty unless every fold is classified."""
+    parts = [queue.progress.classification for queue in folds if queue.progress.classification]
+    return parts if len(parts) == len(folds) else []
+
+
+def _places(indices: Tensor, fold: Classification) -> Tensor:
+    """Where those of the data set's `indices` that are in this fold stand within it."""
+    return torch.searchsorted(fold.indices, indices[torch.isin(indices, fold.indices)])
