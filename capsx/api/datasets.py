@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from capsx.core.errors import PluginError, describe, unknown_name
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.core.origins import origin
 from capsx.data.own_data import open_path
-from capsx.data.pixel_range import as_pixel_range
+from capsx.data.pixel_range import PixelRange, as_pixel_range
 from capsx.data.sampling import subset
 from capsx.data.scaling import on_fitting_scale, on_given_scale
+from capsx.data.splits import choose_split
 from capsx.data.summary import announce
 from capsx.data.views import View
 
@@ -100,8 +102,26 @@ def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> 
     check_options(open_path, options, text, given=("path", "split"))
     data = open_path(path, split, **options)
     if pixel_range:
-        return on_given_scale(data, pixel_range)
-    return on_fitting_scale(data, lambda: [] if data.unsplit else _every_split(path, options))
+        data = on_given_scale(data, pixel_range)
+    else:
+        data = on_fitting_scale(data, lambda: [] if data.unsplit else _every_split(path, options))
+    if len(data.split_sizes) > 1:
+        data.split_name = choose_split(data.split_sizes, split, path) or ""
+        scale = data.preprocessing.pixel_range
+        data.other_splits = {
+            other: partial(_other_split, path.absolute(), other, options, scale)
+            for other in data.split_sizes
+            if other != data.split_name
+        }
+    return data
+
+
+def _other_split(
+    path: Path, split: str, options: dict[str, Any], pixel_range: PixelRange | None
+) -> Dataset:
+    with warnings.catch_warnings(action="ignore"):
+        data = open_path(path, split, **options)
+    return on_given_scale(data, pixel_range) if pixel_range else data
 
 
 def _every_split(path: Path, options: dict[str, Any]) -> list[Dataset]:

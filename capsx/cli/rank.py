@@ -3,17 +3,27 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from capsx.cli import options
 
 
 def rank(
-    model: options.Model,
+    model: Annotated[
+        list[str],
+        Argument(
+            help="A checkpoint or file.py:factory; or all folds, or the --out that named them."
+        ),
+    ],
     out: options.OutFolder,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
-    split: Annotated[str, Option(help="Best one that the model was not trained on.")] = "test",
+    split: Annotated[
+        str | None,
+        Option(
+            help="Best one that the model was not trained on. [default: test, or the folds' own]"
+        ),
+    ] = None,
     limit: Annotated[int | None, Option(help="Rank at most this many images.")] = None,
     classes: Annotated[
         list[str] | None, Option("--class", help="Draw this class. [default: the first 26]")
@@ -35,16 +45,34 @@ def rank(
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
+    duplicates: Annotated[bool, Option(help="Search for pictures that occur twice.")] = True,
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx import api
+    from capsx.core import CapsxError
     from capsx.loading import examples_of, load_model
     from capsx.report.ranking_rows import summary
+    from capsx.workflows.fold_checkpoints import load_folds
     from capsx.workflows.ranking import rank as run
 
-    data = api.dataset(dataset, data_root, split, limit=limit, seed=seed, pixel_range=pixel_range)
+    folds = load_folds(model[0] if len(model) == 1 else model, device)
+    sampling_seed = seed
+    if folds:
+        if weights:
+            raise CapsxError("Give weights= only with a file.py:factory model.")
+        trained_on = folds[0].history["fold"]
+        split, limit = split or trained_on.get("split"), limit or trained_on.get("limit")
+        sampling_seed = 0  # as in training
+    data = api.dataset(
+        dataset,
+        data_root,
+        split or "test",
+        limit=limit,
+        seed=sampling_seed,
+        pixel_range=pixel_range,
+    )
     study = run(
-        load_model(model, weights, device, examples_of(data)),
+        folds or load_model(model[0], weights, device, examples_of(data)),
         data,
         out,
         classes=classes or (),
@@ -53,5 +81,6 @@ def rank(
         morph_between=morph_between,
         invert=invert,
         seed=seed,
+        duplicates=duplicates,
     )
     print(*summary(study), f"Report: {out / 'report.html'}", sep="\n")

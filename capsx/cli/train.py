@@ -2,13 +2,17 @@
 
 import statistics
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from capsx.cli import options
 from capsx.cli.flags import with_flags
+
+if TYPE_CHECKING:
+    from capsx.training.accuracy import AccuracySummary
 
 
 def train(
@@ -41,11 +45,24 @@ def train(
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
+    folds: Annotated[
+        int | None, Option(help="Cross-validate: train this many models, and score out of fold.")
+    ] = None,
+    standardise: Annotated[
+        bool | None, Option(help="Standardise the input inside the model. [default: the recipe's]")
+    ] = None,
+    balance: Annotated[
+        bool | None, Option(help="Balance uneven classes. [default: the recipe's]")
+    ] = None,
+    keep_best: Annotated[
+        bool, Option("--keep-best", help="Keep the epoch that does best on validation images.")
+    ] = False,
 ) -> None:
     """Train a capsule network and save it."""
+    from capsx.workflows.fold_training import Pooled, TrainedFold
     from capsx.workflows.model_training import train_models
 
-    accuracies = []
+    finished = []
     try:
         for trained in train_models(
             architecture,
@@ -61,6 +78,7 @@ def train(
             router=router,
             recipe=recipe,
             validation=validation,
+            folds=folds,
             resume=resume,
             device=device,
             epochs=epochs,
@@ -70,18 +88,36 @@ def train(
             weight_decay=weight_decay,
             augment=augment,
             precision=precision,
+            standardise=standardise,
+            balance=balance,
+            keep_best=keep_best or None,
         ):
-            print(f"Saved {trained.path} after {trained.seconds:.0f} s of training.")
-            print(
-                f"Accuracy: {trained.accuracy:.2%} on {with_flags(trained.measured_on)}.",
-                flush=True,
-            )
-            accuracies.append(trained.accuracy)
+            if isinstance(trained, Pooled):
+                print(*trained.duplicates.lines(), sep="\n")
+                print(f"Duplicates: {trained.duplicates_file}")
+                print(f"Out-of-fold scores: {trained.scores}")
+                print(_spread(trained.folds, "folds"))
+            else:
+                print(f"Saved {trained.path} after {trained.seconds:.0f} s of training.")
+            print(f"{trained.summary} on {with_flags(trained.measured_on)}.", flush=True)
+            if not isinstance(trained, TrainedFold):
+                finished.append(trained)
     except KeyboardInterrupt:
         print("Interrupted. Add --resume to go on from the last checkpoint.", file=sys.stderr)
         sys.exit(130)
-    if len(accuracies) > 1:
-        mean, deviation = statistics.mean(accuracies), statistics.stdev(accuracies)
-        print(f"Over {len(accuracies)} seeds: {mean:.2%} ± {deviation:.2%}.")
-    if trained.curves:
-        print(f"Curves: {trained.curves}")
+    if len(finished) > 1:
+        print(_spread([each.summary for each in finished], "seeds"))
+    for curves in dict.fromkeys(each.curves for each in finished if each.curves):
+        print(f"Curves: {curves}")
+
+
+def _spread(summaries: Sequence["AccuracySummary"], runs: str) -> str:
+    """The mean and the sample's standard deviation."""
+    plain, balanced = (
+        f"{statistics.mean(values):.2%} ± {statistics.stdev(values):.2%}"
+        for values in (
+            [summary.accuracy for summary in summaries],
+            [summary.balanced_accuracy for summary in summaries],
+        )
+    )
+    return f"Over {len(summaries)} {runs}: {plain} (balanced accuracy {balanced})."

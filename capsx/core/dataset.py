@@ -1,6 +1,6 @@
 """The Dataset interface, and its simplest implementation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     unsplit = False
     #: How many images each split has, where the reader saw them all.
     split_sizes: Mapping[str, int] = {}
+    #: Which of `split_sizes` this is, and how to open each of the others to look for duplicates.
+    split_name = ""
+    other_splits: Mapping[str, Callable[[], "Dataset"]] = {}
     #: Files that the reader found and did not use, leaving out hidden ones.
     passed_over: Sequence[str] = ()
     #: Sentences on what the reader decided, such as which folder stands in for a split.

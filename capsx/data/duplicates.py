@@ -36,7 +36,7 @@ def find_duplicates(data: Dataset) -> list[list[int]]:
 
 
 def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
-    """As `find_duplicates`, with the images of all parts numbered one after another."""
+    """The copies of the first part's images, with all parts' numbered one after another."""
     count = sum(map(len, parts))
     if count > MAX_IMAGES:
         raise CapsxError(
@@ -49,11 +49,14 @@ def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
     firsts: dict[bytes, int] = {}
     links = [(firsts.setdefault(digest, index), index) for index, digest in enumerate(digests)]
     distinct = torch.tensor(list(firsts.values()))
-    links += distinct[_near_pairs(small[distinct])].tolist()
+    searched = int((distinct < len(parts[0])).sum())
+    links += distinct[_near_pairs(small[distinct], searched)].tolist()
     members = defaultdict(list)
     for index, picture in enumerate(connected(count, links).tolist()):
         members[picture].append(index)
-    return [indices for indices in members.values() if len(indices) > 1]
+    return [
+        indices for indices in members.values() if len(indices) > 1 and indices[0] < len(parts[0])
+    ]
 
 
 def connected(count: int, links: Sequence[Sequence[int]]) -> np.ndarray:
@@ -63,11 +66,12 @@ def connected(count: int, links: Sequence[Sequence[int]]) -> np.ndarray:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def _near_pairs(small: Tensor) -> Tensor:
-    """(P, 2) indices of thumbnails that are one picture."""
+def _near_pairs(small: Tensor, searched: int) -> Tensor:
+    """(P, 2) indices of thumbnails that are one picture, and not both past the first `searched`."""
     if len(small) < 2:
         return torch.empty(0, 2, dtype=torch.long)
-    distances, neighbours = _nearest(outlines(small))
+    vectors = outlines(small)
+    distances, neighbours = _nearest(vectors, torch.arange(searched))
     # In a handful of images, the only neighbours may all be copies.
     is_handful = len(small) <= 2 * _ORDINARY
     candidates = distances if is_handful else distances[:, :-_ORDINARY]
@@ -80,8 +84,11 @@ def _near_pairs(small: Tensor) -> Tensor:
     if is_handful:
         return pairs[detail < _MOST_DISTANCE * _DETAIL_RATIO]
 
+    if not len(pairs):
+        return pairs
+
     images, places = pairs.unique(return_inverse=True)
-    others = neighbours[images, -_ORDINARY:].flatten()
+    others = _nearest(vectors, images)[1][:, -_ORDINARY:].flatten()
     ordinary = detail_distances(
         small, torch.stack([images.repeat_interleave(_ORDINARY), others], 1)
     )
@@ -89,13 +96,13 @@ def _near_pairs(small: Tensor) -> Tensor:
     return pairs[detail < _DETAIL_RATIO * ordinary]
 
 
-def _nearest(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """The distances and indices of each vector's nearest others, nearest first."""
+def _nearest(vectors: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The distances and indices of these images' nearest others, nearest first."""
     count = min(_CANDIDATES + _ORDINARY, len(vectors) - 1)
     rows = max(1, _SIMILARITIES_AT_ONCE // len(vectors))
     found = []
-    for start in range(0, len(vectors), rows):
-        similarities = vectors[start : start + rows] @ vectors.T
-        similarities.diagonal(start).fill_(-torch.inf)
+    for chunk in images.split(rows):
+        similarities = vectors[chunk] @ vectors.T
+        similarities[torch.arange(len(chunk)), chunk] = -torch.inf
         found.append(similarities.topk(count))
     return 1 - torch.cat([top.values for top in found]), torch.cat([top.indices for top in found])

@@ -11,13 +11,13 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.scaling import on_models_scale
 from capsx.data.torch_datasets import TorchDataset
-from capsx.data.views import View
+from capsx.data.views import View, underlying
 
 
 def for_model(data: Dataset, model: Architecture) -> Dataset:
     """Labels are matched by name where both sides have names, and else keep their indices."""
     data = on_models_scale(data, model)
-    from_torch = isinstance(_underlying(data), TorchDataset)
+    from_torch = isinstance(underlying(data), TorchDataset)
     model_is_named = not _are_stand_ins(model.classes)
     data_is_named = not _are_stand_ins(data.classes)
     # A model with no names may still be matched to folders that are named by its indices.
@@ -44,12 +44,6 @@ def for_model(data: Dataset, model: Architecture) -> Dataset:
         f"The model does not know these classes of {data.name}: {', '.join(strangers[:10])}. Its "
         f"{model.num_classes} classes are {', '.join(model.classes[:30])}. Use matching data."
     )
-
-
-def _underlying(data: Dataset) -> Dataset:
-    while isinstance(data, View):
-        data = data.source
-    return data
 
 
 def _are_indices(classes: Sequence[str]) -> bool:

@@ -30,6 +30,7 @@ class View(Dataset):
         self.description, self.recipe_changes = source.description, source.recipe_changes
         self.split_sizes, self.passed_over = source.split_sizes, source.passed_over
         self.notes, self.thread_safe = source.notes, source.thread_safe
+        self.split_name, self.other_splits = source.split_name, source.other_splits
         self.source_indices = source.source_indices[self.indices]
         if source.groups is not None:
             self.groups = [source.groups[index] for index in self.indices.tolist()]
@@ -73,6 +74,13 @@ class View(Dataset):
 
     def path(self, index: int) -> str | None:
         return self.source.path(int(self.indices[index]))
+
+
+def underlying(data: Dataset) -> Dataset:
+    """The data set at the bottom of any views."""
+    while isinstance(data, View):
+        data = data.source
+    return data
 
 
 def _is_plain_array(data: Dataset, shape: tuple[int, int, int]) -> bool:

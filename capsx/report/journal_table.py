@@ -25,9 +25,7 @@ T = TypeVar("T")
 Seeds = list[Subject]
 
 MAX_METRICS, MAX_ROWS = 4, 33
-PREAMBLE = (
-    r"% Written by capsx. Needs \usepackage{booktabs} and \usepackage{graphicx}."
-)
+PREAMBLE = r"% Written by capsx. Needs \usepackage{booktabs} and \usepackage{graphicx}."
 
 
 @dataclass

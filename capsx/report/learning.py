@@ -1,4 +1,4 @@
-"""Learning curves, as mean and deviation over seeds."""
+"""Learning curves, as mean and deviation over seeds or folds."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,11 @@ from capsx.runtime.unrecorded_outputs import is_own_figure, starts_with
 Histories = Mapping[int, list[dict[str, Any]]]
 #: For each panel, its lines as (label, phase, column).
 _PANELS = {
-    "accuracy": [("training", "joint", "accuracy"), ("validation", "joint", "validation_accuracy")],
+    "accuracy": [
+        ("training", "joint", "accuracy"),
+        ("validation", "joint", "validation_accuracy"),
+        ("validation, balanced", "joint", "validation_balanced_accuracy"),
+    ],
     "loss": [
         ("training", "joint", "loss"),
         ("validation, margin", "joint", "validation_margin_loss"),
@@ -30,7 +34,7 @@ def check_curves(stem: Path) -> None:
     """Refuse to write curves over files that are not earlier curves."""
     table, figure = (stem.with_name(f"{stem.name}.{suffix}") for suffix in ("csv", "png"))
     for file, is_own in (
-        (table, starts_with(table, b"seed,epoch,")),
+        (table, starts_with(table, b"seed,epoch,") or starts_with(table, b"fold,epoch,")),
         (figure, is_own_figure(figure)),
     ):
         if file.exists() and not is_own:
@@ -40,22 +44,22 @@ def check_curves(stem: Path) -> None:
             )
 
 
-def write_curves(histories: Histories, stem: Path) -> Path:
-    """Writes `stem.csv` and `stem.png`, and returns the latter."""
-    rows = [{"seed": seed, **row} for seed, history in histories.items() for row in history]
+def write_curves(histories: Histories, stem: Path, unit: str = "seed") -> Path:
+    """Writes `stem.csv` and `stem.png`, and returns the latter. `unit` says what the keys are."""
+    rows = [{unit: key, **row} for key, history in histories.items() for row in history]
     columns = list(dict.fromkeys(column for row in rows for column in row))
     write_csv(stem.with_name(f"{stem.name}.csv"), rows, columns)
-    return save_figure(learning_figure(histories), stem.with_name(f"{stem.name}.png"))
+    return save_figure(learning_figure(histories, unit), stem.with_name(f"{stem.name}.png"))
 
 
 @styled
-def learning_figure(histories: Histories) -> Figure:
+def learning_figure(histories: Histories, unit: str = "seed") -> Figure:
     first = next(iter(histories.values()))
     phases = {row["phase"] for row in first}
     panels = {title: lines for title, lines in _PANELS.items() if lines[0][1] in phases}
     figure = new_figure(3.4 * len(panels), 2.8)
-    seeds = "1 seed" if len(histories) == 1 else f"{len(histories)} seeds"
-    figure.suptitle(f"Mean and deviation over {seeds}")
+    runs = f"1 {unit}" if len(histories) == 1 else f"{len(histories)} {unit}s"
+    figure.suptitle(f"Mean and deviation over {runs}")
     for place, (title, lines) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(1, len(panels), place)
         for label, phase, column in lines:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from capsx.data import duplicate_report
 from capsx.report import ranking_charts as charts
 from capsx.report import ranking_pictures as pictures
 from capsx.report import ranking_rows as rows
@@ -28,7 +29,7 @@ def output_names(classes: Sequence[str], with_morph: bool) -> list[str]:
     stems += ["label-errors", "ambiguous", *(["morph"] if with_morph else [])]
     stems += [_class_stem(label, name) for label, name in enumerate(classes)]
     pairs = (f"{stem}.{suffix}" for stem in stems for suffix in ("csv", "png"))
-    return ["report.html", "ranking.csv", *pairs]
+    return ["report.html", "ranking.csv", "duplicates.csv", *pairs]
 
 
 def _class_stem(label: int, name: str) -> str:
@@ -48,6 +49,10 @@ class RankingReport:
         """ranking.csv, and every analysis of the whole data set."""
         study = self._study
         write_csv(self._out / "ranking.csv", study.rows())
+        if study.duplicates:
+            write_csv(
+                self._out / "duplicates.csv", study.duplicates.rows(), duplicate_report.COLUMNS
+            )
         self._write("runners-up", rows.runners_up(study), charts.runners_up_figure(study))
         if study.morph:
             figure = pictures.morph_figure(study.morph, study.classes)

@@ -17,7 +17,14 @@ def summary(study: RankedImages) -> list[str]:
     low, high = AMBIGUOUS_LENGTHS
     top_k = study.data.top_k
     accuracy = "Accuracy" if top_k == 1 else f"Top-{top_k} accuracy"
-    lines = [f"Images: {len(study.labels):,}", f"{accuracy}: {study.accuracy:.2%}"]
+    lines = [f"Images: {len(study.labels):,}"]
+    if study.folds is not None:
+        lines.append(f"Folds (each image is scored out of its own): {len(study.fold_summaries)}")
+    lines += [
+        f"{accuracy}: {study.accuracy:.2%}",
+        f"Balanced accuracy: {study.accuracy_summary.balanced_accuracy:.2%}",
+        f"Majority's share: {study.accuracy_summary.majority_share:.2%}",
+    ]
     if not np.isnan(study.correlation):
         lines.append(f"Correlation of length with SSIM: {study.correlation:.2f}")
     lines.append(f"Expected calibration error: {study.calibration.ece:.3f}")
@@ -26,10 +33,24 @@ def summary(study: RankedImages) -> list[str]:
     return [
         *lines,
         f"Likely label errors (a rival capsule is longer): {len(study.suspects):,}",
+        *_doubts_of_the_suspects(study),
         f"Ambiguous images (own and rival lengths both at least {low}): {len(study.ambiguous):,}",
         f"Close calls (own and rival lengths within {CLOSE_CALL}): {close_calls:,}",
         f"Close calls with both lengths from {low} to {high}: {both_in_range:,}",
+        *(study.duplicates.lines() if study.duplicates else []),
     ]
+
+
+def _doubts_of_the_suspects(study: RankedImages) -> list[str]:
+    lines = []
+    if unjudged := int(study.unjudged.sum()):
+        lines.append(f"Images not judged (the model never predicts their class): {unjudged:,}")
+    suspected = np.bincount(study.labels[study.suspects], minlength=len(study.classes))
+    names = [study.classes[label][:60] for label in np.flatnonzero(2 * suspected > study.counts)]
+    if names:
+        listed = ", ".join(names[:10]) + (" and more" if len(names) > 10 else "")
+        lines.append(f"Classes that are mostly suspects (doubt the model first): {listed}")
+    return lines
 
 
 def runners_up(study: RankedImages) -> Rows:

@@ -13,6 +13,7 @@ from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
 from capsx.study.measuring import can_decode
 from capsx.study.ranked_images import RankedImages
+from capsx.study.scorers import Scorers
 from capsx.study.values import OFFSETS, CloseUp, Examples
 
 
@@ -38,6 +39,21 @@ def examples(model: Architecture, ranked: RankedImages, indices: np.ndarray) -> 
     rivals = torch.from_numpy(ranked.rival[indices])
     own, rival, joint = decodings(model, images, [labels], [rivals], [labels, rivals])
     return Examples(indices, {"image": images, "own": own, "rival": rival, "joint": joint})
+
+
+def own_examples(scorers: Scorers, ranked: RankedImages, indices: np.ndarray) -> Examples:
+    """`examples`, with each image decoded by the model that scored it."""
+    pictures = scorers.gather(indices, lambda model, own: examples(model, ranked, own).pictures)
+    return Examples(indices, pictures)
+
+
+def own_caps_cams(scorers: Scorers, data: Dataset, indices: np.ndarray) -> Tensor:
+    """`caps_cams`, each from the model that scored the image."""
+
+    def explain(model: Architecture, own: np.ndarray) -> dict[str, Tensor]:
+        return {"maps": caps_cams(model, data, own.tolist())}
+
+    return scorers.gather(indices, explain)["maps"]
 
 
 def caps_cams(model: Architecture, data: Dataset, indices: Sequence[int]) -> Tensor:

@@ -8,9 +8,11 @@ import numpy as np
 from scipy import stats
 
 from capsx.core import CapsxError, Dataset
+from capsx.data.duplicate_report import DuplicateReport
 from capsx.data.inputs import class_index
 from capsx.study.calibration import Calibration, calibration_of
 from capsx.study.values import Morph
+from capsx.training.accuracy import AccuracySummary
 
 #: The ranking paper finds ambiguous images where two lengths lie in this range.
 AMBIGUOUS_LENGTHS = (0.3, 0.8)
@@ -21,13 +23,22 @@ CLOSE_CALL = 0.1
 class RankedImages:
     """The numbers of a `Study`, whose docstring describes them."""
 
-    def __init__(self, data: Dataset, lengths: np.ndarray, ssim: np.ndarray, decodes: bool) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        lengths: np.ndarray,
+        ssim: np.ndarray,
+        decodes: bool,
+        folds: np.ndarray | None = None,
+    ) -> None:
         self.data, self.classes = data, list(data.classes)
         self.lengths, self.ssim, self.decodes = lengths, ssim, decodes
         self.labels = data.labels.numpy()
         self.predictions = self.lengths.argmax(axis=1)
         self.probabilities: np.ndarray | None = None
         self.morph: Morph | None = None
+        self.folds = folds
+        self.duplicates: DuplicateReport | None = None
 
         every, others = np.arange(len(data)), self.lengths.copy()
         others[every, self.labels] = -np.inf
@@ -41,9 +52,41 @@ class RankedImages:
     @property
     def accuracy(self) -> float:
         """The share of images whose label is among the data set's `top_k` longest capsules."""
-        beaten_by = (self.lengths > self.length[:, None]).sum(axis=1)
-        top_k = self.data.top_k
-        return float(np.mean(self.predictions == self.labels if top_k == 1 else beaten_by < top_k))
+        return self.accuracy_summary.accuracy
+
+    @cached_property
+    def accuracy_summary(self) -> AccuracySummary:
+        """Accuracy, balanced accuracy, the majority's share, and the classes never predicted."""
+        return AccuracySummary.of(self.labels, self.predictions, self.classes, self._correct)
+
+    @cached_property
+    def fold_summaries(self) -> list[AccuracySummary]:
+        """The same for each fold. With one model, all images are one fold."""
+        return [
+            AccuracySummary.of(
+                self.labels[own], self.predictions[own], self.classes, self._correct[own]
+            )
+            for own in self._fold_members
+        ]
+
+    @cached_property
+    def _fold_members(self) -> list[np.ndarray]:
+        folds = np.ones(len(self.labels)) if self.folds is None else self.folds
+        return [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+
+    @cached_property
+    def _correct(self) -> np.ndarray:
+        if self.data.top_k == 1:
+            return np.asarray(self.predictions == self.labels)
+        return np.asarray((self.lengths > self.length[:, None]).sum(axis=1) < self.data.top_k)
+
+    @cached_property
+    def unjudged(self) -> np.ndarray:
+        """(N,) bool: the image's model never predicts its class, so cannot judge its label."""
+        names, unjudged = np.array(self.classes)[self.labels], np.zeros(len(self.labels), bool)
+        for own, summary in zip(self._fold_members, self.fold_summaries, strict=True):
+            unjudged[own] = np.isin(names[own], np.array(summary.never_predicted, str))
+        return unjudged
 
     def ranking(self, label: int | str) -> np.ndarray:
         """The indices of one class's images, from most to least typical."""
@@ -75,14 +118,19 @@ class RankedImages:
                 "ssim": float(self.ssim[index]),
                 "path": self.data.path(index),
             }
+            if self.folds is not None:
+                row["fold"] = int(self.folds[index])
             if self.probabilities is not None:
                 row["probability"] = float(self.probabilities[index, self.labels[index]])
             yield row
 
     @cached_property
     def suspects(self) -> np.ndarray:
-        """Likely label errors: images whose rival is the longer, by the widest gap first."""
-        gaps = self.rival_length - self.length
+        """Likely label errors: images whose rival is the longer, by the widest gap first.
+
+        The `unjudged` are left out.
+        """
+        gaps = np.where(self.unjudged, 0, self.rival_length - self.length)
         return np.argsort(-gaps, kind="stable")[: (gaps > 0).sum()]
 
     @cached_property

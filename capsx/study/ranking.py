@@ -2,11 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+import torch
+
 from capsx.core import Architecture, Dataset
 from capsx.data.inputs import class_index
-from capsx.study.examples import examples
+from capsx.data.views import View
+from capsx.study.examples import own_examples
 from capsx.study.measuring import can_decode, measure
 from capsx.study.ranked_images import RankedImages
+from capsx.study.scorers import Scorers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +30,8 @@ class Study(RankedImages):
         ssim: of the image and its decoding; NaN without a decoder.
         probabilities: (N, J), the lengths after isotonic calibration, if that was asked for.
         morph: the frames, lengths and jumps of a morph, if one was asked for.
+        folds: each image's fold, from 1, if it was scored out of fold. `model` is then the first's.
+        duplicates: the pictures that occur more than once, if they were searched for.
 
     A method that takes a class takes its name or its index, and raises `CapsxError` if there is
     no such class.
@@ -39,15 +46,20 @@ class Study(RankedImages):
         '3'
     """
 
-    def __init__(self, model: Architecture, data: Dataset) -> None:
-        self.model = model
+    def __init__(self, model: Architecture, data: Dataset, scorers: Scorers | None = None) -> None:
+        self.model, self.scorers = model, scorers or Scorers.single(model, len(data))
         decodes = can_decode(model)
-        lengths, ssim = measure(model, data, decodes)
-        super().__init__(data, lengths, ssim, decodes)
+        lengths, ssim = np.empty((len(data), model.num_classes), np.float32), np.empty(len(data))
+        for scorer, indices in self.scorers.shares(np.arange(len(data))):
+            share = View(data, torch.from_numpy(indices)) if scorers else data
+            lengths[indices], ssim[indices] = measure(scorer, share, decodes)
+        super().__init__(data, lengths, ssim, decodes, scorers.of_image + 1 if scorers else None)
 
     def __repr__(self) -> str:
+        summary = self.accuracy_summary
         return (
-            f"Study({len(self.labels):,} images of {self.data.name}, accuracy {self.accuracy:.1%})"
+            f"Study({len(self.labels):,} images of {self.data.name}, accuracy {self.accuracy:.1%}, "
+            f"balanced {summary.balanced_accuracy:.1%}, majority {summary.majority_share:.1%})"
         )
 
     @property
@@ -69,4 +81,6 @@ class Study(RankedImages):
 
         label = int(self.labels.min()) if label is None else class_index(label, self.classes)
         self.typical(label)  # refuses a class with no images
-        return class_figure(self, label, examples(self.model, self, self.sampled(label, COLUMNS)))
+        return class_figure(
+            self, label, own_examples(self.scorers, self, self.sampled(label, COLUMNS))
+        )

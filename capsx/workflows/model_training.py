@@ -1,32 +1,37 @@
-"""From names to trained checkpoints, one per seed, with their curves."""
+"""From names to trained checkpoints, one per seed or fold, with their curves."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from capsx import api
 from capsx.api.models import construct
-from capsx.core import CapsxError, CapsxWarning, Dataset
+from capsx.core import CapsxWarning, Dataset
 from capsx.data.matching import for_model
-from capsx.data.sampling import hold_out
-from capsx.data.splits import split_named
 from capsx.runtime.devices import choose_device
-from capsx.training.accuracy import assess, warn_near_chance
+from capsx.training.accuracy import AccuracySummary, summarise_accuracy, warn_near_chance
 from capsx.training.planning import plan_training
 from capsx.training.recipes import check_settings
 from capsx.training.saving import check_destination
 from capsx.training.train import train
+from capsx.workflows import held_out
+from capsx.workflows.fold_training import FoldTraining, Pooled, TrainedFold, check_fold_outputs
 
 
 @dataclass
 class Trained:
     path: Path
     seconds: float
-    accuracy: float
+    summary: AccuracySummary
     measured_on: str
     curves: Path | None
+
+    @property
+    def accuracy(self) -> float:
+        return self.summary.accuracy
 
 
 def train_models(
@@ -44,19 +49,29 @@ def train_models(
     router: str | None = None,
     recipe: str = "compact",
     validation: str | None = None,
+    folds: int | None = None,
     resume: bool = False,
     device: str = "auto",
     **settings: Any,
-) -> Iterator[Trained]:
-    """With several seeds, `dr.safetensors` becomes `dr-seed0.safetensors` and so on."""
+) -> Iterator[Trained | TrainedFold | Pooled]:
+    """With several seeds, `dr.safetensors` becomes `dr-seed0.safetensors` and so on.
+
+    With `folds`, each of those becomes `dr-fold1.safetensors` and so on.
+    """
+    settings = {name: value for name, value in settings.items() if value is not None}
     check_settings(recipe, settings)
     choose_device(device)
-    out = out.expanduser()
+    out, keep_best = out.expanduser(), bool(settings.get("keep_best"))
     paths = {
-        seed: check_destination(out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out)
-        for seed in seeds
+        seed: out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out for seed in seeds
     }
-    if len(seeds) > 1 or validation:
+    is_watched = bool(validation) or keep_best
+    for path in paths.values():
+        if folds is None:
+            check_destination(path)
+        else:
+            check_fold_outputs(path, folds, is_watched)
+    if folds is None and (len(seeds) > 1 or is_watched):
         from capsx.report.learning import check_curves
 
         check_curves(out.with_name(f"{out.stem}-curves"))
@@ -67,61 +82,32 @@ def train_models(
         )
 
     data = open_split(split)
-    data, validation_data, test_data, description = _held_out(data, validation, open_split)
+    watched = held_out.read_validation(validation, data, split, keep_best, open_split)
     plan = plan_training(
         architecture, data, preset=preset, router=router, recipe=recipe, **settings
     )
+    fit = partial(train, recipe=recipe, resume=resume, device=device, **settings)
+    if folds is not None:
+        source = {"split": split, "limit": limit}
+        training = FoldTraining(data, folds, watched, keep_best, source)
+        for seed, path in paths.items():
+            yield from training.run(plan.blueprint, fit, seed, path)
+        return
+
+    parts = held_out.divide(data, watched, keep_best, open_split)
     histories = {}
     for seed, path in paths.items():
         model = construct(plan.blueprint, seed)
-        histories[seed] = train(
-            model,
-            data,
-            seed=seed,
-            recipe=recipe,
-            validation=validation_data,
-            out=path,
-            resume=resume,
-            device=device,
-            **settings,
+        histories[seed] = fit(
+            model, parts.training, seed=seed, validation=parts.validation, out=path
         )
         curves = None
-        if len(seeds) > 1 or validation_data is not None:
+        if len(seeds) > 1 or parts.validation is not None:
             from capsx.report.learning import write_curves
 
             curves = write_curves(histories, out.with_name(f"{out.stem}-curves"))
-        accuracy = assess(model, for_model(test_data, model))["accuracy"]
-        warn_near_chance(accuracy, model.num_classes, test_data.top_k, path.name)
-        yield Trained(path, model.history["seconds"], accuracy, description, curves)
-
-
-def _held_out(
-    data: Dataset, validation: str | None, open_split: Callable[[str], Dataset]
-) -> tuple[Dataset, Dataset | None, Dataset, str]:
-    """The images to train on, to watch after each epoch, and to measure at the end (described)."""
-    validation_data = None
-    if validation and split_named(validation):
-        if data.unsplit:
-            raise CapsxError(f"{data.name} has no splits. Hold a share out with validation=0.1.")
-        validation_data = open_split(validation)
-    elif validation:
-        try:
-            share = float(validation)
-        except ValueError:
-            share = -1
-        if not 0 <= share <= 0.9:
-            raise CapsxError(
-                f"The value of validation= is a share up to 0.9 or a split's name, got {validation!r}."
-            )
-        if share:
-            data, validation_data = hold_out(data, share, seed=0)
-    if not data.unsplit:
-        try:
-            test_data = open_split("test")
-            return data, validation_data, test_data, f"{len(test_data):,} test images"
-        except CapsxError as error:
-            warnings.warn(f"The test split cannot be used. {error}", CapsxWarning, stacklevel=1)
-    if validation_data is not None:
-        return data, validation_data, validation_data, f"{len(validation_data):,} validation images"
-    advice = "none were held out, so add validation=0.1 for a fair figure"
-    return data, None, data, f"the {len(data):,} training images; {advice}"
+        summary = summarise_accuracy(model, for_model(parts.scored, model))
+        warn_near_chance(summary.accuracy, model.num_classes, parts.scored.top_k, path.name)
+        if warning := summary.warning(path.name):
+            warnings.warn(warning, CapsxWarning, stacklevel=1)
+        yield Trained(path, model.history["seconds"], summary, parts.description, curves)

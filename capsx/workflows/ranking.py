@@ -10,22 +10,25 @@ import numpy as np
 from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
+from capsx.data.duplicate_report import report_duplicates
 from capsx.data.inputs import class_index
 from capsx.data.matching import for_model
 from capsx.data.torch_datasets import as_dataset
+from capsx.loading import load
 from capsx.runtime.modes import check_model
 from capsx.study import morph as morphing
 from capsx.study.calibration import cross_fitted, isotonic
 from capsx.study.measuring import measure
 from capsx.study.ranking import Study
 from capsx.training.accuracy import chance_warning
+from capsx.workflows.fold_checkpoints import load_folds, out_of_fold
 
 #: Unless classes are named, so many get a figure of their own.
 CLASS_FIGURES = 26
 
 
 def rank(
-    model: Architecture,
+    model: Architecture | Sequence[Architecture | str | os.PathLike[str]] | str | os.PathLike[str],
     data: Any,
     out: str | os.PathLike[str] | None = None,
     *,
@@ -36,11 +39,13 @@ def rank(
     invert: bool = False,
     page_images: int = 2500,
     seed: int = 0,
+    duplicates: bool | None = None,
 ) -> Study:
     """Rank every image by the length of its labelled class's capsule.
 
     Args:
-        model: from `build`, `load` or `wrap`.
+        model: from `build`, `load` or `wrap`. Or the folds of one training, as a list of models
+            or checkpoints or as the path that named them: each image is then scored out of fold.
         data: from `dataset`, or any map-style data set of (image, label).
         out: a folder for the CSV files, the figures and report.html.
         classes: those to draw a figure of; by default the first 26.
@@ -51,16 +56,19 @@ def rank(
         invert: swap dark and light in the morph's own images.
         page_images: the most images that report.html holds; its 20 MB may allow fewer.
         seed: for the halves of `calibrate=True`.
+        duplicates: search for pictures that occur more than once. By default only with `out`.
 
     Returns:
         A `Study`, with each image's lengths, its rank in its class, and its strongest rival.
 
     Raises:
         CapsxError: if the model does not know the data's classes, a named class does not exist,
-            a morph's images cannot be read, or `out` cannot be written or is another command's.
+            a morph's images cannot be read, or `out` cannot be written or is another command's;
+            or if folds are given with other data than they were made of.
 
     Warns:
-        CapsxWarning: if the model is near chance or has no decoder, or a named class is empty.
+        CapsxWarning: if the model is near chance, never predicts a class or has no decoder, or a
+            named class is empty.
 
     Example:
         >>> import warnings
@@ -74,7 +82,14 @@ def rank(
         >>> int(study.rank[study.typical("7")])
         1
     """
-    data = for_model(as_dataset(data), check_model(model))
+    folds = load_folds(model)
+    if folds:
+        model = folds[0]
+    elif isinstance(model, str | os.PathLike):
+        model = load(model)
+    model = check_model(model)
+    data = for_model(as_dataset(data), model)
+    scorers = out_of_fold(folds, data) if folds else None
     in_range("page_images", page_images, 20)
     check_seed(seed)
     names = [classes] if isinstance(classes, str | int) else classes
@@ -99,10 +114,13 @@ def rank(
             out, data, with_morph, () if morph_between is None else morph_between
         )
 
-    study = Study(model, data)
+    study = Study(model, data, scorers)
+    if duplicates or (duplicates is None and folder):
+        study.duplicates = report_duplicates(data)
     if held_out is not None:
-        lengths, _ = measure(model, held_out, decode=False)
-        study.probabilities = isotonic(lengths, held_out.labels.numpy(), study.lengths)
+        lengths = [measure(each, held_out, decode=False)[0] for each in study.scorers.models]
+        labels = np.tile(held_out.labels.numpy(), len(lengths))
+        study.probabilities = isotonic(np.concatenate(lengths), labels, study.lengths)
     elif calibrate:
         study.probabilities = cross_fitted(study.lengths, study.labels, seed)
     if ends is not None:
@@ -110,8 +128,7 @@ def rank(
     if frames is not None:
         study.morph = morphing.follow(model, frames)
 
-    near_chance = chance_warning(study.accuracy, len(study.classes), data.top_k, model.name)
-    notes = [note for note in (near_chance, study.lacks) if note]
+    notes = _notes(study)
     for label in chosen:
         if not study.counts[label]:
             notes.append(f"The class {study.classes[label]!r} has no images.")
@@ -125,3 +142,20 @@ def rank(
         with folder.writing() as staging:
             write_study(study, staging, drawn, notes, page_images)
     return study
+
+
+def _notes(study: Study) -> list[str]:
+    """What a reader should know before trusting the lists."""
+    model = study.model
+    notes = [chance_warning(study.accuracy, len(study.classes), study.data.top_k, model.name)]
+    if study.folds is None:
+        notes.append(study.accuracy_summary.warning(model.name))
+        if "fold" in model.history:
+            notes.append(
+                "This model is one fold of several. To search the images that the folds were made "
+                "of, give all of them, so that no image is scored by a model that learnt it."
+            )
+    else:
+        for fold, summary in enumerate(study.fold_summaries, start=1):
+            notes.append(summary.warning(f"fold {fold} of {model.name}"))
+    return [note for note in (*notes, study.lacks) if note]

@@ -13,7 +13,7 @@ from capsx.report.ranking_report import RankingReport, output_names
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.output_folders import OutputFolder
 from capsx.runtime.progress import progress_bar
-from capsx.study.examples import caps_cams, close_up, examples, why_no_caps_cam
+from capsx.study.examples import close_up, own_caps_cams, own_examples, why_no_caps_cam
 from capsx.study.ranking import Study
 
 
@@ -32,21 +32,22 @@ def write_study(
     study: Study, out: Path, classes: Sequence[int], notes: Sequence[str], page_images: int
 ) -> None:
     """`classes` get a figure each, and the first of them the close-up."""
-    model, report = study.model, RankingReport(study, out)
+    scorers, report = study.scorers, RankingReport(study, out)
     report.write_numbers()
     for name, title, indices in (
         ("label-errors", "Likely label errors", study.suspects),
         ("ambiguous", "Ambiguous images", study.ambiguous),
     ):
-        head = examples(model, study, indices[:COLUMNS]) if len(indices) else None
+        head = own_examples(scorers, study, indices[:COLUMNS]) if len(indices) else None
         report.write_list(name, title, indices, head)
     for label in classes:
-        report.write_class(label, examples(model, study, study.sampled(label, COLUMNS)))
-    close = close_up(model, study.data, study.typical(classes[0]))
+        report.write_class(label, own_examples(scorers, study, study.sampled(label, COLUMNS)))
+    typical = study.typical(classes[0])
+    close = close_up(scorers.model_of(typical), study.data, typical)
     if close:
         report.write_close_up(close)
 
-    why_no_maps = why_no_caps_cam(model, study.data)
+    why_no_maps = why_no_caps_cam(study.model, study.data)
     page = _filled_page(study, why_no_maps is None, page_images)
     report.write_page(page, classes[0], [*notes, why_no_maps] if why_no_maps else notes)
 
@@ -57,7 +58,7 @@ def _filled_page(study: Study, with_maps: bool, most_images: int) -> PageData:
     with progress_bar("Drawing", len(selected)) as update:
         for start in range(0, len(selected), BATCH_SIZE):
             indices = selected[start : start + BATCH_SIZE]
-            maps = caps_cams(study.model, study.data, indices.tolist()) if with_maps else None
-            page.add(examples(study.model, study, indices), maps)
+            maps = own_caps_cams(study.scorers, study.data, indices) if with_maps else None
+            page.add(own_examples(study.scorers, study, indices), maps)
             update(start + len(indices))
     return page

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from support.helpers import as_bytes, noise, save_image
+
+import capsx
+from capsx.core import ArrayDataset, CapsxError
+from capsx.data.folds import assign_folds
+from capsx.data.sampling import hold_out
+
+
+def patients():
+    """Sixty images, a third of class b, three to a patient."""
+    data = ArrayDataset(noise(60, 1, 16, 16), (torch.arange(60) >= 40).long(), "ab")
+    data.groups = [f"p{index // 3}" for index in range(60)]
+    return data
+
+
+def test_folds_are_stratified_and_seeded():
+    data = patients()
+    data.groups = None
+    folds = assign_folds(data, 5)
+    assert [data.labels[folds == fold].bincount().tolist() for fold in range(5)] == [[8, 4]] * 5
+    assert folds.equal(assign_folds(data, 5)) and not folds.equal(assign_folds(data, 5, seed=1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_and_duplicates_stay_in_one_fold(seed):
+    data = patients()
+    data.images[50] = 0.9 * data.images[0]
+    folds = assign_folds(data, 4, seed)
+    assert (folds.view(20, 3) == folds[::3, None]).all() and folds[50] == folds[0]
+    assert all(3 <= data.labels[folds == fold].sum() <= 7 for fold in range(4))
+
+
+def test_too_many_folds_are_refused():
+    with pytest.raises(CapsxError, match="21 folds need 21 groups"):
+        assign_folds(patients(), 21)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.9])
+def test_a_held_out_share_divides_no_group(share):
+    rest, held = hold_out(patients(), share, seed=0)
+    assert not set(rest.groups) & set(held.groups) and len(rest) + len(held) == 60
+    assert len(held) and abs(len(held) - 60 * share) <= 4 and len(rest.labels.unique()) == 2
+
+
+def test_groups_are_read_from_names_a_column_and_an_array(tmp_path):
+    names, images = ["a/p1_x.png", "a/p2_x.png", "b/p1_y.png"], noise(3, 1, 8, 8)
+    for name, image in zip(names, images, strict=True):
+        save_image(tmp_path / "scans" / name, image)
+    listing = tmp_path / "list.csv"
+    listing.write_text("path,label,who\n" + "".join(f"scans/{n},{n[0]},{n[2:4]}\n" for n in names))
+    groups = ["p1", "p2", "p1"]
+    np.savez(tmp_path / "a.npz", images=as_bytes(images).numpy(), labels=[0, 0, 1], groups=groups)
+    for source in ("scans:group_pattern=^[^_]+", "list.csv:group_column=who", "a.npz"):
+        assert capsx.dataset(f"{tmp_path}/{source}", image_size=4).groups == groups
+    with pytest.raises(CapsxError, match="finds no group"):
+        capsx.dataset(tmp_path / "scans", group_pattern="patient")
