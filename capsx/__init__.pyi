@@ -20,6 +20,8 @@ from .training.train import train as train
 from .workflows.benchmarking import benchmark as benchmark
 from .workflows.benchmarking import write_report as write_report
 from .workflows.demonstration import demo as demo
+from .workflows.inspecting import inspect as inspect
+from .workflows.predicting import predict as predict
 from .workflows.ranking import rank as rank
 
 __version__: str

@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 from capsx import __version__
-from capsx.cli import benchmark, demo, doctor, explain, listing, rank, report, train
+from capsx.cli import (
+    benchmark,
+    demo,
+    doctor,
+    explain,
+    inspect,
+    listing,
+    predict,
+    rank,
+    report,
+    train,
+)
 from capsx.cli.flags import with_flags
 from capsx.cli.messages import showing_messages, tolerant_streams
 from capsx.core.errors import CapsxError
@@ -24,6 +35,8 @@ app.command()(demo.demo)
 app.command("list")(listing.list_plugins)
 app.command()(doctor.doctor)
 app.command()(train.train)
+app.command()(predict.predict)
+app.command()(inspect.inspect)
 app.command()(explain.explain)
 app.command()(rank.rank)
 app.command()(benchmark.benchmark)

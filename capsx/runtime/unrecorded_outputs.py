@@ -32,6 +32,8 @@ class Found(NamedTuple):
 def recognise(folder: Path, asking: str) -> dict[str, Found]:
     """Each command's files. A run folder laid out like the demo's is the demo's, if it asks."""
     found = {"explain": Found(_of_explain(folder)), "rank": Found(_of_rank(folder))}
+    if re.match(rb'\{\s*"format_version"', _start(folder / "inspect.json", 64)):
+        found["inspect"] = Found(["inspect.json", *_page(folder, b"capsx inspect")])
     if _is_run_folder(folder):
         like_demo = os.path.isfile(folder / "dr.safetensors") and _of_rank(folder / "ranking")
         command = "demo" if asking == "demo" and like_demo else "benchmark"

@@ -1,0 +1,104 @@
+import json
+import shutil
+
+import pytest
+import torch
+from sklearn.metrics import confusion_matrix
+from support.helpers import noise, save_image
+
+import capsx
+from capsx.core import ArrayDataset
+
+pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+
+
+def tiny(classes):
+    model = capsx.build("dr", (1, 28, 28), len(classes), seed=0, channels=4, types=2, decoder=False)
+    model.classes = list(classes)
+    return model
+
+
+def strict_json(folder):
+    def refuse(constant):
+        raise ValueError(constant)
+
+    return json.loads((folder / "inspect.json").read_text(), parse_constant=refuse)
+
+
+def test_the_command_writes_the_models_figures(cli, checkpoint, model, digits, tmp_path):
+    result = cli("inspect", checkpoint, "--dataset", "digits", "--no-duplicates", "--out", tmp_path)
+    images, labels = digits.batch(range(len(digits)))
+    expected = confusion_matrix(labels, model(images).argmax(dim=1))
+    stored = strict_json(tmp_path)
+    assert stored["classification"]["confusion_matrix"] == expected.tolist()
+    assert (stored["warnings"], stored["duplicates"]) == ([], None)
+    assert f"Accuracy: {expected.trace() / len(digits):.1%}" in result.out
+    assert "does better than guessing" in result.out
+    assert "not probabilities" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("count", [2, 100])
+def test_a_collapsed_model_with_awkward_names(count, tmp_path):
+    names = [f"<script>$x_{index}$ " + "long" * 40 for index in range(count)]
+    data = ArrayDataset(torch.zeros(8, 1, 28, 28), torch.tensor([0] * 6 + [1] * 2), names)
+    with pytest.warns(capsx.CapsxWarning, match="never predicts"):
+        capsx.inspect(tiny(names), data, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "gives every image the class" in page and "<script>" not in page
+    stored = strict_json(tmp_path)["classification"]
+    assert (stored["majority_share"], stored["auc"]["value"]) == (0.75, 0.5)
+
+
+def test_training_images_are_noticed():
+    data = ArrayDataset(noise(20, 1, 28, 28), torch.arange(20) % 2, "ab")
+    fresh = ArrayDataset(noise(20, 1, 28, 28, seed=1), data.labels, "ab")
+    for validation, words in ((None, "these very images"), (0.2, "16 of these 20 images")):
+        model = tiny("ab")
+        capsx.train(model, data, epochs=1, validation=validation)
+        with pytest.warns(capsx.CapsxWarning, match=words):
+            capsx.inspect(model, data, duplicates=False)
+        assert "trained on" not in str(capsx.inspect(model, fresh, duplicates=False).warnings)
+
+
+def test_a_sample_of_the_training_images_is_noticed(model):
+    found = capsx.inspect(model, capsx.dataset("digits", limit=20), duplicates=False)
+    assert "trained on these very images" in found.warnings[0]
+
+
+@pytest.mark.parametrize("held_out", ["test", "val"])
+def test_duplicates_with_other_labels_or_splits_are_listed(cli, held_out, tmp_path):
+    pictures = noise(6, 1, 28, 28)
+    files = {"train/a/0": 0, "train/a/1": 1, "train/b/2": 0, "train/b/3": 2, "train/b/4": 2}
+    files |= {f"{held_out}/a/5": 1, f"{held_out}/b/6": 5}
+    for name, picture in files.items():
+        save_image(tmp_path / "scans" / f"{name}.png", pictures[picture])
+    capsx.save(tiny("ab"), checkpoint := tmp_path / "model.safetensors")
+    result = cli("inspect", checkpoint, "--dataset", tmp_path / "scans", "--out", tmp_path / "out")
+    stored = strict_json(tmp_path / "out")["duplicates"]
+    listed = [
+        (
+            [copy["path"][-5] for copy in each["copies"]],
+            each["labels_differ"],
+            each["splits_differ"],
+        )
+        for each in stored["conflicts"]
+    ]
+    assert listed == [(["0", "2"], True, False), (["5", "1"], False, True)]
+    assert stored["repeated_pictures"] == 3
+    assert "0.png [a, train] = 2.png [b, train]" in result.out
+
+
+def test_the_folder_keeps_what_is_not_its_own(model, tmp_path):
+    data = capsx.dataset("digits", split="test", limit=10)
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(capsx.CapsxError, match="did not write"):
+        capsx.inspect(model, data, tmp_path)
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+    out = tmp_path / "out"
+    capsx.inspect(model, data, out)
+    shutil.rmtree(out / ".capsx")  # as in a copy without hidden files
+    with pytest.raises(capsx.CapsxError, match="outputs of capsx inspect"):
+        capsx.rank(model, data, out)
+    capsx.inspect(model, data, out)
+    assert sorted(file.name for file in out.iterdir()) == [".capsx", "inspect.json", "report.html"]
