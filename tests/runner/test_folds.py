@@ -81,6 +81,7 @@ def test_a_run_stopped_between_folds_shows_no_figures_and_goes_on(data, tmp_path
 
     capsx.register("hook", "stop", SimpleNamespace(capsx_task_finished=capsx.hookimpl(stop)))
     keys = {"datasets": [data], "folds": 3, "limit": 2}  # a fold is left with no image to score
+    keys["train"] = {"keep_best": True}
     with pytest.raises(KeyboardInterrupt):
         capsx.benchmark(GRID, tmp_path, **keys)
     partial = capsx.benchmark(GRID, tmp_path, dry_run=True, **keys)
@@ -91,7 +92,7 @@ def test_a_run_stopped_between_folds_shows_no_figures_and_goes_on(data, tmp_path
     assert tasks.count("train") == 3 and {row["n"] for row in results.rows} == {2}
     tasks.clear()
     renamed = capsx.benchmark(GRID, tmp_path, names={"dr": "CapsNet"}, **keys)
-    assert renamed.rows == results.rows and not tasks
+    assert renamed.rows == results.rows and not tasks and not renamed.retrained
     assert capsx.write_report(tmp_path).manifest.names == {"dr": "CapsNet"}
 
 

@@ -77,6 +77,14 @@ def test_scores_equal_the_local_ones_though_a_worker_is_killed(cluster, tmp_path
     assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
 
 
+def test_folds_equal_the_local_ones(cluster, tmp_path):
+    grid = {**GRID, "explainers": [], "metrics": ["deletion"], "folds": 2, "split": "test"}
+    capsx.benchmark(grid, tmp_path / "local")
+    results = capsx.benchmark(grid, tmp_path / "ray", backend="ray", device="cpu")
+    assert {row["status"] for row in results.rows} == {"ok"}
+    assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
+
+
 def test_each_gpu_has_its_own_actor_and_a_dead_one_is_replaced(
     cluster, model, tmp_path, monkeypatch
 ):

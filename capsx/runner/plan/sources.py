@@ -6,7 +6,6 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from capsx import api, registry
@@ -67,19 +66,19 @@ class DataSource:
 
     @cached_property
     def leak_warning(self) -> str | None:
-        """A warning if held-out images have a copy, or one of their group, in the training data."""
+        """A warning if held-out images have a duplicate in the training data."""
         data, held_out = self.scored, self.held_out
         if data is None or held_out is None or self.fold is not None:
             return None
         if len(data) > MAX_IMAGES:
             return f"{self.label} is too large to check its held-out images for duplicates."
-        units, rows = inseparable(data, find_duplicates(data)), held_out.numpy()
-        leaked = int(np.isin(units[rows], np.delete(units, rows)).sum())
+        rows = set(held_out.tolist())
+        divided = [copies for copies in find_duplicates(data) if not rows.issuperset(copies)]
+        leaked = sum(len(rows.intersection(copies)) for copies in divided)
         if not leaked:
             return None
-        relative = "a duplicate" if data.groups is None else "a duplicate, or one of their group,"
         return (
-            f"Of the {len(rows):,} images held out of {self.label}, {leaked:,} have {relative} "
+            f"Of the {len(rows):,} images held out of {self.label}, {leaked:,} have a duplicate "
             "among the training images, so accuracy may be too high. Give folds=5, which keeps "
             "such images together."
         )
@@ -111,19 +110,22 @@ class DataSource:
 class FoldSource(DataSource):
     """A data set for a model that is scored on one fold, and trained on the others."""
 
-    def __init__(self, whole: DataSource, assignment: Tensor, fold: int) -> None:
-        assert whole.scored is not None
+    def __init__(self, whole: DataSource, grouped: Dataset, assignment: Tensor, fold: int) -> None:
         self.scored, self.label, self.fold = whole.scored, whole.label, fold
         self.has_masks = whole.has_masks
-        self._training_and_test_data = split_fold(whole.scored, assignment, fold - 1)
+        self._training_and_test_data = split_fold(grouped, assignment, fold - 1)
 
 
 def folds_of(source: DataSource, count: int | None) -> list[DataSource]:
     """A source for each model that a subject needs. All subjects and seeds get the same folds."""
     if count is None or source.scored is None:
         return [source]
-    assignment = assign_folds(source.scored, count, seed=0)
-    return [FoldSource(source, assignment, fold) for fold in range(1, count + 1)]
+    duplicates = find_duplicates(source.scored)
+    assignment = assign_folds(source.scored, count, seed=0, duplicates=duplicates)
+    # As a group, a picture's copies also stay together when `keep_best` holds images out.
+    grouped = View(source.scored)
+    grouped.groups = [str(unit) for unit in inseparable(source.scored, duplicates)]
+    return [FoldSource(source, grouped, assignment, fold) for fold in range(1, count + 1)]
 
 
 def open_sources(grid: Grid, dry_run: bool) -> list[DataSource]:

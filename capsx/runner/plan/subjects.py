@@ -76,7 +76,7 @@ def _architectures_asked(grid: Grid) -> list[Any]:
 
 def _needs_pretrained_weights(name: str) -> bool:
     try:
-        return bool(getattr(registry.load("architecture", name), "needs_pretrained_weights", False))
+        return bool(registry.load("architecture", name).needs_pretrained_weights)
     except PluginError:
         return False  # a broken plugin stays in the grid, where it is reported
 
