@@ -17,7 +17,7 @@ from capsx.report.display_names import DisplayNames
 from capsx.report.latex import latex_text
 from capsx.report.shared_scores import common_images, sample
 from capsx.runner.results import Results
-from capsx.runner.results.manifest import OK, Entry, Subject
+from capsx.runner.results.manifest import Entry, Subject
 from capsx.runner.results.statistics import Estimate, estimate
 
 T = TypeVar("T")
@@ -118,7 +118,7 @@ def _pages(results: Results, networks: list[Seeds], columns: list[Column]) -> It
             heading = _network_heading(results, seeds)
             page += [
                 r"\midrule",
-                rf"\multicolumn{{{1 + 3 * len(columns)}}}{{@{{}}l}}{{{heading}}} \\",
+                rf"\multicolumn{{{2 + 3 * len(columns)}}}{{@{{}}l}}{{{heading}}} \\",
             ]
             page += _rows(results, network, part, columns)
             rows += 1 + len(part)
@@ -146,7 +146,7 @@ def _rows(
             among_controls = True
             yield r"\addlinespace[3pt]"
         name = rf"\quad\textit{{{name}}}" if explainer.control else rf"\quad{{}}{name}"
-        yield " & ".join([name, *(_entry(column, network, place) for column in columns)]) + r" \\"
+        yield " & ".join([name, *(_entry(column, network, place) for column in columns)]) + r" & \\"
 
 
 def _entry(column: Column, network: int, place: int) -> str:
@@ -171,11 +171,12 @@ def _number(value: float, decimals: int) -> str:
 
 def _tabular(names: DisplayNames, columns: list[Column], body: list[str]) -> list[str]:
     headings = (rf"\multicolumn{{3}}{{c}}{{{latex_text(names.metric(c.metric))}}}" for c in columns)
-    layout = "@{}l" + r" r@{}l@{\hspace{2pt}}r" * len(columns) + "@{}"
+    # The last column is empty. It takes up the width that a long model's heading adds.
+    layout = "@{}l" + r" r@{}l@{\hspace{2pt}}l" * len(columns) + "@{}l@{}"
     return [
         rf"\begin{{tabular}}{{{layout}}}",
         r"\toprule",
-        " & ".join(["Explainer", *headings]) + r" \\",
+        " & ".join(["Explainer", *headings]) + r" & \\",
         *body,
         r"\bottomrule",
         r"\end{tabular}}",
@@ -235,15 +236,17 @@ def _which_images(results: Results, networks: list[Seeds], columns: list[Column]
     names, subjects = DisplayNames(results), [subject for seeds in networks for subject in seeds]
     descriptions = []
     for column in columns:
+        source = results.shared_images() if column.shared else results
+        cells = (cell for subject in subjects for cell in source.column(subject, column.metric))
+        left_out = max(cell.left_out for cell in cells)
         if column.shared:
             labels = max(column.labels, key=len)
-            text = coverage.describe_images(labels, subjects[0].classes)
+            text = coverage.describe_images(labels, subjects[0].classes, left_out)
         else:
             counts = coverage.listed([str(len(labels)) for labels in column.labels])
             text = f"{counts} images; the models share none, so they cannot be compared"
-        cells = (cell for subject in subjects for cell in results.column(subject, column.metric))
-        if any(cell.left_out for cell in cells if cell.status == OK):
-            text += ", with empty masks left out"
+            if left_out:
+                text += ", and empty masks are left out"
         descriptions.append((names(column.metric.label), text))
     together = len(subjects) > 1 and all(column.shared for column in columns)
     who = "every model" if together else "the model"

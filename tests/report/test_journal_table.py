@@ -18,7 +18,7 @@ def means(table):
     for line in table.splitlines():
         if line.startswith(r"\quad"):
             plain = re.sub(r"\\quad|\\text..|[{}$ ]", "", line.replace(r"\textbf{.", "*."))
-            name, *cells = plain.split("&")
+            name, *cells = plain.split("&")[:-1]
             numbers = [a + b for a, b in zip(cells[::3], cells[1::3], strict=True)]
             found.append((name, *(n.replace("*", "") + "*" * n.count("*") for n in numbers)))
     return found
