@@ -5,6 +5,8 @@
 3. A neighbour that stands out from the others is aligned with it, and their fine detail compared.
 4. They are one picture if the detail agrees, and agrees far better than with the image's ordinary
    neighbours. So a crowd of similar images, such as handwritten ones, is not chained together.
+
+A distance is one minus a correlation.
 """
 
 from collections import defaultdict
@@ -18,15 +20,14 @@ from torch import Tensor
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
-from capsx.data.thumbnails import detail_distances, outlines, thumbnails
+from capsx.data.thumbnails import detail_distances, outlines, richness, thumbnails
 
 MAX_IMAGES = 300_000
 #: The nearest neighbours may be copies. The next few show what an ordinary neighbour is like.
 _CANDIDATES, _ORDINARY = 12, 3
-#: Distances are one minus a correlation. The first is the most for a copy's detail.
-_MOST_DISTANCE = 0.4
-#: The most that a copy's distance may be, as a share of an ordinary neighbour's.
-_OUTLINE_RATIO, _DETAIL_RATIO = 0.7, 0.5
+#: A neighbour is compared in detail if its outline's distance is under the first share of an
+#: ordinary neighbour's. So are the few thousand nearest of those under the second.
+_CLEAR_RATIO, _DOUBTFUL_RATIO, _MOST_DOUBTFUL = 0.4, 0.9, 5000
 _SIMILARITIES_AT_ONCE = 2**24
 
 
@@ -71,29 +72,46 @@ def _near_pairs(small: Tensor, searched: int) -> Tensor:
     if len(small) < 2:
         return torch.empty(0, 2, dtype=torch.long)
     vectors = outlines(small)
-    distances, neighbours = _nearest(vectors, torch.arange(searched))
     # In a handful of images, the only neighbours may all be copies.
-    is_handful = len(small) <= 2 * _ORDINARY
-    candidates = distances if is_handful else distances[:, :-_ORDINARY]
-    limit = 1.0 if is_handful else _OUTLINE_RATIO * distances[:, -_ORDINARY, None]
-    images, places = (candidates < limit).nonzero(as_tuple=True)
-    pairs = torch.stack([images, neighbours[images, places]], 1).sort(1).values
-    pairs = pairs.unique(dim=0) if len(pairs) else pairs
+    has_ordinary = len(small) > 2 * _ORDINARY
+    pairs = _candidates(*_nearest(vectors, torch.arange(searched)), has_ordinary)
     detail = detail_distances(small, pairs)
-    pairs, detail = pairs[detail < _MOST_DISTANCE], detail[detail < _MOST_DISTANCE]
-    if is_handful:
-        return pairs[detail < _MOST_DISTANCE * _DETAIL_RATIO]
-
-    if not len(pairs):
+    agrees = detail < _limit_by_richness(richness(small)[pairs].amin(1))
+    pairs, detail = pairs[agrees], detail[agrees]
+    if not len(pairs) or not has_ordinary:
         return pairs
 
     images, places = pairs.unique(return_inverse=True)
     others = _nearest(vectors, images)[1][:, -_ORDINARY:].flatten()
-    ordinary = detail_distances(
-        small, torch.stack([images.repeat_interleave(_ORDINARY), others], 1)
-    )
-    ordinary = ordinary.view(-1, _ORDINARY).amin(1)[places].amin(1)
-    return pairs[detail < _DETAIL_RATIO * ordinary]
+    compared = torch.stack([images.repeat_interleave(_ORDINARY), others], 1)
+    ordinary = detail_distances(small, compared).view(-1, _ORDINARY).amin(1)
+    return pairs[detail < _limit_by_neighbours(ordinary[places].amin(1))]
+
+
+def _limit_by_richness(details: Tensor) -> Tensor:
+    """Simple images agree by chance: a digit has about 70 details, an ultrasound scan 400."""
+    return (details / 400).square().clamp(0.02, 0.5)
+
+
+def _limit_by_neighbours(ordinary: Tensor) -> Tensor:
+    """The closer that unrelated images come, the more a copy must stand out from them.
+
+    Like the limit above, this was set by eye between the copies in BUSI and BreastMNIST and the
+    closest unrelated pairs of MNIST, PneumoniaMNIST and scikit-learn's digits.
+    """
+    return torch.maximum(0.6 * ordinary**3, 0.08 * ordinary)
+
+
+def _candidates(distances: Tensor, neighbours: Tensor, has_ordinary: bool) -> Tensor:
+    """(P, 2), the distinct pairs whose outlines are near enough for a closer look."""
+    ratios = torch.zeros_like(distances)
+    if has_ordinary:
+        ratios = distances[:, :-_ORDINARY] / distances[:, -_ORDINARY, None].clamp(min=1e-6)
+    clear, possible = int((ratios < _CLEAR_RATIO).sum()), int((ratios < _DOUBTFUL_RATIO).sum())
+    chosen = ratios.flatten().argsort(stable=True)[: min(possible, clear + _MOST_DOUBTFUL)]
+    images, places = chosen // ratios.shape[1], chosen % ratios.shape[1]
+    pairs = torch.stack([images, neighbours[images, places]], 1).sort(1).values
+    return pairs.unique(dim=0) if len(pairs) else pairs
 
 
 def _nearest(vectors: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:

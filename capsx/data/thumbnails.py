@@ -45,6 +45,15 @@ def outlines(small: Tensor) -> Tensor:
     return F.normalize((coarse - _local_mean(coarse, 7)).flatten(1), dim=1)
 
 
+def richness(small: Tensor) -> Tensor:
+    """(N,), about how many independent details each image has: the breadth of its spectrum."""
+    counts = []
+    for chunk in small.split(_BATCH):
+        power = torch.fft.fft2(_detail(chunk.float())).abs().square().flatten(1)
+        counts.append(power.sum(1).square() / power.square().sum(1).clamp(min=1e-12))
+    return torch.cat(counts)
+
+
 def detail_distances(small: Tensor, pairs: Tensor) -> Tensor:
     """For (P, 2) indices, one minus the correlation of the two images' fine detail."""
     distances = [torch.empty(0)]

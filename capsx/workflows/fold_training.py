@@ -109,9 +109,10 @@ class FoldTraining:
             path, model = fold_path(out, number), construct(blueprint, seed)
             held_out = (self.folds == number - 1).nonzero()[:, 0]
             histories[number] = fit(model, training, seed=seed, validation=validation, out=path)
-            record = fold_record(data, held_out.numpy(), number, count)
-            model.history["fold"] = {**record, **self.source}
-            save(model, path)
+            record = {**fold_record(data, held_out.numpy(), number, count), **self.source}
+            if model.history.get("fold") != record:  # a finished fold that is resumed has it
+                model.history["fold"] = record
+                save(model, path)
             scores[held_out] = scores_and_labels(model, for_model(scored, model))[0]
             summaries.append(_summary(scores[held_out], scored))
             if warning := summaries[-1].warning(path.name):
