@@ -2,25 +2,29 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from capsx.cli import options
 
 
 def inspect(
-    model: options.Model,
+    model: Annotated[
+        list[str],
+        Argument(
+            help="A checkpoint or file.py:factory; or all folds, or the --out that named them."
+        ),
+    ],
     out: options.OutFolder,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
-    split: Annotated[str, Option(help="Best one that the model was not trained on.")] = "test",
-    limit: Annotated[int | None, Option(help="Score at most this many images.")] = None,
-    duplicates: Annotated[
-        bool | None,
+    split: Annotated[
+        str | None,
         Option(
-            "--duplicates/--no-duplicates",
-            help="Search the splits for repeated pictures. [default: up to 10,000 images]",
+            help="Best one that the model was not trained on. [default: test, or the folds' own]"
         ),
     ] = None,
+    limit: Annotated[int | None, Option(help="Score at most this many images.")] = None,
+    duplicates: Annotated[bool, Option(help="Search for pictures that occur twice.")] = True,
     weights: options.Weights = None,
     device: options.Device = "auto",
     seed: options.Seed = 0,
@@ -28,15 +32,27 @@ def inspect(
 ) -> None:
     """Measure a model class by class, with intervals, and list duplicate images."""
     from capsx import api
+    from capsx.core import CapsxError
     from capsx.loading import examples_of, load_model
     from capsx.report.inspection_text import summary
+    from capsx.workflows.fold_checkpoints import load_folds
     from capsx.workflows.inspecting import inspect as run
-    from capsx.workflows.other_splits import open_other_splits
 
-    data = api.dataset(dataset, data_root, split, limit=limit, seed=seed, pixel_range=pixel_range)
-    opened = load_model(model, weights, device, examples_of(data))
-    others = {}
-    if duplicates is not False:
-        others = open_other_splits(data, dataset, data_root, split, pixel_range)
-    inspection = run(opened, data, out, duplicates=duplicates, other_splits=others, seed=seed)
+    folds, sampling_seed = load_folds(model[0] if len(model) == 1 else model, device), seed
+    if folds:
+        if weights:
+            raise CapsxError("Give weights= only with a file.py:factory model.")
+        trained_on = folds[0].history["fold"]
+        split, limit = split or trained_on.get("split"), limit or trained_on.get("limit")
+        sampling_seed = 0  # as in training
+    data = api.dataset(
+        dataset,
+        data_root,
+        split or "test",
+        limit=limit,
+        seed=sampling_seed,
+        pixel_range=pixel_range,
+    )
+    opened = folds or load_model(model[0], weights, device, examples_of(data))
+    inspection = run(opened, data, out, duplicates=duplicates, seed=seed)
     print(*summary(inspection), f"Report: {out / 'report.html'}", sep="\n")

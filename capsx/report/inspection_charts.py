@@ -27,13 +27,13 @@ def roc_figure(figures: Classification) -> Figure | None:
     else:
         for rates in figures.roc_curves.values():
             axes.plot(*rates, lw=0.8, color="C0", alpha=0.3)
-    axes.set(xlabel="1 − specificity", ylabel="recall", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
+    axes.set(xlabel="false positive rate", ylabel="recall", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     return figure
 
 
 def _short(name: str, index: int) -> str:
     """A name that is cut gets its number, since long names often begin alike."""
-    return name if len(name) <= 24 else f"#{index} {wrapped(name[:20], 24, 1)}…"
+    return name if len(name) <= 24 else f"#{index} {wrapped(name[:20], 24, 1)}..."
 
 
 @styled

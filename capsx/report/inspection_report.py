@@ -21,7 +21,7 @@ _MOST_MISTAKES, _MOST_PICTURES, _MOST_COPIES = 10, 200, 10
 
 def write_inspection(inspection: Inspection, out: Path) -> None:
     write_file(out / NUMBERS, json.dumps(inspection.to_dict(), indent=1, allow_nan=False))
-    sections = {"classification": _classification_section(inspection.classification)}
+    sections = {"classification": _classification_section(inspection)}
     if inspection.duplicates:
         sections["duplicates"] = _duplicates_section(inspection.duplicates)
     write_page(
@@ -33,12 +33,13 @@ def write_inspection(inspection: Inspection, out: Path) -> None:
     )
 
 
-def _classification_section(figures: Classification) -> dict[str, Any]:
+def _classification_section(inspection: Inspection) -> dict[str, Any]:
+    figures = inspection.classification
     fits_a_table = len(figures.classes) <= _MOST_CLASSES_IN_A_TABLE
     return {
         "figures": figures,
         "conclusion": " ".join(text.classification_conclusion(figures)),
-        "overall": text.overall_figures(figures),
+        "overall": {"Images": text.scored_images(inspection), **text.overall_figures(figures)},
         "has_short_names": all(len(each.name) <= 12 for each in figures.classes),
         "confusion_chart": None if fits_a_table else embedded(charts.confusion_figure(figures)),
         "mistakes": [] if fits_a_table else _commonest_mistakes(figures),
@@ -61,7 +62,7 @@ def _commonest_mistakes(figures: Classification) -> list[tuple[str, str, int]]:
 def _duplicates_section(duplicates: Duplicates) -> dict[str, Any]:
     return {
         "conclusion": text.duplicates_conclusion(duplicates),
-        "searched": duplicates.searched,
+        "splits": duplicates.splits,
         "pictures": duplicates.conflicts[:_MOST_PICTURES],
         "left_out": len(duplicates.conflicts[_MOST_PICTURES:]),
         "most_copies": _MOST_COPIES,

@@ -8,7 +8,7 @@ from capsx.study.inspection import Inspection
 
 #: A class with fewer images than this is pointed out.
 FEW_IMAGES = 10
-_MOST_LISTED = 5
+_MOST_LISTED, _MOST_PICTURES = 5, 10
 
 
 def classification_conclusion(figures: Classification) -> list[str]:
@@ -42,7 +42,8 @@ def _against_guessing(figures: Classification) -> str:
     if len(predicted) == 1:
         verdict = f"The model gives every image the class {predicted[0]!r}"
     elif balanced.low is not None and balanced.low > chance:
-        verdict = "The model does better than guessing"
+        is_near = balanced.value < chance + 0.2 * (1 - chance)  # a fifth of the way to perfect
+        verdict = f"The model does {'only a little ' if is_near else ''}better than guessing"
     elif balanced.high is not None and balanced.high < chance:
         verdict = "The model does worse than guessing"
     else:
@@ -75,35 +76,43 @@ def overall_figures(figures: Classification) -> dict[str, str]:
 
 
 def duplicates_conclusion(duplicates: Duplicates) -> str:
-    among = f"Among {sum(duplicates.searched.values()):,} images"
-    if not duplicates.repeated_pictures:
-        return f"{among}, no picture was found twice."
     count = duplicates.repeated_pictures
+    if not count:
+        return "No picture was found twice."
     occur = "1 picture occurs" if count == 1 else f"{count:,} pictures occur"
     kinds = f"{duplicates.with_different_labels:,} with different labels"
-    if len(duplicates.searched) > 1:
+    if duplicates.splits:
         kinds += f", and {duplicates.in_different_splits:,} in different splits"
-    return f"{among}, {occur} more than once: {kinds}."
+    return f"{occur} more than once: {kinds}."
 
 
-def describe_copy(copy: Copy, with_split: bool) -> str:
+def _describe_copy(copy: Copy) -> str:
     name = Path(copy.path).name if copy.path else f"image {copy.index}"
-    return f"{name} [{copy.label}, {copy.split}]" if with_split else f"{name} [{copy.label}]"
+    return f"{name} [{copy.label}, {copy.split}]" if copy.split else f"{name} [{copy.label}]"
+
+
+def scored_images(inspection: Inspection) -> str:
+    """How many images were scored, and which."""
+    facts = [f"{inspection.classification.images:,}"]
+    if inspection.split:
+        facts.append(f"of the {inspection.split} split")
+    if inspection.folds:
+        facts.append(f"scored out of fold ({inspection.folds} folds)")
+    return " ".join(facts)
 
 
 def summary(inspection: Inspection) -> list[str]:
     """The lines that `capsx inspect` prints."""
     figures, duplicates = inspection.classification, inspection.duplicates
-    lines = [*classification_conclusion(figures), f"Images: {figures.images:,}"]
+    lines = [*classification_conclusion(figures), f"Images: {scored_images(inspection)}"]
     lines += [f"{name}: {value}" for name, value in overall_figures(figures).items()]
     lines.append("The ranges are 95% confidence intervals.")
     if duplicates:
         lines.append(duplicates_conclusion(duplicates))
-        with_split = len(duplicates.searched) > 1
         mislabelled = [picture for picture in duplicates.conflicts if picture.labels_differ]
-        for picture in mislabelled[:_MOST_LISTED]:
-            copies = [describe_copy(copy, with_split) for copy in picture.copies[:_MOST_LISTED]]
+        for picture in mislabelled[:_MOST_PICTURES]:
+            copies = [_describe_copy(copy) for copy in picture.copies[:_MOST_LISTED]]
             lines.append(f"  One picture: {' = '.join(copies)}")
-        if mislabelled[_MOST_LISTED:]:
+        if mislabelled[_MOST_PICTURES:]:
             lines.append("  The report lists the others.")
     return lines

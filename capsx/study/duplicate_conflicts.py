@@ -1,15 +1,14 @@
 """The pictures that a data set holds more than once, under different labels or in different splits."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from capsx.core import Dataset
-from capsx.data.duplicates import duplicates_among
+from capsx.data.duplicate_report import report_duplicates
 
 
 @dataclass(frozen=True)
 class Copy:
-    split: str
+    split: str  #: empty if the data set lists no splits
     index: int  #: in the whole split
     path: str | None
     label: str
@@ -26,7 +25,7 @@ class RepeatedPicture:
 class Duplicates:
     """What a search for exact and near copies found."""
 
-    searched: dict[str, int]  #: how many images of each split
+    splits: list[str]  #: those that were searched together; empty if there was only one
     repeated_pictures: int
     #: The repeated pictures whose labels or splits differ, those with two labels first.
     conflicts: list[RepeatedPicture]
@@ -40,21 +39,18 @@ class Duplicates:
         return sum(picture.splits_differ for picture in self.conflicts)
 
 
-def find_conflicts(splits: Mapping[str, Dataset]) -> Duplicates:
-    """Search all the splits together."""
-    places = [(name, row) for name, data in splits.items() for row in range(len(data))]
-
-    def copy_at(split: str, row: int) -> Copy:
-        data = splits[split]
-        label = data.classes[int(data.labels[row])]
-        return Copy(split, int(data.source_indices[row]), data.path(row), label)
-
-    repeated, conflicts = duplicates_among(list(splits.values())), []
-    for members in repeated:
-        copies = [copy_at(*places[member]) for member in members]
+def find_conflicts(data: Dataset) -> Duplicates | None:
+    """Search `data` together with its other splits. None if they hold too many images."""
+    pictures = report_duplicates(data).pictures
+    if pictures is None:
+        return None
+    conflicts = []
+    for picture in pictures:
+        copies = [Copy(copy.split, copy.place, copy.path, copy.label) for copy in picture]
         labels_differ = len({copy.label for copy in copies}) > 1
         splits_differ = len({copy.split for copy in copies}) > 1
         if labels_differ or splits_differ:
             conflicts.append(RepeatedPicture(copies, labels_differ, splits_differ))
     conflicts.sort(key=lambda picture: not picture.labels_differ)
-    return Duplicates({name: len(data) for name, data in splits.items()}, len(repeated), conflicts)
+    splits = [data.split_name, *data.other_splits] if data.other_splits else []
+    return Duplicates(splits, len(pictures), conflicts)

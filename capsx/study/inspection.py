@@ -15,6 +15,8 @@ class Inspection:
 
     model: str
     dataset: str
+    split: str | None  #: None if the data set lists no splits
+    folds: int | None  #: how many models scored the images out of fold; None for one model
     warnings: list[str]
     #: `accuracy`, `balanced_accuracy`, `auc`, `classes`, `confusion_matrix` and `calibration`.
     classification: Classification

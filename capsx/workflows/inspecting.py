@@ -1,49 +1,54 @@
 """Measure a model on a data set, and write the report."""
 
-import logging
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.core.seeds import check_seed
+from capsx.data.duplicates import MAX_IMAGES
 from capsx.data.matching import for_model
 from capsx.data.torch_datasets import as_dataset
+from capsx.data.views import View
+from capsx.loading import load
 from capsx.report.inspection_report import NUMBERS, PAGE, write_inspection
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.modes import check_model
 from capsx.runtime.output_folders import OutputFolder
 from capsx.study.classification import measure_classification
-from capsx.study.duplicate_conflicts import Duplicates, find_conflicts
+from capsx.study.duplicate_conflicts import find_conflicts
 from capsx.study.inspection import Inspection
+from capsx.study.scorers import Scorers
 from capsx.study.seen_images import seen_warning
 from capsx.training.accuracy import AccuracySummary, chance_warning, is_correct
+from capsx.workflows.fold_checkpoints import load_folds, out_of_fold
 from capsx.workflows.predicting import predict_data
 
 #: The confusion matrix grows with the square of this.
 MAX_CLASSES = 2000
-#: Among more images than this, duplicates are searched for only on request.
-MOST_SEARCHED_UNASKED = 10_000
 
 
 def inspect(
-    model: Architecture,
+    model: Architecture | Sequence[Architecture | str | os.PathLike[str]] | str | os.PathLike[str],
     data: Any,
     out: str | os.PathLike[str] | None = None,
     *,
-    duplicates: bool | None = None,
-    other_splits: Mapping[str, Any] | None = None,
+    duplicates: bool = True,
     seed: int = 0,
 ) -> Inspection:
     """Measure how well a model classifies a data set, and check the data for duplicates.
 
     Args:
-        model: from `build`, `load` or `wrap`.
+        model: from `build`, `load` or `wrap`. Or the folds of one training, as a list of models
+            or checkpoints or as the path that named them: each image is then scored out of fold.
         data: from `dataset`, or any map-style data set of (image, label).
         out: a folder for report.html and inspect.json.
-        duplicates: whether to search for them. By default it does so among up to 10,000 images.
-        other_splits: data sets by name, such as `{"train": ...}`, that join that search.
+        duplicates: search the data, with its other splits, for pictures that occur more than once.
         seed: for the calibration error's bootstrap.
 
     Returns:
@@ -51,7 +56,8 @@ def inspect(
 
     Raises:
         CapsxError: if the model does not know the data's classes or has more than 2,000, or if
-            `out` cannot be written or is another command's.
+            `out` cannot be written or is another command's, or if folds are given with other data
+            than they were made of.
 
     Warns:
         CapsxWarning: if the model was trained on these images, never predicts some class, or is
@@ -67,34 +73,45 @@ def inspect(
         >>> found.classification.majority_share
         0.1
     """
-    data = for_model(as_dataset(data), check_model(model))
+    folds = load_folds(model)
+    if folds:
+        model = folds[0]
+    elif isinstance(model, str | os.PathLike):
+        model = load(model)
+    model = check_model(model)
+    data = for_model(as_dataset(data), model)
     check_seed(seed)
     if model.num_classes > MAX_CLASSES:
         raise CapsxError(
             f"The model has {model.num_classes:,} classes; the limit is {MAX_CLASSES:,}."
         )
-    splits = _named_splits(model, data, other_splits)
+    scorers = out_of_fold(folds, data) if folds else Scorers.single(model, len(data))
     folder = None
     if out is not None:
         folder = OutputFolder(out, "inspect").check([PAGE, NUMBERS])
         make_folder(folder.path)
 
-    scores = predict_data(model, data).scores
+    scores = _scores(scorers, data)
     correct = is_correct(scores, data.labels, data.top_k)
-    accuracy = AccuracySummary.of(data.labels, scores.argmax(dim=1), data.classes, correct)
-    concerns = (
-        seen_warning(model, data),
-        accuracy.warning(model.name),
-        chance_warning(accuracy.accuracy, model.num_classes, data.top_k, model.name),
+    classification = measure_classification(
+        scores.numpy(), data.labels.numpy(), data.classes, correct.numpy(), data.top_k, seed
     )
+    concerns = [
+        None if folds else seen_warning(model, data),
+        chance_warning(classification.accuracy.value, model.num_classes, data.top_k, model.name),
+        *_unpredicted_classes(scorers, data, scores.argmax(dim=1), correct),
+    ]
+    conflicts = find_conflicts(data) if duplicates else None
+    if duplicates and conflicts is None:
+        concerns.append(f"Duplicates are not searched for among more than {MAX_IMAGES:,} images.")
     inspection = Inspection(
         model=model.name,
         dataset=data.name,
+        split=data.split_name or None,
+        folds=len(folds) if folds else None,
         warnings=[concern for concern in concerns if concern],
-        classification=measure_classification(
-            scores.numpy(), data.labels.numpy(), data.classes, correct.numpy(), data.top_k, seed
-        ),
-        duplicates=_search_for_duplicates(splits, duplicates),
+        classification=classification,
+        duplicates=conflicts,
     )
     for warning in inspection.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=2)
@@ -104,22 +121,22 @@ def inspect(
     return inspection
 
 
-def _named_splits(model: Architecture, data: Dataset, others: Any) -> dict[str, Dataset]:
-    others = {} if others is None else others
-    if not isinstance(others, Mapping) or "inspected" in others:
-        raise CapsxError(
-            "Give other_splits= as data sets by name, such as {'train': data}. The name "
-            "'inspected' is taken."
-        )
-    matched = {str(name): for_model(as_dataset(split), model) for name, split in others.items()}
-    return {"inspected": data, **matched}
+def _scores(scorers: Scorers, data: Dataset) -> Tensor:
+    def score(model: Architecture, indices: np.ndarray) -> dict[str, Tensor]:
+        return {"scores": predict_data(model, View(data, torch.from_numpy(indices))).scores}
+
+    return scorers.gather(np.arange(len(data)), score)["scores"]
 
 
-def _search_for_duplicates(splits: dict[str, Dataset], wanted: bool | None) -> Duplicates | None:
-    count = sum(map(len, splits.values()))
-    if wanted is None and count > MOST_SEARCHED_UNASKED:
-        logging.getLogger("capsx").info(
-            f"The {count:,} images are not searched for duplicates. Ask for it with duplicates=True."
+def _unpredicted_classes(
+    scorers: Scorers, data: Dataset, predicted: Tensor, correct: Tensor
+) -> list[str | None]:
+    """Each model is judged alone, since pooled scores would hide one fold that has collapsed."""
+    found = []
+    for number, (model, rows) in enumerate(scorers.shares(np.arange(len(data))), start=1):
+        name = f"fold {number} of {model.name}" if len(scorers.models) > 1 else model.name
+        summary = AccuracySummary.of(
+            data.labels[rows], predicted[rows], data.classes, correct[rows]
         )
-        return None
-    return find_conflicts(splits) if wanted is None or wanted else None
+        found.append(summary.warning(name))
+    return found

@@ -1,10 +1,11 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from sklearn.metrics import confusion_matrix
-from support.helpers import noise, save_image
+from support.helpers import as_bytes, noise, read_csv, save_image
 
 import capsx
 from capsx.core import ArrayDataset
@@ -68,8 +69,9 @@ def test_a_sample_of_the_training_images_is_noticed(model):
 @pytest.mark.parametrize("held_out", ["test", "val"])
 def test_duplicates_with_other_labels_or_splits_are_listed(cli, held_out, tmp_path):
     pictures = noise(6, 1, 28, 28)
-    files = {"train/a/0": 0, "train/a/1": 1, "train/b/2": 0, "train/b/3": 2, "train/b/4": 2}
-    files |= {f"{held_out}/a/5": 1, f"{held_out}/b/6": 5}
+    files = {"train/a/1": 1, "train/b/6": 5}
+    scored = {"a/0": 0, "b/2": 0, "b/3": 2, "b/4": 2, "a/5": 1}
+    files |= {f"{held_out}/{name}": picture for name, picture in scored.items()}
     for name, picture in files.items():
         save_image(tmp_path / "scans" / f"{name}.png", pictures[picture])
     capsx.save(tiny("ab"), checkpoint := tmp_path / "model.safetensors")
@@ -85,7 +87,8 @@ def test_duplicates_with_other_labels_or_splits_are_listed(cli, held_out, tmp_pa
     ]
     assert listed == [(["0", "2"], True, False), (["5", "1"], False, True)]
     assert stored["repeated_pictures"] == 3
-    assert "0.png [a, train] = 2.png [b, train]" in result.out
+    split = "test" if held_out == "test" else "validation"
+    assert f"0.png [a, {split}] = 2.png [b, {split}]" in result.out
 
 
 def test_the_folder_keeps_what_is_not_its_own(model, tmp_path):
@@ -102,3 +105,17 @@ def test_the_folder_keeps_what_is_not_its_own(model, tmp_path):
         capsx.rank(model, data, out)
     capsx.inspect(model, data, out)
     assert sorted(file.name for file in out.iterdir()) == [".capsx", "inspect.json", "report.html"]
+
+
+def test_folds_score_the_images_that_they_held_out(cli, tmp_path):
+    out, scans = tmp_path / "dr.safetensors", tmp_path / "scans.npz"
+    np.savez(scans, images=as_bytes(noise(50, 28, 28)).numpy(), labels=np.arange(50) % 3)
+    options = ("--architecture", "dr:channels=4,types=2,decoder=false", "--epochs", 1, "--folds", 2)
+    assert cli("train", *options, "--dataset", scans, "--limit", 40, "--out", out).status == 0
+    result = cli("inspect", out, "--dataset", scans, "--out", tmp_path / "out")
+    assert "40 scored out of fold (2 folds)" in result.out and "flatter" not in result.err
+    rows = read_csv(tmp_path / "dr-out-of-fold.csv")
+    expected = confusion_matrix([row["label"] for row in rows], [row["predicted"] for row in rows])
+    assert strict_json(tmp_path / "out")["classification"]["confusion_matrix"] == expected.tolist()
+    with pytest.warns(capsx.CapsxWarning, match="one fold of several"):
+        capsx.inspect(tmp_path / "dr-fold1.safetensors", capsx.dataset(scans, limit=40))
