@@ -15,6 +15,7 @@ from capsx.runner.execute.backend import Backend, Local
 from capsx.runner.execute.execution import execute, preview
 from capsx.runner.execute.ray_backend import ray_backend
 from capsx.runner.execute.ray_cluster import check_address
+from capsx.runner.execute.stored_models import with_folders_defaults
 from capsx.runner.plan.grid import make_grid
 from capsx.runner.plan.planning import make_plan
 from capsx.runner.results import Results
@@ -108,9 +109,8 @@ def run_grid(
     local_device = choose_device(device if backend == "local" else "cpu")
     names = [recompute] if isinstance(recompute, str) else recompute
     store, machine = Store(folder.path), environment(local_device)
-    plan = make_plan(
-        make_grid(grid, keys), Versions(store.folder), names, dry_run, str(local_device)
-    )
+    asked = with_folders_defaults(make_grid(grid, keys), store)
+    plan = make_plan(asked, Versions(store.folder), names, dry_run, str(local_device))
     if versus:
         plan.manifest([], machine).explainer_named(versus)  # refuses a wrong name before any work
     if dry_run:

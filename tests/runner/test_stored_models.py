@@ -87,6 +87,7 @@ def test_a_finished_model_is_kept_and_an_unfinished_one_goes_on(folder, trained)
     ("keys", "reason"),
     [
         ({"train": {"epochs": 3}}, "epochs was 2 and is now 3"),
+        ({"train": {"standardise": True}}, "standardise was False and is now True"),
         ({"seeds": [5]}, "seed was 0 and is now 5"),
         ({"routers": ["uniform"]}, "router was 'dynamic' and is now 'uniform'"),
         ({"architectures": [NETWORK.replace("types=1", "types=2")]}, "types was 1 and is now 2"),

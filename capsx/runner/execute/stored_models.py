@@ -1,7 +1,10 @@
 """Finds a subject's model in a run folder by what it was trained from, whatever its file's name."""
 
 import json
-from dataclasses import asdict, dataclass
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +15,12 @@ from capsx.runner.execute.provenance import (
     stored_provenance,
 )
 from capsx.runner.keys import key_of
+from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.store import Store
 from capsx.runtime.tensor_files import metadata
+from capsx.training.recipes import UNRECORDED_SETTINGS
 
 
 @dataclass(frozen=True)
@@ -81,13 +86,39 @@ class StoredModels:
     @cached_property
     def _stored(self) -> list[_StoredModel]:
         found = []
-        for path in sorted(self._store.folder.glob("models/*.safetensors")):
-            try:
-                with path.open("rb") as opened:
-                    description = json.loads(metadata(opened)["capsx"])
+        for file, description in _descriptions(self._store):
+            with suppress(KeyError, TypeError):  # not a trained model
                 provenance, history = stored_provenance(description), description["training"]
-                file = f"models/{path.name}"
                 found.append(_StoredModel(file, provenance, history["dataset"], history["step"]))
-            except (OSError, ValueError, KeyError, TypeError):
-                continue  # damaged, or not a trained model; it is reported if a subject needs it
         return found
+
+
+def with_folders_defaults(grid: Grid, store: Store) -> Grid:
+    """A run that began before a training setting existed goes on without it, unless asked.
+
+    This holds for every model of the folder, so that an added seed compares with the old ones.
+    """
+    unrecorded: set[str] = set()
+    for _, description in _descriptions(store):
+        with suppress(KeyError, TypeError):
+            unrecorded |= UNRECORDED_SETTINGS.keys() - description["training"]["settings"]
+    kept = {name: UNRECORDED_SETTINGS[name] for name in sorted(unrecorded - grid.train.keys())}
+    if kept:
+        logging.getLogger("capsx").warning(
+            "%s has models from an earlier capsx, so its training settings include %s. "
+            "A new folder gets the present defaults.",
+            store.folder,
+            ", ".join(f"{name} = {json.dumps(value)}" for name, value in kept.items()),
+        )
+    return replace(grid, train={**kept, **grid.train})
+
+
+def _descriptions(store: Store) -> Iterator[tuple[str, Any]]:
+    """Each checkpoint's file and header. A damaged one is reported if a subject needs it."""
+    for path in sorted(store.folder.glob("models/*.safetensors")):
+        try:
+            with path.open("rb") as opened:
+                description = json.loads(metadata(opened)["capsx"])
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+        yield f"models/{path.name}", description
