@@ -1,6 +1,7 @@
 """A fold's checkpoint: its name, its record of what it held out, and its match with the data."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.views import View
 from capsx.loading import load
 from capsx.runtime.modes import check_model
@@ -57,7 +58,16 @@ def first_fold_named_by(source: str | os.PathLike[str]) -> Path | None:
         if first is None:
             raise CapsxError(f"The checkpoints of the folds must lie beside {path}, as {stem}.")
         return first
-    return fold_path(path, 1) if not path.exists() and fold_path(path, 1).is_file() else None
+    if not fold_path(path, 1).is_file():
+        return None
+    if path.exists():
+        message = (
+            f"{path} is ranked alone. For the folds that lie beside it, give "
+            f"{path.stem}{SCORES_SUFFIX} or all their checkpoints."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=1)
+        return None
+    return fold_path(path, 1)
 
 
 def load_folds(source: Any, device: str = "cpu") -> list[Architecture] | None:

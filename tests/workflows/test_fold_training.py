@@ -66,7 +66,8 @@ def test_folds_are_trained_scored_resumed_and_ranked(cli, refused, scans, tmp_pa
     assert f"Balanced accuracy: {balanced:.2%}" in ranked.out, ranked.err
     assert read_csv(tmp_path / "ranking/duplicates.csv")[0]["differs_in"] == "label"
 
-    assert "made of 60 images" in refused("rank", *paths, "--out", tmp_path / "other")
+    fewer = ("--dataset", scans, "--limit", 30, "--out", tmp_path / "other")
+    assert "made of 60 images" in refused("rank", *paths, *fewer)
     images, labels = data.batch(range(60))
     for other in ((images.flip(3), labels), (images, labels.roll(1))):
         with pytest.raises(CapsxError, match="not the data that the folds were made of"):
