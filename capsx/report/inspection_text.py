@@ -8,7 +8,7 @@ from capsx.study.inspection import Inspection
 
 #: A class with fewer images than this is pointed out.
 FEW_IMAGES = 10
-_MOST_LISTED, _MOST_PICTURES = 5, 10
+_MOST_NAMED, _MOST_COPIES, _MOST_PICTURES = 3, 5, 10
 
 
 def classification_conclusion(figures: Classification) -> list[str]:
@@ -27,10 +27,12 @@ def classification_conclusion(figures: Classification) -> list[str]:
             f"It is weakest on {weakest.name!r}, where it finds {found:,} of {weakest.images:,}."
         )
     if absent := [each.name for each in figures.classes if not each.images]:
-        sentences.append(f"The averages leave out the classes with no images: {_listed(absent)}.")
+        sentences.append(
+            f"There are no images of {_some_classes(absent)}, which averages leave out."
+        )
     if few := [each.name for each in present if each.images < FEW_IMAGES]:
         sentences.append(
-            f"The figures of classes with fewer than {FEW_IMAGES} images are rough: {_listed(few)}."
+            f"The figures for {_some_classes(few)} rest on fewer than {FEW_IMAGES} images per class."
         )
     return sentences
 
@@ -58,9 +60,8 @@ def _recall(figures: ClassFigures) -> float:
     return figures.recall.value if figures.recall else 0.0
 
 
-def _listed(names: list[str]) -> str:
-    listed = ", ".join(map(repr, names[:_MOST_LISTED]))
-    return f"{listed} and {len(names) - _MOST_LISTED} more" if names[_MOST_LISTED:] else listed
+def _some_classes(names: list[str]) -> str:
+    return f"{len(names)} classes" if len(names) > _MOST_NAMED else " and ".join(map(repr, names))
 
 
 def overall_figures(figures: Classification) -> dict[str, str]:
@@ -111,7 +112,7 @@ def summary(inspection: Inspection) -> list[str]:
         lines.append(duplicates_conclusion(duplicates))
         mislabelled = [picture for picture in duplicates.conflicts if picture.labels_differ]
         for picture in mislabelled[:_MOST_PICTURES]:
-            copies = [_describe_copy(copy) for copy in picture.copies[:_MOST_LISTED]]
+            copies = [_describe_copy(copy) for copy in picture.copies[:_MOST_COPIES]]
             lines.append(f"  One picture: {' = '.join(copies)}")
         if mislabelled[_MOST_PICTURES:]:
             lines.append("  The report lists the others.")

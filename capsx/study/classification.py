@@ -97,7 +97,8 @@ def measure_classification(
         images=len(labels),
         accuracy=intervals.share(hits.sum(), len(hits)),
         balanced_accuracy=intervals.mean_of_shares(
-            [intervals.share(own.sum(), len(own)) for own in hits_by_class]
+            [intervals.share(own.sum(), len(own)) for own in hits_by_class],
+            [len(own) for own in hits_by_class],
         ),
         majority_share=summary.majority_share,
         auc=mean_auc,

@@ -31,16 +31,21 @@ def share(hits: int, count: int) -> Estimate:
     return Estimate(float(hits / count), float(interval.low), float(interval.high))
 
 
-def mean_of_shares(shares: Sequence[Estimate]) -> Estimate:
-    """The mean of independent shares, whose distances to each bound add in quadrature.
+def mean_of_shares(shares: Sequence[Estimate], counts: Sequence[int]) -> Estimate:
+    """The mean of independent shares, each of so many images. Its interval spans two others.
 
-    This is [Zou and Donner 2008](https://doi.org/10.1002/sim.3095). Unlike a bootstrap, it stays
-    wide for a class whose few images are all right.
+    1. The shares' distances to their own bounds add in quadrature ([Zou and Donner
+       2008](https://doi.org/10.1002/sim.3095)). This is too narrow for many tiny classes.
+    2. Wilson's interval for the mean, as one share of the effective number of images. This is too
+       narrow if the smallest class is also the least certain.
     """
     values, lows, highs = np.array([(each.value, each.low, each.high) for each in shares]).T
     mean = float(values.mean())
     below, above = (float(np.linalg.norm(ends - values)) / len(shares) for ends in (lows, highs))
-    return Estimate(mean, mean - below, mean + above)
+    effective_count = max(1, round(len(counts) * float(stats.hmean(counts))))
+    pooled = stats.binomtest(round(mean * effective_count), effective_count)
+    low, high = pooled.proportion_ci(CONFIDENCE, method="wilson")
+    return Estimate(mean, min(mean - below, float(low)), max(mean + above, float(high)))
 
 
 def auc_influence(is_positive: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -72,10 +72,18 @@ def test_the_coverage_of_balanced_accuracys_interval_with_a_small_class():
     recalls, sizes, covered = (0.8, 0.9), (30, 6), 0.0
     shares = [[intervals.share(hits, size) for hits in range(size + 1)] for size in sizes]
     for hits in itertools.product(*(range(size + 1) for size in sizes)):
-        found = intervals.mean_of_shares([shares[0][hits[0]], shares[1][hits[1]]])
+        found = intervals.mean_of_shares([shares[0][hits[0]], shares[1][hits[1]]], sizes)
         if found.low <= 0.85 <= found.high:
             covered += stats.binom.pmf(hits, sizes, recalls).prod()
-    assert covered == pytest.approx(0.925, abs=0.001)  # as the docs say; 0.95 is nominal
+    assert covered > 0.92
+
+
+@pytest.mark.parametrize("recall", [0.05, 0.9])
+def test_the_coverage_of_balanced_accuracys_interval_with_many_tiny_classes(recall):
+    shares = [intervals.share(hits, 2) for hits in range(3)]
+    trials = np.random.default_rng(0).binomial(2, recall, (200, 100))
+    found = [intervals.mean_of_shares([shares[hits] for hits in row], [2] * 100) for row in trials]
+    assert np.mean([each.low <= recall <= each.high for each in found]) > 0.92
 
 
 def test_what_no_image_defines_is_none():
