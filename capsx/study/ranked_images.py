@@ -8,11 +8,11 @@ import numpy as np
 from scipy import stats
 
 from capsx.core import CapsxError, Dataset
+from capsx.data.accuracy_summary import AccuracySummary
 from capsx.data.duplicate_report import DuplicateReport
 from capsx.data.inputs import class_index
 from capsx.study.calibration import Calibration, calibration_of
 from capsx.study.values import Morph
-from capsx.training.accuracy import AccuracySummary
 
 #: The ranking paper finds ambiguous images where two lengths lie in this range.
 AMBIGUOUS_LENGTHS = (0.3, 0.8)
