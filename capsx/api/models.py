@@ -1,9 +1,11 @@
 """Building a model by name."""
 
 import importlib
+import json
+import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from capsx.core.memory_limit import memory_limit_gb
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.core.seeds import check_seed
 from capsx.runtime.seeding import seeded
+from capsx.toolkit.trunk_loading import without_pretrained_weights
 
 MEMORY_LIMIT_GB = 8.0
 _FILLED_IN = ("input_shape", "num_classes", "router")
@@ -36,7 +39,8 @@ def build(
         architecture: a registered name, perhaps with options, as in `dr:types=16`.
         input_shape: (channels, height, width).
         num_classes: at least 2.
-        preset: `compact` (the default) or `paper`.
+        preset: `compact` (the default) or `paper`. An architecture with a pretrained trunk also
+            has `tiny`, which downloads nothing.
         router: a registered name, perhaps with options; by default the architecture's own.
         seed: for the first weights; by default they come from torch's global generator.
         options: the architecture's, over those of the preset.
@@ -73,6 +77,9 @@ def make_blueprint(
     if plugin.presets and preset and preset not in plugin.presets:
         raise unknown_name(f"preset of {spec.name}", preset, plugin.presets)
     resolved = {**plugin.presets.get(preset, {}), **spec.options}
+    for key, value in resolved.items():
+        if isinstance(value, os.PathLike):  # a checkpoint stores the options as JSON
+            resolved[key] = os.fspath(value)
     check_options(plugin, resolved, spec.name, given=_FILLED_IN)
     routing = None
     if takes_router(spec.name):
@@ -110,11 +117,35 @@ def construct(blueprint: dict[str, Any], seed: int | None = None) -> Architectur
 
 
 def outline(blueprint: dict[str, Any]) -> Architecture | None:
-    """The model with no memory behind its tensors; None if its constructor needs real values."""
+    """The model with no memory behind its tensors; None if its constructor needs real values.
+
+    Nothing is downloaded. The outline may be shared, so it is only to be read.
+    """
+    if not has_trunk(blueprint):
+        return _outline(blueprint)
+    router = blueprint["router"] and registry.load("router", Spec.name_in(blueprint["router"]))
+    plugins = (registry.load("architecture", blueprint["architecture"]), router)
+    return _outline_with_trunk(json.dumps(blueprint, sort_keys=True), plugins)
+
+
+def has_trunk(blueprint: dict[str, Any]) -> bool:
+    """Whether the model stands on a pretrained network, which is slow to build even in outline."""
+    return registry.load("architecture", blueprint["architecture"]).needs_pretrained_weights
+
+
+@lru_cache(maxsize=16)
+def _outline_with_trunk(description: str, plugins: tuple[Any, ...]) -> Architecture:
+    """`plugins` are part of the key because a name may be registered anew."""
+    blueprint = json.loads(description)
+    with without_pretrained_weights():
+        return _outline(blueprint) or construct(blueprint, seed=0).to("meta")
+
+
+def _outline(blueprint: dict[str, Any]) -> Architecture | None:
     # Meta operations import this on first use, and torch 2.6 cannot do so under the meta device.
     importlib.import_module("torch._dynamo")
     try:
-        with torch.device("meta"):
+        with torch.device("meta"), without_pretrained_weights():
             return construct(blueprint, seed=0)
     except (RuntimeError, NotImplementedError):
         return None
@@ -126,16 +157,18 @@ def check_size(blueprint: dict[str, Any], batch_size: int = BATCH_SIZE) -> None:
     if model is None:
         return
     parameters = sum(parameter.numel() for parameter in model.parameters())
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     # Weights, gradients and Adam's two moments, and a batch's activations. A larger batch than
     # the usual one is split if it does not fit.
-    floats = 4 * parameters + min(batch_size, BATCH_SIZE) * model.floats_per_image
+    floats = parameters + 3 * trained + min(batch_size, BATCH_SIZE) * model.floats_per_image
     needed = 4 * floats / 2**30
     limit = memory_limit_gb(MEMORY_LIMIT_GB)
     if needed > limit:
         _, height, width = blueprint["input_shape"]
+        smaller = 224 if has_trunk(blueprint) and min(height, width) > 224 else 48
         raise CapsxError(
             f"{blueprint['architecture']} at {height} x {width} pixels has {parameters:,} "
             f"parameters and needs about {needed:.1f} GB of memory to train; the limit is "
-            f"{limit:g} GB. Shrink the images with image_size=48, or "
+            f"{limit:g} GB. Shrink the images with image_size={smaller}, or "
             "raise CAPSX_MAX_MEMORY_GB if the machine has that much."
         )

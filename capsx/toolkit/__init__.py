@@ -45,6 +45,7 @@ from capsx.toolkit.matrix_layers import (
     matrix_votes,
 )
 from capsx.toolkit.segmentation import superpixels
+from capsx.toolkit.trunks import Trunk
 from capsx.toolkit.vote_sums import vote_sum_of
 from capsx.toolkit.votes import DenseVotes, LinearVotes, linear_votes
 
@@ -79,6 +80,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "vote_sum_of",
     # Architectures
     "PrimaryConvolution",
+    "Trunk",
     "dense_decoder",
     "margin_loss",
     "random_weights",

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from capsx import registry
-from capsx.api.models import construct, outline
+from capsx.api.models import construct, has_trunk, outline
 from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.errors import describe
 from capsx.core.options import Spec
@@ -18,6 +18,7 @@ from capsx.runtime import tensor_files
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
+from capsx.toolkit.trunk_loading import MissingExtra, without_pretrained_weights
 from capsx.training.checkpoint_description import check_description, stored_preprocessing
 
 FORMAT_VERSION = 2
@@ -115,9 +116,13 @@ def _restore(
                 "installed or is switched off. Install or register it first."
             )
     try:
-        _check_shapes(about, stored)
-        model = construct(about, seed=0)  # loading must not advance the caller's generator
+        if not has_trunk(about):  # a trunk is built only once, and its name limits its size
+            _check_shapes(about, stored)
+        with without_pretrained_weights():
+            model = construct(about, seed=0)  # loading must not advance the caller's generator
         model.load_state_dict(stored)
+    except MissingExtra as error:
+        raise CapsxError(f"Cannot open {name}. {error}") from error
     except Exception as error:  # a plugin's constructor may fail in any way on damaged options
         raise CapsxError(
             f"{name} is damaged, or its architecture has changed since it was saved: "

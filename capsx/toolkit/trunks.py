@@ -1,0 +1,223 @@
+"""A timm network as the first part of a model."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsx.core import CapsxError, CellCentres
+from capsx.core.errors import describe
+from capsx.toolkit import trunk_survey
+from capsx.toolkit.layers import quickest_memory_layout
+from capsx.toolkit.trunk_loading import create_network, published_settings
+
+#: Most trunks shrink an image 32 times, and a map needs a grid of more than one cell.
+SMALLEST_SIDE = 96
+MAX_PIXELS = 2048 * 2048
+
+
+class _BoundaryReached(Exception):
+    """Ends a pass early, with the output of the last frozen stage as its argument."""
+
+
+class Trunk(nn.Module):
+    """Any timm network, from (B, C, H, W) images in [0, 1] to a (B, `channels`, *`grid`) grid.
+
+    It normalises images as the network was trained, repeats a grey channel, enlarges small images
+    by a whole factor, and pads to whole patches. A transformer's tokens are put back on their grid.
+
+    Library: <https://huggingface.co/docs/timm>
+
+    Args:
+        name: timm's, such as `resnet18.a1_in1k`.
+        input_shape: (C, H, W).
+        pretrained: whether to start from the published weights, or a file of weights.
+        frozen: true, false, or -n to leave the last n stages to train. What is frozen stays in
+            eval mode, and gradients still pass through it to the image.
+
+    Raises:
+        CapsxError: timm or the weights are missing, or the network cannot take such images.
+
+    Examples:
+        >>> trunk = Trunk("test_resnet", (1, 128, 160), pretrained=False)
+        >>> trunk(torch.rand(2, 1, 128, 160)).shape
+        torch.Size([2, 96, 4, 5])
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        input_shape: Sequence[int],
+        pretrained: bool | str = True,
+        frozen: bool | int = True,
+    ) -> None:
+        super().__init__()
+        self.name, self.frozen = name, frozen
+        settings = published_settings(name)
+        colours, height, width = input_shape
+        self._choose_size(height, width)
+        self._set_normalisation(settings, colours)
+        options: dict[str, Any] = {"in_chans": len(self.mean)}
+        if settings.fixed_input_size:
+            options["img_size"] = self._size[0] if self._size[0] == self._size[1] else self._size
+        try:
+            self.network = create_network(name, pretrained, **options).eval()
+            image = torch.zeros(1, len(self.mean), *self._size)
+            output, calls = trunk_survey.watch(self.network, image)
+        except CapsxError:
+            raise
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+            if self.mean.is_meta:  # the fault may be the want of real values
+                raise NotImplementedError(describe(error)) from error
+            raise CapsxError(
+                f"The trunk {name} cannot take images of {height} x {width} pixels. Give the size "
+                f"that it was made for, image_size={settings.input_size[-1]}. The cause was "
+                f"{describe(error)}"
+            ) from error
+        self._find_grid(output)
+        #: Where the cells look in the image as given; None if the network's layers do not tell.
+        self.centres = self._in_given_pixels(
+            trunk_survey.cell_centres(calls, self._size, self.grid)
+        )
+        trained = self._freeze(calls, output)
+        largest = max(trunk_survey.output_sizes(calls))
+        self.floats_per_image = sum(trunk_survey.output_sizes(trained)) + 3 * largest
+        self.train()
+
+    def _choose_size(self, height: int, width: int) -> None:
+        self._zoom = math.ceil(SMALLEST_SIDE / min(height, width))
+        height, width = self._zoom * height, self._zoom * width
+        # A transformer would drop a border narrower than a patch. Its name gives the patch's size.
+        named = re.search(r"patch(\d+)", self.name)
+        patch = int(named[1]) if named else 1
+        self._padding = (0, -width % patch, 0, -height % patch)
+        self._size = (height + -height % patch, width + -width % patch)
+        if height * width > MAX_PIXELS:
+            raise CapsxError(
+                f"The trunk would see images of {height} x {width} pixels, and its limit is "
+                "2048 x 2048. Resize them with image_size=224."
+            )
+
+    def _set_normalisation(self, settings: Any, colours: int) -> None:
+        for name, published in (("mean", settings.mean), ("deviation", settings.std)):
+            values = list(published)
+            if colours not in (1, len(values)):  # timm adapts the first layer to such images
+                values = [sum(values) / len(values)] * colours
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(-1, 1, 1))
+
+    def _find_grid(self, output: Any) -> None:
+        self.channels: int = self.network.num_features
+        shape = tuple(output.shape[1:]) if isinstance(output, Tensor) else ()
+        says_channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+        grid = None
+        if len(shape) == 3 and shape[0] == self.channels and not says_channels_last:
+            self._layout, grid = "channels first", shape[1:]
+        elif len(shape) == 3 and shape[2] == self.channels:
+            self._layout, grid = "channels last", shape[:2]
+        elif len(shape) == 2 and shape[1] == self.channels:
+            class_tokens = int(getattr(self.network, "cls_token", None) is not None)
+            patches = shape[0] - getattr(self.network, "num_prefix_tokens", class_tokens)
+            self._layout, grid = "tokens", trunk_survey.token_grid(patches, self._size)
+        if grid is None or grid == (1, 1):
+            raise CapsxError(
+                f"The trunk {self.name} gives features of shape {shape}, which are no grid over "
+                "the image. Choose another with trunk=, or another image_size=."
+            )
+        self.grid: tuple[int, int] = (grid[0], grid[1])
+
+    def _in_given_pixels(self, centres: CellCentres | None) -> CellCentres | None:
+        if centres is None:
+            return None
+        top, left = ((first + 0.5) / self._zoom - 0.5 for first in centres.first)
+        down, across = (step / self._zoom for step in centres.step)
+        return CellCentres((top, left), (down, across))
+
+    def _freeze(self, calls: list[trunk_survey.Call], output: Tensor) -> list[trunk_survey.Call]:
+        """Freeze what `frozen` asks for, and return the calls that are left to train."""
+        self._boundary: str | None = None  # the last frozen stage, if the rest can run without it
+        self._trained = [""] if self.frozen is False else []  # "" names the whole network
+        self.network.requires_grad_(self.frozen is False)
+        if isinstance(self.frozen, bool):
+            return [] if self.frozen else calls
+        boundary = self._last_frozen_stage(calls)
+        following = trunk_survey.outermost_after(calls, boundary)
+        self._trained = [call.name for call in following]
+        for call in following:
+            call.module.requires_grad_()
+        if trunk_survey.is_chain(boundary, following, output):
+            self._boundary = boundary.name
+        return calls[boundary.end :]
+
+    def _last_frozen_stage(self, calls: list[trunk_survey.Call]) -> trunk_survey.Call:
+        names = [stage["module"] for stage in getattr(self.network, "feature_info", [])]
+        stages = [call for call in calls if call.name in names]
+        if len(stages) < 2 or [call.name for call in stages] != names:
+            raise CapsxError(
+                f"The trunk {self.name} has no stages, so frozen must be true or false."
+            )
+        if not -len(stages) < self.frozen < 0:
+            raise CapsxError(
+                f"frozen must be true, false, or from -1 (the last stage trains) to "
+                f"{1 - len(stages)} for the trunk {self.name}, got {self.frozen}."
+            )
+        return stages[self.frozen - 1]
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        self.network.eval()
+        for name in self._trained:
+            self.network.get_submodule(name).train(mode)
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._as_grid(self.network.forward_features(self._prepared(images)))
+
+    def fixed_features(self, images: Tensor) -> Tensor | None:
+        """What the frozen part makes of images; None if the rest cannot be run from there."""
+        if self.frozen is True:
+            return self(images)
+        if self._boundary is None:
+            return None
+
+        def stop(module: nn.Module, arguments: Any, output: Tensor) -> NoReturn:
+            raise _BoundaryReached(output)
+
+        with self.network.get_submodule(self._boundary).register_forward_hook(stop):
+            try:
+                self(images)
+            except _BoundaryReached as reached:
+                return reached.args[0]
+        return None
+
+    def finish(self, features: Tensor) -> Tensor:
+        """The grid, from `fixed_features`."""
+        if self.frozen is True:
+            return features
+        features = features.clone()  # a stage may work in place, and the caller keeps these
+        for name in self._trained:
+            features = self.network.get_submodule(name)(features)
+        return self._as_grid(features)
+
+    def _prepared(self, images: Tensor) -> Tensor:
+        if self._zoom > 1:
+            images = F.interpolate(images, scale_factor=self._zoom, mode="bilinear")
+        images = (images.expand(-1, len(self.mean), -1, -1) - self.mean) / self.deviation
+        if any(self._padding):
+            images = F.pad(images, self._padding)
+        return quickest_memory_layout(images)
+
+    def _as_grid(self, output: Tensor) -> Tensor:
+        if self._layout == "channels last":
+            return rearrange(output, "b h w c -> b c h w")
+        if self._layout == "tokens":
+            patches = output[:, -math.prod(self.grid) :]
+            return rearrange(patches, "b (h w) c -> b c h w", h=self.grid[0])
+        return output
