@@ -19,6 +19,7 @@ from capsx.toolkit.trunk_loading import create_network, published_settings
 #: Most trunks shrink an image 32 times, and a map needs a grid of more than one cell.
 SMALLEST_SIDE = 96
 MAX_PIXELS = 2048 * 2048
+_USUAL_PATCH = 16
 
 
 class _BoundaryReached(Exception):
@@ -63,7 +64,7 @@ class Trunk(nn.Module):
         self.name, self.frozen = name, frozen
         settings = published_settings(name)
         colours, height, width = input_shape
-        self._choose_size(height, width)
+        self._choose_size(height, width, settings)
         self._set_normalisation(settings, colours)
         options: dict[str, Any] = {"in_chans": len(self.mean)}
         if settings.fixed_input_size:
@@ -92,12 +93,13 @@ class Trunk(nn.Module):
         self.floats_per_image = sum(trunk_survey.output_sizes(trained)) + 3 * largest
         self.train()
 
-    def _choose_size(self, height: int, width: int) -> None:
+    def _choose_size(self, height: int, width: int, settings: Any) -> None:
         self._zoom = math.ceil(SMALLEST_SIDE / min(height, width))
         height, width = self._zoom * height, self._zoom * width
-        # A transformer would drop a border narrower than a patch. Its name gives the patch's size.
+        # A transformer would drop a border narrower than a patch. Most name the patch's size.
         named = re.search(r"patch(\d+)", self.name)
-        patch = int(named[1]) if named else 1
+        is_refitted = settings.fixed_input_size and (height, width) != settings.input_size[1:]
+        patch = int(named[1]) if named else _USUAL_PATCH if is_refitted else 1
         self._padding = (0, -width % patch, 0, -height % patch)
         self._size = (height + -height % patch, width + -width % patch)
         if height * width > MAX_PIXELS:

@@ -139,8 +139,8 @@ def test_the_form_of_vote_map(spec, router, held, exact):
 @pytest.mark.parametrize("architecture", BOTH)
 def test_a_frozen_trunk_can_be_explained(architecture):
     model, images = tiny(architecture, frozen=True), noise(2, 1, 96, 96)
-    methods = ["vote-map", "saliency", "guided-backprop", "layer-grad-cam", "caps-cam", "score-cam"]
-    for method in [*methods, "grad-cam++", "grad-cam:align=receptive-field"]:
+    methods = ["vote-map", "saliency", "guided-backprop", "layer-grad-cam", "score-cam"]
+    for method in [*methods, "caps-cam:top_z=1", "grad-cam++", "grad-cam:align=receptive-field"]:
         maps = [capsx.explain(model, images, method, target).raw for target in range(3)]
         assert torch.stack(maps).std() > 0, method
     assert not any(weight.requires_grad for weight in model.trunk.parameters())
