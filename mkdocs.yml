@@ -44,14 +44,18 @@ nav:
       - explaining.md
       - own-model.md
       - metrics.md
+      - inspecting.md
       - ranking.md
+      - folds.md
       - training.md
+      - backbones.md
       - devices.md
       - data.md
       - pixel-range.md
       - listings.md
       - image-files.md
       - benchmarking.md
+      - reports.md
       - troubleshooting.md
   - Evidence:
       - choosing.md

@@ -12,6 +12,8 @@ from unittest import mock
 import torch
 
 import capsx
+from capsx import registry
+from capsx.core.options import Spec
 from capsx.runner.environment import environment
 from capsx.runner.results import Results
 from capsx.runtime.devices import choose_device
@@ -23,6 +25,12 @@ SMALL_OPTIONS = {
     "occlusion": ":stride=7",
     "integrated-gradients": ":steps=4",
 }
+
+
+def _offline(architecture: str) -> str | None:
+    """An architecture with the options of its `tiny` preset, which downloads nothing."""
+    tiny = registry.load("architecture", architecture).presets.get("tiny")
+    return str(Spec(architecture, tiny)) if tiny else None
 
 
 def grids(small: bool) -> dict[str, dict[str, Any]]:
@@ -45,7 +53,9 @@ def grids(small: bool) -> dict[str, dict[str, Any]]:
         },
         "every architecture and router": {
             **common(images=256, epochs=1),
-            "architectures": [name + size for name in capsx.available("architecture")],
+            "architectures": [
+                _offline(name) or name + size for name in capsx.available("architecture")
+            ],
             "routers": None if small else "all",
             "explainers": ["vote-map", "caps-cam"],
             "metrics": ["average-drop"],

@@ -12,6 +12,7 @@ FLAGS = {
     "keep_best": "--keep-best",
     "limit": "--limit",
     "lr": "--lr",
+    "models": "--model",
     "out": "--out",
     "pixel_range": "--pixel-range",
     "ray_address": "--ray-address",

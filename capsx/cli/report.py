@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from capsx.cli.benchmark import display_names
 from capsx.cli.finishing import finish
 
 
@@ -13,8 +14,11 @@ def report(
     versus: Annotated[
         str | None, Option(help="Compare every explainer with this one, image by image.")
     ] = None,
+    name: Annotated[
+        list[str] | None, Option(help="A display name, as OLD=NEW. May be repeated.")
+    ] = None,
 ) -> None:
     """Rebuild a benchmark's report and tables from its run folder."""
     from capsx.workflows.benchmarking import write_report
 
-    finish(write_report(folder, versus), folder, versus)
+    finish(write_report(folder, versus, names=display_names(name or [])), folder, versus)

@@ -116,4 +116,5 @@ def gallery_figures(results: Results, subject: Subject, which: str) -> Iterator[
     shown_as = DisplayNames(results)
     columns = [Column(shown_as(entry.label), raw, entry.signed) for entry, raw in gallery.raw]
     for start in range(0, len(columns), _GALLERY_COLUMNS):
-        yield heatmap_figure(gallery.images, titles, columns[start : start + _GALLERY_COLUMNS])
+        shown = columns[start : start + _GALLERY_COLUMNS]
+        yield heatmap_figure(gallery.images, titles, shown, gallery.masks)

@@ -7,7 +7,7 @@ from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec
 from capsx.runner.results import Results
-from capsx.runner.results.manifest import Entry, Manifest, Subject
+from capsx.runner.results.manifest import Entry, Manifest, Subject, as_labelled
 
 
 def with_names(manifest: Manifest, names: Mapping[str, str]) -> Manifest:
@@ -16,6 +16,7 @@ def with_names(manifest: Manifest, names: Mapping[str, str]) -> Manifest:
         raise CapsxError(f"names= must be a dict from a name to its text, got {names!r}.")
     labels = _labels(manifest)
     known = sorted({*labels, *map(Spec.name_in, labels)} - {""})
+    names = {as_labelled(name, known): text for name, text in names.items()}
     for name, text in names.items():
         if name not in known:
             raise unknown_name("name of this run", name, known)

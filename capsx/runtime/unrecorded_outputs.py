@@ -38,6 +38,8 @@ def recognise(folder: Path, asking: str) -> dict[str, Found]:
         like_demo = os.path.isfile(folder / "dr.safetensors") and _of_rank(folder / "ranking")
         command = "demo" if asking == "demo" and like_demo else "benchmark"
         tables = [name for name in _TABLES if os.path.isfile(folder / name)]
+        if starts_with(folder / "table.tex", b"% Written by capsx."):
+            tables.append("table.tex")
         found[command] = Found(tables + _page(folder, b"capsx benchmark"), ("run.json",))
     return {command: files for command, files in found.items() if any(files)}
 

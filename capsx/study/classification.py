@@ -8,10 +8,10 @@ from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score, roc_curve
 
+from capsx.data.accuracy_summary import AccuracySummary
 from capsx.study import intervals
 from capsx.study.calibration import BINS
 from capsx.study.intervals import Estimate
-from capsx.training.accuracy import AccuracySummary
 
 
 @dataclass(frozen=True)

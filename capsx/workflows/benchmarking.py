@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,6 +10,7 @@ from capsx import registry
 from capsx.core import CapsxError, CapsxWarning, Section
 from capsx.core.errors import unknown_name
 from capsx.report import benchmark_report
+from capsx.report.display_names import with_names
 from capsx.runner.environment import environment
 from capsx.runner.execute.backend import Backend, Local
 from capsx.runner.execute.execution import execute, preview
@@ -128,21 +129,27 @@ def run_grid(
     return _with_warnings(results)
 
 
-def write_report(out: str | os.PathLike[str], versus: str | None = None) -> Results:
+def write_report(
+    out: str | os.PathLike[str],
+    versus: str | None = None,
+    *,
+    names: Mapping[str, str] | None = None,
+) -> Results:
     """Rebuild the report and tables of a run folder, finished or not. No plugin of it is needed.
 
     Args:
         out: the run folder.
         versus: an explainer to compare every other with.
+        names: display names for this report, over the run's own, as in `{"dr": "CapsNet"}`.
 
     Returns:
         The results, as `benchmark` returns them.
 
     Raises:
-        CapsxError: if `out` is no run folder, or is of a newer format.
+        CapsxError: if `out` is no run folder, is of a newer format, or lacks one of `names`.
     """
     store = Store(out)
-    results = Results(store, store.read_manifest())
+    results = Results(store, with_names(store.read_manifest(), names or {}))
     command = "demo" if "demo" in recorded_commands(out) else "benchmark"
     with run_folder(out, command, versus).writing() as staging:
         benchmark_report.write(results, staging, versus)

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 from support import foreign
-from support.helpers import QUICK, close, noise
+from support.helpers import QUICK, close, noise, routers_of, tiny_or
 
 import capsx
 from capsx.core import Explainer
@@ -15,10 +15,12 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::capsx.CapsxWa
 #: A share of the largest value. Rounding can flip a ReLU, which moves a gradient by more than itself.
 TOLERANCE = 1e-2
 ARCHITECTURES = capsx.available("architecture")
+PAIRS = [(name, router) for name in ARCHITECTURES for router in routers_of(name)]
 
 
 def small(architecture="dr", router=None):
-    return capsx.build(architecture, (1, 28, 28), 4, router=router, seed=0, channels=4, types=2)
+    options = tiny_or(architecture, channels=4, types=2)
+    return capsx.build(architecture, (1, 28, 28), 4, router=router, seed=0, **options)
 
 
 def four_classes(device="cpu"):
@@ -26,8 +28,7 @@ def four_classes(device="cpu"):
     return torch.utils.data.TensorDataset(images.to(device), labels.to(device))
 
 
-@pytest.mark.parametrize("router", capsx.available("router"))
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("architecture", "router"), PAIRS)
 def test_networks(gpu, architecture, router):
     model, images = small(architecture, router), noise(2, 1, 28, 28)
     expected = capsx.explain(model, images, "vote-map", 1).raw

@@ -67,3 +67,8 @@ def test_a_plugins_name_serves_it_with_options_and_keeps_variants_apart():
     assert with_names(results.manifest, {"lime": "Lime"}).names == given | {"lime": "Lime"}
     with pytest.raises(CapsxError, match="Did you mean 'lime'"):
         with_names(results.manifest, {"lme": "LIME"})
+
+
+def test_a_name_may_give_its_options_in_any_order():
+    results = made_up([subject("dr", range(9))], ["cam:a=1,b=2"], ["m"], by_index)
+    assert with_names(results.manifest, {"cam:b=2,a=1": "CAM"}).names == {"cam:a=1,b=2": "CAM"}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.helpers import tiny_or
 
 from capsx import registry
 from capsx.api.models import make_blueprint
@@ -41,7 +42,9 @@ def probe_of(kind, name):
     """A built-in's probe, and the built-ins that take part in it."""
     architecture = name if kind == "architecture" else "dr"
     router = name if kind == "router" else None
-    blueprint = make_blueprint(architecture, (1, 28, 28), 10, router=router)
+    blueprint = make_blueprint(
+        architecture, (1, 28, 28), 10, router=router, **tiny_or(architecture)
+    )
     involved = [*plugins_of(blueprint), (kind, Spec(name))]
     if kind == "explainer":
         return partial(probes.explainer_outputs, Spec(name)), involved

@@ -4,6 +4,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from capsx import registry
+from capsx.api.models import takes_router
+
 #: The options of a `dr` that trains in seconds.
 SMALL = {"channels": 12, "types": 3, "primary_dim": 4, "class_dim": 6}
 #: Fewer samples for the methods that draw many.
@@ -12,6 +15,16 @@ QUICK = {
     "anchors": {"samples": 8, "precision": 0.7},
     "occlusion": {"stride": 7},
 }
+
+
+def tiny_or(architecture, **options):
+    """For `build`: the architecture's `tiny` preset, which downloads nothing, or else `options`."""
+    has_tiny = "tiny" in registry.load("architecture", architecture).presets
+    return {"preset": "tiny"} if has_tiny else options
+
+
+def routers_of(architecture):
+    return registry.available("router") if takes_router(architecture) else [None]
 
 
 def close(actual, expected, tolerance=1e-4):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.helpers import QUICK
+from support.helpers import QUICK, tiny_or
 
 import capsx
 from capsx import registry, testing
@@ -11,7 +11,7 @@ from capsx.core import ArrayDataset, Explainer, Metric, Routed, Router, squash
 
 @pytest.mark.parametrize("name", capsx.available("architecture"))
 def test_architectures(name):
-    testing.check_architecture(name, channels=6, types=2)
+    testing.check_architecture(name, **tiny_or(name, channels=6, types=2))
 
 
 @pytest.mark.parametrize("name", capsx.available("router"))

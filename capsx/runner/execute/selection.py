@@ -62,8 +62,12 @@ def select_images(
     examples = Record()
     for name, shown in (("correct", right[:GALLERY_SIZE]), ("mistakes", wrong)):
         if len(shown):
-            images, labels = data.batch(shown.tolist())
-            examples.tensors |= {f"{name}/images": images, f"{name}/labels": labels}
+            images, masks = images_and_masks(data, shown)
+            examples.tensors |= {f"{name}/images": images, f"{name}/labels": data.labels[shown]}
+            if any(mask is not None for mask in masks):
+                empty = torch.zeros(images.shape[2:], dtype=torch.bool)
+                filled = [empty if mask is None else mask for mask in masks]
+                examples.tensors[f"{name}/masks"] = torch.stack(filled)
     return Selection(shards, mistakes, examples)
 
 

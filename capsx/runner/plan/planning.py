@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from capsx import registry
@@ -15,7 +15,7 @@ from capsx.runner.plan.entries import PlannedEntry, plan_explainers, plan_metric
 from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.sources import DataSource
 from capsx.runner.plan.subjects import PlannedSubject, architectures_left_out, plan_subjects
-from capsx.runner.results.manifest import Manifest, Subject
+from capsx.runner.results.manifest import Manifest, Subject, as_labelled
 from capsx.runner.versions import Versions
 
 
@@ -110,6 +110,8 @@ def make_plan(
     for name in recompute:
         if name not in known:
             raise unknown_name("name to recompute", name, known)
+    names = {as_labelled(name, known): text for name, text in grid.names.items()}
+    grid = replace(grid, names=names)
     _warn_of_unused_names(grid, {*known, *grid.protocols})
     if left_out := architectures_left_out(grid):
         logging.getLogger("capsx").warning(

@@ -37,6 +37,7 @@ class Gallery:
     labels: Tensor
     targets: Tensor
     raw: list[tuple[Entry, Tensor]]
+    masks: Tensor | None = None  #: the true masks, empty for an image that has none
 
 
 class Results:
@@ -205,7 +206,8 @@ class Results:
                 targets = record.tensors["targets"][: len(images)]
         if targets is None:
             return None
-        return Gallery(images, examples[f"{which}/labels"], targets, raw)
+        labels, masks = examples[f"{which}/labels"], examples.get(f"{which}/masks")
+        return Gallery(images, labels, targets, raw, masks)
 
 
 def _model_row(subject: Subject) -> dict[str, Any]:

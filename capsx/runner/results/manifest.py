@@ -1,9 +1,11 @@
 """What a run folder says about itself. With the stored tasks, it is enough to build the report."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from capsx.core.errors import unknown_name
+from capsx.core.errors import CapsxError, unknown_name
 from capsx.core.options import Spec
 from capsx.runner.keys import key_of
 
@@ -123,6 +125,15 @@ def _metric_entry(stored: dict[str, Any]) -> Entry:
     if "read_beside" not in stored and stored["label"].startswith("average-"):
         return Entry(**stored, read_beside="density")
     return Entry(**stored)
+
+
+def as_labelled(name: str, labels: Collection[str]) -> str:
+    """The label that `name` means, whatever the order of its options; else `name` itself."""
+    if isinstance(name, str) and name not in labels:
+        with suppress(CapsxError):  # a path or a model's label is no valid spec
+            if (tidy := str(Spec.parse(name))) in labels:
+                return tidy
+    return name
 
 
 def score_file(shard: str, explainer: Entry) -> str:
