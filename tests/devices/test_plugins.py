@@ -4,12 +4,13 @@ import copy
 
 import pytest
 import torch
-from support.helpers import QUICK, close, noise
+from support.helpers import QUICK, close, noise, routers_of, tiny_or
 
 import capsx
 from capsx.api.passes import SharedPasses
 
 ARCHITECTURES = capsx.available("architecture")
+PAIRS = [(name, router) for name in ARCHITECTURES for router in routers_of(name)]
 EXPLAINERS = capsx.available("explainer")
 #: What holds for every explainer that is not named below.
 WAITS_A_BATCH = 5
@@ -18,7 +19,8 @@ WAITS_AN_IMAGE = {"lime": 20, "anchors": 100}
 
 
 def small(architecture="dr", router=None):
-    return capsx.build(architecture, (1, 28, 28), 4, router=router, seed=0, channels=4, types=2)
+    options = tiny_or(architecture, channels=4, types=2)
+    return capsx.build(architecture, (1, 28, 28), 4, router=router, seed=0, **options)
 
 
 def moved(model, simulated):
@@ -35,8 +37,7 @@ def scores_and_gradients(model, images, labels):
         return trace.scores, torch.cat(gradients), model.eval()(images)
 
 
-@pytest.mark.parametrize("router", capsx.available("router"))
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("architecture", "router"), PAIRS)
 def test_a_network_equals_the_cpus_and_never_waits(simulated, architecture, router):
     model, images, labels = small(architecture, router), noise(2, 1, 28, 28), torch.arange(2)
     uploaded = images.to(simulated.device), labels.to(simulated.device)

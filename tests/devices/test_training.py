@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support.helpers import SMALL, noise
+from support.helpers import SMALL, noise, tiny_or
 
 import capsx
 from capsx import registry
@@ -49,7 +49,7 @@ def waits_of(simulated, model, count, **settings):
 @pytest.mark.parametrize("name", registry.available("architecture"))
 def test_training_equals_the_cpus_and_a_step_only_uploads_its_batch(simulated, name):
     def build():
-        return capsx.build(name, SHAPE, 3, seed=0)
+        return capsx.build(name, SHAPE, 3, seed=0, **tiny_or(name))
 
     on_cpu, on_device = build(), build()
     before = weights(on_cpu)

@@ -3,12 +3,14 @@ import itertools
 import pytest
 import torch
 from support import reference
-from support.helpers import close, noise
+from support.helpers import close, noise, tiny_or
 
 import capsx
 from capsx.core import Trace
 
-PAIRS = list(itertools.product(capsx.available("architecture"), capsx.available("router")))
+#: The others are in test_trunks.py.
+WITHOUT_TRUNK = [name for name in capsx.available("architecture") if not tiny_or(name)]
+PAIRS = list(itertools.product(WITHOUT_TRUNK, capsx.available("router")))
 
 
 def small(architecture, router=None, shape=(1, 28, 28), classes=10):
@@ -79,7 +81,7 @@ def test_the_paper_presets_have_the_published_sizes(architecture, published):
     assert count == pytest.approx(published, rel=0 if architecture == "dr" else 0.04)
 
 
-@pytest.mark.parametrize("architecture", capsx.available("architecture"))
+@pytest.mark.parametrize("architecture", WITHOUT_TRUNK)
 def test_receptive_field_centres_are_where_the_gradient_is(architecture):
     model, image = small(architecture).eval(), noise(1, 1, 28, 28).requires_grad_()
     if architecture == "dr-tra":
@@ -98,7 +100,7 @@ def test_too_large_is_refused_before_anything_is_allocated(preset):
     assert max(event.cpu_memory_usage for event in profile.events()) < 2**20
 
 
-@pytest.mark.parametrize("architecture", capsx.available("architecture"))
+@pytest.mark.parametrize("architecture", WITHOUT_TRUNK)
 def test_too_small_is_refused(architecture):
     assert small(architecture, shape=(1, 17, 17)).eval()(noise(1, 1, 17, 17)).isfinite().all()
     with pytest.raises(capsx.CapsxError, match=r"at least 17 x 17.* image_size=28"):
