@@ -108,7 +108,7 @@ def test_training_leaves_what_is_frozen_alone(architecture, frozen, stages, weig
     capsx.train(model, capsx.core.ArrayDataset(noise(6, 1, 96, 96), torch.arange(6) % 3, "abc"), 2)
     after = model.trunk.network.state_dict()
     assert {key.split(".")[0] for key in before if not before[key].equal(after[key])} == stages
-    assert model.learning_rate_scales() == ({"trunk": 0.1} if stages else {})
+    assert model.learning_rate_scales() == ({"trunk": 0.03} if stages else {})
 
 
 def test_an_untrained_trunk_trains_whole_at_the_full_rate():

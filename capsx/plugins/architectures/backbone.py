@@ -56,6 +56,7 @@ class Backbone(OnTrunk):
         "paper": {"trunk": DEFAULT_TRUNK, "types": 32},
         "tiny": {**TINY_TRUNK, "types": 4},
     }
+    recipe_changes = {"compact": {**OnTrunk.recipe_changes["compact"], "lr": 1e-2}}
     provides = frozenset({"capsule-layers", "class-capsules", "frozen"})
 
     def __init__(
@@ -83,7 +84,7 @@ class Backbone(OnTrunk):
         self.router = router()
         self.router.setup(num_classes, class_dim)
         # Class capsules start equally long at any number of classes, types or cells.
-        self.gain = num_classes / (types**0.5 * self.cells) * 4
+        self.gain = 16 * num_classes / (types**0.5 * self.cells)
         if self.router.averages:
             self.gain *= children / (3 * num_classes)
         if decoder:

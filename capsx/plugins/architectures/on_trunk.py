@@ -25,7 +25,7 @@ class OnTrunk(Architecture):
         trunk: str = DEFAULT_TRUNK,
         pretrained: bool | str = True,
         frozen: bool | int | None = None,
-        trunk_rate: float = 0.1,
+        trunk_rate: float = 0.03,
     ) -> None:
         super().__init__(input_shape, num_classes)
         in_range("trunk_rate", trunk_rate, 1e-6, 1.0)
