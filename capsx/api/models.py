@@ -1,6 +1,5 @@
 """Building a model by name."""
 
-import importlib
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from capsx.core.memory_limit import memory_limit_gb
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.core.seeds import check_seed
 from capsx.runtime.seeding import seeded
+from capsx.runtime.torch_internals import prepare_meta_device
 from capsx.toolkit.trunk_loading import without_pretrained_weights
 
 MEMORY_LIMIT_GB = 8.0
@@ -142,8 +142,7 @@ def _outline_with_trunk(description: str, plugins: tuple[Any, ...]) -> Architect
 
 
 def _outline(blueprint: dict[str, Any]) -> Architecture | None:
-    # Meta operations import this on first use, and torch 2.6 cannot do so under the meta device.
-    importlib.import_module("torch._dynamo")
+    prepare_meta_device()
     try:
         with torch.device("meta"), without_pretrained_weights():
             return construct(blueprint, seed=0)

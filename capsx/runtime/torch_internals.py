@@ -1,5 +1,6 @@
 """Every use of torch's private names. The tests of this file fail when torch changes one."""
 
+import importlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -50,6 +51,16 @@ def backward_will_reach(node: Any) -> bool:
 def count_hooks(module: nn.Module) -> int:
     """The forward and backward hooks on a module and all its parts."""
     return sum(len(getattr(part, table)) for part in module.modules() for table in _HOOK_TABLES)
+
+
+def count_tensor_hooks(tensor: torch.Tensor) -> int:
+    """The hooks on a tensor's gradient."""
+    return len(tensor._backward_hooks or ())
+
+
+def prepare_meta_device() -> None:
+    """Meta operations import this on first use, and torch 2.6 cannot do so under the meta device."""
+    importlib.import_module("torch._dynamo")
 
 
 def without_compilation(module: nn.Module) -> nn.Module:

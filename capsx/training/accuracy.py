@@ -24,7 +24,8 @@ def scores_and_labels(
     model: Architecture, data: Dataset, batch_size: int = 64
 ) -> tuple[Tensor, Tensor]:
     """(N, J) scores and (N,) labels, on the CPU, for data that already suits the model."""
-    scores, labels, limit = [], [], BatchLimit(batch_size)
+    scores: list[Tensor] = []
+    labels, limit = [], BatchLimit(batch_size)
     with evaluating(model) as ready, torch.no_grad():
         for images, batch_labels in data.batches(batch_size):
             scores.extend(limit.over(len(images), partial(_score_rows, ready, images)))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture
+from capsx.runtime.torch_internals import count_tensor_hooks
 
 _KNOWN_BY_IDENTITY = (type, FunctionType, BuiltinFunctionType, CodeType, ModuleType, weakref.ref)
 
@@ -93,6 +94,6 @@ class _State(pickle.Pickler):
     def persistent_id(self, thing: Any) -> str | None:
         if isinstance(thing, Tensor):
             self.tensors.append(thing.detach())
-            hooks = len(thing._backward_hooks or ())
+            hooks = count_tensor_hooks(thing)
             return f"{thing.dtype} {thing.shape} {thing.device} {thing.requires_grad} {hooks}"
         return str(id(thing)) if isinstance(thing, _KNOWN_BY_IDENTITY) else None
