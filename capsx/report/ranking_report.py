@@ -1,7 +1,7 @@
 """The files of the ranking study: a CSV and a figure for each analysis, and the page."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -89,12 +89,15 @@ class RankingReport:
             figure = pictures.sweep_figure(close, classes)
             self._write("sweep", rows.sweep(close), figure, "What each dimension encodes.")
 
-    def write_page(self, page: PageData, first_class: int, notes: Sequence[str]) -> None:
+    def write_page(
+        self, page: PageData, first_class: int, notes: Sequence[str], links: Mapping[str, str]
+    ) -> None:
         write_page(
             self._out / "report.html",
             "ranking.html",
             title=f"{self._study.data.name}, ranked by capsule length",
             warnings=notes,
+            links=links,
             summary=rows.summary(self._study),
             figures=self._page_figures,
             data=page.for_script(first_class),

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ def rank(
     page_images: int = 2500,
     seed: int = 0,
     duplicates: bool | None = None,
+    links: Mapping[str, str] | None = None,
 ) -> Study:
     """Rank every image by the length of its labelled class's capsule.
 
@@ -57,6 +58,7 @@ def rank(
         page_images: the most images that report.html holds; its 20 MB may allow fewer.
         seed: for the halves of `calibrate=True`.
         duplicates: search for pictures that occur more than once. By default only with `out`.
+        links: other pages to link to at the top of report.html, as text to relative address.
 
     Returns:
         A `Study`, with each image's lengths, its rank in its class, and its strongest rival.
@@ -140,7 +142,7 @@ def rank(
         present = np.flatnonzero(study.counts).tolist()
         drawn = [label for label in chosen if study.counts[label]] or present[:CLASS_FIGURES]
         with folder.writing() as staging:
-            write_study(study, staging, drawn, notes, page_images)
+            write_study(study, staging, drawn, notes, page_images, links or {})
     return study
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from capsx.api.plugin_calls import BATCH_SIZE
@@ -29,7 +29,12 @@ def ranking_folder(
 
 
 def write_study(
-    study: Study, out: Path, classes: Sequence[int], notes: Sequence[str], page_images: int
+    study: Study,
+    out: Path,
+    classes: Sequence[int],
+    notes: Sequence[str],
+    page_images: int,
+    links: Mapping[str, str],
 ) -> None:
     """`classes` get a figure each, and the first of them the close-up."""
     scorers, report = study.scorers, RankingReport(study, out)
@@ -49,7 +54,7 @@ def write_study(
 
     why_no_maps = why_no_caps_cam(study.model, study.data)
     page = _filled_page(study, why_no_maps is None, page_images)
-    report.write_page(page, classes[0], [*notes, why_no_maps] if why_no_maps else notes)
+    report.write_page(page, classes[0], [*notes, why_no_maps] if why_no_maps else notes, links)
 
 
 def _filled_page(study: Study, with_maps: bool, most_images: int) -> PageData:
