@@ -74,6 +74,8 @@ class Metric(ABC):
         >>> capsx.testing.check_metric(Peak)
     """
 
+    #: One plain sentence for a newcomer, shown wherever the metric appears in a report.
+    summary = ""
     #: None for a descriptive figure.
     higher_is_better: bool | None = None
     #: Capabilities of the model; "masks" for true masks; "explainer" for `batch.explain`.
@@ -85,6 +87,13 @@ class Metric(ABC):
     #: If True, an image whose mask is empty or missing gets NaN, whatever `measure` gave for it.
     #: A benchmark leaves such images out of its means, and counts them.
     skips_empty_masks = False
+    #: True if it reruns the explainer many times. A benchmark pairs it with a costly explainer
+    #: only when asked to.
+    costly = False
+    #: True if a report's conclusion rests on it.
+    decides = False
+    #: For a sanity check, the mean above which an explainer fails it.
+    sanity_limit: float | None = None
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
 

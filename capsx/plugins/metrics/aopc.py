@@ -35,6 +35,7 @@ class AOPC(Metric):
         torch.Size([2])
     """
 
+    summary = "How much of the score is lost as the map's top patches are replaced one by one."
     higher_is_better = True
     curve_axes = ("patches replaced", "score lost × 100")
 

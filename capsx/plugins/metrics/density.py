@@ -18,5 +18,7 @@ class Density(Metric):
         tensor([0.2500, 0.2500])
     """
 
+    summary = "How much of the image the map lights up, from 0 for none to 1 for all."
+
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         return batch.maps.mean(dim=(1, 2))

@@ -18,6 +18,10 @@ def masked_score(model: Architecture, batch: MetricBatch) -> Tensor:
 class AverageDrop(Metric):
     """The share of the score lost on image × map: `100 · max(0, Y − O) / Y`."""
 
+    summary = (
+        "The percentage of the score that is lost when only what the map lights up is kept, "
+        "which favours maps that light up everything."
+    )
     higher_is_better = False
     read_beside = "density"
 
@@ -30,6 +34,7 @@ class AverageDrop(Metric):
 class AverageIncrease(Metric):
     """100 if the score rises on image × map, and else 0."""
 
+    summary = "The percentage of images whose score rises when only what the map lights up is kept."
     higher_is_better = True
     read_beside = "density"
 

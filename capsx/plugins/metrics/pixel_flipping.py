@@ -28,6 +28,7 @@ class Deletion(Metric):
         torch.Size([2])
     """
 
+    summary = "The average score that is left as pixels are erased, the map's top ones first."
     higher_is_better = False
     curve_axes = ("steps of pixels deleted", "score")
 
@@ -67,6 +68,7 @@ class Insertion(Deletion):
         torch.Size([2])
     """
 
+    summary = "The average score as pixels appear on a blank image, the map's top ones first."
     higher_is_better = True
     curve_axes = ("steps of pixels inserted", "score")
 

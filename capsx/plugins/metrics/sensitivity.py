@@ -8,6 +8,9 @@ from torch import Tensor
 from capsx.core import Architecture, Metric, MetricBatch
 from capsx.toolkit import is_constant, strongest_rival
 
+#: At this correlation, one map accounts for about two thirds of the other's variance.
+_SANITY_LIMIT = 0.8
+
 
 def absolute_correlation(first: Tensor, second: Tensor) -> Tensor:
     """|Pearson's r| of (B, H, W) maps; 1 where either is constant."""
@@ -30,7 +33,9 @@ class ClassSensitivity(Metric):
         tensor([1., 1.])
     """
 
+    summary = "How alike the maps for two rival classes are, where 1 means the class is ignored."
     higher_is_better = False
+    sanity_limit = _SANITY_LIMIT
     requires = {"explainer"}
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
@@ -55,7 +60,9 @@ class ModelSensitivity(Metric):
         tensor([1., 1.])
     """
 
+    summary = "How alike the map stays when the weights are scrambled, where 1 means the model is ignored."
     higher_is_better = False
+    sanity_limit = _SANITY_LIMIT
     requires = {"explainer"}
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
