@@ -95,6 +95,9 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
     if name == "compact":
         values["standardise"] = True
         values["balance"] = "balance" not in given and is_uneven(data.labels)
+        if given.get("balance", values["balance"]):
+            # Ten epochs of a few hundred uneven images are too few steps to learn the rarer class.
+            values["epochs"] = max(values["epochs"], min(30, round(16_000 / len(data))))
     values.update(data.recipe_changes.get(name, {}))
     values.update(architecture.recipe_changes.get(name, {}))
     values.update(given)

@@ -107,6 +107,13 @@ class DR(Architecture):
     def rectifier(self) -> nn.Module:
         return nn.LeakyReLU(self.leak) if self.leak else nn.ReLU()
 
+    def learning_rate_scales(self) -> dict[str, float]:
+        """At the full rate the primary capsules saturate within a few steps: see docs/training.md.
+
+        A network that does not standardise its input trains as published.
+        """
+        return {} if self.input_statistics is None else {"primary": 0.03}
+
     @property
     def vote_sum(self) -> VoteSum | None:  # type: ignore[override]
         """Known for this trace and these layers. Anything else is left to be measured."""
