@@ -1,15 +1,19 @@
 """Running an explainer."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from capsx.api.batching import BatchLoop
 from capsx.api.finite_checks import FiniteChecks
 from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
 from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation
 from capsx.core.seeds import check_seed
-from capsx.data.inputs import Images, Targets, as_images, as_targets
+from capsx.data.inputs import Images, Targets, as_targets
+from capsx.data.pixel_range import as_pixel_range
+from capsx.data.sources import with_sources
 from capsx.runtime.modes import check_model, evaluating
 from capsx.toolkit.maps import heatmap, is_constant
 
@@ -18,23 +22,27 @@ _PANEL, _EXTRA = "panel/", "extra/"
 
 def explain(
     model: Architecture,
-    images: Images,
+    images: Images | Dataset[Any],
     method: str | Explainer = "caps-cam",
     target: Targets = None,
     *,
     seed: int = 0,
     batch_size: int = BATCH_SIZE,
+    pixel_range: str | Sequence[float] | None = None,
     **options: Any,
 ) -> Explanation:
     """Make a heatmap for each image. The model and torch's global state are left as they were.
 
     Args:
         model: from `build`, `load` or `wrap`.
-        images: (B, C, H, W) or (C, H, W), floats in [0, 1] or uint8; or Pillow images or paths.
+        images: (B, C, H, W) or (C, H, W), floats in [0, 1] or uint8; Pillow images; files;
+            folders, whose masks are passed over; or a data set.
         method: a registered name, perhaps with options, or an Explainer.
         target: None for the predicted class; else an index, a class name, or one per image.
         seed: with an image's pixels, it fixes all that is random for that image.
         batch_size: the most images in one pass through the model. It does not change the maps.
+        pixel_range: the stored values that are black and white in files, as `(0, 4095)`. By
+            default those of the model's training images.
         options: the explainer's, such as `top_z=4`.
 
     Returns:
@@ -65,7 +73,7 @@ def explain(
             found |= {_EXTRA + title: extra for title, extra in attribution.extras.items()}
             return found
 
-        pixels = as_images(images, ready)
+        pixels, sources = with_sources(images, ready, as_pixel_range(pixel_range))
         targets = as_targets(target, len(pixels), ready.classes)
         loop = BatchLoop(ready, seed, batch_size, explainer.first_pass)
         joined = loop.run(pixels, targets, explain_batch)
@@ -84,6 +92,7 @@ def explain(
             panels=_under(_PANEL, joined),
             extras=_under(_EXTRA, joined),
             details=details,
+            sources=sources,
         )
 
 

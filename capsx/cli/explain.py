@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from capsx.cli import options
+from capsx.core.errors import CapsxError
 
 
 class Format(StrEnum):
@@ -18,8 +19,16 @@ class Format(StrEnum):
 
 def explain(
     model: options.Model,
-    images: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
     out: options.OutFolder,
+    images: Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")] = None,
+    dataset: Annotated[
+        str | None, Option(help="Instead of files: a registered name, or a folder, .npz or CSV.")
+    ] = None,
+    index: Annotated[
+        list[int] | None, Option(metavar="N...", help="The data set's images, counted from 0.")
+    ] = None,
+    split: Annotated[str | None, Option(help="Of the data set. [default: test]")] = None,
+    data_root: options.DataRoot = None,
     method: Annotated[
         list[str] | None, Option(help="As caps-cam:top_z=4; repeat for more. [default: caps-cam]")
     ] = None,
@@ -33,24 +42,60 @@ def explain(
         bool, Option("--voters", help="Also draw which primary capsules voted for the class.")
     ] = False,
     format: Annotated[Format, Option(help="Of the figures.")] = Format.png,
+    cmap: Annotated[
+        str | None, Option(help="A Matplotlib colour map. [default: turbo; bwr if signed]")
+    ] = None,
+    alpha: Annotated[
+        float | None, Option(help="The maps' opacity, 0 to 1. [default: 0.6; 0.8 if signed]")
+    ] = None,
+    size: Annotated[
+        float | None, Option(help="Each picture's width in inches. [default: 2; 1 if small]")
+    ] = None,
     weights: options.Weights = None,
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
 ) -> None:
-    """Draw heatmaps for image files."""
+    """Draw heatmaps for image files, or for images of a data set."""
+    from capsx import api
+    from capsx.data.file_finding import FileFinder, FoundFile
     from capsx.data.images import read_image
     from capsx.data.pixel_range import as_pixel_range
-    from capsx.loading import EXAMPLES, is_factory, load_model
-    from capsx.workflows.file_explaining import explain_files, image_files
+    from capsx.loading import EXAMPLES, examples_of, is_factory, load_model
+    from capsx.report.look import Look
+    from capsx.workflows.file_explaining import ChosenImages, explain_files
 
-    files = image_files(images, out)
+    look = Look(cmap, alpha, size)
     given_range = as_pixel_range(pixel_range)
-    example_files = files[:EXAMPLES] if is_factory(model) else []
-    examples = [read_image(file, given_range, warn=False) for file in example_files]
+    chosen: list[FoundFile] | ChosenImages
+    if dataset is not None:
+        indices = _indices(index or [], images or [])
+        data = api.dataset(dataset, data_root, split or "test", pixel_range=given_range)
+        chosen = ChosenImages(data, indices)
+        examples = examples_of(data) if is_factory(model) else []
+    elif index or split:
+        raise CapsxError("--index and --split choose images of a data set. Give --dataset too.")
+    elif images:
+        chosen = FileFinder(out).find_all(images)
+        example_files = chosen[:EXAMPLES] if is_factory(model) else []
+        examples = [read_image(file.path, given_range, warn=False) for file in example_files]
+    else:
+        raise CapsxError("Give image files or folders, or --dataset with --index.")
     opened = load_model(model, weights, device, [1 - e if invert else e for e in examples])
     if given_range:
         opened.preprocessing = replace(opened.preprocessing, pixel_range=given_range)
     methods = method or ["caps-cam"]
-    lines = explain_files(opened, files, methods, out, target, invert, format.value, seed, voters)
+    lines = explain_files(
+        opened, chosen, methods, out, target, invert, format.value, seed, voters, look
+    )
     print(*lines, sep="\n")
+
+
+def _indices(flagged: list[int], arguments: list[Path]) -> list[int]:
+    """An option takes one value, so the rest of `--index 3 14 15` arrives among the files."""
+    for argument in arguments:
+        if not str(argument).isdecimal():
+            raise CapsxError(f"Give image files or --dataset, not both: {argument} is no index.")
+    if not flagged:
+        raise CapsxError("Say which images of the data set to explain, as in --index 0 1 2.")
+    return [*flagged, *(int(str(argument)) for argument in arguments)]

@@ -1,15 +1,21 @@
 """The result of `capsx.explain`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from io import BytesIO
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from capsx.core.explainer import Explainer
+from capsx.core.source import Source
 
 if TYPE_CHECKING:
+    from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
 
 
@@ -30,14 +36,60 @@ class Explanation:
     panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, H, W) each
     extras: dict[str, Tensor] = field(default_factory=dict)  #: the explainer's own, (B, ...) each
     details: dict[str, str | bool | float] = field(default_factory=dict)  #: how it made the maps
+    sources: Sequence[Source] = ()  #: where each image came from
 
-    def plot(self, limit: int = 16) -> "Figure":
-        """The first `limit` images, each beside its heatmap and panels."""
-        from capsx.report.heatmaps import method_columns, rows_figure, target_titles
+    @property
+    def files(self) -> list[str | None]:
+        """Each image's file; None for one that came from no file."""
+        return [source.file for source in self.sources] or [None] * len(self.maps)
 
-        titles = target_titles(self.classes, self.targets, self.scores)
-        columns = method_columns(self.method, self.raw, self.explainer.signed, self.panels)
-        return rows_figure(self.images, titles, columns, range(min(limit, len(self.maps))))
+    @cached_property
+    def masks(self) -> Tensor | None:
+        """(B, H, W) true masks at the maps' size; None unless every image has one."""
+        masks = [source.prepared_mask() for source in self.sources]
+        known = [mask for mask in masks if mask is not None]
+        return torch.stack(known).to(self.maps.device) if len(known) == len(self.maps) else None
+
+    def plot(
+        self,
+        limit: int = 16,
+        *,
+        masks: Any = None,
+        cmap: "str | Colormap | None" = None,
+        alpha: float | None = None,
+        size: float | None = None,
+    ) -> "Figure":
+        """The first `limit` images at their files' own size, each beside its heatmap and panels.
+
+        Args:
+            limit: the most images to draw.
+            masks: true masks to outline, one for each image: arrays at the size of the file or of
+                the map, or paths. By default those that came with the images; False for none.
+            cmap: a Matplotlib colour map; by default `turbo`, or `bwr` for signed maps.
+            alpha: the maps' opacity, from 0 to 1.
+            size: each picture's width in inches.
+        """
+        from capsx.report import explanation_files
+
+        return explanation_files.plot(self, limit, masks, cmap=cmap, alpha=alpha, size=size)
+
+    def save(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        format: str = "png",
+        masks: Any = None,
+        cmap: "str | Colormap | None" = None,
+        alpha: float | None = None,
+        size: float | None = None,
+    ) -> Path:
+        """Write what `capsx explain` does: a figure for each image, an overview and maps.npz.
+
+        `out` is a folder, which is returned. `format` is png, pdf or svg. The rest is as in `plot`.
+        """
+        from capsx.report import explanation_files
+
+        return explanation_files.save(self, out, format, masks, cmap=cmap, alpha=alpha, size=size)
 
     def _repr_png_(self) -> bytes:
         buffer = BytesIO()

@@ -157,7 +157,9 @@ def figure_bytes(figure: Figure, form: str = "png") -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings(), matplotlib.rc_context(_TRUE_TYPE):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a control character, such as a tab
-        figure.savefig(buffer, format=form)
+        # This tells our figures from a user's in a folder that has lost its record.
+        metadata = {"Software": "capsx, with Matplotlib"} if form == "png" else None
+        figure.savefig(buffer, format=form, metadata=metadata)
     return buffer.getvalue()
 
 

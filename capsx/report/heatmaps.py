@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -131,15 +131,6 @@ def _add_mask_key(grid: PictureGrid) -> None:
     line = Line2D([], [], color=OUTLINE_COLOUR, lw=OUTLINE_WIDTH, path_effects=OUTLINE_EDGE)
     corner = (grid.box(0, 0)[0], 0)
     grid.figure.legend([line], ["true mask"], loc=corner, fontsize=8)
-
-
-def rows_figure(
-    images: Tensor, titles: Sequence[str], columns: Sequence[Column], rows: Sequence[int]
-) -> Figure:
-    """The `heatmap_figure` of some images of a batch."""
-    rows = list(rows)
-    shown = [replace(column, values=column.values[rows]) for column in columns]
-    return heatmap_figure(images[rows], [titles[row] for row in rows], shown)
 
 
 @styled

@@ -84,7 +84,7 @@ def test_names_never_collide_and_maps_keep_argument_order(
     )
     assert len(list((tmp_path / "o").glob(f"*.{form}"))) == 3
     maps = np.load(tmp_path / "o/maps.npz")
-    assert list(maps) == ["grad-cam", "caps-cam:top_z=3"]
+    assert list(maps)[:2] == ["grad-cam", "caps-cam:top_z=3"]
     close(maps["caps-cam:top_z=3"], capsx.explain(model, files, target=4, top_z=3).maps)
 
 
