@@ -1,27 +1,18 @@
 """Opening a data set by name or by path."""
 
-import contextlib
 import dataclasses
 import os
 import re
-import warnings
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from capsx import registry
 from capsx.core import CapsxError, Dataset
-from capsx.core.errors import PluginError, describe, unknown_name
-from capsx.core.options import Spec, check_options, in_range, parameters_of
-from capsx.core.origins import origin
-from capsx.data.own_data import open_path
-from capsx.data.pixel_range import PixelRange, as_pixel_range
+from capsx.core.options import in_range
 from capsx.data.sampling import subset
-from capsx.data.scaling import on_fitting_scale, on_given_scale
-from capsx.data.splits import choose_split
 from capsx.data.summary import announce
 from capsx.data.views import View
+from capsx.toolkit.datasets import open_name_or_path
 
 MAX_IMAGE_SIZE = 4096
 
@@ -67,81 +58,15 @@ def dataset(
     if pixel_range is not None:
         options["pixel_range"] = pixel_range
     root = root or os.environ.get("CAPSX_DATA_ROOT")
-    data = _open(name, Path(root).expanduser() if root else None, split, options)
+    data = open_name_or_path(name, Path(root).expanduser() if root else None, split, options)
     if len(data) == 0:
         raise CapsxError(f"The {split} split of {data.name} has no images.")
     if size:
+        if hasattr(data, "redrawn"):
+            data = data.redrawn(size)
         data = View(data, preprocessing=dataclasses.replace(data.preprocessing, size=size))
     data = subset(data, limit, seed)
     announce(data, split)
-    return data
-
-
-def _open(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> Dataset:
-    if not isinstance(name, str | os.PathLike) or not str(name):
-        raise CapsxError(f"Expected a data set's name or path, got {name!r}.")
-    names = [plugin.name for plugin in registry.plugins("dataset")]
-    if isinstance(name, str) and Spec.name_in(name) in names:
-        spec = Spec.parse(name, **options)
-        options, pixel_range = dict(spec.options), None
-        if "pixel_range" not in parameters_of(registry.load("dataset", spec.name)):
-            pixel_range = as_pixel_range(options.pop("pixel_range", None))
-        data = registry.create("dataset", Spec(spec.name, options), root=root, split=split)
-        data.name, data.description = str(spec), f"the {origin(type(data))}"
-        return _checked(on_given_scale(data, pixel_range) if pixel_range else data)
-    spec = Spec.parse_path(str(name), **options)
-    text, options = spec.name, dict(spec.options)
-    path = Path(text).expanduser()
-    if not path.exists() and root and (root / path).exists():
-        path = root / path
-    if not path.exists():
-        raise unknown_name("data set", text, names, "No file or folder has that path either.")
-    if path.name in names and any(path.glob("*-ubyte*")):  # a public set's own files
-        return _open(path.name, path, split, options)
-    pixel_range = as_pixel_range(options.pop("pixel_range", None))
-    check_options(open_path, options, text, given=("path", "split"))
-    data = open_path(path, split, **options)
-    if pixel_range:
-        data = on_given_scale(data, pixel_range)
-    else:
-        data = on_fitting_scale(data, lambda: [] if data.unsplit else _every_split(path, options))
-    if len(data.split_sizes) > 1:
-        data.split_name = choose_split(data.split_sizes, split, path) or ""
-        scale = data.preprocessing.pixel_range
-        data.other_splits = {
-            other: partial(_other_split, path.absolute(), other, options, scale)
-            for other in data.split_sizes
-            if other != data.split_name
-        }
-    return data
-
-
-def _other_split(
-    path: Path, split: str, options: dict[str, Any], pixel_range: PixelRange | None
-) -> Dataset:
-    with warnings.catch_warnings(action="ignore"):
-        data = open_path(path, split, **options)
-    return on_given_scale(data, pixel_range) if pixel_range else data
-
-
-def _every_split(path: Path, options: dict[str, Any]) -> list[Dataset]:
-    """Those that are there. A split's faults are reported when it is asked for."""
-    found = []
-    for split in ("train", "validation", "test"):
-        with contextlib.suppress(CapsxError), warnings.catch_warnings(action="ignore"):
-            found.append(open_path(path, split, **options))
-    return found
-
-
-def _checked(data: Dataset) -> Dataset:
-    """A plugin's first item shows most faults before any work is done."""
-    try:
-        if len(data) and data.classes and data.batch([0])[0].ndim != 4:
-            raise ValueError("an image must be (C, H, W)")
-    except CapsxError:
-        raise
-    except Exception as error:
-        raise PluginError(f"Cannot read {data.description}: {describe(error)}") from error
     return data
 
 

@@ -1,13 +1,41 @@
-"""For a data set that is made from another."""
+"""Finding a data set by its name or path, also for a data set that is made from another."""
 
+import contextlib
+import os
+import warnings
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
 
 from capsx import registry
 from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError, PluginError, describe, unknown_name
+from capsx.core.options import Spec, check_options, parameters_of
+from capsx.core.origins import origin
+from capsx.data.duplicates import find_duplicates
+from capsx.data.folds import inseparable
+from capsx.data.own_data import open_path
+from capsx.data.pixel_range import PixelRange, as_pixel_range
+from capsx.data.scaling import on_fitting_scale, on_given_scale
+from capsx.data.splits import choose_split
+from capsx.data.views import View
 
 
-def open_dataset(name: str, root: Path | None, split: str) -> Dataset:
-    """Open a registered data set, to build another from it. Its name may have options.
+def open_dataset(
+    name: str | os.PathLike[str], root: Path | None, split: str, *, divide: bool = False
+) -> Dataset:
+    """Open a data set, to build another from it.
+
+    Args:
+        name: a registered name or a path. Either may have options.
+        root: where the files are.
+        split: which split to open.
+        divide: give `train`, `validation` and `test` whatever splits the data has. Data with none
+            is divided 7 to 1 to 2, and a group or a picture's copies stay together. Where only the
+            validation split is missing, the training images stand in for it.
 
     Returns:
         The whole of that split.
@@ -19,4 +47,103 @@ def open_dataset(name: str, root: Path | None, split: str) -> Dataset:
         >>> len(open_dataset("digits", None, "test"))
         360
     """
-    return registry.create("dataset", name, root=root, split=split)
+    if not divide:
+        return open_name_or_path(name, root, split, {})
+    data = open_name_or_path(name, root, "train" if split == "validation" else split, {})
+    if data.unsplit:
+        return _share_of(data, split)
+    if split != "validation":
+        return data
+    # Without a test split, the validation images stand in for that, and so are not free.
+    if {"validation", "test"} <= set(data.split_sizes):
+        return open_name_or_path(name, root, split, {})
+    data.notes = [*data.notes, "The training images stand in for a validation split."]
+    return data
+
+
+def _share_of(data: Dataset, split: str) -> Dataset:
+    units = inseparable(data, find_duplicates(data))
+    count = int(units.max()) + 1
+    if count < 3:
+        raise CapsxError(
+            f"{data.name} has no splits, and dividing it needs 3 distinct pictures or groups. "
+            f"It has {count}."
+        )
+    order = np.random.default_rng(0).permutation(count)
+    test, validation, train = np.split(order, np.cumsum([max(1, count // 5), max(1, count // 10)]))
+    chosen = {"train": train, "validation": validation, "test": test}[split]
+    share = View(data, torch.from_numpy(np.isin(units, chosen).nonzero()[0]))
+    share.unsplit = False
+    share.notes = [
+        f"There are no splits, so the {len(data):,} images are divided, with no picture in two parts."
+    ]
+    return share
+
+
+def open_name_or_path(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> Dataset:
+    """A whole split, at its own size. A path that is not found is looked for under `root`."""
+    if not isinstance(name, str | os.PathLike) or not str(name):
+        raise CapsxError(f"Expected a data set's name or path, got {name!r}.")
+    names = [plugin.name for plugin in registry.plugins("dataset")]
+    if isinstance(name, str) and Spec.name_in(name) in names:
+        spec = Spec.parse(name, **options)
+        options, pixel_range = dict(spec.options), None
+        if "pixel_range" not in parameters_of(registry.load("dataset", spec.name)):
+            pixel_range = as_pixel_range(options.pop("pixel_range", None))
+        data = registry.create("dataset", Spec(spec.name, options), root=root, split=split)
+        data.name, data.description = str(spec), f"the {origin(type(data))}"
+        return _checked(on_given_scale(data, pixel_range) if pixel_range else data)
+    spec = Spec.parse_path(str(name), **options)
+    text, options = spec.name, dict(spec.options)
+    path = Path(text).expanduser()
+    if not path.exists() and root and (root / path).exists():
+        path = root / path
+    if not path.exists():
+        raise unknown_name("data set", text, names, "No file or folder has that path either.")
+    if path.name in names and any(path.glob("*-ubyte*")):  # a public set's own files
+        return open_name_or_path(path.name, path, split, options)
+    pixel_range = as_pixel_range(options.pop("pixel_range", None))
+    check_options(open_path, options, text, given=("path", "split"))
+    data = open_path(path, split, **options)
+    if pixel_range:
+        data = on_given_scale(data, pixel_range)
+    else:
+        data = on_fitting_scale(data, lambda: [] if data.unsplit else _every_split(path, options))
+    if len(data.split_sizes) > 1:
+        data.split_name = choose_split(data.split_sizes, split, path) or ""
+        scale = data.preprocessing.pixel_range
+        data.other_splits = {
+            other: partial(_other_split, path.absolute(), other, options, scale)
+            for other in data.split_sizes
+            if other != data.split_name
+        }
+    return data
+
+
+def _other_split(
+    path: Path, split: str, options: dict[str, Any], pixel_range: PixelRange | None
+) -> Dataset:
+    with warnings.catch_warnings(action="ignore"):
+        data = open_path(path, split, **options)
+    return on_given_scale(data, pixel_range) if pixel_range else data
+
+
+def _every_split(path: Path, options: dict[str, Any]) -> list[Dataset]:
+    """Those that are there. A split's faults are reported when it is asked for."""
+    found = []
+    for split in ("train", "validation", "test"):
+        with contextlib.suppress(CapsxError), warnings.catch_warnings(action="ignore"):
+            found.append(open_path(path, split, **options))
+    return found
+
+
+def _checked(data: Dataset) -> Dataset:
+    """A plugin's first item shows most faults before any work is done."""
+    try:
+        if len(data) and data.classes and data.batch([0])[0].ndim != 4:
+            raise ValueError("an image must be (C, H, W)")
+    except CapsxError:
+        raise
+    except Exception as error:
+        raise PluginError(f"Cannot read {data.description}: {describe(error)}") from error
+    return data

@@ -1,36 +1,44 @@
-"""Data sets made from digits, in which the evidence for the label is known."""
+"""Data sets made from another's images, in which the evidence for the label is known."""
 
+import copy
+import dataclasses
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
+from einops import repeat
 from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.core import CapsxError, Dataset
 from capsx.toolkit import derive_seed, in_range, open_dataset
 
-_COUNTS = {"train": 16_000, "test": 2_000}
+_COUNTS = {"train": 16_000, "validation": 2_000, "test": 2_000}
+_SMALLEST_SIDE = 12
 
 
-class _FromDigits(Dataset):
+class _FromSource(Dataset):
     """Image `i` is a fixed function of `i`, so a larger `count` only adds images."""
 
     def __init__(
         self,
         root: Path | None = None,
-        split: Literal["train", "test"] = "train",
-        source: str = "digits",
+        split: Literal["train", "validation", "test"] = "train",
+        source: str | Path = "digits",
         count: int | None = None,
     ) -> None:
-        self.source = open_dataset(source, root, split)
-        if min(self.source.preprocessing.size) < 12 or len(self.source.labels.unique()) < 2:
-            raise CapsxError(f"{source} needs two classes and 12 pixels a side to be a source.")
-        self.split, self.preprocessing = split, self.source.preprocessing
         count = in_range("count", _COUNTS[split] if count is None else count, 1, 1_000_000)
+        self.source = open_dataset(source, root, split, divide=True)
+        if len(self.source) == 0:
+            raise CapsxError(f"The {split} split of {source} has no images.")
+        if min(self.source.preprocessing.size) < _SMALLEST_SIDE:
+            raise CapsxError(f"{source} needs {_SMALLEST_SIDE} pixels a side to be a source.")
+        self.split, self.preprocessing = split, self.source.preprocessing
+        self.notes = [f"Made from {len(self.source):,} images of {source}.", *self.source.notes]
+        self.passed_over = self.source.passed_over
         generator = torch.Generator().manual_seed(derive_seed(type(self).__name__, split))
-        # Four random numbers for each image, which `compose` turns into digits and places.
+        # Four random numbers for each image, which `compose` turns into pictures and places.
         self._draws = torch.randint(2**31, (count, 4), generator=generator)
 
     def __len__(self) -> int:
@@ -50,49 +58,90 @@ class _FromDigits(Dataset):
 
 
 _ROW, _COLUMN = torch.meshgrid(torch.arange(6), torch.arange(6), indexing="ij")
-_PATTERNS = {
-    "rows": _ROW % 2 == 0,
-    "columns": _COLUMN % 2 == 0,
-    "checks": (_ROW // 2 + _COLUMN // 2) % 2 == 0,
-    "frame": (_ROW % 5 == 0) | (_COLUMN % 5 == 0),
+#: Each set's patterns, of 6 × 6 cells. Settings are chosen on one set and reported on the other.
+_MARKERS = {
+    "default": {
+        "rows": _ROW % 2 == 0,
+        "columns": _COLUMN % 2 == 0,
+        "checks": (_ROW // 2 + _COLUMN // 2) % 2 == 0,
+        "frame": (_ROW % 5 == 0) | (_COLUMN % 5 == 0),
+    },
+    "validation": {
+        "diagonals": (_ROW + _COLUMN) % 3 == 0,
+        "dots": (_ROW % 2 == 0) & (_COLUMN % 2 == 0),
+        "cross": (_ROW == _COLUMN) | (_ROW + _COLUMN == 5),
+        "mesh": (_ROW % 3 == 1) | (_COLUMN % 3 == 1),
+    },
 }
 
 
-class Planted(_FromDigits):
-    """One of four 6 × 6 patterns, which is the label, stamped anywhere on an irrelevant digit.
+class Planted(_FromSource):
+    """One of four black and white patterns, which is the label, stamped on an irrelevant picture.
+
+    A pattern has 6 × 6 cells of whole pixels, and its side is near a seventh of the image's shorter
+    side: 6 pixels at 28, and 30 at 224. With `image_size`, it is stamped after resizing.
 
     Args:
-        source: the data set of digits.
-        count: of images; by default 16,000 to train and 2,000 to test.
+        markers: `validation` gives four other patterns, on which to choose settings.
+        source: the name or path of the pictures, whose own labels and masks are not used. One with
+            no splits is divided, so that no picture is in two.
+        count: of images; by default 16,000 to train, and 2,000 to validate or to test.
 
     Raises:
-        CapsxError: the source has only one class, or is under 12 pixels a side.
+        CapsxError: the source cannot be read or divided, or is under 12 pixels a side.
 
     Examples:
         >>> int(Planted(count=4).mask(0).sum())
         36
+        >>> int(Planted(count=4).redrawn((224, 224)).mask(0).sum())
+        900
     """
 
-    classes = list(_PATTERNS)
+    classes = list(_MARKERS["default"])
+
+    def __init__(
+        self, *arguments: Any, markers: Literal["default", "validation"] = "default", **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.classes, self._patterns = list(_MARKERS[markers]), list(_MARKERS[markers].values())
 
     @cached_property
     def labels(self) -> Tensor:
         return torch.arange(len(self)) % len(self.classes)
 
+    def redrawn(self, size: tuple[int, int]) -> Self:
+        """The same data at another size, with sharp patterns that resizing would have blurred."""
+        if min(size) < _SMALLEST_SIDE:
+            raise CapsxError(
+                f"{self.name} needs an image_size of {_SMALLEST_SIDE} pixels a side or more."
+            )
+        data = copy.copy(self)
+        data.preprocessing = dataclasses.replace(self.preprocessing, size=size)
+        return data
+
     def compose(self, index: int) -> tuple[Tensor, tuple[slice, slice]]:
-        digit, top, left, _ = self._draws[index].tolist()
-        image = self.source[digit % len(self.source)][0].clone()
-        top, left = top % (image.shape[1] - 5), left % (image.shape[2] - 5)
-        place = (slice(top, top + 6), slice(left, left + 6))
-        image[:, *place] = _PATTERNS[self.classes[self.labels[index]]]
+        picture, top, left, _ = self._draws[index].tolist()
+        image = self._background(picture % len(self.source))
+        height, width = self.preprocessing.size
+        cell = max(1, round(min(height, width) / 7 / len(_ROW)))
+        pattern = repeat(self._patterns[self.labels[index]], "h w -> (h a) (w b)", a=cell, b=cell)
+        side = len(pattern)
+        top, left = top % (height - side + 1), left % (width - side + 1)
+        place = (slice(top, top + side), slice(left, left + side))
+        image[:, *place] = pattern
         return image, place
 
+    def _background(self, index: int) -> Tensor:
+        if self.preprocessing == self.source.preprocessing:
+            return self.source[index][0].clone()
+        return self.preprocessing(self.source.original(index)).clone()
 
-class Pairs(_FromDigits):
+
+class Pairs(_FromSource):
     """A digit in one quadrant; test images have a second digit, of another class, in another.
 
     The mask is the labelled digit's quadrant, and a test image is correct if its label is in the
-    top two. The options are those of `planted`.
+    top two. The options are `source` and `count`, as for `planted`.
 
     Examples:
         >>> int(Pairs(count=4).mask(0).sum())  # 14 × 14
@@ -101,14 +150,16 @@ class Pairs(_FromDigits):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        if len(self.source.labels.unique()) < 2:
+            raise CapsxError(f"{self.source.name} needs two classes to be a source of pairs.")
         self.classes = self.source.classes
-        self.top_k = 2 if self.split == "test" else 1
+        self.top_k = 1 if self.split == "train" else 2
         self.labels = self.source.labels[self._draws[:, 0] % len(self.source)]
 
     def compose(self, index: int) -> tuple[Tensor, tuple[slice, slice]]:
         digit, quadrant, other_digit, further = self._draws[index].tolist()
         image = torch.zeros(self.preprocessing.shape)
-        if self.split == "test":
+        if self.split != "train":
             others = (self.source.labels != self.labels[index]).nonzero()[:, 0]
             other_quadrant = quadrant + 1 + further % 3
             self._paste(image, int(others[other_digit % len(others)]), other_quadrant)
