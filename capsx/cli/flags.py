@@ -3,8 +3,10 @@
 import re
 
 FLAGS = {
+    "alpha": "--alpha",
     "backend": "--backend",
     "batch_size": "--batch-size",
+    "cmap": "--cmap",
     "device": "--device",
     "folds": "--folds",
     "image_size": "--image-size",
@@ -19,6 +21,7 @@ FLAGS = {
     "recompute": "--recompute",
     "resume": "--resume",
     "root": "--data-root",
+    "size": "--size",
     "split": "--split",
     "validation": "--validation",
     "weights": "--weights",

@@ -40,6 +40,8 @@ def recognise(folder: Path, asking: str) -> dict[str, Found]:
         tables = [name for name in _TABLES if os.path.isfile(folder / name)]
         if starts_with(folder / "table.tex", b"% Written by capsx."):
             tables.append("table.tex")
+        if starts_with(folder / "conclusions.csv", b"dataset,model,outcome,"):
+            tables.append("conclusions.csv")
         found[command] = Found(tables + _page(folder, b"capsx benchmark"), ("run.json",))
     return {command: files for command, files in found.items() if any(files)}
 
@@ -48,6 +50,8 @@ def is_own_figure(file: Path) -> bool:
     if file.suffix not in _FIGURE_MARKS:
         return False
     content = _start(file, 2**26)
+    if b"capsx, with Matplotlib" in content:  # a PNG of any resolution
+        return True
     return b"Matplotlib" in content and _FIGURE_MARKS[file.suffix] in content
 
 

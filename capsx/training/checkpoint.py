@@ -84,8 +84,9 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
         "training": model.history,
     }
     extra = {_OPTIMISER + name: value for name, value in (optimiser or {}).items()}
-    # Version 2 only adds the pixel range, so a model without one stays readable as version 1.
-    version = 1 if model.preprocessing.pixel_range is None else FORMAT_VERSION
+    # Version 2 adds a pixel range and input statistics. Without them, a model is version 1.
+    has_neither = model.preprocessing.pixel_range is None and model.input_statistics is None
+    version = 1 if has_neither else FORMAT_VERSION
     return tensor_files.pack("checkpoint", version, {**model.state_dict(), **extra}, about)
 
 

@@ -65,6 +65,7 @@ class _Scoring:
         self._limit, self._passes = BatchLimit(task.batch_size), SharedPasses(model)
         self._images = {one.file: one.images.to(device) for one in task.shards}
         self.records, self.changed = task.records(), set[str]()
+        self._method_used = ""  # an explainer may hand the work to another
 
     def settle(self, key: str) -> None:
         shards = self._task.shards
@@ -101,6 +102,8 @@ class _Scoring:
             if own["status"] == OK:
                 own["seconds"] *= sizes[position] / sum(sizes)
                 own["batch"] = _batch_key(shards)
+                if key == MAPS:
+                    own["method"] = self._method_used
             rows = {name: values.split(sizes)[position] for name, values in tensors.items()}
             results[one.file] = rows, own
         return results
@@ -109,6 +112,7 @@ class _Scoring:
         method, seed = registry.create("explainer", self._task.explainer), self._task.seed
         images, targets = self._images_and_targets(shards)
         made = explain(self._model, images, method, targets, seed=seed, batch_size=batch_size)
+        self._method_used = made.method
         indices = torch.cat([one.shard.indices for one in shards])
         about_images = {"targets": targets, "indices": indices}
         return {"raw": made.raw.cpu(), "degenerate": made.degenerate.cpu(), **about_images}

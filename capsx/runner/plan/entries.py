@@ -14,6 +14,7 @@ from capsx.core.options import Spec
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Entry
+from capsx.runner.summaries import summary_of
 from capsx.runner.versions import Versions
 
 
@@ -74,7 +75,8 @@ def _plan_entry(
     """A mistake in what the user wrote is refused; a broken plugin fails only its own cells."""
     try:
         plugin = registry.create(kind, spec)
-        return PlannedEntry(_entry_of(plugin, str(spec), key_for(spec)), spec, plugin)
+        entry = _entry_of(plugin, str(spec), key_for(spec))
+        return PlannedEntry(replace(entry, summary=summary_of(plugin)), spec, plugin)
     except PluginError as error:
         status, reason = FAILED, describe(error)
     except CapsxError as error:
@@ -92,6 +94,8 @@ def _entry_of(plugin: Explainer | Metric, label: str, key: str) -> Entry:
     return Entry(
         label,
         key,
+        decides=bool(plugin.decides),
+        sanity_limit=None if plugin.sanity_limit is None else float(plugin.sanity_limit),
         higher_is_better=plugin.higher_is_better,
         curve_axes=plugin.curve_axes,
         read_beside=plugin.read_beside,

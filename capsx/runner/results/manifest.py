@@ -20,6 +20,11 @@ class Entry:
     key: str
     #: (status, reason) if it cannot run at all.
     trouble: tuple[str, str] | None = None
+    #: A line that says what it is. The first release stored none.
+    summary: str = ""
+    #: These two are as a `Metric` declares them.
+    decides: bool = False
+    sanity_limit: float | None = None
     control: bool = False
     signed: bool = False
     protocol: str = ""
