@@ -33,6 +33,7 @@ class CNN(OnTrunk):
         frozen: true, false, or -n to train the trunk's last n stages. By default a pretrained
             trunk is frozen and an untrained one is not.
         trunk_rate: the share of the learning rate at which a pretrained trunk is fine-tuned.
+        dropout: the share of the trunk's channels that each training image loses.
 
     Raises:
         CapsxError: timm or the weights are missing, or an option is out of range.

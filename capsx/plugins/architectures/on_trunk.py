@@ -26,12 +26,15 @@ class OnTrunk(Architecture):
         pretrained: bool | str = True,
         frozen: bool | int | None = None,
         trunk_rate: float = 0.03,
+        dropout: float = 0.3,
     ) -> None:
         super().__init__(input_shape, num_classes)
         in_range("trunk_rate", trunk_rate, 1e-6, 1.0)
         is_pretrained = pretrained is not False
         frozen = is_pretrained if frozen is None else frozen
         self.trunk = Trunk(trunk, self.input_shape, pretrained, frozen)
+        # Without this, a head learns a few hundred images by heart.
+        self.dropout = nn.Dropout2d(in_range("dropout", dropout, 0.0, 0.9))
         self._rate_scales = {"trunk": trunk_rate} if is_pretrained and frozen is not True else {}
 
     def projection(self, channels: int) -> nn.Sequential:
@@ -46,13 +49,13 @@ class OnTrunk(Architecture):
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         with freezing(frozen):
-            return self.trace_head(self.trunk(images))
+            return self.trace_head(self.dropout(self.trunk(images)))
 
     def fixed_features(self, images: Tensor) -> Tensor | None:
         return self.trunk.fixed_features(images)
 
     def trace_features(self, features: Tensor) -> Trace:
-        return self.trace_head(self.trunk.finish(features))
+        return self.trace_head(self.dropout(self.trunk.finish(features)))
 
     def learning_rate_scales(self) -> dict[str, float]:
         return dict(self._rate_scales)
