@@ -55,7 +55,7 @@ def evaluate(
         images: the images that were explained.
         result: from `explain`; or any (B, H, W) maps, signed and at any scale.
         metric: a registered name, perhaps with options, or a Metric.
-        protocol: `default` or `paper`.
+        protocol: `default`, `paper` or `ranked`.
         seed: for noise and for breaking ties. All explainers get the same noise for an image.
         masks: (B, H, W), non-zero where the evidence truly is.
         target: the classes that plain maps explain; by default the predicted ones.
@@ -122,7 +122,7 @@ def measure(
                 masks=None if all_masks is None else all_masks[rows].to(ready.device),
                 explain=_Rerun(maps, ready, batch),
             )
-            return _checked_measurement(judge, scorer, with_maps, checks)
+            return _checked_measurement(judge, scorer, rules.prepare(with_maps), checks)
 
         targets = as_targets(maps.targets, len(pixels), ready.classes)
         loop = BatchLoop(scorer, seed, batch_size, run_model=run)

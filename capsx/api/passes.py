@@ -1,4 +1,4 @@
-"""Forward passes that several metrics, or one metric under both protocols, have in common."""
+"""Forward passes that several metrics, or one metric under several protocols, have in common."""
 
 from functools import lru_cache
 

@@ -1,4 +1,4 @@
-"""The two readings of "confidence" and "heatmap" under which metrics are taken."""
+"""The readings of "confidence" and "heatmap" under which metrics are taken."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsx.core import Architecture, Trace
+from capsx.core import Architecture, Explanation, MetricBatch, Trace
 from capsx.core.errors import unknown_name
 from capsx.toolkit.maps import heatmap
 
@@ -55,11 +55,33 @@ def _over_peak(raw: Tensor) -> Tensor:
     return raw.relu() / torch.where(peak > 0, peak, 1)
 
 
+def _with_ranked_maps(batch: MetricBatch) -> MetricBatch:
+    """The batch with ranks for maps, and so for the maps of any rerun that a metric asks for."""
+
+    def explain(*arguments: Any, **keywords: Any) -> Explanation:
+        rerun = batch.explain(*arguments, **keywords)
+        # A rerun breaks ties as the batch did, unless it is of another number of images.
+        same_size = len(rerun.images) == len(batch.images)
+        source = batch if same_size else replace(batch, images=rerun.images)
+        return replace(rerun, maps=_even_ranks(rerun.raw, source))
+
+    return replace(batch, maps=_even_ranks(batch.raw, batch), explain=explain, ranked=True)
+
+
+def _even_ranks(raw: Tensor, batch: MetricBatch) -> Tensor:
+    """Ranks spread evenly from 0, for the lowest pixel, to 1."""
+    # A copy has fresh generators, which leaves a metric the noise that it has in other protocols.
+    ranks = replace(batch).ranks(raw)
+    return 1 - ranks.to(raw.dtype) / max(raw[0].numel() - 1, 1)
+
+
 @dataclass(frozen=True)
 class Protocol:
     scorer: Callable[[Architecture], Architecture]  #: gives the model that metrics see
     scale: Callable[[Tensor], Tensor]  #: takes raw maps to [0, 1]
     description: str
+    #: Has the last word on the batch that a metric is handed.
+    prepare: Callable[[MetricBatch], MetricBatch] = lambda batch: batch
 
 
 PROTOCOLS = {
@@ -68,6 +90,13 @@ PROTOCOLS = {
     ),
     "paper": Protocol(
         SoftmaxScores, _over_peak, "a softmax over the class scores; maps are divided by their peak"
+    ),
+    "ranked": Protocol(
+        lambda model: model,
+        heatmap,
+        "the model's own score; maps become their pixels' ranks, and images fade to the baseline "
+        "colour",
+        _with_ranked_maps,
     ),
 }
 

@@ -30,6 +30,8 @@ class MetricBatch(Batch):
     masks: Tensor | None  #: (B, H, W) bool, the true evidence, where it is known
     #: `explain(model=, targets=, images=)` runs the same explainer again, with the same seed.
     explain: Callable[..., Explanation]
+    #: True under the protocol `ranked`, where `maps` hold ranks and images fade to the baseline.
+    ranked: bool = False
 
     def only(self, index: int) -> Self:
         """A batch of one of the images, with its own map and mask."""
@@ -47,6 +49,13 @@ class MetricBatch(Batch):
         return replace(
             one, maps=self.maps[row], raw=self.raw[row], masks=masks, explain=explain_one
         )
+
+    def masked_images(self) -> Tensor:
+        """The images, kept where `maps` are 1 and faded where they are 0, as the protocol says."""
+        kept = self.maps[:, None]
+        if self.ranked:
+            return self.images * kept + self.baseline * (1 - kept)
+        return self.images * kept
 
     def ranks(self, values: Tensor) -> Tensor:
         """Each pixel's place in (B, H, W) `values`, 0 for the highest, with ties broken by seed."""

@@ -140,3 +140,14 @@ def aopc_curve(score, image, raw, filling, patch=5, steps=15):
                     covered.add((y, x))
         curve.append(100 * (whole - score(image)))
     return curve
+
+
+def neighbour_mean(image, row, column):
+    """ROAD's weighted mean of the neighbours that a pixel has inside the (C, H, W) image."""
+    total, weights = 0, 0
+    for r in range(max(row - 1, 0), min(row + 2, image.shape[1])):
+        for c in range(max(column - 1, 0), min(column + 2, image.shape[2])):
+            if (r, c) != (row, column):
+                weight = 1 / 6 if r == row or c == column else 1 / 12
+                total, weights = total + weight * image[:, r, c], weights + weight
+    return total / weights

@@ -29,7 +29,9 @@ class Localisation(Metric):
         tensor([0.5000, 0.5000])
     """
 
-    summary = "How much of the map (or, with peak, how often its top pixel) is inside the true mask."
+    summary = (
+        "How much of the map (or, with peak, how often its top pixel) is inside the true mask."
+    )
     higher_is_better = True
     requires = {"masks"}
     skips_empty_masks = True

@@ -1,7 +1,8 @@
 """What happens to the score when the image is multiplied by its map.
 
 Both metrics are from [Chattopadhyay et al. 2018](https://arxiv.org/abs/1710.11063). Y is the
-target's score on the image, and O its score on image × map.
+target's score on the image, and O its score on image × map. Under the protocol `ranked`, the image
+fades to the baseline colour instead of black.
 """
 
 import torch
@@ -12,7 +13,7 @@ from capsx.toolkit import pick_scores
 
 
 def masked_score(model: Architecture, batch: MetricBatch) -> Tensor:
-    return pick_scores(batch.run(model, batch.images * batch.maps[:, None]), batch.targets)
+    return pick_scores(batch.run(model, batch.masked_images()), batch.targets)
 
 
 class AverageDrop(Metric):

@@ -5,8 +5,8 @@ import copy
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Metric, MetricBatch
-from capsx.toolkit import is_constant, strongest_rival
+from capsx.core import Architecture, Explanation, Metric, MetricBatch
+from capsx.toolkit import heatmap, is_constant, strongest_rival
 
 #: At this correlation, one map accounts for about two thirds of the other's variance.
 _SANITY_LIMIT = 0.8
@@ -17,6 +17,13 @@ def absolute_correlation(first: Tensor, second: Tensor) -> Tensor:
     centred = [maps.flatten(1) - maps.mean(dim=(1, 2))[:, None] for maps in (first, second)]
     correlation = torch.cosine_similarity(centred[0], centred[1], eps=1e-30).abs().clamp(max=1)
     return torch.where(is_constant(first) | is_constant(second), 1, correlation)
+
+
+def likeness(batch: MetricBatch, rerun: Explanation) -> Tensor:
+    """The absolute correlation of the batch's heatmaps with a rerun's, under any protocol."""
+    # Ranks would make two sparse maps alike, through the order that their ties share.
+    maps = heatmap(batch.raw) if batch.ranked else batch.maps
+    return absolute_correlation(maps, heatmap(rerun.raw))
 
 
 class ClassSensitivity(Metric):
@@ -40,7 +47,7 @@ class ClassSensitivity(Metric):
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         rivals = strongest_rival(batch.scores, batch.targets)
-        return absolute_correlation(batch.maps, batch.explain(targets=rivals).maps)
+        return likeness(batch, batch.explain(targets=rivals))
 
 
 class ModelSensitivity(Metric):
@@ -71,4 +78,4 @@ class ModelSensitivity(Metric):
         for parameter in filter(torch.is_floating_point, randomised.parameters()):
             noise = torch.randn(parameter.shape, generator=generator).to(parameter)
             parameter.copy_(parameter.mean() + parameter.std(correction=0) * noise)
-        return absolute_correlation(batch.maps, batch.explain(model=randomised).maps)
+        return likeness(batch, batch.explain(model=randomised))
