@@ -15,6 +15,7 @@ from capsx.data.inputs import Images, Targets, as_targets
 from capsx.data.pixel_range import as_pixel_range
 from capsx.data.sources import with_sources
 from capsx.runtime.modes import check_model, evaluating
+from capsx.toolkit.choosing import Chooser
 from capsx.toolkit.maps import heatmap, is_constant
 
 _PANEL, _EXTRA = "panel/", "extra/"
@@ -37,7 +38,8 @@ def explain(
         model: from `build`, `load` or `wrap`.
         images: (B, C, H, W) or (C, H, W), floats in [0, 1] or uint8; Pillow images; files;
             folders, whose masks are passed over; or a data set.
-        method: a registered name, perhaps with options, or an Explainer.
+        method: a registered name, perhaps with options, or an Explainer. `auto` picks one for the
+            model; the result's `method` then names it, and its `details` say why.
         target: None for the predicted class; else an index, a class name, or one per image.
         seed: with an image's pixels, it fixes all that is random for that image.
         batch_size: the most images in one pass through the model. It does not change the maps.
@@ -63,6 +65,11 @@ def explain(
     require(name, explainer, check_model(model), set())
     details: dict[str, Any] = {}
     with evaluating(model, check_seed(seed)) as ready:
+        if isinstance(explainer, Chooser):
+            chooser = name.partition(":")[0]
+            name, explainer, reason = explainer.choose(ready)
+            details[f"chosen by {chooser}"] = reason
+            require(name, explainer, ready, set())
 
         def explain_batch(batch: Batch, rows: slice, checks: FiniteChecks) -> dict[str, Tensor]:
             found = {"targets": batch.targets, "scores": batch.target_scores}

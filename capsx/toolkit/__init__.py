@@ -29,8 +29,10 @@ from capsx.runtime.modes import full_precision
 from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, weigh_by_score
 from capsx.toolkit.capsules import squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
+from capsx.toolkit.choosing import Choice, Chooser
 from capsx.toolkit.convolutions import last_convolutions
 from capsx.toolkit.datasets import open_dataset
+from capsx.toolkit.feature_grids import FeatureGrid
 from capsx.toolkit.layers import (
     dense_decoder,
     grid_after_convolutions,
@@ -45,6 +47,7 @@ from capsx.toolkit.matrix_layers import (
     matrix_votes,
 )
 from capsx.toolkit.segmentation import superpixels
+from capsx.toolkit.trunk_traces import TrunkTrace, trunk_grids
 from capsx.toolkit.trunks import Trunk
 from capsx.toolkit.vote_sums import vote_sum_of
 from capsx.toolkit.votes import DenseVotes, LinearVotes, linear_votes
@@ -57,6 +60,11 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "CaptumExplainer",
     "last_convolutions",
     "superpixels",
+    "trunk_grids",
+    "FeatureGrid",
+    "TrunkTrace",
+    "Chooser",
+    "Choice",
     # Heatmaps
     "upsample",
     "min_max",

@@ -48,6 +48,13 @@ class Wrapped(Architecture):
     def name(self) -> str:
         return type(self.module).__name__
 
+    @property
+    def images_per_pass(self) -> int | None:
+        """The most images that go through the network together; None if any number can."""
+        if self.caller.one_at_a_time:
+            return 1
+        return self.caller.smallest_batch if self.caller.fixed_batch else None
+
     def modules_by_name(self) -> dict[str, nn.Module]:
         """The modules, named as they are in the user's own network."""
         return dict(self.module.named_modules())

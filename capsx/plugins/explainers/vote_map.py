@@ -6,15 +6,8 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
-from capsx.toolkit import (
-    blur,
-    checked_sigma,
-    class_index,
-    in_range,
-    pick_scores,
-    strongest_rival,
-    vote_sum_of,
-)
+from capsx.plugins.explainers.contrast import explained_scores
+from capsx.toolkit import blur, checked_sigma, in_range, vote_sum_of
 
 #: Shares of the way from the baseline to the image: the midpoint rule in two steps.
 _TWO_STEPS = (0.25, 0.75)
@@ -82,12 +75,7 @@ class VoteMap(Explainer):
     def _gradient(
         self, model: Architecture, batch: Batch, scores: Tensor, images: Tensor
     ) -> Tensor:
-        explained = pick_scores(scores, batch.targets)
-        if self.against == "rival" and "rival" not in model.classes:
-            rivals = strongest_rival(batch.scores, batch.targets)
-            explained = explained - pick_scores(scores, rivals)
-        elif self.against is not None:
-            explained = explained - scores[:, class_index(self.against, model.classes)]
+        explained = explained_scores(model, batch, scores, self.against)
         gradient = None
         if explained.requires_grad:
             (gradient,) = torch.autograd.grad(explained.sum(), images, allow_unused=True)

@@ -1,0 +1,89 @@
+"""vote-cam."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable
+from capsx.plugins.explainers.contrast import explained_scores
+from capsx.toolkit import FeatureGrid, TrunkTrace, trunk_grids, upsample, vote_sum_of
+
+_FINER_RESOLUTIONS = 2
+
+
+class VoteCAM(Explainer):
+    """The cells' shares of the class's votes, sharpened by the trunk's finer grids. Our own method.
+
+    It is for deep trunks, whose gradients at the pixels are speckle. The routing is held where
+    vote-map holds it. A is an activation, and G the gradient of the target's score for it.
+
+    1. At the trunk's last activation, a cell's term is `Σ_channels A · G`.
+    2. At the last activation of each of the two next finer resolutions, take
+       `Σ_channels relu(G) · A`, as [LayerCAM](https://doi.org/10.1109/TIP.2021.3089943) does.
+    3. Upsample each, keep its positive part, divide by its peak, and multiply them, skipping any
+       that is all zero.
+
+    The result's `details` give the `layers` that were used, and whether the routing was `held`.
+
+    Args:
+        against: a class, or `rival` for the strongest other one, whose score is subtracted.
+
+    Raises:
+        NotApplicable: no gradient passes through a grid of features.
+        CapsxError: `against` is not one of the model's classes.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> capsx.explain(model, torch.rand(2, 1, 28, 28), "vote-cam", against="rival").details
+        {'layers': 'features (20 x 20)', 'held': True}
+    """
+
+    def __init__(self, against: int | str | None = None) -> None:
+        self.against = against
+
+    def first_pass(self, model: Architecture, images: Tensor) -> TrunkTrace:
+        grids = trunk_grids(model)
+        if not grids:
+            raise NotApplicable(
+                "vote-cam is not applicable: it found no grid of features that gradients pass "
+                "through on their way to the image. The method auto picks one that applies."
+            )
+        return TrunkTrace.of(model, images, self.layers_among(grids), vote_sum_of(model).held)
+
+    def layers_among(self, grids: Sequence[FeatureGrid]) -> list[FeatureGrid]:
+        return last_of_each_resolution(grids)[: 1 + _FINER_RESOLUTIONS]
+
+    def attribute(self, model: Architecture, batch: Batch) -> Attribution:
+        trace = batch.trace
+        assert isinstance(trace, TrunkTrace)
+        explained = explained_scores(model, batch, trace.scores, self.against)
+        (last, last_gradient), *finer = trace.activations_and_gradients(explained)
+        terms = [last * last_gradient] + [values * gradient.relu() for values, gradient in finer]
+        size = batch.images.shape[2:]
+        maps = [upsample(term.sum(dim=1, keepdim=True), size) for term in terms]
+        details = {"layers": ", ".join(map(str, trace.grids)), "held": trace.frozen}
+        return Attribution(_product_of_positive_parts(torch.cat(maps, dim=1)), details=details)
+
+
+def last_of_each_resolution(grids: Sequence[FeatureGrid]) -> list[FeatureGrid]:
+    """The trunk's last activation, then the last of each finer resolution before it."""
+    chosen = [grids[-1]]
+    for index in reversed(range(len(grids))):
+        grid, coarser = grids[index], chosen[-1]
+        # DenseNet pools a convolution's output. The activation is what that convolution read.
+        follows_activation = index > 0 and grids[index - 1].size == grid.size
+        if grid.made_by == "conv2d" and follows_activation:
+            continue
+        if grid.size[0] * grid.size[1] > coarser.size[0] * coarser.size[1]:
+            chosen.append(grid)
+    return chosen
+
+
+def _product_of_positive_parts(maps: Tensor) -> Tensor:
+    """(B, H, W) from (B, layers, H, W). It is zero where no layer has a positive part."""
+    peaks = maps.amax(dim=(2, 3), keepdim=True)
+    is_empty = peaks <= 0
+    product = torch.where(is_empty, 1.0, maps.relu() / peaks).prod(dim=1)
+    return product.masked_fill(is_empty.all(dim=1), 0)

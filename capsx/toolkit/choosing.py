@@ -1,0 +1,46 @@
+"""Explainers that hand their work to another, chosen by the model."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor
+
+from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
+
+
+class Choice(NamedTuple):
+    """An explainer, the name that its result goes by, and why it was chosen.
+
+    Examples:
+        >>> import capsx
+        >>> Choice("ink", capsx.registry.create("explainer", "ink"), "it is quick").name
+        'ink'
+    """
+
+    name: str
+    explainer: Explainer
+    reason: str  #: a clause for a user
+
+
+class Chooser(Explainer):
+    """The base of explainers that pick another. `capsx.explain` gives the result of that one.
+
+    Examples:
+        >>> import capsx, torch
+        >>> class AlwaysInk(Chooser):
+        ...     def choose(self, model):
+        ...         return Choice("ink", capsx.registry.create("explainer", "ink"), "it is quick")
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> capsx.explain(model, torch.rand(1, 28, 28), AlwaysInk()).method
+        'ink'
+    """
+
+    @abstractmethod
+    def choose(self, model: Architecture) -> Choice:
+        """Pick by the model alone, so that an image's map does not depend on its batch."""
+
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace | None:
+        return self.choose(model).explainer.first_pass(model, images)
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor | Attribution:
+        return self.choose(model).explainer.attribute(model, batch)

@@ -1,0 +1,121 @@
+"""A pass through any model that keeps its trunk's activations, for explainers of deep networks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from capsx.core import Architecture, NotApplicable, Trace
+from capsx.runtime.modes import evaluating
+from capsx.toolkit.feature_grids import FeatureGrid, Reading, Readings, feature_grids
+
+_surveyed: WeakKeyDictionary[Architecture, tuple[Any, list[FeatureGrid]]] = WeakKeyDictionary()
+
+
+def trunk_grids(model: Architecture) -> list[FeatureGrid]:
+    """List the grids of features in a model's trunk, from the first to the one that its head reads.
+
+    They are the tensors that every path from the image to the primary capsules goes through, or to
+    the scores if there are no capsules. One pass of a grey image finds them, and the answer is kept
+    until the model's layers change. The list is empty if no gradient reaches the image.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
+        >>> print(trunk_grids(model)[-1])
+        features (20 x 20)
+    """
+    layers = [(id(part), type(part), part.extra_repr()) for part in model.modules()]
+    state = (layers, model.input_shape)
+    if model not in _surveyed or _surveyed[model][0] != state:
+        with evaluating(model) as ready, _weights_fixed(ready):
+            _surveyed[model] = (state, feature_grids(ready))
+    return list(_surveyed[model][1])
+
+
+@dataclass
+class TrunkTrace(Trace):
+    """The scores of a pass whose graph begins at the earliest of some `grids`.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
+        >>> trace = TrunkTrace.of(model, torch.rand(2, 1, 28, 28), trunk_grids(model)[-1:])
+        >>> [(activation, gradient)] = trace.activations_and_gradients(trace.scores[:, 3])
+        >>> gradient.shape
+        torch.Size([2, 64, 20, 20])
+    """
+
+    grids: Sequence[FeatureGrid] = ()
+    frozen: bool = False
+    #: For each pass that the model took, how many images it had, and each grid's tensor.
+    passes: list[tuple[int, list[Tensor]]] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, model: Architecture, images: Tensor, grids: Sequence[FeatureGrid], frozen: bool = False
+    ) -> "TrunkTrace":
+        """Run the model, with its routing held if `frozen`.
+
+        Raises:
+            NotApplicable: the model's code takes another course for these images.
+        """
+        scores, passes = [], []
+        # A wrapped network may have to be given a few images at a time.
+        for part in images.detach().split(getattr(model, "images_per_pass", None) or len(images)):
+            with _weights_fixed(model), _Keeping(grids) as keeping:
+                scores.append(model.trace(part, frozen=frozen).scores)
+            passes.append((len(part), [keeping.tensor_of(grid, len(part)) for grid in grids]))
+        return cls(torch.cat(scores), grids=grids, frozen=frozen, passes=passes)
+
+    def activations_and_gradients(self, explained: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each grid, A and the gradient of the (B,) values for it, both (B, C, h, w)."""
+        kept = [tensor for _, tensors in self.passes for tensor in tensors]
+        gradients = torch.autograd.grad(explained.sum(), kept, materialize_grads=True)
+        counts = [count for count, _ in self.passes]
+
+        def joined(values: Sequence[Tensor], index: int) -> Tensor:
+            # Rows beyond the count are copies that fill up a wrapped network's batch.
+            parts = zip(values[index :: len(self.grids)], counts, strict=True)
+            rows = torch.cat([part.detach()[:count] for part, count in parts])
+            return self.grids[index].arranged(rows)
+
+        return [(joined(kept, index), joined(gradients, index)) for index in range(len(self.grids))]
+
+
+class _Keeping(Readings):
+    """Keeps the grids' tensors, and starts autograd's graph at the first of them."""
+
+    def __init__(self, grids: Sequence[FeatureGrid]) -> None:
+        super().__init__()
+        self._kept: dict[Reading, Tensor | None] = {grid.reading: None for grid in grids}
+
+    def read(self, reading: Reading, tensor: Tensor) -> None:
+        if reading in self._kept:
+            self._kept[reading] = tensor if tensor.requires_grad else tensor.requires_grad_()
+
+    def tensor_of(self, grid: FeatureGrid, images: int) -> Tensor:
+        tensor = self._kept[grid.reading]
+        if tensor is None or len(tensor) < images:
+            raise NotApplicable(
+                f"The trunk's layer {grid} was not computed once for the whole batch. The model's "
+                "code depends on the images, or on their number: try batch_size=1, or vote-map."
+            )
+        return tensor
+
+
+@contextmanager
+def _weights_fixed(model: nn.Module) -> Iterator[None]:
+    """Autograd then records nothing until some activation requires a gradient."""
+    learning = [weights for weights in model.parameters() if weights.requires_grad]
+    try:
+        for weights in learning:
+            weights.requires_grad_(False)
+        yield
+    finally:
+        for weights in learning:
+            weights.requires_grad_()
