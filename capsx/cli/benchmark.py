@@ -36,7 +36,7 @@ def benchmark(
     image_size: options.ImageSize = None,
     explainer: Annotated[Names, Option(help="As caps-cam:top_z=4. [default: all]")] = None,
     metric: Annotated[Names, Option(help="As aopc:patch=3. [default: all]")] = None,
-    protocol: Annotated[Names, Option(help="default or paper. [default: default]")] = None,
+    protocol: Annotated[Names, Option(help="default, paper or ranked. [default: default]")] = None,
     batch_size: Annotated[int | None, Option(help="The most images in one pass.")] = None,
     backend: Annotated[str, Option(help="local, or ray for a cluster or several GPUs.")] = "local",
     ray_address: Annotated[

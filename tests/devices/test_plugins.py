@@ -80,7 +80,7 @@ def test_an_explainer_of_single_images_seldom_waits(simulated, model, images, na
     assert 0 < simulated.waits.total() <= WAITS_AN_IMAGE[name], simulated.waits
 
 
-@pytest.mark.parametrize("protocol", ["default", "paper"])
+@pytest.mark.parametrize("protocol", ["default", "paper", "ranked"])
 @pytest.mark.parametrize("name", capsx.available("metric"))
 def test_a_metric_equals_the_cpus(simulated, model, images, name, protocol):
     result = capsx.explain(model, images, "input-x-gradient")
