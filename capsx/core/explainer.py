@@ -37,6 +37,8 @@ class Explainer(ABC):
     signed = False
     #: A control never looks at the model, and joins every benchmark.
     control = False
+    #: It takes hundreds of passes a map. A benchmark pairs it with a costly metric only by name.
+    costly = False
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
 

@@ -30,7 +30,8 @@ def test_the_default_grid_and_the_cells_that_are_not_applicable(tmp_path):
     for cell in results.cells:
         no_masks = cell.metric.label == "localisation"
         no_decoder = (cell.subject.model, cell.explainer.label) == ("em", "squash-ranking")
-        assert cell.status == ("n/a" if no_masks or no_decoder else "pending")
+        costly = cell.explainer.costly and cell.metric.costly
+        assert cell.status == ("n/a" if no_masks or no_decoder or costly else "pending")
 
 
 def test_sweeps_routers_seeds_and_controls(tmp_path):

@@ -13,6 +13,8 @@ SMALL = {"channels": 12, "types": 3, "primary_dim": 4, "class_dim": 6}
 QUICK = {
     "lime": {"samples": 32},
     "anchors": {"samples": 8, "precision": 0.7},
+    "rise": {"samples": 16},
+    "smoothgrad": {"samples": 5},
     "occlusion": {"stride": 7},
 }
 

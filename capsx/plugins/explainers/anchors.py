@@ -41,6 +41,8 @@ class Anchors(Explainer):
         torch.Size([2, 28, 28])
     """
 
+    costly = True
+
     def __init__(self, precision: float = 0.95, samples: int = 80, segments: int = 16) -> None:
         self.precision = in_range("precision", precision, 0.5, 0.9999)
         self.samples = in_range("samples", samples, 1, 1_000_000)

@@ -33,6 +33,7 @@ class Occlusion(CaptumExplainer):
     """
 
     method = attr.Occlusion
+    costly = True
 
     def __init__(
         self, window: int | None = None, stride: int | None = None, **options: Any
@@ -82,6 +83,7 @@ class Lime(CaptumExplainer):
 
     revision = 2
     random = True
+    costly = True
 
     def __init__(
         self, samples: int = 256, segments: int = 36, sigma: float = 0.0, kernel_width: float = 0.25

@@ -36,6 +36,7 @@ class ScoreCAM(ClassActivationMap):
     def __init__(self, fuse: bool = True, **options: Any) -> None:
         super().__init__(**options)
         self.fuse = fuse
+        self.costly = self.costly or not fuse
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         capsules = self.capsules(batch)

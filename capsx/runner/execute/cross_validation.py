@@ -53,7 +53,8 @@ def _pooled(queues: list[TaskQueue]) -> Subject:
     folds = [queue.progress.subject for queue in queues]
     first, parts = folds[0], _classifications(queues)
     subject = Subject(first.dataset, first.model, first.architecture, first.router, first.seed)
-    subject.folds, subject.unmet = folds, first.unmet
+    subject.folds = folds
+    subject.unmet = {key: reason for fold in folds for key, reason in fold.unmet.items()}
     subject.why_retrained = next((fold.why_retrained for fold in folds if fold.why_retrained), "")
     for fold in folds:
         if fold.trouble:

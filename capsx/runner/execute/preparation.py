@@ -15,6 +15,7 @@ from capsx.runner.execute.selection import Selection, choose_images, select_imag
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
 from capsx.runner.keys import data_key, key_of
+from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
@@ -49,6 +50,8 @@ class Preparation:
         self._retrain = plan.recomputes(subject.model, subject.architecture, subject.router)
         #: Whether to disregard the stored classification and scores.
         self.rescore = self._retrain or subject.dataset in plan.recompute
+        #: Known once the images to score are, if the data set has masks.
+        self.mean_mask: MeanMask | None = None
 
     def progress(self, just_ran: Task | None = None) -> Progress:
         """An error, such as an unreadable image, fails this subject only."""
@@ -75,7 +78,7 @@ class Preparation:
         predictions, seed = progress.classification.predictions, self._plan.grid.seed
         selection = select_images(self.data, predictions, right, wrong, self.model_key, seed)
         subject = replace(
-            progress.subject,
+            self._with_mean_mask(progress.subject, right),
             shards=[shard.key for shard in selection.shards],
             mistakes=selection.mistakes.key if selection.mistakes else None,
             examples=f"tasks/{key_of('examples', selection.examples.tensors)}.safetensors",
@@ -159,6 +162,19 @@ class Preparation:
         if model is None:
             return subject
         return replace(subject, unmet=self._plan.unmet_needs(model, self._planned.source))
+
+    def _with_mean_mask(self, subject: Subject, scored: Tensor) -> Subject:
+        """Masks that cannot be averaged cost the subject that control alone."""
+        control = next((item.entry for item in self._plan.explainers if item.from_masks), None)
+        if control is None or control.key in subject.unmet:
+            return subject
+        source, trained = self._planned.source, self._planned.training is not None
+        try:
+            self.mean_mask = source.mean_mask(self.data.preprocessing, scored, trained)
+        except CapsxError as error:
+            reason = f"{control.label}: {describe(error)}"
+            return replace(subject, unmet={**subject.unmet, control.key: reason})
+        return replace(subject, mean_mask=self.mean_mask.key)
 
     def _with_model_facts(self, subject: Subject) -> Subject:
         model = self.model()

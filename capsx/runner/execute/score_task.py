@@ -13,7 +13,7 @@ from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.api.passes import SharedPasses
-from capsx.core import Architecture, CapsxError, CapsxWarning, Metric, NotApplicable
+from capsx.core import Architecture, CapsxError, CapsxWarning, Explainer, Metric, NotApplicable
 from capsx.core.errors import describe
 from capsx.core.options import Spec
 from capsx.runner.execute.selection import Shard
@@ -40,6 +40,8 @@ class Score(ModelTask):
     kind = "score"
     shards: list[LoadedShard]
     explainer: Spec
+    #: The explainer itself, if the run made it and no registry has it.
+    ready_made: Explainer | None = None
     metrics: dict[str, tuple[Spec, str]]  #: by key: the metric and its protocol
     seed: int
     batch_size: int
@@ -89,8 +91,10 @@ class _Scoring:
         self, key: str, shards: list[LoadedShard]
     ) -> dict[str, tuple[dict[str, Tensor], dict[str, Any]]]:
         """By file: each shard's rows of the tensors, and its outcome with its share of the time."""
+        plugin: registry.Plugin | str
         if key == MAPS:
-            plugin = registry.find("explainer", self._task.explainer.name)
+            name = self._task.explainer.name
+            plugin = name if self._task.ready_made else registry.find("explainer", name)
             work = partial(self._make_maps, shards)
         else:
             plugin = registry.find("metric", self._task.metrics[key][0].name)
@@ -109,7 +113,7 @@ class _Scoring:
         return results
 
     def _make_maps(self, shards: list[LoadedShard], batch_size: int) -> dict[str, Tensor]:
-        method, seed = registry.create("explainer", self._task.explainer), self._task.seed
+        method, seed = self._explainer(), self._task.seed
         images, targets = self._images_and_targets(shards)
         made = explain(self._model, images, method, targets, seed=seed, batch_size=batch_size)
         self._method_used = made.method
@@ -120,7 +124,7 @@ class _Scoring:
     def _take_metric(
         self, key: str, shards: list[LoadedShard], batch_size: int
     ) -> dict[str, Tensor]:
-        method, seed = registry.create("explainer", self._task.explainer), self._task.seed
+        method, seed = self._explainer(), self._task.seed
         images, targets = self._images_and_targets(shards)
         raw = torch.cat([self.records[one.file].tensors["raw"] for one in shards])
         maps = Maps(raw, targets, method, seed)
@@ -132,6 +136,9 @@ class _Scoring:
         )
         curves = {} if found.curves is None else {f"{key}/curves": found.curves.cpu()}
         return {f"{key}/values": found.values.cpu(), **curves}
+
+    def _explainer(self) -> Explainer:
+        return self._task.ready_made or registry.create("explainer", self._task.explainer)
 
     def _images_and_targets(self, shards: list[LoadedShard]) -> tuple[Tensor, Tensor]:
         images = torch.cat([self._images[one.file] for one in shards])
@@ -152,7 +159,7 @@ def _batch_key(shards: list[LoadedShard]) -> str:
 
 
 def _guarded(
-    plugin: registry.Plugin, work: Callable[[], dict[str, Tensor]], device: torch.device
+    plugin: registry.Plugin | str, work: Callable[[], dict[str, Tensor]], device: torch.device
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The work's tensors and its outcome, which gives the reason if there are none."""
     tensors: dict[str, Tensor] = {}

@@ -7,6 +7,7 @@ from capsx.runner.execute.preparation import Preparation
 from capsx.runner.execute.score_task import LoadedShard, Score
 from capsx.runner.execute.selection import SHARD_SIZE, Selection, Shard, images_and_masks
 from capsx.runner.plan.entries import PlannedEntry
+from capsx.runner.plan.mean_mask import with_mean_masks
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.manifest import OK, Subject, score_file, why_not_scored
 from capsx.runner.results.records import MAPS, Record
@@ -25,11 +26,14 @@ def scoring_tasks(
         ]
         if not applicable:
             continue
+        entry = explainer.entry
+        if explainer.from_masks:
+            entry, _ = with_mean_masks(entry, [subject])
         work = [(shards, applicable) for shards in _batches(selection, plan.grid.batch_size)]
         if selection.mistakes:
             work.append(([selection.mistakes], []))
         for shards, metrics in work:
-            files = [score_file(shard.key, explainer.entry) for shard in shards]
+            files = [score_file(shard.key, entry) for shard in shards]
             records = {
                 file: Record()
                 if prepared.rescore
@@ -48,6 +52,7 @@ def scoring_tasks(
                     for shard, file in zip(shards, files, strict=True)
                 ],
                 explainer=explainer.spec,
+                ready_made=prepared.mean_mask if explainer.from_masks else None,
                 metrics={item.entry.key: (item.spec, item.entry.protocol) for item in metrics},
                 seed=plan.grid.seed,
                 batch_size=plan.grid.batch_size,

@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from capsx import registry
 from capsx.api.protocols import protocol_named
 from capsx.core import CapsxError, Explainer, Metric, PluginError
 from capsx.core.errors import describe
 from capsx.core.options import Spec
-from capsx.runner.keys import key_of
+from capsx.runner.keys import code_key, key_of
 from capsx.runner.plan.grid import Grid, sweep
+from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Entry
 from capsx.runner.summaries import summary_of
 from capsx.runner.versions import Versions
@@ -24,18 +27,39 @@ class PlannedEntry:
 
     entry: Entry
     spec: Spec
-    plugin: Explainer | Metric | None  #: None if it cannot be made
+    plugin: Explainer | Metric | None  #: None if it cannot be made, or not yet
+    #: It is made for each subject, from the true masks of that subject's training images.
+    from_masks: bool = False
 
 
 def plan_explainers(grid: Grid, versions: Versions) -> list[PlannedEntry]:
     """Those asked for, then the controls, which every run has."""
-    planned = _plan_axis("explainer", grid.explainers, versions.of_explainer)
+    asked = grid.explainers
+    if asked is not None:
+        asked = [entry for entry in asked if not _is_made_by_the_run(entry)]
+    planned = _plan_axis("explainer", asked, versions.of_explainer)
     labels = {item.entry.label for item in planned}
     for name in _controls():
         if name not in labels:
             item = _plan_entry("explainer", Spec(name), versions.of_explainer, named_by_user=False)
             planned.append(item)
     return sorted(planned, key=lambda item: item.entry.control)
+
+
+def plan_mask_controls(grid: Grid, has_masks: bool) -> list[PlannedEntry]:
+    """The mean mask joins if a data set has masks. If it is named, it says why it cannot run."""
+    named = any(map(_is_made_by_the_run, grid.explainers or []))
+    if not (has_masks or named) or not _is_made_by_the_run(MeanMask.label):
+        return []
+    control = MeanMask(torch.empty(0))
+    entry = _entry_of(control, control.label, key_of(control.label, code_key(MeanMask)))
+    entry = replace(entry, summary=summary_of(control))
+    return [PlannedEntry(entry, Spec(control.label), None, from_masks=True)]
+
+
+def _is_made_by_the_run(asked: Any) -> bool:
+    """A registered explainer of the same name comes first."""
+    return asked == MeanMask.label and asked not in registry.available("explainer")
 
 
 def plan_metrics(grid: Grid, versions: Versions) -> list[PlannedEntry]:
@@ -76,6 +100,7 @@ def _plan_entry(
     try:
         plugin = registry.create(kind, spec)
         entry = _entry_of(plugin, str(spec), key_for(spec))
+        entry = replace(entry, costly=bool(getattr(plugin, "costly", False)), named=named_by_user)
         return PlannedEntry(replace(entry, summary=summary_of(plugin)), spec, plugin)
     except PluginError as error:
         status, reason = FAILED, describe(error)

@@ -11,11 +11,17 @@ from capsx.api.plugin_calls import unmet_need
 from capsx.core import Architecture, CapsxWarning, Dataset
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec
-from capsx.runner.plan.entries import PlannedEntry, plan_explainers, plan_metrics
+from capsx.runner.plan.entries import (
+    PlannedEntry,
+    plan_explainers,
+    plan_mask_controls,
+    plan_metrics,
+)
 from capsx.runner.plan.grid import Grid
+from capsx.runner.plan.mean_mask import with_mean_masks
 from capsx.runner.plan.sources import DataSource
 from capsx.runner.plan.subjects import PlannedSubject, architectures_left_out, plan_subjects
-from capsx.runner.results.manifest import Manifest, Subject, as_labelled
+from capsx.runner.results.manifest import Manifest, Subject, as_labelled, is_left_out
 from capsx.runner.versions import Versions
 
 
@@ -33,7 +39,12 @@ class Plan:
 
     def manifest(self, subjects: list[Subject], environment: dict[str, str]) -> Manifest:
         """The run as it stands, given what is known of its subjects so far."""
-        explainers = [item.entry for item in self.explainers]
+        explainers = []
+        for item in self.explainers:
+            entry = item.entry
+            if item.from_masks:
+                entry, subjects = with_mean_masks(entry, subjects)
+            explainers.append(entry)
         metrics = [item.entry for item in self.metrics]
         return Manifest(
             self._settings(), environment, explainers, metrics, subjects, self.grid.names
@@ -51,6 +62,8 @@ class Plan:
         unmet = {}
         for item in (*self.explainers, *self.metrics):
             reason = None if item.plugin is None else unmet_need(item.plugin, model, at_hand)
+            if item.from_masks and not source.has_masks:
+                reason = "the data set has no true masks"
             if reason:
                 unmet[item.entry.key] = f"{item.entry.label}: {reason}"
         return unmet
@@ -75,6 +88,16 @@ class Plan:
         used += [item.source.training_data for item in self.subjects if item.training]
         return list({id(data): data for data in used if data is not None}.values())
 
+    def pairs_left_out(self) -> list[str]:
+        """The costly pairs that the user did not name."""
+        pairs = [
+            f"{metric.entry.label} of {explainer.entry.label}"
+            for metric in self.metrics
+            for explainer in self.explainers
+            if is_left_out(explainer.entry, metric.entry)
+        ]
+        return list(dict.fromkeys(pairs))  # a metric comes once for each protocol
+
     def _settings(self) -> dict[str, Any]:
         grid = self.grid
         settings = {
@@ -89,6 +112,8 @@ class Plan:
             settings["folds"] = grid.folds
         if left_out := architectures_left_out(grid):
             settings["left out, for needing pretrained weights"] = ", ".join(left_out)
+        if pairs := self.pairs_left_out():
+            settings["left out, as costly pairs"] = ", ".join(pairs)
         return settings | {f"training {key}": value for key, value in grid.train.items()}
 
 
@@ -102,6 +127,7 @@ def make_plan(
     """Check the whole grid, and write nothing. A dry run downloads no data."""
     explainers, metrics = plan_explainers(grid, versions), plan_metrics(grid, versions)
     subjects = plan_subjects(grid, dry_run, device)
+    explainers += plan_mask_controls(grid, any(item.source.has_masks for item in subjects))
     labels = [item.entry.label for item in (*explainers, *metrics)]
     for item in subjects:
         subject = item.subject
@@ -118,7 +144,13 @@ def make_plan(
             "Left out, for needing pretrained weights: %s. Name an architecture to include it.",
             ", ".join(left_out),
         )
-    return Plan(grid, subjects, explainers, metrics, frozenset(recompute), versions)
+    plan = Plan(grid, subjects, explainers, metrics, frozenset(recompute), versions)
+    if pairs := plan.pairs_left_out():
+        logging.getLogger("capsx").warning(
+            "Left out, as costly pairs: %s. Name both the explainer and the metric to run one.",
+            ", ".join(pairs),
+        )
+    return plan
 
 
 def _warn_of_unused_names(grid: Grid, known: Collection[str]) -> None:

@@ -3,21 +3,25 @@
 import os
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from capsx import api, registry
-from capsx.core import CapsxWarning, Dataset
+from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
+from capsx.core.preprocessing import Preprocessing
 from capsx.data.duplicates import MAX_IMAGES, find_duplicates
 from capsx.data.folds import assign_folds, inseparable, split_fold
 from capsx.data.sampling import hold_out
 from capsx.data.torch_datasets import as_dataset
 from capsx.data.views import View
 from capsx.runner.plan.grid import Grid, sweep
+from capsx.runner.plan.mean_mask import MeanMask
 from capsx.training.images import TrainingImages
 
 #: The share of a data set with no splits that is kept out of training, to be scored.
@@ -64,6 +68,38 @@ class DataSource:
         data = self.scored
         return data is not None and any(data.mask(i) is not None for i in range(len(data)))
 
+    def mean_mask(self, preprocessing: Preprocessing, scored: Tensor, trained: bool) -> MeanMask:
+        """Of the training images. Where those are not set apart, of all but the `scored` ones.
+
+        `trained` says whether the run trains the model, and so holds images out for it.
+        """
+        assert self.scored is not None
+        if not ((trained and self.held_out is not None) or self._has_a_training_split_apart()):
+            return MeanMask.of(View(self.scored, _all_but(self.scored, scored), preprocessing))
+        key = repr(preprocessing)
+        if key not in self._mean_masks:
+            self._mean_masks[key] = MeanMask.of(View(self.training_data, None, preprocessing))
+        return self._mean_masks[key]
+
+    @cached_property
+    def _mean_masks(self) -> dict[str, MeanMask]:
+        return {}
+
+    def _has_a_training_split_apart(self) -> bool:
+        assert self.scored is not None
+        if self._is_one_set or self._grid.split == "train":
+            return False
+        try:
+            training = self.training_data
+        except CapsxError:  # a given model needs no training split
+            return False
+        return not training.split_name or training.split_name != self.scored.split_name
+
+    @property
+    def _is_one_set(self) -> bool:
+        assert self.scored is not None
+        return self.scored.unsplit or not isinstance(self._given, str | os.PathLike)
+
     @cached_property
     def leak_warning(self) -> str | None:
         """A warning if held-out images have a duplicate in the training data."""
@@ -91,7 +127,7 @@ class DataSource:
     @cached_property
     def _training_and_test_data(self) -> tuple[Dataset, Dataset]:
         assert self.scored is not None
-        if self.scored.unsplit or not isinstance(self._given, str | os.PathLike):
+        if self._is_one_set:
             return hold_out(self.scored, HELD_OUT, seed=0)
         return self._open("train"), self.scored
 
@@ -147,6 +183,14 @@ def number_repeats(labels: list[str]) -> list[str]:
         seen[label] += 1
         numbered.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
     return numbered
+
+
+def _all_but(data: Dataset, indices: Tensor) -> Tensor:
+    """The images that are neither among `indices` nor in a group with one of them."""
+    groups: Sequence[object] = range(len(data)) if data.groups is None else data.groups
+    taken = {groups[index] for index in indices.tolist()}
+    others = [index for index, group in enumerate(groups) if group not in taken]
+    return torch.tensor(others, dtype=torch.long)
 
 
 def _can_download(given: str) -> bool:

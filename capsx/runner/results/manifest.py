@@ -10,6 +10,7 @@ from capsx.core.options import Spec
 from capsx.runner.keys import key_of
 
 OK, NOT_APPLICABLE, FAILED, PENDING = "ok", "n/a", "failed", "pending"
+LEFT_OUT = "left out as a costly pair; name both the explainer and the metric to run it"
 
 
 @dataclass
@@ -32,6 +33,11 @@ class Entry:
     curve_axes: tuple[str, str] = ("", "")
     #: The name of a metric to show beside this one.
     read_beside: str | None = None
+    #: A costly explainer meets a costly metric only if the user named both.
+    costly: bool = False
+    named: bool = False
+    #: For a control that is made from the data: by shard, the key of what it was made from.
+    made_from: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -74,6 +80,8 @@ class Subject:
     folds: list["Subject"] = field(default_factory=list)
     #: For one of those, its number.
     fold: int | None = None
+    #: The key of its mean training mask, if it has one.
+    mean_mask: str = ""
 
     @property
     def title(self) -> str:
@@ -142,7 +150,14 @@ def as_labelled(name: str, labels: Collection[str]) -> str:
 
 
 def score_file(shard: str, explainer: Entry) -> str:
-    return f"tasks/{key_of(shard, explainer.key)}.safetensors"
+    key = explainer.key + explainer.made_from.get(shard, "")
+    return f"tasks/{key_of(shard, key)}.safetensors"
+
+
+def is_left_out(*entries: Entry) -> bool:
+    """Whether these are a costly pair that the user did not name."""
+    costly = [entry for entry in entries if entry.costly]
+    return len(costly) > 1 and not all(entry.named for entry in costly)
 
 
 def why_not_scored(subject: Subject, *entries: Entry) -> tuple[str, str] | None:
@@ -153,4 +168,6 @@ def why_not_scored(subject: Subject, *entries: Entry) -> tuple[str, str] | None:
     for entry in entries:
         if entry.trouble:
             return entry.trouble
+    if is_left_out(*entries):
+        return NOT_APPLICABLE, LEFT_OUT
     return subject.trouble

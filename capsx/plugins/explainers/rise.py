@@ -1,0 +1,80 @@
+"""RISE."""
+
+import math
+
+import torch
+from einops import einsum, rearrange
+from torch import Tensor
+
+from capsx.core import Architecture, Batch, Explainer
+from capsx.plugins.explainers.noise import Samples
+from capsx.toolkit import blur, checked_sigma, in_range, is_constant, pick_scores
+
+
+class Rise(Explainer):
+    """Random masks, each weighted by the score under it (Petsiuk, Das and Saenko 2018).
+
+    The map is `Σ_i y(b + M_i · (x − b)) · M_i / (N p)`, where x is the image, b the baseline colour
+    and y the target's score. As in the authors' code, a mask M_i is a random binary grid, enlarged
+    bilinearly to one cell more than the image and cropped at a random offset. Each image has masks
+    of its own. If no mask changes the score, the map is constant.
+
+    Paper: <https://arxiv.org/abs/1806.07421>
+
+    Args:
+        samples: N, the masks for each map. The paper takes 4,000 to 8,000 for ImageNet.
+        cells: the grid's side.
+        keep: p, the chance that a cell is shown.
+        sigma: blur the map by so many pixels, as `vote-map` does.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> images = torch.rand(2, 1, 28, 28)
+        >>> capsx.explain(model, images, "rise", samples=32).maps.shape
+        torch.Size([2, 28, 28])
+    """
+
+    costly = True
+
+    def __init__(
+        self, samples: int = 1000, cells: int = 7, keep: float = 0.5, sigma: float = 0.0
+    ) -> None:
+        self.samples = in_range("samples", samples, 2, 100_000)
+        self.cells = in_range("cells", cells, 2, 256)
+        self.keep = in_range("keep", keep, 0.01, 0.99)
+        self.sigma = checked_sigma(sigma)
+
+    @torch.no_grad()
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        images, samples = batch.images, Samples(batch, self.samples)
+        total, all_scores = torch.zeros_like(images[:, 0]), []
+        for start in range(0, self.samples, samples.per_pass):
+            count = min(samples.per_pass, self.samples - start)
+            masks = self._masks(samples.uniform(count, [2 + self.cells**2]), *images.shape[2:])
+            masked = batch.baseline + masks[:, :, None] * (images - batch.baseline)[:, None]
+            targets = batch.targets[:, None].expand(-1, count).flatten()
+            scores = pick_scores(model(masked.flatten(0, 1)), targets).reshape(-1, count)
+            total += einsum(scores, masks, "b n, b n h w -> b h w")
+            all_scores.append(scores)
+        scores = torch.cat(all_scores, dim=1)[:, None]
+        # Under a score that never moves, the sum would show only where the masks happened to fall.
+        unmoved = is_constant(scores)[:, None, None]
+        maps = torch.where(unmoved, scores[:, :, :1], total / (self.samples * self.keep))
+        return blur(maps, self.sigma)
+
+    def _masks(self, draws: Tensor, height: int, width: int) -> Tensor:
+        """(B, n, H, W). A mask's first two draws are its offsets, and the rest are its grid."""
+        rows = self._enlargement(draws[..., 0], height)
+        columns = self._enlargement(draws[..., 1], width)
+        grids = rearrange(draws[..., 2:] < self.keep, "b n (i j) -> b n i j", i=self.cells)
+        return rows @ grids.float() @ columns.mT
+
+    def _enlargement(self, draws: Tensor, side: int) -> Tensor:
+        """(B, n, side, cells), the weights that enlarge one axis of each grid and crop it."""
+        cell, last = math.ceil(side / self.cells), self.cells - 1
+        pixels = (draws[..., None] * cell).floor() + torch.arange(side, device=draws.device)
+        places = (pixels + 0.5) * self.cells / ((self.cells + 1) * cell) - 0.5
+        mirrored = last - (last - places.abs()).abs()  # at the centres of the outermost cells
+        distances = mirrored[..., None] - torch.arange(self.cells, device=draws.device)
+        return (1 - distances.abs()).relu()
