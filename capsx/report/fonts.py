@@ -1,6 +1,7 @@
 """Text in any script: drawn with an installed font that has it, and never as empty boxes."""
 
 import functools
+import logging
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +14,9 @@ from capsx.runtime.text_output import readable
 
 #: Matplotlib's placeholder font, which has a box for everything, and its TeX symbol fonts.
 _NOT_FOR_TEXT = ("Last Resort", "LastResort", ".", "cm", "STIXNonUnicode", "STIXSize")
+_REGULAR_WEIGHT = 400
+#: The families that have lent characters to a figure.
+_borrowed: set[str] = set()
 
 
 def can_draw(text: str) -> bool:
@@ -44,8 +48,21 @@ def choose_fonts(figure: Figure) -> None:
         if not can_draw(content):
             content = "".join(c if can_draw(c) else readable(c, "ascii") for c in content)
         text.set_text(content)
-        needed = filter(None, (_family_with(c) for c in content if not c.isascii()))
+        needed = list(filter(None, (_family_with(c) for c in content if not c.isascii())))
+        _accept_any_weight(set(needed) - {"DejaVu Sans"})
         text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *needed])))
+
+
+def _accept_any_weight(families: set[str]) -> None:
+    """Some fonts have one weight only, and Matplotlib would log that for every size it draws."""
+    _borrowed.update(families)
+    logging.getLogger(font_manager.__name__).addFilter(_is_not_about_a_borrowed_weight)
+
+
+def _is_not_about_a_borrowed_weight(record: logging.LogRecord) -> bool:
+    if not str(record.msg).startswith("findfont: Failed to find font weight"):
+        return True
+    return not any(f" for {family}," in record.getMessage() for family in _borrowed)
 
 
 def _texts(figure: Figure) -> Iterator[Text]:
@@ -64,17 +81,31 @@ def _family_with(character: str) -> str | None:
 @functools.lru_cache(maxsize=1)
 def _families_by_code(font_count: int) -> dict[int, str]:
     """A font family for each character. `font_count` renews this when a font is added."""
-    upright = {font.name for font in font_manager.fontManager.ttflist if font.style == "normal"}
+    upright = _plainest_weights()
     families: dict[int, str] = {}
     for name in sorted(upright, key=lambda name: (name != "DejaVu Sans", "Sans" not in name, name)):
         if name.startswith(_NOT_FOR_TEXT):
             continue
         try:
             file = font_manager.findfont(
-                font_manager.FontProperties(family=[name]), fallback_to_default=False
+                font_manager.FontProperties(family=[name], weight=upright[name]),
+                fallback_to_default=False,
             )
             codes = font_manager.get_font(file).get_charmap()
         except (OSError, RuntimeError, ValueError):
             continue  # removed or damaged since Matplotlib listed it
         families.update(dict.fromkeys(codes.keys() - families.keys(), name))
     return families
+
+
+def _plainest_weights() -> dict[str, int]:
+    """Each upright family's weight nearest to regular. Asking for one that it lacks is logged."""
+    weights: dict[str, list[int]] = {}
+    for font in font_manager.fontManager.ttflist:
+        if font.style == "normal":
+            weight = font_manager.weight_dict.get(str(font.weight), font.weight)
+            weights.setdefault(font.name, []).append(int(weight))
+    return {
+        name: min(found, key=lambda weight: abs(weight - _REGULAR_WEIGHT))
+        for name, found in weights.items()
+    }

@@ -80,9 +80,10 @@ def calibration_figure(study: RankedImages) -> Figure:
     axes.plot([0, 1], [0, 1], ls=":", color="0.3", label="perfect")
     for name, curve in (("length", study.calibration), ("isotonic", study.calibrated)):
         if curve:
-            label = f"{name}, ECE {curve.ece:.3f}"
+            label = f"{name}, ECE {curve.ece_one_against_rest:.3f}"
             axes.plot(curve.predicted, curve.observed, marker="o", ms=4, label=label)
     axes.set(xlabel="mean length or probability", ylabel="share that is the labelled class")
+    axes.set_title("All capsules, one class against the rest")
     axes.legend(loc="upper left")
     return figure
 

@@ -15,12 +15,38 @@ from capsx.report.csv_files import write_csv
 from capsx.report.drawing import data_uri, figure_bytes
 from capsx.report.pages import write_page
 from capsx.report.ranking_page import PageData
+from capsx.report.ranking_tiles import colour_bar
 from capsx.runtime.atomic_files import write_file
 from capsx.study.ranked_images import RankedImages
 from capsx.study.values import CloseUp, Examples
 
 #: Of the page's 20 MB, its charts may take this much.
 _CHART_BYTES = 3_500_000
+#: For the figures that go on the page.
+_CAPTIONS = {
+    "morph": (
+        "A morph is a series of images from one class to another. A jump is a step at which a "
+        "length changes sharply."
+    ),
+    "calibration": (
+        "Is a length a probability? Every capsule of every image is put in one of ten bins by its "
+        "length. ECE, the expected calibration error, is a curve's mean distance from the dotted "
+        "line, weighted by the bins' sizes; 0 is best."
+    ),
+    "length-ssim": (
+        "Are typical images decoded better? SSIM is how alike an image and its decoding are, 1 if "
+        "they are equal. r is Pearson's correlation, from -1 to 1."
+    ),
+    "correlations": "That correlation of length with SSIM, within each class.",
+    "capsules": (
+        "The class capsules of one class's most typical image, a row for each. Masking zeroes all "
+        "but the label's, which is what the decoder is given."
+    ),
+    "sweep": (
+        "What each dimension of that capsule encodes: a row adds the amounts at the top to one "
+        "dimension, and decodes the result."
+    ),
+}
 
 
 def output_names(classes: Sequence[str], with_morph: bool) -> list[str]:
@@ -56,16 +82,14 @@ class RankingReport:
         self._write("runners-up", rows.runners_up(study), charts.runners_up_figure(study))
         if study.morph:
             figure = pictures.morph_figure(study.morph, study.classes)
-            caption = "Both lengths along the morph."
-            self._write("morph", rows.morph(study.morph, study.classes), figure, caption)
+            self._write("morph", rows.morph(study.morph, study.classes), figure)
         figure = charts.calibration_figure(study)
-        caption = "Length as a probability, one class against the rest."
-        self._write("calibration", rows.calibration(study), figure, caption)
+        self._write("calibration", rows.calibration(study), figure)
         if study.decodes:
-            figure, caption = charts.ssim_figure(study), "Length against decoding quality."
-            self._write("length-ssim", rows.lengths_and_ssim(study), figure, caption)
-            figure, caption = charts.correlations_figure(study), "The same, by class."
-            self._write("correlations", rows.correlations(study), figure, caption)
+            figure = charts.ssim_figure(study)
+            self._write("length-ssim", rows.lengths_and_ssim(study), figure)
+            figure = charts.correlations_figure(study)
+            self._write("correlations", rows.correlations(study), figure)
 
     def write_list(self, name: str, title: str, indices: np.ndarray, head: Examples | None) -> None:
         """A list of images, which may be empty, and a figure of those at its head."""
@@ -83,11 +107,10 @@ class RankingReport:
     def write_close_up(self, close: CloseUp) -> None:
         classes = self._study.classes
         figure = charts.capsules_figure(close, classes)
-        caption = f"The class capsules of the most typical {classes[close.label]}."
-        self._write("capsules", rows.capsules(close, classes), figure, caption)
+        self._write("capsules", rows.capsules(close, classes), figure)
         if close.sweep is not None:
             figure = pictures.sweep_figure(close, classes)
-            self._write("sweep", rows.sweep(close), figure, "What each dimension encodes.")
+            self._write("sweep", rows.sweep(close), figure)
 
     def write_page(
         self, page: PageData, first_class: int, notes: Sequence[str], links: Mapping[str, str]
@@ -98,17 +121,21 @@ class RankingReport:
             title=f"{self._study.data.name}, ranked by capsule length",
             warnings=notes,
             links=links,
-            summary=rows.summary(self._study),
+            summary=rows.explained_summary(self._study),
+            decodes=self._study.decodes,
+            has_folds=self._study.folds is not None,
+            method=page.method,
+            colour_bar=colour_bar(),
             figures=self._page_figures,
             data=page.for_script(first_class),
         )
 
-    def _write(self, name: str, table: rows.Rows, figure: Figure, caption: str = "") -> None:
+    def _write(self, name: str, table: rows.Rows, figure: Figure) -> None:
         """A figure that has a caption also goes on the page, while there is room."""
         write_csv(self._out / f"{name}.csv", table)
         content = figure_bytes(figure)
         write_file(self._out / f"{name}.png", content)
-        source = data_uri(content)
+        source, caption = data_uri(content), _CAPTIONS.get(name)
         if caption and len(source) < self._page_room:
             self._page_figures.append((caption, source))
             self._page_room -= len(source)

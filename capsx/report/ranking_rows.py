@@ -13,25 +13,62 @@ Rows = Iterator[dict[str, Any]]
 
 def summary(study: RankedImages) -> list[str]:
     """A labelled figure on each line."""
+    return [line for line, _ in explained_summary(study)]
+
+
+def explained_summary(study: RankedImages) -> list[tuple[str, str]]:
+    """Each line of the summary, with what its term means if the line does not say."""
+    lines = [(f"Images: {len(study.labels):,}", "")]
+    if study.folds is not None:
+        folds = f"Folds (each image is scored out of its own): {len(study.fold_summaries)}"
+        lines.append((folds, "parts of the data, each scored by a model trained on the others"))
+    lines += _accuracy_lines(study)
+    if not np.isnan(study.correlation):
+        meaning = "SSIM is how alike an image and the decoder's drawing of it are"
+        lines.append((f"Correlation of length with SSIM: {study.correlation:.2f}", meaning))
+    lines += _calibration_lines(study)
+    return lines + [(line, "") for line in _counts(study)]
+
+
+def _accuracy_lines(study: RankedImages) -> list[tuple[str, str]]:
+    top_k, found = study.data.top_k, study.accuracy_summary
+    name = "Accuracy" if top_k == 1 else f"Top-{top_k} accuracy"
+    longest = "the longest capsule" if top_k == 1 else f"among the {top_k} longest capsules"
+    return [
+        (f"{name}: {study.accuracy:.2%}", f"how often the label is {longest}"),
+        (
+            f"Balanced accuracy: {found.balanced_accuracy:.2%}",
+            "the mean of the classes' accuracies",
+        ),
+        (
+            f"Majority's share: {found.majority_share:.2%}",
+            "the accuracy of always answering the largest class",
+        ),
+    ]
+
+
+def _calibration_lines(study: RankedImages) -> list[tuple[str, str]]:
+    lines = [
+        (
+            f"Expected calibration error: {study.calibration.ece:.3f}",
+            "how far an image's longest capsule is from the chance that it is right; 0 is best",
+        ),
+        (
+            f"Calibration error over all capsules: {study.calibration.ece_one_against_rest:.3f}",
+            "the same with the short capsules too, as the calibration chart plots it",
+        ),
+    ]
+    if study.calibrated:
+        fitted = f"Expected calibration error after isotonic fit: {study.calibrated.ece:.3f}"
+        meaning = "of the longest capsule, after a rising curve fitted to other images corrects it"
+        lines.append((fitted, meaning))
+    return lines
+
+
+def _counts(study: RankedImages) -> list[str]:
     close_calls, both_in_range = study.close_calls
     low, high = AMBIGUOUS_LENGTHS
-    top_k = study.data.top_k
-    accuracy = "Accuracy" if top_k == 1 else f"Top-{top_k} accuracy"
-    lines = [f"Images: {len(study.labels):,}"]
-    if study.folds is not None:
-        lines.append(f"Folds (each image is scored out of its own): {len(study.fold_summaries)}")
-    lines += [
-        f"{accuracy}: {study.accuracy:.2%}",
-        f"Balanced accuracy: {study.accuracy_summary.balanced_accuracy:.2%}",
-        f"Majority's share: {study.accuracy_summary.majority_share:.2%}",
-    ]
-    if not np.isnan(study.correlation):
-        lines.append(f"Correlation of length with SSIM: {study.correlation:.2f}")
-    lines.append(f"Expected calibration error: {study.calibration.ece:.3f}")
-    if study.calibrated:
-        lines.append(f"Expected calibration error after isotonic fit: {study.calibrated.ece:.3f}")
     return [
-        *lines,
         f"Likely label errors (a rival capsule is longer): {len(study.suspects):,}",
         *_doubts_of_the_suspects(study),
         f"Ambiguous images (own and rival lengths both at least {low}): {len(study.ambiguous):,}",

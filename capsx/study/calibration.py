@@ -18,7 +18,7 @@ class Calibration:
     counts: np.ndarray
     #: Expected calibration error of each image's longest capsule: the usual figure.
     ece: float
-    #: The same over all capsules, most of which are short and right, so it is far smaller.
+    #: The error of this curve, over all capsules. Most are short and right, so it is smaller.
     ece_one_against_rest: float
 
 

@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor
 
 from capsx import api
-from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core import Architecture, Dataset
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
 from capsx.study.measuring import can_decode
@@ -47,27 +47,20 @@ def own_examples(scorers: Scorers, ranked: RankedImages, indices: np.ndarray) ->
     return Examples(indices, pictures)
 
 
-def own_caps_cams(scorers: Scorers, data: Dataset, indices: np.ndarray) -> Tensor:
-    """`caps_cams`, each from the model that scored the image."""
+def chosen_method(model: Architecture, data: Dataset) -> str:
+    """The explainer that `auto` picks for this model. Raises `CapsxError` if it can make no map."""
+    images, labels = data.batch([0])
+    return api.explain(model, images, "auto", labels).method
+
+
+def own_maps(scorers: Scorers, data: Dataset, indices: np.ndarray, method: str) -> Tensor:
+    """Each image's heatmap for its labelled class, from the model that scored it."""
 
     def explain(model: Architecture, own: np.ndarray) -> dict[str, Tensor]:
-        return {"maps": caps_cams(model, data, own.tolist())}
+        images, labels = data.batch(own.tolist())
+        return {"maps": api.explain(model, images, method, labels).maps}
 
     return scorers.gather(indices, explain)["maps"]
-
-
-def caps_cams(model: Architecture, data: Dataset, indices: Sequence[int]) -> Tensor:
-    """Each image's Caps-CAM for its labelled class."""
-    images, labels = data.batch(indices)
-    return api.explain(model, images, "caps-cam", labels).maps
-
-
-def why_no_caps_cam(model: Architecture, data: Dataset) -> str | None:
-    try:
-        caps_cams(model, data, [0])
-    except CapsxError as error:
-        return str(error)
-    return None
 
 
 def close_up(model: Architecture, data: Dataset, index: int) -> CloseUp | None:

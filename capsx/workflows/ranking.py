@@ -94,6 +94,8 @@ def rank(
     scorers = out_of_fold(folds, data) if folds else None
     in_range("page_images", page_images, 20)
     check_seed(seed)
+    if not isinstance(links, Mapping | None):
+        raise CapsxError(f"links= must be a dict from a link's text to its address, got {links!r}.")
     names = [classes] if isinstance(classes, str | int) else classes
     chosen = list(dict.fromkeys(class_index(name, data.classes) for name in names))
     if morph is not None and morph_between is not None:

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from capsx.api.plugin_calls import BATCH_SIZE
-from capsx.core import Dataset
+from capsx.core import CapsxError, Dataset
 from capsx.report.ranking_page import PageData
 from capsx.report.ranking_pictures import COLUMNS
 from capsx.report.ranking_report import RankingReport, output_names
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.output_folders import OutputFolder
 from capsx.runtime.progress import progress_bar
-from capsx.study.examples import close_up, own_caps_cams, own_examples, why_no_caps_cam
+from capsx.study.examples import chosen_method, close_up, own_examples, own_maps
 from capsx.study.ranking import Study
 
 
@@ -52,18 +52,20 @@ def write_study(
     if close:
         report.write_close_up(close)
 
-    why_no_maps = why_no_caps_cam(study.model, study.data)
-    page = _filled_page(study, why_no_maps is None, page_images)
-    report.write_page(page, classes[0], [*notes, why_no_maps] if why_no_maps else notes, links)
+    try:
+        method = chosen_method(study.model, study.data)
+    except CapsxError as error:
+        method, notes = None, [*notes, f"The cards have no maps. {error}"]
+    report.write_page(_filled_page(study, method, page_images), classes[0], notes, links)
 
 
-def _filled_page(study: Study, with_maps: bool, most_images: int) -> PageData:
-    page = PageData(study, with_maps, most_images)
+def _filled_page(study: Study, method: str | None, most_images: int) -> PageData:
+    page = PageData(study, method, most_images)
     selected = page.selection.all
     with progress_bar("Drawing", len(selected)) as update:
         for start in range(0, len(selected), BATCH_SIZE):
             indices = selected[start : start + BATCH_SIZE]
-            maps = own_caps_cams(study.scorers, study.data, indices) if with_maps else None
+            maps = own_maps(study.scorers, study.data, indices, method) if method else None
             page.add(own_examples(study.scorers, study, indices), maps)
             update(start + len(indices))
     return page

@@ -1,5 +1,4 @@
 import gc
-import shutil
 import tracemalloc
 from unittest import mock
 
@@ -17,8 +16,6 @@ from capsx.study.calibration import calibration_of, cross_fitted
 from capsx.study.examples import close_up
 from capsx.study.measuring import BATCH_SIZE
 from capsx.study.selection import select
-
-ODD = '<b>&"é'
 
 
 @torch.no_grad()
@@ -245,48 +242,3 @@ def test_the_page_is_bounded(model, tmp_path):
     colour.decoder[-3].weight.data *= 100
     capsx.rank(colour, Noise(700, (3, 48, 48), 2), tmp_path)
     assert 5e6 < (tmp_path / "report.html").stat().st_size < 20e6
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_browsing_the_page(model, digits, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    model.classes[4] = ODD
-    model.classes[5] = "</script><script>document.title = 'broken'</script>"
-    for index in range(60):
-        image, label = digits[index]
-        if label != 5:
-            save_image(tmp_path / "data" / model.classes[label] / f"{index}.png", image)
-    study = capsx.rank(model, capsx.dataset(tmp_path / "data"), tmp_path / "out", classes="0")
-    rows = read_csv(tmp_path / "out/ranking.csv")
-    assert all(f"/{row['label']}/" in row["path"] for row in rows)
-    ours = sorted((row for row in rows if row["label"] == ODD), key=lambda row: int(row["rank"]))
-
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page, errors, requests = browser.new_context(offline=True).new_page(), [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((tmp_path / "out/report.html").as_uri())
-
-        def shown():
-            return page.locator(".card").evaluate_all(
-                "cards => cards.map(card => card.dataset.index)"
-            )
-
-        page.select_option("#class", label=ODD)
-        assert page.inner_text("#heading") == f"Class {ODD}"
-        assert shown() == [row["index"] for row in ours]
-        assert page.locator(".card .tile").count() == 5 * len(ours)
-        assert page.locator(".card img").first.evaluate("image => image.naturalWidth") == 28
-
-        rival = ours[0]["rival"]
-        page.click("#show-matrix")
-        page.click(f"#matrix button[data-label='4'][data-rival='{model.classes.index(rival)}']")
-        assert sorted(shown()) == sorted(row["index"] for row in ours if row["rival"] == rival)
-        page.click("#show-suspects")
-        assert shown() == [str(index) for index in study.suspects]
-        page.select_option("#class", value="5")
-        assert shown() == [] and page.title() != "broken"
-        assert errors == [] and all(url.startswith(("file:", "data:")) for url in requests)

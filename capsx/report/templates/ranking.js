@@ -2,9 +2,17 @@
 // Names reach the page only through textContent and attributes, so they stay text.
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
-const zoom = 72 / Math.max(...data.tile);
-const [tileHeight, tileWidth] = data.tile.map((side) => side * zoom);
 const MOST_CLASSES_IN_MATRIX = 62;
+const CAPTIONS = { image: "image", own: "as label", rival: "as rival", joint: "as both" };
+const LISTS = {
+  suspects: {
+    heading: "Likely label errors",
+    about:
+      "The rival is longer than the labelled class, by the widest gap first. A model learns the " +
+      "wrong labels that it is trained on, so look among images that it was not trained on.",
+  },
+  ambiguous: { heading: "Ambiguous images", about: "Two capsules are at least 0.3 long." },
+};
 
 function add(parent, tag, text, className) {
   const element = parent.appendChild(document.createElement(tag));
@@ -13,70 +21,150 @@ function add(parent, tag, text, className) {
   return element;
 }
 
-function addTile(tiles, image, place, caption) {
+// The cards
+
+function sizeCards() {
+  const [height, width] = data.tile;
+  const { style, classList } = byId("cards");
+  classList.toggle("small", data.smallTiles);
+  style.setProperty("--side", data.smallTiles ? "72px" : "176px");
+  style.setProperty("--tiles", data.panels.length + (data.method ? 1 : 0));
+  style.setProperty("--aspect", `${width} / ${height}`);
+  style.setProperty("--share", `${(100 * width) / Math.max(height, width)}%`);
+}
+
+// Pictures are elements, not backgrounds, because browsers leave backgrounds out of print.
+function addTile(tiles, src, caption) {
   const column = add(tiles, "div");
   const tile = add(column, "div", undefined, "tile");
-  Object.assign(tile.style, {
-    width: `${tileWidth}px`,
-    height: `${tileHeight}px`,
-    backgroundImage: `url(${image.strip})`,
-    backgroundSize: `${tileWidth * data.panels.length}px ${tileHeight}px`,
-    backgroundPosition: `${-place * tileWidth}px 0`,
-  });
+  Object.assign(add(tile, "img"), { src, alt: caption });
   add(column, "div", caption);
   return tile;
 }
 
 function addCard(image) {
   const card = add(byId("cards"), "div", undefined, "card");
+  const label = data.classes[image.label];
   card.dataset.index = image.index;
-  const lengths = add(card, "p");
-  add(lengths, "b", `${data.classes[image.label]}: ${image.length}`);
+  const lengths = add(card, "p", "label ");
+  add(lengths, "b", `${label}: ${image.length}`);
   lengths.append(`, rival ${data.classes[image.rival]}: ${image.rivalLength}`);
   const tiles = add(card, "div", undefined, "tiles");
-  data.panels.forEach((panel, place) => addTile(tiles, image, place, panel));
+  data.panels.forEach((panel, place) => addTile(tiles, image.pictures[place], CAPTIONS[panel]));
   if (image.map) {
-    const overlay = add(addTile(tiles, image, 0, "Caps-CAM"), "img");
-    Object.assign(overlay, { src: image.map, alt: "Caps-CAM" });
+    const explained = `${data.method} for class ${label}`;
+    const overlay = add(addTile(tiles, image.pictures[0], "map"), "img", undefined, "map");
+    Object.assign(overlay, { src: image.map, alt: explained });
+    const doubt = image.mapIsConstant ? "; it is constant, and says nothing" : "";
+    add(card, "p", `map: ${explained}${doubt}`, "note explained");
   }
-  const file = image.path && `, ${image.path.split(/[\\/]/).slice(-2).join("/")}`;
-  add(card, "p", `rank ${image.rank} of ${data.counts[image.label]}, index ${image.index}${file}`, "note");
+  const facts = [`rank ${image.rank} of ${data.counts[image.label]}`, `index ${image.index}`];
+  if (image.fold) facts.push(`fold ${image.fold}`);
+  if (image.path) facts.push(image.path.split(/[\\/]/).slice(-2).join("/"));
+  add(card, "p", facts.join(", "), "note");
 }
 
-function show(heading, about, total, indices) {
+// The views. Each says which images it has, and which control stands for it.
+
+function classView(label) {
+  return {
+    heading: `Class ${data.classes[label]}`,
+    about: "From most to least typical, by the length of the class's capsule.",
+    total: data.counts[label],
+    indices: data.byClass[label] ?? [],
+    label,
+  };
+}
+
+function cellView([label, rival, total, indices]) {
+  return {
+    heading: `${data.classes[label]} with the rival ${data.classes[rival]}`,
+    about: "The longest rival first.",
+    total,
+    indices,
+    cell: `[data-label="${label}"][data-rival="${rival}"]`,
+  };
+}
+
+function listView(list) {
+  const [total, indices] = data[list];
+  return { ...LISTS[list], total, indices, list };
+}
+
+function show(view) {
+  const { total, indices } = view;
   const all = indices.length === total;
   const count = all ? `${total} in all.` : `Showing ${indices.length} of ${total}; ranking.csv has them all.`;
-  byId("heading").textContent = heading;
-  byId("about").textContent = total ? `${about} ${count}` : "There are no such images.";
+  byId("heading").textContent = view.heading;
+  byId("about").textContent = total ? `${view.about} ${count}` : "There are no such images.";
+  byId("key").hidden = indices.length === 0;
   byId("cards").replaceChildren();
   indices.forEach((index) => addCard(data.images[index]));
+
+  byId("class").selectedIndex = view.label ?? -1;
+  for (const list of Object.keys(LISTS)) {
+    byId(`show-${list}`).setAttribute("aria-pressed", list === view.list);
+  }
   document.querySelector("#matrix .picked")?.classList.remove("picked");
+  if (view.cell) byId("matrix").querySelector(view.cell)?.classList.add("picked");
 }
 
-function showClass(label) {
-  const about = "From most to least typical, by the length of the class's capsule.";
-  show(`Class ${data.classes[label]}`, about, data.counts[label], data.byClass[label] ?? []);
-  byId("class").value = label;
+// The address: #class=A, #class=A&rival=B or #list=suspects, each perhaps with &matrix=open.
+// It holds names, not numbers, so that an old address never shows another class.
+
+const address = () => new URLSearchParams(location.hash.slice(1));
+let shownAddress;
+
+// Undefined if this page has no such view.
+function viewAt(place) {
+  if ([...place.keys()].every((key) => key === "matrix")) return classView(data.firstClass);
+  if (place.has("list")) {
+    return Object.hasOwn(LISTS, place.get("list")) ? listView(place.get("list")) : undefined;
+  }
+  const label = data.classes.indexOf(place.get("class"));
+  if (!place.has("rival")) return label < 0 ? undefined : classView(label);
+  const rival = data.classes.indexOf(place.get("rival"));
+  const cell = data.cells.find((cell) => cell[0] === label && cell[1] === rival);
+  return cell && cellView(cell);
 }
 
-function showOther(...view) {
-  show(...view);
-  byId("class").selectedIndex = -1; // so that picking the same class again is a change
+function followAddress() {
+  if (location.hash === shownAddress) return;
+  shownAddress = location.hash;
+  const view = viewAt(address());
+  byId("unknown-view").hidden = view !== undefined;
+  byId("runners-up").hidden = !address().has("matrix");
+  byId("show-matrix").setAttribute("aria-expanded", address().has("matrix"));
+  show(view ?? classView(data.firstClass));
 }
 
-function addCell(parent, [label, rival, count, indices]) {
-  const heading = `${data.classes[label]} with the rival ${data.classes[rival]}`;
+function go(view, withMatrix = address().has("matrix")) {
+  const place = new URLSearchParams(view);
+  if (withMatrix) place.set("matrix", "open");
+  else place.delete("matrix");
+  // An empty address would scroll to the top.
+  location.hash = String(place) || new URLSearchParams({ class: data.classes[data.firstClass] });
+  followAddress();
+}
+
+// The matrix of runners-up
+
+function addCell(parent, cell) {
+  const [label, rival, count] = cell;
   const button = add(parent, "button", count);
   const strength = Math.sqrt(count / data.cells[0][2]);
   Object.assign(button.dataset, { label, rival });
-  button.title = heading;
+  button.title = cellView(cell).heading;
   button.style.background = `rgba(8, 81, 156, ${strength})`;
   button.style.color = strength > 0.55 ? "white" : "black";
   button.onclick = () => {
-    showOther(heading, "The longest rival first.", count, indices);
-    button.classList.add("picked");
+    go({ class: data.classes[label], rival: data.classes[rival] });
     byId("cards").firstChild?.scrollIntoView({ block: "nearest" });
   };
+}
+
+function addName(row, name, className) {
+  add(add(row, "th", undefined, className), "span", name);
 }
 
 function buildMatrix() {
@@ -84,36 +172,28 @@ function buildMatrix() {
   if (data.classes.length > MOST_CLASSES_IN_MATRIX) {
     for (const cell of data.cells.slice(0, 100)) {
       const row = table.insertRow();
-      add(row, "th", `${data.classes[cell[0]]} → ${data.classes[cell[1]]}`);
+      addName(row, `${data.classes[cell[0]]} → ${data.classes[cell[1]]}`);
       addCell(row.insertCell(), cell);
     }
     return;
   }
   const headings = table.insertRow();
   const upright = data.classes.some((name) => name.length > 4) ? "upright" : undefined;
-  ["", ...data.classes].forEach((name) => add(headings, "th", name, upright));
+  addName(headings, "");
+  data.classes.forEach((name) => addName(headings, name, upright));
   for (const name of data.classes) {
     const row = table.insertRow();
-    add(row, "th", name);
+    addName(row, name);
     data.classes.forEach(() => row.insertCell());
   }
   data.cells.forEach((cell) => addCell(table.rows[cell[0] + 1].cells[cell[1] + 1], cell));
 }
 
 data.classes.forEach((name, label) => (add(byId("class"), "option", name).value = label));
-byId("class").onchange = (event) => showClass(Number(event.target.value));
-byId("show-matrix").onclick = (event) => {
-  byId("runners-up").hidden = !byId("runners-up").hidden;
-  event.target.setAttribute("aria-expanded", !byId("runners-up").hidden);
-};
-byId("show-suspects").onclick = () =>
-  showOther(
-    "Likely label errors",
-    "The rival is longer than the labelled class, by the widest gap first. A model learns the " +
-      "wrong labels that it is trained on, so look among images that it was not trained on.",
-    ...data.suspects,
-  );
-byId("show-ambiguous").onclick = () =>
-  showOther("Ambiguous images", "Two capsules are at least 0.3 long.", ...data.ambiguous);
+byId("class").onchange = (event) => go({ class: data.classes[event.target.value] });
+byId("show-matrix").onclick = () => go(address(), !address().has("matrix"));
+Object.keys(LISTS).forEach((list) => (byId(`show-${list}`).onclick = () => go({ list })));
+addEventListener("hashchange", followAddress);
+sizeCards();
 buildMatrix();
-showClass(data.firstClass);
+followAddress();
