@@ -1,21 +1,23 @@
 """Everything that a benchmark writes for people."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from capsx import registry
 from capsx.api.protocols import PROTOCOLS
 from capsx.core import CapsxWarning, Section
-from capsx.report import charts, tables
+from capsx.report import glossary, tables
+from capsx.report.benchmark_figures import FigureGroup, figure_groups
+from capsx.report.conclusions import conclusion_terms, shown_conclusions
 from capsx.report.csv_files import write_csv
 from capsx.report.display_names import DisplayNames
 from capsx.report.journal_table import journal_table
-from capsx.report.pages import embedded, write_page
+from capsx.report.pages import write_page
 from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
 from capsx.runner.results.cells import Cell, Comparison
-from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, PENDING, Subject
+from capsx.runner.results.manifest import PENDING, Subject
 from capsx.runtime.atomic_files import write_file
 
 #: Only so many models get figures, which keeps the page small and quick to build.
@@ -24,14 +26,19 @@ MAX_ILLUSTRATED = 24
 
 def output_names(versus: str | None) -> list[str]:
     tables = ["results.csv", "models.csv", "values.csv", "tables.md", "tables.tex", "table.tex"]
-    return ["report.html", *tables, *(["versus.csv"] if versus else [])]
+    return ["report.html", "conclusions.csv", *tables, *(["versus.csv"] if versus else [])]
 
 
 def write(
-    results: Results, out: Path, versus: str | None = None, extra: Sequence[Section] = ()
+    results: Results,
+    out: Path,
+    versus: str | None = None,
+    extra: Sequence[Section] = (),
+    links: Mapping[str, str] | None = None,
 ) -> None:
     manifest, names = results.manifest, DisplayNames(results)
     compared = results.against(versus) if versus else None
+    write_csv(out / "conclusions.csv", (found.row() for found in results.conclusions))
     write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
     write_csv(out / "models.csv", results.models)
     write_csv(
@@ -72,6 +79,12 @@ def write(
         out / "report.html",
         "benchmark.html",
         title="capsx benchmark",
+        links=links or {},
+        conclusions=shown_conclusions(results),
+        conclusion_terms=conclusion_terms(results),
+        table_terms=glossary.metric_lines(results, manifest.metrics)
+        | glossary.control_lines(results)
+        | {"control": glossary.CONTROL, **glossary.TABLE_TERMS},
         tally=tables.tally(results),
         unfinished=bool(results.with_status(PENDING)),
         warnings=[*results.warnings, *results.retrained],
@@ -81,7 +94,7 @@ def write(
         parts=parts,
         versus=versus and names(manifest.explainer_named(versus).label),
         by_metric=by_metric,
-        troubles=[tables.unscored_table(results, status) for status in (FAILED, NOT_APPLICABLE)],
+        troubles=tables.unscored_tables(results),
         sections=[*extra, *_hook_sections(results)],
         settings={**manifest.settings, **manifest.environment},
     )
@@ -92,17 +105,8 @@ def _markdown(table: tables.Table) -> str:
     return f"### {tables.markdown_text(table.title)}\n\n{table.text('github')}\n{note}"
 
 
-def _figures(results: Results, subject: Subject) -> list[tuple[str, list[str]]]:
-    drawn = {
-        "Perturbation curves": [charts.curves_figure(results, subject)],
-        "Correctly classified images": charts.gallery_figures(results, subject, "correct"),
-        "Misclassified images, explained for the predicted class": charts.gallery_figures(
-            results, subject, "mistakes"
-        ),
-        "Quality against time": [charts.cost_figure(results, subject)],
-    }
-    pictures = ((title, list(filter(None, map(embedded, made)))) for title, made in drawn.items())
-    return [(title, sources) for title, sources in pictures if sources]
+def _figures(results: Results, subject: Subject) -> list[FigureGroup]:
+    return [group for group in figure_groups(results, subject) if group.figures]
 
 
 def _per_image_rows(results: Results) -> Iterator[dict[str, Any]]:

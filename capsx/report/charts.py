@@ -1,14 +1,15 @@
 """A benchmark's charts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from capsx.report.display_names import DisplayNames
-from capsx.report.drawing import new_figure, styled
+from capsx.report.drawing import new_figure, styled, wrapped
 from capsx.report.fonts import drawn_names
 from capsx.report.heatmaps import Column, heatmap_figure
 from capsx.runner.results import Results
@@ -16,28 +17,41 @@ from capsx.runner.results.cells import Cell
 from capsx.runner.results.manifest import Entry, Subject
 
 _PER_ROW = 3
+_MOST_MARKERS = 7
 _GALLERY_COLUMNS = 10
+_CONTROL_GREYS = ("0.1", "0.55", "0.35")
+_CONTROL_DASHES = ((0, (5, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (2.5, 3.5)))
+_CONTROL_MARKERS = "xsD^ov*"
 
 
 def line_styles(results: Results) -> dict[str, dict[str, Any]]:
-    """One look for each explainer in all charts; controls are grey."""
-    colours = [colormaps["tab10"](index) for index in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
-    styles = {}
-    for control in (False, True):
-        entries = (entry for entry in results.manifest.explainers if entry.control == control)
-        for index, entry in enumerate(entries):
-            styles[entry.key] = (
-                {"color": "0.45", "ls": "--", "marker": "x+12"[index % 4]}
-                if control
-                else {"color": colours[index % 9], "ls": "-", "marker": "os^Dv"[index // 9 % 5]}
-            )
-    return styles
+    """One look for each explainer in all charts."""
+    entries = results.manifest.explainers
+    controls = [entry.key for entry in entries if entry.control]
+    others = [entry.key for entry in entries if not entry.control]
+    styles = {key: _explainer_style(index) for index, key in enumerate(others)}
+    return styles | {key: _control_style(index) for index, key in enumerate(controls)}
+
+
+def _explainer_style(index: int) -> dict[str, Any]:
+    colours = [colormaps["tab10"](place) for place in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
+    return {"color": colours[index % 9], "ls": "-", "marker": "os^Dv"[index // 9 % 5]}
+
+
+def _control_style(index: int) -> dict[str, Any]:
+    """Grey, with its own dashes and hollow marker."""
+    return {
+        "color": _CONTROL_GREYS[index % len(_CONTROL_GREYS)],
+        "ls": _CONTROL_DASHES[index % len(_CONTROL_DASHES)],
+        "marker": _CONTROL_MARKERS[index % len(_CONTROL_MARKERS)],
+        "markerfacecolor": "none",
+    }
 
 
 def _panels(columns: list[list[Cell]]) -> tuple[Figure, list[Any]]:
     across, down = min(len(columns), _PER_ROW), math.ceil(len(columns) / _PER_ROW)
     legend_height = 0.19 * max(map(len, columns)) + 0.3
-    figure = new_figure(3.1 * across + 2, max(2.7 * down, legend_height))
+    figure = new_figure(3.1 * across + 1.9, max(2.7 * down, legend_height))
     return figure, [figure.add_subplot(down, across, place + 1) for place in range(len(columns))]
 
 
@@ -45,7 +59,8 @@ def _with_legend(figure: Figure, names: DisplayNames) -> Figure:
     lines = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
     figure.legend(
         list(lines.values()),
-        [names(str(label)) for label in lines],
+        [wrapped(names(str(label)), 22, lines=2) for label in lines],
+        handlelength=3.6,
         loc="outside right upper",
         fontsize=8,
     )
@@ -53,11 +68,11 @@ def _with_legend(figure: Figure, names: DisplayNames) -> Figure:
 
 
 @styled
-def curves_figure(results: Results, subject: Subject) -> Figure | None:
-    """The mean curve of each explainer, for each metric that has curves."""
+def curves_figure(results: Results, subject: Subject, metrics: Sequence[Entry]) -> Figure | None:
+    """The mean curve of each explainer, for each of these metrics that has curves."""
     columns = [
         [cell for cell in results.column(subject, metric) if cell.curve is not None]
-        for metric in results.manifest.metrics
+        for metric in metrics
     ]
     columns = [cells for cells in columns if cells]
     if not columns:
@@ -67,7 +82,11 @@ def curves_figure(results: Results, subject: Subject) -> Figure | None:
     for axes, cells in zip(panels, columns, strict=True):
         for cell in cells:
             style = styles[cell.explainer.key]
-            axes.plot(cell.curve, label=cell.explainer.label, ms=3.5, lw=1.2, **style)
+            assert cell.curve is not None
+            # Crowded markers would hide the dashes.
+            style = {**style, "ms": 4.5, "markevery": math.ceil(len(cell.curve) / _MOST_MARKERS)}
+            axes.plot(cell.curve, label=cell.explainer.label, lw=1.2, **style)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         metric = cells[0].metric
         axes.set(
             title=_title(metric, names), xlabel=metric.curve_axes[0], ylabel=metric.curve_axes[1]
@@ -75,14 +94,23 @@ def curves_figure(results: Results, subject: Subject) -> Figure | None:
     return _with_legend(figure, names)
 
 
-@styled
-def cost_figure(results: Results, subject: Subject) -> Figure | None:
-    """Each metric against the time that a map takes, under the first protocol."""
+def cost_metrics(results: Results) -> list[Entry]:
+    """Under the first protocol: the deciding metrics, or else all that have a better direction."""
     metrics = results.manifest.metrics
-    columns = [
-        [cell for cell in results.column(subject, metric) if cell.estimate]
+    directed = [
+        metric
         for metric in metrics
         if metric.higher_is_better is not None and metric.protocol == metrics[0].protocol
+    ]
+    return [metric for metric in directed if metric.decides] or directed
+
+
+@styled
+def cost_figure(results: Results, subject: Subject) -> Figure | None:
+    """Each of the `cost_metrics` against the time that a map takes."""
+    columns = [
+        [cell for cell in results.column(subject, metric) if cell.estimate]
+        for metric in cost_metrics(results)
     ]
     columns = [cells for cells in columns if cells]
     if not columns:

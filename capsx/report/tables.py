@@ -11,14 +11,17 @@ from tabulate import tabulate
 from capsx.report.classification import shares
 from capsx.report.coverage import describe_images, subject_note
 from capsx.report.display_names import DisplayNames
+from capsx.report.glossary import metric_lines
 from capsx.runner.results import Results
 from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Subject
+from capsx.runner.results.rule import fails_check
 from capsx.runner.results.statistics import Estimate
 
 MARKS = {BETTER: "+", SAME: "=", WORSE: "-"}
 LEGEND = (
-    "Against the best control, by a paired 95% interval: (+) better, (=) no different, (-) worse."
+    "Against the best control, by a paired 95% interval: (+) better, (=) no different, (-) worse. "
+    "Unlike the conclusion, these marks are not corrected for the number of comparisons."
 )
 _VERDICTS = {
     BETTER: "better than the controls",
@@ -33,6 +36,7 @@ class Table:
     headings: list[str]
     rows: list[list[str]]
     note: str = ""
+    about: str = ""  #: what its metric measures
 
     def text(self, form: str = "simple") -> str:
         """In one of tabulate's formats."""
@@ -95,6 +99,8 @@ def _in_reading_order(metrics: list[Entry]) -> list[Entry]:
 
 def _marked_value(results: Results, cell: Cell, intervals: bool) -> str:
     value = with_interval(cell.estimate) if intervals and cell.estimate else _mean(cell)
+    if cell.estimate and cell.metric.sanity_limit is not None and not cell.explainer.control:
+        return f"{value} ({'fails' if fails_check(cell) else 'passes'})"
     comparison = results.against_controls.get(cell)
     return f"{value} ({MARKS[comparison.verdict]})" if comparison else value
 
@@ -129,7 +135,11 @@ def leaderboard(
             for cell in cells:
                 rows[cell] += _difference_and_verdict(comparisons.get(cell), wording)
     title = f"{names.metric(metric)}, {names(metric.protocol)} protocol: {names.subject(subject)}"
-    return Table(title, headings, list(rows.values()))
+    return Table(title, headings, list(rows.values()), about=_about(results, metric))
+
+
+def _about(results: Results, metric: Entry) -> str:
+    return "".join(metric_lines(results, [metric]).values())
 
 
 def _difference_and_verdict(comparison: Comparison | None, wording: dict[str, str]) -> list[str]:
@@ -183,7 +193,13 @@ def paper_table(results: Results, metric: Entry) -> Table:
     headings = ["data set", "model", *(names(entry.label) for entry in manifest.explainers)]
     notes = [f"On {names(dataset)}, the models share {text}." for dataset, text in images.items()]
     note = " ".join(notes) if len(manifest.subjects) > len(images) else ""
-    return Table(f"{names.metric(metric)}, {names(metric.protocol)} protocol", headings, rows, note)
+    title = f"{names.metric(metric)}, {names(metric.protocol)} protocol"
+    return Table(title, headings, rows, note, _about(results, metric))
+
+
+def unscored_tables(results: Results) -> list[Table]:
+    tables = [unscored_table(results, status) for status in (NOT_APPLICABLE, FAILED)]
+    return [table for table in tables if table.rows]
 
 
 def unscored_table(results: Results, status: str) -> Table:
@@ -219,25 +235,10 @@ def plan_table(results: Results) -> str:
     return "\n\n".join([Table("", headings, rows).text(), *results.retrained, tally(results)])
 
 
-def summary(results: Results, versus: str | None = None) -> str:
-    """What the terminal shows at the end of a run."""
-    manifest = results.manifest
-    scored = [subject for subject in manifest.subjects if subject.shards]
-    tables = [models_table(results)]
-    for subject in scored:
-        tables += overview_tables(results, subject)
-    if versus:
-        compared = results.against(versus)
-        tables += [leaderboard(results, s, m, compared) for s in scored for m in manifest.metrics]
-    blocks = [f"{t.title}\n{t.text()}\n{t.note}".rstrip("\n") for t in tables if t.rows]
-    if results.against_controls:
-        blocks.append(LEGEND)
-    for status in (NOT_APPLICABLE, FAILED):
-        table = unscored_table(results, status)
-        lines = [
+def unscored_lines(results: Results) -> Iterator[str]:
+    """For the terminal, a block of lines for each kind of cell that has no score."""
+    for table in unscored_tables(results):
+        yield "\n".join(
             f"{table.title} ({count} cells of {models}): {reason}"
             for count, models, _, _, reason in table.rows
-        ]
-        if lines:
-            blocks.append("\n".join(lines))
-    return "\n\n".join([*blocks, tally(results)])
+        )

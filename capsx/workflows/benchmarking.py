@@ -25,6 +25,9 @@ from capsx.runner.versions import Versions
 from capsx.runtime.devices import choose_device
 from capsx.runtime.output_folders import OutputFolder, recorded_commands
 
+#: The demo's report links to its ranking page, also when it is rebuilt.
+_DEMO_LINKS = {"The images, ranked by capsule length": "ranking/report.html"}
+
 
 def benchmark(
     grid: Any = None,
@@ -54,7 +57,7 @@ def benchmark(
         keys: grid keys, over the file's. `models` and `datasets` may hold objects.
 
     Returns:
-        Every cell's result. A cell that fails raises nothing, and is listed in `failed`.
+        The `conclusions`, and every cell's result. A cell that fails raises nothing, and is listed in `failed`.
 
     Raises:
         CapsxError: for a mistake in the grid, which is found before any work starts, or if the run
@@ -124,7 +127,7 @@ def run_grid(
             manifest = execute(plan, store, workers, machine)
         results = Results(store, manifest)
         with folder.writing() as staging:
-            benchmark_report.write(results, staging, versus, sections)
+            benchmark_report.write(results, staging, versus, sections, _links(folder))
     registry.call_hooks("capsx_run_finished", out=store.folder, rows=results.rows)
     return _with_warnings(results)
 
@@ -151,9 +154,14 @@ def write_report(
     store = Store(out)
     results = Results(store, with_names(store.read_manifest(), names or {}))
     command = "demo" if "demo" in recorded_commands(out) else "benchmark"
-    with run_folder(out, command, versus).writing() as staging:
-        benchmark_report.write(results, staging, versus)
+    folder = run_folder(out, command, versus)
+    with folder.writing() as staging:
+        benchmark_report.write(results, staging, versus, links=_links(folder))
     return _with_warnings(results)
+
+
+def _links(folder: OutputFolder) -> dict[str, str]:
+    return _DEMO_LINKS if folder.command == "demo" else {}
 
 
 def _open_backend(

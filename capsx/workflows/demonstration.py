@@ -20,7 +20,7 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
     `out` gets the model as `dr.safetensors`, `report.html`, and the ranking study in `ranking/`.
 
     Returns:
-        The benchmark's `Results`, whose `rows` hold each explainer's scores.
+        The benchmark's `Results`, whose `conclusions` say which explainer to use.
 
     Raises:
         CapsxError: if `out` cannot be written or is another command's, or
@@ -39,14 +39,15 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
     )  # refuses before training
     model = api.build("dr", (1, 28, 28), 10, seed=seed, channels=32)
     train(model, api.dataset("digits"), 4, seed, batch_size=32, lr=5e-3, out=path, device=device)
-    study = rank(model, test_images, path.parent / "ranking", classes="8")
+    links = {"Which explainer to use: the benchmark's report": "../report.html"}
+    study = rank(model, test_images, path.parent / "ranking", classes="8", links=links)
     ranking = render(
         "ranking_section.html", link="ranking/report.html", source=embedded(study.plot("8"))
     )
     grid = {
         "models": [model],
-        "explainers": ["vote-map", "caps-cam", "score-cam", "grad-cam", "grad-cam++"],
-        "metrics": ["average-drop", "average-increase", "aopc", "deletion", "density"],
+        "explainers": ["auto", "caps-cam", "grad-cam", "integrated-gradients"],
+        "metrics": ["relevance-gain", "model-sensitivity", "class-sensitivity"],
         "limit": 50,
         "seed": seed,
     }

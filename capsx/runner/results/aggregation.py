@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from capsx.runner.results.cells import Cell, Comparison, compare, gather, merit
+from capsx.runner.results.chance import near_chance_warning
+from capsx.runner.results.conclusion import Conclusion, conclude
 from capsx.runner.results.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
 from capsx.runner.results.records import MAPS, Record
+from capsx.runner.results.rule import Finding, apply_rule
 from capsx.runner.results.sharing import shared_indices
 from capsx.runner.results.statistics import Estimate, across_seeds
 from capsx.runner.results.store import Store
-from capsx.training.accuracy import chance_warning
 
 RESULT_COLUMNS = (
     *("dataset", "model", "explainer", "metric", "protocol", "status", "n", "mean"),
@@ -53,7 +55,7 @@ class Results:
         self._store, self.manifest, self.out = store, manifest, store.folder
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
-        notes = [_chance_warning(subject) for subject in manifest.subjects]
+        notes = [near_chance_warning(subject) for subject in manifest.subjects]
         for position, subject in enumerate(manifest.subjects):
             notes += subject.warnings
             for explainer in manifest.explainers:
@@ -83,6 +85,19 @@ class Results:
     def _on_shared_images(self) -> "Results":
         only = {} if self._only else shared_indices(self.manifest.subjects, self.cells)
         return Results(self._store, self.manifest, only) if only else self
+
+    @cached_property
+    def conclusions(self) -> list[Conclusion]:
+        """For each model and data set: which explainer to use, and how far to trust it."""
+        return [conclude(finding) for finding in self.findings]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The evidence behind each of the `conclusions`."""
+        return [
+            apply_rule(subject, [self.column(subject, metric) for metric in self.manifest.metrics])
+            for subject in self.manifest.subjects
+        ]
 
     def with_status(self, status: str) -> list[Cell]:
         return [cell for cell in self.cells if cell.status == status]
@@ -215,12 +230,6 @@ def _model_row(subject: Subject) -> dict[str, Any]:
     if subject.never_predicted is not None:
         row["never_predicted"] = "; ".join(subject.never_predicted)
     return row
-
-
-def _chance_warning(subject: Subject) -> str | None:
-    if subject.accuracy is None:
-        return None
-    return chance_warning(subject.accuracy, len(subject.classes), subject.top_k, subject.title)
 
 
 def _stored_warnings(records: list[Record], metrics: list[Entry]) -> list[str]:

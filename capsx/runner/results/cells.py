@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from capsx.core.options import Spec
 from capsx.runner.results.manifest import (
     FAILED,
     NOT_APPLICABLE,
@@ -49,6 +50,7 @@ class Cell:
     degenerate: int | None = None  #: how many of the maps are constant
     seconds_per_image: float | None = None  #: to make a map
     left_out: int = 0  #: how many more images the metric gave no value, since their masks are empty
+    chosen_method: str = ""  #: the method that made the maps, if the explainer chose another
 
     @property
     def names(self) -> dict[str, str]:
@@ -129,7 +131,15 @@ def gather(
         degenerate=int(_joined(records, "degenerate")[kept].sum()),
         seconds_per_image=seconds / len(indices),
         left_out=left_out,
+        chosen_method=_chosen_method(explainer, records),
     )
+
+
+def _chosen_method(explainer: Entry, records: list[Record]) -> str:
+    """Empty unless one other method made all the maps."""
+    method, *others = {record.outcomes[MAPS].get("method", "") for record in records}
+    is_own = Spec.name_in(method) == Spec.name_in(explainer.label)
+    return "" if others or is_own else method
 
 
 def _why_incomplete(records: list[Record], metric: Entry) -> tuple[str, str] | None:

@@ -60,3 +60,24 @@ def across_seeds(values: list[float]) -> Estimate:
         return Estimate(mean)
     margin = stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / len(values) ** 0.5
     return Estimate(mean, float(mean - margin), float(mean + margin))
+
+
+def simultaneous(values: np.ndarray, labels: np.ndarray, comparisons: int) -> Estimate:
+    """Student's interval, widened so that this many of them hold together at 95% (Bonferroni).
+
+    A bootstrap is too narrow with few images, and this far into its tails.
+    """
+    values, weights = values.astype(np.float64), class_weights(labels)
+    mean = float(weights @ values)
+    if len(values) < 2:
+        return Estimate(mean)
+    # With equal weights, this is the usual s² / n. It also serves a class that has one image.
+    variance = np.sum(weights**2 * (values - mean) ** 2 / (1 - weights))
+    quantile = stats.t.isf(0.025 / comparisons, effective_size(labels) - 1)
+    margin = float(quantile * np.sqrt(variance))
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def effective_size(labels: np.ndarray) -> float:
+    """How many equally weighted images would give as steady a mean as these (Kish's formula)."""
+    return round(float(1 / np.sum(class_weights(labels) ** 2)), 6)

@@ -1,0 +1,56 @@
+"""What the terminal shows at the end of a benchmark."""
+
+import textwrap
+from collections.abc import Iterator
+
+from capsx.report import glossary, tables
+from capsx.report.conclusions import ShownConclusion, shown_conclusions
+from capsx.runner.results import Results
+
+_WIDTH = 100
+
+
+def summary(results: Results, versus: str | None = None) -> str:
+    """The conclusions, the tables and their terms. The answers come again last, where the eye is."""
+    shown = shown_conclusions(results)
+    terms = glossary.metric_lines(results, results.manifest.metrics)
+    terms |= {"control": glossary.CONTROL, **glossary.control_lines(results)}
+    terms["degenerate"] = glossary.TABLE_TERMS["degenerate"]
+    blocks = [
+        *map(_conclusion, shown),
+        *_tables(results, versus),
+        "\n".join(_folded(f"{term}: {line}") for term, line in terms.items()),
+        *tables.unscored_lines(results),
+        "\n".join([tables.tally(results), *(f"{s.title}: {s.conclusion.headline}" for s in shown)]),
+    ]
+    return "\n\n".join(blocks)
+
+
+def _conclusion(shown: ShownConclusion) -> str:
+    found = shown.conclusion
+    sentences = [found.headline, found.confidence, *found.reasons, *found.cautions]
+    lines = [_folded(f"  {sentence}") for sentence in sentences if sentence]
+    return "\n".join([f"Conclusion for {shown.title}", *lines])
+
+
+def _tables(results: Results, versus: str | None) -> Iterator[str]:
+    manifest = results.manifest
+    scored = [subject for subject in manifest.subjects if subject.shards]
+    every = [tables.models_table(results)]
+    for subject in scored:
+        every += tables.overview_tables(results, subject)
+    if versus:
+        compared = results.against(versus)
+        for subject in scored:
+            every += [tables.leaderboard(results, subject, m, compared) for m in manifest.metrics]
+    for table in every:
+        if table.rows:
+            yield f"{table.title}\n{table.text()}\n{table.note}".rstrip("\n")
+    if results.against_controls:
+        yield _folded(tables.LEGEND)
+
+
+def _folded(text: str) -> str:
+    return textwrap.fill(
+        text, _WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )

@@ -1,0 +1,278 @@
+"""A finding in words: which explainer to use, how far to trust it, and on how many images."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from capsx.runner.results import rule
+from capsx.runner.results.cells import Cell
+from capsx.runner.results.chance import chance_figures
+from capsx.runner.results.manifest import FAILED, OK, PENDING
+from capsx.runner.results.rule import Candidate, Finding
+from capsx.runner.results.statistics import Estimate, effective_size
+
+FIRM, TENTATIVE = "firm", "tentative"
+_MOST_CLASSES_NAMED = 4
+_HEADLINES = {
+    rule.NONE_BEATS: "None beats the controls.",
+    rule.NONE_SANE: "None both beats the controls and passes the sanity checks.",
+    rule.TOO_FEW: "There are too few images to recommend an explainer.",
+    rule.NEAR_CHANCE: "Improve the model before choosing an explainer.",
+    rule.NO_DECIDING_METRIC: "This run cannot recommend an explainer.",
+    rule.NOT_SCORED: "This run cannot recommend an explainer.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conclusion:
+    """Which explainer to use for one model on one data set. `print` it to read it.
+
+    Attributes:
+        outcome: `recommended`, or why no explainer is, such as `none beats the controls`.
+        explainer: the one to use, or None.
+        same: those with the same value as `explainer` on every image.
+        tied: the others that qualify, and cannot be told from it.
+        trust: `firm` or `tentative`; None if the run allows no comparison.
+        images: how many the comparison rests on.
+        metric: the one that decided.
+        best_control: the control with the best mean on that metric.
+        lead: over that control, of `explainer` or else of the best one, with its corrected interval.
+        headline: the answer, in a sentence.
+        reasons: the evidence for it.
+        cautions: what weakens it.
+    """
+
+    dataset: str
+    model: str
+    outcome: str
+    explainer: str | None
+    same: list[str]
+    tied: list[str]
+    trust: str | None
+    images: int
+    metric: str | None
+    best_control: str | None
+    lead: Estimate | None
+    headline: str
+    reasons: list[str] = field(repr=False)
+    cautions: list[str] = field(repr=False)
+
+    @property
+    def confidence(self) -> str:
+        """How far to trust it, in a sentence."""
+        if self.trust is None:
+            return ""
+        return f"This conclusion is {self.trust}, and rests on {self.images:,} images."
+
+    def __str__(self) -> str:
+        sentences = [self.headline, self.confidence, *self.reasons, *self.cautions]
+        return " ".join(filter(None, sentences))
+
+    def row(self) -> dict[str, Any]:
+        """A row of conclusions.csv."""
+        return {
+            "dataset": self.dataset,
+            "model": self.model,
+            "outcome": self.outcome,
+            "explainer": self.explainer,
+            "same": "; ".join(self.same),
+            "tied": "; ".join(self.tied),
+            "trust": self.trust,
+            "images": self.images,
+            "metric": self.metric,
+            "best_control": self.best_control,
+            "lead": self.lead.mean if self.lead else None,
+            "lead_low": self.lead.low if self.lead else None,
+            "lead_high": self.lead.high if self.lead else None,
+            "text": str(self),
+        }
+
+
+def conclude(finding: Finding, shown_as: Callable[[str], str] = str) -> Conclusion:
+    """`shown_as` gives the name that the sentences use for a label."""
+    words = _Wording(finding, shown_as)
+    is_compared = finding.outcome in (rule.RECOMMENDED, rule.NONE_BEATS, rule.NONE_SANE)
+    cautions = words.cautions() if is_compared else []
+    trust = TENTATIVE if cautions else FIRM
+    winners = [winner.cell.explainer.label for winner in finding.winners]
+    leader = next(iter(finding.winners or finding.candidates), None)
+    return Conclusion(
+        dataset=finding.subject.dataset,
+        model=finding.subject.model,
+        outcome=finding.outcome,
+        explainer=winners[0] if winners else None,
+        same=winners[1:],
+        tied=[other.cell.explainer.label for other in finding.tied],
+        trust=trust if is_compared else None,
+        images=len(finding.control.values) if finding.control else 0,
+        metric=finding.column[0].metric.label if finding.column else None,
+        best_control=finding.control.explainer.label if finding.control else None,
+        lead=leader.lead if leader else None,
+        headline=words.headline(),
+        reasons=words.comparison() if is_compared else [words.obstacle()],
+        cautions=cautions,
+    )
+
+
+def lead_text(lead: Estimate) -> str:
+    if lead.low is None or lead.high is None:
+        return f"{lead.mean:.3f}"
+    return f"{lead.mean:.3f} [{lead.low:.3f}, {lead.high:.3f}]"
+
+
+def _joined(names: Iterable[str], last: str = "and") -> str:
+    *first, final = dict.fromkeys(names)
+    return f"{', '.join(first)} {last} {final}" if first else final
+
+
+def _classes(names: list[str]) -> str:
+    if len(names) > _MOST_CLASSES_NAMED:
+        return f"{len(names):,} of the classes"
+    return f"the {'class' if len(names) == 1 else 'classes'} {_joined(map(repr, names))}"
+
+
+class _Wording:
+    def __init__(self, finding: Finding, shown_as: Callable[[str], str]) -> None:
+        self._finding, self._shown_as = finding, shown_as
+
+    def headline(self) -> str:
+        if not self._finding.winners:
+            return _HEADLINES[self._finding.outcome]
+        first, *others = (winner.cell for winner in self._finding.winners)
+        chosen = first.chosen_method
+        text = f"Use {self._explainers([first])}"
+        if chosen:
+            text += f", which chooses {self._shown_as(chosen)} for this model"
+        if alike := [cell for cell in others if cell.explainer.label != chosen]:
+            text += f" (or {self._explainers(alike, 'or')}, with the same score on every image)"
+        return f"{text}."
+
+    def obstacle(self) -> str:
+        """Why the explainers could not be compared, and what to do."""
+        finding = self._finding
+        if finding.outcome == rule.NEAR_CHANCE:
+            figures = chance_figures(finding.subject)
+            return f"It is near chance ({figures}), so no explanation of it means much."
+        if finding.outcome == rule.NO_DECIDING_METRIC:
+            return (
+                "Add the metric relevance-gain, on which a conclusion rests, and run the benchmark "
+                "again. Finished work is kept."
+            )
+        if finding.control:
+            return (
+                f"A conclusion needs at least {rule.FEWEST_IMAGES} correctly classified images, "
+                f"and this run scored {len(finding.control.values)}."
+            )
+        explainers = [cell for cell in finding.column if not cell.explainer.control]
+        if not explainers:
+            return "It has only controls. Add the explainers to choose among."
+        has_explainer = any(cell.status == OK for cell in explainers)
+        missing = next(
+            (c for c in finding.column if c.status != OK and c.explainer.control == has_explainer),
+            None,
+        )
+        kind = "control" if has_explainer else "explainer"
+        text = f"No {kind} has a score on {self._metrics(explainers)}"
+        if missing is None:
+            return f"{text}."
+        reason = "the run is not finished" if missing.status == PENDING else missing.reason
+        return f"{text}: {reason.rstrip('.')}."
+
+    def comparison(self) -> list[str]:
+        finding = self._finding
+        sentences = []
+        if finding.winners:
+            sentences += [self._lead_of(finding.winners[0], "It"), *self._passed_checks()]
+            if finding.tied:
+                tied = self._explainers(other.cell for other in finding.tied)
+                sentences.append(f"These images cannot tell it from {tied}.")
+            elif len(finding.candidates) > len(finding.winners):
+                sentences.append("Every other explainer is clearly behind it, or does not qualify.")
+        elif finding.outcome == rule.NONE_BEATS:
+            best = finding.candidates[0]
+            subject = f"The best explainer, {self._explainers([best.cell])},"
+            advice = "Do not read these maps as evidence of what the model uses."
+            if best.lead.mean > 0:
+                advice = f"That lead may be luck, and more images could settle it. {advice}"
+            sentences += [self._lead_of(best, subject), advice]
+        return sentences + self._disqualified()
+
+    def cautions(self) -> list[str]:
+        finding, subject = self._finding, self._finding.subject
+        assert finding.control
+        sentences = self._few_images(finding.control)
+        if subject.never_predicted:
+            sentences.append(f"The model never predicts {_classes(subject.never_predicted)}.")
+        counts = finding.control.class_counts
+        unused = subject.never_predicted or []
+        if absent := [name for name, count in counts.items() if not count and name not in unused]:
+            sentences.append(f"No image of {_classes(absent)} was scored.")
+        for status, what in ((FAILED, "failed"), (PENDING, "is not finished")):
+            if cells := [cell for cell in finding.column if cell.status == status]:
+                sentences.append(
+                    f"Scoring {what} for {self._explainers(cells)}, which could change the answer."
+                )
+        if finding.winners:
+            sentences += self._doubts_of(finding.winners[0])
+        return sentences
+
+    def _few_images(self, cell: Cell) -> list[str]:
+        count, worth = len(cell.values), effective_size(cell.labels)
+        advice = f"A firm conclusion needs {rule.ENOUGH_IMAGES}"
+        if count < rule.ENOUGH_IMAGES:
+            return [f"{count} images are few. {advice}: raise limit= if the data have more."]
+        if worth < rule.ENOUGH_IMAGES:
+            return [f"The classes are so uneven that the images count as {int(worth)}. {advice}."]
+        return []
+
+    def _doubts_of(self, winner: Candidate) -> list[str]:
+        sentences = []
+        if not winner.checks:
+            sentences.append(
+                "No sanity check ran. Add the metrics model-sensitivity and class-sensitivity."
+            )
+        if unchecked := [check for check in winner.checks if check.status != OK]:
+            sentences.append(f"It has no score on the sanity check {self._metrics(unchecked)}.")
+        if blank := winner.cell.degenerate:
+            sentences.append(f"Its map is constant, and shows nothing, on {blank:,} of the images.")
+        return sentences
+
+    def _lead_of(self, candidate: Candidate, subject: str) -> str:
+        cell, control = candidate.cell, self._finding.control
+        assert control and control.estimate and cell.estimate
+        count, ahead = self._finding.comparisons, int((rule.differences(cell, control) > 0).sum())
+        correction = f", corrected for {count} comparisons" if count > 1 else ""
+        return (
+            f"{subject} scores {cell.estimate.mean:.3f} on {self._metrics([cell])}, and the best "
+            f"control, {self._explainers([control])}, scores {control.estimate.mean:.3f}. The lead "
+            f"is {lead_text(candidate.lead)} (95% interval{correction}), and it is ahead on "
+            f"{ahead:,} of the {len(cell.values):,} images."
+        )
+
+    def _passed_checks(self) -> list[str]:
+        passed = [check for check in self._finding.winners[0].checks if check.status == OK]
+        if not passed:
+            return []
+        noun = "check" if len(passed) == 1 else "checks"
+        return [f"It passes the sanity {noun} {self._metrics(passed)}."]
+
+    def _disqualified(self) -> list[str]:
+        """Those that a sanity check keeps from being the answer."""
+        finding = self._finding
+        assert finding.control
+        ahead = finding.candidates
+        if finding.winners:
+            ahead = ahead[: ahead.index(finding.winners[0])]
+        return [
+            f"Although {self._explainers([candidate.cell])} beats the best control, "
+            f"{self._explainers([finding.control])}, it fails the sanity check "
+            f"{self._metrics(candidate.failed_checks)}."
+            for candidate in ahead
+            if candidate.beats_controls and candidate.failed_checks
+        ]
+
+    def _explainers(self, cells: Iterable[Cell], last: str = "and") -> str:
+        return _joined((self._shown_as(cell.explainer.label) for cell in cells), last)
+
+    def _metrics(self, cells: Iterable[Cell]) -> str:
+        return _joined(self._shown_as(cell.metric.label) for cell in cells)
