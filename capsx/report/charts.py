@@ -20,7 +20,7 @@ _PER_ROW = 3
 _MOST_MARKERS = 7
 _GALLERY_COLUMNS = 10
 _CONTROL_GREYS = ("0.1", "0.55", "0.35")
-_CONTROL_DASHES = ((0, (5, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (2.5, 3.5)))
+_CONTROL_DASHES = ((5, 2), (1, 1.5), (5, 1.5, 1, 1.5), (2.5, 3.5), (9, 1.5, 1, 1.5, 1, 1.5))
 _CONTROL_MARKERS = "xsD^ov*"
 
 
@@ -42,7 +42,7 @@ def _control_style(index: int) -> dict[str, Any]:
     """Grey, with its own dashes and hollow marker."""
     return {
         "color": _CONTROL_GREYS[index % len(_CONTROL_GREYS)],
-        "ls": _CONTROL_DASHES[index % len(_CONTROL_DASHES)],
+        "ls": (0, _CONTROL_DASHES[index % len(_CONTROL_DASHES)]),
         "marker": _CONTROL_MARKERS[index % len(_CONTROL_MARKERS)],
         "markerfacecolor": "none",
     }

@@ -8,6 +8,7 @@ from capsx.core import CapsxError
 from capsx.core.options import Spec
 from capsx.report.display_names import DisplayNames
 from capsx.runner.results import Results
+from capsx.runner.results.cells import is_unbeatable
 from capsx.runner.results.manifest import Entry
 from capsx.runner.summaries import summary_of
 
@@ -34,6 +35,11 @@ def metric_lines(results: Results, metrics: Iterable[Entry]) -> dict[str, str]:
         line = _summary("metric", metric)
         if metric.sanity_limit is not None:
             line += f" It is a sanity check, which a mean above {metric.sanity_limit:g} fails."
+        if _has_unbeatable_control(results, metric):
+            line += (
+                " A control that ignores the image gets a perfect 0, so the explainers are not "
+                "judged against the controls here."
+            )
         if line:
             lines[names.metric(metric)] = line.strip()
     return lines
@@ -51,6 +57,13 @@ def explainer_lines(results: Results, explainers: Iterable[Entry]) -> dict[str, 
 def control_lines(results: Results) -> dict[str, str]:
     controls = (entry for entry in results.manifest.explainers if entry.control)
     return explainer_lines(results, controls)
+
+
+def _has_unbeatable_control(results: Results, metric: Entry) -> bool:
+    columns = (results.column(subject, metric) for subject in results.manifest.subjects)
+    return any(
+        cell.explainer.control and is_unbeatable(cell) for cells in columns for cell in cells
+    )
 
 
 def _summary(kind: str, entry: Entry) -> str:

@@ -57,7 +57,8 @@ def benchmark(
         keys: grid keys, over the file's. `models` and `datasets` may hold objects.
 
     Returns:
-        The `conclusions`, and every cell's result. A cell that fails raises nothing, and is listed in `failed`.
+        The `conclusions`, and every cell's result. A cell that fails raises nothing, and is
+        listed in `failed`.
 
     Raises:
         CapsxError: for a mistake in the grid, which is found before any work starts, or if the run

@@ -4,7 +4,7 @@ import pytest
 from support.made_up_runs import made_up, subject
 
 from capsx.core import CapsxError
-from capsx.report import benchmark_report, charts, tables
+from capsx.report import benchmark_report, charts, tables, terminal
 from capsx.report.display_names import DisplayNames, with_names
 
 
@@ -29,7 +29,7 @@ def test_absent_and_rare_classes_and_empty_masks_are_pointed_out():
         "For localisation: 12 images, none of class normal, only a few of class malignant (2), "
         "6 more left out for an empty mask."
     )
-    assert table.note in tables.summary(results)
+    assert table.note in terminal.summary(results)
 
 
 def test_models_stand_side_by_side_on_shared_images():

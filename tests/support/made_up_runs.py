@@ -9,7 +9,15 @@ from capsx.runner.results.manifest import Entry, Manifest, Subject, score_file
 from capsx.runner.results.records import MAPS, Record
 
 CLASSES = ["benign", "malignant", "normal"]
-DIRECTIONS = {"deletion": False, "density": None}
+SANITY_CHECK = {"higher_is_better": False, "reruns": True, "sanity_limit": 0.8}
+DECLARED = {
+    "deletion": {"higher_is_better": False},
+    "density": {"higher_is_better": None},
+    "relevance-gain": {"decides": True},
+    "model-sensitivity": SANITY_CHECK,
+    "class-sensitivity": SANITY_CHECK,
+    "max-sensitivity": {"higher_is_better": False, "reruns": True},
+}
 CONTROLS = ("centre", "constant", "ink", "random")
 
 
@@ -29,10 +37,10 @@ def subject(model, images, **fields):
 
 
 def made_up(subjects, explainers, metrics, value, names=None):
-    """`value(model, explainer, metric, index)` gives each score."""
+    """`value(model, explainer, metric, index)` gives each score. A None fails its cell."""
     explainers = [Entry(name, name, control=name in CONTROLS) for name in explainers]
     metrics = [
-        Entry(name, name, protocol="default", higher_is_better=DIRECTIONS.get(name, True))
+        Entry(name, name, protocol="default", **{"higher_is_better": True} | DECLARED.get(name, {}))
         for name in metrics
     ]
     records = {}
@@ -45,6 +53,9 @@ def made_up(subjects, explainers, metrics, value, names=None):
             record.outcomes[MAPS] = {"status": "ok", "seconds": 1.0}
             for metric in metrics:
                 scores = [value(one.model, explainer.key, metric.key, i) for i in one.indices]
+                if None in scores:
+                    record.outcomes[metric.key] = {"status": "failed", "reason": "it broke"}
+                    continue
                 record.tensors[f"{metric.key}/values"] = torch.tensor(scores).float()
                 record.outcomes[metric.key] = {"status": "ok"}
     store = SimpleNamespace(folder=None, record=records.__getitem__)

@@ -120,6 +120,7 @@ def _entry_of(plugin: Explainer | Metric, label: str, key: str) -> Entry:
         label,
         key,
         decides=bool(plugin.decides),
+        reruns="explainer" in plugin.requires,
         sanity_limit=None if plugin.sanity_limit is None else float(plugin.sanity_limit),
         higher_is_better=plugin.higher_is_better,
         curve_axes=plugin.curve_axes,

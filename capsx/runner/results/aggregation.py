@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.runner.results.cells import Cell, Comparison, compare, gather, merit
+from capsx.runner.results.cells import Cell, Comparison, compare, gather, is_unbeatable, merit
 from capsx.runner.results.chance import near_chance_warning
 from capsx.runner.results.conclusion import Conclusion, conclude
 from capsx.runner.results.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
@@ -45,6 +45,7 @@ class Gallery:
 class Results:
     """What `capsx.benchmark` returns. `rows` and `models` are results.csv and models.csv.
 
+    `conclusions` says, for each model and data set, which explainer to use.
     `retrained` has a sentence for each stored model that could not be used, which says why.
     """
 
@@ -130,12 +131,12 @@ class Results:
 
     @cached_property
     def against_controls(self) -> dict[Cell, Comparison]:
-        """Each explainer beside the best control on the same images."""
+        """Each explainer beside the best control on the same images, where that is a fair bar."""
         comparisons: dict[Cell, Comparison] = {}
         for column in self._by_metric.values():
             controls = [cell for cell in column if cell.explainer.control]
             others = [cell for cell in column if not cell.explainer.control]
-            if controls:
+            if controls and not any(map(is_unbeatable, controls)):
                 comparisons |= _compare_each(others, max(controls, key=merit))
         return comparisons
 

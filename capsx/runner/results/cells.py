@@ -89,6 +89,13 @@ def compare(cell: Cell, other: Cell) -> Comparison | None:
     return Comparison(other, difference, BETTER if (difference.low > 0) == direction else WORSE)
 
 
+def is_unbeatable(control: Cell) -> bool:
+    """Whether it is perfectly steady under reruns, as any map that ignores the image is."""
+    metric = control.metric
+    measures_change = metric.reruns and metric.higher_is_better is False
+    return measures_change and control.status == OK and not control.values.any()
+
+
 def merit(cell: Cell) -> float:
     """A sort key under which better is larger."""
     if cell.estimate is None:

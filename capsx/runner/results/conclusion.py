@@ -192,8 +192,6 @@ class _Wording:
             best = finding.candidates[0]
             subject = f"The best explainer, {self._explainers([best.cell])},"
             advice = "Do not read these maps as evidence of what the model uses."
-            if best.lead.mean > 0:
-                advice = f"That lead may be luck, and more images could settle it. {advice}"
             sentences += [self._lead_of(best, subject), advice]
         return sentences + self._disqualified()
 
@@ -214,6 +212,10 @@ class _Wording:
                 )
         if finding.winners:
             sentences += self._doubts_of(finding.winners[0])
+        elif open_cases := [one.cell for one in finding.candidates if one.may_yet_qualify]:
+            sentences.append(
+                f"More images could still show a lead for {self._explainers(open_cases, 'or')}."
+            )
         return sentences
 
     def _few_images(self, cell: Cell) -> list[str]:

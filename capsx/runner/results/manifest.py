@@ -26,6 +26,8 @@ class Entry:
     #: These two are as a `Metric` declares them.
     decides: bool = False
     sanity_limit: float | None = None
+    #: For a metric, whether it runs the explainer again.
+    reruns: bool = False
     control: bool = False
     signed: bool = False
     protocol: str = ""

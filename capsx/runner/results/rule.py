@@ -42,6 +42,10 @@ class Candidate:
     def qualifies(self) -> bool:
         return self.beats_controls and not self.failed_checks
 
+    @property
+    def may_yet_qualify(self) -> bool:
+        return self.lead.high is not None and self.lead.high > 0 and not self.failed_checks
+
 
 @dataclass
 class Finding:

@@ -1,0 +1,152 @@
+"""The rule behind a conclusion, on given values, and its interval against scipy."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from support.made_up_runs import made_up, subject
+
+from capsx.runner.results.statistics import effective_size, simultaneous
+
+GAIN, CHECK = "relevance-gain", "model-sensitivity"
+
+
+def gains(seed, mean, spread=0.05, images=60):
+    """Values with exactly this mean and deviation."""
+    noise = np.random.default_rng(seed).normal(size=images)
+    return mean + spread * (noise - noise.mean()) / noise.std(ddof=1)
+
+
+CONTROLS = {"random": gains(100, 0.0), "ink": gains(101, 0.2)}
+
+
+def concluded(values, checks=None, metrics=(GAIN, CHECK), images=range(60), **about_model):
+    """`values` has each explainer's gains, or None if it fails. `checks` has its sanity value."""
+
+    def value(model, explainer, metric, index):
+        if metric == CHECK:
+            return (checks or {}).get(explainer, 0.1)
+        return None if values[explainer] is None else values[explainer][index]
+
+    (found,) = made_up([subject("dr", images, **about_model)], values, metrics, value).conclusions
+    return found
+
+
+@pytest.mark.parametrize("comparisons", [1, 4, 21])
+def test_the_interval_is_a_paired_t_tests_at_bonferronis_level(comparisons):
+    first, second = np.random.default_rng(0).normal(size=(2, 30))
+    expected = stats.ttest_rel(first, second).confidence_interval(1 - 0.05 / comparisons)
+    found = simultaneous(first - second, np.arange(30) % 3, comparisons)
+    assert (found.low, found.high) == pytest.approx((expected.low, expected.high))
+
+
+@pytest.mark.parametrize("counts", [(10, 10, 10), (40, 10, 4), (28, 1, 1)])
+def test_of_twenty_useless_explainers_one_seldom_leads_by_luck(counts):
+    labels, generator = np.repeat(range(3), counts), np.random.default_rng(0)
+    trials = 200
+    lucky = uncorrected = 0
+    for _ in range(trials):
+        leads = generator.normal(size=(20, len(labels)))
+        best = max(leads, key=lambda lead: np.mean([lead[labels == c].mean() for c in range(3)]))
+        lucky += simultaneous(best, labels, 20).low > 0
+        uncorrected += simultaneous(best, labels, 1).low > 0
+    assert lucky <= 0.05 * trials and lucky < uncorrected
+
+
+def test_uneven_classes_count_as_fewer_images():
+    assert effective_size(np.arange(30) % 3) == 30
+    assert effective_size(np.repeat([0, 1], [98, 2])) == pytest.approx(4 / (1 / 98 + 1 / 2))
+
+
+def test_the_best_explainer_is_recommended_over_the_best_control():
+    values = {"fair": gains(1, 0.3), "best": gains(2, 0.5), "poor": gains(3, 0.1), **CONTROLS}
+    found = concluded(values)
+    assert (found.outcome, found.explainer, found.tied) == ("recommended", "best", [])
+    assert (found.trust, found.images, found.best_control) == ("firm", 60, "ink")
+    expected = stats.ttest_rel(values["best"], values["ink"]).confidence_interval(1 - 0.05 / 3)
+    assert (found.lead.mean, found.lead.low, found.lead.high) == pytest.approx((0.3, *expected))
+    for words in ("Use best.", "60 images", "control, ink,", "3 comparisons", f"check {CHECK}"):
+        assert words in str(found)
+
+
+def test_a_lead_that_holds_alone_falls_among_many_comparisons():
+    slight = {"slight": CONTROLS["ink"] + gains(1, 0.015), **CONTROLS}  # t is 2.3
+    assert concluded(slight).explainer == "slight"
+    found = concluded(slight | {f"poor{seed}": gains(seed, 0.0) for seed in range(9)})
+    assert (found.headline, found.explainer) == ("None beats the controls.", None)
+    assert found.trust == "tentative"
+    assert found.cautions == ["More images could still show a lead for slight."]
+
+
+def test_none_beats_the_controls_can_be_firm():
+    found = concluded({"poor": gains(1, 0.1), **CONTROLS})
+    assert (found.outcome, found.trust) == ("none beats the controls", "firm")
+    assert found.lead.mean == pytest.approx(-0.1) and "control, ink," in str(found)
+
+
+def test_a_copy_of_the_best_control_does_not_beat_it():
+    assert concluded({"copy": CONTROLS["ink"] + 1e-7, **CONTROLS}).explainer is None
+
+
+def test_a_failed_sanity_check_disqualifies():
+    values = {"blind": gains(1, 0.6), "honest": gains(2, 0.4), **CONTROLS}
+    found = concluded(values, {"blind": 0.81, "honest": 0.79})
+    assert found.explainer == "honest" and "Although blind beats" in str(found)
+    found = concluded(values, {"blind": 0.9, "honest": 0.9})
+    assert (found.outcome, found.explainer) == ("none passes the sanity checks", None)
+
+
+def test_ties_are_named_and_copies_are_one_comparison():
+    best = gains(1, 0.5)
+    found = concluded({"a": best, "copy": best, "near": gains(2, 0.495), **CONTROLS})
+    assert (found.explainer, found.same, found.tied) == ("a", ["copy"], ["near"])
+    assert "corrected for 2 comparisons" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("changes", "caution"),
+    [
+        ({"metrics": [GAIN]}, "No sanity check ran."),
+        ({"checks": {"good": None}}, "no score on the sanity check"),
+        ({"images": range(27)}, "27 images are few."),
+        ({"images": [*range(0, 60, 3), *range(1, 60, 3), 2]}, "count as 8."),
+        ({"images": [*range(0, 60, 3), *range(1, 60, 3)]}, "No image of the class 'normal'"),
+        ({"never_predicted": ["normal"]}, "never predicts the class 'normal'"),
+    ],
+)
+def test_what_weakens_a_conclusion_makes_it_tentative(changes, caution):
+    found = concluded({"good": gains(1, 0.6), **CONTROLS}, **changes)
+    assert (found.explainer, found.trust) == ("good", "tentative")
+    assert len(found.cautions) == 1 and caution in found.cautions[0]
+
+
+def test_a_failed_rival_or_control_is_a_caution():
+    found = concluded({"good": gains(1, 0.6), "rival": None, **CONTROLS, "centre": None})
+    assert (found.explainer, found.trust) == ("good", "tentative")
+    assert "Scoring failed for rival and centre" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome", "advice"),
+    [
+        ({"metrics": ["insertion"]}, "no deciding metric", "Add the metric relevance-gain"),
+        ({"images": range(9)}, "too few images", "at least 10"),
+        ({"balanced_accuracy": 0.34}, "model near chance", "balanced accuracy 34.0%"),
+        ({"values": CONTROLS}, "not scored", "only controls"),
+        ({"values": {"good": None, **CONTROLS}}, "not scored", "No explainer has a score"),
+        ({"values": {"good": gains(1, 0.6), "ink": None}}, "not scored", "No control has a score"),
+    ],
+)
+def test_a_run_that_cannot_conclude_says_why(changes, outcome, advice):
+    found = concluded(**{"values": {"good": gains(1, 0.6), **CONTROLS}} | changes)
+    assert (found.outcome, found.explainer, found.trust) == (outcome, None, None)
+    assert advice in str(found)
+
+
+def test_a_control_that_never_changes_is_no_bar_for_steadiness():
+    def value(model, explainer, metric, index):
+        return 0.0 if explainer == "centre" else 0.1 + index / 1000
+
+    metrics = ["max-sensitivity", "deletion"]
+    results = made_up([subject("dr", range(12))], ["cam", "centre", "ink"], metrics, value)
+    verdicts = {row["metric"]: row["verdict"] for row in results.rows if row["explainer"] == "cam"}
+    assert verdicts == {"max-sensitivity": None, "deletion": "worse"}
