@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tabulate import tabulate
 
@@ -47,6 +47,12 @@ class Table:
         return tabulate(rows, headings, tablefmt=form, disable_numparse=True)
 
 
+def with_one_name_column(table: Table) -> Table:
+    """For a table that begins with the data set and the model. A page keeps one column in sight."""
+    rows = [[f"{model} on {dataset}", *rest] for dataset, model, *rest in table.rows]
+    return replace(table, headings=table.headings[1:], rows=rows)
+
+
 def markdown_text(text: str) -> str:
     """On one line, with all escaped that Markdown would read as markup or as a link."""
     return re.sub(r"([\\`*_|<>&$])|(?<=\])(\()", r"\\\1\2", " ".join(text.split()))
@@ -56,7 +62,8 @@ def number(value: float | None) -> str:
     """Three significant digits, with at most three decimals."""
     if value is None:
         return ""
-    decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
+    size = abs(float(f"{value:.3g}"))  # 0.9999 is written like 1
+    decimals = 2 - math.floor(math.log10(size)) if size else 0
     return f"{value:.{min(3, max(0, decimals))}f}"
 
 

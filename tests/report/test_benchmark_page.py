@@ -11,6 +11,7 @@ import capsx
 from capsx import registry
 from capsx.core import ArrayDataset, Explainer
 from capsx.report import charts, terminal
+from capsx.workflows import demonstration
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 
@@ -87,6 +88,7 @@ def test_the_conclusions_come_first_then_pictures_then_tables(page, run):
     headlines = [found.headline for found in run.results.conclusions]
     assert page.locator(".conclusion strong").all_inner_texts() == headlines
     assert headlines[2] == "Improve the model before choosing an explainer."
+    assert headlines[0] == "Use auto, which chooses vote-map for this model."
     assert page.locator(".conclusion").last.bounding_box()["y"] < page.viewport_size["height"]
     assert terminal.summary(run.results).splitlines()[1].strip() == headlines[0]
     rows = read_csv(run.out / "conclusions.csv")
@@ -108,7 +110,7 @@ def test_every_metric_and_control_has_its_line(page, run):
     assert "mean-mask" in [entry.label for entry in entries]
     for entry in entries:
         summary = entry.summary.removeprefix("Control: ")
-        assert len(summary) > 15
+        assert summary.endswith(".")
         assert any(line.startswith(entry.label) and summary[1:] in line for line in lines)
 
 
@@ -117,7 +119,7 @@ def test_steadiness_is_not_judged_against_a_control_that_ignores_the_image(page)
     headings = table.locator("th").all_inner_texts()
     column = headings.index("max-sensitivity:samples=1 ↓")
     value = table.locator("tr").nth(1).locator("td").nth(column)
-    assert float(value.inner_text()) > 0 and value.get_attribute("class") is None
+    assert float(value.inner_text().split()[0]) > 0 and value.get_attribute("class") is None
     assert "not judged against the controls" in page.inner_text("body")
 
 
@@ -153,5 +155,34 @@ def test_row_names_stay_in_sight_on_a_phone(page):
             return [[name.tagName, inner.left - outer.left, inner.width / outer.width]];
         })"""
     )
+    assert (
+        page.locator("table.numbers tr").nth(2).locator("td").first.inner_text() == "dr (2) on data"
+    )
     assert {tag for tag, _, _ in scrolled} == {"TD", "IMG"}
     assert all(abs(offset) < 1 and share < 0.55 for _, offset, share in scrolled), scrolled
+
+
+def test_the_demo_concludes_and_its_pages_link_to_each_other(
+    browser, checkpoint, digits, tmp_path, monkeypatch, no_figures
+):
+    few_digits = ArrayDataset(*digits.batch(range(30)), digits.classes)
+    small = SimpleNamespace(
+        build=lambda *given, **options: capsx.load(checkpoint),
+        dataset=lambda *given, **options: few_digits,
+    )
+    monkeypatch.setattr(demonstration, "api", small)
+    monkeypatch.setattr(demonstration, "train", lambda *given, **options: None)
+    results = capsx.demo(tmp_path)
+    (found,) = results.conclusions
+    assert (found.metric, results.manifest.explainers[0].label) == ("relevance-gain", "auto")
+    assert found.outcome == "recommended"
+
+    capsx.write_report(tmp_path)  # which keeps the link
+    with browser.new_context(offline=True) as context:
+        page = context.new_page()
+        page.goto((tmp_path / "report.html").as_uri())
+        for address in ("ranking/report.html", "report.html"):
+            link = page.locator("a").first
+            assert link.bounding_box()["y"] < 200
+            link.click()
+            page.wait_for_url((tmp_path / address).as_uri())

@@ -22,6 +22,16 @@ def test_report_takes_display_names_and_refuses_unknown_ones(cli, refused, tmp_p
         capsx.write_report(folder, names={"random": " "})
 
 
+def test_a_released_run_says_what_a_conclusion_needs(cli, tmp_path, no_figures):
+    folder = shutil.copytree(RELEASED_RUN, tmp_path / "run")
+    printed = cli("report", folder).out
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert printed.startswith("Conclusion for ")
+    for text in (printed, page):
+        assert "This run cannot recommend an explainer." in text
+        assert "Add the metric relevance-gain" in text and "Uniform noise." in text
+
+
 class InkMasked(ArrayDataset):
     def mask(self, index):
         return self.images[index, 0] > 0.5

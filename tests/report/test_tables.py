@@ -72,3 +72,8 @@ def test_a_plugins_name_serves_it_with_options_and_keeps_variants_apart():
 def test_a_name_may_give_its_options_in_any_order():
     results = made_up([subject("dr", range(9))], ["cam:a=1,b=2"], ["m"], by_index)
     assert with_names(results.manifest, {"cam:b=2,a=1": "CAM"}).names == {"cam:a=1,b=2": "CAM"}
+
+
+def test_a_number_has_three_digits_after_rounding():
+    values = (0.99999, 1, 0.9994, 99.97, 0.00041, -12.34)
+    assert list(map(tables.number, values)) == ["1.00", "1.00", "0.999", "100", "0.000", "-12.3"]
