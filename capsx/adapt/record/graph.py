@@ -29,7 +29,7 @@ COPIES = {"to", "type", "type_as", "float", "double", "cpu", "cuda", "dropout", 
 PRODUCTS = {"matmul", "rmatmul", "bmm", "einsum", "mm", "tensordot", "baddbmm"}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)  # a repr would spell out every path to the image
 class Node:
     """A tensor of the pass, and the call that made it."""
 

@@ -1,0 +1,65 @@
+import pytest
+import torch
+from support import foreign_trunks as trunks
+from support.helpers import close, noise
+
+import capsx
+from capsx.core import Architecture, NotApplicable, Trace
+
+
+def small(architecture):
+    return capsx.build(architecture, (1, 28, 28), 4, seed=0, channels=4, types=2)
+
+
+def deep(architecture):
+    return capsx.build(architecture, (3, 96, 96), 4, preset="tiny", seed=0)
+
+
+def wrapped_resnet(_):
+    torch.manual_seed(0)
+    images = noise(3, 3, 64, 64)
+    network = trunks.settled(trunks.CapsulesOnTrunk(trunks.small_resnet(), 64), images)
+    return capsx.wrap(network, images, verbose=False)
+
+
+class WithoutGradient(Architecture):
+    def __init__(self):
+        super().__init__((1, 14, 14), 2)
+
+    def trace(self, images, frozen=False):
+        halves = images.detach().unflatten(3, (2, 7)).mean(dim=(1, 2, 4))
+        return Trace(halves)
+
+
+@pytest.mark.parametrize(
+    ("make", "architecture", "method"),
+    [
+        (small, "dr", "vote-map"),
+        (small, "dr-conv", "vote-map"),
+        (small, "dr-tra", "vote-map"),
+        (small, "em", "vote-map"),
+        (deep, "backbone", "vote-cam"),
+        (deep, "cnn", "vote-cam"),
+        (wrapped_resnet, None, "vote-cam"),
+        (lambda _: WithoutGradient(), None, "occlusion"),
+    ],
+)
+def test_it_names_the_method_for_the_models_kind_and_gives_that_ones_maps(
+    make, architecture, method
+):
+    model = make(architecture)
+    images = noise(2, *model.input_shape)
+    result = capsx.explain(model, images, "auto")
+    assert result.method == method
+    close(result.raw, capsx.explain(model, images, method).raw, 1e-6)
+
+
+def test_against_is_passed_on():
+    model, images = small("dr"), noise(2, 1, 28, 28)
+    result = capsx.explain(model, images, "auto", 0, against=1)
+    close(result.raw, capsx.explain(model, images, "vote-map", 0, against=1).raw, 1e-6)
+
+
+def test_against_is_refused_where_there_is_no_gradient():
+    with pytest.raises(NotApplicable, match="no gradient"):
+        capsx.explain(WithoutGradient(), noise(1, 1, 14, 14), "auto", against=1)
