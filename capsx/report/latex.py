@@ -55,7 +55,7 @@ def _pdflatex_prints(character: str) -> bool:
         return character.isprintable()
     if character in _COMMANDS or character in _PRINTABLE:
         return True
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     accented = letter.isascii() and len(accents) == 1 and accents[0] in _ACCENTS
     return character in "ğĞİżŻėĖāēīōūăĂșțȘȚ" or (accented and character < "\u0180")
 

@@ -14,7 +14,7 @@ def shared_indices(subjects: list[Subject], cells: list[Cell]) -> dict[int, set[
             scored[id(cell.subject)].update(cell.indices.tolist())
     own = {position: scored[id(s)] for position, s in enumerate(subjects) if id(s) in scored}
 
-    narrowed = {}
+    narrowed: dict[int, set[int]] = {}
     for group in _comparable({position: subjects[position] for position in own}):
         shared = set.intersection(*(own[position] for position in group))
         narrowed |= {position: shared for position in group if own[position] != shared}
