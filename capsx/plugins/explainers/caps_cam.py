@@ -56,7 +56,7 @@ class CapsCAM(ClassActivationMap):
         if self.top_z > capsules.shape[1]:
             raise NotApplicable(
                 f"top_z is {self.top_z}, but this layer's capsules have only {capsules.shape[1]} "
-                "dimensions. Choose a smaller top_z."
+                f"dimensions. Choose a smaller top_z, as in caps-cam:top_z={capsules.shape[1]}."
             )
 
         # 1. The relevance R of each dimension.
