@@ -63,7 +63,10 @@ class VoteCAM(Explainer):
         terms = [last * last_gradient] + [values * gradient.relu() for values, gradient in finer]
         size = batch.images.shape[2:]
         maps = [upsample(term.sum(dim=1, keepdim=True), size) for term in terms]
-        details = {"layers": ", ".join(map(str, trace.grids)), "held": trace.frozen}
+        details: dict[str, str | bool | float] = {
+            "layers": ", ".join(map(str, trace.grids)),
+            "held": trace.frozen,
+        }
         return Attribution(_product_of_positive_parts(torch.cat(maps, dim=1)), details=details)
 
 
