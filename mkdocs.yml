@@ -39,6 +39,7 @@ plugins:
 
 nav:
   - index.md
+  - tutorial.md
   - Use:
       - concepts.md
       - explaining.md

@@ -14,8 +14,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from capsx.core.dataset import Dataset
@@ -62,6 +60,9 @@ def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
 
 def connected(count: int, links: Sequence[Sequence[int]]) -> np.ndarray:
     """For each of `count` items, a number that it shares with all that links lead to."""
+    from scipy.sparse import coo_array  # slow to import
+    from scipy.sparse.csgraph import connected_components
+
     starts, ends = np.array(links, dtype=np.int64).reshape(-1, 2).T
     graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1])

@@ -1,7 +1,7 @@
 """From names to trained checkpoints, one per seed or fold, with their curves."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -86,7 +86,9 @@ def train_models(
     plan = plan_training(
         architecture, data, preset=preset, router=router, recipe=recipe, **settings
     )
-    fit = partial(train, recipe=recipe, resume=resume, device=device, **settings)
+    fit: Callable[..., list[dict[str, Any]]] = partial(
+        train, recipe=recipe, resume=resume, device=device, **settings
+    )
     if folds is not None:
         source = {"split": split, "limit": limit}
         training = FoldTraining(data, folds, watched, keep_best, source)

@@ -30,6 +30,7 @@ def moved(model, simulated):
 
 
 def scores_and_gradients(model, images, labels):
+    torch.manual_seed(0)  # for dropout
     trace = model.train().trace(images)
     model.loss(trace, images, labels, 0.5).backward()
     gradients = [each.grad.flatten() for each in model.parameters() if each.grad is not None]

@@ -32,7 +32,7 @@ def small():
 
 
 def weights(model):
-    return torch.cat([value.cpu().flatten().float() for value in model.state_dict().values()])
+    return torch.cat([value.cpu().flatten().float() for value in model.parameters()])
 
 
 def losses(model):

@@ -20,6 +20,8 @@ PAIRS = [(name, router) for name in ARCHITECTURES for router in routers_of(name)
 
 def small(architecture="dr", router=None):
     options = tiny_or(architecture, channels=4, types=2)
+    if "preset" in options:
+        options["dropout"] = 0  # a GPU draws other random numbers than the CPU
     return capsx.build(architecture, (1, 28, 28), 4, router=router, seed=0, **options)
 
 

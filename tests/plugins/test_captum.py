@@ -69,7 +69,7 @@ def test_rectifiers_of_every_form_are_guided_as_captum_guides_a_relu(model, imag
 
 def test_guided_backprop_guides_through_leaky_relu(model, images):
     pixels = images.clone().requires_grad_()
-    before = model.features[0](pixels)
+    before = model.features[0](model.standardised(pixels))
     hook = model.features[0].register_forward_hook(lambda *_: before)
     (arriving,) = torch.autograd.grad(model(pixels)[:, 3].sum(), before, retain_graph=True)
     hook.remove()
@@ -82,9 +82,9 @@ def test_guided_backprop_guides_through_leaky_relu(model, images):
 @pytest.mark.parametrize("name", ["guided-backprop", "deconvolution"])
 def test_relu6_of_every_form_follows_the_rule(model, images, name):
     with torch.no_grad():
-        model.features[0].weight *= 12 / model.features[0](images).max()
+        model.features[0].weight *= 12 / model.features[0](model.standardised(images)).max()
     pixels = images.clone().requires_grad_()
-    before = model.features[0](pixels)
+    before = model.features[0](model.standardised(pixels))
     after = before.detach().clamp(0, 6).requires_grad_()
     with model.features[1].register_forward_hook(lambda *_: after):
         (arriving,) = torch.autograd.grad(model(images)[:, 3].sum(), after)

@@ -92,7 +92,7 @@ def test_a_cell_is_centred_on_the_pixels_that_it_sees():
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("frozen", [True, -1, -2])
 def test_fixed_features_and_the_rest_make_the_whole(name, frozen):
-    model, images = tiny(trunk=name, frozen=frozen).train(), noise(2, 1, 96, 96)
+    model, images = tiny(trunk=name, frozen=frozen, dropout=0).train(), noise(2, 1, 96, 96)
     features = model.fixed_features(images)
     assert not features.requires_grad
     close(model.trace_features(features).scores, model(images), 1e-5)

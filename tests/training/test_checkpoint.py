@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import os
 import random
@@ -49,7 +48,7 @@ def test_missing_truncated_damaged_and_foreign_files(explain_with, checkpoint, m
     assert "not a capsx checkpoint" in explain_with(path)
     torch.save(model.state_dict(), path)
     assert "--weights" in explain_with(path)
-    path.write_bytes(content.replace(b'"format_version":"1"', b'"format_version":"9"'))
+    path.write_bytes(content.replace(b'"format_version":"2"', b'"format_version":"9"'))
     assert "Upgrade capsx" in explain_with(path)
 
 
@@ -83,13 +82,12 @@ def with_description(source, target, about):
     return target
 
 
-def test_only_a_pixel_range_needs_version_2(checkpoint, model, tmp_path):
-    model.preprocessing = dataclasses.replace(model.preprocessing, pixel_range=(0, 4095))
-    capsx.save(model, tmp_path / "m")
-    assert [header_of(path)["format_version"] for path in (checkpoint, tmp_path / "m")] == [
-        "1",
-        "2",
-    ]
+def test_only_a_pixel_range_or_input_statistics_need_version_2(checkpoint, tmp_path):
+    model = capsx.load(Path(__file__).parents[1] / "format-2/dr.safetensors")
+    capsx.save(model, tmp_path / "ranged")
+    capsx.save(capsx.build("dr", (1, 28, 28), 3, channels=4, types=2), tmp_path / "plain")
+    paths = (tmp_path / "plain", tmp_path / "ranged", checkpoint)
+    assert [header_of(path)["format_version"] for path in paths] == ["1", "2", "2"]
 
 
 def test_version_2_opens_with_its_range_and_scores():
@@ -100,6 +98,15 @@ def test_version_2_opens_with_its_range_and_scores():
     assert torch.allclose(
         model(torch.linspace(0, 1, 784).view(1, 1, 28, 28)), expected, rtol=1e-3, atol=0
     )
+
+
+def test_version_2_opens_with_its_input_statistics_and_scores():
+    folder = Path(__file__).parents[1] / "format-2"
+    model = capsx.load(folder / "standardised.safetensors")
+    expected = torch.tensor(json.loads((folder / "expected.json").read_text())["standardised"])
+    image = torch.linspace(0, 1, 784).view(1, 1, 28, 28)
+    assert model.standardised(image).min() < 0
+    assert torch.allclose(model(image), expected, rtol=1e-3, atol=0)
 
 
 def test_a_giant_declared_model_is_refused_by_its_shapes(checkpoint, tmp_path):

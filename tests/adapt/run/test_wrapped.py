@@ -30,12 +30,9 @@ def test_every_explainer_and_metric_runs_or_says_why_not(name):
         "cnn": {"squash-ranking", "caps-cam"},
     }.get(name, set())
     result = capsx.explain(model, images, "score-cam")
+    masks = (images[:1] > 0.5).expand_as(images)
     for metric in capsx.available("metric"):
-        assert (
-            capsx.evaluate(model, images, result, metric, "paper", masks=images > 0.5)
-            .isfinite()
-            .all()
-        )
+        assert capsx.evaluate(model, images, result, metric, "paper", masks=masks).isfinite().all()
 
 
 def test_modules_have_the_names_of_the_users_network():
