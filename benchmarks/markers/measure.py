@@ -1,0 +1,89 @@
+"""Measure explainers and metrics against the markers, with the models that train.py left.
+
+python benchmarks/markers/measure.py runs/markers test peaks dr em resnet18
+python benchmarks/markers/measure.py runs/markers test agreement dr em resnet18
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+from models import MARKERS, SUBJECTS, load, planted
+from scipy.stats import spearmanr
+from torch import Tensor
+
+import capsx
+from capsx.core import Architecture
+
+EXPLAINERS = ["vote-map", "vote-cam", "caps-cam", "grad-cam", "grad-cam++", "saliency"]
+CONTROLS = ["centre", "random"]
+#: 1 if higher is better, and -1 if lower is.
+METRICS = {
+    "relevance-gain": 1,
+    "deletion": -1,
+    "insertion": 1,
+    "aopc": 1,
+    "road": -1,
+    "average-drop": -1,
+}
+
+
+def marked_images(name: str, stage: str, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    data = planted(name, stage, stage, count)
+    images, labels = data.batch(range(count))
+    return images, labels, torch.stack([data.mask(index) for index in range(count)])
+
+
+def predictions(model: Architecture, images: Tensor) -> Tensor:
+    with torch.no_grad():
+        return torch.cat([model(batch).argmax(1) for batch in images.split(8)])
+
+
+def print_peaks(model: Architecture, name: str, stage: str, count: int, methods: list[str]) -> None:
+    """How often the peak of the predicted class's map is on the marker. Mistakes count too."""
+    images, labels, masks = marked_images(name, stage, count)
+    accuracy = (predictions(model, images) == labels).float().mean()
+    print(f"{name}: accuracy {accuracy:.1%} on {count} images", flush=True)
+    for method in methods:
+        result = capsx.explain(model, images, method, batch_size=8)
+        hits = capsx.evaluate(model, images, result, "localisation:peak=true", masks=masks)
+        print(f"  {method} ({result.method}): peak on the marker in {hits.mean():.1%}", flush=True)
+
+
+def print_agreement(model: Architecture, name: str, stage: str, count: int) -> None:
+    """Spearman's correlation of each metric's order of the explainers with the markers' order."""
+    images, labels, masks = marked_images(name, stage, count)
+    correct = predictions(model, images) == labels
+    images, masks = images[correct], masks[correct]
+    print(f"{name}: {len(images)} images; mass on the marker, {', '.join(METRICS)}", flush=True)
+    rows = []
+    for method in EXPLAINERS + CONTROLS:
+        result = capsx.explain(model, images, method, batch_size=8)
+        row = [capsx.evaluate(model, images, result, "localisation", masks=masks).mean()]
+        row += [capsx.evaluate(model, images, result, metric).mean() for metric in METRICS]
+        rows.append([float(mean) for mean in row])
+        print(f"  {method}: {', '.join(f'{mean:.3f}' for mean in row)}", flush=True)
+    truth, *columns = zip(*rows, strict=True)
+    for (metric, sign), column in zip(METRICS.items(), columns, strict=True):
+        print(f"  {metric} agrees by {sign * spearmanr(truth, column).statistic:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("stage", choices=MARKERS)
+    parser.add_argument("table", choices=["peaks", "agreement"])
+    parser.add_argument("models", nargs="+", choices=SUBJECTS)
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--methods", nargs="+", default=["auto", "caps-cam", "centre"])
+    arguments = parser.parse_args()
+    for name in arguments.models:
+        model = load(arguments.folder, arguments.stage, name)
+        if arguments.table == "peaks":
+            print_peaks(model, name, arguments.stage, arguments.images, arguments.methods)
+        else:
+            print_agreement(model, name, arguments.stage, arguments.images)
+
+
+if __name__ == "__main__":
+    main()
