@@ -1,4 +1,4 @@
-"""The five models on which explainers are tested against planted markers."""
+"""The models on which explainers are tested against planted markers."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,9 @@ class Subject(NamedTuple):
 SUBJECTS = {
     "resnet18": Subject("backbone", "busi", 224, 4000, {"epochs": 8}),
     "dr": Subject("dr:decoder=false", "digits", 28, 8000, {"epochs": 2}),
+    "dr-defaults": Subject("dr", "digits", 28, 16_000, {}),
     "em": Subject("em", "digits", 28, 8000, {"epochs": 2}),
+    "em-defaults": Subject("em", "digits", 28, 16_000, {}),
     "dinov2": Subject(None, "busi", 224, 600, {"epochs": 10}),
     "resnet50": Subject("backbone:trunk=resnet50.a1_in1k", "busi", 224, 600, {"epochs": 10}),
 }
