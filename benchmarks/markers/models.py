@@ -16,16 +16,18 @@ class Subject(NamedTuple):
     image_size: int
     training_images: int
     settings: dict[str, Any]
+    cell_size: int | None = None
 
 
 SUBJECTS = {
-    "resnet18": Subject("backbone", "busi", 224, 4000, {"epochs": 8}),
+    "resnet18": Subject("backbone", "busi", 224, 1000, {}),
+    "resnet18-coarse": Subject("backbone", "busi", 224, 4000, {"epochs": 8}, cell_size=5),
     "dr": Subject("dr:decoder=false", "digits", 28, 8000, {"epochs": 2}),
     "dr-defaults": Subject("dr", "digits", 28, 16_000, {}),
     "em": Subject("em", "digits", 28, 8000, {"epochs": 2}),
     "em-defaults": Subject("em", "digits", 28, 16_000, {}),
     "dinov2": Subject(None, "busi", 224, 600, {"epochs": 10}),
-    "resnet50": Subject("backbone:trunk=resnet50.a1_in1k", "busi", 224, 600, {"epochs": 10}),
+    "resnet50": Subject("backbone:trunk=resnet50.a1_in1k", "busi", 224, 600, {}),
 }
 #: Settings are chosen at the stage `validation`, and figures are reported from the stage `test`.
 MARKERS = {"validation": "validation", "test": "default"}
@@ -39,6 +41,7 @@ def planted(name: str, stage: str, split: str, count: int) -> Dataset:
         source=subject.source,
         markers=MARKERS[stage],
         count=count,
+        cell_size=subject.cell_size,
         image_size=subject.image_size,
     )
 

@@ -21,28 +21,23 @@ def _axes_of(results: Results) -> tuple[list[str], list[str]]:
 
 
 @styled
-def side_by_side(results: Results, columns: dict[str, str], architectures: list[str]) -> Figure:
-    """A block of explainers for each architecture, and two images of each data set."""
-    datasets, width = _axes_of(results)[0], len(columns) + 1
-    grid = PictureGrid(2 * len(datasets), width * len(architectures), left=0.7, top=0.4, side=SIDE)
+def side_by_side(results: Results, columns: dict[str, str]) -> Figure:
+    """The explainers on the grid's first architecture, and two images of each data set."""
+    datasets, (architecture, *_) = _axes_of(results)
+    grid = PictureGrid(2 * len(datasets), len(columns) + 1, left=0.7, top=0.4, side=SIDE)
     for subject in results.manifest.subjects:
-        if subject.architecture not in architectures:
+        if subject.architecture != architecture:
             continue
-        gallery, left = (
-            results.gallery(subject, "correct"),
-            width * architectures.index(subject.architecture),
-        )
+        gallery = results.gallery(subject, "correct")
         raw = {entry.label: maps for entry, maps in gallery.raw}
         for index in range(2):
             row, image = 2 * datasets.index(subject.dataset) + index, gallery.images[index]
-            if left == 0:
-                grid.title_row(row, subject.dataset)
-            show_image(grid.cell(row, left), image)
-            for place, label in enumerate(columns, start=left + 1):
+            grid.title_row(row, subject.dataset)
+            show_image(grid.cell(row, 0), image)
+            for place, label in enumerate(columns, start=1):
                 overlay(grid.cell(row, place), image, raw[label][index], signed=False)
-    for block, architecture in enumerate(architectures):
-        for place, title in enumerate([architecture, *columns.values()]):
-            grid.title_column(width * block + place, title)
+    for place, title in enumerate([architecture, *columns.values()]):
+        grid.title_column(place, title)
     return grid.figure
 
 
@@ -69,14 +64,14 @@ def mistakes(results: Results) -> Figure:
 
 @styled
 def aopc_curves(results: Results) -> Figure:
-    (datasets, architectures), styles = _axes_of(results), line_styles(results)
+    subjects, styles = results.manifest.subjects, line_styles(results)
     metric = next(
         m for m in results.manifest.metrics if (m.label, m.protocol) == ("aopc", "default")
     )
-    figure = new_figure(9, 5.6)
-    panels = figure.subplots(len(datasets), len(architectures), sharex=True, sharey="row")
-    for subject in results.manifest.subjects:
-        axes = panels[datasets.index(subject.dataset), architectures.index(subject.architecture)]
+    rows = len(subjects) // 3
+    figure = new_figure(9, 0.8 + 1.6 * rows)
+    panels = figure.subplots(rows, 3, sharex=True, sharey="row", squeeze=False)
+    for subject, axes in zip(subjects, panels.flat, strict=True):
         axes.set_title(f"{subject.architecture}, {subject.dataset}")
         for cell in results.column(subject, metric):
             if cell.explainer.label in (*METHODS, "random", "centre"):
@@ -95,9 +90,8 @@ FIGURES = {
             method: method.replace("integrated-gradients", "integr. gradients")
             for method in METHODS
         },
-        architectures=["dr", "em"],
     ),
-    "top-z": partial(side_by_side, columns=TOP_Z, architectures=["dr", "em"]),
+    "top-z": partial(side_by_side, columns=TOP_Z),
     "mistakes": mistakes,
     "aopc": aopc_curves,
 }

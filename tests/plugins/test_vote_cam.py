@@ -234,3 +234,16 @@ def test_a_model_with_no_grid_is_refused():
     images = noise(2, 1, 8, 8)
     with pytest.raises(NotApplicable, match="no grid of features"):
         capsx.explain(capsx.wrap(network, images, verbose=False), images, "vote-cam")
+
+
+def test_raw_keeps_the_order_of_the_cells_that_speak_against_the_class():
+    network = on_trunk(trunks.small_resnet)
+    result = capsx.explain(wrapped(network), IMAGES, "vote-cam", TARGETS, against=2)
+    grid = network.trunk(IMAGES)
+    scores = held_lengths(network, grid)
+    (gradient,) = torch.autograd.grad((scores[range(3), TARGETS] - scores[:, 2]).sum(), grid)
+    cells = (grid * gradient).sum(dim=1, keepdim=True).detach()
+    terms = F.interpolate(cells, (64, 64), mode="bilinear")[:, 0]
+    against = terms.clamp(max=0) / terms.abs().amax(dim=(1, 2), keepdim=True)
+    assert against.min() < -0.1 and result.maps[against < -0.01].max() == 0
+    close(result.raw.clamp(max=0) * 1e7, against, 2e-3)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,6 +17,7 @@ from capsx.toolkit import derive_seed, in_range, open_dataset
 
 _COUNTS = {"train": 16_000, "validation": 2_000, "test": 2_000}
 _SMALLEST_SIDE = 12
+_LARGEST_SINGLE_CELL = 3
 
 
 class _FromSource(Dataset):
@@ -78,31 +80,40 @@ _MARKERS = {
 class Planted(_FromSource):
     """One of four black and white patterns, which is the label, stamped on an irrelevant picture.
 
-    A pattern has 6 × 6 cells of whole pixels, and its side is near a seventh of the image's shorter
-    side: 6 pixels at 28, and 30 at 224. With `image_size`, it is stamped after resizing.
+    A pattern has 6 × 6 cells of whole pixels. The marker's side is near a seventh of the image's
+    shorter side: 6 pixels at 28, and 36 at 224. On large images the marker holds the pattern twice
+    each way, since a frozen trunk tells coarse patterns apart poorly. With `image_size`, it is
+    stamped after resizing.
 
     Args:
         markers: `validation` gives four other patterns, on which to choose settings.
+        cell_size: stamp the pattern once, with cells of so many pixels a side.
         source: the name or path of the pictures, whose own labels and masks are not used. One with
             no splits is divided, so that no picture is in two.
         count: of images; by default 16,000 to train, and 2,000 to validate or to test.
 
     Raises:
-        CapsxError: the source cannot be read or divided, or is under 12 pixels a side.
+        CapsxError: the source cannot be read or divided, or is under 12 pixels a side, or the
+            pattern does not fit.
 
     Examples:
         >>> int(Planted(count=4).mask(0).sum())
         36
         >>> int(Planted(count=4).redrawn((224, 224)).mask(0).sum())
-        900
+        1296
     """
 
     classes = list(_MARKERS["default"])
 
     def __init__(
-        self, *arguments: Any, markers: Literal["default", "validation"] = "default", **options: Any
+        self,
+        *arguments: Any,
+        markers: Literal["default", "validation"] = "default",
+        cell_size: int | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
+        self.cell_size = None if cell_size is None else in_range("cell_size", cell_size, 1, 1024)
         self.classes, self._patterns = list(_MARKERS[markers]), list(_MARKERS[markers].values())
 
     @cached_property
@@ -123,13 +134,23 @@ class Planted(_FromSource):
         picture, top, left, _ = self._draws[index].tolist()
         image = self._background(picture % len(self.source))
         height, width = self.preprocessing.size
-        cell = max(1, round(min(height, width) / 7 / len(_ROW)))
-        pattern = repeat(self._patterns[self.labels[index]], "h w -> (h a) (w b)", a=cell, b=cell)
+        pattern = self._marker(self._patterns[self.labels[index]], min(height, width))
         side = len(pattern)
         top, left = top % (height - side + 1), left % (width - side + 1)
         place = (slice(top, top + side), slice(left, left + side))
         image[:, *place] = pattern
         return image, place
+
+    def _marker(self, pattern: Tensor, image_side: int) -> Tensor:
+        cell, copies = self.cell_size or max(1, round(image_side / 7 / len(pattern))), 1
+        if self.cell_size is None and cell > _LARGEST_SINGLE_CELL:
+            cell, copies = math.ceil(cell / 2), 2
+        if cell * len(pattern) > image_side:
+            raise CapsxError(
+                f"With cell_size={cell}, the pattern has {cell * len(pattern)} pixels a side, which "
+                f"does not fit an image with a side of {image_side}."
+            )
+        return repeat(pattern, "h w -> (y h a) (x w b)", y=copies, x=copies, a=cell, b=cell)
 
     def _background(self, index: int) -> Tensor:
         if self.preprocessing == self.source.preprocessing:

@@ -10,6 +10,7 @@ from capsx.plugins.explainers.contrast import explained_scores
 from capsx.toolkit import FeatureGrid, TrunkTrace, trunk_grids, upsample, vote_sum_of
 
 _FINER_RESOLUTIONS = 2
+_NEGATIVE_SCALE = 1e-7
 
 
 class VoteCAM(Explainer):
@@ -23,6 +24,9 @@ class VoteCAM(Explainer):
        `Σ_channels relu(G) · A`, as [LayerCAM](https://doi.org/10.1109/TIP.2021.3089943) does.
     3. Upsample each, keep its positive part, divide by its peak, and multiply them, skipping any
        that is all zero.
+
+    Where the cells' terms are negative the map is zero, and `raw` keeps their order, just below
+    zero. A metric that hides the least relevant pixels would otherwise pick them at random.
 
     The result's `details` give the `layers` that were used, and whether the routing was `held`.
 
@@ -67,7 +71,9 @@ class VoteCAM(Explainer):
             "layers": ", ".join(map(str, trace.grids)),
             "held": trace.frozen,
         }
-        return Attribution(_product_of_positive_parts(torch.cat(maps, dim=1)), details=details)
+        product = _product_of_positive_parts(torch.cat(maps, dim=1))
+        raw = torch.where(product > 0, product, _faint_negative_part(maps[0][:, 0]))
+        return Attribution(raw, details=details)
 
 
 def last_of_each_resolution(grids: Sequence[FeatureGrid]) -> list[FeatureGrid]:
@@ -90,3 +96,8 @@ def _product_of_positive_parts(maps: Tensor) -> Tensor:
     is_empty = peaks <= 0
     product = torch.where(is_empty, 1.0, maps.relu() / peaks).prod(dim=1)
     return product.masked_fill(is_empty.all(dim=1), 0)
+
+
+def _faint_negative_part(terms: Tensor) -> Tensor:
+    largest = terms.abs().amax(dim=(1, 2), keepdim=True)
+    return _NEGATIVE_SCALE * terms.clamp(max=0) / torch.where(largest > 0, largest, 1.0)
