@@ -16,12 +16,12 @@ class Subject(NamedTuple):
     image_size: int
     training_images: int
     settings: dict[str, Any]
-    cell_size: int | None = None
+    coarse: bool = False
 
 
 SUBJECTS = {
     "resnet18": Subject("backbone", "busi", 224, 1000, {}),
-    "resnet18-coarse": Subject("backbone", "busi", 224, 4000, {"epochs": 8}, cell_size=5),
+    "resnet18-coarse": Subject("backbone", "busi", 224, 4000, {"epochs": 8}, coarse=True),
     "dr": Subject("dr:decoder=false", "digits", 28, 8000, {"epochs": 2}),
     "dr-defaults": Subject("dr", "digits", 28, 16_000, {}),
     "em": Subject("em", "digits", 28, 8000, {"epochs": 2}),
@@ -41,7 +41,7 @@ def planted(name: str, stage: str, split: str, count: int) -> Dataset:
         source=subject.source,
         markers=MARKERS[stage],
         count=count,
-        cell_size=subject.cell_size,
+        coarse=subject.coarse,
         image_size=subject.image_size,
     )
 

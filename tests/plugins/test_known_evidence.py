@@ -195,7 +195,7 @@ def test_verdicts_against_the_best_control(tmp_path):
     [
         ({"image_size": 84}, 2, 1),
         ({"image_size": 224}, 3, 2),
-        ({"image_size": 224, "cell_size": 5}, 5, 1),
+        ({"image_size": 224, "coarse": True}, 5, 1),
     ],
 )
 def test_the_marker_grows_with_the_image(options, cell, copies):
@@ -204,8 +204,3 @@ def test_the_marker_grows_with_the_image(options, cell, copies):
         pattern = small[index][0][0][small.mask(index)].reshape(6, 6)
         expected = np.tile(np.kron(pattern, np.ones((cell, cell))), (copies, copies))
         close(large[index][0][0][large.mask(index)], expected.flatten())
-
-
-def test_a_marker_that_does_not_fit_is_refused():
-    with pytest.raises(capsx.CapsxError, match="30 pixels a side"):
-        capsx.dataset("planted", split="test", count=4, cell_size=5)[0]

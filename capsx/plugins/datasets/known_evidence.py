@@ -87,14 +87,13 @@ class Planted(_FromSource):
 
     Args:
         markers: `validation` gives four other patterns, on which to choose settings.
-        cell_size: stamp the pattern once, with cells of so many pixels a side.
+        coarse: stamp the pattern once at any size, which makes a harder test.
         source: the name or path of the pictures, whose own labels and masks are not used. One with
             no splits is divided, so that no picture is in two.
         count: of images; by default 16,000 to train, and 2,000 to validate or to test.
 
     Raises:
-        CapsxError: the source cannot be read or divided, or is under 12 pixels a side, or the
-            pattern does not fit.
+        CapsxError: the source cannot be read or divided, or is under 12 pixels a side.
 
     Examples:
         >>> int(Planted(count=4).mask(0).sum())
@@ -109,11 +108,11 @@ class Planted(_FromSource):
         self,
         *arguments: Any,
         markers: Literal["default", "validation"] = "default",
-        cell_size: int | None = None,
+        coarse: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
-        self.cell_size = None if cell_size is None else in_range("cell_size", cell_size, 1, 1024)
+        self.coarse = coarse
         self.classes, self._patterns = list(_MARKERS[markers]), list(_MARKERS[markers].values())
 
     @cached_property
@@ -142,14 +141,9 @@ class Planted(_FromSource):
         return image, place
 
     def _marker(self, pattern: Tensor, image_side: int) -> Tensor:
-        cell, copies = self.cell_size or max(1, round(image_side / 7 / len(pattern))), 1
-        if self.cell_size is None and cell > _LARGEST_SINGLE_CELL:
+        cell, copies = max(1, round(image_side / 7 / len(pattern))), 1
+        if cell > _LARGEST_SINGLE_CELL and not self.coarse:
             cell, copies = math.ceil(cell / 2), 2
-        if cell * len(pattern) > image_side:
-            raise CapsxError(
-                f"With cell_size={cell}, the pattern has {cell * len(pattern)} pixels a side, which "
-                f"does not fit an image with a side of {image_side}."
-            )
         return repeat(pattern, "h w -> (y h a) (x w b)", y=copies, x=copies, a=cell, b=cell)
 
     def _background(self, index: int) -> Tensor:
