@@ -11,7 +11,7 @@ import torch
 
 from capsx import registry
 from capsx.api.plugin_calls import BATCH_SIZE
-from capsx.core import Architecture, CapsxError
+from capsx.core import Architecture, CapsxError, NotApplicable, Router
 from capsx.core.errors import unknown_name
 from capsx.core.memory_limit import memory_limit_gb
 from capsx.core.options import Spec, check_options, in_range, parameters_of
@@ -50,6 +50,7 @@ def build(
 
     Raises:
         CapsxError: for an unknown name or option, or a model too large to train.
+        NotApplicable: the router needs more than the architecture tells it.
 
     Examples:
         >>> build("em", (3, 32, 32), num_classes=4, router="dynamic", seed=0).blueprint["router"]
@@ -112,8 +113,19 @@ def construct(blueprint: dict[str, Any], seed: int | None = None) -> Architectur
             **arguments,
             **blueprint["options"],
         )
+    _check_routers(model, blueprint)
     model.blueprint = blueprint
     return model
+
+
+def _check_routers(model: Architecture, blueprint: dict[str, Any]) -> None:
+    for part in model.modules():
+        if isinstance(part, Router) and part.needs_children and not hasattr(part, "child_layout"):
+            raise NotApplicable(
+                f"The router {blueprint['router']} is not applicable in {blueprint['architecture']}"
+                ": it needs the children's layout, and that architecture does not call the router's "
+                "setup_children."
+            )
 
 
 def outline(blueprint: dict[str, Any]) -> Architecture | None:

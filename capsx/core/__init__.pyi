@@ -27,6 +27,9 @@ from .metric import Measurement as Measurement
 from .metric import Metric as Metric
 from .metric import MetricBatch as MetricBatch
 from .preprocessing import Preprocessing as Preprocessing
+from .routed_layers import Capsules as Capsules
+from .routed_layers import RoutedLayer as RoutedLayer
+from .router import ChildLayout as ChildLayout
 from .router import Routed as Routed
 from .router import Router as Router
 from .votes import Votes as Votes

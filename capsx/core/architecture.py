@@ -1,7 +1,9 @@
 """The Architecture interface."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +12,10 @@ from torch.nn import functional as F
 
 from capsx.core.errors import NotApplicable
 from capsx.core.preprocessing import Preprocessing
+from capsx.core.routed_layers import Capsules, RoutedLayer
+from capsx.core.router import Router
+from capsx.core.routing_trace import layers_of_couplings, routed_layers
+from capsx.core.watching import uniform_couplings, watching_routers
 
 #: What a model may offer and a plugin may require.
 CAPABILITIES = {
@@ -18,6 +24,7 @@ CAPABILITIES = {
     "decoder": "a decoder",
     "frozen": "a trace with its couplings and squash gains held",
     "receptive-fields": "the positions that its capsules look at",
+    "routing": "a routed layer",
 }
 
 
@@ -39,6 +46,8 @@ class Trace:
     capsules: Tensor | None = None  #: the class capsules, (B, J, D)
     #: For each layer that feeds the class capsules, (B, J, K, H, W).
     couplings: dict[str, Tensor] = field(default_factory=dict)
+    #: With `routing=True`, each routed layer in order.
+    routing: list[RoutedLayer] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -98,11 +107,32 @@ def margin_loss(scores: Tensor, labels: Tensor) -> Tensor:
     return (too_short + too_long).sum(dim=1).mean()
 
 
+def _with_routing(trace: Callable[..., Trace]) -> Callable[..., Trace]:
+    """Give a subclass's `trace` the keyword `routing`, by watching its routers."""
+
+    @wraps(trace)
+    def traced(self: nn.Module, *arguments: Any, routing: bool = False, **options: Any) -> Trace:
+        if not routing:
+            return trace(self, *arguments, **options)
+        with watching_routers() as calls:
+            found = trace(self, *arguments, **options)
+        if calls:
+            images = len(found.scores)
+            found.routing = routed_layers(self, calls, found.layers, found.couplings, images)
+        else:
+            classes = Capsules(found.capsules, found.scores)
+            found.routing = layers_of_couplings(found.layers, found.couplings, classes)
+        return found
+
+    return traced
+
+
 class Architecture(nn.Module):
     """A classifier of (B, C, H, W) images in [0, 1] that can show its capsules.
 
-    A subclass defines `trace`. If its constructor has a `router` parameter, that receives a
-    function that makes a new Router, to be called once for each routed layer.
+    A subclass defines `trace(images, frozen)`, to which capsx adds `routing`. If its constructor
+    has a `router` parameter, that receives a function that makes a new Router, to be called once
+    for each routed layer.
     """
 
     #: Named sets of constructor options.
@@ -115,7 +145,7 @@ class Architecture(nn.Module):
     #: True if `trace` begins with `standardised`, so that a recipe may set `input_statistics`.
     #: It is not inherited, since a subclass may prepare its images in a way of its own.
     standardises_input: ClassVar[bool] = False
-    #: Any of `CAPABILITIES`; "decoder" and "receptive-fields" are noticed without being listed.
+    #: Any of `CAPABILITIES`. "decoder", "receptive-fields" and "routing" are noticed unlisted.
     provides: frozenset[str] | set[str] = frozenset({"capsule-layers", "class-capsules"})
     #: Whether explainers hold its routing. Read it with `toolkit.vote_sum_of`, which measures it if
     #: it is None.
@@ -128,6 +158,11 @@ class Architecture(nn.Module):
     baseline: Tensor  #: (C,), the neutral colour: the mean of the training data
     #: (2, C), each channel's mean and deviation over the training data; None if not standardised.
     input_statistics: Tensor | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "routing" not in inspect.signature(cls.trace, follow_wrapped=False).parameters:
+            cls.trace = _with_routing(cls.trace)  # type: ignore[method-assign]
 
     def __init__(self, input_shape: Sequence[int], num_classes: int) -> None:
         super().__init__()
@@ -144,12 +179,34 @@ class Architecture(nn.Module):
         self.register_buffer("baseline", torch.zeros(channels))
         self.register_buffer("input_statistics", None)
 
-    def trace(self, images: Tensor, frozen: bool = False) -> Trace:
-        """Run the network. With `frozen`, no gradient flows through couplings or squash gains."""
+    def trace(self, images: Tensor, frozen: bool = False, *, routing: bool = False) -> Trace:
+        """Run the network.
+
+        With `frozen`, no gradient flows through couplings or squash gains. With `routing`, the
+        trace's `routing` has each routed layer's children, couplings and parents.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define trace(images, frozen)")
 
     def forward(self, images: Tensor) -> Tensor:
         return self.trace(images).scores
+
+    def scores_without_routing(self, images: Tensor) -> Tensor:
+        """The scores when each child is coupled equally to every parent that it reaches.
+
+        Raises:
+            NotApplicable: the model has no router, or one that makes its couplings in its own way.
+        """
+        with uniform_couplings():
+            trace = self.trace(images, routing=True)
+        if not trace.routing:
+            raise NotApplicable(f"Routing cannot be switched off: {self.why_not('routing')}.")
+        for layer in trace.routing:
+            if (layer.couplings - layer.uniform_couplings()).abs().max() > 1e-4:
+                raise NotApplicable(
+                    f"Routing cannot be switched off in {layer.name}, whose couplings do not come "
+                    "from Votes.normalise."
+                )
+        return trace.scores
 
     def standardised(self, images: Tensor) -> Tensor:
         """(images − mean) / deviation once training has set those, and until then the images."""
@@ -189,7 +246,11 @@ class Architecture(nn.Module):
 
     @property
     def capabilities(self) -> set[str]:
-        noticed = {"decoder": self.decoder is not None, "receptive-fields": bool(self.centres)}
+        noticed = {
+            "decoder": self.decoder is not None,
+            "receptive-fields": bool(self.centres),
+            "routing": any(isinstance(part, Router) for part in self.modules()),
+        }
         return set(self.provides) | {name for name, present in noticed.items() if present}
 
     def modules_by_name(self) -> dict[str, nn.Module]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from capsx.core import watching
 from capsx.core.errors import PluginError
 from capsx.core.origins import origin
 from capsx.core.votes import Votes
@@ -19,6 +20,22 @@ class Routed:
     couplings: Tensor  #: (N, J, I)
 
 
+@dataclass(frozen=True)
+class ChildLayout:
+    """The I = groups · copies children of one routing problem, in that order.
+
+    The copies of a group share their vote matrices, as the positions of one capsule type may.
+    """
+
+    dim: int  #: Z, of a child's pose
+    groups: int
+    copies: int = 1
+
+    def for_each_child(self, of_groups: Tensor) -> Tensor:
+        """Repeat (..., groups) weights into (..., I)."""
+        return of_groups[..., None].expand(*of_groups.shape, self.copies).flatten(-2)
+
+
 class Router(nn.Module):
     """Turns the children's votes into parent capsules. Each capsule layer has its own."""
 
@@ -28,8 +45,15 @@ class Router(nn.Module):
     #: Whether, in a frozen trace, a pose is linear in the votes and its length is the activation.
     #: None leaves it to be measured. A subclass does not inherit it.
     sums_votes: bool | None = None
+    #: True if it cannot work without `setup_children`. With an architecture that does not call
+    #: that, the pair is not applicable.
+    needs_children = False
+    #: A factor on the recipe's learning rate, for the router's own parameters.
+    learning_rate_scale = 1.0
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
+
+    child_layout: ChildLayout  #: once `setup_children` has been called
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -38,7 +62,16 @@ class Router(nn.Module):
     def setup(self, parent_types: int, dim: int) -> None:
         """Add any parameters that depend on the layer. Called once, before `forward`."""
 
+    def setup_children(self, layout: ChildLayout) -> None:
+        """Keep the layout as `child_layout`. Called once, after `setup`.
+
+        Extend it to add parameters that depend on the children.
+        """
+        self.child_layout = layout
+
     def __call__(self, votes: Votes) -> Routed:
+        if votes.is_watched:
+            votes.iterations = []  # they may have been routed before
         routed = super().__call__(votes)
         if not isinstance(routed, Routed):
             raise PluginError(
@@ -57,6 +90,8 @@ class Router(nn.Module):
                 f"{shapes}; expected (N, J, D), (N, J) and (N, J, I), with N, J, I = {problems}, "
                 f"{parents}, {children}."
             )
+        if watching.state.calls is not None:
+            watching.state.calls.append((self, votes, routed))
         return routed
 
     def forward(self, votes: Votes) -> Routed:

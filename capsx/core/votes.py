@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from einops import rearrange
 from torch import Tensor
 
+from capsx.core import watching
+from capsx.core.errors import NotApplicable
 from capsx.core.holding import hold
+from capsx.core.routed_layers import Capsules
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,53 @@ class Votes(ABC):
     Logits and couplings are (N, J, I); parents are (N, J, D).
     """
 
-    def __init__(self, activations: Tensor, parents: int, windows: Windows | None = None) -> None:
+    def __init__(
+        self,
+        activations: Tensor,
+        parents: int,
+        windows: Windows | None = None,
+        children: Capsules | None = None,
+    ) -> None:
         #: The children's activations, (N, 1, I), ready to multiply couplings.
         self.activations = rearrange(activations, "n i -> n 1 i")
         #: (N, J, I), the shape of logits and couplings.
         self.shape = (activations.shape[0], parents, activations.shape[1])
         self._windows = windows
+        #: The whole layer that votes, if the architecture shows it.
+        self.children = children
+        #: The couplings that the router noted, while a trace watches.
+        self.iterations: list[Tensor] = []
+
+    @property
+    def windows(self) -> Windows | None:
+        """In a convolutional layer, which child fills each slot of each window."""
+        return self._windows
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a trace wants each iteration's couplings."""
+        return watching.state.calls is not None
+
+    def note(self, couplings: Tensor) -> None:
+        """Show one iteration's couplings to `trace(routing=True)`. Otherwise it does nothing."""
+        if self.is_watched:
+            self.iterations.append(couplings)
+
+    def child_poses(self) -> Tensor:
+        """The pose behind each vote, (N, I, Z).
+
+        Raises:
+            NotApplicable: the architecture gave the votes no `children`.
+        """
+        if self.children is None or self.children.poses is None:
+            raise NotApplicable(
+                "This router needs the children's poses, which the architecture does not give to "
+                "its votes as children=."
+            )
+        if self._windows is None:
+            return self.children.poses
+        in_slots = self.children.poses.index_select(1, self._windows.children.flatten())
+        return rearrange(in_slots, "b (p i) z -> (b p) i z", i=self.shape[2])
 
     @abstractmethod
     def dense(self) -> Tensor:
@@ -69,6 +113,8 @@ class Votes(ABC):
 
     def normalise(self, logits: Tensor) -> Tensor:
         """Couplings: a softmax over every parent that a child reaches, across positions too."""
+        if watching.state.uniform:
+            logits = self.zero_logits()
         return hold(self._windows.softmax(logits) if self._windows else logits.softmax(dim=1))
 
     @property

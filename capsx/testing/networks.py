@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capsx import api, registry
-from capsx.core import Architecture, ArrayDataset, Routed
+from capsx.core import Architecture, ArrayDataset, Capsules, ChildLayout, Routed
 from capsx.core.options import Spec
 from capsx.runtime.seeding import seeded
 from capsx.testing.support import SHAPES, expect, expect_close, named, small_model, some_images
@@ -53,6 +53,8 @@ def check_router(plugin: str | type, **options: Any) -> None:
         spec = str(Spec.parse(name, **options))
         router = registry.create("router", spec)
         router.setup(3, 16)
+        router.setup_children(ChildLayout(dim=4, groups=5))
+        poses = torch.randn(2, 5, 4)
         votes, active = torch.randn(2, 3, 5, 16) / 4, torch.rand(2, 5)
         cases = {
             "random votes": (votes, active),
@@ -62,7 +64,8 @@ def check_router(plugin: str | type, **options: Any) -> None:
         }
         for case, (given, activations) in cases.items():
             given = given.clone().requires_grad_()
-            _check_routed(router(DenseVotes(given, activations)), given, case)
+            children = Capsules(poses, activations)
+            _check_routed(router(DenseVotes(given, activations, children=children)), given, case)
         _check_network(small_model(SHAPES[0], router=spec, decoder=False))
         _check_network(small_model(SHAPES[0], "em", router=spec, conv1_types=3, conv2_types=3))
 

@@ -27,7 +27,7 @@ from capsx.kernels.moments import centred_with_squares
 from capsx.kernels.toom_cook import PrimaryConvolution
 from capsx.runtime.modes import full_precision
 from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, weigh_by_score
-from capsx.toolkit.capsules import squash, strongest_rival
+from capsx.toolkit.capsules import exponential_squash, squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
 from capsx.toolkit.choosing import Choice, Chooser
 from capsx.toolkit.convolutions import last_convolutions
@@ -46,6 +46,7 @@ from capsx.toolkit.matrix_layers import (
     MatrixConvCapsules,
     matrix_votes,
 )
+from capsx.toolkit.routing_figures import RoutingFigures, RoutingTally
 from capsx.toolkit.segmentation import superpixels
 from capsx.toolkit.trunk_traces import TrunkTrace, trunk_grids
 from capsx.toolkit.trunks import Trunk
@@ -79,6 +80,9 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "class_index",
     # Routing
     "squash",
+    "RoutingFigures",
+    "RoutingTally",
+    "exponential_squash",
     "DenseVotes",
     "LinearVotes",
     "linear_votes",

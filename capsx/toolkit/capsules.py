@@ -22,6 +22,22 @@ def squash(vectors: Tensor, dim: int = -1) -> Tensor:
     return vectors * hold(length / (1 + length.square()))
 
 
+def exponential_squash(vectors: Tensor, dim: int = -1) -> Tensor:
+    """Efficient-CapsNet's squash, which shrinks short vectors less than `squash` does.
+
+    Paper: <https://arxiv.org/abs/2101.12491>
+
+    Returns:
+        `(1 − e^−|s|) · s / |s|`, with a finite value and gradient at zero.
+
+    Examples:
+        >>> exponential_squash(torch.tensor([0.0, 1.0]))
+        tensor([0.0000, 0.6321])
+    """
+    length = torch.linalg.vector_norm(vectors, dim=dim, keepdim=True).clamp(min=1e-12)
+    return vectors * hold(-torch.expm1(-length) / length)
+
+
 def strongest_rival(scores: Tensor, classes: Tensor) -> Tensor:
     """For each image, the highest-scoring class other than the given one.
 

@@ -7,7 +7,7 @@ import torch
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from capsx.core import Routed, Router
+from capsx.core import Capsules, ChildLayout, Routed, Router
 from capsx.core.votes import Windows
 from capsx.toolkit.layers import random_weights
 from capsx.toolkit.votes import DenseVotes, linear_votes
@@ -99,16 +99,19 @@ class MatrixConvCapsules(nn.Module):
         self.matrices = Matrices(9 * child_types, types, gain)
         self.router = router
         router.setup(types, MATRIX_POSE_DIM)
+        router.setup_children(ChildLayout(MATRIX_POSE_DIM, groups=9 * child_types))
         self.vote_floats = slots.numel() * types * MATRIX_POSE_DIM
 
     def forward(self, poses: Tensor, activations: Tensor) -> tuple[Tensor, Tensor]:
         slots, positions = self.slots.flatten(), len(self.slots)
-        children = rearrange(poses, "b z k h w -> b (k h w) z").index_select(1, slots)
+        in_a_row = rearrange(poses, "b z k h w -> b (k h w) z")
+        children = in_a_row.index_select(1, slots)
         children = rearrange(children, "b (p i) z -> (b p) i z", p=positions)
         heard = activations.flatten(1).index_select(1, slots)
         heard = rearrange(heard, "b (p i) -> (b p) i", p=positions)
         windows = Windows(self.slots, self.child_count)
-        votes = DenseVotes(matrix_votes(children, self.matrices()), heard, windows)
+        below = Capsules(in_a_row, activations.flatten(1))
+        votes = DenseVotes(matrix_votes(children, self.matrices()), heard, windows, below)
         routed = self.router(votes)
         grid = {"b": len(poses), "h": self.height}
         return (
@@ -153,9 +156,12 @@ class MatrixClassCapsules(nn.Module):
         self.matrices = Matrices(child_types, classes, gain)
         self.router = router
         router.setup(classes, MATRIX_POSE_DIM)
+        router.setup_children(ChildLayout(MATRIX_POSE_DIM, child_types, len(added.flatten(0, 1))))
         self.vote_floats = len(coordinates) * classes * MATRIX_POSE_DIM
 
     def forward(self, poses: Tensor, activations: Tensor) -> Routed:
         shared = repeat(self.matrices(), "k j b c -> (k p) j b c", p=activations[0, 0].numel())
-        votes = matrix_votes(rearrange(poses, "b z k h w -> b (k h w) z"), shared)
-        return self.router(DenseVotes(votes + self.coordinates, activations.flatten(1)))
+        in_a_row = rearrange(poses, "b z k h w -> b (k h w) z")
+        below = Capsules(in_a_row, activations.flatten(1))
+        votes = matrix_votes(in_a_row, shared) + self.coordinates
+        return self.router(DenseVotes(votes, below.activations, children=below))

@@ -6,6 +6,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from capsx.core.routed_layers import Capsules
 from capsx.core.votes import Votes, Windows
 from capsx.kernels import factored
 from capsx.kernels.contraction import Contraction
@@ -19,6 +20,7 @@ class DenseVotes(Votes):
         votes: (N, J, I, D).
         activations: the children's, (N, I).
         windows: in a convolutional layer, which child fills each slot of each window.
+        children: the whole layer that votes, for routers and traces that read its poses.
 
     Examples:
         >>> votes = DenseVotes(torch.ones(1, 2, 6, 3), activations=torch.ones(1, 6))
@@ -26,8 +28,14 @@ class DenseVotes(Votes):
         tensor([3., 3., 3.])
     """
 
-    def __init__(self, votes: Tensor, activations: Tensor, windows: Windows | None = None) -> None:
-        super().__init__(activations, votes.shape[1], windows)
+    def __init__(
+        self,
+        votes: Tensor,
+        activations: Tensor,
+        windows: Windows | None = None,
+        children: Capsules | None = None,
+    ) -> None:
+        super().__init__(activations, votes.shape[1], windows, children)
         self._votes = votes
 
     @cached_property
@@ -53,6 +61,7 @@ class LinearVotes(Votes):
         poses: u, (N, I, Z).
         weights: W, (I, Z, J, D).
         activations: the children's, (N, I).
+        children: the layer that votes, if its poses are not `poses` as they stand.
 
     Examples:
         >>> poses, weights = torch.rand(1, 6, 8), torch.rand(6, 8, 10, 16)
@@ -60,8 +69,11 @@ class LinearVotes(Votes):
         torch.Size([1, 10, 16])
     """
 
-    def __init__(self, poses: Tensor, weights: Tensor, activations: Tensor) -> None:
-        super().__init__(activations, weights.shape[2])
+    def __init__(
+        self, poses: Tensor, weights: Tensor, activations: Tensor, children: Capsules | None = None
+    ) -> None:
+        children = children or Capsules(poses.to(weights.dtype), activations)
+        super().__init__(activations, weights.shape[2], children=children)
         self._poses, self._weights = poses.to(weights.dtype), weights
         self._built: Tensor | None = None
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from capsx.core import Architecture
+from capsx.core import Architecture, Router
 from capsx.core.errors import unknown_name
 from capsx.core.options import in_range
 
@@ -53,7 +53,12 @@ class Optimiser:
 def _scales_by_parameter(model: Architecture) -> dict[Tensor, float]:
     """Where one named module lies inside another, the inner one's factor counts."""
     modules, scales = dict(model.named_modules(remove_duplicate=False)), {}
-    for name, scale in sorted(model.learning_rate_scales().items()):
+    of_routers = {
+        name: module.learning_rate_scale
+        for name, module in modules.items()
+        if isinstance(module, Router) and module.learning_rate_scale != 1
+    }
+    for name, scale in sorted((of_routers | model.learning_rate_scales()).items()):
         if name not in modules:
             raise unknown_name(f"module in the learning_rate_scales of {model.name}", name, modules)
         in_range(f"The learning rate's scale for {name}", scale, 0.0)

@@ -7,7 +7,7 @@ from typing import Any
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from capsx.core import Router, Trace, VoteSum
+from capsx.core import ChildLayout, Router, Trace, VoteSum
 from capsx.plugins.architectures.on_trunk import DEFAULT_TRUNK, TINY_TRUNK, OnTrunk
 from capsx.toolkit import (
     LinearVotes,
@@ -84,6 +84,7 @@ class Backbone(OnTrunk):
         self.weights = random_weights(types, primary_dim, num_classes, class_dim, deviation=0.1)
         self.router = router()
         self.router.setup(num_classes, class_dim)
+        self.router.setup_children(ChildLayout(primary_dim, groups=types, copies=self.cells))
         # Class capsules start equally long at any number of classes, types or cells.
         self.gain = 16 * num_classes / (types**0.5 * self.cells)
         if self.router.averages:

@@ -5,7 +5,16 @@ from collections.abc import Callable, Sequence
 from einops import rearrange
 from torch import Tensor, nn
 
-from capsx.core import Architecture, CellCentres, Router, Trace, VoteSum, freezing
+from capsx.core import (
+    Architecture,
+    Capsules,
+    CellCentres,
+    ChildLayout,
+    Router,
+    Trace,
+    VoteSum,
+    freezing,
+)
 from capsx.toolkit import (
     LinearVotes,
     PrimaryConvolution,
@@ -95,6 +104,7 @@ class DR(Architecture):
         )
         self.router = router()
         self.router.setup(num_classes, class_dim)
+        self.router.setup_children(ChildLayout(primary_dim, groups=children))
         # A router that averages its votes needs larger ones than a router that sums them.
         self.gain = children / (3 * num_classes) if self.router.averages else 1.0
         if decoder:
@@ -135,7 +145,8 @@ class DR(Architecture):
                 grouped = rearrange(channels, "b (k z) h w -> b k h w z", k=self.types)
                 primary = rearrange(squash(grouped.contiguous()), "b k h w z -> b z k h w")
                 poses = rearrange(primary, "b z k h w -> b (k h w) z")
-                votes = LinearVotes(poses * self.gain, self.weights, poses.norm(dim=-1))
+                below = Capsules(poses, poses.norm(dim=-1))
+                votes = LinearVotes(poses * self.gain, self.weights, below.activations, below)
                 routed = self.router(votes)
         couplings = routed.couplings.unflatten(-1, primary.shape[2:])
         return Trace(routed.activations, {"primary": primary}, routed.poses, {"primary": couplings})

@@ -41,11 +41,14 @@ class Dynamic(Router):
         logits = votes.zero_logits()
         # Zero logits couple a child equally to all its parents, so the first sum is a uniform one.
         poses = squash(votes.uniform_sum())
+        if votes.is_watched:
+            votes.note(votes.normalise(logits))
         for _ in range(self.iterations - 1):
             logits = logits + votes.agreement(poses)
             if self.detach and self.training:
                 logits = logits.detach()
             couplings = votes.normalise(logits)
+            votes.note(couplings)
             poses = squash(votes.weighted_sum(couplings))
         if self.iterations == 1:
             couplings = votes.normalise(logits)

@@ -63,6 +63,7 @@ class EM(Router):
         logits = votes.zero_logits()
         for iteration in range(self.iterations):
             assignments = votes.normalise(logits)
+            votes.note(assignments)
 
             # The M step: fit each parent's Gaussian to the votes assigned to it.
             weights = assignments * votes.activations

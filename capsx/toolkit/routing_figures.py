@@ -1,0 +1,89 @@
+"""How much a layer's routing does, tallied a batch at a time."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from capsx.core import RoutedLayer
+
+#: These two thresholds are ours.
+DEAD_BELOW, SATURATED_ABOVE = 0.01, 0.9
+
+
+@dataclass(frozen=True)
+class RoutingFigures:
+    """Four figures of one routed layer. Its children that reach fewer than two parents are left out.
+
+    `tree_score` and `dynamics` are None if that leaves none.
+    """
+
+    #: The mean of `1 − entropy(c_i) / ln J`: 0 for uniform couplings, and 1 for a parse tree.
+    tree_score: float | None
+    #: The couplings' mean deviation over images, over `√((1/J)(1 − 1/J))`: 0 if all are alike.
+    dynamics: float | None
+    dead: float  #: the share of children whose length has a mean and deviation of at most 0.01
+    saturated: float  #: the share of the children's lengths above 0.9
+
+
+class _Moments:
+    """The mean and deviation over images of each element. On the CPU, since MPS has no float64."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._sum = self._squares = torch.zeros((), dtype=torch.float64)
+
+    def add(self, values: Tensor) -> None:
+        self.count += len(values)
+        self._sum = self._sum + values.sum(dim=0)
+        self._squares = self._squares + values.square().sum(dim=0)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._sum / self.count
+
+    @property
+    def deviation(self) -> Tensor:
+        return (self._squares / self.count - self.mean.square()).clamp(min=0).sqrt()
+
+
+class RoutingTally:
+    """Sums up one routed layer over many batches, in memory that does not grow with them.
+
+    Examples:
+        >>> import capsx
+        >>> model, tally = capsx.build("dr", (1, 28, 28), 10, router="uniform"), RoutingTally()
+        >>> tally.add(model.trace(torch.rand(4, 1, 28, 28), routing=True).routing[0])
+        >>> round(tally.figures().tree_score, 6)
+        0.0
+    """
+
+    def __init__(self) -> None:
+        self._couplings, self._lengths = _Moments(), _Moments()
+        self._tree_scores, self._saturated = _Moments(), _Moments()
+
+    def add(self, layer: RoutedLayer) -> None:
+        """Count a batch."""
+        reached = layer.parents_reached.cpu()
+        counted = reached >= 2
+        self._parents, self._is_place = reached[counted].double(), layer.reach.cpu()[counted] >= 0
+        couplings = layer.couplings.detach().cpu()[:, counted].double()
+        entropy = torch.special.entr(couplings).sum(dim=-1)
+        self._tree_scores.add(1 - entropy / self._parents.log())
+        self._couplings.add(couplings)
+        lengths = layer.children.activations.detach().cpu().double()
+        lengths = lengths[:, counted] if counted.any() else lengths
+        self._lengths.add(lengths)
+        self._saturated.add((lengths > SATURATED_ABOVE).double())
+
+    def figures(self) -> RoutingFigures:
+        """Of all the batches so far, of which there must be one."""
+        is_dead = (self._lengths.mean <= DEAD_BELOW) & (self._lengths.deviation <= DEAD_BELOW)
+        dead, saturated = float(is_dead.double().mean()), float(self._saturated.mean.mean())
+        if len(self._parents) == 0:
+            return RoutingFigures(None, None, dead, saturated)
+        share = 1 / self._parents[:, None]
+        dynamics = self._couplings.deviation / (share * (1 - share)).sqrt()
+        # Rounding can leave uniform couplings just below zero.
+        tree_score = max(0.0, float(self._tree_scores.mean.mean()))
+        return RoutingFigures(tree_score, float(dynamics[self._is_place].mean()), dead, saturated)
