@@ -1,0 +1,84 @@
+"""routing-map."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture, Batch, NotApplicable, RoutedLayer, Trace
+from capsx.toolkit import ClassActivationMap, upsample
+
+
+class RoutingMap(ClassActivationMap):
+    """Where the children lie that are coupled to active parents: ProbAM (Ren et al. 2019).
+
+    Child i has the value `Σ_j c_ij |v_j|`, where c are its last couplings and |v_j| is the length
+    or activation of parent j. A cell's value is the sum over its children. With uniform couplings
+    in a dense layer the map is constant, so it shows what routing does, and not what the class
+    rests on.
+
+    Args:
+        class_specific: take only the term of the target's class capsule.
+        layer: the name of the children's layer; by default the one under the class capsules.
+        align: `stretch` spreads the grid over the image; `receptive-field` puts each cell where it
+            looks.
+
+    Raises:
+        NotApplicable: the model shows no routing from capsules on a grid, or `class_specific` is
+            given for a layer whose parents are not the classes.
+
+    Examples:
+        >>> import capsx, torch
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> capsx.explain(model, torch.rand(2, 1, 28, 28), "routing-map").maps.shape
+        torch.Size([2, 28, 28])
+    """
+
+    def __init__(
+        self,
+        class_specific: bool = False,
+        layer: str | None = None,
+        align: Literal["stretch", "receptive-field"] = "stretch",
+    ) -> None:
+        super().__init__(layer, align)
+        self.class_specific = class_specific
+
+    @torch.no_grad()
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace:
+        return model.trace(images, routing=True)
+
+    def attribute(self, model: Architecture, batch: Batch) -> Tensor:
+        assert batch.trace
+        routed = self._routed_layer(model, batch.trace.routing)
+        terms = routed.couplings * routed.in_places(routed.parents.activations)
+        if self.class_specific:
+            has_classes = routed.parents.activations.shape == batch.scores.shape
+            if routed is not batch.trace.routing[-1] or not has_classes:
+                raise NotApplicable(
+                    "routing-map is not applicable with class_specific=: the parents of "
+                    f"{routed.children.layer} are not the class capsules."
+                )
+            terms = terms * (routed.reach == batch.targets[:, None, None])
+        assert routed.children.grid and routed.children.layer
+        cells = terms.sum(dim=2).unflatten(1, routed.children.grid).sum(dim=1, keepdim=True)
+        centres = model.centres[routed.children.layer] if self.align != "stretch" else None
+        return upsample(cells, model.input_shape[1:], centres)[:, 0]
+
+    def _routed_layer(self, model: Architecture, routing: list[RoutedLayer]) -> RoutedLayer:
+        if not routing:
+            raise NotApplicable(f"routing-map is not applicable: {model.why_not('routing')}.")
+        on_grids = {
+            routed.children.layer: routed
+            for routed in routing
+            if routed.children.grid and routed.children.grid[1:] != (1, 1)
+        }
+        if not on_grids:
+            raise NotApplicable(
+                "routing-map is not applicable: no routed layer has children with known positions."
+            )
+        if self.layer is not None and self.layer not in on_grids:
+            raise NotApplicable(
+                f"routing-map is not applicable: {self.layer!r} is not a routed layer on a grid. "
+                f"Known: {', '.join(map(str, on_grids))}."
+            )
+        return on_grids[self.layer or list(on_grids)[-1]]
