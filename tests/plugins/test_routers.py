@@ -5,7 +5,7 @@ from support.gradients import dense, same_gradients, signed, unbuilt
 from support.helpers import close, noise
 
 from capsx import registry
-from capsx.core import DenseVotes, linear_votes, squash
+from capsx.core import Capsules, ChildLayout, DenseVotes, linear_votes, squash
 from capsx.kernels import factored
 
 
@@ -62,8 +62,9 @@ def test_detach_holds_the_couplings_in_training_only():
 def test_routers_stay_finite(name, votes, activations):
     router = registry.create("router", name)
     router.setup(3, 16)
+    router.setup_children(ChildLayout(dim=4, groups=5))
     votes, activations = votes.clone().requires_grad_(), activations.clone().requires_grad_()
-    routed = router(DenseVotes(votes, activations))
+    routed = router(DenseVotes(votes, activations, children=Capsules(noise(2, 5, 4), activations)))
     (routed.poses.sum() + routed.activations.sum()).backward()
     found = (routed.poses, routed.activations, routed.couplings, votes.grad, activations.grad)
     assert all(tensor.isfinite().all() for tensor in found if tensor is not None)

@@ -24,9 +24,8 @@ def dynamic_routing(poses, weights, iterations=3):
 
 def em_routing(votes, activations, beta_a, beta_u, floor, iterations=3):
     """`votes[child, parent]` exists where a child reaches a parent; the rest are dicts too."""
-    children, parents = sorted({i for i, _ in votes}), sorted({j for _, j in votes})
-    reach = {i: [j for j in parents if (i, j) in votes] for i in children}
-    heard = {j: [i for i in children if (i, j) in votes] for j in parents}
+    reach, heard = _reach(votes)
+    children, parents = list(reach), list(heard)
     assignment = {(i, j): 1 / len(reach[i]) for i, j in votes}
     scale = 100 / (len(activations) / len(parents))
     mean, variance, active = {}, {}, {}
@@ -151,3 +150,83 @@ def neighbour_mean(image, row, column):
                 weight = 1 / 6 if r == row or c == column else 1 / 12
                 total, weights = total + weight * image[:, r, c], weights + weight
     return total / weights
+
+
+def _reach(votes):
+    """From `votes[child, parent]`: each child's parents, and each parent's children."""
+    children, parents = sorted({i for i, _ in votes}), sorted({j for _, j in votes})
+    reach = {i: [j for j in parents if (i, j) in votes] for i in children}
+    return reach, {j: [i for i in children if (i, j) in votes] for j in parents}
+
+
+def _over_parents(logits, reach):
+    couplings = {}
+    for i, parents in reach.items():
+        shares = torch.stack([logits[i, j] for j in parents]).softmax(dim=0)
+        couplings.update({(i, j): share for j, share in zip(parents, shares, strict=True)})
+    return couplings
+
+
+def attention_routing(votes, prior):
+    """`prior` has the keys of `votes`. Returns the poses, lengths and couplings, as dicts."""
+    reach, heard = _reach(votes)
+    logits = {
+        (i, j): sum(vote @ votes[k, j] for k in heard[j]) / math.sqrt(len(vote))
+        for (i, j), vote in votes.items()
+    }
+    couplings, poses = _over_parents(logits, reach), {}
+    for j, children in heard.items():
+        total = sum((couplings[i, j] + prior[i, j]) * votes[i, j] for i in children)
+        poses[j] = (1 - torch.exp(-total.norm())) * total / total.norm()
+    return poses, {j: pose.norm() for j, pose in poses.items()}, couplings
+
+
+def self_routing(votes, child_poses, activations, weights, bias):
+    reach, heard = _reach(votes)
+    logits = {(i, j): weights[i, j] @ child_poses[i] + bias[i, j] for i, j in votes}
+    couplings, poses, active = _over_parents(logits, reach), {}, {}
+    for j, children in heard.items():
+        mass = sum(couplings[i, j] * activations[i] for i in children)
+        active[j] = mass / sum(activations[i] for i in children)
+        poses[j] = sum(couplings[i, j] * activations[i] * votes[i, j] for i in children) / mass
+    return poses, active, couplings
+
+
+def variational_routing(votes, activations, beta_a, beta_u, neighbours, iterations=3):
+    """The poses and the activations' logits before batch norm, and the couplings.
+
+    `neighbours[j]` lists the parents at j's position, j among them.
+    """
+    reach, heard = _reach(votes)
+    dim = len(next(iter(votes.values())))
+    logits = dict.fromkeys(votes, torch.zeros((), dtype=torch.float64))
+    for _ in range(iterations):
+        couplings = _over_parents(logits, reach)
+        weights = {(i, j): couplings[i, j] * activations[i] for i, j in votes}
+        mass = {j: sum(weights[i, j] for i in children) for j, children in heard.items()}
+        poses, log_odds = {}, {}
+        for j, children in heard.items():
+            mean = sum(weights[i, j] * votes[i, j] for i in children) / mass[j]
+            scatter = sum(weights[i, j] * (votes[i, j] - mean) ** 2 for i in children)
+            kappa, nu = 1 + mass[j], dim + 1 + mass[j]
+            poses[j] = mass[j] * mean / kappa
+            spread = 1 + scatter + mass[j] / kappa * mean**2
+            share = torch.digamma(kappa) - torch.digamma(sum(1 + mass[k] for k in neighbours[j]))
+            precision = sum(torch.digamma((nu - d) / 2) for d in range(dim))
+            precision = precision + dim * math.log(2) - spread.log().sum()
+            entropy = dim / 2 * math.log(2 * math.pi * math.e) - precision / 2
+            log_odds[j] = beta_a[j] - share.exp() * entropy - beta_u[j]
+            for i in children:
+                distance = dim / kappa + nu * ((votes[i, j] - poses[j]) ** 2 / spread).sum()
+                logits[i, j] = share + precision / 2 - distance / 2
+    return poses, log_odds, couplings
+
+
+def couplings_of(layer, image):
+    """A RoutedLayer's last couplings for one image, by (child, parent)."""
+    return {
+        (child, parent): layer.couplings[image, child, place].item()
+        for child, parents in enumerate(layer.reach.tolist())
+        for place, parent in enumerate(parents)
+        if parent >= 0
+    }
