@@ -15,6 +15,7 @@ from capsx.report.csv_files import write_csv
 from capsx.report.display_names import DisplayNames
 from capsx.report.journal_table import journal_table
 from capsx.report.pages import write_page
+from capsx.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
 from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
 from capsx.runner.results.cells import Cell, Comparison
 from capsx.runner.results.manifest import PENDING, Subject
@@ -26,7 +27,13 @@ MAX_ILLUSTRATED = 24
 
 def output_names(versus: str | None) -> list[str]:
     tables = ["results.csv", "models.csv", "values.csv", "tables.md", "tables.tex", "table.tex"]
-    return ["report.html", "conclusions.csv", *tables, *(["versus.csv"] if versus else [])]
+    return [
+        "report.html",
+        "conclusions.csv",
+        "routers.csv",
+        *tables,
+        *(["versus.csv"] if versus else []),
+    ]
 
 
 def write(
@@ -41,6 +48,7 @@ def write(
     write_csv(out / "conclusions.csv", (found.row() for found in results.conclusions))
     write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
     write_csv(out / "models.csv", results.models)
+    write_csv(out / "routers.csv", router_rows(results), ROUTER_COLUMNS)
     write_csv(
         out / "values.csv",
         _per_image_rows(results),
@@ -63,12 +71,12 @@ def write(
         }
         for subject in scored
     ]
-    models = tables.models_table(results)
+    models, routers = tables.models_table(results), routers_table(results)
     by_metric = [tables.paper_table(results, metric) for metric in manifest.metrics]
     per_model = [
         table for part in parts for key in ("overviews", "leaderboards") for table in part[key]
     ]
-    every = [models, *by_metric, *per_model]
+    every = [models, *([routers] if routers.rows else []), *by_metric, *per_model]
     write_file(out / "tables.md", "\n".join(map(_markdown, every)))
     latex = (f"% {' '.join(t.title.split())}\n{t.text('latex_booktabs')}\n" for t in every)
     arrows = {ord("↑"): r"$\uparrow$", ord("↓"): r"$\downarrow$"}
@@ -91,6 +99,7 @@ def write(
         protocols={names(m.protocol): PROTOCOLS[m.protocol].description for m in manifest.metrics},
         legend=tables.LEGEND,
         models=tables.with_one_name_column(models),
+        routers=tables.with_one_name_column(routers),
         parts=parts,
         versus=versus and names(manifest.explainer_named(versus).label),
         by_metric=list(map(tables.with_one_name_column, by_metric)),

@@ -10,11 +10,17 @@ from capsx.report.display_names import DisplayNames
 from capsx.runner.results import Results
 from capsx.runner.results.cells import is_unbeatable
 from capsx.runner.results.manifest import Entry
+from capsx.runner.results.routing import TREE_SCORE_IMAGES
 from capsx.runner.summaries import summary_of
 
 CONTROL = (
     "A map made without looking at the model. An explainer that does not beat the controls has "
     "shown nothing."
+)
+TREE_SCORE = (
+    "The tree score is 0 if each capsule spreads its vote evenly over its parents, and 1 if it "
+    f"picks one. It is measured on up to {TREE_SCORE_IMAGES} images a model, and averaged over "
+    "routed layers, folds and seeds. It is blank for a model with no routing."
 )
 CONCLUSION_TERMS = {
     "explainer": "A method that draws a map of the pixels behind a model's answer.",

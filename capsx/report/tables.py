@@ -11,7 +11,7 @@ from tabulate import tabulate
 from capsx.report.classification import shares
 from capsx.report.coverage import describe_images, subject_note
 from capsx.report.display_names import DisplayNames
-from capsx.report.glossary import metric_lines
+from capsx.report.glossary import TREE_SCORE, metric_lines
 from capsx.runner.results import Results
 from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Subject
@@ -158,15 +158,16 @@ def _difference_and_verdict(comparison: Comparison | None, wording: dict[str, st
 
 def models_table(results: Results) -> Table:
     names, rows = DisplayNames(results), []
+    tree_scores = {id(found.subjects[0]): found.tree_score for found in results.routers}
     for group, _, seconds in results.across_seeds():
         first = group[0]
         name = names.architecture(first)
         percentages = [with_interval(found, 100) for found in shares(group).values()]
         sizes = [f"{first.images:,}", f"{first.parameters:,}", with_interval(seconds)]
         kind = [names(first.dataset), name, names(first.router), str(len(group))]
-        rows.append([*kind, *percentages, *sizes])
+        rows.append([*kind, *percentages, with_interval(tree_scores.get(id(first))), *sizes])
     headings = ["data set", "model", "router", "seeds", "balanced accuracy %", "accuracy %"]
-    headings += ["majority %", "images", "parameters", "training s"]
+    headings += ["majority %", "tree score", "images", "parameters", "training s"]
     return Table("Models", headings, rows, _models_note(results))
 
 
@@ -181,6 +182,13 @@ def _models_note(results: Results) -> str:
     if any(subject.balanced_accuracy is None for subject in classified):
         sentences.append(
             "This run folder does not hold the balanced accuracy. Run the benchmark again to add it."
+        )
+    if any(found.tree_score for found in results.routers):
+        sentences.append(TREE_SCORE)
+    parts = [part for subject in classified for part in subject.folds or [subject]]
+    if any(part.router and not (part.routing or part.trouble) for part in parts):
+        sentences.append(
+            "This run folder does not hold the tree score. Run the benchmark again to add it."
         )
     return " ".join(sentences)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from capsx.report import glossary, tables
 from capsx.report.conclusions import ShownConclusion, shown_conclusions
+from capsx.report.router_tables import routers_table
 from capsx.runner.results import Results
 
 _WIDTH = 100
@@ -36,7 +37,11 @@ def _conclusion(shown: ShownConclusion) -> str:
 def _tables(results: Results, versus: str | None) -> Iterator[str]:
     manifest = results.manifest
     scored = [subject for subject in manifest.subjects if subject.shards]
-    every = [tables.models_table(results)]
+    for table in (tables.models_table(results), routers_table(results)):
+        grid = [table.title, table.text()] if table.rows else []
+        if grid or table.note:
+            yield "\n".join([*grid, _folded(table.note)]).rstrip("\n")
+    every: list[tables.Table] = []
     for subject in scored:
         every += tables.overview_tables(results, subject)
     if versus:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from capsx.core import Dataset
+from capsx.core import Dataset, NotApplicable
 from capsx.core.errors import describe
 from capsx.registry import Plugin
 from capsx.runner.execute.tasks import Task, Written
@@ -22,6 +22,8 @@ class Event:
     error: str | None = None
     #: The worker died, which may not be the task's fault.
     lost: bool = False
+    #: The error is no fault: the model cannot be made or run as it was asked for.
+    not_applicable: bool = False
 
 
 class Backend(ABC):
@@ -61,5 +63,7 @@ class Local(Backend):
     def next_event(self) -> Event:
         try:
             return Event(self._task, next(self._contents, None))
+        except NotApplicable as error:
+            return Event(self._task, error=describe(error), not_applicable=True)
         except (Exception, SystemExit) as error:
             return Event(self._task, error=describe(error))

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from capsx.runner.keys import key_of
 from capsx.runner.results.manifest import Subject
+from capsx.runner.results.records import Record
 from capsx.training.accuracy import AccuracySummary
 
 
@@ -30,6 +32,15 @@ class Classification:
             predictions=torch.cat([fold.predictions for fold in folds])[order],
             correct=torch.cat([fold.correct for fold in folds])[order],
         )
+
+    @property
+    def answers(self) -> Record:
+        """What a report needs to compare two models image by image."""
+        return Record({"labels": self.labels, "correct": self.correct})
+
+    @property
+    def answers_file(self) -> str:
+        return f"tasks/{key_of('answers', self.answers.tensors)}.safetensors"
 
     def describe(self, subject: Subject) -> Subject:
         """A copy of `subject` with these images' figures."""

@@ -1,5 +1,6 @@
 """A subject's way to being scored: train its model, classify its images, select some of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,10 +8,12 @@ import torch
 from torch import Tensor
 
 from capsx.api.models import outline
-from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core import Architecture, CapsxError, Dataset, NotApplicable
 from capsx.core.errors import WriteError, describe
 from capsx.data.matching import for_model
+from capsx.data.sampling import subset
 from capsx.runner.execute.classification import Classification
+from capsx.runner.execute.routing_task import MeasureRouting
 from capsx.runner.execute.selection import Selection, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
@@ -19,6 +22,8 @@ from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
+from capsx.runner.results.records import ROUTING
+from capsx.runner.results.routing import TREE_SCORE_IMAGES
 from capsx.runner.results.store import Store
 from capsx.training import checkpoint
 
@@ -69,6 +74,8 @@ class Preparation:
             return self._with_classification(subject, just_ran)
         except WriteError:
             raise
+        except NotApplicable as error:
+            return Progress(subject.stopped(NOT_APPLICABLE, describe(error)))
         except Exception as error:
             return Progress(subject.stopped(FAILED, describe(error)))
 
@@ -82,6 +89,8 @@ class Preparation:
             shards=[shard.key for shard in selection.shards],
             mistakes=selection.mistakes.key if selection.mistakes else None,
             examples=f"tasks/{key_of('examples', selection.examples.tensors)}.safetensors",
+            routing=self._routing_file,
+            answers=progress.classification.answers_file,
             indices=[] if self._held_out is None else self._held_out[right].tolist(),
         )
         return replace(progress, subject=subject, selection=selection)
@@ -108,6 +117,19 @@ class Preparation:
             data=self._planned.source.training_data,
             seed=subject.seed,
             code=self._model_file.code,
+        )
+
+    def routing_tasks(self) -> Iterator[MeasureRouting]:
+        """One task, or none if the tree scores are stored."""
+        if self._store.record(self._routing_file).settled(ROUTING) and not self.rescore:
+            return
+        yield MeasureRouting(
+            title=self._planned.subject.title,
+            file=self._routing_file,
+            model=self.model(),
+            model_key=self.model_key,
+            sample=subset(self.data, TREE_SCORE_IMAGES, self._plan.grid.seed),
+            batch_size=self._plan.grid.batch_size,
         )
 
     def model(self) -> Architecture:
@@ -146,6 +168,11 @@ class Preparation:
     @cached_property
     def _classification_file(self) -> str:
         return f"tasks/{key_of(Classify.kind, self.model_key, data_key(self.data))}.safetensors"
+
+    @cached_property
+    def _routing_file(self) -> str:
+        sample = (self._classification_file, self._plan.grid.seed, TREE_SCORE_IMAGES)
+        return f"tasks/{key_of(MeasureRouting.kind, MeasureRouting.revision, sample)}.safetensors"
 
     def _load_finished_model(self) -> bool:
         if self._model is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from capsx.runner.execute.preparation import Preparation, Progress
-from capsx.runner.execute.score_task import Score
+from capsx.runner.execute.tasks import Task
 from capsx.runner.results.manifest import FAILED
 
 
@@ -16,7 +16,7 @@ class TaskQueue:
     progress: Progress
     #: Its model is being trained, or its images classified.
     waiting: bool = False
-    scoring: Iterator[Score] | None = None
+    scoring: Iterator[Task] | None = None
     empty: bool = False
 
     @property
@@ -24,5 +24,5 @@ class TaskQueue:
         """A fold's queue is also empty while it waits for the other folds to be classified."""
         return self.empty and bool(self.progress.selection or self.progress.subject.trouble)
 
-    def fail(self, reason: str) -> None:
-        self.progress = Progress(self.progress.subject.stopped(FAILED, reason))
+    def fail(self, reason: str, status: str = FAILED) -> None:
+        self.progress = Progress(self.progress.subject.stopped(status, reason))

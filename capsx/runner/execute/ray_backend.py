@@ -15,7 +15,7 @@ from typing import Any
 from torch import nn
 
 from capsx import __version__, registry
-from capsx.core import CapsxError, Dataset
+from capsx.core import CapsxError, Dataset, NotApplicable
 from capsx.core.errors import describe
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.ray_cluster import connected
@@ -100,7 +100,7 @@ class Ray(Backend):
         else:
             if isinstance(result, tuple):
                 return Event(task, result)
-            event = Event(task, error=result)
+            event = Event(task, error=str(result), not_applicable=isinstance(result, NotApplicable))
         self.pool.finish(stream, worker_failed)
         return event
 

@@ -8,12 +8,15 @@ from typing import Any
 import torch
 
 from capsx import __version__, registry
-from capsx.core.errors import describe
+from capsx.core.errors import NotApplicable, describe
 from capsx.runner.environment import environment
 from capsx.runner.execute.tasks import Written
 from capsx.runner.execute.worker import Worker
 from capsx.runner.keys import code_key
 from capsx.runtime.devices import choose_device, clock
+
+#: A file's new contents, the text of an error, or why the task does not apply.
+Sent = Written | str | NotApplicable
 
 
 @cache
@@ -22,9 +25,7 @@ def _worker(device: str) -> Worker:
     return Worker(choose_device(device))
 
 
-def work(
-    payload: bytes, models: list[Any], threads: int, device: str = "cpu"
-) -> Iterator[Written | str]:
+def work(payload: bytes, models: list[Any], threads: int, device: str = "cpu") -> Iterator[Sent]:
     """The task's contents, and then its error if it has one.
 
     `models` holds a reference to the task's model, if it has one. Ray would fetch a bare reference
@@ -43,6 +44,8 @@ def work(
             if not worker.holds(task.model_key):
                 worker.keep(task.model_key, pickle.loads(ray.get(reference)))
         yield from task.run(worker)
+    except NotApplicable as error:
+        yield NotApplicable(describe(error))  # a new one, with no traceback to pickle
     except (Exception, SystemExit) as error:
         yield describe(error)
 
@@ -61,7 +64,7 @@ class GpuActor:
     def environment(self) -> dict[str, str]:
         return worker_environment(self._device)
 
-    def work(self, payload: bytes, models: list[Any], threads: int) -> Iterator[Written | str]:
+    def work(self, payload: bytes, models: list[Any], threads: int) -> Iterator[Sent]:
         yield from work(payload, models, threads, self._device)
         # After a failed kernel CUDA refuses all work. This then raises, and the actor is replaced.
         clock(_worker(self._device).device)

@@ -1,7 +1,7 @@
 """Feeds tasks to a back end, and stores what comes back. Only this writes a run's work."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from capsx import registry
@@ -9,11 +9,12 @@ from capsx.core.errors import WriteError, describe
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.cross_validation import pooled_subjects, select_across_folds
 from capsx.runner.execute.queues import TaskQueue
+from capsx.runner.execute.routing_task import MeasureRouting
 from capsx.runner.execute.score_task import Score
 from capsx.runner.execute.scoring import scoring_tasks
 from capsx.runner.execute.tasks import Task
 from capsx.runner.plan.planning import Plan
-from capsx.runner.results.manifest import FAILED, Manifest
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Manifest
 from capsx.runner.results.records import MAPS
 from capsx.runner.results.store import Store
 
@@ -68,7 +69,7 @@ class Scheduler:
                     queue.empty = True
                     queue.preparation.unload()
                 else:
-                    queue.waiting = not isinstance(task, Score)
+                    queue.waiting = queue.progress.needs is not None
                     self._running[task] = _Running(queue, time.perf_counter())
                     self._backend.submit(task)
 
@@ -80,19 +81,29 @@ class Scheduler:
             if progress.selection is None:
                 return None
             if queue.scoring is None:
-                subject, selection = progress.subject, progress.selection
-                assert subject.examples is not None
-                self._store.write(subject.examples, selection.examples.to_bytes())
-                self.write_manifest()
-                queue.scoring = scoring_tasks(
-                    self._plan, subject, selection, queue.preparation, self._store
-                )
+                queue.scoring = self._scoring_tasks(queue)
             return next(queue.scoring, None)
         except WriteError:
             raise
         except Exception as error:  # such as an unreadable image; the other subjects go on
             queue.fail(describe(error))
             return None
+
+    def _scoring_tasks(self, queue: TaskQueue) -> Iterator[Task]:
+        """Store what a report needs of a classified model, and then give all its other tasks."""
+        progress, prepared = queue.progress, queue.preparation
+        subject, selection, classified = (
+            progress.subject,
+            progress.selection,
+            progress.classification,
+        )
+        assert selection and classified and subject.examples
+        self._store.write(subject.examples, selection.examples.to_bytes())
+        if not self._store.record(subject.answers).tensors:
+            self._store.write(subject.answers, classified.answers.to_bytes())
+        self.write_manifest()
+        yield from prepared.routing_tasks()
+        yield from scoring_tasks(self._plan, subject, selection, prepared, self._store)
 
     def _handle(self, event: Event) -> None:
         task, running = event.task, self._running[event.task]
@@ -104,15 +115,22 @@ class Scheduler:
             running.attempt += 1
             self._backend.submit(task)
         else:
-            self._finish(task, event.error)
+            self._finish(event)
 
-    def _finish(self, task: Task, error: str | None) -> None:
+    def _finish(self, event: Event) -> None:
+        task, error = event.task, event.error
         running = self._running.pop(task)
         queue, seconds = running.queue, time.perf_counter() - running.started
         queue.waiting = False
         errors = [error] if error else []
         if isinstance(task, Score):
             errors = self._record_failures(task, error)
+        elif isinstance(task, MeasureRouting):
+            if error:
+                self._store.write(*task.failure(error))
+        elif error and event.not_applicable:
+            queue.fail(error, NOT_APPLICABLE)
+            errors = []
         elif error:
             queue.fail(error)
         else:

@@ -9,7 +9,7 @@ from typing import Any
 
 from capsx import registry
 from capsx.api.models import make_blueprint, takes_router
-from capsx.core import Architecture, CapsxError, Dataset, PluginError
+from capsx.core import Architecture, CapsxError, Dataset, NotApplicable, PluginError
 from capsx.core.errors import describe
 from capsx.data.matching import for_model
 from capsx.loading import examples_of, is_factory, load_model
@@ -131,7 +131,8 @@ def _plan_trained(subject: Subject, source: DataSource, grid: Grid) -> PlannedSu
     except PluginError as error:
         return PlannedSubject(subject.stopped(FAILED, describe(error)), source)
     except CapsxError as error:
-        if grid.architectures is not None:
+        # A router that does not suit one architecture is no mistake in a grid that crosses them.
+        if grid.architectures is not None and not isinstance(error, NotApplicable):
             raise
         return PlannedSubject(subject.stopped(NOT_APPLICABLE, describe(error)), source)
     subject = replace(subject, router=training.blueprint["router"] or "")

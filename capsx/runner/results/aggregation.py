@@ -15,6 +15,7 @@ from capsx.runner.results.chance import near_chance_warning
 from capsx.runner.results.conclusion import Conclusion, conclude
 from capsx.runner.results.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
 from capsx.runner.results.records import MAPS, Record
+from capsx.runner.results.routing import RouterResult, StoredRouting
 from capsx.runner.results.rule import Finding, apply_rule
 from capsx.runner.results.sharing import shared_indices
 from capsx.runner.results.statistics import Estimate, across_seeds
@@ -46,6 +47,7 @@ class Results:
     """What `capsx.benchmark` returns. `rows` and `models` are results.csv and models.csv.
 
     `conclusions` says, for each model and data set, which explainer to use.
+    `routers` has each router's tree score, and its comparison with `uniform`.
     `retrained` has a sentence for each stored model that could not be used, which says why.
     """
 
@@ -66,6 +68,8 @@ class Results:
                     self.cells.append(cell)
                     self._by_metric[id(subject), metric.key].append(cell)
                 notes += _stored_warnings(records, manifest.metrics)
+        self._routing = StoredRouting(store, manifest.subjects)
+        notes += self._routing.warnings
         self.warnings = list(dict.fromkeys(note for note in notes if note))
         self.retrained = [s.retraining_note for s in manifest.subjects if s.why_retrained]
 
@@ -178,7 +182,21 @@ class Results:
     @cached_property
     def models(self) -> list[dict[str, Any]]:
         subjects = self.manifest.subjects
-        return [_model_row(one) for subject in subjects for one in (subject, *subject.folds)]
+        return [self._model_row(one) for subject in subjects for one in (subject, *subject.folds)]
+
+    def _model_row(self, subject: Subject) -> dict[str, Any]:
+        row = {name: getattr(subject, name) for name in _MODEL_COLUMNS}
+        if subject.never_predicted is not None:
+            row["never_predicted"] = "; ".join(subject.never_predicted)
+        layers = [[name, round(score, 8)] for name, score in self._routing.layer_scores(subject)]
+        row["tree_score"] = self._routing.tree_score(subject)
+        row["layer_tree_scores"] = json.dumps(layers, ensure_ascii=False) if layers else None
+        return row
+
+    @cached_property
+    def routers(self) -> list[RouterResult]:
+        """For each data set, architecture and router: the tree score, and the lead over `uniform`."""
+        return self._routing.routers([group for group, _, _ in self.across_seeds()])
 
     def across_seeds(self) -> Iterator[tuple[list[Subject], Estimate, Estimate | None]]:
         """For each data set, architecture and router: its models, accuracy and training time."""
@@ -224,13 +242,6 @@ class Results:
             return None
         labels, masks = examples[f"{which}/labels"], examples.get(f"{which}/masks")
         return Gallery(images, labels, targets, raw, masks)
-
-
-def _model_row(subject: Subject) -> dict[str, Any]:
-    row = {name: getattr(subject, name) for name in _MODEL_COLUMNS}
-    if subject.never_predicted is not None:
-        row["never_predicted"] = "; ".join(subject.never_predicted)
-    return row
 
 
 def _stored_warnings(records: list[Record], metrics: list[Entry]) -> list[str]:

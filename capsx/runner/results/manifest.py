@@ -84,6 +84,9 @@ class Subject:
     fold: int | None = None
     #: The key of its mean training mask, if it has one.
     mean_mask: str = ""
+    #: The files with its tree scores, and with which images it got right. Older folders have none.
+    routing: str = ""
+    answers: str = ""
 
     @property
     def title(self) -> str:

@@ -78,6 +78,24 @@ def simultaneous(values: np.ndarray, labels: np.ndarray, comparisons: int) -> Es
     return Estimate(mean, mean - margin, mean + margin)
 
 
+def across_seeds_and_images(differences: np.ndarray, labels: np.ndarray) -> Estimate:
+    """The mean of (seeds, images) differences between two classifiers, each −1, 0 or 1.
+
+    Every seed meets the same images, so neither spread shows the other. Each gives Student's margin,
+    and the two are added in quadrature, which errs on the wide side. One seed has no margin.
+    """
+    over_images = simultaneous(differences.mean(axis=0), labels, comparisons=1)
+    over_seeds = across_seeds((differences @ class_weights(labels)).tolist())
+    mean = over_images.mean
+    if over_images.high is None:
+        return Estimate(mean)
+    # One image more is the correction for continuity. Without it, four images could decide.
+    image_margin = over_images.high - mean + 1 / effective_size(labels)
+    seed_margin = 0.0 if over_seeds.high is None else over_seeds.high - over_seeds.mean
+    margin = float(np.hypot(image_margin, seed_margin))
+    return Estimate(mean, max(-1.0, mean - margin), min(1.0, mean + margin))
+
+
 def effective_size(labels: np.ndarray) -> float:
     """How many equally weighted images would give as steady a mean as these (Kish's formula)."""
     return round(float(1 / np.sum(class_weights(labels) ** 2)), 6)
