@@ -34,7 +34,9 @@ def benchmark(
         int | None, Option(help="Images scored per cell. [default: 100; 20 with all explainers]")
     ] = None,
     image_size: options.ImageSize = None,
-    explainer: Annotated[Names, Option(help="As caps-cam:top_z=4. [default: all]")] = None,
+    explainer: Annotated[
+        Names, Option(help="As caps-cam:top_z=4, or none to compare models alone. [default: all]")
+    ] = None,
     metric: Annotated[Names, Option(help="As aopc:patch=3. [default: all]")] = None,
     protocol: Annotated[Names, Option(help="default, paper or ranked. [default: default]")] = None,
     batch_size: Annotated[int | None, Option(help="The most images in one pass.")] = None,
@@ -103,6 +105,8 @@ def benchmark(
         print(plan_table(results))
     else:
         finish(results, out, versus)
+        if results.failed_models:  # which need not have a cell
+            sys.exit(1)
 
 
 def display_names(renamings: list[str]) -> dict[str, str]:

@@ -18,7 +18,7 @@ from capsx.report.pages import write_page
 from capsx.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
 from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
 from capsx.runner.results.cells import Cell, Comparison
-from capsx.runner.results.manifest import PENDING, Subject
+from capsx.runner.results.manifest import Subject
 from capsx.runtime.atomic_files import write_file
 
 #: Only so many models get figures, which keeps the page small and quick to build.
@@ -57,7 +57,7 @@ def write(
     if compared:
         write_csv(out / "versus.csv", _comparison_rows(compared))
 
-    scored = [subject for subject in manifest.subjects if subject.shards]
+    scored = [subject for subject in manifest.subjects if subject.shards and manifest.metrics]
     # The first seed of every kind of model is illustrated before any second seed.
     illustrated = sorted(scored, key=lambda subject: subject.seed or 0)[:MAX_ILLUSTRATED]
     parts: list[dict[str, Any]] = [
@@ -94,7 +94,8 @@ def write(
         | glossary.control_lines(results)
         | {"control": glossary.CONTROL, **glossary.TABLE_TERMS},
         tally=tables.tally(results),
-        unfinished=bool(results.with_status(PENDING)),
+        unfinished=tables.is_unfinished(results),
+        has_cells=bool(results.cells),
         warnings=[*results.warnings, *results.retrained],
         protocols={names(m.protocol): PROTOCOLS[m.protocol].description for m in manifest.metrics},
         legend=tables.LEGEND,

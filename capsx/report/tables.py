@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tabulate import tabulate
 
 from capsx.report.classification import shares
-from capsx.report.coverage import describe_images, subject_note
+from capsx.report.coverage import counted, describe_images, subject_note
 from capsx.report.display_names import DisplayNames
 from capsx.report.glossary import TREE_SCORE, metric_lines
 from capsx.runner.results import Results
@@ -23,6 +23,7 @@ LEGEND = (
     "Against the best control, by a paired 95% interval: (+) better, (=) no different, (-) worse. "
     "Unlike the conclusion, these marks are not corrected for the number of comparisons."
 )
+_UNSCORED = {FAILED: "Failed", NOT_APPLICABLE: "Not applicable"}
 _VERDICTS = {
     BETTER: "better than the controls",
     SAME: "no different",
@@ -213,7 +214,8 @@ def paper_table(results: Results, metric: Entry) -> Table:
 
 
 def unscored_tables(results: Results) -> list[Table]:
-    tables = [unscored_table(results, status) for status in (NOT_APPLICABLE, FAILED)]
+    table_of = unscored_table if results.cells else _stopped_models_table
+    tables = [table_of(results, status) for status in (NOT_APPLICABLE, FAILED)]
     return [table for table in tables if table.rows]
 
 
@@ -227,8 +229,17 @@ def unscored_table(results: Results, status: str) -> Table:
     for reason, cells in reasons.items():
         names = [_names_or_count(cells, axis) for axis in ("model", "explainer", "metric")]
         rows.append([str(len(cells)), *names, reason])
-    title = "Failed" if status == FAILED else "Not applicable"
-    return Table(title, ["cells", "models", "explainers", "metrics", "reason"], rows)
+    return Table(_UNSCORED[status], ["cells", "models", "explainers", "metrics", "reason"], rows)
+
+
+def _stopped_models_table(results: Results, status: str) -> Table:
+    """For a run with no cells."""
+    rows = [
+        [subject.title, subject.trouble[1]]
+        for subject in results.manifest.subjects
+        if subject.trouble and subject.status == status
+    ]
+    return Table(_UNSCORED[status], ["model", "reason"], rows)
 
 
 def _names_or_count(cells: list[Cell], axis: str) -> str:
@@ -237,23 +248,35 @@ def _names_or_count(cells: list[Cell], axis: str) -> str:
 
 
 def tally(results: Results) -> str:
-    counts = Counter(cell.status for cell in results.cells)
+    """Of the cells, or of the models if the run has none."""
+    counts = Counter(one.status for one in results.cells or results.manifest.subjects)
     words = {OK: "done", NOT_APPLICABLE: "not applicable", FAILED: "failed", PENDING: "to do"}
     parts = (f"{counts[status]:,} {word}" for status, word in words.items() if counts[status])
-    return f"{len(results.cells):,} cells: {', '.join(parts)}."
+    return f"{counted(counts.total(), 'cell' if results.cells else 'model')}: {', '.join(parts)}."
+
+
+def is_unfinished(results: Results) -> bool:
+    return any(one.status == PENDING for one in results.cells or results.manifest.subjects)
 
 
 def plan_table(results: Results) -> str:
     words = {OK: "done", PENDING: "to do", FAILED: "failed", NOT_APPLICABLE: "n/a"}
     rows = [[*cell.names.values(), words[cell.status], cell.reason] for cell in results.cells]
     headings = ["dataset", "model", "explainer", "metric", "protocol", "status", "reason"]
+    if not results.cells:
+        headings = ["dataset", "model", "status", "reason"]
+        rows = [
+            [one.dataset, one.model, words[one.status], one.trouble[1] if one.trouble else ""]
+            for one in results.manifest.subjects
+        ]
     return "\n\n".join([Table("", headings, rows).text(), *results.retrained, tally(results)])
 
 
 def unscored_lines(results: Results) -> Iterator[str]:
     """For the terminal, a block of lines for each kind of cell that has no score."""
     for table in unscored_tables(results):
-        yield "\n".join(
-            f"{table.title} ({count} cells of {models}): {reason}"
-            for count, models, _, _, reason in table.rows
-        )
+        lines = []
+        for *what, reason in table.rows:
+            which = f"{what[0]} cells of {what[1]}" if results.cells else what[0]
+            lines.append(f"{table.title} ({which}): {reason}")
+        yield "\n".join(lines)

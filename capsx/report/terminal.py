@@ -13,12 +13,16 @@ _WIDTH = 100
 
 def summary(results: Results, versus: str | None = None) -> str:
     """The conclusions, the tables and their terms. The answers come again last, where the eye is."""
+    if not results.cells:
+        blocks = [*_model_tables(results), *tables.unscored_lines(results), tables.tally(results)]
+        return "\n\n".join(blocks)
     shown = shown_conclusions(results)
     terms = glossary.metric_lines(results, results.manifest.metrics)
     terms |= {"control": glossary.CONTROL, **glossary.control_lines(results)}
     terms["degenerate"] = glossary.TABLE_TERMS["degenerate"]
     blocks = [
         *map(_conclusion, shown),
+        *_model_tables(results),
         *_tables(results, versus),
         "\n".join(_folded(f"{term}: {line}") for term, line in terms.items()),
         *tables.unscored_lines(results),
@@ -34,13 +38,16 @@ def _conclusion(shown: ShownConclusion) -> str:
     return "\n".join([f"Conclusion for {shown.title}", *lines])
 
 
-def _tables(results: Results, versus: str | None) -> Iterator[str]:
-    manifest = results.manifest
-    scored = [subject for subject in manifest.subjects if subject.shards]
+def _model_tables(results: Results) -> Iterator[str]:
     for table in (tables.models_table(results), routers_table(results)):
         grid = [table.title, table.text()] if table.rows else []
         if grid or table.note:
             yield "\n".join([*grid, _folded(table.note)]).rstrip("\n")
+
+
+def _tables(results: Results, versus: str | None) -> Iterator[str]:
+    manifest = results.manifest
+    scored = [subject for subject in manifest.subjects if subject.shards]
     every: list[tables.Table] = []
     for subject in scored:
         every += tables.overview_tables(results, subject)

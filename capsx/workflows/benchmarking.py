@@ -54,11 +54,12 @@ def benchmark(
         recompute: names of explainers, metrics or models whose stored work is to be redone.
         dry_run: only find out which cells there are, and which are done.
         sections: more parts for the report.
-        keys: grid keys, over the file's. `models` and `datasets` may hold objects.
+        keys: grid keys, over the file's. `models` and `datasets` may hold objects. With
+            `explainers="none"`, the models are only trained and compared.
 
     Returns:
-        The `conclusions`, and every cell's result. A cell that fails raises nothing, and is
-        listed in `failed`.
+        The `conclusions`, the `routers`' figures, and every cell's result. A cell that fails raises
+        nothing, and is listed in `failed`; so is a model in `failed_models`.
 
     Raises:
         CapsxError: for a mistake in the grid, which is found before any work starts, or if the run

@@ -37,7 +37,8 @@ def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, s
     combinations = itertools.product(manifest.subjects, manifest.explainers, manifest.metrics)
     cells = [cell_names(*combination) for combination in combinations]
     registry.call_hooks("capsx_run_started", out=store.folder, cells=cells)
-    with progress_bar("Cells", len(cells)) as show_progress:
+    counted = ("Cells", len(cells)) if cells else ("Models", len(plan.subjects))
+    with progress_bar(*counted) as show_progress:
         return scheduler.run(show_progress)
 
 

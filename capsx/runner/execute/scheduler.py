@@ -8,6 +8,7 @@ from capsx import registry
 from capsx.core.errors import WriteError, describe
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.cross_validation import pooled_subjects, select_across_folds
+from capsx.runner.execute.progress_log import ProgressLog
 from capsx.runner.execute.queues import TaskQueue
 from capsx.runner.execute.routing_task import MeasureRouting
 from capsx.runner.execute.score_task import Score
@@ -41,15 +42,18 @@ class Scheduler:
         self._plan, self._queues, self._environment = plan, queues, environment
         self._store, self._backend = store, backend
         self._running: dict[Task, _Running] = {}
+        self._log = ProgressLog(queues, scores_cells=bool(plan.metrics))
 
     def run(self, show_progress: Callable[[int, str], None]) -> Manifest:
-        """`show_progress` gets the number of cells done, and what is being worked on."""
+        """`show_progress` gets the number of cells done, or else of models, and the present work."""
         self._fill_backend()
         while self._running:
             oldest = next(iter(self._running))
-            show_progress(self._cells_done(), f"{oldest.kind}: {oldest.title}")
+            done = self._cells_done() if self._plan.metrics else self._models_done()
+            show_progress(done, f"{oldest.kind}: {oldest.title}")
             self._handle(self._backend.next_event())
             self._fill_backend()
+            self._log.note_idle(running.queue for running in self._running.values())
         return self.write_manifest()
 
     def write_manifest(self) -> Manifest:
@@ -136,6 +140,7 @@ class Scheduler:
         else:
             queue.progress = queue.preparation.progress(just_ran=task)
             select_across_folds(self._queues, self._plan.grid)
+        self._log.note_task(task, queue, seconds)
         about = {"kind": task.kind, "title": task.title, "seconds": seconds, "errors": errors}
         registry.call_hooks("capsx_task_finished", out=self._store.folder, task=about)
 
@@ -150,6 +155,9 @@ class Scheduler:
             failed = [key for key in keys if record.status(key) == FAILED]
             reasons |= {record.outcomes[key]["reason"] for key in failed}
         return sorted(reasons)
+
+    def _models_done(self) -> int:
+        return sum(queue.done for queue in self._queues)
 
     def _cells_done(self) -> int:
         """A subject is done up to the explainer of its oldest running task."""

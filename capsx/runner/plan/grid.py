@@ -19,6 +19,7 @@ from capsx.data.folds import check_fold_count
 from capsx.data.text import read_text
 from capsx.runner.plan import train_table
 
+NONE = "none"
 MAX_SWEEP = 1000
 MAX_AXIS = 10_000
 _AXES = (
@@ -56,6 +57,14 @@ class Grid:
     def images_per_cell(self) -> int:
         return self.limit or (20 if self.explainers is None else 100)
 
+    @property
+    def has_cells(self) -> bool:
+        """False if the models are only to be trained, classified and compared."""
+        axes = {"explainer": self.explainers, "metric": self.metrics}
+        return not any(
+            asked == [NONE] and NONE not in registry.available(kind) for kind, asked in axes.items()
+        )
+
 
 def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
     """From a TOML path, a mapping or nothing; `overrides` that are not None win."""
@@ -78,7 +87,12 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
             values[axis] = _as_list(axis, values[axis])
     check_options(Grid, values, "the grid")
     grid = Grid(**values)
-    if not (grid.datasets and grid.seeds and grid.protocols) or [] in (grid.metrics, grid.routers):
+    if grid.metrics == []:
+        raise CapsxError(
+            'The list of metrics is empty. Leave that key out for all, or give "none" to compare '
+            "the models alone."
+        )
+    if not (grid.datasets and grid.seeds and grid.protocols) or grid.routers == []:
         raise CapsxError("An axis of the grid is empty, so it has no cells. Leave that key out.")
     if grid.limit is not None:
         in_range("limit", grid.limit, 1)

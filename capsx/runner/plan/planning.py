@@ -106,6 +106,8 @@ class Plan:
             "seed": grid.seed,
             "batch size": grid.batch_size,
         }
+        if not grid.has_cells:
+            del settings["images per cell"]
         if grid.preset:
             settings["preset"] = grid.preset
         if grid.folds:
@@ -125,9 +127,11 @@ def make_plan(
     device: str = "cpu",
 ) -> Plan:
     """Check the whole grid, and write nothing. A dry run downloads no data."""
-    explainers, metrics = plan_explainers(grid, versions), plan_metrics(grid, versions)
+    explainers = plan_explainers(grid, versions) if grid.has_cells else []
+    metrics = plan_metrics(grid, versions) if grid.has_cells else []
     subjects = plan_subjects(grid, dry_run, device)
-    explainers += plan_mask_controls(grid, any(item.source.has_masks for item in subjects))
+    if grid.has_cells:
+        explainers += plan_mask_controls(grid, any(item.source.has_masks for item in subjects))
     labels = [item.entry.label for item in (*explainers, *metrics)]
     for item in subjects:
         subject = item.subject

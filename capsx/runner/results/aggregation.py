@@ -99,6 +99,8 @@ class Results:
     @cached_property
     def findings(self) -> list[Finding]:
         """The evidence behind each of the `conclusions`."""
+        if not self.manifest.metrics:
+            return []
         return [
             apply_rule(subject, [self.column(subject, metric) for metric in self.manifest.metrics])
             for subject in self.manifest.subjects
@@ -110,6 +112,11 @@ class Results:
     @property
     def failed(self) -> list[Cell]:
         return self.with_status(FAILED)
+
+    @property
+    def failed_models(self) -> list[Subject]:
+        """Those that could not be trained or run. A run with no cells shows a failure only here."""
+        return [subject for subject in self.manifest.subjects if subject.status == FAILED]
 
     def column(self, subject: Subject, metric: Entry) -> list[Cell]:
         """Every explainer's cell for one model and metric."""

@@ -94,6 +94,13 @@ class Subject:
         return title if self.fold is None else f"{title} (fold {self.fold})"
 
     @property
+    def status(self) -> str:
+        """`OK` once its images are classified."""
+        if self.trouble:
+            return self.trouble[0]
+        return PENDING if self.accuracy is None else OK
+
+    @property
     def retraining_note(self) -> str:
         if not self.why_retrained:
             return ""
