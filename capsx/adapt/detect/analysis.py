@@ -12,6 +12,7 @@ from capsx.adapt.detect.devices import note_placing
 from capsx.adapt.detect.outputs import Reading
 from capsx.adapt.detect.primary import settle_primary
 from capsx.adapt.detect.recording import Hints, Recording
+from capsx.adapt.detect.routed_layers import settle_routed_layers
 from capsx.adapt.detect.routing import check_freezing, settle_routing
 from capsx.adapt.detect.routing_hints import named_squashes
 from capsx.adapt.detect.scores import describe_scores, find_scores
@@ -40,6 +41,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     if is_nan_on_black(model):
         model.findings.add(Finding.NAN_ON_BLACK)
     check_freezing(model, recording)  # it runs one image, so batching comes first
+    settle_routed_layers(model, recording, reading)
     settle_centres(model, graph)
     settle_decoder(model, graph, reading.capsules_node, hints)
     note_placing(model)

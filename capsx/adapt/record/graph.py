@@ -43,6 +43,8 @@ class Node:
     order: int = 0
     #: False under no_grad or inside an autograd.Function, where a replacement gets no gradient.
     differentiable: bool = field(default_factory=torch.is_grad_enabled)
+    #: Those of the call's other tensors that this pass made too, by their ids.
+    constants: dict[int, "Node"] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -51,6 +53,11 @@ class Node:
     @property
     def moves(self) -> bool:
         return self.name in MOVES or self.name in COPIES
+
+    @property
+    def works_in_place(self) -> bool:
+        _function, _args, kwargs = self.call
+        return self.tap is not None and is_in_place(self.tap.function, kwargs)
 
     def __str__(self) -> str:
         return f"{tuple(self.value.shape)} in {self.module or 'forward'}"
@@ -100,7 +107,10 @@ class Graph(TorchFunctionMode):
         #: For each module, all the inputs and outputs of each of its calls.
         self.module_tensors: dict[str, list[tuple[list[Node], list[Node]]]] = defaultdict(list)
         self._known = {id(given): (given, self.nodes[0])}
-        self._calls: Counter[str] = Counter()
+        #: What the pass made without the image, such as the first couplings. They have no parents.
+        self.constants: list[Node] = []
+        self._known_constants: dict[int, tuple[Tensor, Node]] = {}
+        self.calls: Counter[str] = Counter()  #: how often each torch function was called
         self._running = [""]
         with ExitStack() as stack:
             for name, part in module.named_modules():
@@ -147,6 +157,17 @@ class Graph(TorchFunctionMode):
             self.children[parent].append(node)
         return node
 
+    def _add_constant(self, node: Node) -> None:
+        node.module = self._running[-1]
+        self.constants.append(node)
+        self._known_constants[id(node.value)] = (node.value, node)
+
+    def _constant_of(self, tensor: Tensor) -> Node | None:
+        if id(tensor) not in self._known_constants or self.node_of(tensor):
+            return None
+        _tensor, node = self._known_constants[id(tensor)]
+        return node
+
     def _keep_value(self, node: Node, tensor: Tensor, overwriting: str) -> None:
         """Copy a tensor that is about to be changed in place.
 
@@ -177,7 +198,7 @@ class Graph(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = name_of(function), kwargs or {}
-        self._calls[name] += 1
+        self.calls[name] += 1
         given = [tensor for _, tensor in tensors_in((args, kwargs))]
         for tensor in given:
             if torch.is_grad_enabled() and not self.node_of(tensor) and tensor.grad_fn is not None:
@@ -185,11 +206,15 @@ class Graph(TorchFunctionMode):
         # The argument of expand_as and its like lends only its shape.
         sources = given[:1] if name.endswith(("_as", "_like")) or name == "to" else given
         parents = list(dict.fromkeys(filter(None, map(self.node_of, sources))))
-        if not parents or name.startswith("new_") or name.endswith("_like"):
-            return self._placement.run(function, args, kwargs)
+        if name.startswith("new_") or name.endswith("_like"):
+            parents, sources = [], []
         call = (function, *substitute((args, kwargs), Tensor, lambda t: self.node_of(t) or t))
+        constants = {id(t): node for t in sources if (node := self._constant_of(t))}
         in_place = is_in_place(name, kwargs)
-        overwritten = self.node_of(args[0]) if in_place else None
+        changed = args[0] if in_place and args else None  # nn.init passes its tensor by name
+        overwritten = (
+            None if changed is None else self.node_of(changed) or self._constant_of(changed)
+        )
         if overwritten:
             self._keep_value(overwritten, args[0], name)
         result = self._placement.run(function, args, kwargs)
@@ -198,7 +223,14 @@ class Graph(TorchFunctionMode):
         if in_place:
             outputs = args[:1]
         for index, output in enumerate(outputs):
-            if isinstance(output, Tensor) and (in_place or not self.node_of(output)):
-                tap = Tap(name, self._calls[name], index)
-                self._add(Node(tap, output, parents, parameters, call))
+            if not isinstance(output, Tensor):
+                continue
+            is_known = self.node_of(output) or (not parents and self._constant_of(output))
+            if in_place or not is_known:
+                tap = Tap(name, self.calls[name], index)
+                node = Node(tap, output, parents, parameters, call, constants=constants)
+                if parents:
+                    self._add(node)
+                else:
+                    self._add_constant(node)
         return result

@@ -16,8 +16,11 @@ from capsx.adapt.run.decoding import WrappedDecoder
 from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.layout import Layout
 from capsx.adapt.run.moving import move_whole
+from capsx.adapt.run.routed_layers import OTHER_PATH, Elements, TappedLayers
 from capsx.adapt.run.scores import Place, Scores
 from capsx.core import Architecture, NotApplicable, Trace
+
+Places = Sequence[Place | Elements]
 
 
 class _Reached(BaseException):
@@ -34,6 +37,7 @@ class Wrapped(Architecture):
         self.findings = findings
         self.layout: Layout | None = None
         self.routing_taps = RoutingTaps()
+        self.routed_layers = TappedLayers()
         self.provides: set[str] = {"class-capsules"} if scores.has_class_capsules else set()
         self.lacks: dict[str, str] = {}  #: why it lacks a capability
         self.found: dict[str, str] = {}  #: what `wrap` prints
@@ -78,6 +82,7 @@ class Wrapped(Architecture):
             move_whole(self.module, device)
             if self.layout:
                 self.layout.move_to(device)
+            self.routed_layers.move_to(device)
             if isinstance(self.decoder, WrappedDecoder):
                 self.decoder.decoding.move_to(device)
         return self
@@ -85,20 +90,30 @@ class Wrapped(Architecture):
     def forward(self, images: Tensor) -> Tensor:
         return self.read(images, [self.scores.place])[0]
 
-    def trace(self, images: Tensor, frozen: bool = False) -> Trace:
+    def trace(self, images: Tensor, frozen: bool = False, *, routing: bool = False) -> Trace:
         if frozen and "frozen" not in self.provides:
             raise NotApplicable(f"Cannot freeze the trace: {self.why_not('frozen')}.")
-        places = [self.scores.place]
-        if self.scores.capsules:
-            places.append(self.scores.capsules)
+        routed = self.routed_layers if routing else TappedLayers()
+        last_capsules = [self.scores.capsules] if self.scores.capsules else []
+        places = [self.scores.place, *last_capsules, *routed.elements()]
+        swaps, layers = routed.refusing_further_calls(), {}
         if self.layout is None:
-            scores, *capsules = self.read(images, places, frozen)
-            return Trace(scores, {}, next(iter(capsules), None))
-        primary, (scores, *capsules) = self._read_through_primary(images, places, frozen)
-        return Trace(scores, {"primary": primary}, next(iter(capsules), None))
+            scores, *values = self.read(images, places, frozen, more_swaps=swaps)
+        else:
+            primary, (scores, *values) = self._read_through_primary(images, places, frozen, swaps)
+            layers["primary"] = primary
+        capsules = values.pop(0) if last_capsules else None
+        return Trace(scores, layers, capsules, routing=routed.read(values, scores))
+
+    def scores_without_routing(self, images: Tensor) -> Tensor:
+        if "routing" not in self.provides:
+            raise NotApplicable(f"Routing cannot be switched off: {self.why_not('routing')}.")
+        routed = self.routed_layers
+        swaps = routed.uniform() + routed.refusing_further_calls()
+        return self.read(images, [self.scores.place], more_swaps=swaps)[0]
 
     def _read_through_primary(
-        self, images: Tensor, places: Sequence[Place], frozen: bool
+        self, images: Tensor, places: Places, frozen: bool, swaps: Swaps
     ) -> tuple[Tensor, list[Tensor]]:
         """The primary capsules as one tensor, and what the network makes of that very tensor."""
         layout, found = self.layout, []
@@ -106,13 +121,14 @@ class Wrapped(Architecture):
         (indices, real), *later_passes = self.caller.passes(len(images), self.caller.one_at_a_time)
         if later_passes:  # every pass must give its part before any can go on from the whole
             primary = self.primary(images, frozen)
-            return primary, self.read(images, places, frozen, primary)
+            return primary, self.read(images, places, frozen, primary, swaps)
 
         def take_out_and_put_back(tensor: Tensor) -> Tensor:
             found.append(layout.read(tensor, len(indices))[:real])
             return layout.write(tensor, self._guard_gradient(found[0])[indices])
 
-        values = self.read(images, places, frozen, more_swaps=[(layout.tap, take_out_and_put_back)])
+        swaps = [*swaps, (layout.tap, take_out_and_put_back)]
+        values = self.read(images, places, frozen, more_swaps=swaps)
         return found[0], values
 
     def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
@@ -140,7 +156,7 @@ class Wrapped(Architecture):
     def read(
         self,
         images: Tensor,
-        places: Sequence[Place],
+        places: Places,
         frozen: bool = False,
         primary: Tensor | None = None,
         more_swaps: Sequence[tuple[Tap, Swap]] = (),
@@ -166,13 +182,15 @@ class Wrapped(Architecture):
             return [values.nan_to_num(0) for values in found]
         return found
 
-    def _read_pass(self, images: Tensor, places: Sequence[Place], swaps: Swaps) -> list[Tensor]:
+    def _read_pass(self, images: Tensor, places: Places, swaps: Swaps) -> list[Tensor]:
         seen: dict[object, Tensor] = {}
-        taps = [place.where for place in places if isinstance(place.where, Tap)]
+        taps = {place.where for place in places if isinstance(place.where, Tap)}
         noting: Swaps = [(tap, partial(_note, seen, tap)) for tap in taps]
         with Swapping(self.scores.reattaching() + swaps + noting, self.caller.placement):
             output = self.caller.call(images)
         seen.update(tensors_in(output))
+        if any(isinstance(place, Elements) and place.where not in seen for place in places):
+            raise NotApplicable(OTHER_PATH)
         return [place.read(seen[place.where], len(images)) for place in places]
 
     def _swaps(self, frozen: bool) -> Swaps:

@@ -1,0 +1,119 @@
+"""Following single elements through recorded calls, by giving the calls numbered elements.
+
+All of it is in float64, which holds the numbers exactly, and on the CPU, since MPS has no float64.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx.adapt.record.calls import substitute
+from capsx.adapt.record.graph import COPIES, Graph, Node, ancestors
+from capsx.adapt.run.routed_layers import Elements
+
+MULTIPLICATIONS = {"mul", "rmul", "imul", "multiply"}
+DIVISIONS = {"div", "truediv", "itruediv", "true_divide", "divide"}
+ADDITIONS = {"add", "radd", "iadd"}
+#: Functions that leave each element in its place, whatever they do to its value.
+_KEEPING_PLACES = {
+    *MULTIPLICATIONS | DIVISIONS | ADDITIONS,
+    *("sub", "isub", "normalize", "layer_norm", "batch_norm", "nan_to_num", "clamp"),
+    *("relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid"),
+}
+_UNCHANGING = {*COPIES, "detach", "data"}
+
+
+class Unreadable(Exception):
+    """The routing cannot be read. The message is the reason, as a clause for a user."""
+
+
+def numbered(node: Node) -> Tensor:
+    """0, 1, 2 and so on, in the node's shape."""
+    return torch.arange(node.value.numel()).reshape(node.value.shape)
+
+
+def whole(ratios: Tensor) -> Tensor | None:
+    """As integers, if that is what they are."""
+    rounded = ratios.round()
+    return rounded.long() if (ratios - rounded).abs().max() < 1e-2 else None
+
+
+def between(graph: Graph, first: Node, last: Node) -> list[Node]:
+    """The steps that lead from `first` to `last`, which is among them."""
+    before = set(ancestors(last))
+    return [node for node in graph.descendants(first)[1:] if node in before]
+
+
+def rerun(steps: Sequence[Node], given: Mapping[Node, Tensor]) -> Tensor:
+    """The value of the last step had the nodes in `given` held those values. Nothing is detached."""
+    values = dict(given)
+    for step in steps:
+        values[step] = _rerun_step(step, values)
+    return values[steps[-1]]
+
+
+def _rerun_step(step: Node, values: Mapping[Node, Tensor]) -> Tensor:
+    if step.tap is None:
+        raise Unreadable("a part of it runs in code that cannot be watched, such as TorchScript")
+
+    def stand_in(argument: Node | Tensor) -> Tensor:
+        node = argument if isinstance(argument, Node) else step.constants.get(id(argument))
+        if node in values:
+            return values[node]
+        value = (argument.value if isinstance(argument, Node) else argument).detach().cpu()
+        return value.double() if value.is_floating_point() else value
+
+    function, *arguments = step.call
+    kinds: Any = Node | Tensor
+    if step.name in _UNCHANGING:
+        return stand_in(step.first_argument)
+    if step.name in ("view", "view_as"):  # the stand-in's strides may allow no view
+        return stand_in(step.first_argument).reshape(step.value.shape)
+    args, kwargs = substitute(arguments, kinds, stand_in)
+    if step.works_in_place:
+        args = (args[0].clone(), *args[1:])
+    result = function(*args, **kwargs)
+    if isinstance(result, tuple | list):
+        return result[step.tap.output]
+    return args[0] if result is None else result
+
+
+def origins(graph: Graph, source: Node, target: Node) -> Tensor | None:
+    """For each element of `target`, the element of `source` that was moved and scaled to give it.
+
+    It is −1 where there is none, and None if there is none for any.
+    """
+    tags = {source: numbered(source).double() + 1}
+    for step in between(graph, source, target):
+        known = [tags[parent] for parent in step.parents if parent in tags]
+        if known and step.moves:
+            untagged = {
+                parent: torch.zeros(parent.value.shape, dtype=torch.float64)
+                for parent in step.parents
+                if parent.value.is_floating_point()
+            }
+            tags[step] = _rerun_step(step, untagged | tags)
+        elif known and step.name in _KEEPING_PLACES:
+            first, *others = (each.expand(step.value.shape) for each in known)
+            if all(torch.equal(first, other) for other in others):
+                tags[step] = first
+    return tags[target].long() - 1 if target in tags else None
+
+
+def tapped(node: Node, indices: Tensor) -> Elements:
+    """How to read the elements at these (B, ...) flat indices, in a pass of any number of images."""
+    images, size = len(indices), node.value.numel()
+    if node.tap is None:
+        raise Unreadable("a part of it runs in code that cannot be watched, such as TorchScript")
+    first = indices[0].clone()
+    if images == 1 or (indices == first).all():
+        return Elements(node.tap, 1, size, first, is_shared=images > 1)
+    inner = int((indices[1] - first).flatten()[0])
+    if inner > 0 and size % (images * inner) == 0:
+        places = first // (images * inner) * inner + first % inner
+        elements = Elements(node.tap, size // (images * inner), inner, places)
+        if torch.equal(elements.read(numbered(node), images), indices):
+            return elements
+    raise Unreadable(f"the images of a batch cannot be told apart in the tensor of {node}")

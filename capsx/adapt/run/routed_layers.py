@@ -1,0 +1,135 @@
+"""Reading the routed layers of someone else's network out of a pass, and switching routing off."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from capsx.adapt.record.taps import Swaps, Tap
+from capsx.core import Capsules, NotApplicable, RoutedLayer
+
+#: How far a child's couplings may be from adding up to 1, and copies of one from each other.
+TOLERANCE = 1e-3
+OTHER_PATH = (
+    "Cannot read the routing: on these images the network takes other steps than on the example "
+    "that it was wrapped with, as when it iterates until the couplings settle."
+)
+
+
+@dataclass(eq=False)
+class Elements:
+    """Some elements of a tapped tensor, which is (outer, images, inner) once it is reshaped."""
+
+    where: Tap
+    outer: int
+    inner: int
+    places: Tensor  #: where each element lies among one image's values
+    is_shared: bool = False  #: whether the tensor has no axis of images, and serves them all
+
+    def read(self, tensor: Tensor, count: int) -> Tensor:
+        """(count, *places.shape)."""
+        images = 1 if self.is_shared else count
+        if tensor.numel() != self.outer * images * self.inner:
+            raise NotApplicable(OTHER_PATH)
+        rows = tensor.reshape(self.outer, images, self.inner).transpose(0, 1).flatten(1)
+        return rows[:, self.places].expand(count, *self.places.shape)
+
+
+@dataclass
+class TappedCapsules:
+    poses: Elements  #: (N, Z)
+    activations: Elements | None = None  #: (N,); None if their lengths or the scores serve
+    are_scored: bool = False  #: whether the model's scores are their activations
+    grid: tuple[int, int, int] | None = None  #: given only to the primary capsules
+
+    def capsules(self, values: Mapping[Elements, Tensor], scores: Tensor) -> Capsules:
+        poses = values[self.poses]
+        if self.activations:
+            activations = values[self.activations]
+        else:
+            activations = scores if self.are_scored else poses.norm(dim=-1)
+        return Capsules(poses, activations, self.grid, "primary" if self.grid else None)
+
+
+@dataclass
+class TappedLayer:
+    name: str
+    children: TappedCapsules
+    parents: TappedCapsules
+    #: (I, R, copies) each: some networks hold a coupling once for each dimension of its vote.
+    iterations: list[Elements]
+    reach: Tensor  #: (I, R)
+
+    def elements(self) -> Iterator[Elements]:
+        yield from self.iterations
+        for capsules in (self.children, self.parents):
+            yield capsules.poses
+            if capsules.activations:
+                yield capsules.activations
+
+    def layer(self, values: Mapping[Elements, Tensor], scores: Tensor) -> RoutedLayer:
+        iterations = []
+        for elements in self.iterations:
+            copies = values[elements]
+            fault = fault_in(copies)
+            if fault:
+                raise NotApplicable(f"Cannot read the routing of {self.name}: {fault}.")
+            iterations.append(copies[..., 0])
+        children = self.children.capsules(values, scores)
+        parents = self.parents.capsules(values, scores)
+        return RoutedLayer(self.name, children, parents, iterations, self.reach)
+
+
+@dataclass
+class TappedLayers:
+    """Every routed layer of a network."""
+
+    layers: list[TappedLayer] = field(default_factory=list)
+    #: For each function that makes couplings, the first call that the recorded pass did not make.
+    further_calls: list[Tap] = field(default_factory=list)
+
+    def elements(self) -> list[Elements]:
+        return [elements for layer in self.layers for elements in layer.elements()]
+
+    def read(self, values: list[Tensor], scores: Tensor) -> list[RoutedLayer]:
+        """From the values of `elements`, in their order."""
+        by_elements = dict(zip(self.elements(), values, strict=True))
+        return [layer.layer(by_elements, scores) for layer in self.layers]
+
+    def refusing_further_calls(self) -> Swaps:
+        return [(tap, _refuse) for tap in self.further_calls]
+
+    def uniform(self) -> Swaps:
+        """Swaps that couple each child equally to every parent that it reaches."""
+        return [
+            (elements.where, partial(torch.full_like, fill_value=1 / layer.reach.shape[1]))
+            for layer in self.layers
+            for elements in layer.iterations
+        ]
+
+    def move_to(self, device: torch.device) -> None:
+        for elements in self.elements():
+            elements.places = elements.places.to(device)
+        for layer in self.layers:
+            layer.reach = layer.reach.to(device)
+
+
+def fault_in(copies: Tensor) -> str | None:
+    """Why these (B, I, R, copies) values are not each child's shares among its parents, if so."""
+    copies = copies.detach()
+    if not copies.isfinite().all():
+        return "its couplings are not finite"
+    if (copies - copies[..., :1]).abs().max() > TOLERANCE:
+        return "each dimension of a vote has a coupling of its own"
+    couplings = copies[..., 0]
+    if couplings.min() >= 0 and (couplings.sum(dim=2) - 1).abs().max() <= TOLERANCE:
+        return None
+    if (couplings.sum(dim=1) - 1).abs().max() <= TOLERANCE:
+        return "its couplings add up to 1 over children, and not over parents"
+    return "its couplings do not add up to 1 over parents"
+
+
+def _refuse(_couplings: Tensor) -> Tensor:
+    raise NotApplicable(OTHER_PATH)
