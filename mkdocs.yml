@@ -60,6 +60,8 @@ nav:
       - troubleshooting.md
   - Evidence:
       - choosing.md
+      - known-evidence.md
+      - routing.md
       - reproduction.md
       - speed.md
   - Extend:

@@ -50,6 +50,8 @@ class Router(nn.Module):
     needs_children = False
     #: A factor on the recipe's learning rate, for the router's own parameters.
     learning_rate_scale = 1.0
+    #: A factor on the reduced rate at which the `dr` kinds train their primary capsules.
+    primary_rate_scale = 1.0
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
 

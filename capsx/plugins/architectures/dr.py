@@ -122,7 +122,9 @@ class DR(Architecture):
 
         A network that does not standardise its input trains as published.
         """
-        return {} if self.input_statistics is None else {"primary": 0.03}
+        if self.input_statistics is None:
+            return {}
+        return {"primary": 0.03 * self.router.primary_rate_scale}
 
     @property
     def vote_sum(self) -> VoteSum | None:  # type: ignore[override]

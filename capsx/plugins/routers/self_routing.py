@@ -30,7 +30,9 @@ class SelfRouting(Router):
     needs_children = True
     sums_votes = False
     #: A child must grow sure of its parent, which takes weights far larger than a network's others.
-    learning_rate_scale = 30.0
+    learning_rate_scale = 100.0
+    #: The couplings are all that the scores rest on, and they read the children's poses alone.
+    primary_rate_scale = 10.0
 
     def setup(self, parent_types: int, dim: int) -> None:
         self.parent_types = parent_types
