@@ -25,12 +25,19 @@ def inspect(
     ] = None,
     limit: Annotated[int | None, Option(help="Score at most this many images.")] = None,
     duplicates: Annotated[bool, Option(help="Search for pictures that occur twice.")] = True,
+    routing: Annotated[
+        bool, Option(help="Measure routing, viewpoints and reconstructions.")
+    ] = True,
+    viewpoint_images: Annotated[int, Option(help="The viewpoint test's sample; 0 for none.")] = 300,
+    tree_image: Annotated[
+        int | None, Option(help="The index of the image whose parse tree is drawn.")
+    ] = None,
     weights: options.Weights = None,
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
 ) -> None:
-    """Measure a model class by class, with intervals, and list duplicate images."""
+    """Measure a model class by class, show what its routing does, and list duplicate images."""
     from capsx import api
     from capsx.core import CapsxError
     from capsx.loading import examples_of, load_model
@@ -54,5 +61,14 @@ def inspect(
         pixel_range=pixel_range,
     )
     opened = folds or load_model(model[0], weights, device, examples_of(data))
-    inspection = run(opened, data, out, duplicates=duplicates, seed=seed)
+    inspection = run(
+        opened,
+        data,
+        out,
+        duplicates=duplicates,
+        routing=routing,
+        viewpoint_images=viewpoint_images,
+        tree_image=tree_image,
+        seed=seed,
+    )
     print(*summary(inspection), f"Report: {out / 'report.html'}", sep="\n")

@@ -9,6 +9,7 @@ import numpy as np
 from capsx.report import inspection_charts as charts
 from capsx.report import inspection_text as text
 from capsx.report.pages import embedded, write_page
+from capsx.report.routing_sections import routing_sections
 from capsx.runtime.atomic_files import write_file
 from capsx.study.classification import Classification
 from capsx.study.duplicate_conflicts import Duplicates
@@ -22,6 +23,7 @@ _MOST_MISTAKES, _MOST_PICTURES, _MOST_COPIES = 10, 200, 10
 def write_inspection(inspection: Inspection, out: Path) -> None:
     write_file(out / NUMBERS, json.dumps(inspection.to_dict(), indent=1, allow_nan=False))
     sections = {"classification": _classification_section(inspection)}
+    sections |= routing_sections(inspection)
     if inspection.duplicates:
         sections["duplicates"] = _duplicates_section(inspection.duplicates)
     write_page(

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from capsx.report import routing_text
 from capsx.study.classification import ClassFigures, Classification
 from capsx.study.duplicate_conflicts import Copy, Duplicates
 from capsx.study.inspection import Inspection
@@ -107,6 +108,7 @@ def summary(inspection: Inspection) -> list[str]:
     figures, duplicates = inspection.classification, inspection.duplicates
     lines = [*classification_conclusion(figures), f"Images: {scored_images(inspection)}"]
     lines += [f"{name}: {value}" for name, value in overall_figures(figures).items()]
+    lines += routing_text.summary(inspection)
     lines.append("The ranges are 95% confidence intervals.")
     if duplicates:
         lines.append(duplicates_conclusion(duplicates))

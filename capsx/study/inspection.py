@@ -1,10 +1,18 @@
 """What `inspect` finds, a section at a time."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from capsx.study.classification import Classification
 from capsx.study.duplicate_conflicts import Duplicates
+from capsx.study.routing_values import (
+    Ablation,
+    LayerFigures,
+    ParseTrees,
+    Reconstructions,
+    RoutingConclusion,
+    ViewpointTest,
+)
 
 FORMAT_VERSION = 1
 
@@ -22,9 +30,26 @@ class Inspection:
     classification: Classification
     #: The pictures that occur under two labels or in two splits. None if they were not searched for.
     duplicates: Duplicates | None
+    #: The `name`, `tree_score`, `dynamics`, `dead` and `saturated` of each routed layer, in order.
+    #: This and the next five are None with `routing=False`.
+    routing: list[LayerFigures] | None = None
+    routing_conclusion: RoutingConclusion | None = None  #: its `verdict` and its `text`
+    #: The accuracy `with_routing` and `without_routing`, the `gain`, and the share `changed`.
+    ablation: Ablation | None = None
+    #: The `accuracy` of a sample, and its `views` under rotation, shift and scale.
+    viewpoint: ViewpointTest | None = None
+    reconstructions: Reconstructions | None = None  #: the decoder's `mean_error`, and its `worst`
+    #: The couplings of one image and of its class's mean. They are not in `inspect.json`.
+    parse_trees: ParseTrees | None = field(default=None, repr=False, compare=False)
+    #: Why the model has no `routing`, `ablation` or `reconstructions`, under that name.
+    not_measured: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `inspect.json`."""
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
-        del content["classification"]["roc_curves"]
+        content = {"format_version": FORMAT_VERSION, **asdict(replace(self, parse_trees=None))}
+        del content["classification"]["roc_curves"], content["parse_trees"]
+        if self.reconstructions:
+            for each in content["reconstructions"]["worst"]:
+                del each["picture"], each["reconstruction"]
+                each.update(each.pop("image"))
         return content

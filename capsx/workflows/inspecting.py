@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
+from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
 from capsx.data.duplicates import MAX_IMAGES
 from capsx.data.matching import for_model
@@ -23,8 +25,11 @@ from capsx.runtime.output_folders import OutputFolder
 from capsx.study.classification import measure_classification
 from capsx.study.duplicate_conflicts import find_conflicts
 from capsx.study.inspection import Inspection
+from capsx.study.routing import measure_routing, tree_image_place
+from capsx.study.routing_conclusion import conclude
 from capsx.study.scorers import Scorers
 from capsx.study.seen_images import seen_warning
+from capsx.study.viewpoint import LARGEST_SAMPLE, SAMPLE_SIZE, measure_own_viewpoints
 from capsx.training.accuracy import AccuracySummary, chance_warning, is_correct
 from capsx.workflows.fold_checkpoints import load_folds, out_of_fold
 from capsx.workflows.predicting import predict_data
@@ -39,9 +44,12 @@ def inspect(
     out: str | os.PathLike[str] | None = None,
     *,
     duplicates: bool = True,
+    routing: bool = True,
+    viewpoint_images: int = SAMPLE_SIZE,
+    tree_image: int | None = None,
     seed: int = 0,
 ) -> Inspection:
-    """Measure how well a model classifies a data set, and check the data for duplicates.
+    """Measure how well a model classifies a data set and what its routing does; find duplicates.
 
     Args:
         model: from `build`, `load` or `wrap`. Or the folds of one training, as a list of models
@@ -49,7 +57,11 @@ def inspect(
         data: from `dataset`, or any map-style data set of (image, label).
         out: a folder for report.html and inspect.json.
         duplicates: search the data, with its other splits, for pictures that occur more than once.
-        seed: for the calibration error's bootstrap.
+        routing: measure each routed layer, the ablation, the viewpoint test and the reconstructions.
+        viewpoint_images: the size of the viewpoint test's sample; 0 leaves that test out.
+        tree_image: the image whose parse tree is drawn, with its class's, by its index in the whole
+            split. By default it is the first of the largest class.
+        seed: for the calibration error's bootstrap and the viewpoint test's sample.
 
     Returns:
         An `Inspection`, with an attribute for each section.
@@ -81,6 +93,8 @@ def inspect(
     model = check_model(model)
     data = for_model(as_dataset(data), model)
     check_seed(seed)
+    in_range("viewpoint_images", viewpoint_images, 0, LARGEST_SAMPLE)
+    tree_place = tree_image_place(data, tree_image)
     if model.num_classes > MAX_CLASSES:
         raise CapsxError(
             f"The model has {model.num_classes:,} classes; the limit is {MAX_CLASSES:,}."
@@ -113,12 +127,35 @@ def inspect(
         classification=classification,
         duplicates=conflicts,
     )
+    if routing:
+        inspection = _with_routing(inspection, scorers, data, tree_place)
+    if routing and viewpoint_images:
+        viewpoint = measure_own_viewpoints(scorers, data, viewpoint_images, seed)
+        inspection = replace(inspection, viewpoint=viewpoint)
     for warning in inspection.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=2)
     if folder:
         with folder.writing() as staging:
             write_inspection(inspection, staging)
     return inspection
+
+
+def _with_routing(
+    inspection: Inspection, scorers: Scorers, data: Dataset, tree_place: int
+) -> Inspection:
+    found = measure_routing(scorers, data, tree_place)
+    reason = found.reasons.get("ablation", "")
+    return replace(
+        inspection,
+        routing=found.layers,
+        routing_conclusion=conclude(
+            found.layers, found.ablation, inspection.classification, reason
+        ),
+        ablation=found.ablation,
+        reconstructions=found.reconstructions,
+        parse_trees=found.trees,
+        not_measured=inspection.not_measured | found.reasons,
+    )
 
 
 def _scores(scorers: Scorers, data: Dataset) -> Tensor:

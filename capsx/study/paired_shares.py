@@ -1,0 +1,28 @@
+"""The difference between two shares that were measured on the same images."""
+
+import math
+
+from scipy import stats
+
+from capsx.study.intervals import CONFIDENCE, Estimate
+
+
+def paired_difference(only_first: int, only_second: int, count: int) -> Estimate:
+    """The first share less the second, from the images that only one of the two counts.
+
+    The interval is Bonett and Price's: Wald's, with one image added to each kind of disagreement.
+    It keeps a width where no image differs, which a bootstrap's does not.
+    """
+    first, second = (only_first + 1) / (count + 2), (only_second + 1) / (count + 2)
+    error = math.sqrt((first + second - (first - second) ** 2) / (count + 2))
+    reach = float(stats.norm.ppf((1 + CONFIDENCE) / 2)) * error
+    low, high = max(-1.0, first - second - reach), min(1.0, first - second + reach)
+    return Estimate((only_first - only_second) / count, low, high)
+
+
+def in_points(difference: Estimate) -> str:
+    """As `+1.2 points (-0.3 to +2.7)`."""
+    text = f"{100 * difference.value:+.1f} points"
+    if difference.low is None or difference.high is None:
+        return text
+    return f"{text} ({100 * difference.low:+.1f} to {100 * difference.high:+.1f})"

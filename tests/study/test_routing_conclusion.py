@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from capsx.study.classification import measure_classification
+from capsx.study.paired_shares import paired_difference
+from capsx.study.routing_conclusion import conclude
+from capsx.study.routing_tallies import AblationTally
+from capsx.study.routing_values import LayerFigures
+
+LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 8, 2, True, False)
+
+
+def conclusion(labels, routed, unrouted, layer=LAYER):
+    scores, tally = np.eye(2)[routed], AblationTally(top_k=1)
+    tally.add(torch.tensor(scores), torch.eye(2)[unrouted], torch.tensor(labels))
+    classification = measure_classification(scores, labels, "ab", routed == labels, 1, 0)
+    return conclude([layer], tally.figures(), classification, "")
+
+
+def wrong_on(labels, start, stop):
+    predicted = labels.copy()
+    predicted[start:stop] = 1 - predicted[start:stop]
+    return predicted
+
+
+@pytest.mark.parametrize(
+    ("count", "wrong_with", "wrong_without", "verdict"),
+    [
+        (1000, (0, 10), (0, 60), "relied-on"),
+        (1000, (0, 60), (0, 10), "harmful"),
+        (1000, (0, 10), (0, 18), "little"),
+        (1000, (0, 50), (50, 102), "not-shown"),
+        (60, (0, 0), (0, 0), "not-shown"),  # no change in 60 images is not proof of few changes
+        (29, (0, 0), (0, 29), "too-few-images"),
+        (1000, (0, 490), (0, 900), "not-learnt"),
+    ],
+)
+def test_each_step_of_the_rule(count, wrong_with, wrong_without, verdict):
+    labels = np.arange(count) % 2
+    routed, unrouted = wrong_on(labels, *wrong_with), wrong_on(labels, *wrong_without)
+    assert conclusion(labels, routed, unrouted).verdict == verdict
+
+
+def test_a_collapsed_model_or_one_class_is_not_judged():
+    labels, zeros = (np.arange(200) < 10).astype(int), np.zeros(200, int)
+    assert "every image the same class" in conclusion(labels, zeros, 1 - zeros).text
+    assert "of one class" in conclusion(zeros, labels, 1 - zeros).text
+
+
+@pytest.mark.parametrize(
+    ("tree_score", "dynamics", "words"),
+    [(0.05, 0.3, "close to uniform"), (0.3, 0.3, "fall short"), (0.9, 0.05, "the same one")],
+)
+def test_a_fixed_or_faint_tree_is_not_called_a_parse_tree(tree_score, dynamics, words):
+    labels, layer = np.arange(40) % 2, replace(LAYER, tree_score=tree_score, dynamics=dynamics)
+    assert words in conclusion(labels, labels, labels, layer).text
+
+
+@pytest.mark.parametrize(
+    ("count", "first", "second"), [(40, 0.2, 0.05), (300, 0.01, 0.002), (1000, 0.1, 0.1)]
+)
+def test_the_paired_interval_holds_the_truth_95_times_in_100(count, first, second):
+    draws = np.random.default_rng(0).multinomial(count, [first, second, 1 - first - second], 1500)
+    found = [
+        paired_difference(only_first, only_second, count) for only_first, only_second, _ in draws
+    ]
+    assert 0.935 <= np.mean([each.low <= first - second <= each.high for each in found]) <= 0.995
+    assert all(each.low <= each.value <= each.high for each in found)
