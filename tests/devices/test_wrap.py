@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from support import foreign, foreign_primary, foreign_routing
+from support import foreign, foreign_couplings, foreign_primary, foreign_routing
 from torch.testing import assert_close
 
 import capsx
@@ -20,6 +20,7 @@ NETWORKS = [
     *((foreign, name) for name in ("FixedBatch", "MatrixCapsules")),
     *((foreign_primary, name) for name in ("Multiplied", "PooledAndSquashed")),
     (foreign_routing, "MaskedByLabel"),
+    (foreign_couplings, "ConvolutionalEM"),
 ]
 
 SOURCE = """
@@ -73,7 +74,14 @@ def assert_same(model, expected, images):
     assert model.findings == expected.findings
     assert model.capabilities == expected.capabilities
     assert model.centres == expected.centres
-    trace, true_trace = model.trace(images.to(model.device)), expected.trace(images)
+    trace = model.trace(images.to(model.device), routing=True)
+    true_trace = expected.trace(images, routing=True)
+    for layer, true_layer in zip(trace.routing, true_trace.routing, strict=True):
+        assert layer.reach.device == model.device
+        assert_close(layer.couplings.cpu(), true_layer.couplings)
+    if trace.routing:
+        unrouted = model.scores_without_routing(images.to(model.device))
+        assert_close(unrouted.cpu(), expected.scores_without_routing(images))
     assert_close(trace.scores.cpu(), true_trace.scores)
     assert_close({k: v.cpu() for k, v in trace.layers.items()}, true_trace.layers)
     if expected.decoder is not None:
@@ -100,7 +108,7 @@ def test_code_for_cuda_runs_on_any_device(simulated, tmp_path, logits):
     plain = SOURCE.replace(".cuda()", "").replace(".cuda(0)", "").replace('.to("cuda")', "")
     plain = plain.replace(', device="cuda:1"', "")
     expected = capsx.load(factory(tmp_path, source=plain), example=IMAGES)
-    assert {"decoder", "frozen", "capsule-layers"} <= expected.capabilities
+    assert {"decoder", "frozen", "capsule-layers", "routing"} <= expected.capabilities
     assert "CUDA" not in expected.found["device"]
 
     model = capsx.load(factory(tmp_path, logits), "sim", example=IMAGES)

@@ -306,6 +306,24 @@ class ConvolutionalEM(EM):
         return self.route(poses.reshape(len(x), -1, 4), active.reshape(len(x), -1), self.W)
 
 
+class SelfRouting(EM):
+    """No iterations, and class activations that add up to 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.R = nn.Parameter(torch.randn(CHILDREN, 6, 4))
+
+    def route(self, poses, active, weights):
+        votes = (poses.view(-1, CHILDREN, 1, 2, 2) @ weights).flatten(3)
+        c = (torch.einsum("ijz,biz->bij", self.R, poses) * (0 if self.uniform else 1)).softmax(2)
+        shares = c * active[..., None]
+        mass = shares.sum(1)
+        parents = torch.einsum("bij,bijd->bjd", shares / mass[:, None], votes)
+        activations = mass / active.sum(1, keepdim=True)
+        self.noted.append(Noted(poses, active, [c], parents, activations))
+        return parents, activations
+
+
 class VotesTimesPresence(ChildrenFirst):
     def __init__(self):
         super().__init__()

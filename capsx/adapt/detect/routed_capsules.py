@@ -85,7 +85,8 @@ def _possible_children(
     transforms = [transform for transform in transforms if transform.votes in earlier]
     if primary and primary.node in earlier:
         steps = set(between(graph, primary.node, votes))
-        if not any(squash.after in steps for squash in squashes):
+        is_squashed = any(squash.after in steps for squash in squashes)
+        if not is_squashed and not any(step.name == "softmax" for step in steps):
             yield primary
     others = [_along(squash.after, (squash.axis,), graph.batch) for squash in squashes[-1:]]
     if len(transforms) > 1 and squashes and squashes[-1].after.order < transforms[-2].votes.order:

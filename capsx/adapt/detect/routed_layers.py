@@ -170,7 +170,7 @@ class _LayerSearch:
     def _tapped_classes(self, classes: RecordedCapsules) -> TappedCapsules:
         are_scored = (
             self.model.scores.has_class_capsules
-            and self.reading.kind == "activations"
+            and self.reading.kind in ("activations", "probabilities", "log-probabilities")
             and not self.reading.is_head
         )
         return TappedCapsules(tapped(classes.node, classes.indices), are_scored=are_scored)

@@ -33,6 +33,7 @@ class Elements:
         images = 1 if self.is_shared else count
         if tensor.numel() != self.outer * images * self.inner:
             raise NotApplicable(OTHER_PATH)
+        tensor = tensor.to(self.places.device)  # code may keep its logits on the CPU
         rows = tensor.reshape(self.outer, images, self.inner).transpose(0, 1).flatten(1)
         return rows[:, self.places].expand(count, *self.places.shape)
 

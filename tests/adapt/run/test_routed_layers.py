@@ -23,6 +23,8 @@ OTHER_IMAGES = noise(5, 1, 12, 12, seed=3) ** 3
 
 def wrapped(name, **hints):
     network = foreign_couplings.make(name)
+    if name == "SelfRouting":  # its poses do not decide its scores
+        hints = {"scores": 1, "capsules": 0}
     return network, capsx.wrap(network, IMAGES, verbose=False, **hints)
 
 
@@ -52,7 +54,7 @@ def check_lined_up(trace):
 DENSE = [
     *("ChildrenFirst", "ParentsFirst", "Square", "SharedLogits", "CopiesOverDimensions"),
     *("LearntPrior", "LogSoftmax", "ClassesReversed", "AttentionWithPrior", "VotesTimesPresence"),
-    *("TwoLayers", "TwoLayersOfFourImages", "EM"),
+    *("TwoLayers", "TwoLayersOfFourImages", "EM", "SelfRouting"),
 ]
 
 
@@ -130,13 +132,13 @@ def noting_couplings(network):
         *("NaNOnBlack", "Unwatched", "Faint", "FixedBatch"),
     ],
 )
-@pytest.mark.parametrize("frozen", [False, True])
-def test_networks_with_bugs_give_their_own_couplings(name, frozen):
+def test_networks_with_bugs_give_their_own_couplings(name):
     network = foreign.make(name)
     model = capsx.wrap(network, foreign.IMAGES, verbose=False)
     images = noise(5, 1, foreign.SIDE, foreign.SIDE, seed=1)
-    trace = model.trace(images, frozen, routing=True)
+    trace = model.trace(images, routing=True)
     [layer] = trace.routing
+    close(model.trace(images, frozen=True, routing=True).routing[0].couplings, layer.couplings)
     order = torch.arange(foreign.N)
     if name == "Scrambled":
         assert (layer.children.grid, layer.children.layer) == (None, None)
