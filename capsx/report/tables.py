@@ -186,10 +186,9 @@ def _models_note(results: Results) -> str:
         )
     if any(found.tree_score for found in results.routers):
         sentences.append(TREE_SCORE)
-    parts = [part for subject in classified for part in subject.folds or [subject]]
-    if any(part.router and not (part.routing or part.trouble) for part in parts):
+    if results.lacks_tree_scores:
         sentences.append(
-            "This run folder does not hold the tree score. Run the benchmark again to add it."
+            "This run folder lacks some tree scores. Run the benchmark again to add them."
         )
     return " ".join(sentences)
 

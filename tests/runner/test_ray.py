@@ -17,6 +17,7 @@ import torch
 from support.foreign import IMAGES, make
 from support.grids import GRID, values
 from support.helpers import noise, save_image
+from support.older_architectures import WithoutPoses
 from support.source_trees import helper, network, write_tree
 
 import capsx
@@ -83,6 +84,19 @@ def test_folds_equal_the_local_ones(cluster, tmp_path):
     results = capsx.benchmark(grid, tmp_path / "ray", backend="ray", device="cpu")
     assert {row["status"] for row in results.rows} == {"ok"}
     assert values(tmp_path / "ray") == pytest.approx(values(tmp_path / "local"), abs=1e-4)
+
+
+def test_routers_compare_as_here_and_a_pair_may_not_apply(cluster, tmp_path):
+    capsx.register("architecture", "no-poses", WithoutPoses)
+    grid = {"architectures": "no-poses", "routers": ["dynamic", "self", "uniform"]}
+    grid |= {"explainers": "none", "train": {"epochs": 1, "lr": 0.01}}
+    local = capsx.benchmark(grid, tmp_path / "local").routers[0]
+    results = capsx.benchmark(grid, tmp_path / "ray", backend="ray", device="cpu")
+    assert [subject.status for subject in results.manifest.subjects] == ["ok", "n/a", "ok"]
+    found = results.routers[0]
+    assert found.tree_score.mean == pytest.approx(local.tree_score.mean, rel=0.01)
+    difference = local.against_uniform.accuracy.mean
+    assert found.against_uniform.accuracy.mean == pytest.approx(difference, abs=0.01)
 
 
 def test_each_gpu_has_its_own_actor_and_a_dead_one_is_replaced(

@@ -67,7 +67,7 @@ def test_a_rerun_computes_only_what_is_new(finished, unbroken, tasks):
     capsx.benchmark(GRID, finished, recompute="caps-cam")
     assert tasks == ["score"] * 4
     capsx.benchmark(GRID, finished, train={"epochs": 1}, explainers=[], limit=2)
-    assert tasks[4:6] == ["train", "survey"]
+    assert tasks[4:7] == ["train", "survey", "routing"]
 
 
 def test_each_map_is_made_once_and_keys_follow_all_that_matters(model, digits, tmp_path):
@@ -159,10 +159,10 @@ def test_running_out_of_memory_halves_the_batch(unbroken, tmp_path, monkeypatch)
     architecture = capsx.registry.load("architecture", "dr")
     trace = architecture.trace
 
-    def cramped(self, images, frozen=False):
+    def cramped(self, images, frozen=False, **options):
         if len(images) > 20:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return trace(self, images, frozen)
+        return trace(self, images, frozen, **options)
 
     monkeypatch.setattr(architecture, "trace", cramped)
     with pytest.warns(capsx.CapsxWarning, match="halved"):
@@ -230,7 +230,7 @@ def test_a_full_disk_loses_nothing(unbroken, tmp_path, monkeypatch, tasks):
     assert "score" in tasks
     capsx.benchmark(GRID, tmp_path)
     assert values(tmp_path) == values(unbroken)
-    assert Counter(tasks) == {"train": 1, "survey": 1, "score": 6 * 2}
+    assert Counter(tasks) == {"train": 1, "survey": 1, "routing": 1, "score": 6 * 2}
 
 
 @pytest.mark.parametrize(

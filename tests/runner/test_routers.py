@@ -212,7 +212,7 @@ def test_an_earlier_folder_opens_and_gains_only_what_it_lacks(compared, folder, 
     (folder / "run.json").write_text(json.dumps(stored))
     old = capsx.write_report(folder)
     assert {(found.tree_score, found.against_uniform) for found in old.routers} == {(None, None)}
-    assert "does not hold the tree score" in summary(old)
+    assert "lacks some tree scores" in summary(old)
     assert "lacks some comparisons" in summary(old)
     assert capsx.benchmark(GRID, folder).routers == compared.routers
     assert tasks == ["routing"] * 4

@@ -205,6 +205,12 @@ class Results:
         """For each data set, architecture and router: the tree score, and the lead over `uniform`."""
         return self._routing.routers([group for group, _, _ in self.across_seeds()])
 
+    @property
+    def lacks_tree_scores(self) -> bool:
+        """Whether running the benchmark again would add some."""
+        routed = (one for one in self.manifest.subjects if one.router and one.status == OK)
+        return any(map(self._routing.is_pending, routed))
+
     def across_seeds(self) -> Iterator[tuple[list[Subject], Estimate, Estimate | None]]:
         """For each data set, architecture and router: its models, accuracy and training time."""
         groups: dict[tuple[str, ...], list[Subject]] = defaultdict(list)

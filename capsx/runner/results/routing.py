@@ -7,7 +7,7 @@ import numpy as np
 
 from capsx.core.options import Spec
 from capsx.runner.results.cells import BETTER, WORSE
-from capsx.runner.results.manifest import FAILED, OK, Subject
+from capsx.runner.results.manifest import FAILED, OK, PENDING, Subject
 from capsx.runner.results.records import ROUTING
 from capsx.runner.results.statistics import Estimate, across_seeds, across_seeds_and_images
 from capsx.runner.results.store import Store
@@ -83,6 +83,11 @@ class StoredRouting:
             for part in parts
             if part.routing and self._records[part.routing].status(ROUTING) == FAILED
         ]
+
+    def is_pending(self, subject: Subject) -> bool:
+        """Whether its routing is yet to be measured, as in an unfinished or an older run."""
+        records = [self._records.get(part.routing) for part in subject.folds or [subject]]
+        return any(record is None or record.status(ROUTING) == PENDING for record in records)
 
     def layer_scores(self, subject: Subject) -> list[tuple[str, float]]:
         """Each routed layer's tree score, as a mean over the folds. Empty unless all have one."""
