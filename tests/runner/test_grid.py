@@ -24,14 +24,17 @@ def test_the_default_grid_and_the_cells_that_are_not_applicable(tmp_path):
     assert len(results.cells) == len(architectures) * len(explainers) * len(metrics)
     assert not (tmp_path / "run").exists()
     assert results.manifest.settings["images per cell"] == 20
+    own_routers = {"em": "em", "efficient": "attention"}
+    need_a_grid = {"caps-cam", "grad-cam", "grad-cam++", "routing-map", "score-cam", "type-map"}
     assert {(s.dataset, s.model, s.router) for s in results.manifest.subjects} == {
-        ("digits", name, "em" if name == "em" else "dynamic") for name in architectures
+        ("digits", name, own_routers.get(name, "dynamic")) for name in architectures
     }
     for cell in results.cells:
         no_masks = cell.metric.label == "localisation"
         no_decoder = (cell.subject.model, cell.explainer.label) == ("em", "squash-ranking")
         costly = cell.explainer.costly and cell.metric.costly
-        assert cell.status == ("n/a" if no_masks or no_decoder or costly else "pending")
+        no_grid = cell.subject.model == "efficient" and cell.explainer.label in need_a_grid
+        assert cell.status == ("n/a" if no_masks or no_decoder or no_grid or costly else "pending")
 
 
 def test_sweeps_routers_seeds_and_controls(tmp_path):
@@ -44,7 +47,10 @@ def test_sweeps_routers_seeds_and_controls(tmp_path):
         *("caps-cam:align=stretch,top_z=2", "caps-cam:align=stretch,top_z=4"),
         *("centre", "constant", "ink", "random"),
     ]
-    assert len({subject.model for subject in manifest.subjects}) == 2 * 3 * 2
+    assert (
+        len({subject.model for subject in manifest.subjects})
+        == 2 * len(capsx.available("router")) * 2
+    )
     assert manifest.settings["images per cell"] == 3
 
 

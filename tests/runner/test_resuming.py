@@ -217,7 +217,7 @@ def test_a_full_disk_loses_nothing(unbroken, tmp_path, monkeypatch, tasks):
 
     def nearly_full(descriptor):
         writes.append(descriptor)
-        if len(writes) > 12:
+        if len(writes) > 14:
             raise OSError(28, "No space left on device")
         sync(descriptor)
 
