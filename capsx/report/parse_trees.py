@@ -22,7 +22,7 @@ _LONGEST_NAME = 16
 #: In inches: the room for a child's name, for the lines, and for a top parent's name.
 _LEFT, _LINES, _LINES_OF_ONE_LAYER, _RIGHT = 1.05, 1.4, 1.9, 1.35
 _ROW, _TOP_ROW = 0.21, 0.3
-_MOST_NAMED_TILES = 32
+_MOST_NAMED_TILES, _MOST_RULED_COLUMNS = 32, 50
 
 #: Where each capsule of a column is drawn, by its index.
 Places = dict[int, tuple[float, float]]
@@ -164,6 +164,10 @@ def coupling_map(layer: RoutedLayer, label: int) -> Figure:
     highest = max(2 * uniform, float(couplings.max()))
     scale = TwoSlopeNorm(uniform, 0, highest)
     picture = axes.imshow(mosaic, cmap="coolwarm_r", norm=scale, interpolation="nearest")
+    if not has_tiles and across <= _MOST_RULED_COLUMNS:  # else like neighbours would merge
+        down = len(mosaic)
+        axes.vlines(np.arange(across + 1) - 0.5, -0.5, down - 0.5, colors="white", lw=0.8)
+        axes.hlines(np.arange(down + 1) - 0.5, -0.5, across - 0.5, colors="white", lw=0.8)
     bar = figure.colorbar(picture, location="bottom", shrink=0.8, aspect=30)
     bar.set_ticks([0, uniform, highest], labels=["0", f"uniform, {uniform:.2g}", f"{highest:.2g}"])
     return figure

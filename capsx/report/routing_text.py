@@ -66,7 +66,7 @@ def reading(layer: LayerFigures, figure: str) -> str:
             return "No child has two parents to choose between."
         return "It takes two images to see a change."
     if layer.is_uniform and figure in ("tree_score", "dynamics"):
-        return "Every coupling is uniform."
+        return "Every coupling is uniform, to 0.1%."
     if layer.images_per_model < FEW_IMAGES:
         seen = "A fold has" if layer.folds else "There are"
         return f"{seen} fewer than {FEW_IMAGES} images, which is too few for a reading."
@@ -78,18 +78,21 @@ def reading(layer: LayerFigures, figure: str) -> str:
 
 def ablation_figures(ablation: Ablation, top_k: int) -> dict[str, str]:
     accuracy = f"Accuracy (top {top_k})" if top_k > 1 else "Accuracy"
-    return {
+    figures = {
         f"{accuracy} with routing": ablation.with_routing.describe(),
         f"{accuracy} without routing": ablation.without_routing.describe(),
         "Gain from routing": in_points(ablation.gain),
         "Predictions that change": ablation.changed.describe(),
     }
+    if in_class := ablation.changed_in_that_class:
+        figures[f"Predictions that change in {ablation.most_changed_class!r}"] = in_class.describe()
+    return figures
 
 
 def viewpoint_conclusion(inspection: Inspection, test: ViewpointTest) -> str:
     facts = (
         f"On {counted_images(test.images)}, accuracy is {test.accuracy.value:.1%} as they are and "
-        f"{test.mean_accuracy:.1%} on average over {len(test.views)} changes of viewpoint."
+        f"{test.mean_accuracy:.1%} on average over the new views."
     )
     if test.images < FEW_IMAGES:
         return f"It takes at least {FEW_IMAGES} images to judge the effect of viewpoint. {facts}"
@@ -100,7 +103,7 @@ def viewpoint_conclusion(inspection: Inspection, test: ViewpointTest) -> str:
         return f"No change of viewpoint that was tried is shown to lower the accuracy. {facts}"
     worst = min(harmful, key=lambda view: view.accuracy.value)
     return (
-        f"Accuracy falls under {len(harmful)} of the changes of viewpoint, and most, to "
+        f"The accuracy is lower in {len(harmful)} of the {len(test.views)} new views. It is lowest, "
         f"{worst.accuracy.value:.1%}, for images that are {worst.name}. {facts}"
     )
 
@@ -118,8 +121,8 @@ def correlation_reading(test: ViewpointTest) -> str:
         return f"{found} No two images of one class and one model are there to compare it with."
     return (
         f"{found} Between two different images of one class it is "
-        f"{test.same_class_correlation:.3f}. A view that scores no more than that has moved the "
-        "capsule as far as another image would."
+        f"{test.same_class_correlation:.3f}. A view with a lower correlation than that moves "
+        "the capsule further than another image would."
     )
 
 

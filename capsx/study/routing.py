@@ -60,11 +60,21 @@ def tree_image_place(data: Dataset, index: int | None) -> int:
 
 def measure_routing(scorers: Scorers, data: Dataset, tree_place: int) -> MeasuredRouting:
     """Each image goes to the model that scores it. The data must already suit the models."""
+    try:
+        return _measure(scorers, data, tree_place, unreadable=None)
+    except NotApplicable as error:  # figures of only the batches before it would mislead
+        return _measure(scorers, data, tree_place, unreadable=f"Routing is not measured. {error}")
+
+
+def _measure(
+    scorers: Scorers, data: Dataset, tree_place: int, unreadable: str | None
+) -> MeasuredRouting:
+    """With a reason why the routing is `unreadable`, only the reconstructions are measured."""
     model = scorers.model_of(tree_place)
     with evaluating(model) as ready, torch.no_grad():
         image = data.batch([tree_place])[0].to(ready.device, copy=True)
-        example = ready.trace(image, routing=True)
-    run = _Pass(model, example, data, tree_place)
+        example = ready.trace(image, routing=unreadable is None)
+    run = _Pass(model, example, data, tree_place, unreadable)
     if not example.routing and "reconstructions" in run.reasons:
         return MeasuredRouting(reasons=run.reasons)
 
@@ -107,16 +117,26 @@ class _Batch:
 class _Pass:
     """Runs the models and keeps the totals that all folds share."""
 
-    def __init__(self, model: Architecture, example: Trace, data: Dataset, tree_place: int) -> None:
+    def __init__(
+        self,
+        model: Architecture,
+        example: Trace,
+        data: Dataset,
+        tree_place: int,
+        unreadable: str | None,
+    ) -> None:
         """`example` is the model's trace of the image at `tree_place`."""
         self._model, self._example, self._data, self._tree_place = model, example, data, tree_place
         self._tree_label = int(data.labels[tree_place])
         self._image_tree, self._class_tree = TreeTally(), TreeTally()
-        self.ablation, self.decodings = AblationTally(data.top_k), ReconstructionTally()
+        self.ablation, self.decodings = (
+            AblationTally(data.classes, data.top_k),
+            ReconstructionTally(),
+        )
         self.reasons: dict[str, str] = {}
         if not example.routing:
-            self.reasons["routing"] = f"Routing is not measured: {model.why_not('routing')}."
-            self.reasons["ablation"] = self.reasons["routing"]
+            reason = unreadable or f"Routing is not measured: {model.why_not('routing')}."
+            self.reasons = {"routing": reason, "ablation": reason}
         if not can_decode(model) or example.capsules is None:
             lacking = "class-capsules" if "decoder" in model.capabilities else "decoder"
             self.reasons["reconstructions"] = (
@@ -133,12 +153,14 @@ class _Pass:
     def _run(self, model: Architecture, places: np.ndarray, rows: slice) -> _Batch:
         images, labels = self._data.batch(places[rows].tolist())
         # Each pass gets a copy, since a model may write in its input.
-        trace = model.trace(images.to(model.device, copy=True), routing=True)
+        trace = model.trace(
+            images.to(model.device, copy=True), routing="routing" not in self.reasons
+        )
         scores = checked_scores(trace.scores, model, len(images)).cpu()
         if _shapes(trace) != _shapes(self._example):
-            raise CapsxError(
+            raise NotApplicable(
                 f"The routed layers of {model.name} change in number or size from one batch to "
-                "another, so they cannot be summed up. Leave them out with routing=False."
+                "another, so they cannot be summed up."
             )
         unrouted, decoded = self._without_routing(model, images), self._decode(model, trace, labels)
         return _Batch(places[rows], images, labels, scores, trace.routing, unrouted, decoded)

@@ -12,6 +12,8 @@ FEW_IMAGES = 30
 LOW, HIGH = 0.1, 0.5
 #: Routing does little if the whole interval of the share of changed predictions is under this.
 FEW_CHANGES = 0.02
+#: But not if that of some class, which may be a rare one, is wholly above this.
+MANY_CHANGES_IN_A_CLASS = 0.1
 
 
 def conclude(
@@ -37,20 +39,30 @@ def _verdict(
 ) -> tuple[str, str]:
     """The first step that applies decides."""
     if all(layer.is_uniform for layer in layers) and not (ablation and ablation.changed_images):
-        return "uniform", "The model does not route these images: all its couplings are uniform."
+        return (
+            "uniform",
+            "The model does not route these images: its couplings are uniform, to 0.1%.",
+        )
     if classification.images < FEW_IMAGES:
         return "too-few-images", f"It takes at least {FEW_IMAGES} images to judge routing."
     if doubt := why_not_learnt(classification):
         return "not-learnt", f"Whether routing helps cannot be judged: {doubt}."
     if ablation is None:
         return "not-tested", "Whether the model relies on its routing could not be tested."
-    if ablation.changed.high is not None and ablation.changed.high < FEW_CHANGES:
+    if _changes_little(ablation):
         return "little", "Routing does little for this model's predictions."
     if ablation.gain.low is not None and ablation.gain.low > 0:
         return "relied-on", "The model is more accurate with its routing than with it switched off."
     if ablation.gain.high is not None and ablation.gain.high < 0:
         return "harmful", "The model is more accurate with its routing switched off."
     return "not-shown", "These images do not show that routing makes the model more accurate."
+
+
+def _changes_little(ablation: Ablation) -> bool:
+    in_class = ablation.changed_in_that_class
+    if in_class and in_class.low is not None and in_class.low > MANY_CHANGES_IN_A_CLASS:
+        return False
+    return ablation.changed.high is not None and ablation.changed.high < FEW_CHANGES
 
 
 def why_not_learnt(figures: Classification) -> str | None:

@@ -82,10 +82,10 @@ def over_folds(folds: Sequence[LayerFigures]) -> LayerFigures:
 
 
 class AblationTally:
-    def __init__(self, top_k: int) -> None:
-        self._top_k = top_k
+    def __init__(self, classes: Sequence[str], top_k: int) -> None:
+        self._classes, self._top_k = classes, top_k
         self._images = self._right_in_both = self._only_with = self._only_without = 0
-        self._changed = 0
+        self._in_class = self._changed_in_class = torch.zeros(len(classes), dtype=torch.long)
 
     def add(self, scores: Tensor, unrouted_scores: Tensor, labels: Tensor) -> None:
         right = is_correct(scores, labels, self._top_k)
@@ -94,16 +94,25 @@ class AblationTally:
         self._right_in_both += int((right & right_without).sum())
         self._only_with += int((right & ~right_without).sum())
         self._only_without += int((~right & right_without).sum())
-        self._changed += int((scores.argmax(dim=1) != unrouted_scores.argmax(dim=1)).sum())
+        changed = labels[scores.argmax(dim=1) != unrouted_scores.argmax(dim=1)]
+        classes = len(self._classes)
+        self._in_class = self._in_class + labels.bincount(minlength=classes)
+        self._changed_in_class = self._changed_in_class + changed.bincount(minlength=classes)
 
     def figures(self) -> Ablation:
+        counts = zip(self._changed_in_class.tolist(), self._in_class.tolist(), strict=True)
+        by_class = {label: share(hits, size) for label, (hits, size) in enumerate(counts) if hits}
+        most = max(by_class, key=lambda label: by_class[label].low or 0, default=None)
+        changed = int(self._changed_in_class.sum())
         return Ablation(
             images=self._images,
             with_routing=share(self._right_in_both + self._only_with, self._images),
             without_routing=share(self._right_in_both + self._only_without, self._images),
             gain=paired_difference(self._only_with, self._only_without, self._images),
-            changed_images=self._changed,
-            changed=share(self._changed, self._images),
+            changed_images=changed,
+            changed=share(changed, self._images),
+            most_changed_class=None if most is None else self._classes[most],
+            changed_in_that_class=None if most is None else by_class[most],
         )
 
 

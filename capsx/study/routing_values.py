@@ -43,6 +43,9 @@ class Ablation:
     gain: Estimate  #: the first accuracy less the second, with a paired interval
     changed_images: int  #: those whose top class differs
     changed: Estimate  #: their share
+    #: The labelled class whose share of changes has the highest lower bound; None if none change.
+    most_changed_class: str | None
+    changed_in_that_class: Estimate | None
 
 
 @dataclass(frozen=True)

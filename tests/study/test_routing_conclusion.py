@@ -14,7 +14,7 @@ LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 8, 2, True, False)
 
 
 def conclusion(labels, routed, unrouted, layer=LAYER):
-    scores, tally = np.eye(2)[routed], AblationTally(top_k=1)
+    scores, tally = np.eye(2)[routed], AblationTally("ab", top_k=1)
     tally.add(torch.tensor(scores), torch.eye(2)[unrouted], torch.tensor(labels))
     classification = measure_classification(scores, labels, "ab", routed == labels, 1, 0)
     return conclude([layer], tally.figures(), classification, "")
@@ -42,6 +42,12 @@ def test_each_step_of_the_rule(count, wrong_with, wrong_without, verdict):
     labels = np.arange(count) % 2
     routed, unrouted = wrong_on(labels, *wrong_with), wrong_on(labels, *wrong_without)
     assert conclusion(labels, routed, unrouted).verdict == verdict
+
+
+def test_losing_a_rare_class_is_not_little():
+    labels = (np.arange(3000) < 20).astype(int)
+    assert conclusion(labels, labels, wrong_on(labels, 0, 20)).verdict == "relied-on"
+    assert conclusion(labels, labels, wrong_on(labels, 20, 40)).verdict == "little"
 
 
 def test_a_collapsed_model_or_one_class_is_not_judged():

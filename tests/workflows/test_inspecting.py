@@ -117,5 +117,7 @@ def test_folds_score_the_images_that_they_held_out(cli, tmp_path):
     rows = read_csv(tmp_path / "dr-out-of-fold.csv")
     expected = confusion_matrix([row["label"] for row in rows], [row["predicted"] for row in rows])
     assert strict_json(tmp_path / "out")["classification"]["confusion_matrix"] == expected.tolist()
+    [layer] = strict_json(tmp_path / "out")["routing"]
+    assert [fold["images"] for fold in layer["folds"]] == [20, 20]
     with pytest.warns(capsx.CapsxWarning, match="one fold of several"):
         capsx.inspect(tmp_path / "dr-fold1.safetensors", capsx.dataset(scans, limit=40))

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from support import foreign
 from support.helpers import SMALL, noise, save_image
 from torch import nn
 
@@ -174,6 +175,36 @@ def test_couplings_that_are_not_shares_get_no_tree_score(couple, tmp_path):
     [layer] = stored(tmp_path)["routing"]
     assert (layer["tree_score"], layer["dynamics"], layer["dead"]) == (None, None, 0.25)
     assert "not shares that sum to 1" in (tmp_path / "report.html").read_text()
+
+
+def test_layers_that_change_with_the_batch_get_a_reason():
+    class Fickle(Stripes):
+        def trace(self, images, frozen=False):
+            if len(images) > 1:
+                super().trace(images)
+            return super().trace(images)
+
+    found = capsx.inspect(Fickle(), stripes(8), **QUICK)
+    assert found.routing == [] and "from one batch to another" in found.routing_conclusion.text
+
+
+def test_a_wrapped_model_gives_its_own_couplings_figures(tmp_path):
+    module = foreign.make("Base")
+    images = noise(8, 1, foreign.SIDE, foreign.SIDE) ** 3
+    data = ArrayDataset(images, torch.arange(8) % foreign.J, "abcdef")
+    found = capsx.inspect(
+        capsx.wrap(module, example=foreign.IMAGES), data, tmp_path, duplicates=False
+    )
+
+    couplings = []
+    module.couple = lambda logits: couplings.append(logits.softmax(dim=2)) or couplings[-1]
+    predicted = module(images).argmax(dim=1)
+    entropy = torch.distributions.Categorical(couplings[-1].detach()).entropy()
+    tree_score = 1 - float(entropy.mean()) / np.log(foreign.J)
+    assert found.routing[0].tree_score == pytest.approx(tree_score, abs=1e-4)
+    module.couple = lambda logits: torch.full_like(logits, 1 / foreign.J)
+    assert found.ablation.changed_images == (module(images).argmax(dim=1) != predicted).sum()
+    assert found.parse_trees.into_classes == [0]
 
 
 def test_one_image_is_not_read(tmp_path):
