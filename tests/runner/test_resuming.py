@@ -188,7 +188,7 @@ def test_killed_at_random_moments(unbroken, tmp_path):
     out, chance, done = tmp_path / "run", random.Random(0), {}
     command = [sys.executable, "-m", "capsx", "benchmark", tmp_path / "grid.toml", "--out", out]
     # The first stop falls in training, the others in scoring; the last is Ctrl-C.
-    for wanted, stop in ((1, signal.SIGKILL), (4, signal.SIGKILL), (7, signal.SIGINT)):
+    for wanted, stop in ((1, signal.SIGKILL), (6, signal.SIGKILL), (9, signal.SIGINT)):
         wanted = max(wanted, len(stored(out)) + 1)
         streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, preexec_fn=hear_ctrl_c, **streams) as process:
