@@ -40,7 +40,7 @@ _READINGS = {
     "saturated": (
         "Few or none of the children's lengths are near their ceiling.",
         "Some of the children's lengths are near their ceiling.",
-        "Most lengths are near their ceiling, where they say little about what is present.",
+        "At least half of the lengths are near their ceiling, where they carry little information.",
     ),
 }
 
