@@ -32,6 +32,30 @@ def inspect(
     tree_image: Annotated[
         int | None, Option(help="The index of the image whose parse tree is drawn.")
     ] = None,
+    capsule_types: Annotated[
+        bool, Option(help="Show the images that excite each type of capsule most.")
+    ] = True,
+    robustness: Annotated[
+        bool, Option(help="Measure accuracy under noise, blur, lower contrast and rotation.")
+    ] = True,
+    robustness_images: Annotated[
+        int | None,
+        Option(help="The sample for that and for the shortcut test. [default: 300 to 1,000]"),
+    ] = None,
+    shortcut: Annotated[
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Count the predictions that this stamp changes. Give it at the scale of the images' files.",
+        ),
+    ] = None,
+    shortcut_region: Annotated[
+        str | None,
+        Option(
+            metavar="LEFT,TOP,RIGHT,BOTTOM",
+            help="In shares of the image: where the stamp is put or, with no stamp, what is hidden.",
+        ),
+    ] = None,
     weights: options.Weights = None,
     device: options.Device = "auto",
     seed: options.Seed = 0,
@@ -69,6 +93,11 @@ def inspect(
         routing=routing,
         viewpoint_images=viewpoint_images,
         tree_image=tree_image,
+        capsule_types=capsule_types,
+        robustness=robustness,
+        robustness_images=robustness_images,
+        shortcut=shortcut,
+        shortcut_region=shortcut_region,
         seed=seed,
     )
     print(*summary(inspection), f"Report: {out / 'report.html'}", sep="\n")

@@ -8,8 +8,11 @@ import numpy as np
 
 from capsx.report import inspection_charts as charts
 from capsx.report import inspection_text as text
+from capsx.report.capsule_types_section import capsule_types_section
 from capsx.report.pages import embedded, write_page
+from capsx.report.robustness_section import robustness_section
 from capsx.report.routing_sections import routing_sections
+from capsx.report.shortcut_section import shortcut_section
 from capsx.runtime.atomic_files import write_file
 from capsx.study.classification import Classification
 from capsx.study.duplicate_conflicts import Duplicates
@@ -24,6 +27,12 @@ def write_inspection(inspection: Inspection, out: Path) -> None:
     write_file(out / NUMBERS, json.dumps(inspection.to_dict(), indent=1, allow_nan=False))
     sections = {"classification": _classification_section(inspection)}
     sections |= routing_sections(inspection)
+    if inspection.capsule_types:
+        sections["capsule_types"] = capsule_types_section(inspection.capsule_types)
+    if inspection.robustness:
+        sections["robustness"] = robustness_section(inspection.robustness)
+    if inspection.shortcut:
+        sections["shortcut"] = shortcut_section(inspection.shortcut)
     if inspection.duplicates:
         sections["duplicates"] = _duplicates_section(inspection.duplicates)
     write_page(

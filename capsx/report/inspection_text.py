@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from capsx.report import routing_text
+from capsx.report.robustness_section import robustness_conclusion
+from capsx.report.shortcut_section import shortcut_conclusion
 from capsx.study.classification import ClassFigures, Classification
 from capsx.study.duplicate_conflicts import Copy, Duplicates
 from capsx.study.inspection import Inspection
@@ -110,6 +112,10 @@ def summary(inspection: Inspection) -> list[str]:
     lines += [f"{name}: {value}" for name, value in overall_figures(figures).items()]
     lines += routing_text.summary(inspection)
     lines.append("The ranges are 95% confidence intervals.")
+    if inspection.robustness:
+        lines += robustness_conclusion(inspection.robustness)
+    if inspection.shortcut:
+        lines += shortcut_conclusion(inspection.shortcut)
     if duplicates:
         lines.append(duplicates_conclusion(duplicates))
         mislabelled = [picture for picture in duplicates.conflicts if picture.labels_differ]

@@ -3,8 +3,10 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from capsx.study.capsule_type_values import CapsuleTypes
 from capsx.study.classification import Classification
 from capsx.study.duplicate_conflicts import Duplicates
+from capsx.study.robustness_values import Robustness
 from capsx.study.routing_values import (
     Ablation,
     LayerFigures,
@@ -13,6 +15,7 @@ from capsx.study.routing_values import (
     RoutingConclusion,
     ViewpointTest,
 )
+from capsx.study.shortcut_values import Shortcut
 
 FORMAT_VERSION = 1
 
@@ -43,6 +46,12 @@ class Inspection:
     parse_trees: ParseTrees | None = field(default=None, repr=False, compare=False)
     #: Why the model has no `routing`, `ablation` or `reconstructions`, under that name.
     not_measured: dict[str, str] = field(default_factory=dict)
+    #: The images that excite each of the first layer's `types` most. None if they were not asked for.
+    capsule_types: CapsuleTypes | None = None
+    #: A sample's `accuracy`, and its `corrupted` figures. None with `robustness=False`.
+    robustness: Robustness | None = None
+    #: What a stamp or a hidden region changes, as `test` beside `control`, and whether it `matters`.
+    shortcut: Shortcut | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `inspect.json`."""
@@ -52,4 +61,7 @@ class Inspection:
             for each in content["reconstructions"]["worst"]:
                 del each["picture"], each["reconstruction"]
                 each.update(each.pop("image"))
+        for section in ("capsule_types", "robustness", "shortcut"):
+            if content[section]:
+                del content[section]["pictures"]
         return content

@@ -12,7 +12,7 @@ from capsx.study import intervals
 from capsx.study.altered_images import classify_versions, generator_for, sampled_indices
 from capsx.study.corruptions import CORRUPTIONS
 from capsx.study.intervals import Estimate
-from capsx.study.paired import paired_difference
+from capsx.study.paired_shares import difference_of_shares
 from capsx.study.robustness_values import CorruptedFigures, Robustness
 from capsx.study.scorers import Scorers
 
@@ -40,7 +40,7 @@ def measure_robustness(
             strength=strength,
             accuracy=_share(correct),
             balanced_accuracy=_balanced_accuracy(correct, labels),
-            accuracy_change=paired_difference(correct, unaltered),
+            accuracy_change=difference_of_shares(correct, unaltered),
             changed=_share(predicted != answers.predicted[0]),
         )
         for (name, strength), predicted, correct in zip(

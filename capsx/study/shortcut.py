@@ -12,7 +12,7 @@ from capsx.data.views import underlying
 from capsx.study import intervals
 from capsx.study.altered_images import Answers, classify_versions, sampled_indices
 from capsx.study.intervals import Estimate
-from capsx.study.paired import paired_difference
+from capsx.study.paired_shares import difference_of_shares
 from capsx.study.regions import read_region
 from capsx.study.scorers import Scorers
 from capsx.study.shortcut_trials import Hiding, Stamping
@@ -47,14 +47,16 @@ def measure_shortcut(scorers: Scorers, trial: Stamping | Hiding) -> Shortcut:
     predicted = answers.predicted
     is_changed = predicted != predicted[_UNALTERED]
     test, control = (_effect(answers, version, class_count) for version in (_TEST, _CONTROL))
-    excess = paired_difference(is_changed[_TEST], is_changed[_CONTROL])
+    excess = difference_of_shares(is_changed[_TEST], is_changed[_CONTROL])
 
     extra_gains = np.subtract(test.gained, control.gained)
     towards, excess_towards = None, None
     if extra_gains.max() > 0:
         towards = int(extra_gains.argmax())
         moved = is_changed & (predicted == towards)
-        excess_towards = paired_difference(moved[_TEST], moved[_CONTROL], chosen_among=class_count)
+        excess_towards = difference_of_shares(
+            moved[_TEST], moved[_CONTROL], chosen_among=class_count
+        )
 
     shown = _example_places(is_changed, data.labels.numpy()[indices])
     return Shortcut(

@@ -22,13 +22,16 @@ from capsx.report.inspection_report import NUMBERS, PAGE, write_inspection
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.modes import check_model
 from capsx.runtime.output_folders import OutputFolder
+from capsx.study.capsule_types import measure_capsule_types
 from capsx.study.classification import measure_classification
 from capsx.study.duplicate_conflicts import find_conflicts
 from capsx.study.inspection import Inspection
+from capsx.study.robustness import measure_robustness
 from capsx.study.routing import measure_routing, tree_image_place
 from capsx.study.routing_conclusion import conclude
 from capsx.study.scorers import Scorers
 from capsx.study.seen_images import seen_warning
+from capsx.study.shortcut import measure_shortcut, plan_shortcut
 from capsx.study.viewpoint import LARGEST_SAMPLE, SAMPLE_SIZE, measure_own_viewpoints
 from capsx.training.accuracy import AccuracySummary, chance_warning, is_correct
 from capsx.workflows.fold_checkpoints import load_folds, out_of_fold
@@ -47,6 +50,11 @@ def inspect(
     routing: bool = True,
     viewpoint_images: int = SAMPLE_SIZE,
     tree_image: int | None = None,
+    capsule_types: bool = True,
+    robustness: bool = True,
+    robustness_images: int | None = None,
+    shortcut: Any = None,
+    shortcut_region: Sequence[float] | str | None = None,
     seed: int = 0,
 ) -> Inspection:
     """Measure how well a model classifies a data set and what its routing does; find duplicates.
@@ -61,6 +69,15 @@ def inspect(
         viewpoint_images: the size of the viewpoint test's sample; 0 leaves that test out.
         tree_image: the image whose parse tree is drawn, with its class's, by its index in the whole
             split. By default it is the first of the largest class.
+        capsule_types: find the images that excite each type of the first capsule layer most.
+        robustness: measure accuracy under noise, blur, lower contrast and rotation.
+        robustness_images: the size of the sample for that and for the shortcut test. By default
+            it is 1,000, but 300 for the robustness of a model of more than 64 × 64 pixels.
+        shortcut: a stamp, such as a caliper, whose effect on the predictions is set beside a
+            neutral patch's: a file, a Pillow image, or a (C, H, W) tensor whose second or fourth
+            channel is alpha. It is put on each image before that is resized for the model.
+        shortcut_region: left, top, right and bottom, as shares of the image. The stamp is put
+            there. With no stamp, the region is hidden, beside an equal one elsewhere.
         seed: for the calibration error's bootstrap and the viewpoint test's sample.
 
     Returns:
@@ -99,6 +116,9 @@ def inspect(
         raise CapsxError(
             f"The model has {model.num_classes:,} classes; the limit is {MAX_CLASSES:,}."
         )
+    if robustness_images is not None:
+        in_range("robustness_images", robustness_images, 1)
+    trial = plan_shortcut(data, shortcut, shortcut_region, seed, robustness_images)
     scorers = out_of_fold(folds, data) if folds else Scorers.single(model, len(data))
     folder = None
     if out is not None:
@@ -132,6 +152,13 @@ def inspect(
     if routing and viewpoint_images:
         viewpoint = measure_own_viewpoints(scorers, data, viewpoint_images, seed)
         inspection = replace(inspection, viewpoint=viewpoint)
+    if capsule_types:
+        inspection = replace(inspection, capsule_types=measure_capsule_types(scorers, data))
+    if robustness:
+        corrupted = measure_robustness(scorers, data, seed, robustness_images)
+        inspection = replace(inspection, robustness=corrupted)
+    if trial:
+        inspection = replace(inspection, shortcut=measure_shortcut(scorers, trial))
     for warning in inspection.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=2)
     if folder:

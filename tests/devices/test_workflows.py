@@ -37,3 +37,15 @@ def test_a_ranking_equals_the_cpus(simulated, model, digits, data_on_device):
     close(found.lengths, expected.lengths)
     close(found.ssim, expected.ssim, 1e-3)
     assert found.rank.tolist() == expected.rank.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+def test_robustness_shortcuts_and_types_equal_the_cpus(simulated, model, digits):
+    data = torch.utils.data.TensorDataset(*digits.batch(range(8)))
+    options, stamp = {"duplicates": False, "routing": False}, torch.ones(1, 9, 9)
+    expected = capsx.inspect(model, data, shortcut=stamp, **options)
+    on_device = copy.deepcopy(model).to(simulated.device)
+    found = capsx.inspect(on_device, data, shortcut=stamp.to(simulated.device), **options)
+    assert not simulated.float64
+    assert (found.robustness, found.shortcut) == (expected.robustness, expected.shortcut)
+    close(found.capsule_types.pictures[0].maps, expected.capsule_types.pictures[0].maps, 1e-3)

@@ -19,7 +19,7 @@ from capsx.study.scorers import Scorers
 from capsx.toolkit import DenseVotes, RoutingTally, squash
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
-QUICK = {"duplicates": False, "viewpoint_images": 0}
+QUICK = {"robustness": False, "capsule_types": False, "duplicates": False, "viewpoint_images": 0}
 CLASSES = 4
 
 
