@@ -46,6 +46,7 @@ nav:
       - own-model.md
       - metrics.md
       - inspecting.md
+      - robustness.md
       - ranking.md
       - folds.md
       - training.md

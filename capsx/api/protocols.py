@@ -24,9 +24,13 @@ class SoftmaxScores(Architecture):
     def forward(self, images: Tensor) -> Tensor:
         return self.inner(images).softmax(dim=1)
 
-    def trace(self, images: Tensor, frozen: bool = False) -> Trace:
-        trace = self.inner.trace(images, frozen=True) if frozen else self.inner.trace(images)
+    def trace(self, images: Tensor, frozen: bool = False, *, routing: bool = False) -> Trace:
+        asked = {name: True for name, value in [("frozen", frozen), ("routing", routing)] if value}
+        trace = self.inner.trace(images, **asked)
         return replace(trace, scores=trace.scores.softmax(dim=1))
+
+    def scores_without_routing(self, images: Tensor) -> Tensor:
+        return self.inner.scores_without_routing(images).softmax(dim=1)
 
     def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
         return self.inner.decode(capsules, *classes)

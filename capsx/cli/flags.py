@@ -26,6 +26,7 @@ FLAGS = {
     "shortcut_region": "--shortcut-region",
     "size": "--size",
     "split": "--split",
+    "tree_image": "--tree-image",
     "validation": "--validation",
     "weights": "--weights",
 }

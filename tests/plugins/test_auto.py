@@ -37,7 +37,7 @@ class WithoutGradient(Architecture):
         (small, "dr", "vote-map"),
         (small, "dr-conv", "vote-map"),
         (small, "dr-tra", "vote-map"),
-        (small, "em", "vote-map"),
+        (small, "em", "vote-map:against=others,steps=16"),
         (deep, "backbone", "vote-cam"),
         (deep, "cnn", "vote-cam"),
         (wrapped_resnet, None, "vote-cam"),
@@ -63,3 +63,16 @@ def test_against_is_passed_on():
 def test_against_is_refused_where_there_is_no_gradient():
     with pytest.raises(NotApplicable, match="no gradient"):
         capsx.explain(WithoutGradient(), noise(1, 1, 14, 14), "auto", against=1)
+
+
+def test_on_em_it_integrates_the_lead_over_the_other_classes():
+    model, image = small("em").eval(), noise(1, 1, 28, 28)
+    total = 0
+    for step in range(16):
+        point = (image * (step + 0.5) / 16).requires_grad_()  # the baseline is black
+        scores = model(point)[0]
+        total += torch.autograd.grad(scores[2] - scores[[0, 1, 3]].mean(), point)[0]
+    expected = capsx.toolkit.blur((total / 16 * image)[:, 0], 1.0)
+    result = capsx.explain(model, image, "auto", target=2)
+    close(result.raw / expected.abs().max(), expected / expected.abs().max(), 1e-3)
+    assert result.details["form"] == "16-step"

@@ -6,10 +6,12 @@ from capsx.core import Architecture, Explainer, NotApplicable
 from capsx.plugins.explainers.perturbation import Occlusion
 from capsx.plugins.explainers.vote_cam import VoteCAM
 from capsx.plugins.explainers.vote_map import VoteMap
-from capsx.toolkit import Choice, Chooser, FeatureGrid, trunk_grids
+from capsx.toolkit import Choice, Chooser, FeatureGrid, trunk_grids, vote_sum_of
 
 #: A trunk is deep if its last grid has a cell for every so many pixels a side, or fewer cells.
 _DEEP_STRIDE = 8
+#: EM's activations turn sharply on the way from the baseline to the image, and two steps miss that.
+_STEPS = 16
 
 
 def _revisions(*methods: type[Explainer]) -> int:
@@ -19,8 +21,11 @@ def _revisions(*methods: type[Explainer]) -> int:
 class Auto(Chooser):
     """Picks vote-cam for a deep trunk, vote-map for a shallow one, and occlusion for no gradient.
 
-    The result is that of the chosen method with its defaults. Its `method` names that one, and its
-    `details` say why. The choice depends on the model's layers alone, never on the images.
+    Where a shallow model's score is no sum of votes, as under EM routing, vote-map takes 16 steps,
+    and explains the class's lead over the mean of the others.
+
+    The result's `method` names the chosen method with its options, and its `details` say why. The
+    choice depends on the model alone, never on the images.
 
     Args:
         against: a class, or `rival` for the strongest other one, whose score is subtracted.
@@ -36,7 +41,7 @@ class Auto(Chooser):
     """
 
     #: Raise the first number when the rule changes. The rest rises with the chosen methods'.
-    revision = 1 + _revisions(VoteCAM, VoteMap, Occlusion)
+    revision = 2 + _revisions(VoteCAM, VoteMap, Occlusion)
 
     def __init__(self, against: int | str | None = None) -> None:
         self.against = against
@@ -49,6 +54,13 @@ class Auto(Chooser):
             return Choice(f"vote-cam{options}", VoteCAM(self.against), reason)
         if grids or _has_gradient(model):
             reason = "the trunk is shallow" if grids else "no trunk was found"
+            if not vote_sum_of(model).held:
+                against = "others" if self.against is None else self.against
+                return Choice(
+                    f"vote-map:against={against},steps={_STEPS}",
+                    VoteMap(against, steps=_STEPS),
+                    f"{reason}, and the score is not a sum of votes",
+                )
             return Choice(f"vote-map{options}", VoteMap(self.against), reason)
         reason = "the model's scores have no gradient for the image"
         if self.against is not None:

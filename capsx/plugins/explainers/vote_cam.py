@@ -31,7 +31,7 @@ class VoteCAM(Explainer):
     The result's `details` give the `layers` that were used, and whether the routing was `held`.
 
     Args:
-        against: a class, or `rival` for the strongest other one, whose score is subtracted.
+        against: a class whose score is subtracted, or `rival` or `others`, as for vote-map.
 
     Raises:
         NotApplicable: no gradient passes through a grid of features.

@@ -9,9 +9,6 @@ from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicabl
 from capsx.plugins.explainers.contrast import explained_scores
 from capsx.toolkit import blur, checked_sigma, in_range, vote_sum_of
 
-#: Shares of the way from the baseline to the image: the midpoint rule in two steps.
-_TWO_STEPS = (0.25, 0.75)
-
 
 class VoteMap(Explainer):
     """Each pixel's share of the class's votes, with the routing held as it was. Our own method.
@@ -26,9 +23,11 @@ class VoteMap(Explainer):
     (`held` or `two-step`), whether it is `exact`, and the `reason`.
 
     Args:
-        against: a class, or `rival` for the strongest other one, whose terms are subtracted.
+        against: a class whose terms are subtracted, `rival` for the strongest other one, or `others`
+            for the mean of all the others.
         sigma: of the blur, in pixels.
         baseline: `model` (its training data's mean colour) or a grey level.
+        steps: where nothing is held, at how many points on the way the gradient is taken.
 
     Raises:
         NotApplicable: the model's scores have no gradient.
@@ -49,7 +48,9 @@ class VoteMap(Explainer):
         against: int | str | None = None,
         sigma: float = 1.0,
         baseline: Literal["model"] | float = "model",
+        steps: int = 2,
     ) -> None:
+        self.steps = in_range("steps", steps, 1, 1000)
         self.against, self.sigma = against, checked_sigma(sigma)
         self.baseline = None if baseline == "model" else in_range("baseline", baseline, 0.0, 1.0)
         self.signed = against is not None
@@ -66,11 +67,14 @@ class VoteMap(Explainer):
             gradient = self._gradient(model, batch, batch.trace.scores, batch.images)
         else:
             gradient = torch.zeros_like(change)
-            for share in _TWO_STEPS:
-                point = (baseline + share * change).requires_grad_()
-                gradient += self._gradient(model, batch, model(point), point) / len(_TWO_STEPS)
+            for step in range(self.steps):
+                point = (baseline + (step + 0.5) / self.steps * change).requires_grad_()
+                gradient += self._gradient(model, batch, model(point), point) / self.steps
         raw = blur((gradient * change).sum(dim=1), self.sigma)
-        return Attribution(raw, details=vote_sum.details)
+        details = vote_sum.details
+        if not vote_sum.held and self.steps != 2:
+            details["form"] = f"{self.steps}-step"
+        return Attribution(raw, details=details)
 
     def _gradient(
         self, model: Architecture, batch: Batch, scores: Tensor, images: Tensor
