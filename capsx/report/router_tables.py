@@ -23,7 +23,7 @@ _ABOUT = (
 )
 _ONE_SEED = (
     "With one seed it allows for the images alone, and another training may reverse the verdict: "
-    "add seeds, as with --seeds 0-2."
+    "run it with three seeds or more."
 )
 
 
@@ -53,11 +53,10 @@ def _why_not_compared(results: Results) -> Iterator[str]:
     alone = [group[0] for group in missing if not uniform_beside(group, groups)]
     if alone:
         architectures = list(dict.fromkeys(names(subject.architecture) for subject in alone))
-        routers = dict.fromkeys(subject.router for subject in alone)
-        flags = " ".join(f"--router {router}" for router in [*routers, "uniform"])
+        routers = [*dict.fromkeys(subject.router for subject in alone), "uniform"]
         yield (
             f"There is no model of {listed(architectures)} with the router uniform, which does no "
-            f"routing. To learn whether routing helps, run the benchmark with {flags}."
+            f"routing. To learn whether routing helps, run the benchmark with the routers {listed(routers)}."
         )
     if len(alone) < len(missing):
         yield "This run folder lacks some comparisons. Run the benchmark again to add them."

@@ -1,5 +1,5 @@
-"""Whole-dataset analyses of class capsules: rankings, calibration and runners-up.
+"""Whole-dataset analyses: classification, routing, robustness, rankings and calibration.
 
-`measuring`, `ranking`, `examples` and `morph` run a model. The other files hold finished values,
-and are the only ones that `capsx.report` may import.
+Each has a file that runs a model, and one that holds its finished values. `capsx.report` imports
+only the latter.
 """

@@ -201,7 +201,7 @@ def test_without_uniform_the_report_says_how_to_add_it(folder, tasks):
     results = capsx.benchmark(GRID, folder, routers=["self"])
     assert tasks == [] and results.routers[0].against_uniform is None
     for text in (summary(results), (folder / "report.html").read_text()):
-        assert "--router self --router uniform" in " ".join(text.split())
+        assert "with the routers self and uniform" in " ".join(text.split())
 
 
 def test_an_earlier_folder_opens_and_gains_only_what_it_lacks(compared, folder, tasks):
