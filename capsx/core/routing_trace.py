@@ -21,7 +21,7 @@ def routed_layers(
 ) -> list[RoutedLayer]:
     """A layer for each call of a router, placed on the grids of the trace's `layers`."""
     names = {id(module): name for name, module in model.named_modules()}
-    found = []
+    found: list[RoutedLayer] = []
     for router, votes, routed in calls:
         name = names.get(id(router), type(router).__name__).removesuffix(".router")
         iterations = votes.iterations or [routed.couplings]

@@ -10,6 +10,7 @@ from capsx.core import Trace
 
 #: The others are in test_trunks.py.
 WITHOUT_TRUNK = [name for name in capsx.available("architecture") if not tiny_or(name)]
+ON_A_GRID = [name for name in WITHOUT_TRUNK if name != "efficient"]
 PAIRS = list(itertools.product(WITHOUT_TRUNK, capsx.available("router")))
 
 
@@ -34,7 +35,8 @@ def test_every_router_trains_in_every_architecture(architecture, router, digits,
     close(torch.cat([model(image[None]) for image in images[:4]]), scores[:4], 1e-3)
     capsx.save(model, tmp_path / "m")
     assert torch.equal(capsx.load(tmp_path / "m")(images), scores)
-    for method in ("caps-cam", "score-cam", "grad-cam", "grad-cam++"):
+    cams = ["caps-cam", "score-cam", "grad-cam", "grad-cam++"] if architecture in ON_A_GRID else []
+    for method in [*cams, "vote-map"]:
         assert capsx.explain(model, images[:2], method).raw.std() > 0
 
 
@@ -45,7 +47,8 @@ def test_other_shapes(architecture, router, shape, classes):
     scores = model(images)
     assert scores.shape == (2, classes) and 0 <= scores.min() < scores.max() <= 1
     close(model(images[1:]), scores[1:], 1e-3)
-    assert capsx.explain(model, images, align="receptive-field").maps.shape == (2, *shape[1:])
+    method = "caps-cam:align=receptive-field" if architecture in ON_A_GRID else "auto"
+    assert capsx.explain(model, images, method).maps.shape == (2, *shape[1:])
 
 
 def test_dr_is_two_convolutions_and_the_routing_loops():
@@ -57,6 +60,22 @@ def test_dr_is_two_convolutions_and_the_routing_loops():
     trace = model.trace(image)
     close(trace.layers["primary"][0].flatten(1).T, poses, 1e-10)
     close(trace.capsules[0], reference.dynamic_routing(poses, model.weights), 1e-10)
+
+
+def test_efficient_is_five_convolutions_and_attention_routing():
+    model = small("efficient", shape=(1, 13, 15), classes=3).eval().double()
+    model.router.prior.data = noise(3, 4).double()
+    image = noise(1, 1, 13, 15).double()
+    features = model.features(image)[0]
+    channels = (features * model.primary.weight[:, 0]).sum(dim=(1, 2)) + model.primary.bias
+    poses = [(1 - (-s.norm()).exp()) * s / s.norm() for s in channels.split(8)]
+    links = list(itertools.product(range(4), range(3)))
+    votes = {(i, j): poses[i] @ model.weights[i, :, j] for i, j in links}
+    parents, _, _ = reference.attention_routing(
+        votes, {(i, j): model.router.prior[j, i] for i, j in links}
+    )
+    assert features.shape == (32, 2, 3)
+    close(model.trace(image).capsules[0], torch.stack(list(parents.values())), 1e-10)
 
 
 def test_the_losses(model, images):
@@ -81,7 +100,7 @@ def test_the_paper_presets_have_the_published_sizes(architecture, published):
     assert count == pytest.approx(published, rel=0 if architecture == "dr" else 0.04)
 
 
-@pytest.mark.parametrize("architecture", WITHOUT_TRUNK)
+@pytest.mark.parametrize("architecture", ON_A_GRID)
 def test_receptive_field_centres_are_where_the_gradient_is(architecture):
     model, image = small(architecture).eval(), noise(1, 1, 28, 28).requires_grad_()
     if architecture == "dr-tra":
@@ -100,7 +119,7 @@ def test_too_large_is_refused_before_anything_is_allocated(preset):
     assert max(event.cpu_memory_usage for event in profile.events()) < 2**20
 
 
-@pytest.mark.parametrize("architecture", WITHOUT_TRUNK)
+@pytest.mark.parametrize("architecture", ON_A_GRID)
 def test_too_small_is_refused(architecture):
     assert small(architecture, shape=(1, 17, 17)).eval()(noise(1, 1, 17, 17)).isfinite().all()
     with pytest.raises(capsx.CapsxError, match=r"at least 17 x 17.* image_size=28"):

@@ -60,7 +60,7 @@ def _rerun_step(step: Node, values: Mapping[Node, Tensor]) -> Tensor:
 
     def stand_in(argument: Node | Tensor) -> Tensor:
         node = argument if isinstance(argument, Node) else step.constants.get(id(argument))
-        if node in values:
+        if node is not None and node in values:
             return values[node]
         value = (argument.value if isinstance(argument, Node) else argument).detach().cpu()
         return value.double() if value.is_floating_point() else value

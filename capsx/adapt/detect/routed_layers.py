@@ -112,7 +112,7 @@ class _LayerSearch:
         read = {each.couplings for each in rounds}
         ends = read | {squash.after for squash in self.recording.squashes}
         taps = set(self.model.routing_taps.couplings)
-        all_votes = [each.votes for each in (*self.transforms, *rounds)]
+        all_votes = [each.votes for each in self.transforms] + [each.votes for each in rounds]
         for votes in dict.fromkeys(all_votes):
             unread = [
                 node

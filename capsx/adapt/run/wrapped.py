@@ -95,7 +95,7 @@ class Wrapped(Architecture):
             raise NotApplicable(f"Cannot freeze the trace: {self.why_not('frozen')}.")
         routed = self.routed_layers if routing else TappedLayers()
         last_capsules = [self.scores.capsules] if self.scores.capsules else []
-        places = [self.scores.place, *last_capsules, *routed.elements()]
+        places: list[Place | Elements] = [self.scores.place, *last_capsules, *routed.elements()]
         swaps, layers = routed.refusing_further_calls(), {}
         if self.layout is None:
             scores, *values = self.read(images, places, frozen, more_swaps=swaps)
