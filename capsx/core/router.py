@@ -42,6 +42,8 @@ class Router(nn.Module):
     #: True if a parent's pose is a mean of its votes and not a sum. An architecture may start its
     #: votes at another size for such a router.
     averages = False
+    #: True if it batch-normalises its poses, so that the next layer's votes need no enlarging.
+    normalises = False
     #: Whether, in a frozen trace, a pose is linear in the votes and its length is the activation.
     #: None leaves it to be measured. A subclass does not inherit it.
     sums_votes: bool | None = None

@@ -44,6 +44,10 @@ def test_every_router_trains_in_every_architecture(architecture, router, digits,
 @pytest.mark.parametrize(("shape", "classes"), [((3, 40, 56), 3), ((1, 28, 28), 47)])
 def test_other_shapes(architecture, router, shape, classes):
     model, images = small(architecture, router, shape, classes).eval(), noise(2, *shape)
+    if router == "self":  # it starts with equal scores for every class
+        for name, weights in model.named_parameters():
+            if name.endswith("router.weights"):
+                weights.data = noise(*weights.shape)
     scores = model(images)
     assert scores.shape == (2, classes) and 0 <= scores.min() < scores.max() <= 1
     close(model(images[1:]), scores[1:], 1e-3)

@@ -93,6 +93,8 @@ class MatrixCapsules(Architecture):
         conv1_gain, class_scale = (0.02, 3.0) if first_router.averages else (0.5, 0.05)
         conv2_gain = (9 * types) ** 0.5
         class_gain = class_scale * (9 * conv1_types) ** 0.5
+        if first_router.normalises:  # each layer's poses then have a size of 1
+            conv1_gain, conv2_gain, class_gain = 0.1, 0.1, 0.05
         self.conv1 = MatrixConvCapsules(
             types, primary_grid, conv1_types, 2, conv1_gain, first_router
         )

@@ -41,6 +41,7 @@ class Variational(Router):
     """
 
     averages = True
+    normalises = True
     sums_votes = False
 
     def __init__(self, iterations: int = 3) -> None:
@@ -51,6 +52,8 @@ class Variational(Router):
         self.beta_a = nn.Parameter(torch.zeros(parent_types))
         self.beta_u = nn.Parameter(torch.zeros(parent_types))
         self.pose_norm = nn.BatchNorm1d(parent_types * dim, affine=False)
+        # Means of many votes vary little, and a start at 1 would distort them for hundreds of steps.
+        self.pose_norm.get_buffer("running_var").fill_(1e-3)
         self.activation_norm = nn.BatchNorm1d(parent_types, affine=False)
 
     def forward(self, votes: Votes) -> Routed:
