@@ -1,4 +1,8 @@
-"""Print the speed table: capsx against a textbook network and plain einsum, as ratios in one run."""
+"""Print both speed tables, as ratios in one run.
+
+At 28 pixels capsx is held against a textbook network and plain einsum. At 224 pixels it is held
+against pytorch-grad-cam, Captum and Quantus.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,6 +10,7 @@ from functools import partial
 
 import contests
 import torch
+from large_table import LargeTable
 from measuring import busiest, hardware, median_seconds, parser, peak_megabytes
 from tabulate import tabulate
 
@@ -58,6 +63,7 @@ COMPILED = (
     partial(contests.routing, classes=10, compiled=True),
     [Row("routing, 10 classes, under `torch.compile`")],
 )
+SIDES = (28, 224)
 SMALL = {"channels": 4, "types": 1}
 
 
@@ -76,7 +82,7 @@ def ratio(row: Row, costs: dict[str, float], rival: str) -> tuple[str, bool]:
     missed = value > target if row.of_overhead else value < target
     digits = 2 if row.of_overhead or round(value, 1) == target else 1
     shown = f"{value:.{digits}f} × ({'≤' if row.of_overhead else '≥'} {target:g})"
-    return shown + " missed" * missed, missed
+    return f"{shown} missed" if missed else shown, missed
 
 
 @dataclass
@@ -109,30 +115,36 @@ class Table:
                 self.profiles.append((row.work, busiest(contest[row.ours], self.device)))
 
     def show(self) -> None:
-        print(hardware(self.device), end="\n\n")
+        print(hardware(self.device))
         headers = ("Work", "capsx", "Against the baseline (target)", "Against einsum")
-        print(tabulate(self.lines, headers, "github"))
+        if self.lines:
+            print(f"\n{tabulate(self.lines, headers, 'github')}")
         for sentence in self.skipped:
             print(f"\n{sentence}")
-        for work, operations in self.profiles:
-            print(f"\nWhere the time goes in {work}:\n")
-            print(tabulate(operations, ("Operation", "Shapes", "Share"), "github"))
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--rounds", type=int, default=5, help="timed turns of each contestant")
     options.add_argument("--only", default="", help="the rows whose text holds this")
+    options.add_argument("--pixels", type=int, nargs="+", choices=SIDES, default=SIDES)
     options.add_argument("--compile", action="store_true", help="add a row that needs a compiler")
     options.add_argument("--small", action="store_true", help="a tiny model, to test this script")
     arguments = options.parse_args()
-    table = Table(choose_device(arguments.device), arguments.rounds, arguments.small)
+    settings = choose_device(arguments.device), arguments.rounds, arguments.small
+    table, large_table = Table(*settings), LargeTable(*settings)
     try:
         for make, rows in [*TABLE, COMPILED] if arguments.compile else TABLE:
-            if any(arguments.only in row.work for row in rows):
+            if 28 in arguments.pixels and any(arguments.only in row.work for row in rows):
                 table.measure(make, rows)
+        if 224 in arguments.pixels:
+            large_table.measure(arguments.only)
     finally:  # an interrupted run still shows the rows that it has
         table.show()
+        large_table.show()
+        for work, operations in table.profiles + large_table.profiles:
+            print(f"\nWhere the time goes in {work}:\n")
+            print(tabulate(operations, ("Operation", "Shapes", "Share"), "github"))
 
 
 if __name__ == "__main__":
