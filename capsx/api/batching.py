@@ -13,6 +13,7 @@ from capsx.api.plugin_calls import BATCH_SIZE, LARGEST_BATCH_SIZE, checked_score
 from capsx.core import Architecture, Batch, Trace
 from capsx.core.options import in_range
 from capsx.runtime.devices import BatchLimit
+from capsx.runtime.pass_size import pass_size
 
 #: Takes a batch, its rows among all the images, and its checks. Returns a row for each image.
 BatchWork = Callable[[Batch, slice, FiniteChecks], Mapping[str, Tensor]]
@@ -32,7 +33,7 @@ class BatchLoop:
     def run(self, images: Tensor, targets: Tensor | None, work: BatchWork) -> dict[str, Tensor]:
         """What `work` returns, for all the images and on their device."""
         in_range("batch_size", self.batch_size, 1, LARGEST_BATCH_SIZE)
-        limit = BatchLimit(self.batch_size)
+        limit = BatchLimit(pass_size(self.model, self.batch_size))
         targets = None if targets is None else targets.to(self.model.device, copy=True)
 
         def run_batch(rows: slice) -> dict[str, Tensor]:

@@ -42,7 +42,8 @@ def explain(
             model; the result's `method` then names it, and its `details` say why.
         target: None for the predicted class; else an index, a class name, or one per image.
         seed: with an image's pixels, it fixes all that is random for that image.
-        batch_size: the most images in one pass through the model. It does not change the maps.
+        batch_size: the most images in one pass through the model; a CPU takes fewer large ones.
+            It does not change the maps.
         pixel_range: the stored values that are black and white in files, as `(0, 4095)`. By
             default those of the model's training images.
         options: the explainer's, such as `top_z=4`.

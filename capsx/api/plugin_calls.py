@@ -13,6 +13,7 @@ from capsx.core.options import Spec
 from capsx.core.origins import origin, plugins_sentence
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
 
 BATCH_SIZE = 64
 LARGEST_BATCH_SIZE = 2**20
@@ -74,7 +75,8 @@ def predict(model: Architecture, images: Tensor, batch_size: int = BATCH_SIZE) -
         def score(rows: slice) -> Tensor:
             return class_scores(ready, images[rows].to(ready.device))
 
-        return torch.cat(list(BatchLimit(batch_size).over(len(images), score))).cpu()
+        limit = BatchLimit(pass_size(ready, batch_size))
+        return torch.cat(list(limit.over(len(images), score))).cpu()
 
 
 def checked_output(

@@ -14,6 +14,7 @@ from capsx.core.batch import pick
 from capsx.data.inputs import Images, Targets
 from capsx.runtime.modes import check_model
 from capsx.toolkit.maps import upsample
+from capsx.toolkit.trunk_traces import head_trace
 from capsx.toolkit.vote_sums import vote_sum_of
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class _PrimaryTerms(Explainer):
     requires = {"capsule-layers", "frozen"}
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace:
-        return model.trace(images, frozen=vote_sum_of(model).held)
+        return head_trace(model, images, frozen=vote_sum_of(model).held)
 
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:
         assert batch.trace

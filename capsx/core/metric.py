@@ -17,7 +17,8 @@ from capsx.core.explanation import Explanation
 def pixel_ranks(maps: Tensor, shuffles: Tensor) -> Tensor:
     """Each pixel's place, 0 for the highest value. Ties follow `shuffles`, (B, H·W) permutations."""
     order = maps.flatten(1).gather(1, shuffles).argsort(dim=1, descending=True, stable=True)
-    ranks = shuffles.gather(1, order).argsort(dim=1)
+    places = torch.arange(order.shape[1], device=order.device).expand_as(order)
+    ranks = torch.empty_like(order).scatter_(1, shuffles.gather(1, order), places)
     return rearrange(ranks, "b (h w) -> b h w", h=maps.shape[1])
 
 

@@ -3,7 +3,7 @@
 import importlib
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import product
 from types import SimpleNamespace
 from typing import Any
@@ -46,6 +46,11 @@ def in_function_transform() -> bool:
 def backward_will_reach(node: Any) -> bool:
     """During a backward pass, whether it will run this node, which must not be a leaf's."""
     return torch._C._will_engine_execute_node(node)
+
+
+def unseen_by_modes() -> AbstractContextManager[Any]:
+    """Within this, no `TorchFunctionMode` sees torch's calls."""
+    return torch._C.DisableTorchFunction()
 
 
 def count_hooks(module: nn.Module) -> int:

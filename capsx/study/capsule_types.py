@@ -13,6 +13,7 @@ from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.views import View
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
 from capsx.runtime.progress import progress_bar
 from capsx.study.capsule_type_values import CapsuleType, CapsuleTypes, ExcitingImage, TypePictures
 from capsx.study.scorers import Scorers
@@ -91,7 +92,7 @@ def measure_capsule_types(scorers: Scorers, data: Dataset) -> CapsuleTypes:
 
 
 def _search(model: Architecture, data: Dataset, layer: str, type_count: int) -> _Excitations:
-    found, limit = _Excitations(type_count), BatchLimit(BATCH_SIZE)
+    found, limit = _Excitations(type_count), BatchLimit(pass_size(model, BATCH_SIZE))
     progress = progress_bar("Finding what excites each type", len(data))
     with evaluating(model) as ready, torch.no_grad(), progress as update:
         for images, _ in data.batches(BATCH_SIZE):

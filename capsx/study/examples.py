@@ -11,6 +11,7 @@ from capsx import api
 from capsx.core import Architecture, Dataset
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
 from capsx.study.measuring import can_decode
 from capsx.study.ranked_images import RankedImages
 from capsx.study.scorers import Scorers
@@ -27,7 +28,7 @@ def decodings(model: Architecture, images: Tensor, *class_sets: Sequence[Tensor]
             kept = [[classes[rows].to(ready.device) for classes in each] for each in class_sets]
             return [ready.decode(capsules, *classes).cpu() for classes in kept]
 
-        parts = BatchLimit(len(images)).over(len(images), decode)
+        parts = BatchLimit(pass_size(ready, len(images))).over(len(images), decode)
         return [torch.cat(pieces) for pieces in zip(*parts, strict=True)]
 
 

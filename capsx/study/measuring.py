@@ -11,6 +11,7 @@ from capsx.api.plugin_calls import BATCH_SIZE, checked_scores
 from capsx.core import Architecture, Dataset
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
 from capsx.runtime.progress import progress_bar
 
 
@@ -30,7 +31,8 @@ def similarity(image: np.ndarray, decoding: np.ndarray) -> float:
 def measure(model: Architecture, data: Dataset, decode: bool) -> tuple[np.ndarray, np.ndarray]:
     """Every class's length, (N, J), and each image's SSIM with its decoding, (N,) or NaN."""
     lengths = np.empty((len(data), model.num_classes), np.float32)
-    ssim, done, limit = np.full(len(data), np.nan), 0, BatchLimit(BATCH_SIZE)
+    ssim, done = np.full(len(data), np.nan), 0
+    limit = BatchLimit(pass_size(model, BATCH_SIZE))
     with evaluating(model) as ready, torch.no_grad(), progress_bar("Ranking", len(data)) as update:
         for images, labels in data.batches(BATCH_SIZE):
             work = partial(_measure_rows, ready, images, labels, decode)

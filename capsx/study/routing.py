@@ -12,6 +12,7 @@ from capsx.api.plugin_calls import BATCH_SIZE, checked_scores
 from capsx.core import Architecture, CapsxError, Dataset, NotApplicable, RoutedLayer, Trace
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
 from capsx.runtime.progress import progress_bar
 from capsx.study.measuring import can_decode
 from capsx.study.routing_tallies import (
@@ -147,7 +148,8 @@ class _Pass:
         couplings = sum(
             each.numel() for layer in self._example.routing for each in layer.iterations
         )
-        limit = BatchLimit(max(1, min(BATCH_SIZE, _MOST_COUPLINGS // max(1, couplings))))
+        most = max(1, min(BATCH_SIZE, _MOST_COUPLINGS // max(1, couplings)))
+        limit = BatchLimit(pass_size(model, most))
         return limit.over(len(places), partial(self._run, model, places))
 
     def _run(self, model: Architecture, places: np.ndarray, rows: slice) -> _Batch:

@@ -18,6 +18,7 @@ from capsx.data.sampling import stratified_order
 from capsx.data.torch_datasets import as_dataset
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import check_model, evaluating
+from capsx.runtime.pass_size import pass_size
 from capsx.runtime.progress import progress_bar
 from capsx.study.intervals import share
 from capsx.study.paired_shares import paired_difference
@@ -101,7 +102,7 @@ def measure_own_viewpoints(
     parts: list[_Outcomes] = []
     with progress_bar("Viewpoints", len(sample)) as update:
         for model, places in scorers.shares(sample):
-            limit = BatchLimit(BATCH_SIZE)
+            limit = BatchLimit(pass_size(model, BATCH_SIZE))
             with evaluating(model, seed) as ready, torch.no_grad():
                 for batch in np.split(places, range(BATCH_SIZE, len(places), BATCH_SIZE)):
                     work = partial(_outcomes, ready, data, sample[batch], directions[batch])

@@ -9,6 +9,7 @@ from capsx.core import Architecture, Batch, Explainer, NotApplicable, Trace
 from capsx.core.batch import pick
 from capsx.core.errors import unknown_name
 from capsx.toolkit.maps import min_max, upsample
+from capsx.toolkit.trunk_traces import head_trace
 
 
 class ClassActivationMap(Explainer):
@@ -45,7 +46,7 @@ class ClassActivationMap(Explainer):
             self.requires = {"capsule-layers", "receptive-fields"}
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace:
-        return model.trace(images)
+        return head_trace(model, images)
 
     def capsules(self, batch: Batch) -> Tensor:
         """Return A, (B, Z, K, H, W), detached from the graph.

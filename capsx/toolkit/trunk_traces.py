@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from capsx.core import Architecture, NotApplicable, Trace
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import has_large_images
 from capsx.toolkit.feature_grids import FeatureGrid, Reading, Readings, feature_grids
 
 _surveyed: WeakKeyDictionary[Architecture, tuple[Any, list[FeatureGrid]]] = WeakKeyDictionary()
@@ -85,6 +86,29 @@ class TrunkTrace(Trace):
             return self.grids[index].arranged(rows)
 
         return [(joined(kept, index), joined(gradients, index)) for index in range(len(self.grids))]
+
+
+def head_trace(model: Architecture, images: Tensor, frozen: bool = False) -> Trace:
+    """Trace the model, for the gradients of its capsule layers alone.
+
+    For large images autograd then records only what follows the trunk, whose activations are freed
+    as the pass goes on. No gradient can be taken for the images or the weights.
+
+    Examples:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
+        >>> trace = head_trace(model, torch.rand(2, 1, 28, 28))
+        >>> torch.autograd.grad(trace.scores.sum(), trace.layers["primary"])[0].shape
+        torch.Size([2, 8, 8, 6, 6])
+    """
+    options = {"frozen": True} if frozen else {}
+    if has_large_images(model) and (grids := trunk_grids(model)):
+        with _weights_fixed(model), _Keeping(grids[-1:]):
+            trace = model.trace(images.detach(), **options)
+        # The model's code may take another course for these images than for the surveyed one.
+        if all(layer.requires_grad for layer in trace.layers.values()):
+            return trace
+    return model.trace(images, **options)
 
 
 class _Keeping(Readings):

@@ -11,6 +11,7 @@ from capsx.data.accuracy_summary import AccuracySummary as AccuracySummary
 from capsx.data.accuracy_summary import balanced_accuracy as balanced_accuracy
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
 
 
 def is_correct(scores: Tensor, labels: Tensor, top_k: int) -> Tensor:
@@ -25,7 +26,7 @@ def scores_and_labels(
 ) -> tuple[Tensor, Tensor]:
     """(N, J) scores and (N,) labels, on the CPU, for data that already suits the model."""
     scores: list[Tensor] = []
-    labels, limit = [], BatchLimit(batch_size)
+    labels, limit = [], BatchLimit(pass_size(model, batch_size))
     with evaluating(model) as ready, torch.no_grad():
         for images, batch_labels in data.batches(batch_size):
             scores.extend(limit.over(len(images), partial(_score_rows, ready, images)))

@@ -12,6 +12,7 @@ from torch import Tensor
 from capsx.core import Architecture
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
 from capsx.runtime.progress import progress_bar
 
 #: The most that one training keeps, and the most that the process remembers for the next one.
@@ -49,7 +50,7 @@ class FrozenPart:
     """Gives `model.fixed_features` of images, and computes only those not seen before."""
 
     def __init__(self, model: Architecture, of_noise: Tensor) -> None:
-        self._model, self._limit = model, BatchLimit(BATCH_SIZE)
+        self._model, self._limit = model, BatchLimit(pass_size(model, BATCH_SIZE))
         frozen = [parameter for parameter in model.parameters() if not parameter.requires_grad]
         # The features of a fixed image stand for all else that counts, such as normalisation.
         self._key = _digest([of_noise, *frozen])

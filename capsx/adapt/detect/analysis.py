@@ -9,6 +9,7 @@ from capsx.adapt.detect.black_image import is_nan_on_black
 from capsx.adapt.detect.centres import settle_centres
 from capsx.adapt.detect.decoder import settle_decoder
 from capsx.adapt.detect.devices import note_placing
+from capsx.adapt.detect.memory_layout import settle_memory_layout
 from capsx.adapt.detect.outputs import Reading
 from capsx.adapt.detect.primary import settle_primary
 from capsx.adapt.detect.recording import Hints, Recording
@@ -45,6 +46,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     settle_centres(model, graph)
     settle_decoder(model, graph, reading.capsules_node, hints)
     note_placing(model)
+    settle_memory_layout(model, images)
     return model
 
 

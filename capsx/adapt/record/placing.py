@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from capsx.adapt.record.calls import is_in_place, name_of, substitute, tensors_in
+from capsx.runtime.torch_internals import unseen_by_modes
 
 CPU = torch.device("cpu")
 NAMES_CUDA, NAMES_NO_DEVICE = "names CUDA", "makes tensors with no device"
@@ -23,6 +24,7 @@ NAMES_CUDA, NAMES_NO_DEVICE = "names CUDA", "makes tensors with no device"
 #: Random tensors are not among these. They are drawn on the CPU, so that a seed means one thing.
 _MAKERS = frozenset({"zeros", "ones", "empty", "full", "eye", "arange", "linspace", "logspace"})
 _MOVERS = frozenset({"cuda", "to", "type"})
+_VIEWS = frozenset({"view", "view_as"})
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
 
 
@@ -34,6 +36,8 @@ class Placement:
     #: If given, it is filled with the first line of the user's code that needed each kind of help.
     notes: dict[str, str] | None = None
     fills_in: bool = True  #: whether a call that names no device is given this one
+    #: Whether a `view` that the memory layout does not allow is made as a copy.
+    copies_views: bool = False
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         name = name_of(function)
@@ -48,6 +52,9 @@ class Placement:
         try:
             return function(*args, **kwargs)
         except (RuntimeError, TypeError):
+            if self.copies_views and name in _VIEWS:
+                with unseen_by_modes():  # they have counted this call already
+                    return function(args[0].contiguous(), *args[1:], **kwargs)
             # Such as a torch.FloatTensor or a global, whose making no mode can see.
             meeting = self._meeting_place(name, args, kwargs)
             if meeting is None:

@@ -39,15 +39,24 @@ class Caller(nn.Module):
         self.smallest_batch = 1  #: a smaller batch is padded to this size
         self.fixed_batch = False  #: whether a larger batch must be split to that size too
         self.one_at_a_time = False  #: whether images must not share a pass
+        self.takes_channels_last = False  #: whether that layout was found to change no result
         self.device_notes: dict[str, str] = {}  #: the `notes` of the recorded passes
 
     @property
     def placement(self) -> Placement:
-        return Placement(self.mean.device)
+        return Placement(self.mean.device, copies_views=self.takes_channels_last)
 
-    def call(self, images: Tensor, labels: Labels | None = None) -> Any:
-        """With `labels`, the module's whole output; else what the scores are read from."""
-        normalised = ((images - self.mean) / self.std).contiguous()
+    def call(self, images: Tensor, labels: Labels | None = None, quickest: bool = False) -> Any:
+        """With `labels`, the module's whole output; else what the scores are read from.
+
+        A call that is made through `placement` may ask for the `quickest` memory layout.
+        """
+        layout = torch.contiguous_format
+        is_scoring = images.is_cpu and not images.requires_grad and not self.module.training
+        if quickest and self.takes_channels_last and is_scoring:
+            layout = torch.channels_last
+        # Taps count torch calls, so the calls are the same in either layout.
+        normalised = ((images - self.mean) / self.std).contiguous(memory_format=layout)
         with without_checkpointing():
             output = self.module(normalised, *(labels or self.labels).arguments(images))
         return self.select(output) if self.select and labels is None else output

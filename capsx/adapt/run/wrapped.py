@@ -59,6 +59,11 @@ class Wrapped(Architecture):
             return 1
         return self.caller.smallest_batch if self.caller.fixed_batch else None
 
+    @property
+    def smallest_batch(self) -> int:
+        """Fewer images are padded to so many, so a smaller pass would save nothing."""
+        return self.caller.smallest_batch
+
     def modules_by_name(self) -> dict[str, nn.Module]:
         """The modules, named as they are in the user's own network."""
         return dict(self.module.named_modules())
@@ -150,7 +155,7 @@ class Wrapped(Architecture):
 
             swaps = [*self._swaps(frozen), (layout.tap, stop)]
             with suppress(_Reached), Swapping(swaps, self.caller.placement):
-                self.caller.call(images[indices])
+                self.caller.call(images[indices], quickest=True)
         return torch.cat(found)
 
     def read(
@@ -187,7 +192,7 @@ class Wrapped(Architecture):
         taps = {place.where for place in places if isinstance(place.where, Tap)}
         noting: Swaps = [(tap, partial(_note, seen, tap)) for tap in taps]
         with Swapping(self.scores.reattaching() + swaps + noting, self.caller.placement):
-            output = self.caller.call(images)
+            output = self.caller.call(images, quickest=True)
         seen.update(tensors_in(output))
         if any(isinstance(place, Elements) and place.where not in seen for place in places):
             raise NotApplicable(OTHER_PATH)

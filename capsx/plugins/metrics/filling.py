@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from capsx.core import MetricBatch
@@ -17,9 +16,9 @@ def checked_filling(filling: Filling) -> Filling:
 
 
 def filled_images(batch: MetricBatch, filling: Filling) -> Tensor:
-    """Images of nothing but the filling."""
+    """Images of nothing but the filling. Those of one colour share their memory."""
     if filling == "noise":
         return batch.rand(*batch.images.shape[1:])
     if filling == "model":
         return batch.baseline.expand_as(batch.images)
-    return torch.full_like(batch.images, filling)
+    return batch.images.new_full((), filling).expand_as(batch.images)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from capsx.core import Architecture, Measurement, Metric, MetricBatch
 from capsx.plugins.metrics.filling import Filling, checked_filling, filled_images
-from capsx.toolkit import in_range
+from capsx.toolkit import in_range, pick_scores
 
 
 class Deletion(Metric):
@@ -42,13 +42,15 @@ class Deletion(Metric):
     def measure(self, model: Architecture, batch: MetricBatch) -> Measurement:
         start, end = self.start_and_end(batch.images, filled_images(batch, self.baseline))
         ranks = batch.ranks(batch.raw)[:, None, None]
-        steps = torch.arange(self.steps + 1, device=ranks.device)
+        steps = torch.arange(1, self.steps, device=ranks.device)
         counts = (steps * batch.raw[0].numel() / self.steps).round()
 
         def changed(part: slice) -> Tensor:
             return torch.where(ranks < counts[part, None, None, None], end[:, None], start[:, None])
 
-        curves = batch.sweep(model, self.steps + 1, changed)
+        between = [batch.sweep(model, self.steps - 1, changed)] if self.steps > 1 else []
+        first, last = (_scores_on(images, model, batch)[:, None] for images in (start, end))
+        curves = torch.cat([first, *between, last], dim=1)
         return Measurement(torch.trapezoid(curves, dx=1 / self.steps), curves)
 
 
@@ -74,3 +76,12 @@ class Insertion(Deletion):
 
     def start_and_end(self, images: Tensor, blank: Tensor) -> tuple[Tensor, Tensor]:
         return blank, images
+
+
+def _scores_on(images: Tensor, model: Architecture, batch: MetricBatch) -> Tensor:
+    """The targets' scores at one end of the curve, from as few passes as that takes."""
+    if images is batch.images:
+        return batch.target_scores
+    are_one_image = images.stride(0) == 0
+    scores = batch.run(model, (images[:1] if are_one_image else images).contiguous())
+    return pick_scores(scores.expand_as(batch.scores), batch.targets)

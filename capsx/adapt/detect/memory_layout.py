@@ -1,0 +1,31 @@
+"""Whether a network may be given its images channels last, where a CPU convolves fastest."""
+
+import torch
+from torch import Tensor
+
+from capsx.adapt.detect.comparing import agree
+from capsx.adapt.run.wrapped import Wrapped
+from capsx.runtime.pass_size import has_large_images
+from capsx.runtime.seeding import seeded
+
+_TOLERANCE = 1e-4
+
+
+def settle_memory_layout(model: Wrapped, images: Tensor) -> None:
+    """It may if nothing that capsx reads then changes, as it would under `as_strided`."""
+    if model.device.type != "cpu" or not has_large_images(model):
+        return
+    expected = _results(model, images[:2])
+    model.caller.takes_channels_last = True
+    try:
+        pairs = zip(_results(model, images[:2]), expected, strict=True)
+        model.caller.takes_channels_last = all(agree(*pair, _TOLERANCE) for pair in pairs)
+    except Exception:  # the network's own code may refuse that layout in any way
+        model.caller.takes_channels_last = False
+
+
+def _results(model: Wrapped, images: Tensor) -> list[Tensor]:
+    with torch.no_grad(), seeded(0, model.device):
+        trace = model.trace(images)
+    capsules = [] if trace.capsules is None else [trace.capsules]
+    return [trace.scores, *capsules, *trace.layers.values()]
