@@ -44,7 +44,7 @@ def stages(device: str, small: bool) -> list[Stage]:
     """Their limits and graces add up to less than 8 minutes."""
     tests = ["-m", "pytest", "tests/gpu", "-q", "--tb=line", "-rfEs", "--disable-warnings"]
     grid = ["benchmarks/gpu_check/plugin_grid.py", "--device", device]
-    speed = ["benchmarks/speed/table.py", "--device", device]
+    speed = ["benchmarks/speed/table.py", "--device", device, "--pixels", "28"]
     if small:
         tests += ["--ignore", "tests/gpu/test_optional_packages.py"]
         grid += ["--small"]

@@ -1,6 +1,7 @@
 """A ratio means something only if both sides compute the same thing, and the meters are right."""
 
 import baselines
+import large_table
 import measuring
 import pytest
 import table
@@ -53,3 +54,14 @@ def test_a_missed_target_is_marked():
         "0.40 × (≤ 1.15)",
         False,
     )
+
+
+def test_a_large_row_must_meet_its_cost_and_its_lead():
+    row = large_table.Row("", None, most_cost=1.1, least_lead=2.5, passes=10)
+    times = {"forward": 2.0, "capsx": 20.0, "rival": 60.0}
+    assert large_table.cells(row, times) == (
+        ["1.00", "1.1", "3.00", "3.00 ×", "2.5 ×", "yes"],
+        True,
+    )
+    assert not large_table.cells(row, times | {"rival": 40.0})[1]
+    assert not large_table.cells(row, times | {"forward": 1.0})[1]
