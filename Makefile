@@ -50,4 +50,4 @@ docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 wheel-check: $(VENV)/.dev
-	.ci/wheel-check $(BIN)/python
+	.ci/wheel-check $(BIN)/python $(if $(ALL),--all)
