@@ -170,7 +170,7 @@ def test_the_example_package_installed_by_pip(tmp_path):
     )
     listed = json.loads(run("capsx", "list", "--json"))
     assert {row["name"] for row in listed if row["package"] == "capsx-example"} == {
-        *("max-min", "capsule-length", "sparseness", "winners")
+        *("max-min", "capsule-length", "lit-area", "winners")
     }
     run("pytest", "-p", "no:cacheprovider", package / "tests")
     run(
@@ -188,7 +188,7 @@ def test_the_example_package_installed_by_pip(tmp_path):
             "--explainer",
             "capsule-length",
             "--metric",
-            "sparseness",
+            "lit-area",
             "--limit",
             5,
             "--out",
@@ -199,7 +199,7 @@ def test_the_example_package_installed_by_pip(tmp_path):
     assert [row[key] for key in ("router", "explainer", "metric", "status")] == [
         "max-min",
         "capsule-length",
-        "sparseness",
+        "lit-area",
         "ok",
     ]
     assert float(read_csv(tmp_path / "models.csv")[0]["accuracy"]) > 0.5

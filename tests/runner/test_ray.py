@@ -47,7 +47,7 @@ def cluster(tmp_path_factory):
     """
     site = tmp_path_factory.mktemp("site")
     shutil.copytree(EXAMPLE / "capsx_example", site / "capsx_example")
-    lay_out(site, "third", "[capsx.metrics]\nsparseness = capsx_example.metric:Sparseness\n")
+    lay_out(site, "third", "[capsx.metrics]\nlit-area = capsx_example.metric:LitArea\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(site))
@@ -71,7 +71,7 @@ def test_scores_equal_the_local_ones_though_a_worker_is_killed(cluster, tmp_path
             return batch.images[:, 0] + batch.rand(28, 28)
 
     capsx.register("explainer", "fatal", Fatal)
-    grid = {**GRID, "explainers": ["vote-map", "fatal"], "metrics": ["deletion", "sparseness"]}
+    grid = {**GRID, "explainers": ["vote-map", "fatal"], "metrics": ["deletion", "lit-area"]}
     capsx.benchmark(grid, tmp_path / "local")
     results = capsx.benchmark(grid, tmp_path / "ray", backend="ray", device="cpu")
     assert marker.exists() and {row["status"] for row in results.rows} == {"ok"}
@@ -185,7 +185,7 @@ def test_workers_that_lack_a_plugin_or_the_data_are_found_first(
     lay_out(
         tmp_path / "site",
         "only_here",
-        "[capsx.metrics]\nlonely = capsx_example.metric:Sparseness\n",
+        "[capsx.metrics]\nlonely = capsx_example.metric:LitArea\n",
     )
     monkeypatch.syspath_prepend(tmp_path / "site")
     registry.refresh()

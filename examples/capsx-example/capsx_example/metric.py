@@ -1,18 +1,15 @@
 """A metric."""
 
-import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Metric, MetricBatch
 
 
-class Sparseness(Metric):
-    """The Gini index of the map: 0 if it is even, near 1 if one pixel holds it all."""
+class LitArea(Metric):
+    """The share of the pixels at which the map is over half of its peak."""
 
-    higher_is_better = True
+    summary = "The share of the image that the map lights up."
+    higher_is_better = None  # it describes a map, so it gets no verdict
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
-        values = batch.maps.flatten(1).sort().values
-        count = values.shape[1]
-        weights = (2 * torch.arange(1, count + 1).to(values) - count - 1) / count
-        return values @ weights / values.sum(dim=1).clamp(min=1e-12)
+        return (batch.maps > 0.5).float().mean(dim=(1, 2))

@@ -10,4 +10,4 @@ def test_explainer():
 
 
 def test_metric():
-    testing.check_metric("sparseness")
+    testing.check_metric("lit-area")
