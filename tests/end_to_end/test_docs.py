@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import capsx
+
 ROOT = Path(__file__).parents[2]
 PAGES = {
     str(page.relative_to(ROOT)): page.read_text()
@@ -34,3 +36,9 @@ def test_links(name):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {capsx.__version__}\n" in (ROOT / "CITATION.cff").read_text(
+        encoding="utf-8"
+    )
