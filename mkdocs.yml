@@ -39,42 +39,49 @@ plugins:
 
 nav:
   - index.md
-  - tutorial.md
-  - Use:
-      - concepts.md
-      - explaining.md
+  - Tutorial:
+      - A study of breast ultrasound: tutorial.md
+  - How-to:
       - own-model.md
-      - metrics.md
+      - explaining.md
+      - data.md
+      - training.md
+      - backbones.md
+      - folds.md
       - inspecting.md
       - robustness.md
       - ranking.md
-      - folds.md
-      - training.md
-      - backbones.md
-      - devices.md
-      - data.md
-      - pixel-range.md
-      - listings.md
-      - image-files.md
       - benchmarking.md
       - reports.md
+      - devices.md
+      - Write a plugin:
+          - plugins/index.md
+          - plugins/explainer.md
+          - plugins/metric.md
+          - plugins/router.md
+          - plugins/architecture.md
+          - plugins/dataset.md
+          - plugins/hook.md
+          - toolkit.md
       - troubleshooting.md
-  - Evidence:
+      - upgrading.md
+  - Concepts:
+      - concepts.md
+      - explainers.md
+      - metrics.md
+  - Measurements:
       - choosing.md
       - known-evidence.md
       - routing.md
+      - accuracy.md
       - reproduction.md
+      - ranking-study.md
       - speed.md
-  - Extend:
-      - plugins/index.md
-      - plugins/explainer.md
-      - plugins/metric.md
-      - plugins/router.md
-      - plugins/architecture.md
-      - plugins/dataset.md
-      - plugins/hook.md
-      - toolkit.md
+      - costs.md
   - Reference:
       - api.md
+      - image-files.md
+      - pixel-range.md
+      - listings.md
       - formats.md
       - code-map.md
