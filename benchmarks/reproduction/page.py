@@ -22,7 +22,8 @@ CAMS = [*RIVALS, "caps-cam"]
 MORE_DIMENSIONS = [f"caps-cam:top_z={z}" for z in (4, 6, 8)]
 OTHERS = ["vote-map", "integrated-gradients", "centre", "random"]
 METRICS = ["average-drop", "average-increase", "aopc"]
-SCORINGS = [(metric, protocol) for protocol in ("paper", "default") for metric in METRICS]
+PROTOCOLS = ["paper", "default"]
+COUNTS = ["Wins", "Ties", "Losses"]
 
 Row = dict[str, str]
 Table = list[list[str]]  # the headings first
@@ -100,42 +101,45 @@ def scores(published: Published, metric: str, protocol: str, explainers: list[st
     return table
 
 
-def tally(verdicts: Iterable[str], order: tuple[str, str, str]) -> str:
+def tally(verdicts: Iterable[str], order: tuple[str, str, str]) -> list[str]:
     counts = Counter(verdicts)
-    return " / ".join(str(counts[verdict]) for verdict in order)
+    return [str(counts[verdict]) for verdict in order]
 
 
-def wins(rivals: list[str], **wanted: str) -> str:
+def against_rivals(rivals: list[str], **wanted: str) -> list[str]:
     """Caps-CAM's wins, ties and losses. versus.csv judges the rival, so its "worse" is a win."""
     found = (row for rival in rivals for row in rows("compact/versus", explainer=rival, **wanted))
     return tally((row["verdict"] for row in found), (WORSE, SAME, BETTER))
 
 
-def contests(_: Published, rivals: list[str], with_controls: bool = False) -> Table:
-    table = [["Caps-CAM against", *code(rivals)]]
-    if with_controls:
-        table[0].append("the best control")
-    for metric, protocol in SCORINGS:
-        line = [
-            f"`{metric}`, {protocol}",
-            *(wins([r], metric=metric, protocol=protocol) for r in rivals),
-        ]
-        if with_controls:
-            own = rows("compact/results", explainer="caps-cam", metric=metric, protocol=protocol)
-            line.append(tally((row["verdict"] for row in own), (BETTER, SAME, WORSE)))
-        table.append(line)
+def against_best_control(**wanted: str) -> list[str]:
+    own = rows("compact/results", explainer="caps-cam", **wanted)
+    return tally((row["verdict"] for row in own), (BETTER, SAME, WORSE))
+
+
+def records(heading: str, contests: dict[str, Callable[..., list[str]]]) -> Table:
+    """A row for each metric and contest, with the wins, ties and losses under each protocol."""
+    counts = [f"{count}, {protocol}" for protocol in PROTOCOLS for count in COUNTS]
+    table = [["Metric", heading, *counts]]
+    for metric in METRICS:
+        for title, record in contests.items():
+            line = [f"`{metric}`", title]
+            for protocol in PROTOCOLS:
+                line += record(metric=metric, protocol=protocol)
+            table.append(line)
     return table
 
 
+def by_rival(_: Published, rivals: list[str], with_controls: bool = False) -> Table:
+    contests = {f"`{rival}`": partial(against_rivals, [rival]) for rival in rivals}
+    if with_controls:
+        contests["the best control"] = against_best_control
+    return records("Caps-CAM against", contests)
+
+
 def by_architecture(_: Published) -> Table:
-    lines = (
-        [
-            f"`{metric}`, {protocol}",
-            *(wins(RIVALS, metric=metric, protocol=protocol, model=a) for a in ARCHITECTURES),
-        ]
-        for metric, protocol in SCORINGS
-    )
-    return [["Caps-CAM against the three CAMs", *code(ARCHITECTURES)], *lines]
+    contests = {f"`{name}`": partial(against_rivals, RIVALS, model=name) for name in ARCHITECTURES}
+    return records("Architecture", contests)
 
 
 def looks(_: Published) -> Table:
@@ -185,17 +189,14 @@ def readings(_: Published) -> Table:
         ("average-drop", "default"),
         ("aopc", "default"),
     ]
-    table = [["", *(f"`{metric}`, {protocol}" for metric, protocol in scorings)]]
-    for label in dict.fromkeys(row["explainer"] for row in rows("readings/results")):
-        if label.startswith("caps-cam"):
-            cells = (
-                ", ".join(
-                    f"{mean('readings/results', dataset=d, explainer=label, metric=m, protocol=p):.1f}"
-                    for d in DATASETS
-                )
-                for m, p in scorings
-            )
-            table.append([f"`{label.partition(':')[2] or label}`", *cells])
+    table = [["Data set", "Reading", *(f"`{metric}`, {protocol}" for metric, protocol in scorings)]]
+    explainers = dict.fromkeys(row["explainer"] for row in rows("readings/results"))
+    labels = [label for label in explainers if label.startswith("caps-cam")]
+    for dataset, title in DATASETS.items():
+        for label in labels:
+            mean_of = partial(mean, "readings/results", dataset=dataset, explainer=label)
+            cells = [f"{mean_of(metric=m, protocol=p):.1f}" for m, p in scorings]
+            table.append([title, f"`{label.partition(':')[2] or label}`", *cells])
     return table
 
 
@@ -212,8 +213,8 @@ TABLES: dict[str, Callable[[Published], Table]] = {
         scores, metric="average-drop", protocol="default", explainers=CAMS + OTHERS
     ),
     "aopc": partial(scores, metric="aopc", protocol="default", explainers=CAMS + OTHERS),
-    "wins": partial(contests, rivals=[*RIVALS, "vote-map"], with_controls=True),
-    "top-z-wins": partial(contests, rivals=MORE_DIMENSIONS),
+    "wins": partial(by_rival, rivals=[*RIVALS, "vote-map"], with_controls=True),
+    "top-z-wins": partial(by_rival, rivals=MORE_DIMENSIONS),
     "wins-by-architecture": by_architecture,
     "looks": looks,
     "regions": regions,
