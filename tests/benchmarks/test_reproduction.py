@@ -12,6 +12,8 @@ from support.helpers import close, noise
 import capsx
 
 GRIDS = page.ROOT / "benchmarks"
+#: For each folder of committed results, its changes to compact.toml.
+CHANGES = {"compact": {}, **run.SIDE_GRIDS}
 
 
 def names(rows):
@@ -39,9 +41,9 @@ def test_the_papers_em_fits_in_memory_at_the_papers_batch_only(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
-@pytest.mark.parametrize("name", run.GRIDS)
+@pytest.mark.parametrize("name", CHANGES)
 def test_the_committed_results_are_the_whole_grid(name, tmp_path):
-    planned = capsx.benchmark(GRIDS / "compact.toml", tmp_path, dry_run=True, **run.GRIDS[name])
+    planned = capsx.benchmark(GRIDS / "compact.toml", tmp_path, dry_run=True, **CHANGES[name])
     rows = page.rows(f"{name}/results")
     assert names(rows) == names(cell.names for cell in planned.cells)
     assert all(row["status"] == "ok" and int(row["n"]) >= 300 for row in rows)
