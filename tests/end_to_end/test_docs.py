@@ -1,11 +1,13 @@
-"""The Python in the docs runs, and their links lead somewhere."""
+"""The Python in the docs runs, their commands exist, and their links lead somewhere."""
 
 import re
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 import capsx
+from capsx.cli.main import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -26,6 +28,27 @@ def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
     printed = capsys.readouterr().out
     for block in re.findall(r"```text\n(.*?)```", PAGES[name], re.DOTALL):
         assert block in printed
+
+
+def commands_in(text):
+    """The words of each capsx command, in a shell block or inline."""
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    lines = [line for block in blocks for line in block.replace("\\\n", " ").splitlines()]
+    lines += re.findall(r"`(capsx [^`]+)`", text)
+    return [line.partition(" #")[0].split() for line in lines if line.startswith("capsx ")]
+
+
+def test_commands_and_their_flags_exist():
+    known = {
+        name: {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+        for name, command in get_command(app).commands.items()
+    }
+    shown = [(name, words) for name, text in PAGES.items() for words in commands_in(text)]
+    assert len(shown) > 30
+    for name, (_, command, *arguments) in shown:
+        assert command in known, (name, command)
+        flags = {word for word in arguments if word.startswith("--")}
+        assert flags - known[command] == set(), (name, command)
 
 
 @pytest.mark.parametrize("name", PAGES)
