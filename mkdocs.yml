@@ -38,7 +38,7 @@ plugins:
             extensions: [griffe_sphinx] # reads the #: comments on attributes
 
 nav:
-  - index.md
+  - Overview: index.md
   - Tutorial:
       - A study of breast ultrasound: tutorial.md
   - How-to:
