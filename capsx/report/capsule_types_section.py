@@ -36,8 +36,8 @@ def _preferences(found: CapsuleTypes, varying: list[CapsuleType]) -> list[str]:
     sentences = [f"None has its {listed} most exciting images all in one class."]
     if of_one_label:
         sentences = [
-            f"For {of_one_label:,} of them, the {listed} most exciting images are all of one class, "
-            f"where chance would give {found.chance_of_one_label * len(varying):.1f}."
+            f"For {of_one_label:,} of them, the {listed} most exciting images are all of one class. "
+            f"By chance that would hold for {found.chance_of_one_label * len(varying):.1f}."
         ]
     different = len({image.index for each in varying for image in each.strongest})
     if 3 * different <= min(listed * len(varying), found.images):

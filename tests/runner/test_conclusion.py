@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 from support.made_up_runs import made_up, subject
 
+import capsx
 from capsx.runner.results.statistics import effective_size, simultaneous
 
 GAIN, CHECK = "relevance-gain", "model-sensitivity"
@@ -150,3 +151,16 @@ def test_a_control_that_never_changes_is_no_bar_for_steadiness():
     results = made_up([subject("dr", range(12))], ["cam", "centre", "ink"], metrics, value)
     verdicts = {row["metric"]: row["verdict"] for row in results.rows if row["explainer"] == "cam"}
     assert verdicts == {"max-sensitivity": None, "deletion": "worse"}
+
+
+def test_only_an_explainer_that_picks_another_has_a_chosen_method(checkpoint, tmp_path, no_figures):
+    results = capsx.benchmark(
+        out=tmp_path,
+        models=[checkpoint],
+        explainers=["auto", "saliency"],
+        metrics=["relevance-gain"],
+        limit=10,
+    )
+    chosen = {cell.explainer.label: cell.chosen_method for cell in results.cells}
+    assert chosen.pop("auto") == "vote-map"
+    assert set(chosen.values()) == {""} and "saliency" in chosen

@@ -59,7 +59,8 @@ def test_the_conclusion_counts_types_that_prefer_a_class_or_the_same_images():
         return " ".join(capsule_types_conclusion(found))
 
     assert conclusion([0, 6, 12], 0.5).endswith(
-        "For 1 of them, the 6 most exciting images are all of one class, where chance would give 1.5."
+        "For 1 of them, the 6 most exciting images are all of one class. "
+        "By chance that would hold for 1.5."
     )
     alike = conclusion([6, 6, 6], 0.99)
     assert "None has" in alike and "hold 6 different" in alike and "says little" in alike

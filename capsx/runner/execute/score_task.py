@@ -23,6 +23,7 @@ from capsx.runner.keys import key_of
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK
 from capsx.runner.results.records import MAPS, Record
 from capsx.runtime.devices import BatchLimit, clock
+from capsx.toolkit.choosing import Chooser
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class _Scoring:
         method, seed = self._explainer(), self._task.seed
         images, targets = self._images_and_targets(shards)
         made = explain(self._model, images, method, targets, seed=seed, batch_size=batch_size)
-        self._method_used = made.method
+        self._method_used = made.method if isinstance(method, Chooser) else ""
         indices = torch.cat([one.shard.indices for one in shards])
         about_images = {"targets": targets, "indices": indices}
         return {"raw": made.raw.cpu(), "degenerate": made.degenerate.cpu(), **about_images}
