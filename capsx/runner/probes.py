@@ -124,7 +124,10 @@ def _inside(trace: Trace) -> Outputs:
 def _gradient(trace: Trace, images: Tensor) -> Tensor:
     """Of the second highest score, because that of a saturated highest one is all rounding."""
     second = trace.scores.sort(dim=1, descending=True, stable=True).values[:, 1]
-    return torch.autograd.grad(second.sum(), images)[0]
+    (gradient,) = torch.autograd.grad(second.sum(), images)
+    # So is the gradient of a score that no pixel moves, as under couplings that are learnt from zero.
+    is_rounding = gradient.abs().max() < torch.finfo(second.dtype).eps * second.abs().max()
+    return gradient.masked_fill(is_rounding, 0)
 
 
 def training_outputs(blueprint: dict[str, Any]) -> Outputs:

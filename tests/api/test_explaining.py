@@ -101,8 +101,8 @@ def test_a_black_image_and_a_vanishing_gradient(explain, model, images):
     for result in (black, explain(model, images[:1])):
         assert result.maps.isfinite().all() and result.raw.isfinite().all()
         assert bool(result.degenerate) == bool(result.maps.max() == result.maps.min())
-    # With no weights, only the controls and the decoder have anything to show.
-    shows_something = ("random", "centre", "ink", "squash-ranking")
+    # With no weights, only the controls, the decoder and the primary capsules have anything to show.
+    shows_something = ("random", "centre", "ink", "squash-ranking", "type-map")
     assert bool(result.degenerate) == (not result.method.startswith(shows_something))
 
 

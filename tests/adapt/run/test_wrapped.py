@@ -26,8 +26,8 @@ def test_every_explainer_and_metric_runs_or_says_why_not(name):
             refused.add(method)
     assert refused == {
         "NaNOnBlack": {"squash-ranking"},
-        "PoseAndActivation": {"squash-ranking"},
-        "cnn": {"squash-ranking", "caps-cam"},
+        "PoseAndActivation": {"squash-ranking", "routing-map"},
+        "cnn": {"squash-ranking", "caps-cam", "routing-map"},
     }.get(name, set())
     result = capsx.explain(model, images, "score-cam")
     masks = (images[:1] > 0.5).expand_as(images)
