@@ -54,14 +54,15 @@ def chosen_method(model: Architecture, data: Dataset) -> str:
     return api.explain(model, images, "auto", labels).method
 
 
-def own_maps(scorers: Scorers, data: Dataset, indices: np.ndarray, method: str) -> Tensor:
+def own_maps(scorers: Scorers, ranked: RankedImages, shown: Examples, method: str) -> Tensor:
     """Each image's heatmap for its labelled class, from the model that scored it."""
+    row_of = {index: row for row, index in enumerate(shown.indices.tolist())}
 
     def explain(model: Architecture, own: np.ndarray) -> dict[str, Tensor]:
-        images, labels = data.batch(own.tolist())
-        return {"maps": api.explain(model, images, method, labels).maps}
+        images = shown.pictures["image"][[row_of[index] for index in own.tolist()]]
+        return {"maps": api.explain(model, images, method, ranked.labels[own].tolist()).maps}
 
-    return scorers.gather(indices, explain)["maps"]
+    return scorers.gather(shown.indices, explain)["maps"]
 
 
 def close_up(model: Architecture, data: Dataset, index: int) -> CloseUp | None:

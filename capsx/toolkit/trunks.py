@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from capsx.core import CapsxError, CellCentres
 from capsx.core.errors import describe
 from capsx.toolkit import trunk_survey
-from capsx.toolkit.layers import quickest_memory_layout
 from capsx.toolkit.trunk_loading import create_network, published_settings
 
 #: Most trunks shrink an image 32 times, and a map needs a grid of more than one cell.
@@ -214,7 +213,7 @@ class Trunk(nn.Module):
         images = (images.expand(-1, len(self.mean), -1, -1) - self.mean) / self.deviation
         if any(self._padding):
             images = F.pad(images, self._padding)
-        return quickest_memory_layout(images)
+        return images.clone(memory_format=torch.channels_last)  # quickest, for gradients too
 
     def _as_grid(self, output: Tensor) -> Tensor:
         if self._layout == "channels last":

@@ -65,7 +65,7 @@ def _filled_page(study: Study, method: str | None, most_images: int) -> PageData
     with progress_bar("Drawing", len(selected)) as update:
         for start in range(0, len(selected), BATCH_SIZE):
             indices = selected[start : start + BATCH_SIZE]
-            maps = own_maps(study.scorers, study.data, indices, method) if method else None
-            page.add(own_examples(study.scorers, study, indices), maps)
+            shown = own_examples(study.scorers, study, indices)
+            page.add(shown, own_maps(study.scorers, study, shown, method) if method else None)
             update(start + len(indices))
     return page
