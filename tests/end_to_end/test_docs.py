@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
+from support.foreign_trunks import CapsulesOnTrunk, small_vgg
+from support.helpers import noise, save_image
 from typer.main import get_command
 
 import capsx
@@ -16,6 +18,12 @@ PAGES = {
 }
 
 
+def a_users_network_and_scans(folder):
+    for index, image in enumerate(noise(4, 3, 50, 60)):
+        save_image(folder / ("benign", "malignant")[index % 2] / f"{index}.png", image)
+    return CapsulesOnTrunk(small_vgg(), 224)
+
+
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if "```python" in text])
 def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
@@ -23,6 +31,8 @@ def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
     (tmp_path / "runs/demo").mkdir(parents=True)
     (tmp_path / "runs/demo/dr.safetensors").write_bytes(checkpoint.read_bytes())
     namespace = {"__name__": "docs"}
+    if name == "README.md":
+        namespace["your_network"] = a_users_network_and_scans(tmp_path / "scans")
     for block in re.findall(r"```python\n(.*?)```", PAGES[name], re.DOTALL):
         exec(block, namespace)
     printed = capsys.readouterr().out
