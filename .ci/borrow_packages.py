@@ -5,21 +5,13 @@ packages that a user's install would bring, and lacks the extras and the contrib
 """
 
 import argparse
-import tomllib
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+from declared_requirements import requirements_of_capsx
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-
-PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
-
-
-def requirements_of_capsx(extras: Iterable[str]) -> list[str]:
-    project = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
-    optional = [each for extra in extras for each in project["optional-dependencies"][extra]]
-    return [*project["dependencies"], *optional]
 
 
 def applying(requirements: Iterable[str], extra: str = "") -> list[Requirement]:

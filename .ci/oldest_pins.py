@@ -1,10 +1,9 @@
 """Print the lower bound of each of capsx's requirements as an exact pin, for `make test-oldest`."""
 
 import re
-import tomllib
-from pathlib import Path
 
-PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
+from declared_requirements import requirements_of_capsx
+
 #: The extras that add features. The others hold contributors' tools.
 EXTRAS = ("dicom", "ray")
 
@@ -18,9 +17,7 @@ def pin(requirement: str) -> str:
 
 
 def oldest_pins() -> list[str]:
-    project = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
-    optional = [each for extra in EXTRAS for each in project["optional-dependencies"][extra]]
-    return [pin(requirement) for requirement in (*project["dependencies"], *optional)]
+    return [pin(requirement) for requirement in requirements_of_capsx(EXTRAS)]
 
 
 if __name__ == "__main__":

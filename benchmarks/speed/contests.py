@@ -1,8 +1,10 @@
 """The work behind each row of the speed table: `paper` `dr` at batch 64, in float32."""
 
 import contextlib
+import importlib
 import io
 from collections.abc import Callable
+from types import ModuleType
 
 import baselines
 import torch
@@ -23,6 +25,17 @@ Contest = dict[str, Work]
 
 class RivalMissing(Exception):
     """The package that a contest is held against cannot be imported."""
+
+
+def imported(package: str, title: str | None = None) -> ModuleType:
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise RivalMissing(f"{title or package} cannot be imported ({error})") from error
+
+
+def grad_cam_package() -> ModuleType:
+    return imported("pytorch_grad_cam", "the rival, grad-cam,")
 
 
 def paper_model(
@@ -104,17 +117,13 @@ def training_step(device: torch.device, **sizes: int) -> Contest:
 
 
 def class_activation_maps(device: torch.device, **sizes: int) -> Contest:
-    try:
-        from pytorch_grad_cam import ScoreCAM
-    except ImportError as error:
-        raise RivalMissing(f"the rival, grad-cam, cannot be imported ({error})") from error
-
+    score_cam = grad_cam_package().ScoreCAM
     model, (images, _) = paper_model(device, **sizes), digits(device, MASKED_IMAGES)
 
     def theirs(network: baselines.Network) -> Work:
         def explain() -> None:
             with (
-                ScoreCAM(network, [network.primary]) as cam,
+                score_cam(network, [network.primary]) as cam,
                 contextlib.redirect_stderr(io.StringIO()),
             ):
                 cam(images, targets=None)

@@ -1,15 +1,13 @@
 """The work behind each row of the table at 224 pixels: capsules on a ResNet-18, in float32."""
 
-import importlib
 import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 import torch
 from captum.attr import InputXGradient
-from contests import Contest, RivalMissing
+from contests import Contest, grad_cam_package, imported
 from torch import Tensor, nn
 from torchvision.transforms.functional import to_pil_image
 from trunk_network import TRUNKS, CapsulesOnTrunk
@@ -50,18 +48,11 @@ def wrapped(device: torch.device, batch: int) -> Subject:
 
 
 def backbone(device: torch.device, batch: int) -> Subject:
-    _installed("timm")
+    imported("timm")
     model = capsx.build("backbone", (3, SIDE, SIDE), CLASSES, seed=0, pretrained=False)
     network = model.to(device).eval().trunk.network
     stages = [network.layer2, network.layer3, network.layer4]
     return Subject(model, model, model.primary, stages, speckled_digits(batch)[0].to(device))
-
-
-def _installed(package: str) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ImportError as error:
-        raise RivalMissing(f"{package} cannot be imported ({error})") from error
 
 
 @torch.no_grad()
@@ -70,7 +61,7 @@ def forward_pass(subject: Subject) -> Tensor:
 
 
 def _against_cam(subject: Subject, method: str, rival: str, layers: list[nn.Module]) -> Contest:
-    make = getattr(_installed("pytorch_grad_cam"), rival)
+    make = getattr(grad_cam_package(), rival)
 
     def theirs() -> None:
         with make(subject.module, layers) as cam:
@@ -100,7 +91,7 @@ def deletion(subject: Subject) -> Contest:
     """Both turn the same pixels black in as many steps, and both need a pass for each step."""
     model, images = subject.model, subject.images
     result = capsx.explain(model, images, "random")
-    rival = _installed("quantus").PixelFlipping(
+    rival = imported("quantus").PixelFlipping(
         features_in_step=images[0].numel() // DELETION_STEPS, disable_warnings=True
     )
     metric = f"deletion:steps={DELETION_STEPS},baseline=0.0"
