@@ -16,6 +16,11 @@ PAGES = {
     str(page.relative_to(ROOT)): page.read_text()
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
 }
+#: The pages with programs, and the programs that each release's manual showed.
+PROGRAMS = {name: text for name, text in PAGES.items() if "```python" in text} | {
+    str(page.relative_to(ROOT)): page.read_text()
+    for page in sorted(ROOT.glob("tests/released/*/programs/*.md"))
+}
 
 
 def a_users_network_and_scans(folder):
@@ -25,18 +30,18 @@ def a_users_network_and_scans(folder):
 
 
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
-@pytest.mark.parametrize("name", [name for name, text in PAGES.items() if "```python" in text])
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     (tmp_path / "runs/demo/dr.safetensors").write_bytes(checkpoint.read_bytes())
     namespace = {"__name__": "docs"}
-    if name == "README.md":
+    if name.endswith("README.md"):
         namespace["your_network"] = a_users_network_and_scans(tmp_path / "scans")
-    for block in re.findall(r"```python\n(.*?)```", PAGES[name], re.DOTALL):
+    for block in re.findall(r"```python\n(.*?)```", PROGRAMS[name], re.DOTALL):
         exec(block, namespace)
     printed = capsys.readouterr().out
-    for block in re.findall(r"```text\n(.*?)```", PAGES[name], re.DOTALL):
+    for block in re.findall(r"```text\n(.*?)```", PROGRAMS[name], re.DOTALL):
         assert block in printed
 
 

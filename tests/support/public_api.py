@@ -7,6 +7,8 @@ import dataclasses
 import importlib
 import inspect
 import json
+import re
+from pathlib import Path
 
 import typer
 
@@ -15,9 +17,8 @@ from capsx import registry
 from capsx.cli.main import app
 from capsx.core.options import parameters_of
 
-MODULES = ["capsx", "capsx.core", "capsx.testing", "capsx.core.maps"]
-#: Classes that the docs show by their module's path.
-CLASSES = ["capsx.api.voting.Voters", "capsx.study.ranking.Study", "capsx.runner.results.Results"]
+MODULES = ["capsx", "capsx.core", "capsx.core.maps", "capsx.testing", "capsx.toolkit"]
+REFERENCE = Path(__file__).parents[2] / "docs/api.md"
 
 
 def describe_parameters(parameters):
@@ -69,7 +70,7 @@ def describe_names():
     for module in map(importlib.import_module, MODULES):
         for name in public_names(module):
             described[f"{module.__name__}.{name}"] = describe(getattr(module, name))
-    for path in CLASSES:
+    for path in re.findall(r"^::: (\S+)", REFERENCE.read_text(encoding="utf-8"), re.MULTILINE):
         module, _, name = path.rpartition(".")
         described[path] = describe(getattr(importlib.import_module(module), name))
     return described
