@@ -18,12 +18,12 @@ from torch import Tensor
 
 import capsx
 from capsx.core import Dataset
-from capsx.data.duplicates import find_duplicates
-from capsx.data.folds import assign_folds, split_fold
-from capsx.data.sampling import hold_out
+from capsx.data.splits.duplicates import find_duplicates
+from capsx.data.splits.folds import assign_folds, split_fold
+from capsx.data.splits.sampling import hold_out
 from capsx.runner.plan.sources import HELD_OUT
 from capsx.runner.results.routing import RouterResult
-from capsx.study.viewpoint import measure_viewpoints
+from capsx.study.inspection.viewpoint import measure_viewpoints
 from capsx.toolkit import Trunk
 
 MNIST_IMAGES, FOLDS = 10_000, 2

@@ -9,10 +9,10 @@ import torch
 from tabulate import tabulate
 
 import capsx
-from capsx.api.plugin_calls import predict
+from capsx.api.passes import class_scores
 from capsx.core import Architecture, Batch, Explainer
 from capsx.core.batch import pick
-from capsx.data.sampling import stratified_order
+from capsx.data.splits.sampling import stratified_order
 from capsx.toolkit.maps import blur
 
 IMAGES = 96
@@ -52,7 +52,7 @@ def main(pairs: list[str]) -> None:
         # A benchmark with seed 0 takes its images from the front of this order.
         last = stratified_order(data.labels, seed=0, balanced=True)[-3 * IMAGES :]
         images, labels = data.batch(last.tolist())
-        images = images[predict(model, images).argmax(dim=1) == labels][:IMAGES]
+        images = images[class_scores(model, images).argmax(dim=1) == labels][:IMAGES]
         rows = []
         for title, method in VARIANTS.items():
             result = capsx.explain(model, images, method)

@@ -11,7 +11,10 @@ from torch import Tensor
 
 from capsx.adapt.factory import from_factory, from_factory_for
 from capsx.core import Architecture, CapsxError, Dataset
-from capsx.data.sampling import stratified_order
+from capsx.data.folders.file_finding import FoundFile
+from capsx.data.images import read_image
+from capsx.data.pixel_range import PixelRange
+from capsx.data.splits.sampling import stratified_order
 from capsx.runtime.devices import choose_device
 from capsx.training import checkpoint
 
@@ -24,8 +27,26 @@ def is_factory(source: str | os.PathLike[str]) -> bool:
     return bool(names_a_module or re.search(r"\.py(:\w*)?$", str(source)))
 
 
-def examples_of(data: Dataset) -> list[Tensor]:
-    return [data.original(index) for index in stratified_order(data.labels, 0)[:EXAMPLES].tolist()]
+def examples_of(
+    images: Dataset | Sequence[FoundFile], pixel_range: PixelRange | None = None
+) -> list[Tensor]:
+    """Some originals, from which a factory's module gets its input size and its baseline."""
+    if isinstance(images, Dataset):
+        return list(map(images.original, stratified_order(images.labels, 0)[:EXAMPLES].tolist()))
+    return [read_image(file.path, pixel_range, warn=False) for file in images[:EXAMPLES]]
+
+
+def load_model_for(
+    images: Dataset | Sequence[FoundFile],
+    source: str | os.PathLike[str],
+    weights: str | os.PathLike[str] | None,
+    device: str,
+    pixel_range: PixelRange | None = None,
+    invert: bool = False,
+) -> Architecture:
+    """The model that a command was given, with some of the command's images as its examples."""
+    examples = examples_of(images, pixel_range) if is_factory(source) else []
+    return load_model(source, weights, device, [1 - each if invert else each for each in examples])
 
 
 def load_model(

@@ -17,8 +17,7 @@ from capsx.core.errors import CapsxError, CapsxWarning, PluginError, describe, u
 from capsx.core.options import Spec, check_options
 from capsx.core.origins import note_origin, origin
 
-KINDS = ("architecture", "router", "explainer", "metric", "dataset")
-_GROUPS = {**{kind: f"capsx.{kind}s" for kind in KINDS}, "hook": "capsx"}
+KINDS = ("architecture", "router", "explainer", "metric", "dataset", "analysis")
 BUILT_IN = "capsx"
 IN_PROCESS = "capsx.register"
 
@@ -80,11 +79,19 @@ def _check_base(kind: str, found: Any) -> None:
         raise PluginError(f"{found.__name__} does not define {', '.join(missing)}.")
 
 
+def plural(kind: str) -> str:
+    return "analyses" if kind == "analysis" else f"{kind}s"
+
+
+_GROUPS = {**{kind: f"capsx.{plural(kind)}" for kind in KINDS}, "hook": "capsx"}
+
+
 def check_kind(kind: str) -> str:
     """The singular name of a kind of plugin."""
-    if str(kind).removesuffix("s") not in _GROUPS:
-        raise unknown_name("kind of plugin", kind, _GROUPS)
-    return kind.removesuffix("s")
+    for singular in _GROUPS:
+        if kind in (singular, plural(singular)):
+            return singular
+    raise unknown_name("kind of plugin", kind, _GROUPS)
 
 
 @cache
@@ -99,11 +106,6 @@ def _installed() -> list[Plugin]:
     return sorted(found, key=lambda plugin: (plugin.package != BUILT_IN, plugin.name))
 
 
-def refresh() -> None:
-    """Look again for installed packages."""
-    _installed.cache_clear()
-
-
 def plugins(kind: str) -> list[Plugin]:
     """Every claim of this kind, built-ins first, with the disabled and the broken."""
     kind = check_kind(kind)
@@ -111,7 +113,7 @@ def plugins(kind: str) -> list[Plugin]:
 
 
 def available(kind: str) -> list[str]:
-    """The names of every architecture, router, explainer, metric or dataset. Imports none.
+    """The names of every architecture, router, explainer, metric, dataset or analysis.
 
     Raises:
         CapsxError: for any other kind.
@@ -175,7 +177,7 @@ def register(kind: str, name: str, cls: Any) -> None:
     """Add a plugin without packaging it. Registering a name again replaces the first.
 
     Args:
-        kind: `architecture`, `router`, `explainer`, `metric`, `dataset` or `hook`.
+        kind: `architecture`, `router`, `explainer`, `metric`, `dataset`, `analysis` or `hook`.
         name: what commands and calls will know it by.
         cls: a subclass of that kind's class in `capsx.core`; for a hook, any object.
 

@@ -44,7 +44,7 @@ def isolated(monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """For tests of the runner, most of whose time would go into drawing."""
-    monkeypatch.setattr("capsx.report.benchmark_report._figures", lambda results, subject: [])
+    monkeypatch.setattr("capsx.runner.report.files._figures", lambda results, subject: [])
 
 
 @pytest.fixture

@@ -89,7 +89,7 @@ def main() -> None:
     for title, grid in grids(arguments.small).items():
         started = time.monotonic()
         # The report's figures use no device, and would take much of the time.
-        no_figures = mock.patch("capsx.report.benchmark_report._figures", return_value=[])
+        no_figures = mock.patch("capsx.runner.report.files._figures", return_value=[])
         with tempfile.TemporaryDirectory() as out, no_figures:
             results = capsx.benchmark(None, out, device=str(device), **grid)
             print(f"{title}, {time.monotonic() - started:.0f} s")

@@ -4,9 +4,9 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from capsx.report.charts import line_styles
-from capsx.report.drawing import PictureGrid, new_figure, show_image, styled
-from capsx.report.heatmaps import overlay
+from capsx.drawing.figures import PictureGrid, new_figure, show_image, styled
+from capsx.drawing.heatmaps import overlay
+from capsx.runner.report.charts import line_styles
 from capsx.runner.results import Results
 
 METHODS = ["grad-cam", "grad-cam++", "score-cam", "caps-cam", "vote-map", "integrated-gradients"]

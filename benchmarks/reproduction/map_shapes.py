@@ -9,9 +9,10 @@ from scipy import ndimage
 from torch import Tensor
 
 import capsx
+from capsx.core.heatmaps import heatmap, is_constant
 from capsx.runner.results import Results, estimate_columns
-from capsx.runner.results.statistics import estimate
-from capsx.toolkit.maps import blur, heatmap, is_constant
+from capsx.stats.means import estimate
+from capsx.toolkit.maps import blur
 
 BORDER = 4
 

@@ -14,8 +14,8 @@ import figures
 from map_shapes import shape_rows
 
 import capsx
-from capsx.report.csv_files import write_csv
-from capsx.report.drawing import save_figure
+from capsx.drawing.csv_files import write_csv
+from capsx.drawing.figures import save_figure
 from capsx.runner.results import Results
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.detect.devices import note_placing, refuse_if_it_needs_cuda
+from capsx.adapt.detect.habits.devices import note_placing, refuse_if_it_needs_cuda
 from capsx.adapt.detect.probe import WrongExample
 from capsx.adapt.record.placing import CPU, Placement, Placing
 from capsx.adapt.run.moving import move_whole

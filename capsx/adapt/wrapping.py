@@ -10,16 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from capsx.adapt.detect.analysis import analyse
+from capsx.adapt.detect.habits.signals import images_only
 from capsx.adapt.detect.probe import make_probe
 from capsx.adapt.detect.recording import Hints
-from capsx.adapt.detect.signals import images_only
 from capsx.adapt.run.caller import Caller, prepare_copy
 from capsx.adapt.run.moving import move_whole
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.errors import describe, unknown_name
 from capsx.core.preprocessing import unit_floats
-from capsx.data.inputs import as_tensor, one_image
+from capsx.data.tensors import as_tensor, one_image
 from capsx.runtime.modes import full_precision
 from capsx.runtime.seeding import seeded
 from capsx.runtime.text_output import show

@@ -9,7 +9,7 @@ from typing import Any
 
 from capsx.core import CapsxError, Dataset
 from capsx.core.options import in_range
-from capsx.data.sampling import subset
+from capsx.data.splits.sampling import subset
 from capsx.data.summary import announce
 from capsx.data.views import View
 from capsx.toolkit.datasets import open_name_or_path

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,19 +10,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.api.batching import BatchLoop
 from capsx.api.explaining import explain
 from capsx.api.finite_checks import FiniteChecks
-from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
+from capsx.api.inputs import Images, Inputs, as_inputs
+from capsx.api.passes import BATCH_SIZE, stream
+from capsx.api.plugin_batches import PluginBatches, rows_of
+from capsx.api.plugin_calls import checked_output, require, resolve
 from capsx.api.protocols import SoftmaxScores, protocol_named
-from capsx.core import Architecture, Batch, Explainer, Explanation, Measurement, Metric, MetricBatch
+from capsx.core import (
+    Architecture,
+    Batch,
+    Explainer,
+    Explanation,
+    ImageBatch,
+    Measurement,
+    Metric,
+    MetricBatch,
+)
 from capsx.core.errors import CapsxError, CapsxWarning, NotApplicable
 from capsx.core.seeds import check_seed
-from capsx.data.inputs import Images, Targets, as_images, as_maps, as_targets
-from capsx.runtime.modes import check_model, evaluating
+from capsx.core.source import true_masks
+from capsx.data.tensors import Targets, as_maps, as_targets
+from capsx.runtime.modes import check_model
 
 #: Images may differ by so much, as after a round trip through bytes, and be the same.
 _ROUNDING = 1 / 255
+_IS_OTHER = "is another image"
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,8 @@ class Maps:
     targets: Any = None
     explainer: Explainer | None = None
     seed: int = 0
+    #: The images that were explained, where those that are scored may be others.
+    images: Tensor | None = None
 
 
 def evaluate(
@@ -46,20 +61,22 @@ def evaluate(
     masks: Any = None,
     target: Targets = None,
     batch_size: int = BATCH_SIZE,
+    pixel_range: str | Sequence[float] | None = None,
     **options: Any,
 ) -> Tensor:
     """Score heatmaps, and return one value per image.
 
     Args:
         model: the model that was explained.
-        images: the images that were explained.
+        images: the images that were explained, in any form that `explain` takes.
         result: from `explain`; or any (B, H, W) maps, signed and at any scale.
         metric: a registered name, perhaps with options, or a Metric.
         protocol: `default`, `paper` or `ranked`.
         seed: for noise and for breaking ties. All explainers get the same noise for an image.
-        masks: (B, H, W), non-zero where the evidence truly is.
+        masks: (B, H, W), non-zero where the evidence truly is; by default the images' own.
         target: the classes that plain maps explain; by default the predicted ones.
         batch_size: the most images in one pass through the model. It does not change the values.
+        pixel_range: as for `explain`.
         options: the metric's, such as `patch=3`.
 
     Returns:
@@ -82,16 +99,16 @@ def evaluate(
     if isinstance(result, Explanation):
         if target is not None:
             raise CapsxError("target= is for plain maps; an explanation has its own targets.")
-        images = as_images(images, check_model(model))
-        _warn_of_other_images(result.images, images)
-        maps = Maps(result.raw, result.targets, result.explainer, result.seed)
-    measured = measure(model, images, maps, metric, protocol, seed, masks, batch_size, options)
+        maps = Maps(result.raw, result.targets, result.explainer, result.seed, result.images)
+    inputs = as_inputs(images, check_model(model), pixel_range)
+    measured = measure(model, inputs, maps, metric, protocol, seed, masks, batch_size, options)
     return measured.values
 
 
+@torch.inference_mode(False)
 def measure(
     model: Architecture,
-    images: Images,
+    images: Images | Inputs,
     maps: Maps,
     metric: str | Metric,
     protocol: str,
@@ -104,33 +121,49 @@ def measure(
     """`evaluate`, keeping the curves."""
     judge, name = resolve("metric", metric, Metric, options or {})
     rules = protocol_named(protocol)
+    inputs = as_inputs(images, check_model(model))
+    if masks is None and "masks" in judge.requires:
+        masks = true_masks(inputs.sources())
     offered = {"masks": masks, "explainer": maps.explainer}
-    at_hand = {need for need, given in offered.items() if given is not None}
-    require(name, judge, check_model(model), at_hand)
-    with evaluating(model, check_seed(seed)) as ready, torch.no_grad():
-        pixels = as_images(images, ready)
-        all_raw = as_maps(maps.raw, pixels, "Maps")
-        all_masks = None if masks is None else as_maps(masks, pixels, "Masks") != 0
+    require(name, judge, model, {need for need, given in offered.items() if given is not None})
+    shape = (len(inputs), *model.input_shape[1:])
+    all_raw = as_maps(maps.raw, shape, "Maps")
+    all_masks = None if masks is None else as_maps(masks, shape, "Masks") != 0
+    targets = as_targets(maps.targets, len(inputs), model.classes, model.device)
+    batches = PluginBatches(targets, check_seed(seed), inputs.device, run_model=run)
+
+    def measure_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
         scorer = rules.scorer(ready)
 
-        def measure_batch(batch: Batch, rows: slice, checks: FiniteChecks) -> dict[str, Tensor]:
-            raw = all_raw[rows].to(ready.device, copy=True)
+        def take_metric(batch: Batch, checks: FiniteChecks) -> dict[str, Tensor]:
+            raw = rows_of(all_raw, given).to(ready.device, copy=True)
             with_maps = MetricBatch(
                 **vars(batch),
                 maps=rules.scale(raw),
                 raw=raw,
-                masks=None if all_masks is None else all_masks[rows].to(ready.device),
+                masks=None if all_masks is None else rows_of(all_masks, given).to(ready.device),
                 explain=_Rerun(maps, ready, batch),
             )
-            return _checked_measurement(judge, scorer, rules.prepare(with_maps), checks)
+            is_other = _are_other_images(maps.images, given)
+            return is_other | _checked_measurement(judge, scorer, rules.prepare(with_maps), checks)
 
-        targets = as_targets(maps.targets, len(pixels), ready.classes)
-        loop = BatchLoop(scorer, seed, batch_size, run_model=run)
-        joined = loop.run(pixels, targets, measure_batch)
-        values = joined["values"]
-        if judge.skips_empty_masks and all_masks is not None:
-            values = values.masked_fill(_are_empty(all_masks).to(values.device), torch.nan)
-        return Measurement(values, joined.get("curves"))
+        return batches.call(scorer, given, take_metric)
+
+    joined = stream(
+        model,
+        inputs,
+        measure_batch,
+        title="Scoring",
+        batch_size=batch_size,
+        seed=seed,
+        device=inputs.device,
+    )
+    if _IS_OTHER in joined:
+        _warn_of_other_images(joined[_IS_OTHER])
+    values = joined["values"]
+    if judge.skips_empty_masks and all_masks is not None:
+        values = values.masked_fill(_are_empty(all_masks).to(values.device), torch.nan)
+    return Measurement(values, joined.get("curves"))
 
 
 def _are_empty(masks: Tensor) -> Tensor:
@@ -192,15 +225,18 @@ class _Rerun:
         )
 
 
-def _warn_of_other_images(explained: Tensor, given: Tensor) -> None:
-    if explained.shape != given.shape:
-        return  # the maps do not fit, which is refused
-    gaps = (explained.to(given) - given).abs().flatten(1).amax(dim=1)
-    different = int((gaps > _ROUNDING).sum())
-    if different:
+def _are_other_images(explained: Tensor | None, given: ImageBatch) -> dict[str, Tensor]:
+    if explained is None or explained.shape[1:] != given.images.shape[1:]:
+        return {}
+    gaps = (rows_of(explained, given).to(given.images) - given.images).abs()
+    return {_IS_OTHER: gaps.flatten(1).amax(dim=1) > _ROUNDING}
+
+
+def _warn_of_other_images(given: Tensor) -> None:
+    if different := int(given.sum()):
         message = (
             f"{different} of the {len(given)} images are not those that were explained, so they are "
             "scored with other images' maps. Give result.images. If this is meant, give result.raw "
             "and target=result.targets in place of the result."
         )
-        warnings.warn(message, CapsxWarning, stacklevel=3)
+        warnings.warn(message, CapsxWarning, stacklevel=5)

@@ -3,27 +3,29 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
-from capsx.api.batching import BatchLoop
 from capsx.api.finite_checks import FiniteChecks
-from capsx.api.plugin_calls import BATCH_SIZE, checked_output, require, resolve
-from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation
+from capsx.api.inputs import Images, as_inputs
+from capsx.api.passes import BATCH_SIZE, stream
+from capsx.api.plugin_batches import PluginBatches
+from capsx.api.plugin_calls import checked_output, require, resolve
+from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation, ImageBatch
+from capsx.core.heatmaps import heatmap, is_constant
 from capsx.core.seeds import check_seed
-from capsx.data.inputs import Images, Targets, as_targets
-from capsx.data.pixel_range import as_pixel_range
-from capsx.data.sources import with_sources
+from capsx.data.folders.file_finding import FileFinder
+from capsx.data.tensors import Targets, as_targets
 from capsx.runtime.modes import check_model, evaluating
 from capsx.toolkit.choosing import Chooser
-from capsx.toolkit.maps import heatmap, is_constant
 
 _PANEL, _EXTRA = "panel/", "extra/"
 
 
+@torch.inference_mode(False)  # so that the result can be used anywhere
 def explain(
     model: Architecture,
-    images: Images | Dataset[Any],
+    images: Images,
     method: str | Explainer = "caps-cam",
     target: Targets = None,
     *,
@@ -37,7 +39,7 @@ def explain(
     Args:
         model: from `build`, `load` or `wrap`.
         images: (B, C, H, W) or (C, H, W), floats in [0, 1] or uint8; Pillow images; files;
-            folders, whose masks are passed over; or a data set.
+            folders, whose masks are passed over; a data set; or a DataLoader.
         method: a registered name, perhaps with options, or an Explainer. `auto` picks one for the
             model; the result's `method` then names it, and its `details` say why.
         target: None for the predicted class; else an index, a class name, or one per image.
@@ -65,43 +67,57 @@ def explain(
     explainer, name = resolve("explainer", method, Explainer, options)
     require(name, explainer, check_model(model), set())
     details: dict[str, Any] = {}
-    with evaluating(model, check_seed(seed)) as ready:
-        if isinstance(explainer, Chooser):
-            chooser = name.partition(":")[0]
+    check_seed(seed)
+    if isinstance(explainer, Chooser):
+        chooser = name.partition(":")[0]
+        with evaluating(model, seed) as ready:
             name, explainer, reason = explainer.choose(ready)
-            details[f"chosen by {chooser}"] = reason
-            require(name, explainer, ready, set())
+        details[f"chosen by {chooser}"] = reason
+        require(name, explainer, model, set())
 
-        def explain_batch(batch: Batch, rows: slice, checks: FiniteChecks) -> dict[str, Tensor]:
+    inputs = as_inputs(images, model, pixel_range, FileFinder(limited=True))
+    targets = as_targets(target, len(inputs), model.classes, model.device)
+    pixels = inputs.read_all()  # the result holds them all
+    batches = PluginBatches(targets, seed, pixels.device, explainer.first_pass)
+
+    def explain_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
+        def attribute(batch: Batch, checks: FiniteChecks) -> dict[str, Tensor]:
             found = {"targets": batch.targets, "scores": batch.target_scores}
             attribution = _checked_attribution(explainer, ready, batch, checks)
             details.update(attribution.details)
             found["raw"] = attribution.raw
             found |= {_PANEL + title: panel for title, panel in attribution.panels.items()}
-            found |= {_EXTRA + title: extra for title, extra in attribution.extras.items()}
-            return found
+            return found | {_EXTRA + title: extra for title, extra in attribution.extras.items()}
 
-        pixels, sources = with_sources(images, ready, as_pixel_range(pixel_range))
-        targets = as_targets(target, len(pixels), ready.classes)
-        loop = BatchLoop(ready, seed, batch_size, explainer.first_pass)
-        joined = loop.run(pixels, targets, explain_batch)
-        maps = heatmap(joined["raw"])
-        return Explanation(
-            maps=maps,
-            raw=joined["raw"],
-            targets=joined["targets"],
-            scores=joined["scores"],
-            degenerate=is_constant(maps),
-            images=pixels,
-            method=name,
-            classes=list(model.classes),
-            explainer=explainer,
-            seed=seed,
-            panels=_under(_PANEL, joined),
-            extras=_under(_EXTRA, joined),
-            details=details,
-            sources=sources,
-        )
+        return batches.call(ready, given, attribute)
+
+    joined = stream(
+        model,
+        pixels,
+        explain_batch,
+        title="Explaining",
+        batch_size=batch_size,
+        seed=seed,
+        gradients=True,
+        device=pixels.device,
+    )
+    maps = heatmap(joined["raw"])
+    return Explanation(
+        maps=maps,
+        raw=joined["raw"],
+        targets=joined["targets"],
+        scores=joined["scores"],
+        degenerate=is_constant(maps),
+        images=pixels,
+        method=name,
+        classes=list(model.classes),
+        explainer=explainer,
+        seed=seed,
+        panels=_under(_PANEL, joined),
+        extras=_under(_EXTRA, joined),
+        details=details,
+        sources=inputs.sources(),
+    )
 
 
 def _checked_attribution(

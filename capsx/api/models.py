@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from capsx import registry
-from capsx.api.plugin_calls import BATCH_SIZE
+from capsx.api.passes import BATCH_SIZE
 from capsx.core import Architecture, CapsxError, NotApplicable, Router
 from capsx.core.errors import unknown_name
 from capsx.core.memory_limit import memory_limit_gb

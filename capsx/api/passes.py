@@ -1,43 +1,152 @@
-"""Forward passes that several metrics, or one metric under several protocols, have in common."""
+"""The one streaming pass of a model over images.
 
-from functools import lru_cache
+It owns the batch size, halving it when memory runs out, the device, the progress bar, and giving
+each image to the model of its fold.
+"""
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from capsx.api.protocols import SoftmaxScores
+from capsx.api.fold_models import FoldModels
+from capsx.api.plugin_calls import checked_scores
+from capsx.core import Architecture, Dataset, ImageBatch
+from capsx.core.options import in_range
+from capsx.runtime.devices import BatchLimit
+from capsx.runtime.modes import evaluating
+from capsx.runtime.pass_size import pass_size
+from capsx.runtime.progress import progress_bar
 
-
-class SharedPasses:
-    """Calls a model, and remembers one model's scores for each batch of pixels that it has met."""
-
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
-        self._scores: dict[tuple[torch.Size, bytes], Tensor] = {}
-
-    def __call__(self, model: nn.Module, images: Tensor) -> Tensor:
-        if isinstance(model, SoftmaxScores):
-            return self(model.inner, images).softmax(dim=1)
-        if model is not self._model or torch.is_grad_enabled() or images.dtype != torch.float32:
-            return model(images)
-        key = (images.shape, _fingerprints(images).cpu().numpy().tobytes())
-        if key not in self._scores:
-            self._scores[key] = model(images)
-        return self._scores[key].clone()
+BATCH_SIZE = 64
+LARGEST_BATCH_SIZE = 2**20
 
 
-def _fingerprints(images: Tensor) -> Tensor:
-    """Two integers for each image, made on its device so that no pixel has to leave it.
+class Rows(Protocol):
+    """Images that can be read a few at a time, such as a tensor or `Inputs`."""
 
-    Each is a sum of the pixels' bits times random weights, modulo 2⁶⁴. Nothing is rounded, so two
-    images that differ in any bit agree in both with a chance of at most 2⁻⁶⁶.
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: list[int], /) -> Tensor: ...
+
+
+def stream(
+    models: Architecture | FoldModels,
+    images: Dataset | Rows,
+    work: Callable[[Architecture, ImageBatch], Any],
+    indices: Sequence[int] | np.ndarray | Tensor | None = None,
+    *,
+    collect: Callable[[Any], None] | None = None,
+    title: str | None = None,
+    batch_size: int = BATCH_SIZE,
+    seed: int = 0,
+    gradients: bool = False,
+    device: torch.device | str = "cpu",
+) -> Any:
+    """Call `work(model, batch)` on every batch, with the model in eval mode and float32.
+
+    Args:
+        models: one model, or those of folds.
+        images: what already suits the models. Only a batch of them is in memory at a time.
+        work: returns a tensor with a row for each image, or a dict of such tensors. It is called
+            again on fewer images if memory runs out, so it must not add to any total itself.
+        indices: the images to go through; by default all.
+        collect: takes each result of `work`, which may then be anything, to keep running totals.
+        title: of the progress bar. There is none without it.
+        batch_size: the most images in one call.
+        seed: for torch's global generator, which is put back afterwards.
+        gradients: whether autograd is on.
+        device: where the joined result is put.
+
+    Returns:
+        The results joined in the order of `indices`, or None with `collect`.
     """
-    bits = images.flatten(1).view(torch.int32)
-    weights = _random_weights(bits.shape[1], images.device)
-    return torch.stack([(bits * row).sum(dim=1) for row in weights])
+    in_range("batch_size", batch_size, 1, LARGEST_BATCH_SIZE)
+    chosen = np.arange(len(images)) if indices is None else np.asarray(indices, dtype=np.int64)
+    folds = models if isinstance(models, FoldModels) else FoldModels.single(models, len(images))
+    shares, pieces, done = list(folds.shares(chosen)), [], 0
+    with progress_bar(title if len(chosen) > 1 else None, len(chosen)) as update:
+        for model, places in shares:
+            with evaluating(model, seed) as ready, torch.set_grad_enabled(gradients):
+                fold = int(folds.of_image[chosen[places[0]]])
+                for count, result in _passes(ready, fold, images, chosen[places], work, batch_size):
+                    if collect:
+                        collect(result)
+                    else:
+                        pieces.append(_moved(result, device))
+                    done += count
+                    update(done)
+    if not pieces:
+        return None
+    order = np.concatenate([places for _, places in shares]).argsort() if shares[1:] else None
+    return _joined(pieces, order)
 
 
-@lru_cache(maxsize=1)
-def _random_weights(count: int, device: torch.device) -> Tensor:
-    generator = torch.Generator().manual_seed(0)
-    return torch.randint(-(2**63), 2**63 - 1, (2, count), generator=generator).to(device)
+def class_scores(
+    models: Architecture | FoldModels,
+    images: Dataset | Rows,
+    indices: Sequence[int] | np.ndarray | Tensor | None = None,
+    **options: Any,
+) -> Tensor:
+    """(N, J) checked scores on the CPU. The options are those of `stream`."""
+    return stream(models, images, batch_scores, indices, **options)
+
+
+def batch_scores(model: Architecture, batch: ImageBatch) -> Tensor:
+    return checked_scores(model(batch.images), model, len(batch.images)).float()
+
+
+def _passes(
+    model: Architecture,
+    fold: int,
+    images: Dataset | Rows,
+    indices: np.ndarray,
+    work: Callable[[Architecture, ImageBatch], Any],
+    batch_size: int,
+) -> Iterator[tuple[int, Any]]:
+    """For each pass of one model, its number of images and its result."""
+    limit = BatchLimit(pass_size(model, batch_size))
+
+    def run(block: Tensor, pixels: Tensor, labels: Tensor | None, rows: slice) -> tuple[int, Any]:
+        batch = ImageBatch(
+            images=pixels[rows].to(model.device, copy=True),  # the work may write in them
+            indices=block[rows],
+            labels=None if labels is None else labels[rows],
+            fold=fold,
+            batch_size=limit.size,
+        )
+        return len(batch.indices), work(model, batch)
+
+    # Files decode faster together, so several passes' images are read at once.
+    for block in torch.from_numpy(indices).split(batch_size - batch_size % limit.size):
+        yield from limit.over(len(block), partial(run, block, *_read(images, block.tolist())))
+
+
+def _read(images: Dataset | Rows, indices: list[int]) -> tuple[Tensor, Tensor | None]:
+    if isinstance(images, Dataset):
+        return images.batch(indices)
+    return take_rows(images, indices), None
+
+
+def take_rows(images: Any, indices: list[int]) -> Any:
+    """`images[indices]`. Consecutive rows of a tensor or an array need no copy and no upload."""
+    are_consecutive = indices == list(range(indices[0], indices[-1] + 1))
+    if are_consecutive and isinstance(images, Tensor | np.ndarray):
+        return images[indices[0] : indices[-1] + 1]
+    return images[indices]
+
+
+def _moved(result: Tensor | Mapping[str, Tensor], device: torch.device | str) -> Any:
+    if isinstance(result, Mapping):
+        return {name: _moved(values, device) for name, values in result.items()}
+    # A copy, since a result can be a view that keeps a much larger tensor alive.
+    return result.detach().to(device, copy=True)
+
+
+def _joined(pieces: list[Any], order: np.ndarray | None) -> Any:
+    if isinstance(pieces[0], Mapping):
+        return {name: _joined([piece[name] for piece in pieces], order) for name in pieces[0]}
+    return torch.cat(pieces) if order is None else torch.cat(pieces)[order.tolist()]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from capsx import registry
@@ -11,12 +10,7 @@ from capsx.api.finite_checks import FiniteChecks
 from capsx.core import Architecture, CapsxError, NotApplicable, PluginError
 from capsx.core.options import Spec
 from capsx.core.origins import origin, plugins_sentence
-from capsx.runtime.devices import BatchLimit
-from capsx.runtime.modes import evaluating
-from capsx.runtime.pass_size import pass_size
 
-BATCH_SIZE = 64
-LARGEST_BATCH_SIZE = 2**20
 #: What a metric may require of the call, and not of the model.
 _OF_THE_CALL = {
     "masks": "it needs true masks (masks=, or a data set that has them)",
@@ -61,22 +55,6 @@ def checked_scores(
         raise error(f"of shape {tuple(scores.shape)}, not {(count, model.num_classes)}")
     _check_finite(scores, lambda: error("NaN or infinite"), checks)
     return scores
-
-
-@torch.no_grad()
-def class_scores(model: Architecture, images: Tensor) -> Tensor:
-    return checked_scores(model(images), model, len(images))
-
-
-def predict(model: Architecture, images: Tensor, batch_size: int = BATCH_SIZE) -> Tensor:
-    """Class scores in eval mode, on the CPU."""
-    with evaluating(model) as ready:
-
-        def score(rows: slice) -> Tensor:
-            return class_scores(ready, images[rows].to(ready.device))
-
-        limit = BatchLimit(pass_size(ready, batch_size))
-        return torch.cat(list(limit.over(len(images), score))).cpu()
 
 
 def checked_output(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capsx.core import Architecture, Explanation, MetricBatch, Trace
 from capsx.core.errors import unknown_name
-from capsx.toolkit.maps import heatmap
+from capsx.core.heatmaps import heatmap
 
 
 class SoftmaxScores(Architecture):

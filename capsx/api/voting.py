@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from capsx.api.explaining import explain
+from capsx.api.inputs import Images
 from capsx.api.plugin_calls import require
 from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
 from capsx.core.batch import pick
-from capsx.data.inputs import Images, Targets
+from capsx.data.tensors import Targets
 from capsx.runtime.modes import check_model
 from capsx.toolkit.maps import upsample
 from capsx.toolkit.trunk_traces import head_trace
@@ -36,7 +37,7 @@ class Voters:
 
     def plot(self, index: int = 0) -> "Figure":
         """One image, beside a grid of terms for each capsule type."""
-        from capsx.report.heatmaps import voters_figure
+        from capsx.drawing.heatmaps import voters_figure
 
         target, score = int(self.targets[index]), float(self.scores[index])
         return voters_figure(self.images[index], self.terms[index], self.classes, target, score)

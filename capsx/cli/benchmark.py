@@ -63,8 +63,8 @@ def benchmark(
     Repeat an option to give it several values. Run the command again to go on after an
     interruption or to add to the grid: finished work is not repeated.
     """
-    from capsx.report.tables import plan_table
-    from capsx.workflows.benchmarking import benchmark as run
+    from capsx.runner.benchmarking import benchmark as run
+    from capsx.runner.report.tables import plan_table
 
     try:
         results = run(

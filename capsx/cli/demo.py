@@ -12,6 +12,6 @@ def demo(
     seed: options.Seed = 0,
 ) -> None:
     """Train on built-in digits, explain, score and write a report. Needs no download."""
-    from capsx.workflows.demonstration import demo as run_demo
+    from capsx.runner.demonstration import demo as run_demo
 
     finish(run_demo(out, device=device, seed=seed), out)

@@ -15,7 +15,7 @@ def doctor(
     weights: options.Weights = None,
 ) -> None:
     """Show versions, devices and plugins, and check a model for common faults."""
-    from capsx.workflows import diagnosis
+    from capsx.cli import diagnosis
 
     opened = diagnosis.examined(model, weights) if model else None
     print(*diagnosis.installation(), sep="\n")

@@ -1,9 +1,8 @@
 """capsx explain"""
 
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -58,35 +57,30 @@ def explain(
 ) -> None:
     """Draw heatmaps for image files, or for images of a data set."""
     from capsx import api
-    from capsx.data.file_finding import FileFinder, FoundFile
-    from capsx.data.images import read_image
+    from capsx.api.figures.file_explaining import explain_files
+    from capsx.data.folders.file_finding import FileFinder
     from capsx.data.pixel_range import as_pixel_range
-    from capsx.loading import EXAMPLES, examples_of, is_factory, load_model
-    from capsx.report.look import Look
-    from capsx.workflows.file_explaining import ChosenImages, explain_files
+    from capsx.data.views import chosen_images
+    from capsx.drawing.style import Style
+    from capsx.loading import load_model_for
 
-    look = Look(cmap, alpha, size)
-    given_range = as_pixel_range(pixel_range)
-    chosen: list[FoundFile] | ChosenImages
+    style, scale = Style(cmap, alpha, size), as_pixel_range(pixel_range)
+    given: Any
     if dataset is not None:
         indices = _indices(index or [], images or [])
-        data = api.dataset(dataset, data_root, split or "test", pixel_range=given_range)
-        chosen = ChosenImages(data, indices)
-        examples = examples_of(data) if is_factory(model) else []
+        data = api.dataset(dataset, data_root, split or "test", pixel_range=scale)
+        given, scale = chosen_images(data, indices), None
+        opened = load_model_for(data, model, weights, device, invert=invert)
     elif index or split:
         raise CapsxError("--index and --split choose images of a data set. Give --dataset too.")
     elif images:
-        chosen = FileFinder(out).find_all(images)
-        example_files = chosen[:EXAMPLES] if is_factory(model) else []
-        examples = [read_image(file.path, given_range, warn=False) for file in example_files]
+        given = FileFinder(out, limited=True).find_all(images)
+        opened = load_model_for(given, model, weights, device, scale, invert)
     else:
         raise CapsxError("Give image files or folders, or --dataset with --index.")
-    opened = load_model(model, weights, device, [1 - e if invert else e for e in examples])
-    if given_range:
-        opened.preprocessing = replace(opened.preprocessing, pixel_range=given_range)
     methods = method or ["caps-cam"]
     lines = explain_files(
-        opened, chosen, methods, out, target, invert, format.value, seed, voters, look
+        opened, given, methods, out, target, invert, format.value, seed, voters, style, scale
     )
     print(*lines, sep="\n")
 

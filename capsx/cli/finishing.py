@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def finish(results: "Results", out: Path, versus: str | None = None) -> None:
     """Print a run's conclusions and tables, and exit with 1 if any cell failed."""
-    from capsx.report.terminal import summary
+    from capsx.runner.report.terminal import summary
 
     print(with_flags(summary(results, versus)))
     print(f"Report: {out / 'report.html'}")

@@ -62,29 +62,21 @@ def inspect(
     pixel_range: options.PixelRange = None,
 ) -> None:
     """Measure a model class by class, show what its routing does, and list duplicate images."""
-    from capsx import api
-    from capsx.core import CapsxError
-    from capsx.loading import examples_of, load_model
-    from capsx.report.inspection_text import summary
-    from capsx.workflows.fold_checkpoints import load_folds
-    from capsx.workflows.inspecting import inspect as run
+    from capsx.study.inspection.inspecting import inspect as run
+    from capsx.study.inspection.text import summary
+    from capsx.study.opening import open_study
 
-    folds, sampling_seed = load_folds(model[0] if len(model) == 1 else model, device), seed
-    if folds:
-        if weights:
-            raise CapsxError("Give weights= only with a file.py:factory model.")
-        trained_on = folds[0].history["fold"]
-        split, limit = split or trained_on.get("split"), limit or trained_on.get("limit")
-        sampling_seed = 0  # as in training
-    data = api.dataset(
+    opened, data = open_study(
+        model[0] if len(model) == 1 else model,
         dataset,
-        data_root,
-        split or "test",
+        weights=weights,
+        device=device,
+        split=split,
         limit=limit,
-        seed=sampling_seed,
+        seed=seed,
+        root=data_root,
         pixel_range=pixel_range,
     )
-    opened = folds or load_model(model[0], weights, device, examples_of(data))
     inspection = run(
         opened,
         data,

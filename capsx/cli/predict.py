@@ -1,9 +1,8 @@
 """capsx predict"""
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,7 +10,7 @@ from capsx.cli import options
 from capsx.core.errors import CapsxError, CapsxWarning
 
 if TYPE_CHECKING:
-    from capsx.workflows.predicting import Predictions
+    from capsx.api.predicting import Predictions
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -41,29 +40,25 @@ def predict(
         raise CapsxError("--split and --limit choose among the images of a --dataset.")
 
     from capsx import api
+    from capsx.api import predicting
     from capsx.core.options import Spec
-    from capsx.data.images import read_image
+    from capsx.data.folders.file_finding import FileFinder
     from capsx.data.pixel_range import as_pixel_range
-    from capsx.loading import EXAMPLES, examples_of, is_factory, load_model
-    from capsx.workflows import predicting
+    from capsx.loading import load_model_for
 
+    scale = as_pixel_range(pixel_range)
+    given: Any
     if dataset is not None:
         predicting.check_destination(out, [model, Spec.parse_path(dataset).name])
-        data = api.dataset(
-            dataset, data_root, split or "test", limit=limit, seed=seed, pixel_range=pixel_range
+        given = api.dataset(
+            dataset, data_root, split or "test", limit=limit, seed=seed, pixel_range=scale
         )
-        examples = examples_of(data) if is_factory(model) else []
-        opened = load_model(model, weights, device, [1 - e if invert else e for e in examples])
-        found = predicting.predict(opened, data, invert=invert)
+        scale = None
     else:
-        files, given_range = predicting.expand_folders(images or []), as_pixel_range(pixel_range)
-        predicting.check_destination(out, [model, *files])
-        example_files = files[:EXAMPLES] if is_factory(model) else []
-        examples = [read_image(file, given_range, warn=False) for file in example_files]
-        opened = load_model(model, weights, device, [1 - e if invert else e for e in examples])
-        if given_range:
-            opened.preprocessing = replace(opened.preprocessing, pixel_range=given_range)
-        found = predicting.predict(opened, files, invert=invert)
+        given = FileFinder().find_all(images or [])
+        predicting.check_destination(out, [model, *(file.path for file in given)])
+    opened = load_model_for(given, model, weights, device, scale, invert)
+    found = predicting.predict(opened, given, invert=invert, pixel_range=scale)
     found.save(out)
     _show(found, opened.name)
     print(f"Wrote {out}")

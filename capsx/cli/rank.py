@@ -48,31 +48,23 @@ def rank(
     duplicates: Annotated[bool, Option(help="Search for pictures that occur twice.")] = True,
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
-    from capsx import api
-    from capsx.core import CapsxError
-    from capsx.loading import examples_of, load_model
-    from capsx.report.ranking_rows import summary
-    from capsx.workflows.fold_checkpoints import load_folds
-    from capsx.workflows.ranking import rank as run
+    from capsx.study.opening import open_study
+    from capsx.study.ranking.rank import rank as run
+    from capsx.study.ranking.rows import summary
 
-    folds = load_folds(model[0] if len(model) == 1 else model, device)
-    sampling_seed = seed
-    if folds:
-        if weights:
-            raise CapsxError("Give weights= only with a file.py:factory model.")
-        trained_on = folds[0].history["fold"]
-        split, limit = split or trained_on.get("split"), limit or trained_on.get("limit")
-        sampling_seed = 0  # as in training
-    data = api.dataset(
+    opened, data = open_study(
+        model[0] if len(model) == 1 else model,
         dataset,
-        data_root,
-        split or "test",
+        weights=weights,
+        device=device,
+        split=split,
         limit=limit,
-        seed=sampling_seed,
+        seed=seed,
+        root=data_root,
         pixel_range=pixel_range,
     )
     study = run(
-        folds or load_model(model[0], weights, device, examples_of(data)),
+        opened,
         data,
         out,
         classes=classes or (),

@@ -19,6 +19,6 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild a benchmark's report and tables from its run folder."""
-    from capsx.workflows.benchmarking import write_report
+    from capsx.runner.benchmarking import write_report
 
     finish(write_report(folder, versus, names=display_names(name or [])), folder, versus)

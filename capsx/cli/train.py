@@ -12,7 +12,7 @@ from capsx.cli import options
 from capsx.cli.flags import with_flags
 
 if TYPE_CHECKING:
-    from capsx.training.accuracy import AccuracySummary
+    from capsx.stats.accuracy import AccuracySummary
 
 
 def train(
@@ -59,8 +59,8 @@ def train(
     ] = False,
 ) -> None:
     """Train a capsule network and save it."""
-    from capsx.workflows.fold_training import Pooled, TrainedFold
-    from capsx.workflows.model_training import train_models
+    from capsx.training.fold_training import Pooled, TrainedFold
+    from capsx.training.model_training import train_models
 
     finished = []
     try:

@@ -1,4 +1,4 @@
-"""The five plugin interfaces, the values they exchange, and the errors."""
+"""The six plugin interfaces, the values they exchange, and the errors."""
 
 import lazy_loader
 

@@ -1,10 +1,12 @@
-from . import maps as maps
+from .analysis import Analysis as Analysis
+from .analysis import AnalysisRun as AnalysisRun
 from .architecture import Architecture as Architecture
 from .architecture import CellCentres as CellCentres
 from .architecture import Trace as Trace
 from .architecture import VoteSum as VoteSum
 from .architecture import margin_loss as margin_loss
 from .batch import Batch as Batch
+from .batch import ImageBatch as ImageBatch
 from .dataset import ArrayDataset as ArrayDataset
 from .dataset import Dataset as Dataset
 from .errors import CapsxError as CapsxError
@@ -15,11 +17,6 @@ from .errors import PluginError as PluginError
 from .explainer import Attribution as Attribution
 from .explainer import Explainer as Explainer
 from .explanation import Explanation as Explanation
-from .from_toolkit import CaptumExplainer as CaptumExplainer
-from .from_toolkit import DenseVotes as DenseVotes
-from .from_toolkit import LinearVotes as LinearVotes
-from .from_toolkit import linear_votes as linear_votes
-from .from_toolkit import squash as squash
 from .holding import freezing as freezing
 from .holding import hold as hold
 from .hookspecs import Section as Section

@@ -1,4 +1,4 @@
-"""What an explainer or a metric is handed."""
+"""What an explainer, a metric or an analysis is handed."""
 
 import operator
 from collections.abc import Callable
@@ -17,6 +17,17 @@ from capsx.core.seeds import derive_seed
 def pick(scores: Tensor, classes: Tensor) -> Tensor:
     """From (B, J) scores, each image's score for its own class."""
     return scores.gather(1, classes[:, None])[:, 0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageBatch:
+    """One batch of a streaming pass."""
+
+    images: Tensor  #: (B, C, H, W) in [0, 1], on the model's device
+    indices: Tensor  #: (B,) on the CPU, their places in the data
+    labels: Tensor | None  #: (B,) on the CPU; None if the images are not of a data set
+    fold: int  #: which of the folds' models has them, from 0
+    batch_size: int  #: the most images to put through the model at once
 
 
 @dataclass(kw_only=True)

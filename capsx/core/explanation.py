@@ -8,11 +8,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from capsx.core.explainer import Explainer
-from capsx.core.source import Source
+from capsx.core.source import Source, true_masks
 
 if TYPE_CHECKING:
     from matplotlib.colors import Colormap
@@ -46,9 +45,8 @@ class Explanation:
     @cached_property
     def masks(self) -> Tensor | None:
         """(B, H, W) true masks at the maps' size; None unless every image has one."""
-        masks = [source.prepared_mask() for source in self.sources]
-        known = [mask for mask in masks if mask is not None]
-        return torch.stack(known).to(self.maps.device) if len(known) == len(self.maps) else None
+        masks = true_masks(self.sources)
+        return None if masks is None else masks.to(self.maps.device)
 
     def plot(
         self,
@@ -69,7 +67,7 @@ class Explanation:
             alpha: the maps' opacity, from 0 to 1.
             size: each picture's width in inches.
         """
-        from capsx.report import explanation_files
+        from capsx.api.figures import explanation_files
 
         return explanation_files.plot(self, limit, masks, cmap=cmap, alpha=alpha, size=size)
 
@@ -87,7 +85,7 @@ class Explanation:
 
         `out` is a folder, which is returned. `format` is png, pdf or svg. The rest is as in `plot`.
         """
-        from capsx.report import explanation_files
+        from capsx.api.figures import explanation_files
 
         return explanation_files.save(self, out, format, masks, cmap=cmap, alpha=alpha, size=size)
 

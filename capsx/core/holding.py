@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from torch import Tensor
 
 
-class _State(threading.local):
+class _Holding(threading.local):
     frozen = False
 
 
-_state = _State()
+_state = _Holding()
 
 
 @contextmanager

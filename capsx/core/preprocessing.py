@@ -86,6 +86,12 @@ class Preprocessing:
             image = image[:, top : top + self.crop, left : left + self.crop]
         return F.interpolate(image[None], self.size, mode="bilinear", antialias=True)[0].clamp(0, 1)
 
+    def reframe_mask(self, mask: Tensor) -> Tensor:
+        """An (H, W) true mask, cropped and resized as its image is."""
+        coverage = self.reframe(mask[None].float())[0]
+        # Relative to the peak, so that a small mask survives shrinking.
+        return (coverage >= coverage.max() / 2) & (coverage > 0)
+
     def kept_box(self, height: int, width: int) -> Box:
         """The part of an image of this size that `reframe` keeps."""
         if not self.crop or (height, width) == self.size:

@@ -1,8 +1,9 @@
 """Where an explained image came from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from capsx.core.preprocessing import Preprocessing
@@ -25,6 +26,11 @@ class Source:
         mask = self.read_mask() if self.read_mask else None
         if mask is None or self.preprocessing is None:
             return None
-        coverage = self.preprocessing.reframe(mask[None].float())[0]
-        # Relative to the peak, so that a small mask survives shrinking.
-        return (coverage >= coverage.max() / 2) & (coverage > 0)
+        return self.preprocessing.reframe_mask(mask)
+
+
+def true_masks(sources: Sequence[Source]) -> Tensor | None:
+    """(B, H, W) at the inputs' size; None unless every image has one."""
+    masks = [source.prepared_mask() for source in sources]
+    known = [mask for mask in masks if mask is not None]
+    return torch.stack(known) if known and len(known) == len(masks) else None

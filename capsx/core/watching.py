@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 
-class _State(threading.local):
+class _Watching(threading.local):
     #: Each router that ran, with its votes and its result. None while nothing watches.
     calls: list[tuple[Any, Any, Any]] | None = None
     uniform = False
 
 
-state = _State()
+state = _Watching()
 
 
 @contextmanager

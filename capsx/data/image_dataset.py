@@ -22,9 +22,9 @@ from capsx.data.images import (
     read_prepared,
     stored_range,
 )
-from capsx.data.masks import read_mask
+from capsx.data.masks.prepared import prepared_mask
+from capsx.data.masks.reading import read_mask
 from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues, fitting_range
-from capsx.data.prepared_masks import prepared_mask
 
 _SAMPLE = 64
 

@@ -14,13 +14,13 @@ from torch import Tensor
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.image_formats import pillow
-from capsx.data.image_formats.floats import faintness, prepared, scaled
-from capsx.data.image_formats.kinds import SUFFIXES as SUFFIXES
-from capsx.data.image_formats.kinds import is_image as is_image
-from capsx.data.image_formats.kinds import reader_for
-from capsx.data.image_formats.stored import MAX_PIXELS as MAX_PIXELS
-from capsx.data.image_formats.stored import StoredImage, finite_extremes
+from capsx.data.formats import pillow
+from capsx.data.formats.floats import faintness, prepared, scaled
+from capsx.data.formats.kinds import SUFFIXES as SUFFIXES
+from capsx.data.formats.kinds import is_image as is_image
+from capsx.data.formats.kinds import reader_for
+from capsx.data.formats.stored import MAX_PIXELS as MAX_PIXELS
+from capsx.data.formats.stored import StoredImage, finite_extremes
 
 File = str | os.PathLike[str]
 _MOST_THREADS = 8

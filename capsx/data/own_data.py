@@ -5,11 +5,11 @@ from pathlib import Path
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
-from capsx.data.arrays import read_npz
-from capsx.data.folders import read_folder
-from capsx.data.groups import groups_from_names
+from capsx.data.arrays.reading import read_npz
+from capsx.data.folders.reading import read_folder
 from capsx.data.listing import ListingOptions, listings_per_split, read_listing
-from capsx.data.splits import choose_split, split_named
+from capsx.data.splits.groups import groups_from_names
+from capsx.data.splits.names import choose_split, split_named
 
 _TABLES = (".csv", ".tsv", ".txt")
 
@@ -84,6 +84,11 @@ def open_path(
         data.groups = groups_from_names(files, group_pattern)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
     return data
+
+
+def is_data_file(path: Path) -> bool:
+    """Whether its name is that of a listing or an archive, and so of no image."""
+    return path.suffix.lower() in (".npz", *_TABLES) and not path.expanduser().is_dir()
 
 
 def _files_per_split(folder: Path) -> dict[str, Path]:

@@ -11,12 +11,12 @@ from capsx.core.architecture import UnnamedClasses
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.inputs import one_image
+from capsx.data.tensors import one_image
 
 MAX_CLASSES = 10_000
 
 
-def _class_names(source: Any) -> Any:
+def class_names_of(source: Any) -> Any:
     """Its `classes`, which the parts that `random_split` makes leave with their whole."""
     while isinstance(source, torch.utils.data.Subset) and not hasattr(source, "classes"):
         source = source.dataset
@@ -36,7 +36,7 @@ class TorchDataset(Dataset):
 
     def __init__(self, source: Any) -> None:
         self.source, self.name = source, type(source).__name__
-        names = _class_names(source)
+        names = class_names_of(source)
         count = int(self.labels.max()) + 1
         if count > MAX_CLASSES:
             raise CapsxError(
@@ -78,13 +78,8 @@ class TorchDataset(Dataset):
         return one_image(self._item(index)[0], f"Image {index} of {self.name}").cpu()
 
 
-def as_dataset(data: Any) -> Dataset:
-    """A capsx Dataset as it is, or any map-style torch Dataset dressed as one."""
-    if isinstance(data, str) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        raise CapsxError(
-            f"Expected a data set with a length and (image, label) items, got "
-            f"{type(data).__name__}. For a name or a path, use capsx.dataset(...)."
-        )
-    if len(data) == 0:
-        raise CapsxError("The data set has no images.")
-    return data if isinstance(data, Dataset) else TorchDataset(data)
+def is_map_style(items: Any) -> bool:
+    """Whether it has a length and items by index, and is neither an array nor text."""
+    if isinstance(items, Tensor | np.ndarray | str | bytes | dict):
+        return False
+    return hasattr(items, "__len__") and hasattr(items, "__getitem__")

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from capsx.core.dataset import ArrayDataset, Dataset, checked_batch, redefines
+from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.image_dataset import ImageFiles
-from capsx.data.prepared_masks import prepared_mask
+from capsx.data.masks.prepared import prepared_mask
 
 
 class View(Dataset):
@@ -74,6 +75,17 @@ class View(Dataset):
 
     def path(self, index: int) -> str | None:
         return self.source.path(int(self.indices[index]))
+
+
+def chosen_images(data: Dataset, indices: Sequence[int]) -> Dataset:
+    """The images that a user named by their indices."""
+    for index in indices:
+        if not 0 <= index < len(data):
+            raise CapsxError(
+                f"There is no image {index} in {data.name}: its indices run from 0 to "
+                f"{len(data) - 1}."
+            )
+    return View(data, torch.tensor(indices))
 
 
 def underlying(data: Dataset) -> Dataset:

@@ -12,9 +12,9 @@ _SHOWING = threading.Lock()
 
 
 @contextmanager
-def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, note="")`."""
-    if not sys.stderr.isatty() or _SHOWING.locked():  # an outer bar has the line
+def progress_bar(title: str | None, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, note="")`. With no title, nothing is shown."""
+    if not title or not sys.stderr.isatty() or _SHOWING.locked():  # an outer bar has the line
         yield lambda done, note="": None
         return
     columns = (

@@ -9,20 +9,21 @@ from capsx.core.architecture import margin_loss
 from capsx.core.batch import pick as pick_scores
 from capsx.core.errors import describe as describe_error
 from capsx.core.errors import unknown_name
+from capsx.core.heatmaps import heatmap, is_constant, min_max
 from capsx.core.holding import freezing, hold
 from capsx.core.metric import pixel_ranks
 from capsx.core.options import in_range
 from capsx.core.seeds import derive_seed
-from capsx.data.arrays import read_npz
-from capsx.data.folders import class_files as files_in_class_folders
-from capsx.data.folders import split_folders as folders_by_split
+from capsx.data.arrays.reading import read_npz
+from capsx.data.folders.reading import class_files as files_in_class_folders
+from capsx.data.folders.reading import split_folders as folders_by_split
+from capsx.data.formats.phoenix import is_phoenix as is_phoenix_file
+from capsx.data.formats.phoenix import read_header as read_phoenix_header
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.images import images_under as image_files_under
 from capsx.data.images import read_image
-from capsx.data.inputs import class_index
-from capsx.data.phoenix import is_phoenix as is_phoenix_file
-from capsx.data.phoenix import read_header as read_phoenix_header
-from capsx.data.sampling import stratified_order
+from capsx.data.splits.sampling import stratified_order
+from capsx.data.tensors import class_index
 from capsx.kernels.moments import centred_with_squares
 from capsx.kernels.toom_cook import PrimaryConvolution
 from capsx.runtime.modes import full_precision
@@ -39,7 +40,7 @@ from capsx.toolkit.layers import (
     quickest_memory_layout,
     random_weights,
 )
-from capsx.toolkit.maps import blur, checked_sigma, heatmap, is_constant, min_max, upsample
+from capsx.toolkit.maps import blur, checked_sigma, upsample
 from capsx.toolkit.matrix_layers import (
     MATRIX_POSE_DIM,
     MatrixClassCapsules,

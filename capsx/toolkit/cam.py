@@ -8,7 +8,8 @@ from torch import Tensor
 from capsx.core import Architecture, Batch, Explainer, NotApplicable, Trace
 from capsx.core.batch import pick
 from capsx.core.errors import unknown_name
-from capsx.toolkit.maps import min_max, upsample
+from capsx.core.heatmaps import min_max
+from capsx.toolkit.maps import upsample
 from capsx.toolkit.trunk_traces import head_trace
 
 

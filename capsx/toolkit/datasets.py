@@ -15,12 +15,12 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, PluginError, describe, unknown_name
 from capsx.core.options import Spec, check_options, parameters_of
 from capsx.core.origins import origin
-from capsx.data.duplicates import find_duplicates
-from capsx.data.folds import inseparable
 from capsx.data.own_data import open_path
 from capsx.data.pixel_range import PixelRange, as_pixel_range
 from capsx.data.scaling import on_fitting_scale, on_given_scale
-from capsx.data.splits import choose_split
+from capsx.data.splits.duplicates import find_duplicates
+from capsx.data.splits.folds import group_ids
+from capsx.data.splits.names import choose_split
 from capsx.data.views import View
 
 
@@ -62,7 +62,7 @@ def open_dataset(
 
 
 def _share_of(data: Dataset, split: str) -> Dataset:
-    units = inseparable(data, find_duplicates(data))
+    units = group_ids(data, find_duplicates(data))
     count = int(units.max()) + 1
     if count < 3:
         raise CapsxError(

@@ -31,7 +31,7 @@ _ON_GRIDS = ("conv2d", "conv_transpose2d", "pool2d", "pool2d_with_indices", "int
 _MOST_EXTRA_TOKENS = 17
 
 
-class Reading(NamedTuple):
+class GridReading(NamedTuple):
     """The n-th time that a torch function reads a tensor of some shape, whatever the batch."""
 
     function: str
@@ -54,7 +54,7 @@ class FeatureGrid:
     name: str  #: the module that gives it, or where it is read
     size: Size
     layout: Layout
-    reading: Reading  #: the first
+    reading: GridReading  #: the first
     made_by: str  #: a torch function's name
 
     def arranged(self, tensor: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ class Readings(TorchFunctionMode):
         super().__init__()
         self._counts: Counter[tuple[str, tuple[int, ...]]] = Counter()
 
-    def read(self, reading: Reading, tensor: Tensor) -> None:
+    def read(self, reading: GridReading, tensor: Tensor) -> None:
         raise NotImplementedError
 
     def made(self, function: str, result: Any) -> None:
@@ -87,7 +87,7 @@ class Readings(TorchFunctionMode):
             for tensor in _batches_among([*args, *kwargs.values()]):
                 kind = (name, tuple(tensor.shape[1:]))
                 self._counts[kind] += 1
-                self.read(Reading(*kind, self._counts[kind]), tensor)
+                self.read(GridReading(*kind, self._counts[kind]), tensor)
         result = function(*args, **kwargs)
         self.made(name, result)
         return result
@@ -110,7 +110,7 @@ class _Survey(Readings):
 
     def __init__(self) -> None:
         super().__init__()
-        self.first_read: dict[_Vertex, tuple[Reading, Tensor]] = {}
+        self.first_read: dict[_Vertex, tuple[GridReading, Tensor]] = {}
         self.made_by: dict[_Vertex, str] = {}
         self.names: dict[_Vertex, str] = {}
         #: The input and output of each convolution and linear layer, in order.
@@ -118,7 +118,7 @@ class _Survey(Readings):
         self._given: list[_Vertex] = []
         self._running = ["the model"]
 
-    def read(self, reading: Reading, tensor: Tensor) -> None:
+    def read(self, reading: GridReading, tensor: Tensor) -> None:
         self._given.append(_vertex(tensor))
         self.first_read.setdefault(_vertex(tensor), (reading, tensor))
         self.names.setdefault(_vertex(tensor), f"read by {reading.function} in {self._running[-1]}")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from capsx.core import Architecture, NotApplicable, Trace
 from capsx.runtime.modes import evaluating
 from capsx.runtime.pass_size import has_large_images
-from capsx.toolkit.feature_grids import FeatureGrid, Reading, Readings, feature_grids
+from capsx.toolkit.feature_grids import FeatureGrid, GridReading, Readings, feature_grids
 
 _surveyed: WeakKeyDictionary[Architecture, tuple[Any, list[FeatureGrid]]] = WeakKeyDictionary()
 
@@ -116,9 +116,9 @@ class _Keeping(Readings):
 
     def __init__(self, grids: Sequence[FeatureGrid]) -> None:
         super().__init__()
-        self._kept: dict[Reading, Tensor | None] = {grid.reading: None for grid in grids}
+        self._kept: dict[GridReading, Tensor | None] = {grid.reading: None for grid in grids}
 
-    def read(self, reading: Reading, tensor: Tensor) -> None:
+    def read(self, reading: GridReading, tensor: Tensor) -> None:
         if reading in self._kept:
             self._kept[reading] = tensor if tensor.requires_grad else tensor.requires_grad_()
 

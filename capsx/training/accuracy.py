@@ -1,24 +1,15 @@
 """How often a model is right."""
 
-import warnings
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, CapsxWarning, Dataset, margin_loss
-from capsx.data.accuracy_summary import AccuracySummary as AccuracySummary
-from capsx.data.accuracy_summary import balanced_accuracy as balanced_accuracy
+from capsx.core import Architecture, Dataset, margin_loss
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
 from capsx.runtime.pass_size import pass_size
-
-
-def is_correct(scores: Tensor, labels: Tensor, top_k: int) -> Tensor:
-    """(N,) bool: whether each label is among the `top_k` highest scores."""
-    if top_k == 1:  # among tied scores, `topk` need not pick the class that `argmax` does
-        return scores.argmax(dim=1) == labels
-    return (scores.topk(top_k, dim=1).indices == labels[:, None]).any(dim=1)
+from capsx.stats.accuracy import AccuracySummary, balanced_accuracy, is_correct
 
 
 def scores_and_labels(
@@ -42,8 +33,7 @@ def _score_rows(model: Architecture, images: Tensor, rows: slice) -> Tensor:
 def summarise_accuracy(model: Architecture, data: Dataset, batch_size: int = 64) -> AccuracySummary:
     """The model's accuracy on data that already suits it."""
     scores, labels = scores_and_labels(model, data, batch_size)
-    correct = is_correct(scores, labels, data.top_k)
-    return AccuracySummary.of(labels, scores.argmax(dim=1), data.classes, correct)
+    return AccuracySummary.of_scores(scores, labels, data.classes, data.top_k)
 
 
 def assess(model: Architecture, data: Dataset, batch_size: int = 64) -> dict[str, float]:
@@ -55,19 +45,3 @@ def assess(model: Architecture, data: Dataset, batch_size: int = 64) -> dict[str
         "balanced_accuracy": balanced_accuracy(labels, correct),
         "margin_loss": float(margin_loss(scores, labels)),
     }
-
-
-def chance_warning(accuracy: float, classes: int, top_k: int, model: str) -> str | None:
-    """A warning if accuracy is less than a fifth of the way from chance to perfect."""
-    chance = top_k / classes
-    if accuracy >= chance + 0.2 * (1 - chance):
-        return None
-    return (
-        f"The accuracy of {model}, {accuracy:.1%}, is near chance ({chance:.1%}), so explanations "
-        "of it mean little. Check its training, preprocessing, normalisation and class order."
-    )
-
-
-def warn_near_chance(accuracy: float, classes: int, top_k: int, model: str) -> None:
-    if message := chance_warning(accuracy, classes, top_k, model):
-        warnings.warn(message, CapsxWarning, stacklevel=1)

@@ -13,7 +13,7 @@ from capsx.runtime.devices import BatchLimit, has_fast_bf16
 from capsx.runtime.modes import full_precision, in_mode
 from capsx.runtime.seeding import seeded
 from capsx.training.augment import parse_augmentations, random_transforms, transformed
-from capsx.training.images import Batch, TrainingImages
+from capsx.training.images import TrainingBatch, TrainingImages
 from capsx.training.recipes import Recipe
 from capsx.training.uploads import upload
 
@@ -33,7 +33,7 @@ class Gradients:
         self._augmentations = parse_augmentations(recipe.augment)
         self._limit = BatchLimit(recipe.batch_size)
 
-    def fill(self, batch: Batch, seed: int, progress: float | None) -> Tensor:
+    def fill(self, batch: TrainingBatch, seed: int, progress: float | None) -> Tensor:
         """Returns the batch's loss and hits, (2,), on the device.
 
         `progress` runs from 0 to 1 while the whole model trains, and is None for the decoder alone.
@@ -41,7 +41,7 @@ class Gradients:
         return self._limit.run(partial(self._fill_in_parts, batch, seed, progress))
 
     def _fill_in_parts(
-        self, batch: Batch, seed: int, progress: float | None, at_once: int
+        self, batch: TrainingBatch, seed: int, progress: float | None, at_once: int
     ) -> Tensor:
         device, count = self.model.device, len(batch.indices)
         totals = torch.zeros(2, device=device)
@@ -59,11 +59,11 @@ class Gradients:
                 totals += torch.stack([loss.detach().float(), hits.float()])
         return totals
 
-    def _uploaded(self, batch: Batch, *more: Tensor) -> list[Tensor]:
+    def _uploaded(self, batch: TrainingBatch, *more: Tensor) -> list[Tensor]:
         images, *others = upload([batch.images, batch.labels, *more], self.model.device)
         return [images.to(self.model.baseline.dtype), *others]
 
-    def _plain_inputs(self, batch: Batch) -> list[Tensor]:
+    def _plain_inputs(self, batch: TrainingBatch) -> list[Tensor]:
         """Images and labels, and the fixed features if there are any."""
         if self.features is None:
             return self._uploaded(batch)
@@ -74,7 +74,7 @@ class Gradients:
     def _trace(self, images: Tensor, features: Tensor | None = None) -> Trace:
         return self.model.trace(images) if features is None else self.model.trace_features(features)
 
-    def _joint_inputs(self, batch: Batch) -> list[Tensor]:
+    def _joint_inputs(self, batch: TrainingBatch) -> list[Tensor]:
         if not self._augmentations:
             return self._plain_inputs(batch)
         drawn = random_transforms(batch.images.shape, self._augmentations)
@@ -90,7 +90,7 @@ class Gradients:
         loss = self.model.loss(trace, images, labels, progress)
         return loss, (trace.scores.argmax(dim=1) == labels).sum()
 
-    def _decoder_inputs(self, batch: Batch) -> list[Tensor]:
+    def _decoder_inputs(self, batch: TrainingBatch) -> list[Tensor]:
         return self._uploaded(batch, self._stored_capsules[batch.indices])
 
     def _decoder_loss(self, images: Tensor, labels: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:

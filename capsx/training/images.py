@@ -18,7 +18,7 @@ CACHE_BYTES = 2**29
 _LEAST_DEVIATION = 1e-3
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     """Some training images, on the CPU."""
 
     indices: Tensor
@@ -56,12 +56,12 @@ class TrainingImages:
     def __len__(self) -> int:
         return len(self.data)
 
-    def in_order(self, batch_size: int) -> Iterator[Batch]:
+    def in_order(self, batch_size: int) -> Iterator[TrainingBatch]:
         with self.batches(torch.arange(len(self)).split(batch_size)) as batches:
             yield from batches
 
     @contextmanager
-    def batches(self, order: Sequence[Tensor]) -> Iterator[Iterator[Batch]]:
+    def batches(self, order: Sequence[Tensor]) -> Iterator[Iterator[TrainingBatch]]:
         """A batch for each tensor of indices. Where it is safe, the next is read meanwhile."""
         if self._cache is not None or not self.data.thread_safe:
             yield map(self._batch, order)
@@ -69,7 +69,9 @@ class TrainingImages:
         with ThreadPoolExecutor(1, "capsx-prefetch") as reader:
             yield self._one_ahead(order, reader)
 
-    def _one_ahead(self, order: Sequence[Tensor], reader: ThreadPoolExecutor) -> Iterator[Batch]:
+    def _one_ahead(
+        self, order: Sequence[Tensor], reader: ThreadPoolExecutor
+    ) -> Iterator[TrainingBatch]:
         current = reader.submit(self._batch, order[0])
         for indices in order[1:]:
             following = reader.submit(self._batch, indices)
@@ -77,8 +79,8 @@ class TrainingImages:
             current = following
         yield current.result()
 
-    def _batch(self, indices: Tensor) -> Batch:
+    def _batch(self, indices: Tensor) -> TrainingBatch:
         if self._cache is not None:
-            return Batch(indices, self._cache[indices], self.labels[indices])
+            return TrainingBatch(indices, self._cache[indices], self.labels[indices])
         images, labels = self.data.batch(indices.tolist())
-        return Batch(indices, images.detach().cpu(), labels.cpu())
+        return TrainingBatch(indices, images.detach().cpu(), labels.cpu())

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
-from capsx.data.sampling import hold_out
-from capsx.data.torch_datasets import as_dataset
+from capsx.data.splits.sampling import hold_out
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model

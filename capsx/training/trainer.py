@@ -13,13 +13,13 @@ from torch import Tensor
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
-from capsx.data.sampling import hold_out
+from capsx.data.splits.sampling import hold_out
 from capsx.runtime.modes import in_mode
 from capsx.training.augment import parse_augmentations
 from capsx.training.best_epoch import BestEpoch
 from capsx.training.fixed_features import BATCH_SIZE, frozen_part
 from capsx.training.gradients import Gradients
-from capsx.training.images import Batch, TrainingImages
+from capsx.training.images import TrainingBatch, TrainingImages
 from capsx.training.optimiser import Optimiser
 from capsx.training.order import balanced_order, shuffled_order
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
@@ -215,7 +215,7 @@ class Trainer:
                 if self._unchecked:
                     self._check_losses(epoch)
 
-    def _take_step(self, batch: Batch) -> None:
+    def _take_step(self, batch: TrainingBatch) -> None:
         progress = None if self.decoder_only else self.step / self.joint_steps
         totals = self._gradients.fill(batch, derive_seed("step", self.seed, self.step), progress)
         step, epochs = self.step, self.recipe.epochs

@@ -9,7 +9,8 @@ from capsx.core import Architecture, Dataset, margin_loss
 from capsx.data.matching import for_model
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
-from capsx.training.accuracy import assess, balanced_accuracy, is_correct
+from capsx.stats.accuracy import balanced_accuracy, is_correct
+from capsx.training.accuracy import assess
 from capsx.training.fixed_features import BATCH_SIZE, FrozenPart
 from capsx.training.images import TrainingImages
 

@@ -10,7 +10,7 @@ from support.helpers import close, noise
 
 import capsx
 from capsx import registry
-from capsx.core import DenseVotes
+from capsx.toolkit import DenseVotes
 
 
 @pytest.mark.parametrize("routing", [baselines.textbook_routing, baselines.einsum_routing])

@@ -8,8 +8,8 @@ from scipy.ndimage import gaussian_filter
 
 import capsx
 from capsx.core import ArrayDataset
-from capsx.data.duplicate_report import report_duplicates
-from capsx.data.duplicates import find_duplicates
+from capsx.data.splits.duplicate_report import report_duplicates
+from capsx.data.splits.duplicates import find_duplicates
 
 
 def scan(seed):

@@ -4,8 +4,8 @@ from PIL import Image
 from support.helpers import noise, save_image
 
 import capsx
-from capsx.data.mask_pairing import images_without_masks
-from capsx.data.masks import read_mask
+from capsx.data.folders.file_finding import FileFinder
+from capsx.data.masks.reading import read_mask
 
 MARKED = np.zeros((16, 16), bool)
 MARKED[3:9, 2:7] = True
@@ -72,7 +72,9 @@ def test_masks_are_not_samples(tmp_path, image, mask):
     data = capsx.dataset(write(tmp_path, image, masks=[mask]))
     assert (len(data), data.classes, data.passed_over) == (2, ["a", "b"], [])
     assert np.array_equal(data.mask(1), MARKED)
-    assert images_without_masks(tmp_path) == ([tmp_path / image.format(n) for n in "ab"], 2)
+    assert [file.path for file in FileFinder().find(tmp_path)] == [
+        tmp_path / image.format(n) for n in "ab"
+    ]
 
 
 def test_photographs_of_masks_are_samples(tmp_path):

@@ -5,8 +5,8 @@ from support.helpers import as_bytes, noise, save_image
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError
-from capsx.data.folds import assign_folds
-from capsx.data.sampling import hold_out
+from capsx.data.splits.folds import assign_folds
+from capsx.data.splits.sampling import hold_out
 
 
 def patients():

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 import capsx
 from capsx import CapsxError, CapsxWarning
+from capsx.api.inputs import as_inputs
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.images import (
     image_size,
@@ -22,7 +23,6 @@ from capsx.data.images import (
     read_prepared,
     stored_range,
 )
-from capsx.data.inputs import as_images
 
 pytestmark = pytest.mark.filterwarnings("error::capsx.CapsxWarning")
 
@@ -286,7 +286,7 @@ def test_a_data_set_and_its_model_read_files_alike(tmp_path):
         data = capsx.dataset(tmp_path)
     assert np.allclose(data[0][0][0], (units - units.min()) / np.ptp(units), atol=1e-6)
     model = SimpleNamespace(preprocessing=data.preprocessing)
-    assert torch.equal(as_images([file], model)[0], data[1][0])
+    assert torch.equal(as_inputs(file, model).read_all()[0], data[1][0])
 
 
 def test_explain_takes_a_pixel_range(cli, checkpoint, tmp_path):

@@ -6,9 +6,9 @@ from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import capsx
+from capsx.api.inputs import as_dataset
 from capsx.core import Architecture
 from capsx.data.matching import for_model
-from capsx.data.torch_datasets import as_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::capsx.CapsxWarning")
 NUMBERS = [str(number) for number in range(12)]

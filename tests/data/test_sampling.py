@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from capsx.core import ArrayDataset
-from capsx.data.sampling import hold_out, stratified_order, subset
+from capsx.data.splits.sampling import hold_out, stratified_order, subset
 
 LABELS = st.lists(st.sampled_from([0, 0, 0, 0, 1, 1, 2, 4]), min_size=2, max_size=80)
 SEEDS = st.integers(0, 2**31)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import capsx
-from capsx.data.splits import choose_split, split_mentioned, split_named, split_notes
+from capsx.data.splits.names import choose_split, split_mentioned, split_named, split_notes
 
 NAMES = {
     "train": ["train", " Training ", "training_set", "trainset", "seg_train", "Train Images"],

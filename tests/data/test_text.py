@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capsx import CapsxError
-from capsx.data.text import read_text
+from capsx.data.listing.text import read_text
 
 WESTERN = ["é", "ÀÉ", "ÄÖÜ", "€", "café", "Größe", "cat", "“a”", "œuf"]
 ANY_SCRIPT = [*WESTERN, "猫", "犬é", "кот"]

@@ -7,7 +7,7 @@ import torch
 from support.helpers import QUICK, close, noise, routers_of, tiny_or
 
 import capsx
-from capsx.api.passes import SharedPasses
+from capsx.runner.execute.shared_passes import SharedPasses
 
 ARCHITECTURES = capsx.available("architecture")
 PAIRS = [(name, router) for name in ARCHITECTURES for router in routers_of(name)]

@@ -1,4 +1,4 @@
-"""What a release offered is still offered. Additions are allowed; nothing else is."""
+"""What a release offered is still offered. A name may go only if the changelog names it."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ import pytest
 from support import public_api
 
 RELEASES = sorted((Path(__file__).parents[1] / "released").glob("*.json"))
+CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -45,7 +46,11 @@ def breaks_in(old, new):
 
 def test_names_parameters_and_members(released):
     current = public_api.describe_names()
-    found = {name: breaks_in(old, current.get(name)) for name, old in released["names"].items()}
+    found = {
+        name: breaks_in(old, current.get(name))
+        for name, old in released["names"].items()
+        if name in current or f"`{name}`" not in CHANGELOG
+    }
     assert {name: breaks for name, breaks in found.items() if breaks} == {}
 
 

@@ -63,10 +63,10 @@ def install(tmp_path, monkeypatch):
             (site / f"{name}.py").write_text(source)
             monkeypatch.delitem(sys.modules, name, raising=False)
         os.utime(site, (0, len(list(site.iterdir()))))  # importlib caches a folder by its time
-        registry.refresh()
+        registry._installed.cache_clear()
 
     yield install
-    registry.refresh()
+    registry._installed.cache_clear()
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 import capsx
 from capsx import registry
-from capsx.core import Batch, CaptumExplainer
-from capsx.toolkit import blur, superpixels
+from capsx.core import Batch
+from capsx.toolkit import CaptumExplainer, blur, superpixels
 
 pytestmark = pytest.mark.filterwarnings("ignore:Setting backward hooks")
 

@@ -8,7 +8,7 @@ from support.helpers import close, noise, save_image
 import capsx
 from capsx.api.evaluating import Maps, measure
 from capsx.core import Architecture, Explainer, Trace
-from capsx.data.prepared_masks import masks_of
+from capsx.data.masks.prepared import masks_of
 from capsx.toolkit import superpixels
 
 EVIDENCE = torch.zeros(20, 20)

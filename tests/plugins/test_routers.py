@@ -5,8 +5,9 @@ from support.gradients import dense, same_gradients, signed, unbuilt
 from support.helpers import close, noise
 
 from capsx import registry
-from capsx.core import Capsules, ChildLayout, DenseVotes, linear_votes, squash
+from capsx.core import Capsules, ChildLayout
 from capsx.kernels import factored
+from capsx.toolkit import DenseVotes, linear_votes, squash
 
 
 # Seven iterations take more sums than one backward product gathers.

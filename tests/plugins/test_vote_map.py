@@ -7,9 +7,9 @@ from torch.utils.checkpoint import checkpoint
 
 import capsx
 from capsx import registry
+from capsx.api.figures.file_explaining import explain_files
 from capsx.core import Architecture, Routed, Router, Trace
 from capsx.toolkit import blur, squash, vote_sum_of
-from capsx.workflows.file_explaining import explain_files
 
 
 @pytest.mark.parametrize("router", ["dynamic", "uniform"])

@@ -6,7 +6,7 @@ from scipy import stats
 from support.made_up_runs import made_up, subject
 
 import capsx
-from capsx.runner.results.statistics import effective_size, simultaneous
+from capsx.stats.means import effective_size, simultaneous
 
 GAIN, CHECK = "relevance-gain", "model-sensitivity"
 

@@ -9,8 +9,8 @@ from support.helpers import close, read_csv
 
 import capsx
 from capsx.core import ArrayDataset
-from capsx.data.folds import assign_folds
-from capsx.data.sampling import hold_out, stratified_order
+from capsx.data.splits.folds import assign_folds
+from capsx.data.splits.sampling import hold_out, stratified_order
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::capsx.CapsxWarning"),

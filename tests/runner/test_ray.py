@@ -51,13 +51,13 @@ def cluster(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(site))
-        registry.refresh()
+        registry._installed.cache_clear()
         with ExitStack() as stack:
             with patch.context() as at_start:
                 at_start.setattr(torch.cuda, "device_count", lambda: 2)
                 ray = stack.enter_context(connected(None))
             yield ray
-    registry.refresh()
+    registry._installed.cache_clear()
 
 
 def test_scores_equal_the_local_ones_though_a_worker_is_killed(cluster, tmp_path):
@@ -188,7 +188,7 @@ def test_workers_that_lack_a_plugin_or_the_data_are_found_first(
         "[capsx.metrics]\nlonely = capsx_example.metric:LitArea\n",
     )
     monkeypatch.syspath_prepend(tmp_path / "site")
-    registry.refresh()
+    registry._installed.cache_clear()
     grid = {"models": [model], "explainers": [], "metrics": ["lonely"]}
     with pytest.raises(capsx.CapsxError, match=r"cannot run this grid.*'lonely'"):
         capsx.benchmark(grid, tmp_path / "a", backend="ray")

@@ -6,7 +6,7 @@ from support.helpers import close, read_csv
 
 import capsx
 from capsx.core import ArrayDataset
-from capsx.runner.results.statistics import estimate
+from capsx.stats.means import estimate
 
 CONTROLS = {"random", "centre", "ink", "constant"}
 

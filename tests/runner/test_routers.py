@@ -16,11 +16,12 @@ from support.helpers import read_csv
 
 import capsx
 from capsx.core import ArrayDataset
-from capsx.data.sampling import subset
-from capsx.report.terminal import summary
+from capsx.data.splits.sampling import subset
 from capsx.runner.execute import preparation, routing_task
+from capsx.runner.report.terminal import summary
 from capsx.runner.results.routing import AgainstUniform
-from capsx.runner.results.statistics import Estimate, across_seeds_and_images
+from capsx.stats.intervals import Estimate
+from capsx.stats.means import across_seeds_and_images
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:The accuracy"),

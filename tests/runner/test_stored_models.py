@@ -9,8 +9,8 @@ import pytest
 
 import capsx
 from capsx import registry
-from capsx.report import tables
 from capsx.runner.execute import execution
+from capsx.runner.report import tables
 from capsx.runner.versions import Versions
 from capsx.runtime import tensor_files
 from capsx.training import checkpoint

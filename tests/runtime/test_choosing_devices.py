@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from capsx.cli.diagnosis import installation
 from capsx.core import CapsxError, CapsxWarning
 from capsx.runtime.devices import choose_device
-from capsx.workflows.diagnosis import installation
 
 
 @pytest.fixture

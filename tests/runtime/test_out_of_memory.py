@@ -5,8 +5,8 @@ from support.helpers import noise
 import capsx
 from capsx.core import CapsxWarning
 from capsx.runtime.devices import BatchLimit, is_out_of_memory
-from capsx.study.examples import decodings
-from capsx.study.measuring import measure
+from capsx.study.ranking.examples import decodings
+from capsx.study.ranking.measuring import measure
 from capsx.training.accuracy import assess
 
 MESSAGES = [

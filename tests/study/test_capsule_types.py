@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,23 +7,31 @@ from support import foreign
 from support.helpers import close, noise, tiny_or
 
 import capsx
+from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset
 from capsx.data.views import View
-from capsx.report.capsule_types_section import capsule_types_conclusion, capsule_types_section
-from capsx.report.pages import render
-from capsx.study import capsule_types
-from capsx.study.capsule_type_values import CapsuleType, CapsuleTypes, ExcitingImage
-from capsx.study.capsule_types import measure_capsule_types
-from capsx.study.scorers import Scorers
+from capsx.drawing.pages import render
+from capsx.study.inspection import capsule_types
+from capsx.study.inspection.capsule_type_values import CapsuleType, CapsuleTypes, ExcitingImage
+from capsx.study.inspection.capsule_types import measure_capsule_types
+from capsx.study.inspection.capsule_types_section import (
+    capsule_types_conclusion,
+    capsule_types_section,
+)
 
 
 def measure(model, data):
-    return measure_capsule_types(Scorers.single(model, len(data)), data)
+    return measure_capsule_types(FoldModels.single(model, len(data)), data)
 
 
 def page(found):
     section = capsule_types_section(found)
-    return section["conclusion"] + render("inspection_capsule_types.html", section=section)
+    return section["conclusion"] + render(
+        Path(capsx.__file__).parent
+        / "study/inspection/templates"
+        / "inspection_capsule_types.html",
+        section=section,
+    )
 
 
 def random_data(*shape, count=10):
@@ -75,7 +85,7 @@ def test_em_is_ranked_by_its_own_activations():
 def test_folds_show_the_first_on_its_own_images():
     models = [capsx.build("dr", (3, 28, 28), 2, seed=s, channels=4, types=2) for s in (0, 1)]
     data = random_data(3, 28, 28, count=16)
-    found = measure_capsule_types(Scorers(models, np.array([1] * 8 + [0] * 8)), data)
+    found = measure_capsule_types(FoldModels(models, np.array([1] * 8 + [0] * 8)), data)
     lengths = models[0].trace(data.images[8:]).layers["primary"].norm(dim=1)
     check_against_sorting(found, lengths, first_index=8)
     assert "fold 1's, on the 8 images that it held out" in page(found)

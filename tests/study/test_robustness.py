@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,14 +8,15 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from support.helpers import close, noise
 from support.rule_models import Rule
 
+import capsx
+from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset
 from capsx.data.views import View
-from capsx.report.pages import render
-from capsx.report.robustness_section import robustness_conclusion, robustness_section
-from capsx.study import altered_images
-from capsx.study.corruptions import CORRUPTIONS
-from capsx.study.robustness import corrupted_versions, measure_robustness
-from capsx.study.scorers import Scorers
+from capsx.drawing.pages import render
+from capsx.study.inspection import altered_images
+from capsx.study.inspection.corruptions import CORRUPTIONS
+from capsx.study.inspection.robustness import corrupted_versions, measure_robustness
+from capsx.study.inspection.robustness_section import robustness_conclusion, robustness_section
 
 
 def corrupt(name, image, strength, seed=0):
@@ -22,7 +24,7 @@ def corrupt(name, image, strength, seed=0):
 
 
 def measure(model, data, **options):
-    return measure_robustness(Scorers.single(model, len(data)), data, **options)
+    return measure_robustness(FoldModels.single(model, len(data)), data, **options)
 
 
 def dark_and_light(dark, light):
@@ -102,7 +104,10 @@ def test_a_model_that_needs_contrast_is_found_out():
     assert "from 100.0% to 75.0%, and its balanced accuracy from 100.0% to 50.0%" in str(section)
     assert "first shows with contrast cut to 50%." in section["conclusion"]
     assert "None is shown under noise, blur or rotation." in section["conclusion"]
-    page = render("inspection_robustness.html", section=section)
+    page = render(
+        Path(capsx.__file__).parent / "study/inspection/templates" / "inspection_robustness.html",
+        section=section,
+    )
     assert "80 of the 200 images" in page and page.count("worse") == 2
 
 
@@ -111,7 +116,7 @@ def test_each_fold_answers_for_its_own_images_and_may_write_in_them():
         return Rule(lambda images: images.zero_()[:, 0, 0, 0] + label)
 
     data = dark_and_light(20, 20)
-    found = measure_robustness(Scorers([always(0), always(1)], data.labels.numpy()), data)
+    found = measure_robustness(FoldModels([always(0), always(1)], data.labels.numpy()), data)
     assert {each.accuracy.value for each in found.corrupted} == {1}
     assert robustness_conclusion(found)[0].startswith("No loss of accuracy is shown")
     assert torch.equal(found.pictures[0], data[0][0])

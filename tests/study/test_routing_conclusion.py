@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from capsx.study.classification import measure_classification
-from capsx.study.paired_shares import paired_difference
-from capsx.study.routing_conclusion import conclude
-from capsx.study.routing_tallies import AblationTally
-from capsx.study.routing_values import LayerFigures
+from capsx.stats.classification import measure_classification
+from capsx.stats.paired_shares import paired_difference
+from capsx.study.inspection.routing_conclusion import conclude
+from capsx.study.inspection.routing_tallies import AblationTally
+from capsx.study.inspection.routing_values import LayerFigures
 
 LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 8, 2, True, False)
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -6,14 +8,14 @@ from support.helpers import as_bytes, close, noise, save_image
 from support.rule_models import Rule
 
 import capsx
+from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset, CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.views import View
-from capsx.report.pages import render
-from capsx.report.shortcut_section import shortcut_conclusion, shortcut_section
-from capsx.study.scorers import Scorers
-from capsx.study.shortcut import measure_shortcut, plan_shortcut
-from capsx.study.stamps import read_stamp
+from capsx.drawing.pages import render
+from capsx.study.inspection.shortcut import measure_shortcut, plan_shortcut
+from capsx.study.inspection.shortcut_section import shortcut_conclusion, shortcut_section
+from capsx.study.inspection.stamps import read_stamp
 
 CLASSES = ("dark", "light", "<b>$marked$")
 
@@ -43,7 +45,7 @@ def by_caliper(images):
 
 
 def run(rule, data, stamp=None, region=None):
-    scorers = Scorers.single(Rule(rule, classes=CLASSES), len(data))
+    scorers = FoldModels.single(Rule(rule, classes=CLASSES), len(data))
     return measure_shortcut(scorers, plan_shortcut(data, stamp, region))
 
 
@@ -63,7 +65,10 @@ def test_a_model_that_uses_the_stamp_is_caught(scans):
     section = shortcut_section(found)
     assert section["conclusion"].startswith("The stamp sways the model. The stamp changes 60 of 60")
     assert "towards '<b>$marked$': 60" in section["conclusion"]
-    page = render("inspection_shortcut.html", section=section)
+    page = render(
+        Path(capsx.__file__).parent / "study/inspection/templates" / "inspection_shortcut.html",
+        section=section,
+    )
     assert "<b>" not in page and page.count("<img") == 6
 
 
@@ -153,7 +158,10 @@ def test_a_region_is_hidden_beside_an_equal_one_elsewhere(scans):
 
     found = run(by_corner, scans, region=(0, 0, 0.25, 0.25))
     assert (found.test.lost, found.control.changes, found.matters) == ([0, 30, 0], 0, True)
-    assert "7 by 7 pixels" in render("inspection_shortcut.html", section=shortcut_section(found))
+    assert "7 by 7 pixels" in render(
+        Path(capsx.__file__).parent / "study/inspection/templates" / "inspection_shortcut.html",
+        section=shortcut_section(found),
+    )
     assert not run(by_brightness, scans, region=(0, 0, 0.25, 0.25)).matters
 
     trial = plan_shortcut(scans, region=(0.25, 0.5, 0.75, 0.75))

@@ -7,9 +7,14 @@ from scipy import ndimage, stats
 from support.helpers import noise
 
 import capsx
+from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, ArrayDataset, Trace
-from capsx.study.scorers import Scorers
-from capsx.study.viewpoint import CHANGES, ViewChange, measure_own_viewpoints, measure_viewpoints
+from capsx.study.inspection.viewpoint import (
+    CHANGES,
+    ViewChange,
+    measure_own_viewpoints,
+    measure_viewpoints,
+)
 
 
 @pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.name)
@@ -102,6 +107,6 @@ def test_a_correlation_that_means_nothing_is_none(capsule):
 
 
 def test_capsules_are_compared_within_a_fold():
-    scorers = Scorers([Fixed([1.0, 2.0, 4.0]), Fixed([4.0, 2.0, 1.0])], np.arange(24) // 12)
+    scorers = FoldModels([Fixed([1.0, 2.0, 4.0]), Fixed([4.0, 2.0, 1.0])], np.arange(24) // 12)
     found = measure_own_viewpoints(scorers, greys(24), 24, seed=0)
     assert found.same_class_correlation == pytest.approx(1)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import torch
 
 from capsx.runner.results import Results
-from capsx.runner.results.manifest import Entry, Manifest, Subject, score_file
+from capsx.runner.results.manifest import Entry, Experiment, Manifest, score_file
 from capsx.runner.results.records import MAPS, Record
 
 CLASSES = ["benign", "malignant", "normal"]
@@ -33,7 +33,7 @@ def subject(model, images, **fields):
         "images": 780,
         "parameters": 1000,
     }
-    return Subject(model=model, shards=[model], indices=list(images), **described | fields)
+    return Experiment(model=model, shards=[model], indices=list(images), **described | fields)
 
 
 def made_up(subjects, explainers, metrics, value, names=None):

@@ -17,7 +17,7 @@ from capsx import registry
 from capsx.cli.main import app
 from capsx.core.options import parameters_of
 
-MODULES = ["capsx", "capsx.core", "capsx.core.maps", "capsx.testing", "capsx.toolkit"]
+MODULES = ["capsx", "capsx.core", "capsx.testing", "capsx.toolkit"]
 REFERENCE = Path(__file__).parents[2] / "docs/api.md"
 
 

@@ -6,7 +6,8 @@ from support.helpers import QUICK, tiny_or
 
 import capsx
 from capsx import registry, testing
-from capsx.core import ArrayDataset, Explainer, Metric, Routed, Router, squash
+from capsx.core import ArrayDataset, Explainer, Metric, Routed, Router
+from capsx.toolkit import squash
 
 
 @pytest.mark.parametrize("name", capsx.available("architecture"))

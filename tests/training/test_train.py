@@ -5,7 +5,7 @@ import torch
 from support.helpers import SMALL, close, noise, read_csv
 
 import capsx
-from capsx.data.sampling import hold_out
+from capsx.data.splits.sampling import hold_out
 from capsx.training import images as training_images
 from capsx.training import trainer
 from capsx.training.augment import augment

@@ -4,19 +4,19 @@ import math
 
 from torch import Tensor
 
-from capsx.adapt.detect.batching import settle_batching
-from capsx.adapt.detect.black_image import is_nan_on_black
-from capsx.adapt.detect.centres import settle_centres
-from capsx.adapt.detect.decoder import settle_decoder
-from capsx.adapt.detect.devices import note_placing
-from capsx.adapt.detect.memory_layout import settle_memory_layout
-from capsx.adapt.detect.outputs import Reading
-from capsx.adapt.detect.primary import settle_primary
+from capsx.adapt.detect.decoder.searching import settle_decoder
+from capsx.adapt.detect.habits.batching import settle_batching
+from capsx.adapt.detect.habits.black_image import is_nan_on_black
+from capsx.adapt.detect.habits.devices import note_placing
+from capsx.adapt.detect.habits.memory_layout import settle_memory_layout
+from capsx.adapt.detect.primary.centres import settle_centres
+from capsx.adapt.detect.primary.searching import settle_primary
 from capsx.adapt.detect.recording import Hints, Recording
-from capsx.adapt.detect.routed_layers import settle_routed_layers
-from capsx.adapt.detect.routing import check_freezing, settle_routing
-from capsx.adapt.detect.routing_hints import named_squashes
-from capsx.adapt.detect.scores import describe_scores, find_scores
+from capsx.adapt.detect.routing.hints import named_squashes
+from capsx.adapt.detect.routing.holding import check_freezing, settle_routing
+from capsx.adapt.detect.routing.routed_layers import settle_routed_layers
+from capsx.adapt.detect.scores.choosing import describe_scores, find_scores
+from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import find_squashes
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import Graph, ancestors

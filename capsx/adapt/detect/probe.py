@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.detect.devices import refuse_if_it_needs_cuda
+from capsx.adapt.detect.habits.devices import refuse_if_it_needs_cuda
 from capsx.adapt.record.placing import Placing
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.labels import label_forms

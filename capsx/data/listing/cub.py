@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from capsx.core.errors import CapsxError
-from capsx.data.listing.table import Column, Table
-from capsx.data.text import read_text
+from capsx.data.listing.table import ListingColumn, ListingTable
+from capsx.data.listing.text import read_text
 
 _PATHS, _LABELS, _SPLITS = "images.txt", "image_class_labels.txt", "train_test_split.txt"
 _CLASS_NAMES = "classes.txt"
@@ -15,17 +15,19 @@ def is_cub(file: Path) -> bool:
     return file.name in (_PATHS, _LABELS, _SPLITS) and all(map(Path.is_file, parts))
 
 
-def read_cub(folder: Path) -> Table:
+def read_cub(folder: Path) -> ListingTable:
     paths = _by_id(folder / _PATHS)
     if not paths:
         raise CapsxError(f"{folder / _PATHS} lists no images.")
     labels = _look_up(list(paths), folder / _LABELS)
     if (folder / _CLASS_NAMES).is_file():
         labels = _look_up(labels, folder / _CLASS_NAMES)
-    columns = [Column(1, "path", list(paths.values())), Column(2, "label", labels)]
+    columns = [ListingColumn(1, "path", list(paths.values())), ListingColumn(2, "label", labels)]
     if (folder / _SPLITS).is_file():
-        columns.append(Column(3, "is_training_image", _look_up(list(paths), folder / _SPLITS)))
-    return Table(folder / _PATHS, list(range(1, len(paths) + 1)), columns)
+        columns.append(
+            ListingColumn(3, "is_training_image", _look_up(list(paths), folder / _SPLITS))
+        )
+    return ListingTable(folder / _PATHS, list(range(1, len(paths) + 1)), columns)
 
 
 def _by_id(file: Path) -> dict[str, str]:

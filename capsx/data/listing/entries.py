@@ -15,7 +15,7 @@ from capsx.data.listing.labels import (
 )
 from capsx.data.listing.path_columns import find_mask_column, find_path_column
 from capsx.data.listing.split_column import find_split_column, read_splits
-from capsx.data.listing.table import Column, Table, read_table
+from capsx.data.listing.table import ListingColumn, ListingTable, read_table
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ListingOptions:
     group_column: str | int | None = None
 
 
-class Entry(NamedTuple):
+class ListedImage(NamedTuple):
     #: The listing and line, for messages.
     place: str
     path: str
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 
 class Listing(NamedTuple):
-    entries: list[Entry]
+    entries: list[ListedImage]
     #: The headings of one-hot columns, in their order; empty for a column of labels.
     one_hot_classes: list[str]
     #: Which columns were taken.
@@ -50,11 +50,11 @@ class Listing(NamedTuple):
 
 
 class _Roles(NamedTuple):
-    path: Column
-    labels: list[Column]
-    split: Column | None
-    mask: Column | None
-    group: Column | None
+    path: ListingColumn
+    labels: list[ListingColumn]
+    split: ListingColumn | None
+    mask: ListingColumn | None
+    group: ListingColumn | None
 
 
 def read_entries(
@@ -66,7 +66,7 @@ def read_entries(
     labels = read_labels(table, roles.labels, options.literal_labels)
     splits = read_splits(table, roles.split, bool(options.split_column)) if roles.split else None
 
-    def find(column: Column, row: int, split: str | None) -> str:
+    def find(column: ListingColumn, row: int, split: str | None) -> str:
         is_mask = column is roles.mask
         if not column.cells[row]:
             role = "mask" if is_mask else "path"
@@ -86,12 +86,12 @@ def read_entries(
         group = roles.group.cells[row] if roles.group else None
         if group == "":
             raise CapsxError(f"{table.at(row)}: the group is empty. Fill it or remove the row.")
-        entries.append(Entry(table.at(row), path, label, split, mask, group))
+        entries.append(ListedImage(table.at(row), path, label, split, mask, group))
     one_hot = [one_hot_name(column) for column in roles.labels] if len(roles.labels) > 1 else []
     return Listing(entries, one_hot, _note(file, roles))
 
 
-def _roles(table: Table, options: ListingOptions, finder: ImageFinder) -> _Roles:
+def _roles(table: ListingTable, options: ListingOptions, finder: ImageFinder) -> _Roles:
     """The columns that the user chose, and then the other roles among the columns left."""
     path, split, mask, group = (
         None if choice is None or choice is False else table.column(choice)
@@ -105,7 +105,7 @@ def _roles(table: Table, options: ListingOptions, finder: ImageFinder) -> _Roles
     choice = options.label_column
     labels = [] if choice is None else chosen_label_columns(table, choice)
 
-    def free() -> list[Column]:
+    def free() -> list[ListingColumn]:
         taken = (path, split, mask, group, *labels)
         return [column for column in table.columns if column not in taken]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from capsx.core.errors import CapsxError
 from capsx.data.images import SUFFIXES, is_hidden
 from capsx.data.listing.headings import mentions_masks
-from capsx.data.splits import split_mentioned
+from capsx.data.splits.names import split_mentioned
 
 MAX_FILES = 5_000_000
 #: A path below the folder of images, one name for each level.

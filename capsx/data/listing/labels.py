@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from capsx.core.errors import CapsxError
 from capsx.data.listing import headings
-from capsx.data.listing.table import Column, Table
+from capsx.data.listing.table import ListingColumn, ListingTable
 
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 #: How spreadsheets, pandas, R and databases write "no value".
@@ -27,16 +27,16 @@ def flag(cell: str) -> bool | None:
     return _FLAGS.get(_class_name(cell).casefold())
 
 
-def is_flags(column: Column) -> bool:
+def is_flags(column: ListingColumn) -> bool:
     return all(flag(cell) is not None for cell in column.cells)
 
 
-def chosen_label_columns(table: Table, choice: str | int) -> list[Column]:
+def chosen_label_columns(table: ListingTable, choice: str | int) -> list[ListingColumn]:
     is_one_heading = any(column.heading == choice for column in table.columns)
     return [table.column(name) for name in ([choice] if is_one_heading else str(choice).split("+"))]
 
 
-def find_label_columns(table: Table, free: list[Column]) -> list[Column]:
+def find_label_columns(table: ListingTable, free: list[ListingColumn]) -> list[ListingColumn]:
     """One column of labels, or several one-hot columns."""
     if not free:
         raise CapsxError(f"{table.file} has no column of labels.")
@@ -56,7 +56,7 @@ def find_label_columns(table: Table, free: list[Column]) -> list[Column]:
     raise table.question("holds the labels", free, _OPTION)
 
 
-def read_labels(table: Table, columns: list[Column], literal: bool) -> list[str]:
+def read_labels(table: ListingTable, columns: list[ListingColumn], literal: bool) -> list[str]:
     if len(columns) > 1:
         return [_hot_class(table, columns, row) for row in range(len(table.lines))]
     cells = columns[0].cells
@@ -90,7 +90,7 @@ def _joins_classes(name: str, classes: Collection[str]) -> bool:
     return len(parts) > 1 and all(part in classes for part in parts)
 
 
-def _hot_class(table: Table, columns: list[Column], row: int) -> str:
+def _hot_class(table: ListingTable, columns: list[ListingColumn], row: int) -> str:
     hot = []
     for column in columns:
         cell = column.cells[row]
@@ -106,37 +106,37 @@ def _hot_class(table: Table, columns: list[Column], row: int) -> str:
     return one_hot_name(hot[0])
 
 
-def one_hot_name(column: Column) -> str:
+def one_hot_name(column: ListingColumn) -> str:
     return column.heading or str(column.position)
 
 
-def _agree(columns: list[Column]) -> bool:
+def _agree(columns: list[ListingColumn]) -> bool:
     """Whether all divide the rows in the same way, as a class's name and its number do."""
     combinations = set(zip(*(column.cells for column in columns), strict=True))
     return all(len(set(column.cells)) == len(combinations) for column in columns)
 
 
-def _is_mostly_flags(column: Column) -> bool:
+def _is_mostly_flags(column: ListingColumn) -> bool:
     return 2 * sum(flag(cell) is not None for cell in column.cells) > len(column.cells)
 
 
-def _is_numbers(column: Column) -> bool:
+def _is_numbers(column: ListingColumn) -> bool:
     return all(re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?", cell) for cell in set(column.cells))
 
 
-def _is_nearly_unique(column: Column) -> bool:
+def _is_nearly_unique(column: ListingColumn) -> bool:
     return len(column.cells) >= _FEW_ROWS and len(set(column.cells)) > 0.8 * len(column.cells)
 
 
-def _has_fractions(column: Column) -> bool:
+def _has_fractions(column: ListingColumn) -> bool:
     return any(re.search(r"[.,]", _class_name(cell)) for cell in set(column.cells))
 
 
-def _is_measurement(column: Column) -> bool:
+def _is_measurement(column: ListingColumn) -> bool:
     return _is_numbers(column) and _has_fractions(column) and _is_nearly_unique(column)
 
 
-def _may_be_labels(column: Column) -> bool:
+def _may_be_labels(column: ListingColumn) -> bool:
     """Whether a column that no heading vouches for can be taken for being the only one left."""
     heading = column.heading or ""
     if heading.casefold() != "y" and headings.is_detail(heading):

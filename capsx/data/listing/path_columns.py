@@ -3,12 +3,12 @@
 from capsx.core.errors import CapsxError
 from capsx.data.listing import headings
 from capsx.data.listing.finder import ImageFinder, is_image_name
-from capsx.data.listing.table import Column, Table
+from capsx.data.listing.table import ListingColumn, ListingTable
 
 _SAMPLE = 50
 
 
-def find_mask_column(table: Table, free: list[Column]) -> Column | None:
+def find_mask_column(table: ListingTable, free: list[ListingColumn]) -> ListingColumn | None:
     found = [
         column
         for column in free
@@ -20,7 +20,9 @@ def find_mask_column(table: Table, free: list[Column]) -> Column | None:
     return found[0] if found else None
 
 
-def find_path_column(table: Table, free: list[Column], finder: ImageFinder) -> Column:
+def find_path_column(
+    table: ListingTable, free: list[ListingColumn], finder: ImageFinder
+) -> ListingColumn:
     """The column of image names or, if there is none, of ids that images are named by."""
     found = [column for column in free if any(map(is_image_name, column.cells[:_SAMPLE]))]
     if not found:
@@ -38,7 +40,7 @@ def find_path_column(table: Table, free: list[Column], finder: ImageFinder) -> C
     return found[0]
 
 
-def _holds_ids(column: Column, finder: ImageFinder) -> bool:
+def _holds_ids(column: ListingColumn, finder: ImageFinder) -> bool:
     sample = column.cells[:_SAMPLE]
     known = {cell for cell in sample if cell and finder.knows(cell)}
     return 2 * len(known) > len(sample) and not headings.is_label(column.heading or "")

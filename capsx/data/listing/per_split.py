@@ -6,7 +6,7 @@ from pathlib import Path
 from capsx.core.errors import CapsxError
 from capsx.data.images import is_hidden
 from capsx.data.listing.table import split_into_cells
-from capsx.data.splits import split_mentioned, split_named
+from capsx.data.splits.names import split_mentioned, split_named
 
 
 def listings_per_split(folder: Path) -> dict[str, Path]:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
-from capsx.data.listing.entries import Entry, Listing, ListingOptions, read_entries
+from capsx.data.listing.entries import ListedImage, Listing, ListingOptions, read_entries
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import LITERAL_ADVICE
 from capsx.data.listing.per_split import listings_per_split, sibling_listings
-from capsx.data.splits import choose_split, split_notes
+from capsx.data.splits.names import choose_split, split_notes
 
 
 def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
@@ -83,12 +83,12 @@ def _read_others(
     return others
 
 
-def _classes(listing: Listing, entries: list[Entry]) -> list[str]:
+def _classes(listing: Listing, entries: list[ListedImage]) -> list[str]:
     further = {entry.label for entry in entries}.difference(listing.one_hot_classes)
     return listing.one_hot_classes + ordered_classes(further)
 
 
-def _check_split_column(entries: list[Entry], file_split: str | None) -> None:
+def _check_split_column(entries: list[ListedImage], file_split: str | None) -> None:
     for entry in entries:
         if entry.split not in (None, file_split):
             raise CapsxError(
@@ -97,9 +97,9 @@ def _check_split_column(entries: list[Entry], file_split: str | None) -> None:
             )
 
 
-def _check_repeats(entries: list[Entry]) -> list[str]:
+def _check_repeats(entries: list[ListedImage]) -> list[str]:
     """Refuse an image with two labels or in two splits. Plain repeats are kept, with a note."""
-    firsts: dict[str, Entry] = {}
+    firsts: dict[str, ListedImage] = {}
     repeats = []
     for entry in entries:
         first = firsts.setdefault(entry.path, entry)
@@ -118,7 +118,7 @@ def _check_repeats(entries: list[Entry]) -> list[str]:
     return [f"Rows that repeat an image are kept: {len(repeats):,}, first at {repeats[0].place}."]
 
 
-def _warn_of_overlap(entries: list[Entry], related: list[Entry]) -> None:
+def _warn_of_overlap(entries: list[ListedImage], related: list[ListedImage]) -> None:
     paths = {entry.path for entry in entries}
     shared = [entry for entry in related if entry.path in paths]
     if shared:
@@ -129,7 +129,7 @@ def _warn_of_overlap(entries: list[Entry], related: list[Entry]) -> None:
         warnings.warn(message, CapsxWarning, stacklevel=2)
 
 
-def _check_spellings(entries: list[Entry]) -> None:
+def _check_spellings(entries: list[ListedImage]) -> None:
     """Refuse "Cat" beside "cat", and 01 beside 1. "A" and "a" may well be two letters."""
     spellings: dict[str, str] = {}
     for entry in entries:

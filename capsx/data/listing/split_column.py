@@ -3,13 +3,15 @@
 from capsx.core.errors import CapsxError
 from capsx.data.listing import headings
 from capsx.data.listing.labels import flag, is_flags
-from capsx.data.listing.table import Column, Table
-from capsx.data.splits import split_mentioned, split_named
+from capsx.data.listing.table import ListingColumn, ListingTable
+from capsx.data.splits.names import split_mentioned, split_named
 
 _OPTION = "split_column=, or write split_column=false to use no splits"
 
 
-def find_split_column(table: Table, free: list[Column], needs_label: bool) -> Column | None:
+def find_split_column(
+    table: ListingTable, free: list[ListingColumn], needs_label: bool
+) -> ListingColumn | None:
     """The one column that has names of splits in it, or is a flag such as is_train."""
     if needs_label and len(free) == 1 and not all(map(split_named, set(free[0].cells))):
         return None  # these are the labels, and "train" may be a vehicle
@@ -19,7 +21,7 @@ def find_split_column(table: Table, free: list[Column], needs_label: bool) -> Co
     return found[0] if found else None
 
 
-def read_splits(table: Table, column: Column, was_chosen: bool) -> list[str]:
+def read_splits(table: ListingTable, column: ListingColumn, was_chosen: bool) -> list[str]:
     flagged = split_mentioned(column.heading or "")
     if flagged and any(flag(cell) is not None for cell in column.cells):
         for row, cell in enumerate(column.cells):
@@ -41,7 +43,7 @@ def read_splits(table: Table, column: Column, was_chosen: bool) -> list[str]:
     return [splits[cell] for cell in column.cells]
 
 
-def _names_splits(column: Column) -> bool:
+def _names_splits(column: ListingColumn) -> bool:
     values = set(column.cells)
     if headings.is_label(column.heading or ""):
         return len(values) > 1 and all(map(split_named, values))
@@ -54,7 +56,7 @@ def _names_splits(column: Column) -> bool:
     return any(map(split_named, values)) or len(mentioned) > 1
 
 
-def _is_split_flag(column: Column, free: list[Column]) -> bool:
+def _is_split_flag(column: ListingColumn, free: list[ListingColumn]) -> bool:
     words = [
         word for word in headings.words(column.heading or "") if word not in ("is", "in", "for")
     ]

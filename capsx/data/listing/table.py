@@ -7,9 +7,9 @@ from pathlib import Path
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.data.listing import headings
 from capsx.data.listing.finder import ImageFinder, is_image_name
-from capsx.data.splits import split_named
-from capsx.data.spreadsheet import DELIMITERS, read_rows
-from capsx.data.text import read_text
+from capsx.data.listing.spreadsheet import DELIMITERS, read_rows
+from capsx.data.listing.text import read_text
+from capsx.data.splits.names import split_named
 
 #: A line number, and the line's cells.
 Row = tuple[int, list[str]]
@@ -18,7 +18,7 @@ _SAMPLE_LINES = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class ListingColumn:
     #: Counted from 1.
     position: int
     #: None in a listing that has no headings.
@@ -30,15 +30,15 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class ListingTable:
     file: Path
     lines: list[int]
-    columns: list[Column]
+    columns: list[ListingColumn]
 
     def at(self, row: int) -> str:
         return f"{self.file}, line {self.lines[row]}"
 
-    def column(self, name: str | int) -> Column:
+    def column(self, name: str | int) -> ListingColumn:
         """By its heading or, failing that, by its position."""
         name = str(name)
         headed = [column for column in self.columns if column.heading]
@@ -54,14 +54,14 @@ class Table:
             raise self.question(f"is meant by {name!r}", found, "its position")
         return found[0]
 
-    def question(self, role: str, candidates: list[Column], option: str) -> CapsxError:
+    def question(self, role: str, candidates: list[ListingColumn], option: str) -> CapsxError:
         listed = ", ".join(f"{column} (such as {column.cells[0]!r})" for column in candidates[:20])
         return CapsxError(
             f"Cannot tell which column of {self.file} {role}: {listed}. Say which with {option}."
         )
 
 
-def read_table(file: Path, finder: ImageFinder) -> Table:
+def read_table(file: Path, finder: ImageFinder) -> ListingTable:
     """The rows below any title and headings, without comments."""
     rows = [row for row in split_into_cells(file) if not _is_comment(row[1], finder)]
     if rows and all(len(cells) == 1 for _, cells in rows):
@@ -83,7 +83,7 @@ def read_table(file: Path, finder: ImageFinder) -> Table:
             f"{file} lists no images. It needs a column of paths and one of labels. If it lists "
             "ids of images that are elsewhere, name their folder with images=."
         )
-    return Table(file, [line for line, _ in body], _columns(file, titles, body))
+    return ListingTable(file, [line for line, _ in body], _columns(file, titles, body))
 
 
 def split_into_cells(file: Path) -> list[Row]:
@@ -174,7 +174,7 @@ def _heading_row(rows: list[Row], first_image: int | None) -> int | None:
     return None if recurs and not is_numbered else first_image - 1
 
 
-def _columns(file: Path, titles: list[str], body: list[Row]) -> list[Column]:
+def _columns(file: Path, titles: list[str], body: list[Row]) -> list[ListingColumn]:
     """Those that have a heading or anything in them."""
     for title, count in Counter(title.casefold() for title in titles if title).items():
         if count > 1:
@@ -186,7 +186,7 @@ def _columns(file: Path, titles: list[str], body: list[Row]) -> list[Column]:
     if width > MAX_COLUMNS:
         raise CapsxError(f"{file} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
     columns = [
-        Column(
+        ListingColumn(
             index + 1,
             titles[index] if titles else None,
             [cells[index] if index < len(cells) else "" for _, cells in body],

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from capsx.runner.keys import key_of
-from capsx.runner.results.manifest import Subject
+from capsx.runner.results.manifest import Experiment
 from capsx.runner.results.records import Record
-from capsx.training.accuracy import AccuracySummary
+from capsx.stats.accuracy import AccuracySummary
 
 
 @dataclass(frozen=True)
-class Classification:
+class ModelPredictions:
     """Each tensor has a value for each image."""
 
     #: Where the images are in the data set.
@@ -23,7 +23,7 @@ class Classification:
     correct: Tensor
 
     @classmethod
-    def pooled(cls, folds: Sequence["Classification"]) -> "Classification":
+    def pooled(cls, folds: Sequence["ModelPredictions"]) -> "ModelPredictions":
         """In the data set's order."""
         indices, order = torch.cat([fold.indices for fold in folds]).sort()
         return cls(
@@ -42,7 +42,7 @@ class Classification:
     def answers_file(self) -> str:
         return f"tasks/{key_of('answers', self.answers.tensors)}.safetensors"
 
-    def describe(self, subject: Subject) -> Subject:
+    def describe(self, subject: Experiment) -> Experiment:
         """A copy of `subject` with these images' figures."""
         summary = AccuracySummary.of(self.labels, self.predictions, subject.classes, self.correct)
         warning = summary.warning(subject.title)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from capsx.core.errors import describe
-from capsx.runner.execute.classification import Classification
+from capsx.runner.execute.classification import ModelPredictions
 from capsx.runner.execute.preparation import NONE_CORRECT
 from capsx.runner.execute.queues import TaskQueue
 from capsx.runner.execute.selection import choose_images
 from capsx.runner.plan.grid import Grid
-from capsx.runner.results.manifest import NOT_APPLICABLE, Subject
+from capsx.runner.results.manifest import NOT_APPLICABLE, Experiment
 
 
 def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
@@ -24,7 +24,7 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
         parts = _classifications(folds)
         if not parts or any(queue.progress.selection for queue in folds):
             continue
-        whole = Classification.pooled(parts)
+        whole = ModelPredictions.pooled(parts)
         right, wrong = choose_images(whole.labels, whole.correct, grid)
         # A gallery shows one model, so only one fold's mistakes need maps.
         most_mistaken = max(parts, key=lambda part: int((~part.correct).sum()))
@@ -39,7 +39,7 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
             queue.empty = False
 
 
-def pooled_subjects(queues: list[TaskQueue]) -> list[Subject]:
+def pooled_subjects(queues: list[TaskQueue]) -> list[Experiment]:
     """The subjects of the manifest, in which a cross-validated one stands for all its folds."""
     subjects = []
     for group in _by_subject(queues):
@@ -48,11 +48,11 @@ def pooled_subjects(queues: list[TaskQueue]) -> list[Subject]:
     return subjects
 
 
-def _pooled(queues: list[TaskQueue]) -> Subject:
+def _pooled(queues: list[TaskQueue]) -> Experiment:
     """It has no figure and no shard until every fold has, so that a part never passes for all."""
     folds = [queue.progress.subject for queue in queues]
     first, parts = folds[0], _classifications(queues)
-    subject = Subject(first.dataset, first.model, first.architecture, first.router, first.seed)
+    subject = Experiment(first.dataset, first.model, first.architecture, first.router, first.seed)
     subject.folds = folds
     subject.unmet = {key: reason for fold in folds for key, reason in fold.unmet.items()}
     subject.why_retrained = next((fold.why_retrained for fold in folds if fold.why_retrained), "")
@@ -72,7 +72,7 @@ def _pooled(queues: list[TaskQueue]) -> Subject:
         shards=[shard for fold in folds for shard in fold.shards],
         indices=[index for fold in folds for index in fold.indices],
     )
-    subject = Classification.pooled(parts).describe(subject)
+    subject = ModelPredictions.pooled(parts).describe(subject)
     if not subject.never_predicted:  # the other folds can hide one that collapsed
         subject.warnings = [warning for fold in folds for warning in fold.warnings]
     return subject if subject.accuracy else subject.stopped(NOT_APPLICABLE, NONE_CORRECT)
@@ -86,12 +86,12 @@ def _by_subject(queues: list[TaskQueue]) -> list[list[TaskQueue]]:
     return list(groups.values())
 
 
-def _classifications(folds: list[TaskQueue]) -> list[Classification]:
+def _classifications(folds: list[TaskQueue]) -> list[ModelPredictions]:
     """Empty unless every fold is classified."""
     parts = [queue.progress.classification for queue in folds if queue.progress.classification]
     return parts if len(parts) == len(folds) else []
 
 
-def _places(indices: Tensor, fold: Classification) -> Tensor:
+def _places(indices: Tensor, fold: ModelPredictions) -> Tensor:
     """Where those of the data set's `indices` that are in this fold stand within it."""
     return torch.searchsorted(fold.indices, indices[torch.isin(indices, fold.indices)])

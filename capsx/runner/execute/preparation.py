@@ -11,17 +11,17 @@ from capsx.api.models import outline
 from capsx.core import Architecture, CapsxError, Dataset, NotApplicable
 from capsx.core.errors import WriteError, describe
 from capsx.data.matching import for_model
-from capsx.data.sampling import subset
-from capsx.runner.execute.classification import Classification
+from capsx.data.splits.sampling import subset
+from capsx.runner.execute.classification import ModelPredictions
 from capsx.runner.execute.routing_task import MeasureRouting
-from capsx.runner.execute.selection import Selection, choose_images, select_images
+from capsx.runner.execute.selection import ScoredImages, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
 from capsx.runner.keys import data_key, key_of
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
-from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
 from capsx.runner.results.records import ROUTING
 from capsx.runner.results.routing import TREE_SCORE_IMAGES
 from capsx.runner.results.store import Store
@@ -34,12 +34,12 @@ NONE_CORRECT = "the model classifies no image correctly"
 class Progress:
     """How far the stored work takes a subject."""
 
-    subject: Subject
+    subject: Experiment
     #: The kind of task that must end before more is known.
     needs: type[Train] | type[Classify] | None = None
     #: The images to score, once they are known.
-    selection: Selection | None = None
-    classification: Classification | None = None
+    selection: ScoredImages | None = None
+    classification: ModelPredictions | None = None
 
 
 class Preparation:
@@ -181,7 +181,7 @@ class Preparation:
                 self._model = stored[0]
         return self._model is not None
 
-    def _with_unmet_needs(self, subject: Subject) -> Subject:
+    def _with_unmet_needs(self, subject: Experiment) -> Experiment:
         """A model's outline tells which cells do not apply, before it is trained."""
         model, training = self._model, self._planned.training
         if model is None and training:
@@ -190,7 +190,7 @@ class Preparation:
             return subject
         return replace(subject, unmet=self._plan.unmet_needs(model, self._planned.source))
 
-    def _with_mean_mask(self, subject: Subject, scored: Tensor) -> Subject:
+    def _with_mean_mask(self, subject: Experiment, scored: Tensor) -> Experiment:
         """Masks that cannot be averaged cost the subject that control alone."""
         control = next((item.entry for item in self._plan.explainers if item.from_masks), None)
         if control is None or control.key in subject.unmet:
@@ -203,7 +203,7 @@ class Preparation:
             return replace(subject, unmet={**subject.unmet, control.key: reason})
         return replace(subject, mean_mask=self.mean_mask.key)
 
-    def _with_model_facts(self, subject: Subject) -> Subject:
+    def _with_model_facts(self, subject: Experiment) -> Experiment:
         model = self.model()
         return replace(
             self._with_unmet_needs(subject),
@@ -213,12 +213,12 @@ class Preparation:
             training_seconds=model.history.get("seconds"),
         )
 
-    def _with_classification(self, subject: Subject, just_ran: Task | None) -> Progress:
+    def _with_classification(self, subject: Experiment, just_ran: Task | None) -> Progress:
         classified = self._store.record(self._classification_file)
         if not classified.tensors or (self.rescore and not isinstance(just_ran, Classify)):
             return _waiting_for(Classify, subject, just_ran)
         held_out = self._held_out
-        found = Classification(
+        found = ModelPredictions(
             indices=torch.arange(len(self.data)) if held_out is None else held_out,
             labels=self.data.labels,
             predictions=classified.tensors["predictions"],
@@ -239,7 +239,7 @@ class Preparation:
 
 
 def _waiting_for(
-    kind: type[Train] | type[Classify], subject: Subject, just_ran: Task | None
+    kind: type[Train] | type[Classify], subject: Experiment, just_ran: Task | None
 ) -> Progress:
     if isinstance(just_ran, kind):  # to try again might never end
         raise CapsxError(f"{just_ran.file} was written, but cannot be read back.")

@@ -15,7 +15,7 @@ _NOT_THE_RECIPE = ("seed", "images", "data_fingerprint")
 
 
 @dataclass(frozen=True)
-class Provenance:
+class TrainingRecord:
     """Its values are as JSON gives them back, so that a planned and a stored one can be equal."""
 
     architecture: str
@@ -28,7 +28,7 @@ class Provenance:
     code: dict[str, Any]
 
 
-def planned_provenance(planned: PlannedSubject, code_key: str) -> Provenance:
+def planned_provenance(planned: PlannedSubject, code_key: str) -> TrainingRecord:
     """`code_key` counts only if a third party wrote the architecture or the router."""
     assert planned.training is not None
     blueprint, data = planned.training.blueprint, planned.source.training_data
@@ -51,7 +51,7 @@ def planned_provenance(planned: PlannedSubject, code_key: str) -> Provenance:
     return stored_provenance(json.loads(json.dumps(description)))
 
 
-def stored_provenance(description: dict[str, Any]) -> Provenance:
+def stored_provenance(description: dict[str, Any]) -> TrainingRecord:
     """From a checkpoint's description."""
     history = description["training"]
     settings = {key: description[key] for key in _BLUEPRINT_KEYS}
@@ -65,7 +65,7 @@ def stored_provenance(description: dict[str, Any]) -> Provenance:
         "preprocessing": description["preprocessing"],
     }
     code = history.get("code") or _code_of_first_release(description["packages"])
-    return Provenance(description["architecture"], settings, description["options"], data, code)
+    return TrainingRecord(description["architecture"], settings, description["options"], data, code)
 
 
 def _code_of_first_release(packages: dict[str, str]) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def _code_of_first_release(packages: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def differences(stored: Provenance, wanted: Provenance) -> list[str]:
+def differences(stored: TrainingRecord, wanted: TrainingRecord) -> list[str]:
     """A clause for each way in which two models of one architecture differ."""
     found = _changed(stored.settings, wanted.settings) + _changed(stored.options, wanted.options)
     changed_data = [part for part in wanted.data if stored.data[part] != wanted.data[part]]

@@ -12,11 +12,11 @@ from torch import Tensor
 from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
-from capsx.api.passes import SharedPasses
 from capsx.core import Architecture, CapsxError, CapsxWarning, Explainer, Metric, NotApplicable
 from capsx.core.errors import describe
 from capsx.core.options import Spec
 from capsx.runner.execute.selection import Shard
+from capsx.runner.execute.shared_passes import SharedPasses
 from capsx.runner.execute.tasks import ModelTask, Written
 from capsx.runner.execute.worker import Worker
 from capsx.runner.keys import key_of

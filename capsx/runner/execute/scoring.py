@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 from capsx.runner.execute.preparation import Preparation
 from capsx.runner.execute.score_task import LoadedShard, Score
-from capsx.runner.execute.selection import SHARD_SIZE, Selection, Shard, images_and_masks
+from capsx.runner.execute.selection import SHARD_SIZE, ScoredImages, Shard, images_and_masks
 from capsx.runner.plan.entries import PlannedEntry
 from capsx.runner.plan.mean_mask import with_mean_masks
 from capsx.runner.plan.planning import Plan
-from capsx.runner.results.manifest import OK, Subject, score_file, why_not_scored
+from capsx.runner.results.manifest import OK, Experiment, score_file, why_not_scored
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.store import Store
 
 
 def scoring_tasks(
-    plan: Plan, subject: Subject, selection: Selection, prepared: Preparation, store: Store
+    plan: Plan, subject: Experiment, selection: ScoredImages, prepared: Preparation, store: Store
 ) -> Iterator[Score]:
     """They may run in any order. They are made one at a time, so that memory stays flat."""
     for explainer in plan.explainers:
@@ -59,7 +59,7 @@ def scoring_tasks(
             )
 
 
-def _batches(selection: Selection, batch_size: int) -> list[list[Shard]]:
+def _batches(selection: ScoredImages, batch_size: int) -> list[list[Shard]]:
     """Enough shards for each task to fill a batch. What is stored does not depend on this."""
     shards, count = selection.shards, math.ceil(batch_size / SHARD_SIZE)
     return [shards[start : start + count] for start in range(0, len(shards), count)]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from capsx.core import Dataset
-from capsx.data.prepared_masks import prepared_mask
-from capsx.data.sampling import stratified_order
+from capsx.data.masks.prepared import prepared_mask
+from capsx.data.splits.sampling import stratified_order
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid
 from capsx.runner.results.records import Record
@@ -26,7 +26,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ScoredImages:
     #: Correctly classified images, evenly from every class.
     shards: list[Shard]
     #: A few misclassified images, which are explained for the predicted class but not scored.
@@ -47,7 +47,7 @@ def choose_images(labels: Tensor, correct: Tensor, grid: Grid) -> tuple[Tensor, 
 
 def select_images(
     data: Dataset, predictions: Tensor, right: Tensor, wrong: Tensor, model_key: str, seed: int
-) -> Selection:
+) -> ScoredImages:
     """All of `right` are to be scored, and the first few of `wrong` to be shown."""
     wrong = wrong[:GALLERY_SIZE]
 
@@ -68,7 +68,7 @@ def select_images(
                 empty = torch.zeros(images.shape[2:], dtype=torch.bool)
                 filled = [empty if mask is None else mask for mask in masks]
                 examples.tensors[f"{name}/masks"] = torch.stack(filled)
-    return Selection(shards, mistakes, examples)
+    return ScoredImages(shards, mistakes, examples)
 
 
 def images_and_masks(data: Dataset, indices: Tensor) -> tuple[Tensor, list[Tensor | None]]:

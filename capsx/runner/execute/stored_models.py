@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from capsx.runner.execute.provenance import (
-    Provenance,
+    TrainingRecord,
     differences,
     planned_provenance,
     stored_provenance,
@@ -37,7 +37,7 @@ class ModelFile:
 @dataclass(frozen=True)
 class _StoredModel:
     file: str
-    provenance: Provenance
+    provenance: TrainingRecord
     dataset: str
     steps: int
 
@@ -47,7 +47,7 @@ class StoredModels:
 
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan, self._store = plan, store
-        self._provenances: dict[int, Provenance] = {}
+        self._provenances: dict[int, TrainingRecord] = {}
 
     def find(self, planned: PlannedSubject) -> ModelFile:
         wanted = self._provenance_of(planned)
@@ -76,7 +76,7 @@ class StoredModels:
         nearest = min(similar, key=lambda one: (len(differences(one, wanted)), one not in in_use))
         return "" if nearest in in_use else "; ".join(differences(nearest, wanted))
 
-    def _provenance_of(self, planned: PlannedSubject) -> Provenance:
+    def _provenance_of(self, planned: PlannedSubject) -> TrainingRecord:
         assert planned.training is not None
         if id(planned) not in self._provenances:
             code_key = self._plan.versions.of_blueprint(planned.training.blueprint)

@@ -3,21 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar
 
 import torch
 
 from capsx.api.models import construct
-from capsx.api.plugin_calls import predict
+from capsx.api.passes import class_scores
 from capsx.core import Architecture, Dataset
 from capsx.runner.execute.worker import Worker
 from capsx.runner.results.records import Record
-from capsx.runtime.devices import BatchLimit
+from capsx.stats.accuracy import is_correct
 from capsx.training import checkpoint
-from capsx.training.accuracy import is_correct
 from capsx.training.images import TrainingImages
-from capsx.training.planning import TrainingPlan
+from capsx.training.plan import TrainingPlan
 from capsx.training.trainer import Trainer
 
 #: A file's name within the run folder, and its new contents.
@@ -85,10 +83,10 @@ class Classify(ModelTask):
     batch_size: int
 
     def run(self, worker: Worker) -> Iterator[Written]:
-        model, limit = worker.model(self.model_key, self.model), BatchLimit(self.batch_size)
+        model = worker.model(self.model_key, self.model)
         predictions, correct = [], []
         for images, labels in self.data.batches(self.batch_size):
-            scores = limit.run(partial(predict, model, images))
+            scores = class_scores(model, images, batch_size=self.batch_size)
             predictions.append(scores.argmax(dim=1))
             correct.append(is_correct(scores, labels, self.data.top_k))
         tensors = {"predictions": torch.cat(predictions), "correct": torch.cat(correct)}

@@ -62,14 +62,14 @@ class _KeptModel:
 
     def _copy_spare(self) -> None:
         self._working = copy.deepcopy(self._spare)
-        self._attributes = _State(self._working).attributes
+        self._attributes = _ModelState(self._working).attributes
 
     def _is_unchanged(self) -> bool:
-        now = _State(self._working)
+        now = _ModelState(self._working)
         if now.attributes is None or now.attributes != self._attributes:
             return False
         # Values are compared, because a tensor's version does not count changes through `.data`.
-        pairs = zip(now.tensors, _State(self._spare).tensors, strict=True)
+        pairs = zip(now.tensors, _ModelState(self._spare).tensors, strict=True)
         equal = [
             (one.to_dense() == other.to_dense()).all().to(self._spare.device)
             for one, other in pairs
@@ -77,7 +77,7 @@ class _KeptModel:
         return not equal or bool(torch.stack(equal).all())
 
 
-class _State(pickle.Pickler):
+class _ModelState(pickle.Pickler):
     """All that a model holds, at any depth: its tensors, and the rest as bytes to compare."""
 
     def __init__(self, model: Architecture) -> None:

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from capsx import registry
-from capsx.api.plugin_calls import LARGEST_BATCH_SIZE
+from capsx.api.passes import LARGEST_BATCH_SIZE
 from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range
 from capsx.core.seeds import LARGEST_SEED
-from capsx.data.folds import check_fold_count
-from capsx.data.text import read_text
+from capsx.data.listing.text import read_text
+from capsx.data.splits.folds import check_fold_count
 from capsx.runner.plan import train_table
 
 NONE = "none"

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Batch, Dataset, Explainer, NotApplicable
-from capsx.data.prepared_masks import prepared_mask
+from capsx.data.masks.prepared import prepared_mask
 from capsx.runner.keys import key_of
-from capsx.runner.results.manifest import Entry, Subject
+from capsx.runner.results.manifest import Entry, Experiment
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class MeanMask(Explainer):
         return self.mask.to(batch.images).repeat(len(batch.images), 1, 1)
 
 
-def with_mean_masks(control: Entry, subjects: list[Subject]) -> tuple[Entry, list[Subject]]:
+def with_mean_masks(control: Entry, subjects: list[Experiment]) -> tuple[Entry, list[Experiment]]:
     """The control's entry with each shard's mean mask, and the subjects as the manifest has them.
 
     A shard has one mean mask. So if two data sets differ only in images that are not scored, the

@@ -21,7 +21,7 @@ from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.mean_mask import with_mean_masks
 from capsx.runner.plan.sources import DataSource
 from capsx.runner.plan.subjects import PlannedSubject, architectures_left_out, plan_subjects
-from capsx.runner.results.manifest import Manifest, Subject, as_labelled, is_left_out
+from capsx.runner.results.manifest import Experiment, Manifest, as_labelled, is_left_out
 from capsx.runner.versions import Versions
 
 
@@ -37,7 +37,7 @@ class Plan:
     recompute: frozenset[str]
     versions: Versions
 
-    def manifest(self, subjects: list[Subject], environment: dict[str, str]) -> Manifest:
+    def manifest(self, subjects: list[Experiment], environment: dict[str, str]) -> Manifest:
         """The run as it stands, given what is known of its subjects so far."""
         explainers = []
         for item in self.explainers:

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from capsx import api, registry
+from capsx.api.inputs import as_dataset
 from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.duplicates import MAX_IMAGES, find_duplicates
-from capsx.data.folds import assign_folds, inseparable, split_fold
-from capsx.data.sampling import hold_out
-from capsx.data.torch_datasets import as_dataset
+from capsx.data.splits.duplicates import MAX_IMAGES, find_duplicates
+from capsx.data.splits.folds import assign_folds, group_ids, split_fold
+from capsx.data.splits.sampling import hold_out
 from capsx.data.views import View
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.mean_mask import MeanMask
@@ -160,7 +160,7 @@ def folds_of(source: DataSource, count: int | None) -> list[DataSource]:
     assignment = assign_folds(source.scored, count, seed=0, duplicates=duplicates)
     # As a group, a picture's copies also stay together when `keep_best` holds images out.
     grouped = View(source.scored)
-    grouped.groups = [str(unit) for unit in inseparable(source.scored, duplicates)]
+    grouped.groups = [str(unit) for unit in group_ids(source.scored, duplicates)]
     return [FoldSource(source, grouped, assignment, fold) for fold in range(1, count + 1)]
 
 

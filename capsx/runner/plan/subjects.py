@@ -16,16 +16,16 @@ from capsx.loading import examples_of, is_factory, load_model
 from capsx.runner.plan import train_table
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open_sources
-from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Subject
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
 from capsx.runtime.modes import check_model
-from capsx.training.planning import TrainingPlan, plan_training
+from capsx.training.plan import TrainingPlan, plan_training
 
 
 @dataclass(frozen=True)
 class PlannedSubject:
     """A subject, with what it takes to run it: a ready model, or how to train one."""
 
-    subject: Subject
+    subject: Experiment
     source: DataSource
     model: Architecture | None = None
     training: TrainingPlan | None = None
@@ -51,7 +51,7 @@ def plan_subjects(grid: Grid, dry_run: bool, device: str = "cpu") -> list[Planne
         if len(seeds) > 1:
             label += f"/seed{seed}"
         for source in folds:
-            subject = Subject(source.label, label, architecture, router, seed, fold=source.fold)
+            subject = Experiment(source.label, label, architecture, router, seed, fold=source.fold)
             planned.append(_plan_trained(subject, source, grid))
     _refuse_if_none_can_run(planned)
     datasets = [source.label for source in sources]
@@ -115,7 +115,7 @@ def _networks_to_train(grid: Grid) -> list[tuple[str, str]]:
     return networks
 
 
-def _plan_trained(subject: Subject, source: DataSource, grid: Grid) -> PlannedSubject:
+def _plan_trained(subject: Experiment, source: DataSource, grid: Grid) -> PlannedSubject:
     if source.scored is None:
         return PlannedSubject(subject, source)
     recipe, settings = train_table.settings_for(grid.train, subject.dataset, subject.architecture)
@@ -142,7 +142,7 @@ def _plan_trained(subject: Subject, source: DataSource, grid: Grid) -> PlannedSu
 def _plan_ready(label: str, model: Architecture, source: DataSource) -> PlannedSubject:
     router = model.blueprint.get("router") or ""
     seed = model.history.get("settings", {}).get("seed")
-    subject = Subject(source.label, label, model.name, router, seed)
+    subject = Experiment(source.label, label, model.name, router, seed)
     try:
         if source.scored is not None:
             for_model(source.scored, model)[0]  # one image shows whether the data fits the model

@@ -13,13 +13,22 @@ from torch import Tensor
 from capsx.runner.results.cells import Cell, Comparison, compare, gather, is_unbeatable, merit
 from capsx.runner.results.chance import near_chance_warning
 from capsx.runner.results.conclusion import Conclusion, conclude
-from capsx.runner.results.manifest import FAILED, OK, PENDING, Entry, Manifest, Subject, score_file
+from capsx.runner.results.manifest import (
+    FAILED,
+    OK,
+    PENDING,
+    Entry,
+    Experiment,
+    Manifest,
+    score_file,
+)
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.routing import RouterResult, StoredRouting
-from capsx.runner.results.rule import Finding, apply_rule
+from capsx.runner.results.rule import Recommendation, apply_rule
 from capsx.runner.results.sharing import shared_indices
-from capsx.runner.results.statistics import Estimate, across_seeds
 from capsx.runner.results.store import Store
+from capsx.stats.intervals import Estimate
+from capsx.stats.means import across_seeds
 
 RESULT_COLUMNS = (
     *("dataset", "model", "explainer", "metric", "protocol", "status", "n", "mean"),
@@ -97,7 +106,7 @@ class Results:
         return [conclude(finding) for finding in self.findings]
 
     @cached_property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[Recommendation]:
         """The evidence behind each of the `conclusions`."""
         if not self.manifest.metrics:
             return []
@@ -114,27 +123,27 @@ class Results:
         return self.with_status(FAILED)
 
     @property
-    def failed_models(self) -> list[Subject]:
+    def failed_models(self) -> list[Experiment]:
         """Those that could not be trained or run. A run with no cells shows a failure only here."""
         return [subject for subject in self.manifest.subjects if subject.status == FAILED]
 
-    def column(self, subject: Subject, metric: Entry) -> list[Cell]:
+    def column(self, subject: Experiment, metric: Entry) -> list[Cell]:
         """Every explainer's cell for one model and metric."""
         return self._by_metric[id(subject), metric.key]
 
-    def ranked(self, subject: Subject, metric: Entry) -> list[Cell]:
+    def ranked(self, subject: Experiment, metric: Entry) -> list[Cell]:
         """A column, best first."""
         return sorted(self.column(subject, metric), key=merit, reverse=True)
 
-    def density(self, subject: Subject, beside: Entry) -> list[Cell]:
+    def density(self, subject: Experiment, beside: Entry) -> list[Cell]:
         """The density column under the same protocol; empty if the run has none."""
         return self._column_named(subject, "density", beside.protocol)
 
-    def read_beside(self, subject: Subject, metric: Entry) -> list[Cell]:
+    def read_beside(self, subject: Experiment, metric: Entry) -> list[Cell]:
         """The column that `metric` asks to be shown beside; empty if the run has none."""
         return self._column_named(subject, metric.read_beside, metric.protocol)
 
-    def _column_named(self, subject: Subject, label: str | None, protocol: str) -> list[Cell]:
+    def _column_named(self, subject: Experiment, label: str | None, protocol: str) -> list[Cell]:
         for metric in self.manifest.metrics:
             if metric.label == label and metric.protocol == protocol:
                 return self.column(subject, metric)
@@ -191,7 +200,7 @@ class Results:
         subjects = self.manifest.subjects
         return [self._model_row(one) for subject in subjects for one in (subject, *subject.folds)]
 
-    def _model_row(self, subject: Subject) -> dict[str, Any]:
+    def _model_row(self, subject: Experiment) -> dict[str, Any]:
         row = {name: getattr(subject, name) for name in _MODEL_COLUMNS}
         if subject.never_predicted is not None:
             row["never_predicted"] = "; ".join(subject.never_predicted)
@@ -211,9 +220,9 @@ class Results:
         routed = (one for one in self.manifest.subjects if one.router and one.status == OK)
         return any(map(self._routing.is_pending, routed))
 
-    def across_seeds(self) -> Iterator[tuple[list[Subject], Estimate, Estimate | None]]:
+    def across_seeds(self) -> Iterator[tuple[list[Experiment], Estimate, Estimate | None]]:
         """For each data set, architecture and router: its models, accuracy and training time."""
-        groups: dict[tuple[str, ...], list[Subject]] = defaultdict(list)
+        groups: dict[tuple[str, ...], list[Experiment]] = defaultdict(list)
         for subject in self.manifest.subjects:
             if subject.accuracy is None:
                 continue
@@ -226,7 +235,7 @@ class Results:
             accuracy = across_seeds([s.accuracy for s in group if s.accuracy is not None])
             yield group, accuracy, across_seeds(times) if times else None
 
-    def maps(self, subject: Subject, explainer: Entry) -> dict[str, Tensor]:
+    def maps(self, subject: Experiment, explainer: Entry) -> dict[str, Tensor]:
         """An explainer's stored `raw` maps of the scored images, their `targets` and `indices`."""
         records = [self._store.record(score_file(shard, explainer)) for shard in subject.shards]
         names = ("raw", "targets", "indices")
@@ -235,7 +244,7 @@ class Results:
             found["indices"] = torch.tensor(subject.indices)
         return found
 
-    def gallery(self, subject: Subject, which: str) -> Gallery | None:
+    def gallery(self, subject: Experiment, which: str) -> Gallery | None:
         """A few of the `correct` images or of the `mistakes`, with every explainer's maps."""
         if subject.folds:
             galleries = (self.gallery(fold, which) for fold in subject.folds)

@@ -13,11 +13,12 @@ from capsx.runner.results.manifest import (
     OK,
     PENDING,
     Entry,
-    Subject,
+    Experiment,
     why_not_scored,
 )
 from capsx.runner.results.records import MAPS, Record
-from capsx.runner.results.statistics import Estimate, class_weights, estimate
+from capsx.stats.intervals import Estimate
+from capsx.stats.means import class_weights, estimate
 
 BETTER, SAME, WORSE = "better", "no different", "worse"
 
@@ -26,7 +27,7 @@ def _nothing() -> np.ndarray:
     return np.empty(0)
 
 
-def cell_names(subject: Subject, explainer: Entry, metric: Entry) -> dict[str, str]:
+def cell_names(subject: Experiment, explainer: Entry, metric: Entry) -> dict[str, str]:
     return {
         "dataset": subject.dataset,
         "model": subject.model,
@@ -38,7 +39,7 @@ def cell_names(subject: Subject, explainer: Entry, metric: Entry) -> dict[str, s
 
 @dataclass(eq=False)
 class Cell:
-    subject: Subject
+    subject: Experiment
     explainer: Entry
     metric: Entry
     status: str
@@ -104,7 +105,7 @@ def merit(cell: Cell) -> float:
 
 
 def gather(
-    subject: Subject,
+    subject: Experiment,
     explainer: Entry,
     metric: Entry,
     records: list[Record],

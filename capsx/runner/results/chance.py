@@ -1,18 +1,17 @@
 """Whether a model does much better than guessing."""
 
-from capsx.runner.results.manifest import Subject
-from capsx.training.accuracy import chance_warning
+from capsx.runner.results.manifest import Experiment
+from capsx.stats import accuracy
 
 
-def is_near_chance(subject: Subject) -> bool:
-    """By either accuracy: a model that always names the largest class has a high plain one."""
-    shares = [share for share in (subject.accuracy, subject.balanced_accuracy) if share is not None]
-    if not shares:
+def is_near_chance(subject: Experiment) -> bool:
+    if subject.accuracy is None:
         return False
-    return chance_warning(min(shares), len(subject.classes), subject.top_k, "") is not None
+    chance = subject.top_k / len(subject.classes)
+    return accuracy.is_near_chance(subject.accuracy, subject.balanced_accuracy, chance)
 
 
-def chance_figures(subject: Subject) -> str:
+def chance_figures(subject: Experiment) -> str:
     """The figures that show it, as far as the run folder holds them."""
     shares = {
         "accuracy": subject.accuracy,
@@ -23,11 +22,7 @@ def chance_figures(subject: Subject) -> str:
     return ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
 
 
-def near_chance_warning(subject: Subject) -> str | None:
+def near_chance_warning(subject: Experiment) -> str | None:
     if not is_near_chance(subject):
         return None
-    return (
-        f"The accuracy of {subject.title} is near chance ({chance_figures(subject)}), so "
-        "explanations of it mean little. Check its training, preprocessing, normalisation and "
-        "class order."
-    )
+    return accuracy.chance_warning(subject.title, chance_figures(subject))

@@ -8,8 +8,9 @@ from capsx.runner.results import rule
 from capsx.runner.results.cells import Cell
 from capsx.runner.results.chance import chance_figures
 from capsx.runner.results.manifest import FAILED, OK, PENDING
-from capsx.runner.results.rule import Candidate, Finding
-from capsx.runner.results.statistics import Estimate, effective_size
+from capsx.runner.results.rule import Candidate, Recommendation
+from capsx.stats.intervals import Estimate
+from capsx.stats.means import effective_size
 
 FIRM, TENTATIVE = "firm", "tentative"
 _MOST_CLASSES_NAMED = 4
@@ -88,7 +89,7 @@ class Conclusion:
         }
 
 
-def conclude(finding: Finding, shown_as: Callable[[str], str] = str) -> Conclusion:
+def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> Conclusion:
     """`shown_as` gives the name that the sentences use for a label."""
     words = _Wording(finding, shown_as)
     is_compared = finding.outcome in (rule.RECOMMENDED, rule.NONE_BEATS, rule.NONE_SANE)
@@ -132,7 +133,7 @@ def _classes(names: list[str]) -> str:
 
 
 class _Wording:
-    def __init__(self, finding: Finding, shown_as: Callable[[str], str]) -> None:
+    def __init__(self, finding: Recommendation, shown_as: Callable[[str], str]) -> None:
         self._finding, self._shown_as = finding, shown_as
 
     def headline(self) -> str:

@@ -43,7 +43,7 @@ class Entry:
 
 
 @dataclass
-class Subject:
+class Experiment:
     """One model on one data set."""
 
     dataset: str
@@ -79,7 +79,7 @@ class Subject:
     #: Where its shards' images are in the data set, if its model classified only a part of that.
     indices: list[int] = field(default_factory=list)
     #: For a cross-validated subject, the folds that it pools. Each has a model of its own.
-    folds: list["Subject"] = field(default_factory=list)
+    folds: list["Experiment"] = field(default_factory=list)
     #: For one of those, its number.
     fold: int | None = None
     #: The key of its mean training mask, if it has one.
@@ -106,7 +106,7 @@ class Subject:
             return ""
         return f"{self.title} is trained again: {self.why_retrained}."
 
-    def stopped(self, status: str, reason: str) -> "Subject":
+    def stopped(self, status: str, reason: str) -> "Experiment":
         """A copy none of whose cells can be scored."""
         return replace(self, trouble=(status, reason))
 
@@ -117,7 +117,7 @@ class Manifest:
     environment: dict[str, Any]
     explainers: list[Entry]
     metrics: list[Entry]
-    subjects: list[Subject]
+    subjects: list[Experiment]
     #: The text that a report shows in place of a name.
     names: dict[str, str] = field(default_factory=dict)
 
@@ -140,9 +140,9 @@ class Manifest:
         )
 
 
-def _subject(stored: dict[str, Any]) -> Subject:
-    folds = [Subject(**fold) for fold in stored.get("folds", [])]
-    return replace(Subject(**stored), folds=folds)
+def _subject(stored: dict[str, Any]) -> Experiment:
+    folds = [Experiment(**fold) for fold in stored.get("folds", [])]
+    return replace(Experiment(**stored), folds=folds)
 
 
 def _metric_entry(stored: dict[str, Any]) -> Entry:
@@ -172,7 +172,7 @@ def is_left_out(*entries: Entry) -> bool:
     return len(costly) > 1 and not all(entry.named for entry in costly)
 
 
-def why_not_scored(subject: Subject, *entries: Entry) -> tuple[str, str] | None:
+def why_not_scored(subject: Experiment, *entries: Entry) -> tuple[str, str] | None:
     """The status and reason of a cell that cannot be scored, where that is known without running it."""
     for entry in entries:
         if entry.key in subject.unmet:

@@ -7,10 +7,11 @@ import numpy as np
 
 from capsx.core.options import Spec
 from capsx.runner.results.cells import BETTER, WORSE
-from capsx.runner.results.manifest import FAILED, OK, PENDING, Subject
+from capsx.runner.results.manifest import FAILED, OK, PENDING, Experiment
 from capsx.runner.results.records import ROUTING
-from capsx.runner.results.statistics import Estimate, across_seeds, across_seeds_and_images
 from capsx.runner.results.store import Store
+from capsx.stats.intervals import Estimate
+from capsx.stats.means import across_seeds, across_seeds_and_images
 
 UNIFORM = "uniform"
 UNCLEAR = "no clear difference"
@@ -50,7 +51,7 @@ class AgainstUniform:
 class RouterResult:
     """One architecture with one router on one data set, over its seeds."""
 
-    subjects: list[Subject]  #: one for each seed
+    subjects: list[Experiment]  #: one for each seed
     #: None if the model has no routing, or if a seed's is not measured.
     tree_score: Estimate | None
     #: None for `uniform` itself, for a model that the run did not train, and without `uniform`.
@@ -72,7 +73,7 @@ class RouterResult:
 class StoredRouting:
     """Reads the tree scores of a run's models, and which images each classified correctly."""
 
-    def __init__(self, store: Store, subjects: Sequence[Subject]) -> None:
+    def __init__(self, store: Store, subjects: Sequence[Experiment]) -> None:
         self._store = store
         parts = [part for subject in subjects for part in subject.folds or [subject]]
         self._records = {part.routing: store.record(part.routing) for part in parts if part.routing}
@@ -84,12 +85,12 @@ class StoredRouting:
             if part.routing and self._records[part.routing].status(ROUTING) == FAILED
         ]
 
-    def is_pending(self, subject: Subject) -> bool:
+    def is_pending(self, subject: Experiment) -> bool:
         """Whether its routing is yet to be measured, as in an unfinished or an older run."""
         records = [self._records.get(part.routing) for part in subject.folds or [subject]]
         return any(record is None or record.status(ROUTING) == PENDING for record in records)
 
-    def layer_scores(self, subject: Subject) -> list[tuple[str, float]]:
+    def layer_scores(self, subject: Experiment) -> list[tuple[str, float]]:
         """Each routed layer's tree score, as a mean over the folds. Empty unless all have one."""
         folds = []
         for part in subject.folds or [subject]:
@@ -100,12 +101,12 @@ class StoredRouting:
             folds.append(record.tensors["tree_scores"].numpy())
         return list(zip(names, np.mean(folds, axis=0).tolist(), strict=True))
 
-    def tree_score(self, subject: Subject) -> float | None:
+    def tree_score(self, subject: Experiment) -> float | None:
         """Every routed layer weighs the same."""
         scores = [score for _, score in self.layer_scores(subject)]
         return float(np.mean(scores)) if scores else None
 
-    def routers(self, groups: Sequence[list[Subject]]) -> list[RouterResult]:
+    def routers(self, groups: Sequence[list[Experiment]]) -> list[RouterResult]:
         """A result for each group of seeds whose models route."""
         found = []
         for group in groups:
@@ -117,7 +118,7 @@ class StoredRouting:
             found.append(RouterResult(group, tree_score, comparison))
         return found
 
-    def _against(self, group: list[Subject], uniform: list[Subject]) -> AgainstUniform | None:
+    def _against(self, group: list[Experiment], uniform: list[Experiment]) -> AgainstUniform | None:
         partners = {subject.seed: subject for subject in uniform}
         differences = []
         for subject in group:
@@ -137,7 +138,7 @@ class StoredRouting:
             balanced_accuracy=across_seeds_and_images(by_seed, labels),
         )
 
-    def _answers(self, subject: Subject) -> Mapping[str, np.ndarray]:
+    def _answers(self, subject: Experiment) -> Mapping[str, np.ndarray]:
         """`labels` and `correct`, in an order that a data set's trained models share.
 
         Empty unless every fold's are stored.
@@ -149,12 +150,12 @@ class StoredRouting:
         return {name: np.concatenate([fold[name].numpy() for fold in folds]) for name in folds[0]}
 
 
-def is_comparable(subject: Subject) -> bool:
+def is_comparable(subject: Experiment) -> bool:
     """Only the models that a run trains are known to differ in nothing but their router."""
     return bool(subject.checkpoint and subject.router) and not _is_uniform(subject)
 
 
-def uniform_beside(group: list[Subject], groups: Sequence[list[Subject]]) -> list[Subject]:
+def uniform_beside(group: list[Experiment], groups: Sequence[list[Experiment]]) -> list[Experiment]:
     """The first models of `uniform` with the same architecture and data; empty if there are none."""
     own = group[0]
     if is_comparable(own):
@@ -166,7 +167,7 @@ def uniform_beside(group: list[Subject], groups: Sequence[list[Subject]]) -> lis
     return []
 
 
-def _is_uniform(subject: Subject) -> bool:
+def _is_uniform(subject: Experiment) -> bool:
     return Spec.name_in(subject.router) == UNIFORM
 
 

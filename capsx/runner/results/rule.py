@@ -7,8 +7,9 @@ import numpy as np
 
 from capsx.runner.results.cells import Cell, merit
 from capsx.runner.results.chance import is_near_chance
-from capsx.runner.results.manifest import OK, Subject
-from capsx.runner.results.statistics import Estimate, simultaneous
+from capsx.runner.results.manifest import OK, Experiment
+from capsx.stats.intervals import Estimate
+from capsx.stats.means import simultaneous
 
 #: With fewer images nothing is recommended, and with fewer than enough only tentatively.
 FEWEST_IMAGES, ENOUGH_IMAGES = 10, 30
@@ -48,10 +49,10 @@ class Candidate:
 
 
 @dataclass
-class Finding:
+class Recommendation:
     """What the rule made of one model's cells."""
 
-    subject: Subject
+    subject: Experiment
     outcome: str
     column: list[Cell] = field(default_factory=list)  #: of the deciding metric
     control: Cell | None = None
@@ -68,18 +69,22 @@ def fails_check(cell: Cell) -> bool:
     return limit is not None and cell.estimate is not None and cell.estimate.mean > limit
 
 
-def apply_rule(subject: Subject, columns: list[list[Cell]]) -> Finding:
+def apply_rule(subject: Experiment, columns: list[list[Cell]]) -> Recommendation:
     """`columns` has, for each metric, every explainer's cell for this model."""
     deciding = [column for column in columns if column and _decides(column[0])]
     if not deciding:
-        return Finding(subject, NEAR_CHANCE if is_near_chance(subject) else NO_DECIDING_METRIC)
+        return Recommendation(
+            subject, NEAR_CHANCE if is_near_chance(subject) else NO_DECIDING_METRIC
+        )
     # The first is fixed before any result is seen. Taking the kindest would be one more comparison.
     column = deciding[0]
     scored = sorted((cell for cell in column if cell.status == OK), key=merit, reverse=True)
     controls = [cell for cell in scored if cell.explainer.control]
     explainers = [cell for cell in scored if not cell.explainer.control]
     if not controls or not explainers:
-        return Finding(subject, NEAR_CHANCE if is_near_chance(subject) else NOT_SCORED, column)
+        return Recommendation(
+            subject, NEAR_CHANCE if is_near_chance(subject) else NOT_SCORED, column
+        )
 
     control, comparisons = controls[0], _count_distinct(explainers)
     candidates = [
@@ -87,7 +92,7 @@ def apply_rule(subject: Subject, columns: list[list[Cell]]) -> Finding:
         for cell in explainers
     ]
     outcome = _outcome(subject, control, candidates)
-    finding = Finding(subject, outcome, column, control, candidates, comparisons)
+    finding = Recommendation(subject, outcome, column, control, candidates, comparisons)
     if outcome == RECOMMENDED:
         finding.winners, finding.tied = _winners_and_ties(candidates, comparisons)
     return finding
@@ -103,7 +108,7 @@ def _decides(cell: Cell) -> bool:
     return cell.metric.decides and cell.metric.higher_is_better is not None
 
 
-def _outcome(subject: Subject, control: Cell, candidates: list[Candidate]) -> str:
+def _outcome(subject: Experiment, control: Cell, candidates: list[Candidate]) -> str:
     if is_near_chance(subject):
         return NEAR_CHANCE
     if len(control.values) < FEWEST_IMAGES:

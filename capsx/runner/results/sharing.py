@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from capsx.runner.results.cells import Cell
-from capsx.runner.results.manifest import OK, Subject
+from capsx.runner.results.manifest import OK, Experiment
 
 
-def shared_indices(subjects: list[Subject], cells: list[Cell]) -> dict[int, set[int]]:
+def shared_indices(subjects: list[Experiment], cells: list[Cell]) -> dict[int, set[int]]:
     """By its position, for each subject that scored more than the shared images: their indices."""
     scored: dict[int, set[int]] = defaultdict(set)
     for cell in cells:
@@ -21,7 +21,7 @@ def shared_indices(subjects: list[Subject], cells: list[Cell]) -> dict[int, set[
     return narrowed
 
 
-def _comparable(subjects: dict[int, Subject]) -> list[list[int]]:
+def _comparable(subjects: dict[int, Experiment]) -> list[list[int]]:
     """The positions of subjects that number the same images in the same way.
 
     The first release numbered a held-out part's images within that part. Such a subject has no

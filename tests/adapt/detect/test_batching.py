@@ -4,7 +4,7 @@ from support.foreign_batches import IMAGES, MIXES, NOISES, Recurrent, Routed, ma
 from support.helpers import close
 
 import capsx
-from capsx.adapt.detect.batching import settle_batching
+from capsx.adapt.detect.habits.batching import settle_batching
 from capsx.adapt.findings import Finding
 
 ABOUT_BATCHES = {

@@ -12,7 +12,7 @@ from support.foreign_truth import run_alone
 from support.helpers import close, noise
 
 import capsx
-from capsx.adapt.detect import routed_layers
+from capsx.adapt.detect.routing import routed_layers
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 

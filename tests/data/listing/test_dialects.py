@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.helpers import noise, save_image
 
 import capsx
-from capsx.data.text import read_text
+from capsx.data.listing.text import read_text
 
 NAMES = ["a.png", "b c.png", "d,e.png", "f;g.png", "café.png", "007.png"]
 LABELS = ["cat", "café, big", 'the "best"', "a;b", "x|y", "Größe", "5 €", "12"]

@@ -1,0 +1,1 @@
+"""Finds the decoder, and the way to call it."""

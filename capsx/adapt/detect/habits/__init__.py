@@ -1,0 +1,1 @@
+"""Checks how a module copes with batches, devices, memory layouts and black images."""

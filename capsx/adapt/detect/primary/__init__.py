@@ -1,0 +1,1 @@
+"""Finds the primary capsules, and where their cells look."""

@@ -1,0 +1,1 @@
+"""Finds the couplings and the routed layers."""

@@ -1,0 +1,1 @@
+"""Finds the class scores and the class capsules among a module's outputs."""

@@ -1,0 +1,100 @@
+"""Reading a module's outputs as `scores=`, `classes=` and `capsules=` say."""
+
+from dataclasses import replace
+
+from capsx.adapt.detect.scores.class_capsules import (
+    arranged,
+    capsules_in,
+    named_capsules,
+    place_of,
+)
+from capsx.adapt.detect.scores.output_names import (
+    SCORES_FUNCTION,
+    key_of,
+    list_outputs,
+)
+from capsx.adapt.detect.scores.outputs import Reading
+from capsx.adapt.detect.scores.rivals import contenders
+from capsx.adapt.detect.squashes import Squash
+from capsx.adapt.record.calls import tensors_in
+from capsx.adapt.record.graph import Graph, Node
+from capsx.adapt.run.scores import Place
+from capsx.core import CapsxError
+
+
+def of_kind(
+    readings: list[Reading], kind: str, graph: Graph, squashes: list[Squash]
+) -> list[Reading]:
+    """The outputs that can be of this kind, each read so. Those that look it are preferred."""
+    told, alike = [], []
+    tensors = dict(tensors_in(graph.output))
+    likely = contenders(readings, graph, squashes)
+    for reading in readings:
+        tensor = tensors[reading.keys]
+        place = place_of(reading.keys, tensor, graph.batch)
+        node = graph.node_of(tensor) or reading.source
+        if place is None or reading.from_choice:
+            continue
+        if kind == "capsules" and place.sizes != (1,) and (tensor.ndim > 2 or len(readings) == 1):
+            place = arranged(node, place, squashes)
+            told.append(Reading(place, kind, node, place, node, keys=reading.keys))
+        elif kind != "capsules" and len(place.sizes) == 1:
+            told.append(replace(reading, place=place, kind=kind, source=node, softmaxed=False))
+        else:
+            continue
+        alike.append((reading.kind == kind and reading in likely, reading in likely))
+    if not told:
+        raise CapsxError(
+            f"scores={kind!r} does not fit any output of the model ({list_outputs(graph)}). Leave it "
+            f"out, or give {SCORES_FUNCTION}."
+        )
+    return [reading for reading, fit in zip(told, alike, strict=True) if fit == max(alike)]
+
+
+def with_classes(readings: list[Reading], classes: int, graph: Graph) -> list[Reading]:
+    """Those that have so many classes or, failing that, have them along their other axis."""
+    fitting = [reading for reading in readings if reading.num_classes == classes]
+    turned = []
+    for reading in readings:
+        place, node = reading.place, reading.source
+        if not isinstance(place.where, tuple):
+            continue
+        if place.sizes == (1, classes):
+            row = replace(place, sizes=(classes,))
+            turned.append(Reading(row, "logits", node, keys=reading.keys))
+        elif place.sizes[1:] == (classes,):
+            turned.append(replace(reading, place=place.transposed(), capsules=place.transposed()))
+        elif classes == 2 and may_be_one_capsule(reading):
+            one = place.as_one_capsule()
+            turned.append(Reading(one, "capsules", node, one, node, keys=reading.keys))
+    if not fitting and not turned:
+        counts = " or ".join(map(str, sorted({reading.num_classes for reading in readings})))
+        is_binary = any(reading.place.sizes[0] == 1 for reading in readings)
+        binary = " One score stands for two classes: absent, then present." if is_binary else ""
+        raise CapsxError(
+            f"classes= has {classes} names, but the model's outputs ({list_outputs(graph)}) have "
+            f"{counts} classes.{binary} Give that many names, or give scores= {SCORES_FUNCTION}."
+        )
+    return fitting or turned
+
+
+def may_be_one_capsule(reading: Reading) -> bool:
+    """Whether it is (B, 1, D), and comes from no layer that would make it logits."""
+    place, shape = reading.place, reading.source.value.shape
+    is_row = len(place.sizes) == len(place.axes) - 1 == 1 and 1 in shape[1 : place.axes[1]]
+    return is_row and reading.kind == "logits" and not reading.is_head
+
+
+def told_capsules(graph: Graph, name: int | str, squashes: list[Squash]) -> tuple[Place, Node]:
+    if isinstance(name, str) and not any(k[:1] == (name,) for k, _ in tensors_in(graph.output)):
+        return named_capsules(graph, name, squashes)
+    key = key_of(graph, name, "capsules")
+    for keys, tensor in tensors_in(graph.output):
+        node = graph.node_of(tensor)
+        found = capsules_in(node, graph.batch, squashes) if node and keys[0] == key else None
+        if found:
+            return found
+    raise CapsxError(
+        f"capsules={name!r} is not (B, capsules, dimensions); the outputs are, {list_outputs(graph)}. "
+        "Name another, or the module that gives the capsules."
+    )

@@ -1,0 +1,167 @@
+"""The figures and the `maps.npz` of one or more explanations of the same images."""
+
+import io
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from capsx.api.figures.originals import given_masks, picture_of
+from capsx.core import CapsxError, Explanation
+from capsx.core.options import in_range
+from capsx.core.source import Source
+from capsx.data.folders.file_finding import check_count
+from capsx.drawing.figures import save_figure
+from capsx.drawing.fonts import can_draw, drawn_names
+from capsx.drawing.heatmaps import MapColumn, method_columns, pictures_figure, target_titles
+from capsx.drawing.pictures import Picture
+from capsx.drawing.style import Style
+from capsx.runtime.atomic_files import write_file
+from capsx.runtime.output_folders import OutputFolder
+from capsx.runtime.progress import progress_bar
+from capsx.runtime.text_output import readable
+
+FORMATS = ("png", "pdf", "svg")
+OVERVIEW_ROWS = 40
+#: The most pixels along one picture, and in all the pictures of a figure.
+LONGEST_SIDE, MOST_PIXELS = 4096, 50_000_000
+
+
+class _Sheet:
+    """Figures with a row for each image, and columns for each result."""
+
+    def __init__(self, results: Sequence[Explanation], look: Style, masks: Any) -> None:
+        self._results, self._look = results, look
+        self.sources = _sources(results[0])
+        self._masks = given_masks(masks, len(self.sources))
+        self._titles = _titles(results[0])
+
+    def figure(self, rows: Sequence[int], with_panels: bool = True) -> Figure:
+        columns: list[MapColumn] = []
+        for result in self._results:
+            panels = result.panels if with_panels else {}
+            columns += method_columns(result.method, result.raw, result.explainer.signed, panels)
+        shown = [replace(column, values=column.values[list(rows)]) for column in columns]
+        pixels_each = MOST_PIXELS / (len(rows) * (len(columns) + 1))
+        pictures = [self._picture(row, pixels_each) for row in rows]
+        return pictures_figure(pictures, [self._titles[row] for row in rows], shown, self._look)
+
+    def _picture(self, row: int, most_pixels: float) -> Picture:
+        picture = picture_of(self._results[0].images[row], self.sources[row], self._masks[row])
+        short, long = sorted(picture.pixels.shape[1:])
+        return picture.within(min(LONGEST_SIDE, int(math.sqrt(most_pixels * long / short))))
+
+
+def plot(result: Explanation, limit: int, masks: Any, **look: Any) -> Figure:
+    in_range("limit", limit, 1)
+    return _Sheet([result], Style(**look), masks).figure(range(min(limit, len(result.maps))))
+
+
+def save(
+    result: Explanation, out: str | os.PathLike[str], form: str, masks: Any, **look: Any
+) -> Path:
+    files = [source.file for source in result.sources if source.file]
+    folder = explain_folder(out, files)
+    write_explanations(folder, {result.method: result}, form, Style(**look), masks)
+    return folder.path
+
+
+def explain_folder(
+    out: str | os.PathLike[str], inputs: Sequence[str | os.PathLike[str]]
+) -> OutputFolder:
+    return OutputFolder(out, "explain", inputs).check(["maps.npz"])
+
+
+def write_explanations(
+    folder: OutputFolder,
+    results: dict[str, Explanation],
+    form: str,
+    look: Style,
+    masks: Any = None,
+    voters_figure: Callable[[int], Figure] | None = None,
+) -> str:
+    """`results` are named as in maps.npz. Returns the overview's file name."""
+    if form not in FORMATS:
+        raise CapsxError(f"format= must be one of {', '.join(FORMATS)}, but got {form!r}.")
+    sheet = _Sheet(list(results.values()), look, masks)
+    check_count(len(sheet.sources))
+    with folder.writing() as staging:
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, **_arrays(results))
+        write_file(staging / "maps.npz", buffer.getvalue())
+        for stem, figure in _figures(sheet, voters_figure):
+            name = _free_name(folder, stem, form)
+            save_figure(figure, staging / name)
+    return name
+
+
+def _figures(
+    sheet: _Sheet, voters_figure: Callable[[int], Figure] | None
+) -> Iterator[tuple[str, Figure]]:
+    """Each figure with the stem of its file. The overview comes last."""
+    count = len(sheet.sources)
+    with progress_bar("Drawing", count) as update:
+        for row, source in enumerate(sheet.sources):
+            name = Path(source.file).stem if source.file else _name(source) or "image"
+            # The number keeps apart files of the same name.
+            stem = f"{row + 1:0{len(str(count))}}-" + re.sub(r"[^\w .-]", "_", name)[:60]
+            yield stem, sheet.figure([row])
+            if voters_figure:
+                yield f"{stem}-voters", voters_figure(row)
+            update(row + 1)
+    yield "overview", sheet.figure(range(min(count, OVERVIEW_ROWS)), with_panels=False)
+
+
+def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
+    first = next(iter(results.values()))
+    sources = _sources(first)
+    facts = {
+        "files": np.array([source.file or "" for source in sources], dtype=str),
+        "targets": first.targets.cpu().numpy(),
+        "scores": first.scores.cpu().numpy(),
+        "classes": np.array(list(first.classes), dtype=str),
+    }
+    if all(source.index is not None for source in sources):
+        facts["indices"] = np.array([source.index for source in sources])
+        facts["labels"] = np.array([source.label for source in sources], dtype=str)
+    for method, result in results.items():
+        if not result.targets.equal(first.targets):
+            facts[f"targets/{method}"] = result.targets.cpu().numpy()
+        if not result.scores.allclose(first.scores, atol=1e-6):
+            facts[f"scores/{method}"] = result.scores.cpu().numpy()
+    arrays = {method: result.maps.cpu().numpy() for method, result in results.items()}
+    return arrays | {f"images/{key}" if key in arrays else key: facts[key] for key in facts}
+
+
+def _sources(result: Explanation) -> Sequence[Source]:
+    return result.sources or [Source()] * len(result.maps)
+
+
+def _name(source: Source) -> str:
+    if source.file:
+        return readable(Path(source.file).name)
+    return "" if source.index is None else f"index {source.index}"
+
+
+def _titles(result: Explanation) -> list[str]:
+    targets = target_titles(result.classes, result.targets, result.scores)
+    drawn = dict(zip(result.classes, drawn_names(result.classes), strict=True))
+    titles = []
+    for row, (source, target) in enumerate(zip(_sources(result), targets, strict=True)):
+        name = _name(source) if can_draw(_name(source)) else f"image {row + 1}"
+        label = "" if source.label is None else f"true {drawn.get(source.label, source.label)}"
+        titles.append("\n".join(filter(None, [name, label, target])))
+    return titles
+
+
+def _free_name(folder: OutputFolder, stem: str, form: str) -> str:
+    """A name for a figure that neither an image nor any other file of the user's has."""
+    while not folder.is_free(f"{stem}.{form}"):
+        stem += "-explained"
+    return f"{stem}.{form}"

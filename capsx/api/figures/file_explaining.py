@@ -1,0 +1,74 @@
+"""From image files, or images of a data set, to figures and `maps.npz`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from capsx import api, registry
+from capsx.api.figures.explanation_files import OVERVIEW_ROWS, explain_folder, write_explanations
+from capsx.api.inputs import as_inputs
+from capsx.core import Architecture, Dataset, Explanation
+from capsx.core.options import Spec
+from capsx.data.folders.file_finding import FileFinder, FoundFile, check_count
+from capsx.data.pixel_range import PixelRange
+from capsx.data.polarity import warn_of_polarity
+from capsx.drawing.style import Style
+
+
+def explain_files(
+    model: Architecture,
+    files: Sequence[Path | FoundFile] | Dataset,
+    methods: Sequence[str],
+    out: Path,
+    target: str | None = None,
+    invert: bool = False,
+    form: str = "png",
+    seed: int = 0,
+    voters: bool = False,
+    look: Style | None = None,
+    pixel_range: PixelRange | None = None,
+) -> list[str]:
+    """Returns a line about each image. Nothing is written until every map is made."""
+    methods = list(dict.fromkeys(methods))
+    for method in methods:
+        registry.create("explainer", Spec.parse(method))
+    inputs = as_inputs(files, model, pixel_range, FileFinder(out))
+    check_count(len(inputs))
+    images, sources = inputs.read_all(), inputs.sources()
+    folder = explain_folder(out, [source.file for source in sources if source.file])
+    if invert:
+        images, sources = 1 - images, [replace(source, inverted=True) for source in sources]
+    names = [source.file or f"index {source.index}" for source in sources]
+    warn_of_polarity(model, images, [Path(name).name for name in names], invert)
+    results = {
+        method: replace(api.explain(model, images, method, target, seed=seed), sources=sources)
+        for method in methods
+    }
+    votes = api.voters(model, images, target) if voters else None
+
+    voters_figure = votes.plot if votes else None
+    overview = write_explanations(folder, results, form, look or Style(), None, voters_figure)
+    made = list(results.values())
+    lines = [f"{name}: {_finding(made, row)}" for row, name in enumerate(names)]
+    lines += [_how_made(result.method, result.details) for result in made if result.details]
+    if votes:
+        lines.append(_how_made("voters", votes.details))
+    part = f" (the first {OVERVIEW_ROWS} images)" if len(names) > OVERVIEW_ROWS else ""
+    return [*lines, f"Wrote a figure for each image, {overview}{part} and maps.npz in {out}"]
+
+
+def _how_made(method: str, details: dict[str, str | bool | float]) -> str:
+    facts = [
+        f"{'' if value else 'not '}{name}" if isinstance(value, bool) else f"{name}: {value}"
+        for name, value in details.items()
+    ]
+    return f"{method} ({'; '.join(facts)})"
+
+
+def _finding(results: Sequence[Explanation], row: int) -> str:
+    first = results[0]
+    finding = f"class {first.classes[int(first.targets[row])]}, score {first.scores[row]:.2f}"
+    if (label := first.sources[row].label) is not None:
+        finding += f", true class {label}"
+    constant = [result.method for result in results if result.degenerate[row]]
+    return f"{finding}; constant map from {', '.join(constant)}" if constant else finding

@@ -1,0 +1,44 @@
+"""Which model looks at which image: one at all of them, or each fold's at those it held out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsx.core import Architecture
+
+
+@dataclass(frozen=True)
+class FoldModels:
+    models: Sequence[Architecture]
+    #: (N,), each image's index in `models`.
+    of_image: np.ndarray
+
+    @classmethod
+    def single(cls, model: Architecture, images: int) -> "FoldModels":
+        return cls([model], np.zeros(images, np.int64))
+
+    @property
+    def are_folds(self) -> bool:
+        return len(self.models) > 1
+
+    def model_of(self, index: int) -> Architecture:
+        return self.models[self.of_image[index]]
+
+    def shares(self, indices: np.ndarray) -> Iterator[tuple[Architecture, np.ndarray]]:
+        """Each model that has some of these images, with their places in `indices`."""
+        for number, model in enumerate(self.models):
+            places = np.flatnonzero(self.of_image[indices] == number)
+            if len(places):
+                yield model, places
+
+    def gather(
+        self, indices: np.ndarray, compute: Callable[[Architecture, np.ndarray], dict[str, Tensor]]
+    ) -> dict[str, Tensor]:
+        """Call `compute` with each model and its images, and put the rows in the given order."""
+        shares = list(self.shares(indices))
+        parts = [compute(model, indices[places]) for model, places in shares]
+        order = torch.from_numpy(np.concatenate([places for _, places in shares]).argsort())
+        return {name: torch.cat([part[name] for part in parts])[order] for name in parts[0]}

@@ -1,0 +1,265 @@
+"""The one input of every verb: whatever holds images, read only as they are needed."""
+
+import itertools
+import numbers
+import os
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from capsx.api.datasets import dataset
+from capsx.api.passes import take_rows
+from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core.preprocessing import unit_floats
+from capsx.core.source import Source
+from capsx.data.folders.file_finding import FileFinder, FoundFile
+from capsx.data.images import read_all_prepared, read_image
+from capsx.data.loaders import items_of_loader
+from capsx.data.matching import for_model
+from capsx.data.own_data import is_data_file
+from capsx.data.pixel_range import PixelRange, Rescalable, as_pixel_range
+from capsx.data.scaling import on_given_scale
+from capsx.data.tensors import as_stack, as_tensor, one_image
+from capsx.data.torch_datasets import TorchDataset, is_map_style
+
+_Image = Tensor | np.ndarray | Image.Image | str | os.PathLike[str]
+#: A batch or one image as a tensor or an array; a Pillow image; a file; a folder; a list of
+#: those; a data set; or a DataLoader.
+Images = _Image | Sequence[_Image] | torch.utils.data.Dataset[Any] | DataLoader[Any]
+
+
+class Inputs(ABC):
+    """A model's inputs. `inputs[indices]` reads them as (B, C, H, W) floats in [0, 1]."""
+
+    #: The data set, with the model's class numbers, if the images have labels.
+    data: Dataset | None = None
+    #: Where the images are, and so where results go.
+    device = torch.device("cpu")
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, indices: list[int]) -> Tensor: ...
+
+    def source(self, index: int) -> Source:
+        """Where an image came from."""
+        return Source()
+
+    def sources(self) -> list[Source]:
+        return [self.source(index) for index in range(len(self))]
+
+    def read_all(self) -> Tensor:
+        return self[list(range(len(self)))]
+
+
+def as_inputs(
+    given: Any,
+    model: Architecture,
+    pixel_range: str | Sequence[float] | None = None,
+    finder: FileFinder | None = None,
+) -> Inputs:
+    """Any `Images`, as this model needs them. `finder` says which files a folder gives."""
+    if isinstance(given, Inputs):
+        return given
+    scale = as_pixel_range(pixel_range)
+    if isinstance(given, DataLoader):
+        given = items_of_loader(given)
+    if isinstance(given, str | os.PathLike) and is_data_file(Path(given)):
+        given = dataset(given, split="test", pixel_range=scale)
+    if _has_labels(given):
+        data = as_dataset(given)
+        if scale and not isinstance(data, Rescalable):
+            raise CapsxError("For this data set, give pixel_range= to capsx.dataset instead.")
+        return _LabelledInputs(on_given_scale(data, scale) if scale else data, model)
+    if _is_other_collection(given):
+        return _UnlabelledItems(given, model, scale)
+    return _ListedInputs(list(_flattened(given, finder or FileFinder())), model, scale)
+
+
+def as_dataset(given: Any, split: str = "train") -> Dataset:
+    """Labelled images in any form. A name or a path is opened at `split`."""
+    if isinstance(given, str | os.PathLike):
+        return dataset(given, split=split)
+    if isinstance(given, DataLoader):
+        given = items_of_loader(given)
+    if _is_images_and_labels(given):
+        return _array_dataset(*given)
+    if is_map_style(given) and len(given) == 0:
+        raise CapsxError("The data set has no images.")
+    if not _has_labels(given):
+        raise CapsxError(
+            f"Expected labelled images, but this {type(given).__name__} has no labels. Give a data "
+            "set or a DataLoader of (image, label) items, a pair (images, labels), or the path of "
+            "a folder with a subfolder for each class."
+        )
+    return given if isinstance(given, Dataset) else TorchDataset(given)
+
+
+class _LabelledInputs(Inputs):
+    data: Dataset
+
+    def __init__(self, data: Dataset, model: Architecture) -> None:
+        self.data, self._model = for_model(data, model), model
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, indices: list[int]) -> Tensor:
+        return as_stack(self.data.batch(indices)[0], self._model.input_shape)
+
+    def source(self, index: int) -> Source:
+        data = self.data
+        return Source(
+            file=data.path(index),
+            index=int(data.source_indices[index]),
+            label=data.classes[int(data.labels[index])],
+            read=partial(data.original, index),
+            read_mask=partial(data.original_mask, index),
+            preprocessing=self._model.preprocessing,
+        )
+
+
+class _ListedInputs(Inputs):
+    """Files and Pillow images, which get the model's preprocessing, and tensors and arrays."""
+
+    def __init__(self, items: list[Any], model: Architecture, scale: PixelRange | None) -> None:
+        self._items = [
+            item if _is_decoded_later(item) else as_stack(item, model.input_shape) for item in items
+        ]
+        self._preprocessing = model.preprocessing
+        if scale:
+            if not all(map(_is_decoded_later, items)):
+                raise CapsxError(
+                    "pixel_range= is for image files. Scale an array to [0, 1] yourself."
+                )
+            self._preprocessing = replace(model.preprocessing, pixel_range=scale)
+        sizes = (1 if _is_decoded_later(item) else len(item) for item in self._items)
+        self._starts = [0, *itertools.accumulate(sizes)]
+        if isinstance(self._items[0], Tensor):
+            self.device = self._items[0].device
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, indices: list[int]) -> Tensor:
+        runs = [
+            (number, list(run)) for number, run in itertools.groupby(indices, self._item_number)
+        ]
+        items = [self._items[number] for number, _ in runs]
+        files = [
+            item.path if isinstance(item, FoundFile) else item
+            for item in items
+            if _is_decoded_later(item)
+        ]
+        decoded, parts = iter(read_all_prepared(files, self._preprocessing)), []
+        for item, (number, run) in zip(items, runs, strict=True):
+            if _is_decoded_later(item):
+                parts += [next(decoded)[None]] * len(run)
+            else:
+                rows = take_rows(item, [index - self._starts[number] for index in run])
+                parts.append(unit_floats(as_tensor(rows, "Images"), "Images"))
+        return torch.cat([part.to(self.device) for part in parts]) if parts[1:] else parts[0]
+
+    def _item_number(self, index: int) -> int:
+        return bisect_right(self._starts, index) - 1
+
+    def source(self, index: int) -> Source:
+        item, preprocessing = self._items[self._item_number(index)], self._preprocessing
+        if not _is_decoded_later(item):
+            return Source()
+        read = partial(read_image, pixel_range=preprocessing.pixel_range, warn=False)
+        if isinstance(item, Image.Image):
+            return Source(read=partial(read, item), preprocessing=preprocessing)
+        return Source(
+            file=str(item.path),
+            read=partial(read, item.absolute),
+            read_mask=item.mask,
+            preprocessing=preprocessing,
+        )
+
+
+class _UnlabelledItems(Inputs):
+    """A torch data set whose items are images alone."""
+
+    def __init__(self, items: Any, model: Architecture, scale: PixelRange | None) -> None:
+        if scale:
+            raise CapsxError(
+                "pixel_range= is for image files. Scale this data set's images yourself."
+            )
+        if len(items) == 0:
+            raise CapsxError("The data set has no images.")
+        self._items, self._preprocessing = items, model.preprocessing
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, indices: list[int]) -> Tensor:
+        return torch.stack([self._preprocessing(self._original(index)) for index in indices])
+
+    def _original(self, index: int) -> Tensor:
+        item = self._items[index]
+        image = item[0] if isinstance(item, list | tuple) and len(item) == 1 else item
+        return one_image(image, f"Image {index} of {type(self._items).__name__}").cpu()
+
+    def source(self, index: int) -> Source:
+        read = partial(self._original, index)
+        return Source(index=index, read=read, preprocessing=self._preprocessing)
+
+
+def _flattened(given: Any, finder: FileFinder) -> Iterator[Any]:
+    """Each path as the files that it names, and each list as its items."""
+    if isinstance(given, list | tuple):
+        if not given:
+            raise CapsxError("There are no images: the list is empty.")
+        for item in given:
+            yield from _flattened(item, finder)
+    elif isinstance(given, str | os.PathLike):
+        yield from finder.find(given)
+    else:
+        yield given
+
+
+def _is_decoded_later(item: Any) -> bool:
+    return isinstance(item, FoundFile | Image.Image)
+
+
+def _is_other_collection(given: Any) -> bool:
+    return is_map_style(given) and not isinstance(given, list | tuple)
+
+
+def _has_labels(given: Any) -> bool:
+    if isinstance(given, Dataset) or _is_images_and_labels(given):
+        return True
+    if not is_map_style(given) or len(given) == 0:
+        return False
+    first = given[0]
+    if not isinstance(first, list | tuple) or len(first) < 2:
+        return False
+    # In a plain list, a pair may also be two images.
+    is_label = isinstance(first[1], numbers.Number) or getattr(first[1], "ndim", None) in (0, 1)
+    return is_label or _is_other_collection(given)
+
+
+def _is_images_and_labels(given: Any) -> bool:
+    """Whether it is a pair, as `Dataset.batch` returns one."""
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        return False
+    return [getattr(part, "ndim", None) for part in given] == [4, 1]
+
+
+def _array_dataset(images: Any, labels: Any) -> Dataset:
+    pixels, classes = as_tensor(images, "Images"), as_tensor(labels, "Labels")
+    if len(pixels) != len(classes):
+        raise CapsxError(f"There are {len(pixels)} images but {len(classes)} labels.")
+    return as_dataset(torch.utils.data.TensorDataset(pixels, classes))

@@ -1,0 +1,163 @@
+"""A model's scores for any images, and the CSV file that holds them."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx.api.inputs import Images, as_inputs
+from capsx.api.passes import BATCH_SIZE, batch_scores, stream
+from capsx.core import Architecture, CapsxError, ImageBatch
+from capsx.data.polarity import warn_of_polarity
+from capsx.drawing.csv_files import write_csv
+from capsx.runtime.atomic_files import check_writable
+from capsx.runtime.modes import check_model
+from capsx.stats.accuracy import AccuracySummary, is_correct
+
+_FIRST_COLUMNS = ["index", "path", "predicted", "score"]
+_LABEL_COLUMNS = ["label", "correct"]
+
+
+@dataclass
+class Predictions:
+    """What a model says of each image. Every tensor is on the CPU."""
+
+    scores: Tensor  #: (N, J). A capsule network's are lengths, which need not sum to 1.
+    classes: Sequence[str]
+    #: Each image's file, or None if it came from none.
+    paths: Sequence[str | None] = field(repr=False)
+    #: (N,), each image's place among those given, or in the whole split of a data set.
+    indices: Tensor = field(repr=False)
+    labels: Tensor | None = None  #: (N,) class indices, if a data set gave them
+    #: An image counts as correct if its label is among this many top classes.
+    top_k: int = 1
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def predicted(self) -> Tensor:
+        """(N,), the index of each image's highest score."""
+        return self.scores.argmax(dim=1)
+
+    @property
+    def correct(self) -> Tensor | None:
+        """(N,) bool, or None without labels."""
+        return None if self.labels is None else is_correct(self.scores, self.labels, self.top_k)
+
+    @property
+    def accuracy(self) -> AccuracySummary | None:
+        """Accuracy, balanced accuracy and the majority's share, or None without labels."""
+        if self.labels is None:
+            return None
+        return AccuracySummary.of_scores(self.scores, self.labels, self.classes, self.top_k)
+
+    def save(self, file: str | os.PathLike[str]) -> Path:
+        """Write a CSV file with a row for each image.
+
+        Raises:
+            CapsxError: if the file exists and is not an earlier one of predictions.
+        """
+        return write_csv(check_destination(file), self._rows())
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        score_columns = [f"score_{name}" for name in self.classes]
+        if len(set(score_columns)) < len(score_columns):
+            score_columns = [f"score_{index}_{name}" for index, name in enumerate(self.classes)]
+        correct = self.correct
+        for row, predicted in enumerate(self.predicted.tolist()):
+            scores = self.scores[row].tolist()
+            cells = {
+                "index": int(self.indices[row]),
+                "path": self.paths[row],
+                "predicted": self.classes[predicted],
+                "score": scores[predicted],
+            }
+            if self.labels is not None and correct is not None:
+                cells |= {
+                    "label": self.classes[int(self.labels[row])],
+                    "correct": int(correct[row]),
+                }
+            yield cells | dict(zip(score_columns, scores, strict=True))
+
+
+def predict(
+    model: Architecture,
+    images: Images,
+    *,
+    invert: bool = False,
+    batch_size: int = BATCH_SIZE,
+    pixel_range: str | Sequence[float] | None = None,
+) -> Predictions:
+    """Classify images, reading one batch at a time.
+
+    Args:
+        model: from `build`, `load` or `wrap`.
+        images: a (B, C, H, W) tensor or array in [0, 1], a Pillow image, a file, a folder, or a
+            list of those; or a data set or a DataLoader, whose labels are then kept. A folder is
+            searched to any depth, and its masks are passed over.
+        invert: swap dark and light, as for a scan of ink on paper.
+        batch_size: halved whenever the device runs out of memory.
+        pixel_range: as for `explain`.
+
+    Returns:
+        `Predictions`, with `scores` (N, J), `predicted` (N,) and `save`.
+
+    Raises:
+        CapsxError: if an image cannot be read or does not fit, the model does not know a data
+            set's classes, or a score is not finite.
+    """
+    inputs = as_inputs(images, check_model(model), pixel_range)
+
+    def score(ready: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
+        if invert:
+            batch = replace(batch, images=1 - batch.images)
+        # An image's median shows whether its background is light.
+        medians = batch.images.flatten(1).cpu().median(dim=1).values
+        return {"medians": medians, "scores": batch_scores(ready, batch)}
+
+    found = stream(model, inputs, score, title="Predicting", batch_size=batch_size)
+    scores, data = found["scores"], inputs.data
+    paths = [inputs.source(index).file for index in range(len(inputs))]
+    if data is not None:
+        return Predictions(
+            scores, list(data.classes), paths, data.source_indices, data.labels, data.top_k
+        )
+    if files := [row for row, path in enumerate(paths) if path]:
+        names = [Path(str(paths[row])).name for row in files]
+        warn_of_polarity(model, found["medians"][files, None], names, invert)
+    return Predictions(scores, list(model.classes), paths, torch.arange(len(scores)))
+
+
+def check_destination(
+    file: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()
+) -> Path:
+    """Refuse to replace an input, or any file but an earlier one of predictions."""
+    path = check_writable(file)
+    if not os.path.lexists(path):
+        return path
+    if os.path.realpath(path) in (os.path.realpath(os.path.expanduser(name)) for name in inputs):
+        raise CapsxError(f"The predictions would replace {path}, an input. Choose another name.")
+    if not _holds_predictions(path):
+        raise CapsxError(
+            f"The predictions would replace {path}, which is not an earlier file of predictions. "
+            "Move that file, or choose another name."
+        )
+    return path
+
+
+def _holds_predictions(path: Path) -> bool:
+    """Whether it is empty, or has our columns and none that the user added."""
+    if path.is_file():
+        with suppress(OSError, ValueError, csv.Error), path.open(encoding="utf-8") as stream:
+            columns = next(csv.reader([stream.readline(2**22)]))
+            first, others = columns[: len(_FIRST_COLUMNS)], columns[len(_FIRST_COLUMNS) :]
+            are_ours = all(name in _LABEL_COLUMNS or name.startswith("score_") for name in others)
+            return path.stat().st_size == 0 or (first == _FIRST_COLUMNS and are_ours)
+    return False

@@ -1,0 +1,84 @@
+"""The Analysis interface, and the run that an analysis is handed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from capsx.core.architecture import Architecture
+from capsx.core.batch import ImageBatch
+from capsx.core.dataset import Dataset
+from capsx.core.hookspecs import Section
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class AnalysisRun(ABC):
+    """One model, or the models of folds, on one data set."""
+
+    #: The labelled images, with the models' preprocessing and class numbers.
+    data: Dataset
+    seed: int
+    #: The model of each fold, or the one model. Run them through `stream`.
+    models: Sequence[Architecture]
+    #: (N,), each image's index in `models`.
+    folds: np.ndarray
+
+    @property
+    @abstractmethod
+    def scores(self) -> Tensor:
+        """(N, J) on the CPU, each image's from the model of its fold. All analyses share one pass."""
+
+    @abstractmethod
+    def sample(self, count: int) -> np.ndarray:
+        """The indices of at most `count` images in order: seeded, with the classes in proportion."""
+
+    @abstractmethod
+    def stream(
+        self,
+        work: Callable[[Architecture, ImageBatch], Any],
+        indices: Sequence[int] | np.ndarray | None = None,
+        *,
+        collect: Callable[[Any], None] | None = None,
+        gradients: bool = False,
+    ) -> Any:
+        """Call `work(model, batch)` on each batch, with the model of its fold in eval mode.
+
+        Args:
+            work: returns a tensor with a row for each image, or a dict of such tensors. It is
+                called again on fewer images if memory runs out, so it must not add to a total.
+            indices: the images to go through; by default all.
+            collect: takes each result of `work`, which may then be anything, to keep totals.
+            gradients: whether autograd is on.
+
+        Returns:
+            The results on the CPU, joined in the order of `indices`; None with `collect`.
+        """
+
+
+class Analysis(ABC):
+    """A section of `capsx.inspect`. Options are the constructor's keyword arguments."""
+
+    #: Capabilities that the model must have, such as "decoder"; "masks" for true masks.
+    requires: frozenset[str] | set[str] = frozenset()
+    #: Raise this whenever its results change, so that a benchmark redoes its stored work.
+    revision = 1
+
+    @abstractmethod
+    def measure(self, run: AnalysisRun) -> Any:
+        """Return a dataclass. Only this runs a model, and it may raise `NotApplicable`."""
+
+    @abstractmethod
+    def section(self, result: Any) -> Section:
+        """Its part of the page."""
+
+    def figures(self, result: Any) -> Mapping[str, "Figure"]:
+        """Matplotlib figures by name."""
+        return {}
+
+    def columns(self, result: Any) -> Mapping[str, float | None]:
+        """Numbers by name, for a benchmark's models.csv."""
+        return {}

@@ -1,0 +1,116 @@
+"""Images as they are saved in arrays: their axes, and the values that they store."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.arrays.archive import StoredArray
+from capsx.data.pixel_range import (
+    EIGHT_BITS,
+    SIXTEEN_BITS,
+    UNIT,
+    PixelRange,
+    StoredValues,
+    fitting_range,
+)
+
+_MOST_COLOURS, _MOST_BANDS = 4, 16
+_ROUNDING = 1e-5  # resizing leaves values such as 1.0000001
+
+
+def read_images(stored: StoredArray, channels: str | None) -> np.ndarray:
+    """(N, C, H, W), with the stored values."""
+    if stored.dtype.kind not in "biufO":
+        raise CapsxError(f"Images must be real numbers, got {stored.dtype}.")
+    are_last = _channels_are_last(stored.shape, channels) if stored.dtype.kind != "O" else False
+    array = stored.read()
+    if array.ndim == 3:
+        array = array[:, None]
+    return np.ascontiguousarray(rearrange(array, "n h w c -> n c h w") if are_last else array)
+
+
+def _channels_are_last(shape: tuple[int, ...], channels: str | None) -> bool:
+    if channels not in (None, "first", "last"):
+        raise CapsxError(f"channels= is first or last, got {channels!r}.")
+    volumes = (
+        f"Its images, of shape {shape}, are 3D volumes, and capsx reads 2D images. Save slices"
+    )
+    if len(shape) == 5:
+        raise CapsxError(f"{volumes}.")
+    if len(shape) not in (3, 4) or 0 in shape:
+        raise CapsxError(f"Images must be (N, H, W), (N, H, W, C) or (N, C, H, W), got {shape}.")
+    if len(shape) == 3 or channels:
+        return len(shape) == 4 and channels == "last"
+    count = min(shape[1], shape[3])
+    if count > _MOST_BANDS or (count > _MOST_COLOURS and count >= shape[2]):
+        raise CapsxError(f"{volumes}, or say channels=first or channels=last if they are bands.")
+    if count > _MOST_COLOURS:
+        message = (
+            f"Images of shape {shape} are read as {count} channels. If they are volumes, save "
+            "slices instead; if not, say channels=first or channels=last."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=1)
+    return shape[3] < shape[1]
+
+
+def values_and_range(
+    images: np.ndarray, others: Sequence[StoredArray]
+) -> tuple[StoredValues, PixelRange | None]:
+    """What all splits store, and the range that fits it; None for 8 bits and floats in 0 to 1."""
+    low, high = _extremes(images, "Images")
+    types = {images.dtype, *(other.dtype for other in others)}
+    if types == {np.dtype(np.uint8)} and fitting_range(low, high) == EIGHT_BITS:
+        return StoredValues(low, high, EIGHT_BITS), None  # no other split can change this
+    spans = [(images.dtype, low, high)]
+    for other in others:
+        if other.dtype.kind in "biuf" and other.size:
+            spans.append((other.dtype, *_extremes(other.read(), f"Its {other.name}")))
+    low, high = min(span[1] for span in spans), max(span[2] for span in spans)
+    own_ranges = {_own_range(*span) for span in spans}
+    if own_ranges == {UNIT, EIGHT_BITS} and high > 1:
+        # One split was already divided by 255, and each type says how it is read.
+        return StoredValues(*spans[0][1:], _own_range(*spans[0])), None
+    own = _own_range(images.dtype, low, high)
+    values = StoredValues(low, high, own, readable=own is not None)
+    are_bytes = own == EIGHT_BITS and high > 1
+    if own == UNIT or high == low == 0 or (are_bytes and images.dtype.itemsize != 2):
+        return values, None
+    return values, (0.0, 255.0) if are_bytes else fitting_range(low, high)
+
+
+def _extremes(array: np.ndarray, what: str) -> tuple[float, float]:
+    low, high = float(array.min()), float(array.max())
+    if not math.isfinite(high - low) or max(-low, high) > 1e38:
+        raise CapsxError(f"{what} must be finite, but there is a NaN or an infinite value.")
+    return low, high
+
+
+def _own_range(dtype: np.dtype, low: float, high: float) -> PixelRange | None:
+    """How an array is read for a model that has no range."""
+    if dtype.kind in "bf":
+        return UNIT if low >= -_ROUNDING and high <= 1 + _ROUNDING else None
+    if low >= 0 and high <= 255:
+        return EIGHT_BITS
+    return SIXTEEN_BITS if (dtype.kind, dtype.itemsize) == ("u", 2) else None
+
+
+def scaled(stored: np.ndarray, pixel_range: PixelRange) -> Tensor:
+    """uint8 as it is, or floats in [0, 1]."""
+    if stored.dtype == np.uint8 and pixel_range == EIGHT_BITS:
+        return torch.from_numpy(stored)
+    low, high = pixel_range
+    if stored.dtype.kind in "iu" and pixel_range == EIGHT_BITS:
+        return torch.from_numpy(stored.clip(0, min(255, np.iinfo(stored.dtype).max)).astype("u1"))
+    if (
+        stored.dtype == np.float32
+        and pixel_range == UNIT
+        and 0 <= stored.min() <= stored.max() <= 1
+    ):
+        return torch.from_numpy(stored)
+    return torch.from_numpy(stored.astype(np.float32)).sub_(low).div_(high - low).clamp_(0, 1)

@@ -1,0 +1,186 @@
+"""Images and labels in a NumPy `.npz`."""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsx.core.dataset import ArrayDataset
+from capsx.core.errors import CapsxError
+from capsx.data.arrays.archive import StoredArray, arrays_in
+from capsx.data.arrays.images import read_images, scaled, values_and_range
+from capsx.data.arrays.labels import as_class_names, numbered, texts
+from capsx.data.pixel_range import UNIT, PixelRange, Rescalable, StoredValues, range_note
+from capsx.data.splits.names import choose_split, split_named, split_notes
+
+_ROLES = {
+    "images": ("images", "image", "imgs", "x", "data"),
+    "labels": ("labels", "label", "y", "targets", "target"),
+    "classes": ("classes", "names", "class_names", "label_names", "target_names"),
+    "masks": ("masks", "mask"),
+    "groups": ("groups", "group"),
+}
+#: For each split, or for None where there are no splits, its arrays by role.
+_Layout = dict[str | None, dict[str, StoredArray]]
+
+
+class NpzData(ArrayDataset, Rescalable):
+    masks: Tensor | None = None
+
+    def __init__(
+        self,
+        stored: np.ndarray,
+        labels: Tensor,
+        classes: Sequence[str],
+        values: StoredValues,
+        pixel_range: PixelRange | None,
+    ) -> None:
+        self._stored, self.stored_values = stored, values
+        super().__init__(self._scaled(pixel_range), labels, classes)
+        self.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
+
+    def mask(self, index: int) -> Tensor | None:
+        return None if self.masks is None else self.masks[index]
+
+    def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
+        data = copy.copy(self)
+        try:
+            data.images = self._scaled(pixel_range)
+        except MemoryError as error:
+            raise CapsxError(f"There is not enough memory to rescale {self.name}.") from error
+        data.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
+        return data
+
+    def _scaled(self, pixel_range: PixelRange | None) -> Tensor:
+        return scaled(self._stored, pixel_range or self.stored_values.own or UNIT)
+
+
+def read_npz(
+    path: Path,
+    split: str,
+    default_classes: Sequence[str] = (),
+    *,
+    classes: Sequence[str] | None = None,
+    channels: str | None = None,
+    per_split: Mapping[str, Path] | None = None,
+) -> NpzData:
+    """Reads `images`, `labels` and perhaps `classes`, `masks` and `groups`; or `x_train`...
+
+    Args:
+        path: the file.
+        split: the split to read.
+        default_classes: names for a file that has none.
+        classes: names in place of the file's.
+        channels: `first` or `last`, for images of many bands.
+        per_split: each split's file, if `path` is one of several. They share classes and scale.
+    """
+    names = None if classes is None else as_class_names(classes)
+    try:
+        layout = _layout_of_files(per_split) if per_split else _layout(path)
+        names = names or _class_names(layout) or list(default_classes)
+        return _read(path, layout, split, names, channels)
+    except CapsxError as error:
+        raise CapsxError(f"Cannot use {path}. {error}") from error
+
+
+def _read(
+    path: Path, layout: _Layout, split: str, classes: list[str], channels: str | None
+) -> NpzData:
+    splits = [part for part, arrays in layout.items() if part and "images" in arrays]
+    chosen = choose_split(splits, split, path)
+    arrays = layout.get(chosen, {})
+    if not {"images", "labels"} <= set(arrays):
+        raise CapsxError(
+            "It needs arrays named images and labels (or x_train, y_train, x_test, y_test), "
+            f"but has {', '.join(array.name for array in arrays_in(path)) or 'none'}."
+        )
+    with arrays["images"].in_memory():
+        images = read_images(arrays["images"], channels)
+        labels = {part: each["labels"].read() for part, each in layout.items() if "labels" in each}
+        others = [layout[part]["images"] for part in splits if part != chosen]
+        values, pixel_range = values_and_range(images, others)
+        data = NpzData(images, *numbered(labels, chosen, classes), values, pixel_range)
+        if "masks" in arrays:
+            data.masks = _masks(arrays["masks"], images.shape)
+        if "groups" in arrays:
+            data.groups = _groups(arrays["groups"], len(images))
+    data.unsplit = len(splits) < 2
+    data.split_sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
+    data.notes = split_notes(splits, split)
+    if pixel_range:
+        data.notes.append(range_note(values, pixel_range))
+    if splits and "images" in layout.get(None, {}):
+        data.notes.append(f"The array {layout[None]['images'].name} is in no split, and not used.")
+    return data
+
+
+def _layout(path: Path) -> _Layout:
+    layout: _Layout = {}
+    for array in arrays_in(path):
+        role, split = _meaning(array.name)
+        if role is None:
+            continue
+        rival = layout.setdefault(split, {}).setdefault(role, array)
+        if rival is array:
+            continue
+        # Beside class_names, an array called names is more likely the images' own.
+        if role != "classes" or "names" not in (rival.name, array.name):
+            raise CapsxError(f"Both {rival.name} and {array.name} could be its {role}. Keep one.")
+        layout[split][role] = array if rival.name == "names" else rival
+    return layout
+
+
+def _layout_of_files(per_split: Mapping[str, Path]) -> _Layout:
+    layouts = {
+        part: _layout(file) for part, file in per_split.items() if file.suffix.lower() == ".npz"
+    }
+    return {part: {**own.get(None, {}), **own.get(part, {})} for part, own in layouts.items()}
+
+
+def _meaning(key: str) -> tuple[str | None, str | None]:
+    """What an array holds, and for which split: `x_train` gives ("images", "train")."""
+    words = re.split(r"[_\s-]+", key.lower())
+    split = next(filter(None, map(split_named, words)), None)
+    rest = "_".join(word for word in words if not split_named(word))
+    role = next((role for role, names in _ROLES.items() if rest in names), None)
+    # train_names would be the names of the training images.
+    return (None, None) if split and rest == "names" else (role, split)
+
+
+def _class_names(layout: _Layout) -> list[str]:
+    lists = [texts(arrays["classes"].read()) for arrays in layout.values() if "classes" in arrays]
+    if any(names != lists[0] for names in lists):
+        raise CapsxError(
+            "Its splits list different classes, so a label may not mean the same in each. Save "
+            "one list in all, or give it with classes=."
+        )
+    return lists[0] if lists else []
+
+
+def _groups(stored: StoredArray, count: int) -> list[str]:
+    if stored.shape not in ((count,), (count, 1)):
+        raise CapsxError(
+            f"Its {stored.name} must name a group for each of {count:,} images, but has shape "
+            f"{stored.shape}."
+        )
+    groups = texts(stored.read().ravel())
+    if {"", "nan"} & set(groups):
+        raise CapsxError(f"Its {stored.name} has gaps. Give each image a group.")
+    return groups
+
+
+def _masks(stored: StoredArray, images_shape: tuple[int, ...]) -> Tensor:
+    expected = (images_shape[0], *images_shape[2:])
+    sides = [[side for side in shape if side != 1] for shape in (stored.shape, expected)]
+    if sides[0] != sides[1] or stored.dtype.kind not in "biuf":
+        raise CapsxError(
+            f"Masks must be numbers of shape {expected}, one for each image, got {stored.dtype} "
+            f"of shape {stored.shape}."
+        )
+    return torch.from_numpy(np.nan_to_num(stored.read()) != 0).reshape(expected)

@@ -1,0 +1,1 @@
+"""Folders of image files: finding their images, their classes and their splits."""

@@ -1,0 +1,137 @@
+"""A folder per class, with or without folders for the splits."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.class_names import shared_spellings
+from capsx.data.folders.layout import WHOLE, FolderLayout, find_layout
+from capsx.data.folders.tree import Folder, list_folder
+from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
+from capsx.data.masks.pairing import Masks, take_masks
+from capsx.data.splits.names import choose_split, split_named, split_notes
+from capsx.data.summary import by_kind, is_document
+
+#: (path, class name) pairs.
+Labelled = list[tuple[Path, str]]
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    """Empty where the subfolders are classes, even if one class is called "train"."""
+    tree = list_folder(root)
+    try:
+        take_masks(tree)
+        return {split: folder.path for split, folder in find_layout(tree).folders.items()}
+    except CapsxError:  # a layout in doubt has no folder that is known to be a split
+        return {}
+
+
+def class_files(root: Path, split: str) -> tuple[list[tuple[Path, str]], list[str], bool]:
+    """One split's (path, class name) pairs, the classes of all splits, and whether it is unsplit."""
+    tree = list_folder(root)
+    take_masks(tree)
+    layout = find_layout(tree)
+    files = _labelled_files(layout, root)
+    return files[_chosen_split(layout, split, root)], _classes(files), len(files) < 2
+
+
+def read_folder(
+    root: Path,
+    split: str,
+    masks: Path | bool = True,
+    splits: bool = True,
+    split_folder_names: Mapping[str, str] = {},
+) -> ImageFiles:
+    """`masks` is their folder, or whether to look for them. `splits` is whether to look for those."""
+    tree = list_folder(root)
+    found = take_masks(tree, masks if isinstance(masks, Path) else None) if masks else Masks()
+    layout = find_layout(tree, splits, split_folder_names)
+    files = _labelled_files(layout, root)
+    chosen = _chosen_split(layout, split, root)
+    images = [path for path, _ in files[chosen]]
+    # All splits take their size and colour from the training images.
+    shape = usual_shape([path for path, _ in files.get("train", files[chosen])])
+    data = ImageFiles(files[chosen], _classes(files), shape, _masks_of(images, found, masks))
+
+    present = files.keys() - {WHOLE}
+    used = {path for pairs in files.values() for path, _ in pairs}
+    unused = [file for file in tree.files() if file not in used] + found.unused
+    unused += [
+        mask for image in found.of_image if image not in used for mask in found.of_image[image]
+    ]
+    data.unsplit = len(files) < 2
+    data.split_sizes = {name: len(pairs) for name, pairs in files.items() if name in present}
+    data.notes = [*layout.notes, *split_notes(present, split), *found.notes]
+    if orphans := [str(file) for file in found.unused if not is_document(file)]:
+        data.notes = [*data.notes, f"These masks are matched to no image: {by_kind(orphans)}."]
+    data.passed_over = [str(file) for file in unused]
+    return data
+
+
+def _chosen_split(layout: FolderLayout, split: str, root: Path) -> str:
+    present = layout.classes.keys() - {WHOLE}
+    chosen, wanted = choose_split(present, split, root), split_named(split)
+    if wanted in layout.unlabelled and chosen == "train":
+        raise CapsxError(
+            f"{layout.unlabelled[wanted].path} has no folder for each class, so its images have no "
+            f"labels. To use the training images instead, give {layout.folders['train'].path}."
+        )
+    return chosen or WHOLE
+
+
+def _classes(files: dict[str, Labelled]) -> list[str]:
+    return ordered_classes(name for pairs in files.values() for _, name in pairs)
+
+
+def _labelled_files(layout: FolderLayout, root: Path) -> dict[str, Labelled]:
+    """Each split's images, under class names that all splits share."""
+    images = {
+        split: {name: found for name, folder in classes.items() if (found := list(folder.images()))}
+        for split, classes in layout.classes.items()
+    }
+    filled = {name for classes in images.values() for name in classes}
+    for split, classes in layout.classes.items():
+        for name, folder in classes.items():
+            if name not in images[split]:
+                _check_imageless(folder, filled_elsewhere=name in filled)
+    if not filled:
+        raise CapsxError(f"{root} must hold a folder of images for each class, and it has none.")
+    spellings = shared_spellings(images, root)
+    return {
+        split: [(path, spellings[name]) for name, paths in classes.items() for path in paths]
+        for split, classes in images.items()
+    }
+
+
+def _check_imageless(folder: Folder, filled_elsewhere: bool) -> None:
+    files = folder.files()
+    kinds = by_kind([str(file) for file in files])
+    if not all(map(is_document, files)):
+        raise CapsxError(
+            f"The class folder {folder.path} has no image of a kind that capsx reads, only "
+            f"{kinds}. Convert them, for example to PNG or TIFF."
+        )
+    if files:
+        message = f"{folder.path} is not read as a class, since it holds only {kinds}."
+        warnings.warn(message, CapsxWarning, stacklevel=2)
+    elif not filled_elsewhere:
+        raise CapsxError(f"The class folder {folder.path} has no images. Fill or remove it.")
+
+
+def _masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list[Path]] | None:
+    bare = [image for image in images if image not in found.of_image]
+    if bare and isinstance(place, Path):
+        raise CapsxError(
+            f"{bare[0]} has no mask in {place}, which must mirror the images' folders."
+        )
+    if bare and found.of_image:
+        warnings.warn(
+            f"{len(bare):,} of {len(images):,} images have no mask, such as {bare[0]}. Metrics that "
+            "need masks need one for each image; a black one says that nothing is marked.",
+            CapsxWarning,
+            stacklevel=2,
+        )
+    if len(bare) == len(images):
+        return None
+    return [found.of_image.get(image, []) for image in images]

@@ -1,0 +1,115 @@
+"""From an image's stored values to floats in [0, 1], a band of rows at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsx.core.preprocessing import Preprocessing
+from capsx.data.formats.stored import BAND_PIXELS, Refusal, StoredImage, bands
+
+_Range = tuple[float, float] | None
+
+
+def scaled(image: StoredImage, pixel_range: _Range) -> Tensor:
+    """The whole image as (1 or 3, H, W)."""
+    height, width, channels = image.values.shape
+    ground = _ground(image, pixel_range)
+    pixels = torch.empty(channels, height, width, dtype=torch.float32, device="cpu")
+    for band in bands(height, width):
+        pixels[:, band] = _flattened(image, band, pixel_range, ground)
+    return pixels
+
+
+def prepared(image: StoredImage, preprocessing: Preprocessing) -> Tensor:
+    """What `preprocessing` makes of the scaled image, in little memory."""
+    height, width, _ = image.values.shape
+    pixel_range = preprocessing.pixel_range
+    is_small = height * width <= BAND_PIXELS or (height, width) == preprocessing.size
+    if is_small or type(preprocessing) is not Preprocessing:  # a subclass may do anything
+        return preprocessing(scaled(image, pixel_range))
+    ground = _ground(image, pixel_range)
+    if crop := preprocessing.crop:
+        top, left = (max(0, (side - crop) // 2) for side in (height, width))
+        square = np.s_[top : top + crop, left : left + crop]
+        alpha = None if image.alpha is None else image.alpha[square]
+        image = replace(image, values=image.values[square], alpha=alpha)
+    # Bilinear resizing is separable, so each band can be narrowed before the rows are merged.
+    channels, _, new_width = preprocessing.shape
+    narrow = torch.empty(channels, len(image.values), new_width, dtype=torch.float32, device="cpu")
+    for band in bands(*image.values.shape[:2]):
+        narrowing = Preprocessing(channels, (band.stop - band.start, new_width))
+        narrow[:, band] = narrowing(_flattened(image, band, pixel_range, ground))
+    return Preprocessing(channels, preprocessing.size)(narrow)
+
+
+def _floats(rows: np.ndarray, black: float, white: float) -> Tensor:
+    exact = np.float32 if rows.itemsize <= 2 else np.float64
+    values: np.ndarray = rows.transpose(2, 0, 1).astype(exact, order="C")
+    values -= black
+    values /= white - black
+    return torch.from_numpy(values).clamp_(0, 1).float()
+
+
+def _colour_and_alpha(
+    image: StoredImage, band: slice, pixel_range: _Range
+) -> tuple[Tensor, Tensor | None]:
+    ends = pixel_range or image.own
+    if ends is None:
+        low, high = image.values.min(), image.values.max()
+        raise Refusal(
+            f"its values run from {low:.6g} to {high:.6g}, and a file of this kind does not say "
+            "which are black and white. Give those as pixel_range=, or rescale it"
+        )
+    if not ends[0] < ends[1]:
+        raise Refusal(f"the value for white must be above that for black, got {ends}")
+    if image.curve and not pixel_range:
+        colour = _floats(image.curve(image.values[band]), 0, 1)
+    else:
+        colour = _floats(image.values[band], *ends)
+    alpha = None if image.alpha is None else _floats(image.alpha[band], 0, image.opaque)
+    if image.premultiplied and alpha is not None:
+        colour = (colour / alpha.clamp(min=1e-6)).clamp(0, 1)
+    return 1 - colour if image.inverted else colour, alpha
+
+
+def _ground(image: StoredImage, pixel_range: _Range) -> float:
+    """Transparent is black, unless all that shows is dark ink, which black would swallow."""
+    for band in bands(*image.values.shape[:2]) if image.alpha is not None else ():
+        colour, alpha = _colour_and_alpha(image, band, pixel_range)
+        if alpha is not None and (colour * (alpha > 0)).max() >= 0.5:
+            return 0.0
+    return 1.0
+
+
+def _flattened(image: StoredImage, band: slice, pixel_range: _Range, ground: float) -> Tensor:
+    colour, alpha = _colour_and_alpha(image, band, pixel_range)
+    return colour if alpha is None else (colour * alpha + (1 - alpha) * ground).clamp(0, 1)
+
+
+def faintness(image: StoredImage, pixel_range: _Range) -> str:
+    """Why the image shows almost nothing, as the end of a sentence about it; or empty."""
+    if image.own is None:
+        return ""
+    depth = image.own[1] - image.own[0]
+    if pixel_range:
+        # One dark image says little about a range that was chosen, but an 8-bit file does.
+        black, white = pixel_range
+        if image.windowed or depth > (white - black) / 4:
+            return ""
+        return (
+            f"can hold only {image.own[0]:g} to {image.own[1]:g}, so it is nearly black under the "
+            f"model's pixel_range={black:g}..{white:g}. Give a file like those it was trained on"
+        )
+    if image.windowed or depth < 255:
+        return ""
+    low, high = float(image.values.min()), float(image.values.max())
+    used = high - (low if image.own[0] < 0 else image.own[0])
+    if not 0 < used <= (1 if depth == 255 else depth / 4 if depth > 16383 else depth / 16):
+        return ""
+    look = "flat" if image.own[0] < 0 else "white" if image.inverted else "black"
+    return (
+        f"is nearly {look}: its values run from {low:g} to {high:g}, in a file that can hold "
+        f"{image.own[0]:g} to {image.own[1]:g}. Give the values for black and white as pixel_range="
+    )

@@ -1,0 +1,52 @@
+"""One image in a NumPy `.npy` file. Pickles are never loaded."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from capsx.data.formats.stored import Refusal, StoredImage, check_size, from_channels, volume
+
+
+def stored_shape(path: Path) -> tuple[int, ...]:
+    """From the header, once it is known to describe numbers that the file holds."""
+    with path.open("rb") as stream:
+        if npy_format.read_magic(stream) == (1, 0):
+            shape, _, dtype = npy_format.read_array_header_1_0(stream)
+        else:
+            shape, _, dtype = npy_format.read_array_header_2_0(stream)
+        body = path.stat().st_size - stream.tell()
+    if dtype.hasobject:
+        raise Refusal("it holds pickled objects, which capsx never loads. Save an array of numbers")
+    if dtype.kind not in "biuf":
+        raise Refusal(f"it holds {dtype} values, and capsx reads real numbers")
+    if math.prod(shape) * dtype.itemsize > body:
+        raise ValueError(f"it is cut short of the shape {shape} that its header states")
+    return shape
+
+
+def _as_channels_last(pixels: np.ndarray) -> np.ndarray:
+    shape = pixels.shape
+    if pixels.ndim < 2:
+        raise Refusal(f"it holds an array of shape {shape}, which is no image")
+    while pixels.ndim > 3 and len(pixels) == 1:
+        pixels = pixels[0]
+    if pixels.ndim == 2:
+        return pixels[..., None]
+    if pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4):
+        return pixels
+    if pixels.ndim == 3 and len(pixels) in (1, 3):  # four planes are more often slices than RGBA
+        return np.moveaxis(pixels, 0, -1)
+    raise volume(f"an array of shape {shape}, where an image is grey, RGB or (H, W, 4) RGBA")
+
+
+def size(path: Path) -> tuple[int, int]:
+    height, width, _ = _as_channels_last(np.broadcast_to(False, stored_shape(path))).shape
+    check_size(height, width)
+    return height, width
+
+
+def read(path: Path) -> StoredImage:
+    size(path)
+    return from_channels(_as_channels_last(np.load(path, allow_pickle=False)))

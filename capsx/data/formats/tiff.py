@@ -1,0 +1,174 @@
+"""TIFF files, through tifffile."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from capsx.data.formats import pillow
+from capsx.data.formats.stored import (
+    MAX_PIXELS,
+    Refusal,
+    StoredImage,
+    check_size,
+    fill_in_bands,
+    from_channels,
+    too_large,
+    upright,
+    upright_size,
+    volume,
+)
+
+_CHANNELS = {
+    PHOTOMETRIC.MINISWHITE: 1,
+    PHOTOMETRIC.MINISBLACK: 1,
+    PHOTOMETRIC.PALETTE: 1,
+    PHOTOMETRIC.RGB: 3,
+    PHOTOMETRIC.YCBCR: 3,
+    PHOTOMETRIC.CIELAB: 3,
+    PHOTOMETRIC.SEPARATED: 4,
+}
+_FAX = (2, 3, 4)  # CCITT's compressions, which imagecodecs decodes only beside numpy 2
+_ORIENTATION = 274
+_MOST_PAGES = 1000  # that are looked at
+_READ_BYTES = 2**22  # of compressed data at a time
+
+
+def size(path: Path) -> tuple[int, int]:
+    with tifffile.TiffFile(path) as file:
+        page = _pictures(file)[0]
+        return upright_size(page.imagelength, page.imagewidth, page.tags.valueof(_ORIENTATION))
+
+
+def read(path: Path) -> StoredImage:
+    with tifffile.TiffFile(path) as file:
+        page, *others = _pictures(file)
+        _check_kind(page)
+        stored = pillow.read(path) if _needs_pillow(page) else _decode(page)
+    if others:
+        return replace(stored, left_out=f"has {len(others) + 1} pages, and only the first is read")
+    return stored
+
+
+def _pictures(file: tifffile.TiffFile) -> list[Any]:
+    """The pages that are pictures of their own: no thumbnail, pyramid level or mask."""
+    pages: list[Any] = []
+    for page in file.pages:
+        pages.append(page)
+        if len(pages) == _MOST_PAGES:
+            break
+    if not pages:
+        raise ValueError("it has no pages")
+    first, *rest = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
+    check_size(first.imagelength, first.imagewidth)
+    alike = 1 + sum(page.shape == first.shape for page in rest)
+    # ImageJ writes one page's header for a whole large stack.
+    slices = max(alike, first.imagedepth, (file.imagej_metadata or {}).get("images", 1))
+    if slices > 1:
+        raise volume(f"a stack of {slices} pages of one size")
+    return [first, *(page for page in rest if not _is_smaller_copy(page, first))]
+
+
+def _is_smaller_copy(page: Any, first: Any) -> bool:
+    """Not every program marks its thumbnails and pyramid levels."""
+    scale = page.imagewidth / first.imagewidth
+    return scale <= 0.51 and abs(page.imagelength - scale * first.imagelength) <= 1
+
+
+def _check_kind(page: Any) -> None:
+    def refuse(kind: str) -> Refusal:
+        return Refusal(
+            f"it is a TIFF with {kind}, which capsx cannot read. Save it as a plain grey or RGB "
+            "TIFF or PNG"
+        )
+
+    if page.photometric not in _CHANNELS:
+        raise refuse(f"the colour space {getattr(page.photometric, 'name', page.photometric)}")
+    if page.compression not in _FAX and page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise refuse(f"the compression {getattr(page.compression, 'name', page.compression)}")
+    if page.dtype is None:
+        raise refuse(f"samples of {page.bitspersample} bits")
+    if page.samplesperpixel - _CHANNELS[page.photometric] not in (0, 1):
+        raise refuse(f"{page.samplesperpixel} channels")
+    if page.tilelength * page.tilewidth * page.tiledepth > MAX_PIXELS:
+        raise too_large()
+    # tifffile would fill what is missing with zeros.
+    ends = [sum(part) for part in zip(page.dataoffsets, page.databytecounts, strict=True)]
+    if len(ends) < math.prod(page.chunked) or max(ends) > page.parent.filehandle.size:
+        raise ValueError("it is cut short")
+
+
+def _needs_pillow(page: Any) -> bool:
+    """tifffile does not turn these into RGB, or may lack their decoder."""
+    if page.compression in _FAX:
+        return True
+    if page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
+        return page.compression != COMPRESSION.NONE or bool(page.is_subsampled)
+    return page.photometric == PHOTOMETRIC.CIELAB or page.compression == COMPRESSION.OJPEG
+
+
+def _decode(page: Any) -> StoredImage:
+    samples = page.asarray(squeeze=False, maxworkers=1, buffersize=_READ_BYTES)
+    planes = samples[:, 0]  # (separate samples, H, W, interleaved samples)
+    pixels = np.moveaxis(planes[..., 0], 0, -1) if len(planes) > 1 else planes[0]
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else None
+    left_out = ""
+    if tuple(page.extrasamples) == (EXTRASAMPLE.UNSPECIFIED,):
+        pixels, left_out = pixels[..., :-1], "has a channel beside its colours, which is not read"
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        pixels, bits = _from_palette(pixels, page.colormap), 8
+    elif page.photometric == PHOTOMETRIC.SEPARATED:
+        pixels = _from_cmyk(pixels)
+    elif page.photometric == PHOTOMETRIC.YCBCR and not _decoded_as_rgb(page):
+        pixels = _from_ycbcr(pixels)
+    return replace(
+        from_channels(upright(pixels, page.tags.valueof(_ORIENTATION)), bits),
+        inverted=page.photometric == PHOTOMETRIC.MINISWHITE,
+        premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+        left_out=left_out,
+    )
+
+
+def _decoded_as_rgb(page: Any) -> bool:
+    return bool(page.compression == COMPRESSION.JPEG and page.planarconfig == 1)
+
+
+def _from_palette(pixels: np.ndarray, colormap: np.ndarray) -> np.ndarray:
+    # The standard asks for 16-bit entries, but some programs write 8-bit ones.
+    colours = (colormap.T >> 8 if colormap.max() > 255 else colormap.T).astype(np.uint8)
+
+    def rows_at(band: slice) -> np.ndarray:
+        rows = pixels[band]
+        return np.dstack([colours.take(rows[..., 0], axis=0), rows[..., 1:].astype(np.uint8)])
+
+    return fill_in_bands(len(pixels), pixels.shape[1], rows_at)
+
+
+def _from_cmyk(pixels: np.ndarray) -> np.ndarray:
+    whole_numbers = pixels.dtype.kind != "f"
+    full = np.iinfo(pixels.dtype).max if whole_numbers else 1
+
+    def rows_at(band: slice) -> np.ndarray:
+        paper = 1 - pixels[band, :, :4] / full
+        rgb = paper[..., :3] * paper[..., 3:] * full
+        rgb = rgb.round() if whole_numbers else rgb
+        return np.dstack([rgb.astype(pixels.dtype), pixels[band, :, 4:]])
+
+    return fill_in_bands(len(pixels), pixels.shape[1], rows_at)
+
+
+def _from_ycbcr(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype != np.uint8:
+        raise Refusal("it is a YCbCr TIFF of more than 8 bits. Save it as an RGB TIFF or PNG")
+
+    def rows_at(band: slice) -> np.ndarray:
+        planes = [Image.fromarray(pixels[band, :, channel]) for channel in range(3)]
+        rgb = np.asarray(Image.merge("YCbCr", planes).convert("RGB"))
+        return np.dstack([rgb, pixels[band, :, 3:]])
+
+    return fill_in_bands(len(pixels), pixels.shape[1], rows_at)

@@ -1,0 +1,1 @@
+"""The files that mark where the evidence truly is."""

@@ -1,0 +1,1 @@
+"""Dividing a data set, so that no group and no picture lies on two sides."""

@@ -1,0 +1,115 @@
+"""The pictures that a data set holds more than once, and those whose labels or splits differ."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.splits.duplicates import MAX_IMAGES, duplicates_among
+from capsx.data.views import underlying
+
+COLUMNS = ("picture", "differs_in", "split", "index", "label", "path")
+_MOST_EXAMPLES = 10
+
+
+class Copy(NamedTuple):
+    split: str
+    #: Its index in the whole split.
+    place: int
+    label: str
+    path: str | None
+
+    def __str__(self) -> str:
+        name = Path(self.path).name if self.path else f"image {self.place}"
+        return f"{name} [{', '.join(filter(None, [self.label, self.split]))}]"
+
+
+@dataclass(frozen=True)
+class DuplicateReport:
+    #: The copies of each picture that occurs more than once; None if there were too many images.
+    pictures: list[list[Copy]] | None
+
+    @property
+    def label_conflicts(self) -> list[list[Copy]]:
+        return [copies for copies in self.pictures or () if "label" in _differences(copies)]
+
+    @property
+    def split_conflicts(self) -> list[list[Copy]]:
+        return [copies for copies in self.pictures or () if "split" in _differences(copies)]
+
+    def lines(self) -> list[str]:
+        """The counts, each followed by its first few pictures."""
+        if self.pictures is None:
+            return [f"Duplicates are not searched for among more than {MAX_IMAGES:,} images."]
+        lines = [f"Pictures that occur more than once: {len(self.pictures):,}"]
+        for title, conflicts in (
+            ("Pictures with more than one label", self.label_conflicts),
+            ("Pictures in more than one split", self.split_conflicts),
+        ):
+            if conflicts:
+                lines.append(f"{title}: {len(conflicts):,}")
+                lines += [f"  {_in_a_line(copies)}" for copies in conflicts[:_MOST_EXAMPLES]]
+        return lines
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """A row of `COLUMNS` for each copy. Pictures whose labels or splits differ come first."""
+        ordered = sorted(self.pictures or (), key=lambda copies: not _differences(copies))
+        for number, copies in enumerate(ordered, start=1):
+            differences = " and ".join(_differences(copies))
+            for copy in copies:
+                yield dict(zip(COLUMNS, (number, differences, *copy), strict=True))
+
+
+def report_duplicates(
+    data: Dataset, found: Sequence[Sequence[int]] | None = None
+) -> DuplicateReport:
+    """The copies of `data`'s images, in it and in its other splits.
+
+    Give `found` if `find_duplicates(data)` has already run.
+    """
+    if len(data) + sum(data.split_sizes[split] for split in data.other_splits) > MAX_IMAGES:
+        return DuplicateReport(None)
+    others = _other_splits(data)
+    if found is None or others:
+        found = duplicates_among([data, *others.values()])
+    # A model may have lent its class names to `data`, and not to the other splits.
+    own_names = underlying(data).classes
+    is_renamed = not set(own_names) <= set(data.classes)
+    renamed = dict(zip(own_names, data.classes, strict=False)) if is_renamed else {}
+    parts = {data.split_name: data, **others}
+    places = [(split, index) for split, part in parts.items() for index in range(len(part))]
+
+    def describe(split: str, index: int) -> Copy:
+        part = parts[split]
+        label = str(part.classes[int(part.labels[index])])
+        label = label if part is data else renamed.get(label, label)
+        return Copy(split, int(part.source_indices[index]), label, part.path(index))
+
+    return DuplicateReport([[describe(*places[index]) for index in copies] for copies in found])
+
+
+def _other_splits(data: Dataset) -> dict[str, Dataset]:
+    opened = {}
+    for split, open_split in data.other_splits.items():
+        try:
+            opened[split] = open_split()
+        except CapsxError as error:
+            message = f"The {split} split is not searched for duplicates. {error}"
+            warnings.warn(message, CapsxWarning, stacklevel=1)
+    return opened
+
+
+def _differences(copies: Sequence[Copy]) -> list[str]:
+    values = {"label": {copy.label for copy in copies}, "split": {copy.split for copy in copies}}
+    return [name for name, distinct in values.items() if len(distinct) > 1]
+
+
+def _in_a_line(copies: Sequence[Copy]) -> str:
+    """One copy for each label and split."""
+    firsts: dict[tuple[str, str], Copy] = {}
+    for copy in copies:
+        firsts.setdefault((copy.label, copy.split), copy)
+    return " = ".join(map(str, firsts.values()))

@@ -1,0 +1,114 @@
+"""Checks that turn what users pass into clean tensors."""
+
+import math
+import numbers
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from einops import rearrange
+from PIL import Image
+from torch import Tensor
+
+from capsx.core.errors import CapsxError, unknown_name
+from capsx.core.preprocessing import unit_floats
+from capsx.data.images import read_image
+
+_FILE_OR_PILLOW = (str, os.PathLike, Image.Image)
+#: A class's index or name, one for each image, or None for the predicted classes.
+Targets = int | str | Tensor | np.ndarray | Sequence[int | str] | None
+
+
+def as_tensor(value: Any, what: str) -> Tensor:
+    """A tensor that is outside any graph and any inference mode."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        value = torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
+    if not isinstance(value, Tensor):
+        raise CapsxError(f"{what} must be a tensor or an array, got {type(value).__name__}.")
+    with torch.inference_mode(False):
+        return value.clone() if value.is_inference() else value.detach()
+
+
+def one_image(image: Any, what: str) -> Tensor:
+    """(C, H, W) floats from a tensor, an array, a Pillow image or a path."""
+    if isinstance(image, _FILE_OR_PILLOW):
+        return read_image(image)
+    pixels = as_tensor(image, what)
+    if pixels.ndim not in (2, 3) or pixels.numel() == 0:
+        raise CapsxError(f"{what} must be (C, H, W), got {tuple(pixels.shape)}.")
+    if pixels.ndim == 3 and pixels.shape[2] in (1, 3) and pixels.shape[0] > 4:
+        pixels = rearrange(pixels, "h w c -> c h w")
+    return unit_floats(pixels[None] if pixels.ndim == 2 else pixels, what)
+
+
+def as_stack(images: Any, input_shape: tuple[int, ...]) -> Any:
+    """A tensor or an array of one image or of several, as (B, C, H, W). No value is read."""
+    if not isinstance(images, Tensor | np.ndarray):
+        raise CapsxError(
+            "Images must be a tensor, an array, a Pillow image, a path, a data set or a "
+            f"DataLoader, got {type(images).__name__}."
+        )
+    shape = tuple(images.shape)
+    if input_shape in (shape, (1, *shape)):
+        images = images.reshape(1, *input_shape)
+    if tuple(images.shape[1:]) != input_shape:
+        channels, height, width = input_shape
+        raise CapsxError(
+            f"The model takes images of shape (B, {channels}, {height}, {width}), as (batch, "
+            f"channels, height, width), but got {shape}. Resize or convert them, for example "
+            "with model.preprocessing(image)."
+        )
+    if len(images) == 0:
+        raise CapsxError("There are no images: the batch is empty.")
+    return images
+
+
+def class_index(value: Any, classes: Sequence[str]) -> int:
+    """A class given by name or by number. Text is a name first, and else a number."""
+    if isinstance(value, str):
+        if list(classes).count(value) > 1:
+            raise CapsxError(f"Several classes are called {value!r}. Give the class's index.")
+        if value in classes:
+            return list(classes).index(value)
+        if not value.removeprefix("-").isdecimal():
+            raise unknown_name("class", value, classes)
+        value = int(value)
+    if isinstance(value, list) and len(value) == 1:  # a row of (B, 1) targets
+        value = value[0]
+    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise CapsxError(f"A target must be a class name or a whole number, got {value!r}.")
+    if not 0 <= int(value) < len(classes):
+        raise CapsxError(
+            f"Target class {value} is out of range: the model has classes 0 to {len(classes) - 1}."
+        )
+    return int(value)
+
+
+def as_targets(
+    target: Any, count: int, classes: Sequence[str], device: torch.device
+) -> Tensor | None:
+    """(count,) class indices, from one class for all images or one for each."""
+    if target is None:
+        return None
+    if isinstance(target, Tensor | np.ndarray):
+        target = target.tolist()
+    if not isinstance(target, list | tuple | range):
+        return torch.full((count,), class_index(target, classes)).to(device)
+    if len(target) != count:
+        raise CapsxError(f"Got {len(target)} targets for {count} images. Give one, or one each.")
+    return torch.tensor([class_index(value, classes) for value in target]).to(device)
+
+
+def as_maps(maps: Any, expected: tuple[int, ...], what: str) -> Tensor:
+    """Finite floats of the expected shape, (B, H, W)."""
+    values = as_tensor(maps, what).float()
+    given = tuple(values.shape)
+    if given not in (expected, (expected[0], 1, *expected[1:])) and (1, *given) != expected:
+        raise CapsxError(f"{what} must be {expected}, one for each image, but got {given}.")
+    if not values.isfinite().all():
+        raise CapsxError(f"{what} must be finite, but there is a NaN or an infinite value.")
+    return values.reshape(expected)

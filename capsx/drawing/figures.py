@@ -1,0 +1,171 @@
+"""What every figure shares."""
+
+import base64
+import functools
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib
+from einops import rearrange
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from capsx.drawing.fonts import choose_fonts
+from capsx.runtime.atomic_files import write_file
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a class may be called $5 or $x_1$
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "savefig.dpi": "figure",
+}
+#: Journals refuse Matplotlib's default, Type 3 fonts.
+_TRUE_TYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
+TALLEST_CELL = 2.0  #: height over width
+_LEAST_DPI = 130
+_MOST_FIGURE_PIXELS, _LONGEST_FIGURE_SIDE = 80_000_000, 60_000
+
+
+def styled(draw: Callable[P, T]) -> Callable[P, T]:
+    """Draw in our style, leaving the user's matplotlib settings alone."""
+
+    @functools.wraps(draw)
+    def within_style(*arguments: P.args, **keywords: P.kwargs) -> T:
+        with matplotlib.rc_context(_STYLE):
+            drawn = draw(*arguments, **keywords)
+            if isinstance(drawn, Figure):
+                choose_fonts(drawn)
+            return drawn
+
+    return within_style
+
+
+class ShownFigure(Figure):
+    """A notebook shows it even if pyplot was never imported."""
+
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with matplotlib.rc_context(_TRUE_TYPE):
+            super().savefig(*arguments, **keywords)
+
+    def _repr_png_(self) -> bytes:
+        return figure_bytes(self)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return ShownFigure(figsize=(width, height), dpi=_LEAST_DPI, layout="constrained")
+
+
+def wrapped(text: str, width: int, lines: int = 3) -> str:
+    """Each line of `text` folded to `width` characters, and cut after `lines`."""
+    folded = (
+        textwrap.fill(line, width, max_lines=lines, placeholder="…") for line in text.split("\n")
+    )
+    return "\n".join(folded)
+
+
+def show_image(axes: Axes, image: Tensor) -> None:
+    """A (C, H, W) image in [0, 1], pixel for pixel."""
+    image = image.detach().cpu().clamp(0, 1)
+    pixels = rearrange(image, "c h w -> h w c") if len(image) == 3 else image.mean(dim=0)
+    # With no interpolation, a PDF or an SVG holds the pixels themselves.
+    axes.imshow(pixels.numpy(), cmap="gray", vmin=0, vmax=1, interpolation="none")
+
+
+class PictureGrid:
+    """Equal pictures in rows and columns, laid out by hand, which is far quicker for hundreds."""
+
+    def __init__(
+        self,
+        rows: int,
+        columns: int,
+        aspect: float = 1.0,
+        *,
+        left: float = 1.1,
+        top: float = 0.5,
+        right: float = 0.08,
+        caption: float = 0.0,
+        side: float = 1.0,
+        bottom: float = 0.04,
+        least_height: float = 0.42,
+        pixels: float | None = None,
+    ) -> None:
+        """Sizes are in inches; `aspect` is height over width; `caption` is room under each row.
+
+        A cell is drawn `pixels` wide, or a whole multiple of that.
+        """
+        self._cell = (side, side * min(TALLEST_CELL, aspect))
+        self._step = (self._cell[0] + 0.06, max(least_height, self._cell[1]) + 0.06 + caption)
+        self._size = (left + columns * self._step[0] + right, top + rows * self._step[1] + bottom)
+        self._left, self._top = left, top
+        self.figure = ShownFigure(figsize=self._size, dpi=self._dpi(pixels))
+
+    def _dpi(self, pixels: float | None) -> float:
+        if pixels is None:
+            return _LEAST_DPI
+        one_to_one = pixels / self._cell[0]
+        return min(
+            one_to_one * math.ceil(_LEAST_DPI / one_to_one),
+            math.sqrt(_MOST_FIGURE_PIXELS / math.prod(self._size)),
+            _LONGEST_FIGURE_SIDE / max(self._size),
+        )
+
+    def box(self, row: float, column: float) -> tuple[float, float, float, float]:
+        (width, height), (across, down) = self._size, self._step
+        x, y = self._left + column * across, height - self._top - row * down - self._cell[1]
+        return x / width, y / height, self._cell[0] / width, self._cell[1] / height
+
+    def cell(self, row: int, column: int, caption: str = "") -> Axes:
+        axes = self.figure.add_axes(self.box(row, column))
+        axes.set_axis_off()
+        axes.text(0.5, -0.04, caption, transform=axes.transAxes, ha="center", va="top", size=8)
+        return axes
+
+    def title(self, title: str) -> None:
+        place = (self._left / self._size[0], 1 - 0.08 / self._size[1])
+        self.figure.text(*place, wrapped(title, 70, lines=1), va="top")
+
+    def title_column(self, column: int, title: str) -> None:
+        x, y, width, height = self.box(0, column)
+        text = wrapped(title.replace(":", ":\n", 1), round(15 * self._cell[0]), lines=2)
+        self.figure.text(
+            x + width / 2, y + height + 0.05 / self._size[1], text, ha="center", va="bottom", size=8
+        )
+
+    def title_row(self, row: int, title: str) -> None:
+        x, y, _, height = self.box(row, 0)
+        text = wrapped(title, round(14 * self._left), lines=2)
+        self.figure.text(
+            x - 0.06 / self._size[0], y + height / 2, text, ha="right", va="center", size=8
+        )
+
+
+@styled
+def figure_bytes(figure: Figure, form: str = "png") -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(), matplotlib.rc_context(_TRUE_TYPE):
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a control character, such as a tab
+        # This tells our figures from a user's in a folder that has lost its record.
+        metadata = {"Software": "capsx, with Matplotlib"} if form == "png" else None
+        figure.savefig(buffer, format=form, metadata=metadata)
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: Path) -> Path:
+    return write_file(path, figure_bytes(figure, path.suffix[1:]))
+
+
+def data_uri(content: bytes, form: str = "png") -> str:
+    return f"data:image/{form};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,167 @@
+"""Images beside their heatmaps."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+from torch import Tensor
+
+from capsx.drawing.figures import TALLEST_CELL, PictureGrid, show_image, styled
+from capsx.drawing.fonts import drawn_names
+from capsx.drawing.pictures import (
+    OUTLINE_COLOUR,
+    OUTLINE_EDGE,
+    OUTLINE_WIDTH,
+    Picture,
+    show_map,
+    show_picture,
+)
+from capsx.drawing.style import COLOURS as COLOURS
+from capsx.drawing.style import SIGNED_COLOURS, Style
+
+#: Images up to this many pixels a side are drawn one inch wide by default, and others two.
+_SMALL_IMAGE = 128
+_BAR_ROOM, _BAR_WIDTH, _TEXT_LINE = 0.7, 0.07, 0.135  # inches
+_TYPES_PER_ROW = 8
+_MOST_VOTER_PIXELS = 512
+
+
+@dataclass
+class MapColumn:
+    title: str
+    values: Tensor  #: signed (B, H, W) maps to lay over the images, or (B, C, H, W) pictures
+    signed: bool = False
+
+
+def method_columns(
+    method: str, raw: Tensor, signed: bool, panels: Mapping[str, Tensor]
+) -> list[MapColumn]:
+    """One method's maps, followed by its panels."""
+    return [
+        MapColumn(method, raw, signed),
+        *(MapColumn(title, panel) for title, panel in panels.items()),
+    ]
+
+
+def target_titles(classes: Sequence[str], targets: Tensor, scores: Tensor) -> list[str]:
+    """For each image, the explained class and its score."""
+    pairs = zip(targets.tolist(), scores.tolist(), strict=True)
+    names = drawn_names(classes)
+    return [f"class {names[target]}\nscore {score:.2f}" for target, score in pairs]
+
+
+def overlay(axes: Axes, image: Tensor, raw: Tensor, signed: bool) -> None:
+    show_map(axes, Picture(image), raw, signed, Style())
+
+
+def heatmap_figure(
+    images: Tensor,
+    titles: Sequence[str],
+    columns: Sequence[MapColumn],
+    masks: Tensor | Sequence[Tensor | None] | None = None,
+) -> Figure:
+    """A row for each image, a column for each method. `masks`, (H, W) each, are outlined."""
+    pictures = [
+        Picture(image, None if mask is None else mask.bool())
+        for image, mask in zip(
+            images, [None] * len(images) if masks is None else masks, strict=True
+        )
+    ]
+    return pictures_figure(pictures, titles, columns, Style(size=1))
+
+
+@styled
+def pictures_figure(
+    pictures: Sequence[Picture], titles: Sequence[str], columns: Sequence[MapColumn], look: Style
+) -> Figure:
+    """As `heatmap_figure`, for pictures that each have their own size."""
+    scales = sorted({column.signed for column in columns if column.values.ndim == 3})
+    grid = _grid_for(pictures, titles, len(columns) + 1, len(scales), look)
+    for place, title in enumerate(["image", *(column.title for column in columns)]):
+        grid.title_column(place, title)
+    for row, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
+        grid.title_row(row, title)
+        show_picture(grid.cell(row, 0), picture)
+        for place, column in enumerate(columns, start=1):
+            if column.values.ndim == 4:
+                show_image(grid.cell(row, place), column.values[row])
+            else:
+                show_map(grid.cell(row, place), picture, column.values[row], column.signed, look)
+    for place, signed in enumerate(scales):
+        _add_colour_bar(grid, len(columns) + 1, place, signed, look)
+    if any(picture.has_outline for picture in pictures):
+        _add_mask_key(grid)
+    return grid.figure
+
+
+def _grid_for(
+    pictures: Sequence[Picture], titles: Sequence[str], columns: int, bars: int, look: Style
+) -> PictureGrid:
+    sizes = [picture.pixels.shape[1:] for picture in pictures]
+    aspect = min(TALLEST_CELL, max(height / width for height, width in sizes))
+    is_small = max(max(size) for size in sizes) <= _SMALL_IMAGE
+    longest_line = max(len(line) for title in titles for line in title.split("\n"))
+    return PictureGrid(
+        len(pictures),
+        columns,
+        aspect,
+        left=min(2.4, max(1.1, longest_line / 14)),
+        right=_BAR_ROOM * bars + 0.05,
+        side=float(look.size or (1 if is_small else 2)),
+        bottom=0.24 if any(picture.has_outline for picture in pictures) else 0.04,
+        least_height=_TEXT_LINE * max(3, *(title.count("\n") + 1 for title in titles)),
+        pixels=max(max(width, height / aspect) for height, width in sizes),
+    )
+
+
+def _add_colour_bar(grid: PictureGrid, column: int, place: int, signed: bool, look: Style) -> None:
+    low, labels = (-1, ["against", "for"]) if signed else (0, ["low", "high"])
+    x, y, _, height = grid.box(0, column)
+    inch = 1 / grid.figure.get_figwidth()
+    x += (0.04 + _BAR_ROOM * place) * inch
+    axes = grid.figure.add_axes((x, y + height / 20, _BAR_WIDTH * inch, height * 0.9))
+    bar = grid.figure.colorbar(ScalarMappable(Normalize(low, 1), look.colours(signed)), axes)
+    bar.set_ticks([low, 1], labels=labels, size=7)
+
+
+def _add_mask_key(grid: PictureGrid) -> None:
+    line = Line2D([], [], color=OUTLINE_COLOUR, lw=OUTLINE_WIDTH, path_effects=OUTLINE_EDGE)
+    corner = (grid.box(0, 0)[0], 0)
+    grid.figure.legend([line], ["true mask"], loc=corner, fontsize=8)
+
+
+@styled
+def voters_figure(
+    image: Tensor, terms: Tensor, classes: Sequence[str], target: int, score: float
+) -> Figure:
+    """An image beside its (K, H, W) terms: a cell for each capsule type, the strongest first."""
+    terms = terms.cpu()
+    totals = terms.sum(dim=(1, 2))
+    largest = float(terms.abs().max()) or 1
+    rows, columns = math.ceil(len(terms) / _TYPES_PER_ROW), min(len(terms), _TYPES_PER_ROW) + 1
+    aspect = terms.shape[1] / terms.shape[2]
+    right = max(0.8, 5 - columns)  # a narrow grid needs room for the title
+    pixels = min(image.shape[2], _MOST_VOTER_PIXELS)
+    grid = PictureGrid(
+        rows, columns, aspect, left=0.1, top=0.35, right=right, caption=0.16, pixels=pixels
+    )
+    grid.title(
+        f"Primary capsules' votes for class {drawn_names(classes)[target]}, score {score:.2f}"
+    )
+    show_image(grid.cell(0, 0, "image"), image)
+    for place, kind in enumerate(totals.argsort(descending=True).tolist()):
+        row, column = divmod(place, _TYPES_PER_ROW)
+        axes = grid.cell(row, column + 1, f"type {kind}: {totals[kind]:+.2f}")
+        picture = axes.imshow(terms[kind].numpy(), cmap=SIGNED_COLOURS, vmin=-largest, vmax=largest)
+        frame = Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, ec="0.7")
+        axes.add_patch(frame).set_clip_on(False)
+    x, y, width, height = grid.box(0, columns + 0.04)
+    bar = grid.figure.colorbar(picture, grid.figure.add_axes((x, y, width / 14, height)))
+    bar.ax.tick_params(labelsize=7)
+    return grid.figure

@@ -1,0 +1,37 @@
+"""Self-contained HTML pages."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from capsx.drawing.figures import data_uri, figure_bytes
+from capsx.runtime.atomic_files import write_file
+
+_SHARED_TEMPLATES = Path(__file__).parent / "templates"
+
+
+@cache
+def _environment(folder: Path) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader([folder, _SHARED_TEMPLATES]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def embedded(figure: Figure | None) -> str | None:
+    return None if figure is None else data_uri(figure_bytes(figure))
+
+
+def render(template: Path, **values: Any) -> str:
+    """Fill in a Jinja template, which may include its neighbours. Text in `values` is escaped."""
+    return _environment(template.parent).get_template(template.name).render(**values)
+
+
+def write_page(path: Path, template: Path, **values: Any) -> Path:
+    return write_file(path, render(template, **values))

@@ -1,0 +1,58 @@
+"""The whole path, on data that needs no download."""
+
+import os
+from pathlib import Path
+
+from capsx import api
+from capsx.core import Section
+from capsx.drawing.pages import embedded, render
+from capsx.runner.benchmarking import run_folder, run_grid
+from capsx.runner.results import Results
+from capsx.study.ranking.files import ranking_folder
+from capsx.study.ranking.rank import rank
+from capsx.training.saving import check_destination
+from capsx.training.train import train
+
+
+def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: int = 0) -> Results:
+    """Train `dr` on `digits`, then explain, score and rank with it.
+
+    `dr` is the network of [Sabour et al. (2017)](https://arxiv.org/abs/1710.09829). The folder
+    `out` gets the model as `dr.safetensors`, `report.html`, and the ranking study in `ranking/`.
+
+    Returns:
+        The benchmark's `Results`, whose `conclusions` say which explainer to use.
+
+    Raises:
+        CapsxError: if `out` cannot be written or is another command's, or
+            `device` is not available.
+
+    Example:
+        It trains a model, so it is too slow to run as a doctest.
+
+        >>> results = demo("runs/demo")  # doctest: +SKIP
+    """
+    folder = run_folder(out, "demo")
+    path = check_destination(folder.path / "dr.safetensors")
+    test_images = api.dataset("digits", split="test")
+    ranking_folder(
+        folder.path / "ranking", test_images, with_morph=False
+    )  # refuses before training
+    model = api.build("dr", (1, 28, 28), 10, seed=seed, channels=32)
+    train(model, api.dataset("digits"), 4, seed, batch_size=32, lr=5e-3, out=path, device=device)
+    links = {"Which explainer to use: the benchmark's report": "../report.html"}
+    study = rank(model, test_images, path.parent / "ranking", classes="8", links=links)
+    ranking = render(
+        Path(__file__).parent / "report/templates/ranking_section.html",
+        link="ranking/report.html",
+        source=embedded(study.plot("8")),
+    )
+    grid = {
+        "models": [model],
+        "explainers": ["auto", "caps-cam", "grad-cam", "integrated-gradients"],
+        "metrics": ["relevance-gain", "model-sensitivity", "class-sensitivity"],
+        "limit": 50,
+        "seed": seed,
+    }
+    sections = [Section("Ranking by capsule length", ranking)]
+    return run_grid(folder, None, grid, device=device, sections=sections)

@@ -1,0 +1,148 @@
+"""A benchmark's charts."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from capsx.drawing.figures import new_figure, styled, wrapped
+from capsx.drawing.fonts import drawn_names
+from capsx.drawing.heatmaps import MapColumn, heatmap_figure
+from capsx.runner.report.display_names import DisplayNames
+from capsx.runner.results import Results
+from capsx.runner.results.cells import Cell
+from capsx.runner.results.manifest import Entry, Experiment
+
+_PER_ROW = 3
+_MOST_MARKERS = 7
+_GALLERY_COLUMNS = 10
+_CONTROL_GREYS = ("0.1", "0.55", "0.35")
+_CONTROL_DASHES = ((5, 2), (1, 1.5), (5, 1.5, 1, 1.5), (2.5, 3.5), (9, 1.5, 1, 1.5, 1, 1.5))
+_CONTROL_MARKERS = "xsD^ov*"
+
+
+def line_styles(results: Results) -> dict[str, dict[str, Any]]:
+    """One look for each explainer in all charts."""
+    entries = results.manifest.explainers
+    controls = [entry.key for entry in entries if entry.control]
+    others = [entry.key for entry in entries if not entry.control]
+    styles = {key: _explainer_style(index) for index, key in enumerate(others)}
+    return styles | {key: _control_style(index) for index, key in enumerate(controls)}
+
+
+def _explainer_style(index: int) -> dict[str, Any]:
+    colours = [colormaps["tab10"](place) for place in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
+    return {"color": colours[index % 9], "ls": "-", "marker": "os^Dv"[index // 9 % 5]}
+
+
+def _control_style(index: int) -> dict[str, Any]:
+    """Grey, with its own dashes and hollow marker."""
+    return {
+        "color": _CONTROL_GREYS[index % len(_CONTROL_GREYS)],
+        "ls": (0, _CONTROL_DASHES[index % len(_CONTROL_DASHES)]),
+        "marker": _CONTROL_MARKERS[index % len(_CONTROL_MARKERS)],
+        "markerfacecolor": "none",
+    }
+
+
+def _panels(columns: list[list[Cell]]) -> tuple[Figure, list[Any]]:
+    across, down = min(len(columns), _PER_ROW), math.ceil(len(columns) / _PER_ROW)
+    legend_height = 0.19 * max(map(len, columns)) + 0.3
+    figure = new_figure(3.1 * across + 1.9, max(2.7 * down, legend_height))
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(len(columns))]
+
+
+def _with_legend(figure: Figure, names: DisplayNames) -> Figure:
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
+    figure.legend(
+        list(lines.values()),
+        [wrapped(names(str(label)), 22, lines=2) for label in lines],
+        handlelength=3.6,
+        loc="outside right upper",
+        fontsize=8,
+    )
+    return figure
+
+
+@styled
+def curves_figure(results: Results, subject: Experiment, metrics: Sequence[Entry]) -> Figure | None:
+    """The mean curve of each explainer, for each of these metrics that has curves."""
+    columns = [
+        [cell for cell in results.column(subject, metric) if cell.curve is not None]
+        for metric in metrics
+    ]
+    columns = [cells for cells in columns if cells]
+    if not columns:
+        return None
+    figure, panels = _panels(columns)
+    styles, names = line_styles(results), DisplayNames(results)
+    for axes, cells in zip(panels, columns, strict=True):
+        for cell in cells:
+            style = styles[cell.explainer.key]
+            assert cell.curve is not None
+            # Crowded markers would hide the dashes.
+            style = {**style, "ms": 4.5, "markevery": math.ceil(len(cell.curve) / _MOST_MARKERS)}
+            axes.plot(cell.curve, label=cell.explainer.label, lw=1.2, **style)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        metric = cells[0].metric
+        axes.set(
+            title=_title(metric, names), xlabel=metric.curve_axes[0], ylabel=metric.curve_axes[1]
+        )
+    return _with_legend(figure, names)
+
+
+def cost_metrics(results: Results) -> list[Entry]:
+    """Under the first protocol: the deciding metrics, or else all that have a better direction."""
+    metrics = results.manifest.metrics
+    directed = [
+        metric
+        for metric in metrics
+        if metric.higher_is_better is not None and metric.protocol == metrics[0].protocol
+    ]
+    return [metric for metric in directed if metric.decides] or directed
+
+
+@styled
+def cost_figure(results: Results, subject: Experiment) -> Figure | None:
+    """Each of the `cost_metrics` against the time that a map takes."""
+    columns = [
+        [cell for cell in results.column(subject, metric) if cell.estimate]
+        for metric in cost_metrics(results)
+    ]
+    columns = [cells for cells in columns if cells]
+    if not columns:
+        return None
+    figure, panels = _panels(columns)
+    styles, names = line_styles(results), DisplayNames(results)
+    for axes, cells in zip(panels, columns, strict=True):
+        for cell in cells:
+            assert cell.estimate
+            style = {**styles[cell.explainer.key], "ls": "none", "label": cell.explainer.label}
+            axes.plot(1000 * (cell.seconds_per_image or 0), cell.estimate.mean, **style)
+        axes.set(title=_title(cells[0].metric, names), xlabel="milliseconds per map", xscale="log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+    return _with_legend(figure, names)
+
+
+def _title(metric: Entry, names: DisplayNames) -> str:
+    return f"{names.metric(metric)} ({names(metric.protocol)})"
+
+
+def gallery_figures(results: Results, subject: Experiment, which: str) -> Iterator[Figure]:
+    gallery = results.gallery(subject, which)
+    if gallery is None:
+        return
+    names = drawn_names(subject.classes)
+    titles = [
+        names[label] if label == target else f"{names[label]}\ntaken for {names[target]}"
+        for label, target in zip(gallery.labels.tolist(), gallery.targets.tolist(), strict=True)
+    ]
+    shown_as = DisplayNames(results)
+    columns = [MapColumn(shown_as(entry.label), raw, entry.signed) for entry, raw in gallery.raw]
+    for start in range(0, len(columns), _GALLERY_COLUMNS):
+        shown = columns[start : start + _GALLERY_COLUMNS]
+        yield heatmap_figure(gallery.images, titles, shown, gallery.masks)

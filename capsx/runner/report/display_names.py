@@ -1,0 +1,91 @@
+"""The names under which a report shows data sets, models, explainers and metrics."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from capsx.core import CapsxError
+from capsx.core.errors import unknown_name
+from capsx.core.options import Spec
+from capsx.runner.results import Results
+from capsx.runner.results.manifest import Entry, Experiment, Manifest, as_labelled
+
+
+def with_names(manifest: Manifest, names: Mapping[str, str]) -> Manifest:
+    """A copy with these display names over its own. A name that the run lacks is refused."""
+    if not isinstance(names, Mapping):
+        raise CapsxError(f"names= must be a dict from a name to its text, got {names!r}.")
+    labels = _labels(manifest)
+    known = sorted({*labels, *map(Spec.name_in, labels)} - {""})
+    names = {as_labelled(name, known): text for name, text in names.items()}
+    for name, text in names.items():
+        if name not in known:
+            raise unknown_name("name of this run", name, known)
+        if not (isinstance(text, str) and text.strip()):
+            raise CapsxError(f"The display name of {name!r} must be text, got {text!r}.")
+    kept = {old: text for old, text in manifest.names.items() if Spec.name_in(old) not in names}
+    return replace(manifest, names={**kept, **names})
+
+
+def _labels(manifest: Manifest) -> set[str]:
+    labels = {entry.label for entry in (*manifest.explainers, *manifest.metrics)}
+    labels |= {metric.protocol for metric in manifest.metrics}
+    for subject in manifest.subjects:
+        labels |= {subject.dataset, subject.model, _without_seed(subject)}
+        labels |= {subject.architecture, subject.router}
+    return labels - {""}
+
+
+class DisplayNames:
+    """The user's name for a label where there is one, and else the label.
+
+    A name for `caps-cam` also serves `caps-cam:top_z=4`. The options stay if the run has the plugin
+    with other options too, so that the two can be told apart.
+    """
+
+    def __init__(self, results: Results) -> None:
+        self._names = results.manifest.names
+        self._manifest = results.manifest
+
+    def __call__(self, label: str) -> str:
+        if label in self._names:
+            return self._names[label]
+        plugin, colon, options = label.partition(":")
+        if not colon or plugin not in self._names:
+            return label
+        others = _labels(self._manifest) - {label}
+        # A model's label is its architecture's, followed by its router and seed.
+        rivals = [
+            o for o in others if o.partition(":")[0] == plugin and not o.startswith(f"{label}/")
+        ]
+        return f"{self._names[plugin]} ({options})" if rivals else self._names[plugin]
+
+    def architecture(self, subject: Experiment) -> str:
+        """The model's name where its router has a column of its own."""
+        label = _without_seed(subject)
+        has_router = label == f"{subject.architecture}/{subject.router}"
+        return self(subject.architecture if has_router and label not in self._names else label)
+
+    def network(self, subject: Experiment) -> str:
+        """The model's name without its seed."""
+        label = _without_seed(subject)
+        if label not in self._names and label == f"{subject.architecture}/{subject.router}":
+            return f"{self(subject.architecture)}/{self(subject.router)}"
+        return self(label)
+
+    def model(self, subject: Experiment) -> str:
+        if subject.model in self._names:
+            return self(subject.model)
+        return self.network(subject) + subject.model.removeprefix(_without_seed(subject))
+
+    def subject(self, subject: Experiment) -> str:
+        return f"{self.model(subject)} on {self(subject.dataset)}"
+
+    def explainer(self, explainer: Entry) -> str:
+        return self(explainer.label) + (" (control)" if explainer.control else "")
+
+    def metric(self, metric: Entry) -> str:
+        return self(metric.label) + {True: " ↑", False: " ↓", None: ""}[metric.higher_is_better]
+
+
+def _without_seed(subject: Experiment) -> str:
+    return subject.model.removesuffix(f"/seed{subject.seed}")

@@ -1,0 +1,150 @@
+"""Everything that a benchmark writes for people."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from capsx import registry
+from capsx.api.protocols import PROTOCOLS
+from capsx.core import CapsxWarning, Section
+from capsx.drawing.csv_files import write_csv
+from capsx.drawing.pages import write_page
+from capsx.runner.report import glossary, tables
+from capsx.runner.report.conclusions import conclusion_terms, shown_conclusions
+from capsx.runner.report.display_names import DisplayNames
+from capsx.runner.report.journal_table import journal_table
+from capsx.runner.report.page_figures import FigureGroup, figure_groups
+from capsx.runner.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
+from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
+from capsx.runner.results.cells import Cell, Comparison
+from capsx.runner.results.manifest import Experiment
+from capsx.runtime.atomic_files import write_file
+
+#: Only so many models get figures, which keeps the page small and quick to build.
+MAX_ILLUSTRATED = 24
+
+
+def output_names(versus: str | None) -> list[str]:
+    tables = ["results.csv", "models.csv", "values.csv", "tables.md", "tables.tex", "table.tex"]
+    return [
+        "report.html",
+        "conclusions.csv",
+        "routers.csv",
+        *tables,
+        *(["versus.csv"] if versus else []),
+    ]
+
+
+def write(
+    results: Results,
+    out: Path,
+    versus: str | None = None,
+    extra: Sequence[Section] = (),
+    links: Mapping[str, str] | None = None,
+) -> None:
+    manifest, names = results.manifest, DisplayNames(results)
+    compared = results.against(versus) if versus else None
+    write_csv(out / "conclusions.csv", (found.row() for found in results.conclusions))
+    write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
+    write_csv(out / "models.csv", results.models)
+    write_csv(out / "routers.csv", router_rows(results), ROUTER_COLUMNS)
+    write_csv(
+        out / "values.csv",
+        _per_image_rows(results),
+        [*RESULT_COLUMNS[:5], "index", "label", "value"],
+    )
+    if compared:
+        write_csv(out / "versus.csv", _comparison_rows(compared))
+
+    scored = [subject for subject in manifest.subjects if subject.shards and manifest.metrics]
+    # The first seed of every kind of model is illustrated before any second seed.
+    illustrated = sorted(scored, key=lambda subject: subject.seed or 0)[:MAX_ILLUSTRATED]
+    parts: list[dict[str, Any]] = [
+        {
+            "title": names.subject(subject),
+            "overviews": list(tables.overview_tables(results, subject, intervals=True)),
+            "leaderboards": [
+                tables.leaderboard(results, subject, m, compared) for m in manifest.metrics
+            ],
+            "figures": _figures(results, subject) if subject in illustrated else [],
+        }
+        for subject in scored
+    ]
+    models, routers = tables.models_table(results), routers_table(results)
+    by_metric = [tables.paper_table(results, metric) for metric in manifest.metrics]
+    per_model = [
+        table for part in parts for key in ("overviews", "leaderboards") for table in part[key]
+    ]
+    every = [models, *([routers] if routers.rows else []), *by_metric, *per_model]
+    write_file(out / "tables.md", "\n".join(map(_markdown, every)))
+    latex = (f"% {' '.join(t.title.split())}\n{t.text('latex_booktabs')}\n" for t in every)
+    arrows = {ord("↑"): r"$\uparrow$", ord("↓"): r"$\downarrow$"}
+    write_file(out / "tables.tex", "\n".join(latex).translate(arrows))
+    write_file(out / "table.tex", journal_table(results))
+
+    write_page(
+        out / "report.html",
+        Path(__file__).parent / "templates/benchmark.html",
+        title="capsx benchmark",
+        links=links or {},
+        conclusions=shown_conclusions(results),
+        conclusion_terms=conclusion_terms(results),
+        table_terms=glossary.metric_lines(results, manifest.metrics)
+        | glossary.control_lines(results)
+        | {"control": glossary.CONTROL, **glossary.TABLE_TERMS},
+        tally=tables.tally(results),
+        unfinished=tables.is_unfinished(results),
+        has_cells=bool(results.cells),
+        warnings=[*results.warnings, *results.retrained],
+        protocols={names(m.protocol): PROTOCOLS[m.protocol].description for m in manifest.metrics},
+        legend=tables.LEGEND,
+        models=tables.with_one_name_column(models),
+        routers=tables.with_one_name_column(routers),
+        parts=parts,
+        versus=versus and names(manifest.explainer_named(versus).label),
+        by_metric=list(map(tables.with_one_name_column, by_metric)),
+        troubles=tables.unscored_tables(results),
+        sections=[*extra, *_hook_sections(results)],
+        settings={**manifest.settings, **manifest.environment},
+    )
+
+
+def _markdown(table: tables.Table) -> str:
+    note = f"\n{tables.markdown_text(table.note)}\n" if table.note else ""
+    return f"### {tables.markdown_text(table.title)}\n\n{table.text('github')}\n{note}"
+
+
+def _figures(results: Results, subject: Experiment) -> list[FigureGroup]:
+    return [group for group in figure_groups(results, subject) if group.figures]
+
+
+def _per_image_rows(results: Results) -> Iterator[dict[str, Any]]:
+    for cell in results.cells:
+        names, classes = cell.names, cell.subject.classes
+        for index, label, value in zip(
+            cell.indices, cell.labels, cell.values.tolist(), strict=True
+        ):
+            yield {**names, "index": index, "label": classes[label], "value": value}
+
+
+def _comparison_rows(compared: dict[Cell, Comparison]) -> Iterator[dict[str, Any]]:
+    for cell, found in compared.items():
+        difference = estimate_columns(found.difference, "difference", "difference")
+        yield {
+            **cell.names,
+            "versus": found.other.explainer.label,
+            **difference,
+            "verdict": found.verdict,
+        }
+
+
+def _hook_sections(results: Results) -> Iterator[Section]:
+    for section in registry.call_hooks("capsx_report_section", rows=results.rows):
+        if isinstance(section, Section):
+            yield section
+        else:
+            message = (
+                f"A report hook returned a {type(section).__name__}, not a capsx.core.Section."
+            )
+            warnings.warn(message, CapsxWarning, stacklevel=1)

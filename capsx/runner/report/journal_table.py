@@ -1,0 +1,256 @@
+"""table.tex: a benchmark as a table for a paper.
+
+Explainers are rows, under their model, and metrics are columns. Each data set and protocol has a
+table of its own, and what would not fit on a page goes on in a further table.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from capsx.drawing.latex import latex_text
+from capsx.runner.report import coverage
+from capsx.runner.report.classification import shares
+from capsx.runner.report.display_names import DisplayNames
+from capsx.runner.report.shared_scores import common_images, sample
+from capsx.runner.results import Results
+from capsx.runner.results.manifest import Entry, Experiment
+from capsx.stats.intervals import Estimate
+from capsx.stats.means import estimate
+
+T = TypeVar("T")
+#: One network's subjects, which differ only in their seeds.
+Seeds = list[Experiment]
+
+MAX_METRICS, MAX_ROWS = 4, 33
+PREAMBLE = r"% Written by capsx. Needs \usepackage{booktabs} and \usepackage{graphicx}."
+
+
+@dataclass
+class JournalColumn:
+    """One metric. `estimates` and `labels` have an entry for each network."""
+
+    metric: Entry
+    estimates: list[list[Estimate | None]]  #: for each explainer
+    labels: list[np.ndarray]  #: the classes of the images that are averaged
+    shared: bool  #: whether those are the same images for all networks
+
+    @property
+    def decimals(self) -> int:
+        """Three digits of the largest mean, with at most three decimals unless all are tiny."""
+        means = [abs(found.mean) for block in self.estimates for found in block if found]
+        largest = max(means, default=0) or 0.1
+        return min(3 if largest >= 0.01 else 6, max(0, 2 - math.floor(math.log10(largest))))
+
+    def is_best(self, network: int, found: Estimate) -> bool:
+        """Judged by the printed digits, so that means which look equal are bold together."""
+        if self.metric.higher_is_better is None:
+            return False
+        decimals = self.decimals
+        means = [round(other.mean, decimals) for other in self.estimates[network] if other]
+        return round(found.mean, decimals) == (max if self.metric.higher_is_better else min)(means)
+
+
+def journal_table(results: Results) -> str:
+    by_dataset: dict[str, list[Seeds]] = {}
+    for seeds, _, _ in results.across_seeds():
+        by_dataset.setdefault(seeds[0].dataset, []).append(seeds)
+    tables = [table for networks in by_dataset.values() for table in _tables(results, networks)]
+    lines = [PREAMBLE] if tables else [PREAMBLE, "% The run has no scored cell yet."]
+    for count, (caption, tabular) in enumerate(tables, start=1):
+        label = "tab:benchmark" if count == 1 else f"tab:benchmark-{count}"
+        lines += _float(caption, label, tabular)
+        if count % 10 == 0:
+            lines.append(r"\clearpage")  # LaTeX can hold back only so many floats
+    return "\n".join(lines) + "\n"
+
+
+def _tables(results: Results, networks: list[Seeds]) -> Iterator[tuple[str, list[str]]]:
+    """The caption and tabular of each of one data set's tables."""
+    columns = [_column(results, networks, metric) for metric in results.manifest.metrics]
+    columns = [column for column in columns if any(map(any, column.estimates))]
+    for protocol in dict.fromkeys(column.metric.protocol for column in columns):
+        under_protocol = [column for column in columns if column.metric.protocol == protocol]
+        for shown in _even_parts(under_protocol, MAX_METRICS):
+            caption = _caption(results, networks, shown)
+            for body in _pages(results, networks, shown):
+                yield caption, _tabular(DisplayNames(results), shown, body)
+
+
+def _even_parts(items: list[T], most: int) -> list[list[T]]:
+    if not items:
+        return [[]]
+    size = math.ceil(len(items) / math.ceil(len(items) / most))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _column(results: Results, networks: list[Seeds], metric: Entry) -> JournalColumn:
+    common = common_images(results, [subject for seeds in networks for subject in seeds], metric)
+    column = JournalColumn(metric, [], [], shared=len(common) > 0)
+    for seeds in networks:
+        images = common if column.shared else common_images(results, seeds, metric)
+        by_explainer = zip(*(results.column(subject, metric) for subject in seeds), strict=True)
+        samples = [sample(cells, images) for cells in by_explainer]
+        estimates = [estimate(one.values, one.labels) if one else None for one in samples]
+        column.estimates.append([e if e and math.isfinite(e.mean) else None for e in estimates])
+        column.labels.append(next((one.labels for one in samples if one), np.empty(0)))
+    return column
+
+
+def _pages(
+    results: Results, networks: list[Seeds], columns: list[JournalColumn]
+) -> Iterator[list[str]]:
+    """The lines of the table's body, for each page. A network's rows stay together if they can."""
+    explainers = results.manifest.explainers
+    page: list[str] = []
+    rows = 0
+    for network, seeds in enumerate(networks):
+        places = [
+            place
+            for place in range(len(explainers))
+            if any(block[place] for column in columns for block in column.estimates)
+        ]
+        places.sort(key=lambda place: explainers[place].control)
+        for part in _even_parts(places, MAX_ROWS - 1):
+            if rows + 1 + len(part) > MAX_ROWS:
+                yield page
+                page, rows = [], 0
+            heading = _network_heading(results, seeds)
+            page += [
+                r"\midrule",
+                rf"\multicolumn{{{2 + 3 * len(columns)}}}{{@{{}}l}}{{{heading}}} \\",
+            ]
+            page += _rows(results, network, part, columns)
+            rows += 1 + len(part)
+    yield page
+
+
+def _network_heading(results: Results, seeds: Seeds) -> str:
+    measured = [f"{name} {100 * found.mean:.1f}%" for name, found in shares(seeds).items() if found]
+    if len(seeds) > 1:
+        measured.append(f"{len(seeds)} seeds")
+    if any(subject.never_predicted for subject in seeds):
+        measured.append("never predicts some class")
+    name = DisplayNames(results).network(seeds[0])
+    return rf"\textsf{{{latex_text(name)}}} ({latex_text(', '.join(measured))})"
+
+
+def _rows(
+    results: Results, network: int, places: Sequence[int], columns: list[JournalColumn]
+) -> Iterator[str]:
+    names, among_controls = DisplayNames(results), False
+    for place in places:
+        explainer = results.manifest.explainers[place]
+        name = latex_text(names(explainer.label))
+        if explainer.control and not among_controls:
+            among_controls = True
+            yield r"\addlinespace[3pt]"
+        name = rf"\quad\textit{{{name}}}" if explainer.control else rf"\quad{{}}{name}"
+        yield " & ".join([name, *(_entry(column, network, place) for column in columns)]) + r" & \\"
+
+
+def _entry(column: JournalColumn, network: int, place: int) -> str:
+    """Three cells: the digits before the decimal point, those after it, and the interval."""
+    found = column.estimates[network][place]
+    if found is None:
+        return r"\multicolumn{2}{c@{}}{--} &"
+    whole, point, fraction = _number(found.mean, column.decimals).partition(".")
+    digits = [whole.replace("-", "$-$"), point + fraction]
+    if column.is_best(network, found):
+        digits = [rf"\textbf{{{part}}}" for part in digits]
+    interval = ""
+    if found.low is not None and found.high is not None:
+        low, high = (_number(bound, column.decimals) for bound in (found.low, found.high))
+        interval = rf"\scriptsize $[{low}, {high}]$"
+    return " & ".join([*digits, interval])
+
+
+def _number(value: float, decimals: int) -> str:
+    return f"{value:z.{decimals}f}"
+
+
+def _tabular(names: DisplayNames, columns: list[JournalColumn], body: list[str]) -> list[str]:
+    headings = (rf"\multicolumn{{3}}{{c}}{{{latex_text(names.metric(c.metric))}}}" for c in columns)
+    # The last column is empty. It takes up the width that a long model's heading adds.
+    layout = "@{}l" + r" r@{}l@{\hspace{2pt}}l" * len(columns) + "@{}l@{}"
+    return [
+        rf"\begin{{tabular}}{{{layout}}}",
+        r"\toprule",
+        " & ".join(["Explainer", *headings]) + r" & \\",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}}",
+    ]
+
+
+def _float(caption: str, label: str, tabular: list[str]) -> list[str]:
+    return [
+        r"\begin{table}[htbp]",
+        r"\centering",
+        rf"\caption{{{caption}}}",
+        rf"\label{{{label}}}",
+        r"\smallskip\footnotesize\setlength{\tabcolsep}{3pt}",
+        "% The table is scaled down only if it is wider than the line.",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        *tabular,
+        r"\end{table}",
+    ]
+
+
+def _caption(results: Results, networks: list[Seeds], columns: list[JournalColumn]) -> str:
+    names, first = DisplayNames(results), networks[0][0]
+    folds, split = len(first.folds), results.manifest.settings.get("split")
+    source = f"{folds}-fold cross-validation" if folds else f"{split} split"
+    sizes = " or ".join(dict.fromkeys(f"{seeds[0].images:,}" for seeds in networks))
+    sentences = [
+        f"Explanation quality on {names(first.dataset)} ({source}, {sizes} images), "
+        f"under the {names(columns[0].metric.protocol)} protocol.",
+        "Values are means within each class and then over classes, with 95% bootstrap intervals "
+        "over images in brackets.",
+        _which_images(results, networks, columns),
+    ]
+    if any(len(seeds) > 1 for seeds in networks):
+        sentences.append("Seeds are averaged first, so the intervals leave out their spread.")
+    directions = {column.metric.higher_is_better for column in columns}
+    for direction, sentence in (
+        (True, "↑: higher is better."),
+        (False, "↓: lower is better."),
+        (None, "A metric with no arrow has no better direction."),
+    ):
+        if direction in directions:
+            sentences.append(sentence)
+    if directions != {None}:
+        sentences.append("Bold marks each model's best mean, ties included; it is not a test.")
+    sentences.append("Italic rows are controls, which never look at the model.")
+    if _has_dash(columns):
+        sentences.append("A dash marks what does not apply or was not scored.")
+    return latex_text(" ".join(sentences))
+
+
+def _has_dash(columns: list[JournalColumn]) -> bool:
+    rows = zip(*(block for column in columns for block in column.estimates), strict=True)
+    return any(any(row) and not all(row) for row in rows)
+
+
+def _which_images(results: Results, networks: list[Seeds], columns: list[JournalColumn]) -> str:
+    names, subjects = DisplayNames(results), [subject for seeds in networks for subject in seeds]
+    descriptions = []
+    for column in columns:
+        source = results.shared_images() if column.shared else results
+        cells = (cell for subject in subjects for cell in source.column(subject, column.metric))
+        left_out = max(cell.left_out for cell in cells)
+        if column.shared:
+            labels = max(column.labels, key=len)
+            text = coverage.describe_images(labels, subjects[0].classes, left_out)
+        else:
+            counts = coverage.listed([str(len(labels)) for labels in column.labels])
+            text = f"{counts} images; the models share none, so they cannot be compared"
+            if left_out:
+                text += ", and empty masks are left out"
+        descriptions.append((names(column.metric.label), text))
+    together = len(subjects) > 1 and all(column.shared for column in columns)
+    who = "every model" if together else "the model"
+    return f"Only images that {who} classifies correctly are scored. {coverage.by_metric(descriptions)}"

@@ -1,0 +1,68 @@
+"""What the terminal shows at the end of a benchmark."""
+
+import textwrap
+from collections.abc import Iterator
+
+from capsx.runner.report import glossary, tables
+from capsx.runner.report.conclusions import ShownConclusion, shown_conclusions
+from capsx.runner.report.router_tables import routers_table
+from capsx.runner.results import Results
+
+_WIDTH = 100
+
+
+def summary(results: Results, versus: str | None = None) -> str:
+    """The conclusions, the tables and their terms. The answers come again last, where the eye is."""
+    if not results.cells:
+        blocks = [*_model_tables(results), *tables.unscored_lines(results), tables.tally(results)]
+        return "\n\n".join(blocks)
+    shown = shown_conclusions(results)
+    terms = glossary.metric_lines(results, results.manifest.metrics)
+    terms |= {"control": glossary.CONTROL, **glossary.control_lines(results)}
+    terms["degenerate"] = glossary.TABLE_TERMS["degenerate"]
+    blocks = [
+        *map(_conclusion, shown),
+        *_model_tables(results),
+        *_tables(results, versus),
+        "\n".join(_folded(f"{term}: {line}") for term, line in terms.items()),
+        *tables.unscored_lines(results),
+        "\n".join([tables.tally(results), *(f"{s.title}: {s.conclusion.headline}" for s in shown)]),
+    ]
+    return "\n\n".join(blocks)
+
+
+def _conclusion(shown: ShownConclusion) -> str:
+    found = shown.conclusion
+    sentences = [found.headline, found.confidence, *found.reasons, *found.cautions]
+    lines = [_folded(f"  {sentence}") for sentence in sentences if sentence]
+    return "\n".join([f"Conclusion for {shown.title}", *lines])
+
+
+def _model_tables(results: Results) -> Iterator[str]:
+    for table in (tables.models_table(results), routers_table(results)):
+        grid = [table.title, table.text()] if table.rows else []
+        if grid or table.note:
+            yield "\n".join([*grid, _folded(table.note)]).rstrip("\n")
+
+
+def _tables(results: Results, versus: str | None) -> Iterator[str]:
+    manifest = results.manifest
+    scored = [subject for subject in manifest.subjects if subject.shards]
+    every: list[tables.Table] = []
+    for subject in scored:
+        every += tables.overview_tables(results, subject)
+    if versus:
+        compared = results.against(versus)
+        for subject in scored:
+            every += [tables.leaderboard(results, subject, m, compared) for m in manifest.metrics]
+    for table in every:
+        if table.rows:
+            yield f"{table.title}\n{table.text()}\n{table.note}".rstrip("\n")
+    if results.against_controls:
+        yield _folded(tables.LEGEND)
+
+
+def _folded(text: str) -> str:
+    return textwrap.fill(
+        text, _WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )

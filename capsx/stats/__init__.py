@@ -1,0 +1,1 @@
+"""Estimates and their intervals, accuracy, and paired comparisons. Nothing here runs a model."""

@@ -1,0 +1,181 @@
+"""How well a model classifies a data set: overall, class by class, and in its confidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score, roc_curve
+
+from capsx.stats import intervals
+from capsx.stats.accuracy import AccuracySummary
+from capsx.stats.calibration import BINS
+from capsx.stats.intervals import Estimate
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    """One class against the rest. A figure that no image defines is None."""
+
+    name: str
+    images: int  #: how many have this label
+    predicted: int  #: how many the model gives to this class
+    precision: Estimate | None
+    recall: Estimate | None  #: also called sensitivity
+    specificity: Estimate | None
+    f1: float | None
+    auc: Estimate | None
+
+
+@dataclass(frozen=True)
+class ConfidenceBin:
+    images: int
+    confidence: float  #: the mean of their highest scores
+    accuracy: Estimate
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """Each image's highest score, read as the chance that its class is right."""
+
+    ece: Estimate  #: the expected calibration error
+    mean_confidence: float
+    bins: list[ConfidenceBin]  #: of ten equal bins, those that have images
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A classifier's figures on labelled images, with 95% intervals."""
+
+    images: int
+    accuracy: Estimate
+    balanced_accuracy: Estimate  #: the mean recall of the classes that have images
+    majority_share: float
+    #: The mean of the classes' AUCs, each against the rest. None if only one class has images.
+    auc: Estimate | None
+    classes: list[ClassFigures]
+    never_predicted: list[str]
+    #: Counts, with a row for each label and a column for each prediction.
+    confusion_matrix: list[list[int]] = field(repr=False)
+    calibration: Reliability = field(repr=False)
+    #: `probabilities` if the scores sum to 1, `lengths` if they lie in [0, 1], and else `logits`.
+    score_kind: str
+    #: For both accuracies, an image is right if its label is among this many top classes.
+    top_k: int
+    #: By class index, the false and the true positive rates.
+    roc_curves: dict[int, tuple[np.ndarray, np.ndarray]] = field(repr=False, compare=False)
+
+    @property
+    def present(self) -> list[ClassFigures]:
+        """The classes that have images."""
+        return [figures for figures in self.classes if figures.images]
+
+
+def measure_classification(
+    scores: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    correct: np.ndarray | None = None,
+    top_k: int = 1,
+    seed: int = 0,
+) -> Classification:
+    """From (N, J) scores and (N,) labels. With `top_k` above 1, `correct` says which are right."""
+    predicted = scores.argmax(axis=1)
+    hits = predicted == labels if correct is None else correct
+    summary = AccuracySummary.of(labels, predicted, classes, hits)
+    score_kind, confidences = _in_unit_range(scores.astype(np.float64))
+    shares = _as_shares(confidences)
+    present = np.unique(labels).tolist()
+    rankable = present if len(present) > 1 else []
+    class_aucs, mean_auc = _aucs(shares, labels, rankable)
+    tables = multilabel_confusion_matrix(labels, predicted, labels=range(len(classes)))
+    matrix = np.zeros((len(classes), len(classes)), dtype=int)
+    np.add.at(matrix, (labels, predicted), 1)
+    hits_by_class = [hits[labels == label] for label in present]
+    return Classification(
+        images=len(labels),
+        accuracy=intervals.share(hits.sum(), len(hits)),
+        balanced_accuracy=intervals.mean_of_shares(
+            [intervals.share(own.sum(), len(own)) for own in hits_by_class],
+            [len(own) for own in hits_by_class],
+        ),
+        majority_share=summary.majority_share,
+        auc=mean_auc,
+        classes=[
+            _class_figures(name, tables[label], class_aucs.get(label))
+            for label, name in enumerate(classes)
+        ],
+        never_predicted=list(summary.never_predicted),
+        confusion_matrix=matrix.tolist(),
+        calibration=_reliability(confidences.max(axis=1), predicted == labels, seed),
+        score_kind=score_kind,
+        top_k=top_k,
+        roc_curves={label: roc_curve(labels == label, shares[:, label])[:2] for label in rankable},
+    )
+
+
+def _in_unit_range(scores: np.ndarray) -> tuple[str, np.ndarray]:
+    """What kind of scores these are, and their values in [0, 1]."""
+    if scores.min() < 0 or scores.max() > 1 + 1e-4:
+        return "logits", softmax(scores, axis=1)
+    sum_to_one = np.allclose(scores.sum(axis=1), 1, rtol=0, atol=1e-4)
+    return "probabilities" if sum_to_one else "lengths", scores.clip(0, 1)
+
+
+def _as_shares(scores: np.ndarray) -> np.ndarray:
+    """Each image's scores over their sum, so that a class's rivals count against it."""
+    totals = scores.sum(axis=1, keepdims=True)
+    return np.divide(
+        scores, totals, out=np.full_like(scores, 1 / scores.shape[1]), where=totals > 0
+    )
+
+
+def _aucs(
+    shares: np.ndarray, labels: np.ndarray, rankable: Sequence[int]
+) -> tuple[dict[int, Estimate], Estimate | None]:
+    """Each class's AUC against the rest, and their mean."""
+    if not rankable:
+        return {}, None
+    aucs, total_influence = {}, np.zeros(len(labels))
+    for label in rankable:
+        is_positive = labels == label
+        auc = float(roc_auc_score(is_positive, shares[:, label]))
+        influence = intervals.auc_influence(is_positive, shares[:, label])
+        aucs[label] = intervals.auc_with_interval(auc, influence, is_positive)
+        total_influence += influence
+    mean = float(np.mean([auc.value for auc in aucs.values()]))
+    return aucs, intervals.auc_with_interval(mean, total_influence / len(rankable), labels)
+
+
+def _class_figures(name: str, table: np.ndarray, auc: Estimate | None) -> ClassFigures:
+    (true_negatives, false_positives), (false_negatives, true_positives) = table.tolist()
+    images, predicted = true_positives + false_negatives, true_positives + false_positives
+    others = true_negatives + false_positives
+    return ClassFigures(
+        name=name,
+        images=images,
+        predicted=predicted,
+        precision=intervals.share(true_positives, predicted) if predicted else None,
+        recall=intervals.share(true_positives, images) if images else None,
+        specificity=intervals.share(true_negatives, others) if others else None,
+        f1=2 * true_positives / (images + predicted) if images else None,
+        auc=auc,
+    )
+
+
+def _reliability(confidence: np.ndarray, hits: np.ndarray, seed: int) -> Reliability:
+    accuracies, confidences = calibration_curve(hits, confidence, pos_label=True, n_bins=BINS)
+    bin_of_image = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], confidence)
+    _, counts = np.unique(bin_of_image, return_counts=True)
+    surplus = hits - confidence
+
+    def calibration_error(rows: np.ndarray) -> float:
+        return float(np.abs(np.bincount(bin_of_image[rows], surplus[rows])).sum() / len(rows))
+
+    bins = [
+        ConfidenceBin(int(count), float(mean), intervals.share(round(accuracy * count), count))
+        for count, mean, accuracy in zip(counts, confidences, accuracies, strict=True)
+    ]
+    ece = intervals.bootstrapped(calibration_error, len(hits), seed)
+    return Reliability(ece, float(confidence.mean()), bins)

@@ -1,0 +1,122 @@
+"""The robustness section of an inspection: its conclusion, its charts and its table."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from torch import Tensor
+
+from capsx.drawing.figures import new_figure, show_image, styled
+from capsx.drawing.pages import embedded
+from capsx.study.inspection.robustness_values import CorruptedFigures, Robustness
+from capsx.study.inspection.sample_text import sample
+
+#: For each corruption: how a strength is written, what it measures, and both in a sentence.
+_WORDS = {
+    "noise": ("{:.0%}", "deviation, of the range from black to white", "noise of {}"),
+    "blur": ("{:.1%}", "deviation, of the shorter side", "a blur of {} of the side"),
+    "contrast": ("{:.0%}", "contrast that is kept", "contrast cut to {}"),
+    "rotation": ("{:.0f}°", "angle, either way", "rotation by {}"),
+}
+
+
+def robustness_conclusion(found: Robustness) -> list[str]:
+    """Where the model first loses accuracy beyond doubt, and where it loses most."""
+    if found.chance == 1:
+        opening = ["These images have too few classes to show whether the model tells them apart."]
+    elif (found.balanced_accuracy.low or 0) <= found.chance:
+        opening = ["Even unaltered, these images do not show that the model beats guessing."]
+    else:
+        opening = []
+    losses = [each for each in found.corrupted if is_loss(each, found)]
+    if not losses:
+        most = max(-(each.accuracy_change.low or 0) for each in found.corrupted)
+        return [
+            *opening,
+            "No loss of accuracy is shown under noise, blur, lower contrast or rotation, though "
+            f"this sample cannot rule out one of {100 * most:.1f} points.",
+        ]
+    worst = min(losses, key=lambda each: each.accuracy.value + each.balanced_accuracy.value)
+    sentences = [
+        *opening,
+        f"The model suffers most under {_condition(worst)}, which takes its accuracy from "
+        f"{found.accuracy.value:.1%} to {worst.accuracy.value:.1%}, and its balanced accuracy from "
+        f"{found.balanced_accuracy.value:.1%} to {worst.balanced_accuracy.value:.1%}.",
+    ]
+    mildest: dict[str, CorruptedFigures] = {}
+    for each in losses:
+        mildest.setdefault(each.corruption, each)
+    sentences.append(f"A loss first shows with {_listed(list(map(_condition, mildest.values())))}.")
+    if spared := [name for name in found.by_corruption() if name not in mildest]:
+        names = ["lower contrast" if name == "contrast" else name for name in spared]
+        sentences.append(f"None is shown under {_listed(names, 'or')}.")
+    return sentences
+
+
+def is_loss(figures: CorruptedFigures, unaltered: Robustness) -> bool:
+    """Balanced accuracy counts too, since losing a small class hardly moves the accuracy."""
+    balanced_high, balanced_low = figures.balanced_accuracy.high, unaltered.balanced_accuracy.low
+    change_high = figures.accuracy_change.high
+    assert change_high is not None and balanced_high is not None and balanced_low is not None
+    return change_high < 0 or balanced_high < balanced_low
+
+
+def robustness_section(found: Robustness) -> dict[str, Any]:
+    unaltered, *altered = found.pictures
+    charts = {}
+    for name, series in found.by_corruption().items():
+        pictures = [unaltered, *(altered[found.corrupted.index(each)] for each in series)]
+        charts[name] = embedded(corruption_figure(found, series, pictures))
+    return {
+        "conclusion": " ".join(robustness_conclusion(found)),
+        "found": found,
+        "sample": sample(found.images, found.of_images),
+        "charts": charts,
+        "rows": [(each, _strength(each), is_loss(each, found)) for each in found.corrupted],
+    }
+
+
+@styled
+def corruption_figure(
+    found: Robustness, series: list[CorruptedFigures], pictures: list[Tensor]
+) -> Figure:
+    """Both accuracies against one corruption's strength, under an image at each strength."""
+    name = series[0].corruption
+    figure = new_figure(3.1, 3.3)
+    figure.suptitle(name.capitalize(), size=10)
+    cells = figure.add_gridspec(2, len(pictures), height_ratios=(1, 3))
+    for column, picture in enumerate(pictures):
+        axes = figure.add_subplot(cells[0, column])
+        axes.set_axis_off()
+        show_image(axes, picture)
+
+    axes = figure.add_subplot(cells[1, :])
+    steps = np.arange(len(pictures))
+    lines = {
+        "accuracy": [found.accuracy, *(each.accuracy for each in series)],
+        "balanced": [found.balanced_accuracy, *(each.balanced_accuracy for each in series)],
+    }
+    for (label, estimates), shift, marker in zip(lines.items(), (-0.05, 0.05), "os", strict=True):
+        values, lows, highs = np.array([(each.value, each.low, each.high) for each in estimates]).T
+        [line] = axes.plot(steps + shift, values, marker=marker, ms=3.5, lw=1.2, label=label)
+        axes.vlines(steps + shift, lows, highs, lw=1, color=line.get_color())
+    axes.axhline(found.chance, ls=":", color="0.3", lw=1)
+    axes.set_xticks(steps, ["100%" if name == "contrast" else "0", *map(_strength, series)])
+    axes.set(xlabel=_WORDS[name][1], xlim=(-0.5, len(steps) - 0.5), ylim=(-0.02, 1.02))
+    axes.xaxis.label.set_fontsize(8)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside lower center", ncols=2, fontsize=8)
+    return figure
+
+
+def _strength(figures: CorruptedFigures) -> str:
+    return _WORDS[figures.corruption][0].format(figures.strength)
+
+
+def _condition(figures: CorruptedFigures) -> str:
+    return _WORDS[figures.corruption][2].format(_strength(figures))
+
+
+def _listed(items: list[str], last_word: str = "and") -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} {last_word} {items[-1]}"

@@ -1,0 +1,74 @@
+"""Running one analysis, for `inspect` and for a benchmark."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from capsx.api.fold_models import FoldModels
+from capsx.api.passes import BATCH_SIZE, class_scores, stream
+from capsx.api.plugin_calls import unmet_need
+from capsx.core import Analysis, AnalysisRun, Architecture, Dataset, ImageBatch
+from capsx.core.errors import NotApplicable, PluginError
+from capsx.core.origins import origin
+from capsx.data.splits.sampling import stratified_order
+
+
+class StreamingRun(AnalysisRun):
+    """`data` must already suit the models."""
+
+    def __init__(
+        self, models: FoldModels, data: Dataset, seed: int, batch_size: int = BATCH_SIZE
+    ) -> None:
+        self.data, self.seed, self.models, self.folds = data, seed, models.models, models.of_image
+        self._fold_models, self._batch_size = models, batch_size
+        self._scores: Tensor | None = None
+        self._title = ""
+
+    def measure(self, name: str, analysis: Analysis) -> Any:
+        """The analysis's result. Raises `NotApplicable` with the reason if it has none."""
+        has_masks = "masks" in analysis.requires and any(
+            self.data.mask(index) is not None for index in range(len(self.data))
+        )
+        if reason := unmet_need(analysis, self.models[0], {"masks"} if has_masks else set()):
+            raise NotApplicable(reason)
+        self._title = f"Measuring {name}"
+        result = analysis.measure(self)
+        if not dataclasses.is_dataclass(result) or isinstance(result, type):
+            raise PluginError(
+                f"The {origin(type(analysis))} returned a {type(result).__name__}, not a dataclass."
+            )
+        return result
+
+    @property
+    def scores(self) -> Tensor:
+        if self._scores is None:
+            self._scores = class_scores(
+                self._fold_models, self.data, title="Predicting", batch_size=self._batch_size
+            )
+        return self._scores.clone()  # one analysis cannot spoil another's
+
+    def sample(self, count: int) -> np.ndarray:
+        return stratified_order(self.data.labels, self.seed)[:count].sort().values.numpy()
+
+    def stream(
+        self,
+        work: Callable[[Architecture, ImageBatch], Any],
+        indices: Sequence[int] | np.ndarray | None = None,
+        *,
+        collect: Callable[[Any], None] | None = None,
+        gradients: bool = False,
+    ) -> Any:
+        return stream(
+            self._fold_models,
+            self.data,
+            work,
+            indices,
+            collect=collect,
+            title=self._title,
+            batch_size=self._batch_size,
+            seed=self.seed,
+            gradients=gradients,
+        )

@@ -1,0 +1,61 @@
+"""The models and the labelled images of a study, in any form that a user gives them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from capsx import api
+from capsx.api.fold_models import FoldModels
+from capsx.api.inputs import as_dataset
+from capsx.core import Architecture, CapsxError, Dataset
+from capsx.data.matching import for_model
+from capsx.loading import load_model_for
+from capsx.runtime.modes import check_model
+from capsx.training.fold_checkpoints import load_folds, out_of_fold
+
+#: One model or its file; or the folds of one training, as a list or as the path that named them.
+Models = (
+    Architecture
+    | FoldModels
+    | Sequence[Architecture | str | os.PathLike[str]]
+    | str
+    | os.PathLike[str]
+)
+
+
+def open_study(
+    model: Models,
+    data: Any,
+    *,
+    weights: Path | None = None,
+    device: str = "cpu",
+    split: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    **reading: Any,
+) -> tuple[FoldModels, Dataset]:
+    """Which model scores which image, and the data as those models need it.
+
+    The keywords are a command's. A name or a path is opened at the split and the limit that folds
+    were made of, and else at its test split.
+    """
+    if isinstance(model, FoldModels):  # a command has opened both already
+        return model, data
+    folds = load_folds(model, device)
+    if folds:
+        if weights:
+            raise CapsxError("Give weights= only with a file.py:factory model.")
+        trained_on = folds[0].history["fold"]
+        split, limit = split or trained_on.get("split"), limit or trained_on.get("limit")
+        seed = 0  # as in training
+    if isinstance(data, str | os.PathLike):
+        data = api.dataset(data, split=split or "test", limit=limit, seed=seed, **reading)
+    data = as_dataset(data)
+    if folds:
+        data = for_model(data, folds[0])
+        return out_of_fold(folds, data), data
+    if isinstance(model, str | os.PathLike):
+        model = load_model_for(data, model, weights, device)
+    model = check_model(model)
+    return FoldModels.single(model, len(data)), for_model(data, model)

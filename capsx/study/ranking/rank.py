@@ -1,0 +1,157 @@
+"""Study a data set and write its report."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from capsx.api.inputs import as_dataset
+from capsx.core import CapsxError, CapsxWarning
+from capsx.core.options import in_range
+from capsx.core.seeds import check_seed
+from capsx.data.matching import for_model
+from capsx.data.splits.duplicate_report import report_duplicates
+from capsx.data.tensors import class_index
+from capsx.stats.calibration import cross_fitted, isotonic
+from capsx.study.opening import Models, open_study
+from capsx.study.ranking import morph as morphing
+from capsx.study.ranking.measuring import measure
+from capsx.study.ranking.study import Study
+
+#: Unless classes are named, so many get a figure of their own.
+CLASS_FIGURES = 26
+
+
+def rank(
+    model: Models,
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    classes: Sequence[str | int] | str = (),
+    calibrate: Any = False,
+    morph: Any = None,
+    morph_between: Sequence[Any] | None = None,
+    invert: bool = False,
+    page_images: int = 2500,
+    seed: int = 0,
+    duplicates: bool | None = None,
+    links: Mapping[str, str] | None = None,
+) -> Study:
+    """Rank every image by the length of its labelled class's capsule.
+
+    Args:
+        model: from `build`, `load` or `wrap`. Or the folds of one training, as a list of models
+            or checkpoints or as the path that named them: each image is then scored out of fold.
+        data: labelled images: a data set or a DataLoader of (image, label), a pair (images,
+            labels), or a name or a path as for `dataset`.
+        out: a folder for the CSV files, the figures and report.html.
+        classes: those to draw a figure of; by default the first 26.
+        calibrate: held-out images to fit an isotonic calibration on; or True, to calibrate each
+            half of `data` by the other.
+        morph: a folder of frames, or the frames themselves.
+        morph_between: two images or class names, to cross-fade between.
+        invert: swap dark and light in the morph's own images.
+        page_images: the most images that report.html holds; its 20 MB may allow fewer.
+        seed: for the halves of `calibrate=True`.
+        duplicates: search for pictures that occur more than once. By default only with `out`.
+        links: other pages to link to at the top of report.html, as text to relative address.
+
+    Returns:
+        A `Study`, with each image's lengths, its rank in its class, and its strongest rival.
+
+    Raises:
+        CapsxError: if the model does not know the data's classes, a named class does not exist,
+            a morph's images cannot be read, or `out` cannot be written or is another command's;
+            or if folds are given with other data than they were made of.
+
+    Warns:
+        CapsxWarning: if the model is near chance, never predicts a class or has no decoder, or a
+            named class is empty.
+
+    Example:
+        >>> import warnings
+        >>> import capsx
+        >>> untrained = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("ignore", capsx.CapsxWarning)  # it is at chance
+        ...     study = capsx.rank(untrained, capsx.dataset("digits", limit=30))
+        >>> study.lengths.shape
+        (30, 10)
+        >>> int(study.rank[study.typical("7")])
+        1
+    """
+    scorers, data = open_study(model, data)
+    model = scorers.models[0]
+    in_range("page_images", page_images, 20)
+    check_seed(seed)
+    if not isinstance(links, Mapping | None):
+        raise CapsxError(f"links= must be a dict from a link's text to its address, got {links!r}.")
+    names = [classes] if isinstance(classes, str | int) else classes
+    chosen = list(dict.fromkeys(class_index(name, data.classes) for name in names))
+    if morph is not None and morph_between is not None:
+        raise CapsxError("Give a morph's frames or its two ends, not both.")
+    frames = ends = held_out = None
+    if morph is not None:
+        frames = morphing.read_frames(model, morph, invert)
+    if morph_between is not None:
+        ends = morphing.read_ends(model, data.classes, morph_between, invert)
+    if not isinstance(calibrate, bool | None):
+        held_out = for_model(as_dataset(calibrate, "validation"), model)
+    if calibrate is True and len(data) < 2:
+        raise CapsxError("Calibrating one half of the images by the other needs at least two.")
+    folder = None
+    if out is not None:
+        from capsx.study.ranking.files import ranking_folder
+
+        with_morph = frames is not None or ends is not None
+        folder = ranking_folder(
+            out, data, with_morph, () if morph_between is None else morph_between
+        )
+
+    study = Study(model, data, scorers if scorers.are_folds else None)
+    if duplicates or (duplicates is None and folder):
+        study.duplicates = report_duplicates(data)
+    if held_out is not None:
+        lengths = [measure(each, held_out, decode=False)[0] for each in study.scorers.models]
+        labels = np.tile(held_out.labels.numpy(), len(lengths))
+        study.probabilities = isotonic(np.concatenate(lengths), labels, study.lengths)
+    elif calibrate:
+        study.probabilities = cross_fitted(study.lengths, study.labels, seed)
+    if ends is not None:
+        frames = morphing.fade(study, ends)
+    if frames is not None:
+        study.morph = morphing.follow(model, frames)
+
+    notes = _notes(study)
+    for label in chosen:
+        if not study.counts[label]:
+            notes.append(f"The class {study.classes[label]!r} has no images.")
+    for note in notes:
+        warnings.warn(note, CapsxWarning, stacklevel=2)
+    if folder:
+        from capsx.study.ranking.files import write_study
+
+        present = np.flatnonzero(study.counts).tolist()
+        drawn = [label for label in chosen if study.counts[label]] or present[:CLASS_FIGURES]
+        with folder.writing() as staging:
+            write_study(study, staging, drawn, notes, page_images, links or {})
+    return study
+
+
+def _notes(study: Study) -> list[str]:
+    """What a reader should know before trusting the lists."""
+    model = study.model
+    notes = [study.accuracy_summary.chance_warning(model.name)]
+    if study.folds is None:
+        notes.append(study.accuracy_summary.warning(model.name))
+        if "fold" in model.history:
+            notes.append(
+                "This model is one fold of several. To search the images that the folds were made "
+                "of, give all of them, so that no image is scored by a model that learnt it."
+            )
+    else:
+        for fold, summary in enumerate(study.fold_summaries, start=1):
+            notes.append(summary.warning(f"fold {fold} of {model.name}"))
+    return [note for note in (*notes, study.lacks) if note]

@@ -1,0 +1,139 @@
+"""The files of the ranking study: a CSV and a figure for each analysis, and the page."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from capsx.data.splits import duplicate_report
+from capsx.drawing.csv_files import write_csv
+from capsx.drawing.figures import data_uri, figure_bytes
+from capsx.drawing.pages import write_page
+from capsx.runtime.atomic_files import write_file
+from capsx.study.ranking import charts, pictures, rows
+from capsx.study.ranking.page import PageData
+from capsx.study.ranking.ranked_images import RankedImages
+from capsx.study.ranking.tiles import colour_bar
+from capsx.study.ranking.values import CloseUp, Examples
+
+#: Of the page's 20 MB, its charts may take this much.
+_CHART_BYTES = 3_500_000
+#: For the figures that go on the page.
+_CAPTIONS = {
+    "morph": (
+        "A morph is a series of images from one class to another. A jump is a step at which a "
+        "length changes sharply."
+    ),
+    "calibration": (
+        "Is a length a probability? Every capsule of every image is put in one of ten bins by its "
+        "length. ECE, the expected calibration error, is a curve's mean distance from the dotted "
+        "line, weighted by the bins' sizes; 0 is best."
+    ),
+    "length-ssim": (
+        "Are typical images decoded better? SSIM is how alike an image and its decoding are, 1 if "
+        "they are equal. r is Pearson's correlation, from -1 to 1."
+    ),
+    "correlations": "That correlation of length with SSIM, within each class.",
+    "capsules": (
+        "The class capsules of one class's most typical image, a row for each. Masking zeroes all "
+        "but the label's, which is what the decoder is given."
+    ),
+    "sweep": (
+        "What each dimension of that capsule encodes: a row adds the amounts at the top to one "
+        "dimension, and decodes the result."
+    ),
+}
+
+
+def output_names(classes: Sequence[str], with_morph: bool) -> list[str]:
+    """Every file that a report on these classes may have."""
+    stems = ["runners-up", "calibration", "length-ssim", "correlations", "capsules", "sweep"]
+    stems += ["label-errors", "ambiguous", *(["morph"] if with_morph else [])]
+    stems += [_class_stem(label, name) for label, name in enumerate(classes)]
+    pairs = (f"{stem}.{suffix}" for stem in stems for suffix in ("csv", "png"))
+    return ["report.html", "ranking.csv", "duplicates.csv", *pairs]
+
+
+def _class_stem(label: int, name: str) -> str:
+    # The number keeps apart names that differ only in case or in what a file name cannot hold.
+    return f"classes/{label}-" + re.sub(r"\W+", "_", name)[:40]
+
+
+class RankingReport:
+    """Writes each part as it is handed over, so that no images are kept. The page comes last."""
+
+    def __init__(self, study: RankedImages, out: Path) -> None:
+        self._study, self._out = study, out
+        self._page_figures: list[tuple[str, str]] = []
+        self._page_room = _CHART_BYTES
+
+    def write_numbers(self) -> None:
+        """ranking.csv, and every analysis of the whole data set."""
+        study = self._study
+        write_csv(self._out / "ranking.csv", study.rows())
+        if study.duplicates:
+            write_csv(
+                self._out / "duplicates.csv", study.duplicates.rows(), duplicate_report.COLUMNS
+            )
+        self._write("runners-up", rows.runners_up(study), charts.runners_up_figure(study))
+        if study.morph:
+            figure = pictures.morph_figure(study.morph, study.classes)
+            self._write("morph", rows.morph(study.morph, study.classes), figure)
+        figure = charts.calibration_figure(study)
+        self._write("calibration", rows.calibration(study), figure)
+        if study.decodes:
+            figure = charts.ssim_figure(study)
+            self._write("length-ssim", rows.lengths_and_ssim(study), figure)
+            figure = charts.correlations_figure(study)
+            self._write("correlations", rows.correlations(study), figure)
+
+    def write_list(self, name: str, title: str, indices: np.ndarray, head: Examples | None) -> None:
+        """A list of images, which may be empty, and a figure of those at its head."""
+        columns = list(next(self._study.rows()))
+        write_csv(self._out / f"{name}.csv", self._study.rows(indices), columns)
+        if head:
+            figure = pictures.decodings_figure(self._study, head, title)
+            write_file(self._out / f"{name}.png", figure_bytes(figure))
+
+    def write_class(self, label: int, examples: Examples) -> None:
+        name = _class_stem(label, self._study.classes[label])
+        figure = pictures.class_figure(self._study, label, examples)
+        self._write(name, self._study.rows(examples.indices), figure)
+
+    def write_close_up(self, close: CloseUp) -> None:
+        classes = self._study.classes
+        figure = charts.capsules_figure(close, classes)
+        self._write("capsules", rows.capsules(close, classes), figure)
+        if close.sweep is not None:
+            figure = pictures.sweep_figure(close, classes)
+            self._write("sweep", rows.sweep(close), figure)
+
+    def write_page(
+        self, page: PageData, first_class: int, notes: Sequence[str], links: Mapping[str, str]
+    ) -> None:
+        write_page(
+            self._out / "report.html",
+            Path(__file__).parent / "templates/ranking.html",
+            title=f"{self._study.data.name}, ranked by capsule length",
+            warnings=notes,
+            links=links,
+            summary=rows.explained_summary(self._study),
+            decodes=self._study.decodes,
+            has_folds=self._study.folds is not None,
+            method=page.method,
+            colour_bar=colour_bar(),
+            figures=self._page_figures,
+            data=page.for_script(first_class),
+        )
+
+    def _write(self, name: str, table: rows.Rows, figure: Figure) -> None:
+        """A figure that has a caption also goes on the page, while there is room."""
+        write_csv(self._out / f"{name}.csv", table)
+        content = figure_bytes(figure)
+        write_file(self._out / f"{name}.png", content)
+        source, caption = data_uri(content), _CAPTIONS.get(name)
+        if caption and len(source) < self._page_room:
+            self._page_figures.append((caption, source))
+            self._page_room -= len(source)

@@ -1,0 +1,88 @@
+"""The study of one data set by the lengths of its class capsules."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from capsx.api.fold_models import FoldModels
+from capsx.core import Architecture, Dataset
+from capsx.data.tensors import class_index
+from capsx.data.views import View
+from capsx.study.ranking.examples import own_examples
+from capsx.study.ranking.measuring import can_decode, measure
+from capsx.study.ranking.ranked_images import RankedImages
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Study(RankedImages):
+    """What `capsx.rank` returns. The arrays have an entry per image, in the data set's order.
+
+    Attributes:
+        lengths: (N, J), of every class capsule.
+        labels: the labelled classes.
+        length: of the labelled class's capsule.
+        rank: within the class, 1 for the longest.
+        rival: the strongest other class.
+        rival_length: of that class's capsule.
+        ssim: of the image and its decoding; NaN without a decoder.
+        probabilities: (N, J), the lengths after isotonic calibration, if that was asked for.
+        morph: the frames, lengths and jumps of a morph, if one was asked for.
+        folds: each image's fold, from 1, if it was scored out of fold. `model` is then the first's.
+        duplicates: the pictures that occur more than once, if they were searched for.
+
+    A method that takes a class takes its name or its index, and raises `CapsxError` if there is
+    no such class.
+
+    Example:
+        >>> import capsx
+        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
+        >>> study = Study(model, capsx.dataset("digits", limit=30))
+        >>> study.rank[study.ranking("3")].tolist()
+        [1, 2, 3]
+        >>> next(study.rows([study.typical("3")]))["label"]
+        '3'
+    """
+
+    def __init__(
+        self, model: Architecture, data: Dataset, scorers: FoldModels | None = None
+    ) -> None:
+        self.model, self.scorers = model, scorers or FoldModels.single(model, len(data))
+        decodes = can_decode(model)
+        lengths, ssim = np.empty((len(data), model.num_classes), np.float32), np.empty(len(data))
+        for scorer, indices in self.scorers.shares(np.arange(len(data))):
+            share = View(data, torch.from_numpy(indices)) if scorers else data
+            lengths[indices], ssim[indices] = measure(scorer, share, decodes)
+        super().__init__(data, lengths, ssim, decodes, scorers.of_image + 1 if scorers else None)
+
+    def __repr__(self) -> str:
+        summary = self.accuracy_summary
+        return (
+            f"Study({len(self.labels):,} images of {self.data.name}, accuracy {self.accuracy:.1%}, "
+            f"balanced {summary.balanced_accuracy:.1%}, majority {summary.majority_share:.1%})"
+        )
+
+    @property
+    def lacks(self) -> str | None:
+        """What a model with no decoder goes without."""
+        if self.decodes:
+            return None
+        return (
+            "There are no decodings, SSIM, correlations or dimension sweep: "
+            f"{self.model.why_not('decoder')}. Rankings, calibration and runners-up do not need one."
+        )
+
+    def plot(self, label: int | str | None = None) -> "Figure":
+        """One class from most to least typical, with decodings: the paper's Figure 7.
+
+        By default it is the first class that has images. A class with none raises `CapsxError`.
+        """
+        from capsx.study.ranking.pictures import COLUMNS, class_figure
+
+        label = int(self.labels.min()) if label is None else class_index(label, self.classes)
+        self.typical(label)  # refuses a class with no images
+        return class_figure(
+            self, label, own_examples(self.scorers, self, self.sampled(label, COLUMNS))
+        )

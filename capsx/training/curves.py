@@ -1,0 +1,82 @@
+"""Learning curves, as mean and deviation over seeds or folds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from capsx.core import CapsxError
+from capsx.drawing.csv_files import write_csv
+from capsx.drawing.figures import new_figure, save_figure, styled
+from capsx.runtime.unrecorded_outputs import is_own_figure, starts_with
+
+Histories = Mapping[int, list[dict[str, Any]]]
+#: For each panel, its lines as (label, phase, column).
+_PANELS = {
+    "accuracy": [
+        ("training", "joint", "accuracy"),
+        ("validation", "joint", "validation_accuracy"),
+        ("validation, balanced", "joint", "validation_balanced_accuracy"),
+    ],
+    "loss": [
+        ("training", "joint", "loss"),
+        ("validation, margin", "joint", "validation_margin_loss"),
+    ],
+    "squared error, decoder alone": [("training", "decoder", "loss")],
+}
+
+
+def check_curves(stem: Path) -> None:
+    """Refuse to write curves over files that are not earlier curves."""
+    table, figure = (stem.with_name(f"{stem.name}.{suffix}") for suffix in ("csv", "png"))
+    for file, is_own in (
+        (table, starts_with(table, b"seed,epoch,") or starts_with(table, b"fold,epoch,")),
+        (figure, is_own_figure(figure)),
+    ):
+        if file.exists() and not is_own:
+            raise CapsxError(
+                f"The learning curves would replace {file}, which capsx did not write. Move that "
+                "file, or choose another out= name."
+            )
+
+
+def write_curves(histories: Histories, stem: Path, unit: str = "seed") -> Path:
+    """Writes `stem.csv` and `stem.png`, and returns the latter. `unit` says what the keys are."""
+    rows = [{unit: key, **row} for key, history in histories.items() for row in history]
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    write_csv(stem.with_name(f"{stem.name}.csv"), rows, columns)
+    return save_figure(learning_figure(histories, unit), stem.with_name(f"{stem.name}.png"))
+
+
+@styled
+def learning_figure(histories: Histories, unit: str = "seed") -> Figure:
+    first = next(iter(histories.values()))
+    phases = {row["phase"] for row in first}
+    panels = {title: lines for title, lines in _PANELS.items() if lines[0][1] in phases}
+    figure = new_figure(3.4 * len(panels), 2.8)
+    runs = f"1 {unit}" if len(histories) == 1 else f"{len(histories)} {unit}s"
+    figure.suptitle(f"Mean and deviation over {runs}")
+    for place, (title, lines) in enumerate(panels.items(), start=1):
+        axes = figure.add_subplot(1, len(panels), place)
+        for label, phase, column in lines:
+            epochs = [row["epoch"] for row in first if row["phase"] == phase and column in row]
+            if epochs:
+                by_seed = [[rows[e - 1][column] for e in epochs] for rows in histories.values()]
+                _plot_band(axes, epochs, np.array(by_seed), label)
+        axes.set(xlabel="epoch", ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend()
+    return figure
+
+
+def _plot_band(axes: Axes, epochs: list[int], values: np.ndarray, label: str) -> None:
+    """The mean of (seeds, epochs) values, with a band of one deviation on each side."""
+    mean = values.mean(axis=0)
+    deviation = values.std(axis=0, ddof=1) if len(values) > 1 else 0
+    (line,) = axes.plot(epochs, mean, marker=".", label=label)
+    low, high = mean - deviation, mean + deviation
+    axes.fill_between(epochs, low, high, color=line.get_color(), alpha=0.2, lw=0)

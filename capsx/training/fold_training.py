@@ -1,0 +1,159 @@
+"""Cross-validation: a model for each fold, and each image scored by the one that never saw it."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx.api.models import construct
+from capsx.core import CapsxError, CapsxWarning, Dataset
+from capsx.data.matching import for_model
+from capsx.data.splits import duplicate_report
+from capsx.data.splits.duplicates import find_duplicates
+from capsx.data.splits.folds import assign_folds, check_fold_count, group_ids, split_fold
+from capsx.data.splits.held_out import with_validation
+from capsx.data.views import View
+from capsx.drawing.csv_files import write_csv
+from capsx.runtime.atomic_files import check_writable
+from capsx.runtime.unrecorded_outputs import starts_with
+from capsx.stats.accuracy import AccuracySummary
+from capsx.training.accuracy import scores_and_labels
+from capsx.training.fold_checkpoints import SCORES_SUFFIX, fold_path, fold_record
+from capsx.training.saving import check_destination, save
+
+_DUPLICATES_SUFFIX = "-duplicates.csv"
+#: How each table that lies beside the checkpoints begins.
+_HEADINGS = {SCORES_SUFFIX: b"index,fold,label,", _DUPLICATES_SUFFIX: b"picture,differs_in,"}
+
+
+@dataclass
+class TrainedFold:
+    path: Path
+    seconds: float
+    summary: AccuracySummary
+    measured_on: str
+
+
+@dataclass
+class Pooled:
+    """The figures of all folds' held-out images together, and the files that hold them."""
+
+    summary: AccuracySummary
+    measured_on: str
+    folds: list[AccuracySummary]
+    scores: Path
+    duplicates: duplicate_report.DuplicateReport
+    duplicates_file: Path
+    curves: Path | None
+
+
+def check_fold_outputs(out: Path, count: int, with_curves: bool) -> None:
+    """Refuse, before any work, to write over files that an earlier training did not make."""
+    check_fold_count(count)
+    if out.is_dir():
+        raise CapsxError(f"{out} is a folder. Give out= a name such as {out / 'dr.safetensors'}.")
+    for number in range(1, count + 1):
+        check_destination(fold_path(out, number))
+    for suffix, heading in _HEADINGS.items():
+        table = check_writable(_beside(out, suffix))
+        if table.exists() and not starts_with(table, heading):
+            raise CapsxError(
+                f"The folds would replace {table}, which capsx did not write. Move that file, or "
+                "choose another out= name."
+            )
+    if with_curves:
+        from capsx.training.curves import check_curves
+
+        check_curves(_beside(out, "-curves"))
+
+
+class FoldTraining:
+    """The folds of a data set. They are the same for every model and seed, so that those compare.
+
+    Args:
+        data: all the images.
+        count: the number of folds.
+        validation: a split to watch, or a share of each fold's training images.
+        keep_best: whether some images must be watched.
+        source: how `data` was opened, for the checkpoints to record.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        count: int,
+        validation: Dataset | float,
+        keep_best: bool,
+        source: Mapping[str, Any],
+    ) -> None:
+        copies = find_duplicates(data)
+        self.folds = assign_folds(data, count, duplicates=copies)
+        self.duplicates = duplicate_report.report_duplicates(data, copies)
+        self.data, self.source = View(data), source
+        # As groups, the copies of a picture also stay together when an inner share is held out.
+        self.data.groups = [str(unit) for unit in group_ids(data, copies)]
+        splits = [split_fold(self.data, self.folds, fold) for fold in range(count)]
+        self._parts = [(*with_validation(rest, validation, keep_best), own) for rest, own in splits]
+
+    def run(
+        self, blueprint: dict[str, Any], fit: Callable[..., Any], seed: int, out: Path
+    ) -> Iterator[TrainedFold | Pooled]:
+        """`fit` is `capsx.train` with its settings."""
+        data, count = self.data, len(self._parts)
+        scores = torch.empty(len(data), len(data.classes))
+        histories, summaries = {}, []
+        for number, (training, validation, scored) in enumerate(self._parts, start=1):
+            path, model = fold_path(out, number), construct(blueprint, seed)
+            held_out = (self.folds == number - 1).nonzero()[:, 0]
+            histories[number] = fit(model, training, seed=seed, validation=validation, out=path)
+            record = {**fold_record(data, held_out.numpy(), number, count), **self.source}
+            if model.history.get("fold") != record:  # a finished fold that is resumed has it
+                model.history["fold"] = record
+                save(model, path)
+            scores[held_out] = scores_and_labels(model, for_model(scored, model))[0]
+            summaries.append(_summary(scores[held_out], scored))
+            if warning := summaries[-1].warning(path.name):
+                warnings.warn(warning, CapsxWarning, stacklevel=1)
+            description = f"the {len(scored):,} images of fold {number} of {count}"
+            yield TrainedFold(path, model.history["seconds"], summaries[-1], description)
+
+        pooled, curves = _summary(scores, data), None
+        if warning := pooled.chance_warning("the folds"):
+            warnings.warn(warning, CapsxWarning, stacklevel=1)
+        if validation is not None:
+            from capsx.training.curves import write_curves
+
+            curves = write_curves(histories, _beside(out, "-curves"), unit="fold")
+        scores_file = write_csv(_beside(out, SCORES_SUFFIX), self._rows(scores))
+        duplicates_file = write_csv(
+            _beside(out, _DUPLICATES_SUFFIX), self.duplicates.rows(), duplicate_report.COLUMNS
+        )
+        description = f"all {len(data):,} images, each scored out of its fold"
+        yield Pooled(
+            pooled, description, summaries, scores_file, self.duplicates, duplicates_file, curves
+        )
+
+    def _rows(self, scores: Tensor) -> Iterator[dict[str, Any]]:
+        data = self.data
+        for index, row in enumerate(scores):
+            named = zip(data.classes, row.tolist(), strict=True)
+            yield {
+                "index": int(data.source_indices[index]),
+                "fold": int(self.folds[index]) + 1,
+                "label": data.classes[int(data.labels[index])],
+                "predicted": data.classes[int(row.argmax())],
+                **{f"score_{name}": score for name, score in named},
+                "path": data.path(index),
+            }
+
+
+def _summary(scores: Tensor, data: Dataset) -> AccuracySummary:
+    return AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k)
+
+
+def _beside(out: Path, suffix: str) -> Path:
+    return out.with_name(f"{out.stem}{suffix}")

@@ -1,1 +1,0 @@
-"""Calls that compute and then write a report."""
