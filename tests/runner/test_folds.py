@@ -10,7 +10,7 @@ from support.helpers import close, read_csv
 import capsx
 from capsx.core import ArrayDataset
 from capsx.data.splits.folds import assign_folds
-from capsx.data.splits.sampling import hold_out, stratified_order
+from capsx.data.splits.sampling import stratified_order
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::capsx.CapsxWarning"),
@@ -102,12 +102,3 @@ def test_folds_divide_the_train_split_and_refuse_given_models(checkpoint, tmp_pa
     message = refused("benchmark", "--model", checkpoint, "--folds", 2, "--out", tmp_path)
     assert "may have seen any image" in message
     assert "folds" in refused("benchmark", "--folds", 1, "--out", tmp_path)
-
-
-def test_duplicates_across_the_held_out_share_are_warned_of(data, tmp_path):
-    training, held_out = hold_out(data, 0.2, seed=0)
-    data.images = torch.rand(data.images.shape, generator=torch.Generator().manual_seed(0))
-    data.images[held_out.indices[:2]] = data.images[training.indices[:2]]
-    results = capsx.benchmark(GRID, tmp_path, datasets=[data])
-    assert any("2 have a duplicate" in warning for warning in results.warnings)
-    assert set(results.cells[0].indices) <= set(held_out.indices.tolist())

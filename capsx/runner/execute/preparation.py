@@ -224,8 +224,6 @@ class Preparation:
             predictions=classified.tensors["predictions"],
             correct=classified.tensors["correct"],
         )
-        if self._planned.training and self._planned.source.leak_warning:
-            subject = replace(subject, warnings=[self._planned.source.leak_warning])
         progress = Progress(found.describe(subject), classification=found)
         if subject.fold is not None:
             return progress  # its images are chosen once every fold is classified
