@@ -8,7 +8,7 @@ from support.helpers import close, noise, save_image
 import capsx
 from capsx.api.evaluating import Maps, measure
 from capsx.core import Architecture, Explainer, Trace
-from capsx.data.masks.prepared import masks_of
+from capsx.data.masks.prepared import prepared_mask
 from capsx.toolkit import superpixels
 
 EVIDENCE = torch.zeros(20, 20)
@@ -150,14 +150,14 @@ def test_a_users_masks_beside_the_images(tmp_path, folder):
         )
     options = {"masks": tmp_path / folder} if folder == "elsewhere" else {}
     data = capsx.dataset(tmp_path / "scans", image_size=20, **options)
-    assert data.classes == ["a", "b"] and torch.equal(masks_of(data, [1])[0], EVIDENCE > 0)
+    assert data.classes == ["a", "b"] and torch.equal(prepared_mask(data, 1), EVIDENCE > 0)
     (tmp_path / folder / "b/1.png").unlink()
     if options:
         with pytest.raises(capsx.CapsxError, match=r"1\.jpg has no mask"):
             capsx.dataset(tmp_path / "scans", **options)
     else:
         with pytest.warns(capsx.CapsxWarning, match="1 of 2 images have no mask"):
-            assert masks_of(capsx.dataset(tmp_path / "scans"), [0, 1]) is None
+            assert prepared_mask(capsx.dataset(tmp_path / "scans"), 1) is None
 
 
 def test_verdicts_against_the_best_control(tmp_path):
