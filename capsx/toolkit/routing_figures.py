@@ -9,13 +9,14 @@ from capsx.core import RoutedLayer
 
 #: These two thresholds are ours.
 DEAD_BELOW, SATURATED_ABOVE = 0.01, 0.9
+_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class RoutingFigures:
     """Four figures of one routed layer. Its children that reach fewer than two parents are left out.
 
-    `tree_score` and `dynamics` are None if that leaves none.
+    `tree_score` and `dynamics` are None if that leaves none, or if the couplings are not shares.
     """
 
     #: The mean of `1 − entropy(c_i) / ln J`: 0 for uniform couplings, and 1 for a parse tree.
@@ -24,6 +25,9 @@ class RoutingFigures:
     dynamics: float | None
     dead: float  #: the share of children whose length has a mean and deviation of at most 0.01
     saturated: float  #: the share of the children's lengths above 0.9
+    #: Whether each child's couplings were never negative and always summed to 1 over its parents.
+    couplings_are_shares: bool = True
+    is_uniform: bool = False  #: whether every coupling of every image was within 0.1% of uniform
 
 
 class _Moments:
@@ -61,9 +65,11 @@ class RoutingTally:
     def __init__(self) -> None:
         self._couplings, self._lengths = _Moments(), _Moments()
         self._tree_scores, self._saturated = _Moments(), _Moments()
+        self._are_shares = self._is_uniform = True
 
     def add(self, layer: RoutedLayer) -> None:
         """Count a batch."""
+        self._check_couplings(layer.couplings.detach(), layer.uniform_couplings())
         reached = layer.parents_reached.cpu()
         counted = reached >= 2
         self._parents, self._is_place = reached[counted].double(), layer.reach.cpu()[counted] >= 0
@@ -76,14 +82,20 @@ class RoutingTally:
         self._lengths.add(lengths)
         self._saturated.add((lengths > SATURATED_ABOVE).double())
 
+    def _check_couplings(self, couplings: Tensor, uniform: Tensor) -> None:
+        sum_to_one = (couplings.sum(dim=-1) - uniform.sum(dim=-1)).abs() <= _TOLERANCE
+        self._are_shares &= bool(sum_to_one.all() and (couplings >= 0).all())
+        self._is_uniform &= bool(((couplings - uniform).abs() <= _TOLERANCE * uniform).all())
+
     def figures(self) -> RoutingFigures:
         """Of all the batches so far, of which there must be one."""
         is_dead = (self._lengths.mean <= DEAD_BELOW) & (self._lengths.deviation <= DEAD_BELOW)
         dead, saturated = float(is_dead.double().mean()), float(self._saturated.mean.mean())
-        if len(self._parents) == 0:
-            return RoutingFigures(None, None, dead, saturated)
+        if len(self._parents) == 0 or not self._are_shares:
+            return RoutingFigures(None, None, dead, saturated, self._are_shares, self._is_uniform)
         share = 1 / self._parents[:, None]
         dynamics = self._couplings.deviation / (share * (1 - share)).sqrt()
         # Rounding can leave uniform couplings just below zero.
         tree_score = max(0.0, float(self._tree_scores.mean.mean()))
-        return RoutingFigures(tree_score, float(dynamics[self._is_place].mean()), dead, saturated)
+        mean_dynamics = float(dynamics[self._is_place].mean())
+        return RoutingFigures(tree_score, mean_dynamics, dead, saturated, True, self._is_uniform)
