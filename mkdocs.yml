@@ -3,7 +3,7 @@ site_description: Explain capsule networks, and measure how far each explanation
 strict: true
 use_directory_urls: false # so that site/index.html also works from disk
 extra_css: [tables.css]
-hooks: [docs/home_page.py]
+hooks: [docs/root_pages.py]
 exclude_docs: |
   *.py
   __pycache__/
@@ -39,49 +39,38 @@ plugins:
 
 nav:
   - Overview: index.md
-  - Tutorial:
-      - A study of breast ultrasound: tutorial.md
-  - How-to:
+  - Guides:
+      - tutorial.md
       - own-model.md
       - explaining.md
       - data.md
       - training.md
-      - backbones.md
       - folds.md
       - inspecting.md
-      - robustness.md
       - ranking.md
       - benchmarking.md
       - reports.md
       - devices.md
-      - Write a plugin:
-          - plugins/index.md
-          - plugins/explainer.md
-          - plugins/metric.md
-          - plugins/router.md
-          - plugins/architecture.md
-          - plugins/dataset.md
-          - plugins/hook.md
-          - toolkit.md
       - troubleshooting.md
-      - upgrading.md
+  - Write a plugin:
+      - plugins/index.md
+      - plugins/explainer.md
+      - plugins/metric.md
+      - plugins/architecture.md
+      - plugins/dataset.md
+      - plugins/analysis.md
   - Concepts:
       - concepts.md
       - explainers.md
       - metrics.md
   - Measurements:
       - choosing.md
-      - known-evidence.md
       - routing.md
-      - accuracy.md
       - reproduction.md
-      - ranking-study.md
       - speed.md
-      - costs.md
   - Reference:
       - api.md
-      - image-files.md
-      - pixel-range.md
-      - listings.md
+      - data-formats.md
       - formats.md
       - code-map.md
+      - changelog.md

@@ -14,7 +14,7 @@ from capsx.cli.main import app
 ROOT = Path(__file__).parents[2]
 PAGES = {
     str(page.relative_to(ROOT)): page.read_text()
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md")))
 }
 #: The pages with programs, and the programs that each release's manual showed.
 PROGRAMS = {name: text for name, text in PAGES.items() if "```python" in text} | {
