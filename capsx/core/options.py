@@ -1,5 +1,6 @@
 """A plugin's name with its options, and the checks on those options."""
 
+import ast
 import inspect
 import math
 import numbers
@@ -7,9 +8,11 @@ import os
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import Parameter
+from itertools import accumulate, chain
 from typing import Any
 
 from capsx.core.errors import CapsxError, unknown_name
@@ -17,7 +20,11 @@ from capsx.core.errors import CapsxError, unknown_name
 
 @dataclass(frozen=True)
 class Spec:
-    """A name and options, written `caps-cam:top_z=4,align=stretch`."""
+    """A name and options, written `caps-cam:top_z=4,align=stretch`.
+
+    After `:=` a value is written as in Python. That is for lists, and for text that holds a comma
+    or would be taken for a number, true, false or none: `vote-map:against:='1'`.
+    """
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -30,13 +37,16 @@ class Spec:
             raise CapsxError(f"Expected a name such as 'caps-cam', got {text!r}.")
         name, _, rest = text.partition(":")
         parsed = {}
-        for pair in filter(None, rest.split(",")):
-            key, equals, value = pair.partition("=")
-            if not equals:
+        pieces = iter(rest.split(","))
+        for pair in filter(None, pieces):
+            try:
+                key, value = _read_option(pair, pieces)
+            except ValueError:
                 raise CapsxError(
-                    f"Cannot read {text!r}: write options as NAME:key=value,key=value."
-                )
-            parsed[key.strip().replace("-", "_")] = _literal(value.strip())
+                    f"Cannot read {text!r}: write options as NAME:key=value,key=value. For text "
+                    "that holds a comma or looks like a number, write key:='text'."
+                ) from None
+            parsed[key.replace("-", "_")] = value
         return cls(name.strip(), {**parsed, **options})
 
     @staticmethod
@@ -47,20 +57,50 @@ class Spec:
     @classmethod
     def parse_path(cls, text: str, /, **options: Any) -> "Spec":
         """Read `PATH` or `PATH:options`. The path, which may hold colons, becomes the name."""
-        match = re.fullmatch(r"(.+?):([\w-]+=.*)", text)
+        match = re.fullmatch(r"(.+?):([\w-]+:?=.*)", text, re.DOTALL)
         if match is None or os.path.exists(text):
             return cls(text, options)
         return cls(match[1], cls.parse(f":{match[2]}", **options).options)
 
     def __str__(self) -> str:
-        pairs = (
-            f"{key}={str(value).lower() if isinstance(value, bool) else value}"
-            for key, value in sorted(self.options.items())
-        )
+        pairs = (_written_option(key, value) for key, value in sorted(self.options.items()))
         return ":".join(filter(None, [self.name, ",".join(pairs)]))
 
 
-def _literal(text: str) -> Any:
+def _read_option(pair: str, later_pieces: Iterator[str]) -> tuple[str, Any]:
+    """A Python value may hold commas, so it takes as many of the later pieces as it needs."""
+    key, value = pair.split("=", maxsplit=1)
+    if not key.rstrip().endswith(":"):
+        return key.strip(), _plain_value(value.strip())
+    for source in accumulate(chain([value], later_pieces), "{},{}".format):
+        with suppress(SyntaxError, TypeError):
+            return key.rstrip(": ").strip(), ast.literal_eval(source)
+    raise ValueError(pair)
+
+
+def _written_option(key: str, value: Any) -> str:
+    if isinstance(value, list | tuple | dict | set | bytes):
+        return f"{key}:={_in_python_types(value)!r}"
+    text = str(value).lower() if isinstance(value, bool) else f"{value}"
+    is_text = isinstance(value, str | os.PathLike)
+    if "," in text or (is_text and _plain_value(text.strip()) != text):
+        return f"{key}:={text!r}"
+    return f"{key}={text}"
+
+
+def _in_python_types(value: Any) -> Any:
+    """NumPy's numbers and paths have a `repr` that cannot be read back."""
+    if isinstance(value, dict):
+        return dict(map(_in_python_types, value.items()))
+    for container in (list, tuple, set):
+        if isinstance(value, container):
+            return container(map(_in_python_types, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _plain_value(text: str) -> Any:
     for number in (int, float):
         try:
             return number(text)

@@ -1,11 +1,12 @@
 """Explainers that hand their work to another, chosen by the model."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
+from capsx.core.options import Spec
 
 
 class Choice(NamedTuple):
@@ -38,6 +39,11 @@ class Chooser(Explainer):
     @abstractmethod
     def choose(self, model: Architecture) -> Choice:
         """Pick by the model alone, so that an image's map does not depend on its batch."""
+
+    @staticmethod
+    def written(name: str, /, **options: Any) -> str:
+        """A name for a `Choice`, with its options written so that they read back as they are."""
+        return str(Spec(name, options))
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace | None:
         return self.choose(model).explainer.first_pass(model, images)

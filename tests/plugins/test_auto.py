@@ -76,3 +76,15 @@ def test_on_em_it_integrates_the_lead_over_the_other_classes():
     result = capsx.explain(model, image, "auto", target=2)
     close(result.raw / expected.abs().max(), expected / expected.abs().max(), 1e-3)
     assert result.details["form"] == "16-step"
+
+
+@pytest.mark.parametrize("method", ["auto", "vote-map", "vote-cam"])
+@pytest.mark.parametrize("router", ["dynamic", "em"])
+def test_a_method_names_a_class_whose_name_could_be_misread(method, router):
+    model = capsx.build("dr", (1, 20, 20), 4, seed=0, router=router, channels=4, types=2)
+    model.classes = ["1", "none", "a,b", "target"]
+    images = torch.rand(1, 1, 20, 20, generator=torch.Generator().manual_seed(0))
+    for index, name in enumerate(model.classes[:3]):
+        written = capsx.explain(model, images, method, target=3, against=name).method
+        by_index = capsx.explain(model, images, f"{method}:against={index}", target=3)
+        assert torch.equal(capsx.explain(model, images, written, target=3).raw, by_index.raw)

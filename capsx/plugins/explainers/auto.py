@@ -48,20 +48,20 @@ class Auto(Chooser):
         self.signed = against is not None
 
     def choose(self, model: Architecture) -> Choice:
-        options = "" if self.against is None else f":against={self.against}"
+        options = {} if self.against is None else {"against": self.against}
         grids = trunk_grids(model)
         if grids and (reason := _why_deep(grids, model.input_shape[1:])):
-            return Choice(f"vote-cam{options}", VoteCAM(self.against), reason)
+            return Choice(self.written("vote-cam", **options), VoteCAM(self.against), reason)
         if grids or _has_gradient(model):
             reason = "the trunk is shallow" if grids else "no trunk was found"
             if not vote_sum_of(model).held:
                 against = "others" if self.against is None else self.against
                 return Choice(
-                    f"vote-map:against={against},steps={_STEPS}",
+                    self.written("vote-map", against=against, steps=_STEPS),
                     VoteMap(against, steps=_STEPS),
                     f"{reason}, and the score is not a sum of votes",
                 )
-            return Choice(f"vote-map{options}", VoteMap(self.against), reason)
+            return Choice(self.written("vote-map", **options), VoteMap(self.against), reason)
         reason = "the model's scores have no gradient for the image"
         if self.against is not None:
             raise NotApplicable(f"auto is not applicable with against=: {reason}.")
