@@ -1,6 +1,7 @@
 """Makes an Explainer of any Captum method."""
 
 from collections.abc import Callable
+from inspect import getattr_static
 from typing import Any, ClassVar
 
 import torch
@@ -50,6 +51,16 @@ class CaptumExplainer(Explainer):
     def settings(self, batch: Batch) -> dict[str, Any]:
         """Keyword arguments for its `attribute`, besides the images and targets."""
         return {}
+
+    def calls_captum_as(self, parent: type["CaptumExplainer"]) -> bool:
+        """Whether `method`, `make` and `settings` are still those of `parent`.
+
+        Only then may `parent` compute the same map in a quicker way of its own.
+        """
+        return all(
+            getattr_static(self, name, None) is getattr_static(parent, name, None)
+            for name in ("method", "make", "settings")
+        )
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         if not self.random:

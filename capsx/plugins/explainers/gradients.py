@@ -82,7 +82,7 @@ class IntegratedGradients(CaptumExplainer):
         }
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        if type(self) is not IntegratedGradients:  # a subclass may change what Captum is told
+        if not self.calls_captum_as(IntegratedGradients):
             return super().attribute(model, batch)
         change = batch.images.detach() - batch.baseline
         # Plain numbers need no upload, which Captum's tensors of them do at every pass.

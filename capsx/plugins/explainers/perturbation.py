@@ -1,6 +1,8 @@
 """Methods that hide parts of the image."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -98,7 +100,13 @@ class Lime(CaptumExplainer):
         def similarity(_image: Tensor, _sample: Tensor, kept: Tensor, **_: Any) -> Tensor:
             return self._weights(kept.float())
 
-        return attr.Lime(model, SkLearnRidge(alpha=1.0), similarity)
+        def samples(image: Tensor, num_interp_features: int, **_: Any) -> Iterator[Tensor]:
+            """The very samples that `attribute` draws: the image itself, then random halves."""
+            for index in itertools.count():
+                kept = (torch.rand(1, num_interp_features) < 0.5) | (index == 0)
+                yield kept.long().to(image.device)
+
+        return attr.Lime(model, SkLearnRidge(alpha=1.0), similarity, samples)
 
     def settings(self, batch: Batch) -> dict[str, Any]:
         return {
@@ -109,7 +117,7 @@ class Lime(CaptumExplainer):
         }
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        if type(self) is not Lime:  # a subclass may change what Captum is told
+        if not self.calls_captum_as(Lime):
             return super().attribute(model, batch)
         # Captum would make the host wait for a device three times a sample.
         maps = []
