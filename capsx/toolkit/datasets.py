@@ -7,9 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from capsx import registry
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, PluginError, describe, unknown_name
@@ -18,9 +15,8 @@ from capsx.core.origins import origin
 from capsx.data.own_data import open_path
 from capsx.data.pixel_range import PixelRange, as_pixel_range
 from capsx.data.scaling import on_fitting_scale, on_given_scale
-from capsx.data.splits.duplicates import find_duplicates
-from capsx.data.splits.folds import group_ids
 from capsx.data.splits.names import choose_split
+from capsx.data.splits.sampling import made_up_split
 from capsx.data.views import View
 
 
@@ -42,16 +38,18 @@ def open_dataset(
 
     Raises:
         CapsxError: the name or an option is unknown, or the files are missing.
-
-    Examples:
-        >>> len(open_dataset("digits", None, "test"))
-        360
     """
     if not divide:
         return open_name_or_path(name, root, split, {})
     data = open_name_or_path(name, root, "train" if split == "validation" else split, {})
     if data.unsplit:
-        return _share_of(data, split)
+        part = View(data, made_up_split(data, split).indices)
+        part.unsplit = False
+        part.notes = [
+            f"There are no splits, so the {len(data):,} images are divided, with no picture in two "
+            "parts."
+        ]
+        return part
     if split != "validation":
         return data
     # Without a test split, the validation images stand in for that, and so are not free.
@@ -59,25 +57,6 @@ def open_dataset(
         return open_name_or_path(name, root, split, {})
     data.notes = [*data.notes, "The training images stand in for a validation split."]
     return data
-
-
-def _share_of(data: Dataset, split: str) -> Dataset:
-    units = group_ids(data, find_duplicates(data))
-    count = int(units.max()) + 1
-    if count < 3:
-        raise CapsxError(
-            f"{data.name} has no splits, and dividing it needs 3 distinct pictures or groups. "
-            f"It has {count}."
-        )
-    order = np.random.default_rng(0).permutation(count)
-    test, validation, train = np.split(order, np.cumsum([max(1, count // 5), max(1, count // 10)]))
-    chosen = {"train": train, "validation": validation, "test": test}[split]
-    share = View(data, torch.from_numpy(np.isin(units, chosen).nonzero()[0]))
-    share.unsplit = False
-    share.notes = [
-        f"There are no splits, so the {len(data):,} images are divided, with no picture in two parts."
-    ]
-    return share
 
 
 def open_name_or_path(name: Any, root: Path | None, split: str, options: dict[str, Any]) -> Dataset:

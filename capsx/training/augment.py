@@ -18,11 +18,6 @@ def parse_augmentations(text: str) -> set[str]:
     return kinds
 
 
-def augment(images: Tensor, kinds: set[str]) -> Tensor:
-    """Each image under a random transform of its own."""
-    return transformed(images, random_transforms(images.shape, kinds)) if kinds else images
-
-
 def random_transforms(shape: torch.Size, kinds: set[str]) -> Tensor:
     """(B, 2, 3) affine maps for a batch of this shape, drawn from torch's global CPU generator.
 

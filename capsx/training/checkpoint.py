@@ -26,17 +26,6 @@ _OPTIMISER = "optimiser/"  # present only while training is unfinished
 
 
 def save(model: Architecture, path: str | os.PathLike[str]) -> None:
-    """Write a model made by `build` or `load` to one file.
-
-    Raises:
-        CapsxError: for a wrapped model, or if the file cannot be written.
-
-    Examples:
-        >>> import capsx
-        >>> capsx.save(capsx.build("em", (1, 28, 28), 10), "em.safetensors")
-        >>> capsx.load("em.safetensors").name
-        'em'
-    """
     write_file(path, to_bytes(model))
 
 

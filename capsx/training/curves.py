@@ -1,4 +1,4 @@
-"""Learning curves, as mean and deviation over seeds or folds."""
+"""Learning curves, as mean and standard deviation over seeds or folds."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from capsx.core import CapsxError
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import new_figure, save_figure, styled
+from capsx.drawing.words import counted
 from capsx.runtime.unrecorded_outputs import is_own_figure, starts_with
 
 Histories = Mapping[int, list[dict[str, Any]]]
@@ -30,9 +31,9 @@ _PANELS = {
 }
 
 
-def check_curves(stem: Path) -> None:
+def check_curves(out: Path) -> None:
     """Refuse to write curves over files that are not earlier curves."""
-    table, figure = (stem.with_name(f"{stem.name}.{suffix}") for suffix in ("csv", "png"))
+    table, figure = _files_beside(out)
     for file, is_own in (
         (table, starts_with(table, b"seed,epoch,") or starts_with(table, b"fold,epoch,")),
         (figure, is_own_figure(figure)),
@@ -44,12 +45,17 @@ def check_curves(stem: Path) -> None:
             )
 
 
-def write_curves(histories: Histories, stem: Path, unit: str = "seed") -> Path:
-    """Writes `stem.csv` and `stem.png`, and returns the latter. `unit` says what the keys are."""
+def write_curves(histories: Histories, out: Path, unit: str = "seed") -> Path:
+    """Write a table and a figure, and return the figure's path. `unit` says what the keys are."""
     rows = [{unit: key, **row} for key, history in histories.items() for row in history]
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    write_csv(stem.with_name(f"{stem.name}.csv"), rows, columns)
-    return save_figure(learning_figure(histories, unit), stem.with_name(f"{stem.name}.png"))
+    table, figure = _files_beside(out)
+    write_csv(table, rows, columns)
+    return save_figure(learning_figure(histories, unit), figure)
+
+
+def _files_beside(out: Path) -> tuple[Path, Path]:
+    return out.with_name(f"{out.stem}-curves.csv"), out.with_name(f"{out.stem}-curves.png")
 
 
 @styled
@@ -58,8 +64,7 @@ def learning_figure(histories: Histories, unit: str = "seed") -> Figure:
     phases = {row["phase"] for row in first}
     panels = {title: lines for title, lines in _PANELS.items() if lines[0][1] in phases}
     figure = new_figure(3.4 * len(panels), 2.8)
-    runs = f"1 {unit}" if len(histories) == 1 else f"{len(histories)} {unit}s"
-    figure.suptitle(f"Mean and deviation over {runs}")
+    figure.suptitle(f"Mean and standard deviation over {counted(len(histories), unit)}")
     for place, (title, lines) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(1, len(panels), place)
         for label, phase, column in lines:
@@ -74,7 +79,7 @@ def learning_figure(histories: Histories, unit: str = "seed") -> Figure:
 
 
 def _plot_band(axes: Axes, epochs: list[int], values: np.ndarray, label: str) -> None:
-    """The mean of (seeds, epochs) values, with a band of one deviation on each side."""
+    """The mean of (seeds, epochs) values, with a band of one standard deviation on each side."""
     mean = values.mean(axis=0)
     deviation = values.std(axis=0, ddof=1) if len(values) > 1 else 0
     (line,) = axes.plot(epochs, mean, marker=".", label=label)

@@ -4,16 +4,13 @@ import hashlib
 import logging
 from collections import OrderedDict
 from collections.abc import Iterable
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture
-from capsx.runtime.devices import BatchLimit
+from capsx.api.passes import Rows, stream
+from capsx.core import Architecture, Dataset, ImageBatch
 from capsx.runtime.modes import evaluating
-from capsx.runtime.pass_size import pass_size
-from capsx.runtime.progress import progress_bar
 
 #: The most that one training keeps, and the most that the process remembers for the next one.
 FEATURE_BYTES = 2**30
@@ -50,32 +47,34 @@ class FrozenPart:
     """Gives `model.fixed_features` of images, and computes only those not seen before."""
 
     def __init__(self, model: Architecture, of_noise: Tensor) -> None:
-        self._model, self._limit = model, BatchLimit(pass_size(model, BATCH_SIZE))
+        self._model = model
         frozen = [parameter for parameter in model.parameters() if not parameter.requires_grad]
         # The features of a fixed image stand for all else that counts, such as normalisation.
         self._key = _digest([of_noise, *frozen])
 
-    def features(self, batches: Iterable[Tensor], count: int) -> list[Tensor]:
-        """A tensor on the CPU for each of the `count` images in `batches`."""
+    def features(self, images: Dataset | Rows) -> list[Tensor]:
+        """A tensor on the CPU for each image."""
         found: list[Tensor] = []
-        with (
-            progress_bar("Computing features", count) as update,
-            evaluating(self._model) as ready,
-            torch.no_grad(),
-        ):
-            for images in batches:
-                found += self._of_batch(ready, images)
-                update(len(found))
+        title = "Computing features"
+        stream(
+            self._model,
+            images,
+            self._of_batch,
+            collect=found.extend,
+            title=title,
+            batch_size=BATCH_SIZE,
+        )
         return found
 
-    def _of_batch(self, model: Architecture, images: Tensor) -> list[Tensor]:
-        keys = [(self._key, _digest([image])) for image in images]
+    def _of_batch(self, model: Architecture, batch: ImageBatch) -> list[Tensor]:
+        keys = [(self._key, _digest([image])) for image in batch.images.cpu()]
         found = {key: known for key in keys if (known := _recent.take(key)) is not None}
-        new = {key: row for row, key in enumerate(keys) if key not in found}
-        compute = partial(_compute, model, images[list(new.values())])
-        # A copy of each row, so that forgetting it frees its memory.
-        rows = [row.clone() for part in self._limit.over(len(new), compute) for row in part]
-        found.update(zip(new, rows, strict=True))
+        if new := {key: row for row, key in enumerate(keys) if key not in found}:
+            computed = model.fixed_features(batch.images[list(new.values())])
+            assert computed is not None
+            # A copy of each row, so that forgetting it frees its memory.
+            rows = [row.clone() for row in computed.cpu().contiguous()]
+            found.update(zip(new, rows, strict=True))
         for key, features in found.items():
             _recent.put(key, features)
         return [found[key] for key in keys]
@@ -97,12 +96,6 @@ def frozen_part(model: Architecture, count: int) -> FrozenPart | None:
         )
         return None
     return FrozenPart(model, of_noise)
-
-
-def _compute(model: Architecture, images: Tensor, rows: slice) -> Tensor:
-    features = model.fixed_features(images[rows].to(model.device))
-    assert features is not None
-    return features.cpu().contiguous()
 
 
 def _digest(tensors: Iterable[Tensor]) -> bytes:

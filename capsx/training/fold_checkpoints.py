@@ -12,6 +12,7 @@ import torch
 from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.views import View
+from capsx.drawing.words import listed
 from capsx.runtime.modes import check_model
 from capsx.training.checkpoint import load
 
@@ -139,7 +140,7 @@ def _check_complete(models: Sequence[Architecture]) -> None:
     numbers, count = [record["number"] for record in records], records[0]["count"]
     if len(numbers) != count or numbers != list(range(1, count + 1)):
         raise CapsxError(
-            f"Give each of the {count} folds once; these are folds {', '.join(map(str, numbers))}."
+            f"Give each of the {count} folds once; these are folds {listed(map(str, numbers))}."
         )
     held_out = sorted(index for record in records for index in record["held_out"])
     if held_out != list(range(len(held_out))) or any(

@@ -10,19 +10,20 @@ import torch
 from torch import Tensor
 
 from capsx.api.models import construct
+from capsx.api.passes import class_scores
 from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
 from capsx.data.splits import duplicate_report
-from capsx.data.splits.duplicates import find_duplicates
-from capsx.data.splits.folds import assign_folds, check_fold_count, group_ids, split_fold
-from capsx.data.splits.held_out import with_validation
-from capsx.data.views import View
+from capsx.data.splits.duplicates import find_copies
+from capsx.data.splits.folds import assign_folds, check_fold_count, split_fold
+from capsx.data.splits.splitter import grouped
 from capsx.drawing.csv_files import write_csv
+from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import check_writable
 from capsx.runtime.unrecorded_outputs import starts_with
 from capsx.stats.accuracy import AccuracySummary
-from capsx.training.accuracy import scores_and_labels
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, fold_path, fold_record
+from capsx.training.plan import Splits
 from capsx.training.saving import check_destination, save
 
 _DUPLICATES_SUFFIX = "-duplicates.csv"
@@ -51,7 +52,7 @@ class Pooled:
     curves: Path | None
 
 
-def check_fold_outputs(out: Path, count: int, with_curves: bool) -> None:
+def check_fold_outputs(out: Path, count: int) -> None:
     """Refuse, before any work, to write over files that an earlier training did not make."""
     check_fold_count(count)
     if out.is_dir():
@@ -65,10 +66,6 @@ def check_fold_outputs(out: Path, count: int, with_curves: bool) -> None:
                 f"The folds would replace {table}, which capsx did not write. Move that file, or "
                 "choose another out= name."
             )
-    if with_curves:
-        from capsx.training.curves import check_curves
-
-        check_curves(_beside(out, "-curves"))
 
 
 class FoldTraining:
@@ -77,8 +74,8 @@ class FoldTraining:
     Args:
         data: all the images.
         count: the number of folds.
-        validation: a split to watch, or a share of each fold's training images.
-        keep_best: whether some images must be watched.
+        validation: a split to validate on, or a share of each fold's training images.
+        keep_best: whether each fold needs validation images.
         source: how `data` was opened, for the checkpoints to record.
     """
 
@@ -90,14 +87,15 @@ class FoldTraining:
         keep_best: bool,
         source: Mapping[str, Any],
     ) -> None:
-        copies = find_duplicates(data)
-        self.folds = assign_folds(data, count, duplicates=copies)
+        copies = find_copies(data)
+        self.data, self.source = grouped(data, copies), source
+        self.folds = assign_folds(self.data, count)
         self.duplicates = duplicate_report.report_duplicates(data, copies)
-        self.data, self.source = View(data), source
-        # As groups, the copies of a picture also stay together when an inner share is held out.
-        self.data.groups = [str(unit) for unit in group_ids(data, copies)]
-        splits = [split_fold(self.data, self.folds, fold) for fold in range(count)]
-        self._parts = [(*with_validation(rest, validation, keep_best), own) for rest, own in splits]
+        self._parts = []
+        for fold in range(count):
+            rest, own = split_fold(self.data, self.folds, fold)
+            splits = Splits.of(rest, validation)
+            self._parts.append((splits.for_keep_best if keep_best else splits, own))
 
     def run(
         self, blueprint: dict[str, Any], fit: Callable[..., Any], seed: int, out: Path
@@ -106,19 +104,19 @@ class FoldTraining:
         data, count = self.data, len(self._parts)
         scores = torch.empty(len(data), len(data.classes))
         histories, summaries = {}, []
-        for number, (training, validation, scored) in enumerate(self._parts, start=1):
+        for number, (splits, scored) in enumerate(self._parts, start=1):
             path, model = fold_path(out, number), construct(blueprint, seed)
-            held_out = (self.folds == number - 1).nonzero()[:, 0]
+            held_out, training, validation = scored.indices, splits.training, splits.validation
             histories[number] = fit(model, training, seed=seed, validation=validation, out=path)
             record = {**fold_record(data, held_out.numpy(), number, count), **self.source}
             if model.history.get("fold") != record:  # a finished fold that is resumed has it
                 model.history["fold"] = record
                 save(model, path)
-            scores[held_out] = scores_and_labels(model, for_model(scored, model))[0]
+            scores[held_out] = class_scores(model, for_model(scored, model))
             summaries.append(_summary(scores[held_out], scored))
             if warning := summaries[-1].warning(path.name):
                 warnings.warn(warning, CapsxWarning, stacklevel=1)
-            description = f"the {len(scored):,} images of fold {number} of {count}"
+            description = f"the {counted(len(scored), 'image')} of fold {number} of {count}"
             yield TrainedFold(path, model.history["seconds"], summaries[-1], description)
 
         pooled, curves = _summary(scores, data), None
@@ -127,7 +125,7 @@ class FoldTraining:
         if validation is not None:
             from capsx.training.curves import write_curves
 
-            curves = write_curves(histories, _beside(out, "-curves"), unit="fold")
+            curves = write_curves(histories, out, unit="fold")
         scores_file = write_csv(_beside(out, SCORES_SUFFIX), self._rows(scores))
         duplicates_file = write_csv(
             _beside(out, _DUPLICATES_SUFFIX), self.duplicates.rows(), duplicate_report.COLUMNS

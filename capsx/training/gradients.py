@@ -15,7 +15,6 @@ from capsx.runtime.seeding import seeded
 from capsx.training.augment import parse_augmentations, random_transforms, transformed
 from capsx.training.images import TrainingBatch, TrainingImages
 from capsx.training.recipes import Recipe
-from capsx.training.uploads import upload
 
 
 class Gradients:
@@ -60,7 +59,7 @@ class Gradients:
         return totals
 
     def _uploaded(self, batch: TrainingBatch, *more: Tensor) -> list[Tensor]:
-        images, *others = upload([batch.images, batch.labels, *more], self.model.device)
+        images, *others = _upload([batch.images, batch.labels, *more], self.model.device)
         return [images.to(self.model.baseline.dtype), *others]
 
     def _plain_inputs(self, batch: TrainingBatch) -> list[Tensor]:
@@ -115,3 +114,20 @@ class Gradients:
                 assert capsules is not None
                 stored.append(capsules[torch.arange(len(labels), device=device), labels])
         return torch.cat(stored).cpu()[:, None]
+
+
+def _upload(tensors: list[Tensor], device: torch.device) -> list[Tensor]:
+    """Floats and labels from the CPU, in one copy. On CUDA the host does not wait for it.
+
+    Labels travel among the floats, which hold whole numbers exactly up to 2**24.
+    """
+    if device.type == "cpu":
+        return tensors
+    packed = torch.cat([tensor.flatten() for tensor in tensors])
+    on_cuda = device.type == "cuda"
+    packed = (packed.pin_memory() if on_cuda else packed).to(device, non_blocking=on_cuda)
+    parts = packed.split([tensor.numel() for tensor in tensors])
+    return [
+        part.view(tensor.shape).to(tensor.dtype)
+        for part, tensor in zip(parts, tensors, strict=True)
+    ]

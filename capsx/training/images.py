@@ -1,4 +1,4 @@
-"""The training images, read once to check them and then served in batches."""
+"""The training images, read once to check them and then served in batches, in a seeded order."""
 
 import hashlib
 import math
@@ -16,6 +16,8 @@ from capsx.runtime.progress import progress_bar
 #: A set up to this size is kept in memory; a larger one is read again each epoch.
 CACHE_BYTES = 2**29
 _LEAST_DEVIATION = 1e-3
+#: Classes are uneven when the largest has more than this many times the images of the smallest.
+UNEVEN_RATIO = 1.5
 
 
 class TrainingBatch(NamedTuple):
@@ -50,15 +52,14 @@ class TrainingImages:
         self.mean_colour = (total / len(data)).float()
         variance = squares / len(data) - (total / len(data)).square()
         #: (C,). A channel that hardly varies is left at its scale, and not magnified into noise.
-        self.deviation = torch.where(variance > _LEAST_DEVIATION**2, variance, 1.0).sqrt().float()
+        self.std = torch.where(variance > _LEAST_DEVIATION**2, variance, 1.0).sqrt().float()
         self.fingerprint = digest.hexdigest()[:16]
 
     def __len__(self) -> int:
         return len(self.data)
 
-    def in_order(self, batch_size: int) -> Iterator[TrainingBatch]:
-        with self.batches(torch.arange(len(self)).split(batch_size)) as batches:
-            yield from batches
+    def __getitem__(self, indices: list[int]) -> Tensor:
+        return self._batch(torch.tensor(indices)).images
 
     @contextmanager
     def batches(self, order: Sequence[Tensor]) -> Iterator[Iterator[TrainingBatch]]:
@@ -84,3 +85,30 @@ class TrainingImages:
             return TrainingBatch(indices, self._cache[indices], self.labels[indices])
         images, labels = self.data.batch(indices.tolist())
         return TrainingBatch(indices, images.detach().cpu(), labels.cpu())
+
+
+def is_uneven(labels: Tensor) -> bool:
+    """Classes with no images do not count, and nor does a difference of one image."""
+    counts = labels.cpu().unique(return_counts=True)[1].tolist()
+    return max(counts) > max(UNEVEN_RATIO * min(counts), min(counts) + 1)
+
+
+def shuffled_order(count: int, seed: int) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+
+
+def balanced_order(labels: Tensor, seed: int) -> Tensor:
+    """As many indices as labels, with the classes taking turns, so every batch is balanced too.
+
+    No image of a class comes again until all the others of that class have come.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    classes = labels.unique()
+    turns = math.ceil(len(labels) / len(classes))
+    columns = []
+    for label in classes[torch.randperm(len(classes), generator=generator)]:
+        members = (labels == label).nonzero()[:, 0]
+        rounds = math.ceil(turns / len(members))
+        shuffles = [torch.randperm(len(members), generator=generator) for _ in range(rounds)]
+        columns.append(members[torch.cat(shuffles)[:turns]])
+    return torch.stack(columns, dim=1).flatten()[: len(labels)]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,17 +10,20 @@ from typing import Any
 
 from capsx import api
 from capsx.api.models import construct
-from capsx.core import CapsxWarning, Dataset
+from capsx.api.passes import class_scores
+from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
-from capsx.data.splits import held_out
+from capsx.data.splits.names import split_named
+from capsx.drawing.words import counted
 from capsx.runtime.devices import choose_device
 from capsx.stats.accuracy import AccuracySummary
-from capsx.training.accuracy import summarise_accuracy
 from capsx.training.fold_training import FoldTraining, Pooled, TrainedFold, check_fold_outputs
-from capsx.training.plan import plan_training
+from capsx.training.plan import LARGEST_SHARE, Splits, check_validation_split, plan_network
 from capsx.training.recipes import check_settings
 from capsx.training.saving import check_destination
 from capsx.training.train import train
+
+OpenSplit = Callable[[str], Dataset]
 
 
 @dataclass
@@ -29,10 +33,6 @@ class Trained:
     summary: AccuracySummary
     measured_on: str
     curves: Path | None
-
-    @property
-    def accuracy(self) -> float:
-        return self.summary.accuracy
 
 
 def train_models(
@@ -59,23 +59,17 @@ def train_models(
 
     With `folds`, each of those becomes `dr-fold1.safetensors` and so on.
     """
-    settings = {name: value for name, value in settings.items() if value is not None}
-    check_settings(recipe, settings)
+    settings = check_settings(recipe, settings)
     choose_device(device)
-    out, keep_best = out.expanduser(), bool(settings.get("keep_best"))
+    out = out.expanduser()
     paths = {
         seed: out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out for seed in seeds
     }
-    is_watched = bool(validation) or keep_best
     for path in paths.values():
         if folds is None:
             check_destination(path)
         else:
-            check_fold_outputs(path, folds, is_watched)
-    if folds is None and (len(seeds) > 1 or is_watched):
-        from capsx.training.curves import check_curves
-
-        check_curves(out.with_name(f"{out.stem}-curves"))
+            check_fold_outputs(path, folds)
 
     def open_split(name: str) -> Dataset:
         return api.dataset(
@@ -83,35 +77,84 @@ def train_models(
         )
 
     data = open_split(split)
-    watched = held_out.read_validation(validation, data, split, keep_best, open_split)
-    plan = plan_training(
-        architecture, data, preset=preset, router=router, recipe=recipe, **settings
-    )
-    fit: Callable[..., list[dict[str, Any]]] = partial(
-        train, recipe=recipe, resume=resume, device=device, **settings
-    )
+    blueprint, planned = plan_network(architecture, data, preset, router, recipe, settings)
+    keep_best = planned.keep_best
+    held_out = _read_validation(validation, data, split, keep_best, open_split)
+    has_curves = bool(held_out) or keep_best or (folds is None and len(seeds) > 1)
+    if has_curves:
+        from capsx.training.curves import check_curves, write_curves  # slow to import
+
+        for path in [out] if folds is None else paths.values():
+            check_curves(path)
+    fit = partial(train, recipe=recipe, resume=resume, device=device, **settings)
     if folds is not None:
-        source = {"split": split, "limit": limit}
-        training = FoldTraining(data, folds, watched, keep_best, source)
+        training = FoldTraining(data, folds, held_out, keep_best, {"split": split, "limit": limit})
         for seed, path in paths.items():
-            yield from training.run(plan.blueprint, fit, seed, path)
+            yield from training.run(blueprint, fit, seed, path)
         return
 
-    parts = held_out.divide(data, watched, keep_best, open_split)
+    splits, scored, description = divide(data, held_out, keep_best, open_split)
     histories = {}
     for seed, path in paths.items():
-        model = construct(plan.blueprint, seed)
+        model = construct(blueprint, seed)
         histories[seed] = fit(
-            model, parts.training, seed=seed, validation=parts.validation, out=path
+            model, splits.training, seed=seed, validation=splits.validation, out=path
         )
-        curves = None
-        if len(seeds) > 1 or parts.validation is not None:
-            from capsx.training.curves import write_curves
+        curves = write_curves(histories, out) if has_curves else None
+        images = for_model(scored, model)
+        scores = class_scores(model, images)
+        summary = AccuracySummary.of_scores(scores, images.labels, images.classes, images.top_k)
+        for warning in (summary.chance_warning(path.name), summary.warning(path.name)):
+            if warning:
+                warnings.warn(warning, CapsxWarning, stacklevel=1)
+        yield Trained(path, model.history["seconds"], summary, description, curves)
 
-            curves = write_curves(histories, out.with_name(f"{out.stem}-curves"))
-        summary = summarise_accuracy(model, for_model(parts.scored, model))
-        for warning in filter(
-            None, [summary.chance_warning(path.name), summary.warning(path.name)]
-        ):
-            warnings.warn(warning, CapsxWarning, stacklevel=1)
-        yield Trained(path, model.history["seconds"], summary, parts.description, curves)
+
+def divide(
+    data: Dataset, validation: Dataset | float, keep_best: bool, open_split: OpenSplit
+) -> tuple[Splits, Dataset, str]:
+    """The splits of a training without folds, the images to score at its end, and what those are.
+
+    The best epoch is never chosen on what is scored.
+    """
+    splits, test = Splits.of(data, validation), _test_split(data, open_split)
+    if test is not None:
+        scored, description = test, counted(len(test), "test image")
+        scores_validation = isinstance(validation, Dataset) and test.split_name == "validation"
+    elif splits.validation is not None:
+        scored, description = splits.validation, counted(len(splits.validation), "validation image")
+        scores_validation = True
+    else:
+        splits = splits.for_keep_best if keep_best else splits
+        advice = "none were held out, so add validation=0.1 for a fair figure"
+        description = f"the {counted(len(splits.training), 'training image')}; {advice}"
+        return splits, splits.training, description
+    if keep_best:
+        splits = (Splits(splits.training) if scores_validation else splits).for_keep_best
+    return splits, scored, description
+
+
+def _read_validation(
+    validation: str | None, data: Dataset, split: str, keep_best: bool, open_split: OpenSplit
+) -> Dataset | float:
+    """The split that `validation` names, or the share that it gives."""
+    if validation and split_named(validation):
+        check_validation_split(validation, data, split, keep_best)
+        return open_split(validation)
+    with suppress(ValueError):
+        if 0 <= (share := float(validation or 0)) <= LARGEST_SHARE:
+            return share
+    raise CapsxError(
+        f"The value of validation= is a share up to {LARGEST_SHARE} or a split's name, got "
+        f"{validation!r}."
+    )
+
+
+def _test_split(data: Dataset, open_split: OpenSplit) -> Dataset | None:
+    if data.unsplit:
+        return None
+    try:
+        return open_split("test")
+    except CapsxError as error:
+        warnings.warn(f"The test split cannot be used. {error}", CapsxWarning, stacklevel=1)
+        return None

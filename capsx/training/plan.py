@@ -1,12 +1,46 @@
-"""From names to a blueprint and a recipe that are known to fit in memory."""
+"""The one start of a training, for `capsx.train`, the command and a benchmark.
 
-from dataclasses import dataclass
+It decides which images are held out, what the recipe is, and how a stored run goes on.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+
+from torch import Tensor
 
 from capsx import registry
 from capsx.api.models import check_size, make_blueprint
-from capsx.core import Dataset
-from capsx.training.recipes import Recipe, make_recipe, network_options
+from capsx.core import Architecture, CapsxError, Dataset
+from capsx.data.splits.names import split_named
+from capsx.data.splits.sampling import hold_out
+from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe, make_recipe, network_options
+from capsx.training.trainer import Trainer
+
+#: The share of the training images on which `keep_best` chooses, where it is given no others.
+KEEP_BEST_SHARE = 0.1
+LARGEST_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The images that a training learns from, and those that it is measured on after each epoch."""
+
+    training: Dataset
+    validation: Dataset | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, validation: Dataset | float) -> "Splits":
+        """`validation` is other images, or the share of `data` to hold out, which may be 0."""
+        if isinstance(validation, Dataset):
+            return cls(data, validation)
+        return cls(*hold_out(data, validation, seed=0)) if validation else cls(data)
+
+    @cached_property
+    def for_keep_best(self) -> "Splits":
+        """These splits, with a share held out if they have no validation images."""
+        return Splits.of(self.training, KEEP_BEST_SHARE) if self.validation is None else self
 
 
 @dataclass(frozen=True)
@@ -14,23 +48,104 @@ class TrainingPlan:
     """What to build, and how to train it."""
 
     blueprint: dict[str, Any]
+    recipe_name: str
+    #: Those that the user gave, which go on top of the named recipe.
+    settings: dict[str, Any]
     recipe: Recipe
+    splits: Splits
 
 
 def plan_training(
     architecture: str,
-    data: Dataset,
-    *,
-    preset: str | None = None,
-    router: str | None = None,
-    recipe: str = "compact",
-    **settings: Any,
+    splits: Splits,
+    preset: str | None,
+    router: str | None,
+    recipe_name: str,
+    settings: dict[str, Any],
 ) -> TrainingPlan:
-    """Check all that a training run is given, before anything is allocated."""
-    options = network_options(recipe, architecture)
+    """Check all that a training is given, before anything is allocated."""
+    data = splits.training
+    blueprint, _ = plan_network(architecture, data, preset, router, recipe_name, settings)
+    plugin = registry.load("architecture", blueprint["architecture"])
+    recipe, splits = choose_recipe(plugin, splits, recipe_name, settings)
+    return TrainingPlan(blueprint, recipe_name, settings, recipe, splits)
+
+
+def plan_network(
+    architecture: str,
+    data: Dataset,
+    preset: str | None,
+    router: str | None,
+    recipe_name: str,
+    settings: dict[str, Any],
+) -> tuple[dict[str, Any], Recipe]:
+    """A blueprint that fits in memory, and the recipe for all of `data`. It divides nothing."""
+    options = network_options(recipe_name, architecture)
     shape, num_classes = data.preprocessing.shape, len(data.classes)
     blueprint = make_blueprint(architecture, shape, num_classes, preset, router, **options)
     plugin = registry.load("architecture", blueprint["architecture"])
-    plan = TrainingPlan(blueprint, make_recipe(recipe, plugin, data, **settings))
-    check_size(blueprint, plan.recipe.batch_size)
-    return plan
+    recipe = make_recipe(recipe_name, plugin, data, **settings)
+    check_size(blueprint, recipe.batch_size)
+    return blueprint, recipe
+
+
+def choose_recipe(
+    architecture: Any, splits: Splits, recipe_name: str, settings: Mapping[str, Any]
+) -> tuple[Recipe, Splits]:
+    """The recipe for a class or a model, and the splits that it needs.
+
+    The default epochs and balance come from the images that are left to learn from.
+    """
+    if make_recipe(recipe_name, architecture, splits.training, **settings).keep_best:
+        splits = splits.for_keep_best
+    recipe = make_recipe(recipe_name, architecture, splits.training, **settings)
+    if isinstance(architecture, Architecture) and architecture.decoder is None:
+        if not recipe.epochs:
+            raise CapsxError("With epochs=0 only the decoder trains, and this model has none.")
+        recipe = replace(recipe, decoder_epochs=0)
+    return recipe, splits
+
+
+def start_training(
+    model: Architecture,
+    splits: Splits,
+    recipe_name: str,
+    settings: Mapping[str, Any],
+    seed: int,
+    optimiser_state: Mapping[str, Tensor] | None = None,
+) -> Trainer:
+    """A trainer that is ready to advance. With `optimiser_state`, the model's own run goes on."""
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise CapsxError(
+            "The model has no weights to train. A wrapped one is trained before it is wrapped."
+        )
+    if optimiser_state is not None:
+        settings = {**settings, **_defaults_of_older_run(model, settings)}
+    recipe, splits = choose_recipe(model, splits, recipe_name, settings)
+    trainer = Trainer(model, splits.training, splits.validation, recipe, seed)
+    if optimiser_state is None:
+        trainer.start()
+    else:
+        trainer.resume(optimiser_state)
+    return trainer
+
+
+def check_validation_split(name: str, data: Dataset, split: str, keep_best: bool) -> None:
+    """Refuse to validate on the split `name`, if it cannot serve a training on `split`."""
+    if data.unsplit:
+        raise CapsxError(f"{data.name} has no splits. Hold a share out with validation=0.1.")
+    if keep_best and split_named(name) in ("test", split_named(split)):
+        raise CapsxError(
+            f"With keep_best=True the epoch cannot be chosen on the {split_named(name)} split, "
+            "since a score on it would flatter the model. Hold a share out with validation=0.1."
+        )
+
+
+def _defaults_of_older_run(model: Architecture, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that began before a setting existed goes on without it, unless that is asked for."""
+    recorded = model.history.get("settings", {})
+    return {
+        name: value
+        for name, value in UNRECORDED_SETTINGS.items()
+        if name not in recorded and settings.get(name) is None
+    }

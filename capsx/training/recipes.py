@@ -10,7 +10,7 @@ from capsx.core import CapsxError, Dataset
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.training.augment import parse_augmentations
-from capsx.training.order import is_uneven
+from capsx.training.images import is_uneven
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Recipe:
     decoder_epochs: int = 0
     augment: str = "none"
     precision: Literal["auto", "float32", "bf16"] = "auto"
-    #: The model subtracts the training images' mean from its input and divides by their deviation.
+    #: The model standardises its input by the training images' mean and standard deviation.
     standardise: bool = False
     #: Every class is drawn equally often.
     balance: bool = False
@@ -101,21 +101,22 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
     values.update(data.recipe_changes.get(name, {}))
     values.update(architecture.recipe_changes.get(name, {}))
     values.update(given)
-    if settled := _settled_standardising(architecture, values["epochs"]):
-        values["standardise"], reason = settled
+    if fixed := _fixed_standardising(architecture, values["epochs"]):
+        values["standardise"], reason = fixed
         if given.get("standardise") not in (None, values["standardise"]):
             raise CapsxError(f"Leave standardise= out: {reason}.")
     return Recipe(**values)
 
 
-def _settled_standardising(architecture: Any, epochs: int) -> tuple[bool, str] | None:
+def _fixed_standardising(architecture: Any, epochs: int) -> tuple[bool, str] | None:
     """Whether the model standardises its input, and why, where no recipe can change that."""
     plugin = architecture if isinstance(architecture, type) else type(architecture)
     if architecture is not plugin:
         if architecture.input_statistics is not None:
             return True, "the model was trained on standardised input, and keeps its statistics"
         # Weights that came by `load_state_dict` have no history, but bring their baseline.
-        if architecture.history or architecture.baseline.any():
+        baseline = architecture.baseline
+        if architecture.history or (not baseline.is_meta and baseline.any()):
             return False, "the model was trained on input that was not standardised"
     if not vars(plugin).get("standardises_input"):
         return False, f"{plugin.__name__} prepares its images in its own way"

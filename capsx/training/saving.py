@@ -21,12 +21,6 @@ def save(model: Architecture, path: str | os.PathLike[str]) -> None:
     Raises:
         CapsxError: for a wrapped model, or if the file cannot be written, is in use by a training,
             or exists and is not a checkpoint.
-
-    Examples:
-        >>> import capsx
-        >>> capsx.save(capsx.build("em", (1, 28, 28), 10), "em.safetensors")
-        >>> capsx.load("em.safetensors").name
-        'em'
     """
     checkpoint.save(model, check_destination(path))
 

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,19 @@ from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
-from capsx.data.splits.sampling import hold_out
+from capsx.data.splits.duplicates import image_digests
+from capsx.data.splits.names import split_named
+from capsx.data.views import View
+from capsx.drawing.words import listed
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.runtime.progress import progress_bar
 from capsx.training import checkpoint
-from capsx.training.images import TrainingImages
-from capsx.training.recipes import UNRECORDED_SETTINGS, make_recipe
+from capsx.training.plan import LARGEST_SHARE, Splits, check_validation_split, start_training
+from capsx.training.recipes import check_settings, make_recipe
 from capsx.training.saving import check_destination, keep_earlier, reserved
-from capsx.training.trainer import Diverged, Trainer
+from capsx.training.trainer import RESUME_ADVICE, Diverged, Trainer
 
 
 def train(
@@ -44,21 +46,23 @@ def train(
 
     Args:
         model: from `build` or `load`.
-        data: from `dataset`, or any map-style data set of (image, label).
+        data: labelled images: a data set, a DataLoader, a pair (images, labels), a name or a path.
         epochs: by default the recipe's. With 0 and `decoder_epochs`, only the decoder trains.
         seed: for order and augmentation. The first weights are seeded by `build`.
         recipe: `compact`, `caps-cam` or `ranking`.
-        validation: a share of `data` to hold out, or a data set, measured after each epoch.
+        validation: what is measured after each epoch. It is a share of `data` to hold out, with
+            groups and a picture's copies kept together; or other labelled images, of which a path
+            gives its validation split if it has splits; or a split's name, if `data` is a path.
         out: a checkpoint to write after each epoch and at least once a minute. An earlier
             checkpoint there is kept beside it, and any other file is refused.
         resume: go on from `out` if it exists.
         device: move the model there first.
         settings: `batch_size`, `lr`, `schedule`, `decay`, `weight_decay`, `decoder_epochs`,
             `augment` (such as `"shift,crop"`), `precision`, `standardise`, `balance` and
-            `keep_best` (which needs `validation`), over the recipe's.
+            `keep_best` (which holds out a tenth if there is no `validation`), over the recipe's.
 
     Returns:
-        For each epoch its `loss` and `accuracy`, and those on `validation` if that was given.
+        For each epoch its `loss` and `accuracy`, and those on any validation images.
 
     Raises:
         CapsxError: if the data does not suit the model, or the loss stops being finite. The last
@@ -76,33 +80,17 @@ def train(
         raise CapsxError("resume=True needs out=, the checkpoint to go on from.")
     if out is not None:
         check_destination(out)
-    data = _checked_against(as_dataset(data), check_model(model))
-    plan_with = partial(make_recipe, recipe, model, data, epochs=epochs, **settings)
-    plan = plan_with()
-    if isinstance(validation, int | float):
-        share = in_range("validation", validation, 0.0, 0.9)
-        data, validation = hold_out(data, share, seed=0) if share else (data, None)
-    elif validation is not None:
-        validation = as_dataset(validation)
-    if plan.keep_best and validation is None:
-        raise CapsxError(
-            "keep_best= chooses an epoch on validation images. Hold some out with validation=0.1."
-        )
+    settings = check_settings(recipe, {"epochs": epochs, **settings})
+    images = _checked_against(as_dataset(data), check_model(model))
+    keep_best = make_recipe(recipe, model, images, **settings).keep_best
     if device is not None:
         model.to(choose_device(device))
+    splits = Splits.of(images, _read_validation(validation, data, images, keep_best))
 
     with nullcontext() if out is None else reserved(out) as path:
-        images = TrainingImages(data)
-        has_checkpoint = resume and path is not None and path.exists()
-        if path and has_checkpoint:
-            optimiser_state = _take_over(model, path)
-            plan = plan_with(**_defaults_of_older_run(model, settings))
-            trainer = Trainer(model, images, plan, seed, validation)
-            trainer.resume(optimiser_state)
-        else:
-            trainer = Trainer(model, images, plan, seed, validation)
-            trainer.start()
-        _run(trainer, path, has_checkpoint)
+        optimiser_state = _take_over(model, path) if resume and path and path.exists() else None
+        trainer = start_training(model, splits, recipe, settings, seed, optimiser_state)
+        _run(trainer, path, has_checkpoint=optimiser_state is not None)
     model.eval()
     return model.history["epochs"]
 
@@ -141,14 +129,34 @@ def _checked_against(data: Dataset, model: Architecture) -> Dataset:
     return data
 
 
-def _defaults_of_older_run(model: Architecture, settings: dict[str, Any]) -> dict[str, Any]:
-    """A run that began before a setting existed goes on without it, unless that is asked for."""
-    recorded = model.history.get("settings", {})
-    return {
-        name: value
-        for name, value in UNRECORDED_SETTINGS.items()
-        if name not in recorded and settings.get(name) is None
-    }
+def _read_validation(
+    validation: Any, given: Any, data: Dataset, keep_best: bool
+) -> Dataset | float:
+    """The share or the images that `validation` means. `data` is what `given` was opened as."""
+    if validation is None or isinstance(validation, int | float):
+        return in_range("validation", validation or 0.0, 0.0, LARGEST_SHARE)
+    if isinstance(validation, str) and split_named(validation):
+        if not isinstance(given, str | os.PathLike):
+            raise CapsxError(
+                f"validation={validation!r} names a split, but the data is open already. Give "
+                f"validation=capsx.dataset(..., split={validation!r}), or a Path for a folder."
+            )
+        check_validation_split(validation, data, "train", keep_best)
+        return as_dataset(given, validation)
+    images = as_dataset(validation, "validation")
+    if isinstance(validation, str | os.PathLike) and _are_mostly_the_same(images, data):
+        raise CapsxError(
+            f"validation={str(validation)!r} gives the training images. Hold a share out with "
+            "validation=0.1, or choose a split with capsx.dataset(..., split=...)."
+        )
+    return images
+
+
+def _are_mostly_the_same(images: Dataset, data: Dataset) -> bool:
+    """Published splits often share a few pictures, so a few do not count."""
+    ours = set(image_digests(View(data)))
+    theirs = set(image_digests(View(images, preprocessing=data.preprocessing)))
+    return 2 * len(ours & theirs) > min(len(ours), len(theirs))
 
 
 def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
@@ -157,8 +165,7 @@ def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
     changed = [key for key, value in stored.blueprint.items() if model.blueprint.get(key) != value]
     if changed:
         raise CapsxError(
-            f"Cannot resume from {path}: its model has another {' and '.join(changed)}. Repeat the "
-            "first command, or train to another file."
+            f"Cannot resume from {path}: its model has another {listed(changed)}. {RESUME_ADVICE}"
         )
     model.load_state_dict(stored.state_dict())
     model.classes, model.preprocessing = stored.classes, stored.preprocessing

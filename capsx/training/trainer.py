@@ -13,24 +13,21 @@ from torch import Tensor
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
-from capsx.data.splits.sampling import hold_out
+from capsx.drawing.words import listed
 from capsx.runtime.modes import in_mode
 from capsx.training.augment import parse_augmentations
-from capsx.training.best_epoch import BestEpoch
-from capsx.training.fixed_features import BATCH_SIZE, frozen_part
+from capsx.training.fixed_features import frozen_part
 from capsx.training.gradients import Gradients
-from capsx.training.images import TrainingBatch, TrainingImages
+from capsx.training.images import TrainingBatch, TrainingImages, balanced_order, shuffled_order
 from capsx.training.optimiser import Optimiser
-from capsx.training.order import balanced_order, shuffled_order
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
-from capsx.training.validation import Validation
+from capsx.training.validation import BestEpoch, Validation
 
 #: The longest stretch, and so the most work that an interruption can cost.
 STRETCH_SECONDS = 60.0
 #: Reading a loss makes the host wait for a GPU, so those of this many steps are read together.
 STEPS_PER_CHECK = 50
-#: The share of the training images on which `keep_best` chooses, where it is given no others.
-HELD_OUT_SHARE = 0.15
+RESUME_ADVICE = "Repeat the first command, or train to another file."
 
 
 class Diverged(CapsxError):
@@ -47,26 +44,13 @@ class Trainer:
     def __init__(
         self,
         model: Architecture,
-        training_images: TrainingImages,
+        data: Dataset,
+        validation: Dataset | None,
         recipe: Recipe,
         seed: int,
-        validation: Dataset | None = None,
     ) -> None:
-        """With `keep_best` and no `validation`, a share of the training images is held out."""
-        if not any(parameter.requires_grad for parameter in model.parameters()):
-            raise CapsxError(
-                "The model has no weights to train. A wrapped one is trained before it is wrapped."
-            )
-        if model.decoder is None:
-            if not recipe.epochs:
-                raise CapsxError("With epochs=0 only the decoder trains, and this model has none.")
-            recipe = dataclasses.replace(recipe, decoder_epochs=0)
-        fingerprint = training_images.fingerprint
-        if recipe.keep_best and validation is None:
-            rest, validation = hold_out(training_images.data, HELD_OUT_SHARE, seed=0)
-            training_images = TrainingImages(rest)
-        self.model, self.training_images, self.recipe = model, training_images, recipe
-        self.seed = seed
+        self.model, self.recipe, self.seed = model, recipe, seed
+        self.training_images = training_images = TrainingImages(data)
         self._validation_data = validation
         self._validation: Validation | None = None
         self._best = BestEpoch(model)
@@ -77,7 +61,7 @@ class Trainer:
             **dataclasses.asdict(recipe),
             "seed": seed,
             "images": len(training_images),
-            "data_fingerprint": fingerprint,
+            "data_fingerprint": training_images.fingerprint,
         }
         self._gradients = Gradients(model, training_images, recipe)
         #: For each step since the last check: its number of images, and its loss and hits.
@@ -91,7 +75,7 @@ class Trainer:
         if self.recipe.epochs:
             self.model.baseline = self.training_images.mean_colour.to(self.model.baseline)
         if self.recipe.standardise and self.model.input_statistics is None:
-            statistics = [self.training_images.mean_colour, self.training_images.deviation]
+            statistics = [self.training_images.mean_colour, self.training_images.std]
             self.model.input_statistics = torch.stack(statistics).to(self.model.baseline)
         self.model.history = {
             "dataset": data.name,
@@ -114,14 +98,16 @@ class Trainer:
         before = {**UNRECORDED_SETTINGS, **self.model.history.get("settings", {})}
         changed = [key for key, value in self.settings.items() if before.get(key) != value]
         if changed:
-            told = ", ".join(f"{k} was {before.get(k)} and is {self.settings[k]}" for k in changed)
-            raise CapsxError(f"Cannot resume a different run: {told}. Repeat the first command.")
+            told = listed(
+                f"{key} was {before.get(key)} and is {self.settings[key]}" for key in changed
+            )
+            raise CapsxError(f"Cannot resume a different run: {told}. {RESUME_ADVICE}")
         self._prepare_validation()
         chosen_on = self.model.history.get("validation_fingerprint")
         if chosen_on and self._validation and chosen_on != self._validation.fingerprint:
             raise CapsxError(
                 "Cannot resume a different run: its best epoch is chosen on other validation "
-                "images. Repeat the first command."
+                f"images. {RESUME_ADVICE}"
             )
         if moments := self._best.take_from(optimiser_state):
             self.optimiser.load_named_state(moments)
@@ -136,11 +122,9 @@ class Trainer:
     def _compute_fixed_features(self) -> None:
         if parse_augmentations(self.recipe.augment):
             return
-        count = len(self.training_images)
-        frozen = frozen_part(self.model, count + len(self._validation_data or ()))
-        if frozen is not None:
-            batches = (batch.images for batch in self.training_images.in_order(BATCH_SIZE))
-            self._gradients.features = frozen.features(batches, count)
+        count = len(self.training_images) + len(self._validation_data or ())
+        if frozen := frozen_part(self.model, count):
+            self._gradients.features = frozen.features(self.training_images)
             if self._validation:
                 self._validation.use_features_of(frozen)
 
@@ -249,7 +233,7 @@ class Trainer:
         if epoch <= self.recipe.epochs:
             row |= {"phase": "joint", "accuracy": accuracy}
             if self._validation is not None:
-                measured = self._validation.measure()
+                measured = self._validation.validate()
                 row |= {f"validation_{name}": value for name, value in measured.items()}
         history["epochs"].append(row)
         if self.recipe.keep_best and epoch <= self.recipe.epochs:

@@ -1,48 +1,89 @@
-"""The images on which a model is measured after each epoch."""
+"""Measuring a model after each epoch, and keeping the weights of the epoch that did best."""
 
-from functools import cached_property, partial
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Dataset, margin_loss
+from capsx.api.passes import class_scores, stream
+from capsx.core import Architecture, Dataset, ImageBatch, margin_loss
 from capsx.data.matching import for_model
-from capsx.runtime.devices import BatchLimit
-from capsx.runtime.modes import evaluating
-from capsx.stats.accuracy import balanced_accuracy, is_correct
-from capsx.training.accuracy import assess
+from capsx.stats.accuracy import AccuracySummary
 from capsx.training.fixed_features import BATCH_SIZE, FrozenPart
 from capsx.training.images import TrainingImages
 
+_PREFIX = "best/"
+
 
 class Validation:
-    """Gives the figures of `assess`, from fixed features where the model has them."""
+    """A model's validation images, or their fixed features where the model has them."""
 
     def __init__(self, model: Architecture, data: Dataset) -> None:
         self._model, self._data = model, for_model(data, model)
-        self._features: list[Tensor] = []
+        self._features: Tensor | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         return TrainingImages(self._data).fingerprint
 
     def use_features_of(self, frozen: FrozenPart) -> None:
-        batches = (images for images, _ in self._data.batches(BATCH_SIZE))
-        self._features = frozen.features(batches, len(self._data))
+        self._features = torch.stack(frozen.features(self._data))
 
-    def measure(self) -> dict[str, float]:
-        if not self._features:
-            return assess(self._model, self._data)
-        with evaluating(self._model) as ready, torch.no_grad():
-            parts = BatchLimit(BATCH_SIZE).over(len(self._data), partial(self._scores, ready))
-            scores = torch.cat(list(parts)).cpu()
-        labels = self._data.labels.cpu()
-        correct = is_correct(scores, labels, self._data.top_k)
+    def validate(self) -> dict[str, float]:
+        """The accuracy, balanced accuracy and margin loss of the model as it is now."""
+        data = self._data
+        if self._features is None:
+            scores = class_scores(self._model, data)
+        else:
+            scores = stream(self._model, self._features, _scores_of_features, batch_size=BATCH_SIZE)
+        summary = AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k)
         return {
-            "accuracy": int(correct.sum()) / len(labels),
-            "balanced_accuracy": balanced_accuracy(labels, correct),
-            "margin_loss": float(margin_loss(scores, labels)),
+            "accuracy": summary.accuracy,
+            "balanced_accuracy": summary.balanced_accuracy,
+            "margin_loss": float(margin_loss(scores, data.labels)),
         }
 
-    def _scores(self, model: Architecture, rows: slice) -> Tensor:
-        return model.trace_features(torch.stack(self._features[rows]).to(model.device)).scores
+
+def _scores_of_features(model: Architecture, batch: ImageBatch) -> Tensor:
+    return model.trace_features(batch.images).scores
+
+
+class BestEpoch:
+    """Keeps a copy of its weights while training goes on, and its number in `history["best_epoch"]`."""
+
+    def __init__(self, model: Architecture) -> None:
+        self._model = model
+        self._weights: dict[str, Tensor] = {}
+
+    def consider_last_epoch(self) -> None:
+        rows = self._model.history["epochs"]
+        if max(rows, key=_merit) is not rows[-1]:
+            return
+        self._model.history["best_epoch"] = rows[-1]["epoch"]
+        frozen = {name for name, each in self._model.named_parameters() if not each.requires_grad}
+        self._weights = {
+            name: value.to("cpu", copy=True)
+            for name, value in self._model.state_dict().items()
+            if name not in frozen
+        }
+
+    def restore(self) -> None:
+        """Give the model those weights, and drop the copy."""
+        self._model.load_state_dict({**self._model.state_dict(), **self._weights})
+        self._weights = {}
+
+    def named_state(self) -> dict[str, Tensor]:
+        return {_PREFIX + name: value for name, value in self._weights.items()}
+
+    def take_from(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Keep what `named_state` put among these tensors, and return the others."""
+        own = [key for key in state if key.startswith(_PREFIX)]
+        self._weights = {key.removeprefix(_PREFIX): state[key] for key in own}
+        return {key: value for key, value in state.items() if not key.startswith(_PREFIX)}
+
+
+def _merit(row: Mapping[str, Any]) -> tuple[float, float]:
+    """On few images, epochs often tie in accuracy. The lower loss then wins."""
+    return row["validation_balanced_accuracy"], -row["validation_margin_loss"]

@@ -5,6 +5,7 @@ from support.helpers import as_bytes, noise, save_image
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError
+from capsx.data.splits import sampling
 from capsx.data.splits.folds import assign_folds
 from capsx.data.splits.sampling import hold_out
 
@@ -43,6 +44,19 @@ def test_a_held_out_share_divides_no_group(share):
     rest, held = hold_out(patients(), share, seed=0)
     assert not set(rest.groups) & set(held.groups) and len(rest) + len(held) == 60
     assert len(held) and abs(len(held) - 60 * share) <= 4 and len(rest.labels.unique()) == 2
+
+
+@pytest.mark.parametrize(("most_compared", "brightness"), [(60, 0.9), (59, 1.0)])
+def test_a_held_out_share_divides_no_picture(monkeypatch, most_compared, brightness):
+    """Past the limit of the search, exact copies still stay together."""
+    monkeypatch.setattr(sampling, "MOST_COMPARED_FOR_A_SHARE", most_compared)
+    images = noise(30, 1, 16, 16)
+    data = ArrayDataset(torch.cat([images, brightness * images]), torch.arange(60) % 2, "ab")
+    rest, held = hold_out(data, 0.2, seed=0)
+    inner = hold_out(rest, 0.25, seed=0)[1]
+    for part in (held, inner):
+        first, second = part.source_indices.view(2, 6)
+        assert torch.equal(first + 30, second) and part.groups is None
 
 
 def test_groups_are_read_from_names_a_column_and_an_array(tmp_path):

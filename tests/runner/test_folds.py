@@ -10,7 +10,7 @@ from support.helpers import close, read_csv
 import capsx
 from capsx.core import ArrayDataset
 from capsx.data.splits.folds import assign_folds
-from capsx.data.splits.sampling import stratified_order
+from capsx.data.splits.sampling import hold_out, stratified_order
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::capsx.CapsxWarning"),
@@ -102,3 +102,15 @@ def test_folds_divide_the_train_split_and_refuse_given_models(checkpoint, tmp_pa
     message = refused("benchmark", "--model", checkpoint, "--folds", 2, "--out", tmp_path)
     assert "may have seen any image" in message
     assert "folds" in refused("benchmark", "--folds", 1, "--out", tmp_path)
+
+
+def test_no_held_out_image_has_a_copy_among_the_training_images(data, tmp_path):
+    training, held_out = hold_out(data, 0.2, seed=0)
+    pairs = torch.stack([held_out.indices[:2], training.indices[:2]])
+    data.images = torch.rand(data.images.shape, generator=torch.Generator().manual_seed(0))
+    data.images[pairs[0]] = data.images[pairs[1]]
+    results = capsx.benchmark(GRID, tmp_path, datasets=[data])
+    held_out = hold_out(data, 0.2, seed=0)[1].indices
+    assert torch.equal(*torch.isin(pairs, held_out))
+    assert results.models[0]["images"] == len(held_out)
+    assert set(results.cells[0].indices) <= set(held_out.tolist())

@@ -73,6 +73,14 @@ def test_a_given_model_gets_the_other_images_masks_at_its_size(model, tasks, tmp
     close(rebuilt.values, cell.values)
 
 
+def test_the_copy_of_a_scored_image_lends_no_mask(model, tasks, tmp_path):
+    data = Masked()
+    data.images[10:] = data.images[:10]
+    (cell,) = cells_of(run(tmp_path, models=[model], datasets=[data], limit=2))
+    without = [index % 10 + shift for index in cell.indices.tolist() for shift in (0, 10)]
+    close(tasks[-1].ready_made.mask, mean_of(data.masks, without)[::2, ::2])
+
+
 def test_another_training_mask_redoes_that_control_alone(model, tasks, tmp_path):
     data = Masked()
     (before,) = cells_of(run(tmp_path, models=[model], datasets=[data]))

@@ -60,10 +60,10 @@ def finished_file(folder):
     return folder / json.loads((folder / "run.json").read_text())["subjects"][0]["checkpoint"]
 
 
-def edit_description(file, edit):
-    tensors, description = tensor_files.read(file, "checkpoint", 1)
+def edit_description(file, edit, version=1):
+    tensors, description = tensor_files.read(file, "checkpoint", version)
     edit(description)
-    file.write_bytes(tensor_files.pack("checkpoint", 1, tensors, description))
+    file.write_bytes(tensor_files.pack("checkpoint", version, tensors, description))
 
 
 def test_a_finished_model_is_kept_and_an_unfinished_one_goes_on(folder, trained):
@@ -101,6 +101,18 @@ def test_a_change_to_the_grid_is_named(folder, keys, reason):
 def test_other_training_images_are_named(folder):
     reason = first_subject(folder, datasets=[capsx.dataset("digits", limit=50)]).why_retrained
     assert "the training data has other images or labels" in reason
+
+
+def test_a_best_epoch_that_was_chosen_on_other_images_is_not_reused(tmp_path):
+    keys = {"datasets": [capsx.dataset("digits", limit=50)], "seeds": [0]}
+    keys["train"] = {"epochs": 1, "keep_best": True}
+    capsx.benchmark(GRID, tmp_path, **keys)
+    assert first_subject(tmp_path, **keys).checkpoint
+    file = finished_file(tmp_path)
+    edit_description(file, lambda about: about["training"].update(validation_fingerprint="0"), 2)
+    file.rename(file.with_stem("earlier"))
+    subject = first_subject(tmp_path, **keys)
+    assert subject.checkpoint == "" and "other validation images" in subject.why_retrained
 
 
 @pytest.mark.parametrize(("kind", "name"), [("architecture", "dr"), ("router", "dynamic")])

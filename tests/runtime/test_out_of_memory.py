@@ -7,7 +7,7 @@ from capsx.core import CapsxWarning
 from capsx.runtime.devices import BatchLimit, is_out_of_memory
 from capsx.study.ranking.examples import decodings
 from capsx.study.ranking.measuring import measure
-from capsx.training.accuracy import assess
+from capsx.training.validation import Validation
 
 MESSAGES = [
     "CUDA error: out of memory",
@@ -34,7 +34,7 @@ CALLS = {
     "voters": lambda model: capsx.voters(model, IMAGES).terms,
     "rank": lambda model: measure(model, digits(), decode=True),
     "decodings": lambda model: decodings(model, IMAGES, [LABELS], [LABELS, LABELS.flip(0)]),
-    "accuracy": lambda model: assess(model, digits()),
+    "accuracy": lambda model: Validation(model, digits()).validate(),
 }
 
 

@@ -5,7 +5,7 @@ from sklearn.metrics import balanced_accuracy_score
 import capsx
 from capsx.core import CapsxError, margin_loss
 from capsx.stats.accuracy import AccuracySummary
-from capsx.training.accuracy import assess, summarise_accuracy
+from capsx.training.validation import Validation
 
 
 def test_the_figures_equal_scikit_learns():
@@ -38,15 +38,14 @@ def test_no_images_are_refused():
 
 def test_a_models_figures_equal_those_of_one_plain_pass():
     model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2).eval()
-    data = capsx.dataset("digits", limit=23)
-    images, labels = data.batch(range(23))
+    data = capsx.dataset("digits", limit=70)
+    images, labels = data.batch(range(70))
     scores = model(images).detach()
     balanced = balanced_accuracy_score(labels, scores.argmax(dim=1))
-    assert assess(model, data, batch_size=5) == pytest.approx(
+    assert Validation(model, data).validate() == pytest.approx(
         {
             "accuracy": float((scores.argmax(dim=1) == labels).float().mean()),
             "balanced_accuracy": balanced,
             "margin_loss": float(margin_loss(scores, labels)),
         }
     )
-    assert summarise_accuracy(model, data).balanced_accuracy == pytest.approx(balanced)

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score
-from support.helpers import as_bytes, close, read_csv
+from support.helpers import as_bytes, close, noise, read_csv
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError, CapsxWarning
-from capsx.data.splits import held_out
 from capsx.study.ranking.examples import examples, own_examples
 from capsx.study.ranking.ranked_images import RankedImages
 from capsx.study.ranking.rows import summary
+from capsx.training.model_training import divide
+from capsx.training.plan import check_validation_split
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 TINY = ("--architecture", "dr:channels=4,types=2,decoder=false", "--epochs", 1)
@@ -87,15 +88,14 @@ def test_bad_folds_are_refused_before_training(refused, scans, tmp_path):
 
 @pytest.mark.parametrize("validation", [0.0, 0.2])
 def test_the_best_epoch_is_not_chosen_on_what_is_scored(scans, validation):
-    parts = held_out.divide(capsx.dataset(scans), validation, True, None)
-    watched = set(parts.validation.source_indices.tolist())
-    for other in (parts.scored, parts.training):
-        assert watched and not watched & set(other.source_indices.tolist())
+    splits, scored, _ = divide(capsx.dataset(scans), validation, True, None)
+    chosen_on = set(splits.validation.source_indices.tolist())
+    for other in (scored, splits.training):
+        assert chosen_on and not chosen_on & set(other.source_indices.tolist())
 
 
 def test_the_best_epoch_is_not_chosen_on_the_test_split_or_its_stand_in(tmp_path):
-    images, labels = np.zeros((20, 8, 8), np.uint8), np.arange(20) % 2
-    images[:, 0] = 255
+    images, labels = as_bytes(noise(20, 1, 8, 8)).numpy(), np.arange(20) % 2
     np.savez(tmp_path / "a.npz", x_train=images, y_train=labels, x_val=images, y_val=labels)
 
     def open_split(name):
@@ -103,9 +103,9 @@ def test_the_best_epoch_is_not_chosen_on_the_test_split_or_its_stand_in(tmp_path
 
     data = open_split("train")
     with pytest.raises(CapsxError, match="cannot be chosen on the test split"):
-        held_out.read_validation("test", data, "train", True, open_split)
-    parts = held_out.divide(data, open_split("validation"), True, open_split)
-    assert (parts.validation.split_name, parts.scored.split_name) == ("train", "validation")
+        check_validation_split("test", data, "train", True)
+    splits, scored, _ = divide(data, open_split("validation"), True, open_split)
+    assert (splits.validation.split_name, scored.split_name) == ("train", "validation")
 
 
 def test_a_class_that_is_never_predicted_is_not_called_label_errors():

@@ -6,7 +6,7 @@ import capsx
 from capsx.core import ArrayDataset
 from capsx.toolkit.vote_sums import measure_vote_sum
 from capsx.training import trainer
-from capsx.training.order import balanced_order
+from capsx.training.images import balanced_order
 
 SHAPE = (1, 17, 17)
 LABELS = (torch.arange(12) % 4 == 0).long()
@@ -37,17 +37,15 @@ def test_a_balanced_epoch_draws_classes_and_their_images_evenly():
 
 
 def test_the_best_epoch_survives_resuming(tmp_path, monkeypatch):
-    with pytest.raises(capsx.CapsxError, match="validation"):
-        capsx.train(fresh(), DATA, keep_best=True)
     accuracies, seen = [0.5, 0.9, None, 0.6], []
 
-    def measure(validation):
+    def validate(validation):
         seen.append(validation._model.weights.detach().clone())
         if (accuracy := accuracies.pop(0)) is None:
             raise KeyboardInterrupt
         return {"balanced_accuracy": accuracy, "margin_loss": 1.0}
 
-    monkeypatch.setattr(trainer.Validation, "measure", measure)
+    monkeypatch.setattr(trainer.Validation, "validate", validate)
     settings = {"epochs": 3, "keep_best": True, "validation": 0.25, "out": tmp_path / "m"}
     with pytest.raises(KeyboardInterrupt):
         capsx.train(fresh(), DATA, **settings)

@@ -8,7 +8,7 @@ import capsx
 from capsx.data.splits.sampling import hold_out
 from capsx.training import images as training_images
 from capsx.training import trainer
-from capsx.training.augment import augment
+from capsx.training.augment import random_transforms, transformed
 from capsx.training.recipes import make_recipe
 
 ARCHITECTURE = "dr:" + ",".join(f"{key}={value}" for key, value in SMALL.items())
@@ -103,7 +103,7 @@ def test_a_shift_moves_by_whole_pixels():
     images = torch.zeros(300, 1, 28, 28)
     images[..., 10, 12] = 1
     torch.manual_seed(0)
-    moved = augment(images, {"shift"})
+    moved = transformed(images, random_transforms(images.shape, {"shift"}))
     close(moved.flatten(1).amax(dim=1), torch.ones(300))
     assert {tuple(p) for p in (moved > 0.5).nonzero()[:, 2:].tolist()} == {
         (y, x) for y in range(8, 13) for x in range(10, 15)

@@ -9,6 +9,8 @@
 A distance is one minus a correlation.
 """
 
+import hashlib
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -32,6 +34,26 @@ _SIMILARITIES_AT_ONCE = 2**24
 def find_duplicates(data: Dataset) -> list[list[int]]:
     """The indices of each picture that `data` holds more than once, in order."""
     return duplicates_among([data])
+
+
+def find_copies(data: Dataset, most_compared: int = MAX_IMAGES) -> list[list[int]]:
+    """As `find_duplicates`, at any size: past `most_compared` images it finds exact copies only."""
+    if len(data) <= most_compared:
+        return find_duplicates(data)
+    logging.getLogger("capsx").warning(
+        f"{data.name} has over {most_compared:,} images, so only its groups and exact copies are "
+        "kept together. Give altered copies of a picture the same group."
+    )
+    members = defaultdict(list)
+    for index, digest in enumerate(image_digests(data)):
+        members[digest].append(index)
+    return [indices for indices in members.values() if len(indices) > 1]
+
+
+def image_digests(data: Dataset) -> list[bytes]:
+    """A digest of each image, which its exact copies share."""
+    images = (image for batch, _ in data.batches(256) for image in batch)
+    return [hashlib.sha256(image.detach().numpy().tobytes()).digest() for image in images]
 
 
 def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:

@@ -11,8 +11,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
-from capsx.data.splits.duplicates import connected, find_duplicates
-from capsx.data.views import View
+from capsx.data.splits.splitter import Part, grouped
 
 MAX_FOLDS = 100
 
@@ -23,9 +22,9 @@ def assign_folds(
     """(N,), each image's fold, from 0. Give `duplicates` if `find_duplicates` has already run."""
     check_fold_count(count)
     check_seed(seed)
-    units = group_ids(data, find_duplicates(data) if duplicates is None else duplicates)
-    _check_enough(data, units, count)
-    folds = stratified_folds(data.labels.numpy(), units, count, seed)
+    data = grouped(data, duplicates)
+    _check_enough(data, count)
+    folds = _stratified_folds(data.labels.numpy(), data.group_ids, count, seed)
     if len(folds.unique()) < count:
         raise CapsxError(f"The groups of {data.name} do not fill {count} folds. Lower folds=.")
     for label in data.labels.unique().tolist():
@@ -40,37 +39,23 @@ def check_fold_count(count: int) -> None:
     in_range("folds", count, 2, MAX_FOLDS)
 
 
-def split_fold(data: Dataset, folds: Tensor, fold: int) -> tuple[Dataset, Dataset]:
+def split_fold(data: Dataset, folds: Tensor, fold: int) -> tuple[Part, Part]:
     """The images to train on, and those of this fold."""
-    return View(data, (folds != fold).nonzero()[:, 0]), View(data, (folds == fold).nonzero()[:, 0])
+    return grouped(data).split_off(folds == fold)
 
 
-def group_ids(data: Dataset, duplicates: Sequence[Sequence[int]] = ()) -> np.ndarray:
-    """(N,), a number shared by the images that a group or a picture ties together."""
-    links = [(copies[0], index) for copies in duplicates for index in copies[1:]]
-    if data.groups is not None:
-        if len(data.groups) != len(data):
-            raise CapsxError(
-                f"There are {len(data):,} images but {len(data.groups):,} groups in "
-                f"{data.description}. Each image needs one."
-            )
-        firsts: dict[str, int] = {}
-        links += [(firsts.setdefault(str(group), i), i) for i, group in enumerate(data.groups)]
-    return connected(len(data), links)
-
-
-def stratified_folds(labels: np.ndarray, units: np.ndarray, count: int, seed: int) -> Tensor:
-    """scikit-learn's folds, which keep the images of a unit together."""
+def _stratified_folds(labels: np.ndarray, group_ids: np.ndarray, count: int, seed: int) -> Tensor:
+    """scikit-learn's folds, which keep the images of a group together."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-    # The units are renumbered at random, since before scikit-learn 1.8 shuffle=True loses strata.
+    # The groups are renumbered at random, since before scikit-learn 1.8 shuffle=True loses strata.
     random = np.random.default_rng(seed)
-    units = random.permutation(units.max() + 1)[units]
-    if len(np.unique(units)) == len(units):
+    group_ids = random.permutation(group_ids.max() + 1)[group_ids]
+    if len(np.unique(group_ids)) == len(group_ids):
         splitter = StratifiedKFold(count, shuffle=True, random_state=int(random.integers(2**32)))
         splits = splitter.split(labels, labels)
     else:
-        splits = StratifiedGroupKFold(count).split(labels, labels, units)
+        splits = StratifiedGroupKFold(count).split(labels, labels, group_ids)
     folds = np.empty(len(labels), dtype=np.int64)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of small classes
         for fold, (_, held_out) in enumerate(splits):
@@ -78,11 +63,11 @@ def stratified_folds(labels: np.ndarray, units: np.ndarray, count: int, seed: in
     return torch.from_numpy(folds)
 
 
-def _check_enough(data: Dataset, units: np.ndarray, count: int) -> None:
-    labels = data.labels.numpy()
-    sizes = {int(label): len(np.unique(units[labels == label])) for label in np.unique(labels)}
-    kind = "distinct pictures" if data.groups is None else "groups"
-    total, largest = len(np.unique(units)), int(np.bincount(labels).max())
+def _check_enough(data: Part, count: int) -> None:
+    labels, group_ids = data.labels.numpy(), data.group_ids
+    sizes = {int(label): len(np.unique(group_ids[labels == label])) for label in np.unique(labels)}
+    kind = f"{data.group_noun}s"
+    total, largest = data.group_count, int(np.bincount(labels).max())
     if total < count:
         raise CapsxError(f"{count} folds need {count} {kind}, and {data.name} has {total}.")
     if largest < count:

@@ -1,4 +1,4 @@
-"""Seeded, stratified choices of a data set's images."""
+"""Seeded choices of a data set's images: an order, a subset, and shares that are held out."""
 
 import numpy as np
 import torch
@@ -7,8 +7,13 @@ from torch import Tensor
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.core.seeds import check_seed
-from capsx.data.splits.folds import group_ids
+from capsx.data.splits.duplicates import find_copies
+from capsx.data.splits.splitter import Part, grouped
 from capsx.data.views import View
+
+#: The search for altered copies grows with the square of the images. A validation share, which
+#: any training may ask for, waits for it only up to this many.
+MOST_COMPARED_FOR_A_SHARE = 20_000
 
 
 def stratified_order(labels: Tensor, seed: int, balanced: bool = False) -> Tensor:
@@ -31,41 +36,59 @@ def subset(data: Dataset, limit: int | None, seed: int) -> Dataset:
     return View(data, stratified_order(data.labels, seed)[:limit].sort().values)
 
 
-def hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
-    """Split into (the rest, about `share` of each class). A class's only image stays in the rest."""
-    if data.groups is not None:
-        is_held = _held_groups(data, share, seed)
-        return View(data, (~is_held).nonzero()[:, 0]), View(data, is_held.nonzero()[:, 0])
-    order = stratified_order(data.labels, seed)
+def hold_out(data: Dataset, share: float, seed: int) -> tuple[Part, Part]:
+    """Split into (the rest, about `share` of each class). Every class stays in the rest."""
+    if not isinstance(data, Part):
+        data = grouped(data, find_copies(data, MOST_COMPARED_FOR_A_SHARE))
+    if data.groups is not None or data.group_count < len(data):
+        return data.split_off(np.isin(data.group_ids, _held_groups(data, share, seed)))
     cut = max(len(data.labels.unique()), len(data) - max(1, round(share * len(data))))
     if cut >= len(data):
         raise CapsxError(f"{data.name} has one image per class, so none can be held out.")
-    return View(data, order[:cut].sort().values), View(data, order[cut:].sort().values)
+    return data.split_off(stratified_order(data.labels, seed)[cut:])
 
 
-def _held_groups(data: Dataset, share: float, seed: int) -> Tensor:
-    """(N,) bool. In a seeded order, each group is taken that brings the classes nearer `share`."""
-    units = group_ids(data)
-    counts = np.zeros((units.max() + 1, len(data.classes)), np.int32)
-    np.add.at(counts, (units, data.labels.numpy()), 1)
-    sizes = counts.sum(axis=0).clip(min=1)
-    order = np.random.default_rng(check_seed(seed)).permutation(len(counts))
+def made_up_split(data: Dataset, split: str) -> Part:
+    """`train`, `validation` or `test` of data that has no splits, with its groups as 7 to 1 to 2."""
+    whole = grouped(data)
+    count = whole.group_count
+    if count < 3:
+        raise CapsxError(
+            f"{data.name} has no splits, and dividing it needs 3 {whole.group_noun}s. "
+            f"It has {count}."
+        )
+    order = np.random.default_rng(0).permutation(count)
+    test, validation, train = np.split(order, np.cumsum([max(1, count // 5), max(1, count // 10)]))
+    chosen = {"train": train, "validation": validation, "test": test}[split]
+    return whole.split_off(np.isin(whole.group_ids, chosen))[1]
+
+
+def _held_groups(data: Part, share: float, seed: int) -> list[int]:
+    """In a seeded order, each group is taken that brings the classes nearer to `share`."""
+    labels, ids = data.labels.numpy(), data.group_ids
+    labels_by_group = np.split(labels[ids.argsort()], np.bincount(ids).cumsum()[:-1])
+    sizes = np.bincount(labels, minlength=len(data.classes)).clip(min=1)
     wanted = np.where(sizes > 1, (share * sizes).clip(min=1), 0)
+    order = np.random.default_rng(check_seed(seed)).permutation(data.group_count).tolist()
+
+    def counts(group: int) -> np.ndarray:
+        return np.bincount(labels_by_group[group], minlength=len(sizes))
 
     def miss(held: np.ndarray) -> float:
         """Infinite if a class would have no image left to train on."""
         return np.inf if (held >= sizes).any() else float(((held - wanted) ** 2 / sizes).sum())
 
     taken, held = [], np.zeros_like(sizes)
-    for unit in order:
-        if miss(held + counts[unit]) < miss(held):
-            taken.append(unit)
-            held = held + counts[unit]
-    if not taken:  # every group is far larger than the share
-        taken = [min(order, key=lambda unit: miss(counts[unit]))]
-        if miss(counts[taken[0]]) == np.inf:
-            raise CapsxError(
-                f"Every group of {data.name} holds all the images of some class, so none can be "
-                "held out."
-            )
-    return torch.from_numpy(np.isin(units, taken))
+    for group in order:
+        if miss(held + counts(group)) < miss(held):
+            taken.append(group)
+            held = held + counts(group)
+    if taken:
+        return taken
+    nearest = min(order, key=lambda group: miss(counts(group)))  # all are far above the share
+    if miss(counts(nearest)) == np.inf:
+        raise CapsxError(
+            f"Every {data.group_noun} of {data.name} holds all the images of some class, so none "
+            "can be held out."
+        )
+    return [nearest]

@@ -6,8 +6,10 @@ from typing import Any
 
 from capsx import registry
 from capsx.api.models import construct, outline
+from capsx.drawing.words import listed
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.training.checkpoint import plugins_of
+from capsx.training.plan import choose_recipe
 from capsx.training.recipes import UNRECORDED_SETTINGS
 
 _BLUEPRINT_KEYS = ("preset", "router", "input_shape", "num_classes")
@@ -22,36 +24,41 @@ class TrainingRecord:
     #: The rest of the blueprint, the seed and the recipe, under the names that a user gives them.
     settings: dict[str, Any]
     options: dict[str, Any]
-    #: A hash of the training images and labels, with their classes and preprocessing.
+    #: Hashes of the training and any validation images, with their classes and preprocessing.
     data: dict[str, Any]
     #: The `revisions` of the architecture and the router, and a key of any `third_party_code`.
     code: dict[str, Any]
 
 
-def planned_provenance(planned: PlannedSubject, code_key: str) -> TrainingRecord:
+def planned_record(planned: PlannedSubject, code_key: str) -> TrainingRecord:
     """`code_key` counts only if a third party wrote the architecture or the router."""
-    assert planned.training is not None
-    blueprint, data = planned.training.blueprint, planned.source.training_data
-    settings = asdict(planned.training.recipe)
-    if (outline(blueprint) or construct(blueprint, seed=0)).decoder is None:
-        settings["decoder_epochs"] = 0  # as the trainer records it
-    settings |= {"seed": planned.subject.seed, "data_fingerprint": planned.source.fingerprint}
+    plan, source = planned.training, planned.source
+    assert plan is not None
+    blueprint = plan.blueprint
+    model = outline(blueprint) or construct(blueprint, seed=0)
+    recipe, splits = choose_recipe(model, plan.splits, plan.recipe_name, plan.settings)
+    data = splits.training
+    settings = asdict(recipe)
+    settings |= {"seed": planned.subject.seed, "data_fingerprint": source.fingerprint(data)}
     plugins = {kind: registry.find(kind, spec.name) for kind, spec in plugins_of(blueprint)}
     built_in = all(plugin.package == registry.BUILT_IN for plugin in plugins.values())
     code = {
         "revisions": {kind: plugin.load().revision for kind, plugin in plugins.items()},
         "third_party_code": None if built_in else code_key,
     }
+    history: dict[str, Any] = {"settings": settings, "code": code}
+    if splits.validation is not None:
+        history["validation_fingerprint"] = source.fingerprint(splits.validation)
     description = {
         **blueprint,
         "classes": list(data.classes),
         "preprocessing": data.preprocessing.stored(),
-        "training": {"settings": settings, "code": code},
+        "training": history,
     }
-    return stored_provenance(json.loads(json.dumps(description)))
+    return stored_record(json.loads(json.dumps(description)))
 
 
-def stored_provenance(description: dict[str, Any]) -> TrainingRecord:
+def stored_record(description: dict[str, Any]) -> TrainingRecord:
     """From a checkpoint's description."""
     history = description["training"]
     settings = {key: description[key] for key in _BLUEPRINT_KEYS}
@@ -64,6 +71,8 @@ def stored_provenance(description: dict[str, Any]) -> TrainingRecord:
         "class names": description["classes"],
         "preprocessing": description["preprocessing"],
     }
+    if "validation_fingerprint" in history:  # they decide which epoch is kept
+        data["validation images"] = history["validation_fingerprint"]
     code = history.get("code") or _code_of_first_release(description["packages"])
     return TrainingRecord(description["architecture"], settings, description["options"], data, code)
 
@@ -80,9 +89,9 @@ def _code_of_first_release(packages: dict[str, str]) -> dict[str, Any]:
 def differences(stored: TrainingRecord, wanted: TrainingRecord) -> list[str]:
     """A clause for each way in which two models of one architecture differ."""
     found = _changed(stored.settings, wanted.settings) + _changed(stored.options, wanted.options)
-    changed_data = [part for part in wanted.data if stored.data[part] != wanted.data[part]]
+    changed_data = [part for part in wanted.data if stored.data.get(part) != wanted.data[part]]
     if changed_data:
-        found.append(f"the training data has other {' and '.join(changed_data)}")
+        found.append(f"the training data has other {listed(changed_data)}")
     other_network = any(stored.settings[key] != wanted.settings[key] for key in _BLUEPRINT_KEYS)
     if other_network or stored.options != wanted.options:
         return found  # the code of two networks cannot be compared

@@ -11,8 +11,8 @@ from typing import Any
 from capsx.runner.execute.provenance import (
     TrainingRecord,
     differences,
-    planned_provenance,
-    stored_provenance,
+    planned_record,
+    stored_record,
 )
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid
@@ -37,7 +37,7 @@ class ModelFile:
 @dataclass(frozen=True)
 class _StoredModel:
     file: str
-    provenance: TrainingRecord
+    record: TrainingRecord
     dataset: str
     steps: int
 
@@ -47,11 +47,11 @@ class StoredModels:
 
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan, self._store = plan, store
-        self._provenances: dict[int, TrainingRecord] = {}
+        self._records: dict[int, TrainingRecord] = {}
 
     def find(self, planned: PlannedSubject) -> ModelFile:
-        wanted = self._provenance_of(planned)
-        matches = [stored for stored in self._stored if stored.provenance == wanted]
+        wanted = self._record_of(planned)
+        matches = [stored for stored in self._stored if stored.record == wanted]
         if matches:
             furthest = max(matches, key=lambda stored: stored.steps)
             return ModelFile(furthest.file, wanted.code)
@@ -60,36 +60,36 @@ class StoredModels:
 
     def _why_retrained(self, planned: PlannedSubject) -> str:
         """How the most similar stored model differs, unless it serves another subject."""
-        wanted, dataset = self._provenance_of(planned), planned.source.training_data.name
+        wanted, dataset = self._record_of(planned), planned.source.training_data.name
         in_use = [
-            self._provenance_of(other)
+            self._record_of(other)
             for other in self._plan.subjects
             if other.training and other.source.label == planned.source.label
         ]
         similar = []
         for stored in self._stored:
-            same_data = stored.dataset == dataset or stored.provenance.data == wanted.data
-            if same_data and stored.provenance.architecture == wanted.architecture:
-                similar.append(stored.provenance)
+            same_data = stored.dataset == dataset or stored.record.data == wanted.data
+            if same_data and stored.record.architecture == wanted.architecture:
+                similar.append(stored.record)
         if not similar:
             return ""
         nearest = min(similar, key=lambda one: (len(differences(one, wanted)), one not in in_use))
         return "" if nearest in in_use else "; ".join(differences(nearest, wanted))
 
-    def _provenance_of(self, planned: PlannedSubject) -> TrainingRecord:
+    def _record_of(self, planned: PlannedSubject) -> TrainingRecord:
         assert planned.training is not None
-        if id(planned) not in self._provenances:
+        if id(planned) not in self._records:
             code_key = self._plan.versions.of_blueprint(planned.training.blueprint)
-            self._provenances[id(planned)] = planned_provenance(planned, code_key)
-        return self._provenances[id(planned)]
+            self._records[id(planned)] = planned_record(planned, code_key)
+        return self._records[id(planned)]
 
     @cached_property
     def _stored(self) -> list[_StoredModel]:
         found = []
         for file, description in _descriptions(self._store):
             with suppress(KeyError, TypeError):  # not a trained model
-                provenance, history = stored_provenance(description), description["training"]
-                found.append(_StoredModel(file, provenance, history["dataset"], history["step"]))
+                record, history = stored_record(description), description["training"]
+                found.append(_StoredModel(file, record, history["dataset"], history["step"]))
         return found
 
 

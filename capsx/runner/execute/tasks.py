@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import torch
-
 from capsx.api.models import construct
 from capsx.api.passes import class_scores
 from capsx.core import Architecture, Dataset
@@ -14,9 +12,7 @@ from capsx.runner.execute.worker import Worker
 from capsx.runner.results.records import Record
 from capsx.stats.accuracy import is_correct
 from capsx.training import checkpoint
-from capsx.training.images import TrainingImages
-from capsx.training.plan import TrainingPlan
-from capsx.training.trainer import Trainer
+from capsx.training.plan import TrainingPlan, start_training
 
 #: A file's name within the run folder, and its new contents.
 Written = tuple[str, bytes]
@@ -56,17 +52,15 @@ class Train(Task):
 
     def run(self, worker: Worker) -> Iterator[Written]:
         worker.release()
-        previous = self.stored.get(self.file)
-        if previous:
+        plan, optimiser_state = self.training, None
+        if previous := self.stored.get(self.file):
             model, optimiser_state = checkpoint.from_bytes(previous, self.file)
         else:
-            model = construct(self.training.blueprint, self.seed)
-        images = TrainingImages(self.data)
-        trainer = Trainer(model.to(worker.device), images, self.training.recipe, self.seed)
-        if previous:
-            trainer.resume(optimiser_state)
-        else:
-            trainer.start()
+            model = construct(plan.blueprint, self.seed)
+        model.to(worker.device)
+        trainer = start_training(
+            model, plan.splits, plan.recipe_name, plan.settings, self.seed, optimiser_state
+        )
         model.history["code"] = self.code
         while not trainer.finished:
             trainer.advance()
@@ -84,10 +78,7 @@ class Classify(ModelTask):
 
     def run(self, worker: Worker) -> Iterator[Written]:
         model = worker.model(self.model_key, self.model)
-        predictions, correct = [], []
-        for images, labels in self.data.batches(self.batch_size):
-            scores = class_scores(model, images, batch_size=self.batch_size)
-            predictions.append(scores.argmax(dim=1))
-            correct.append(is_correct(scores, labels, self.data.top_k))
-        tensors = {"predictions": torch.cat(predictions), "correct": torch.cat(correct)}
+        scores = class_scores(model, self.data, batch_size=self.batch_size)
+        correct = is_correct(scores, self.data.labels, self.data.top_k)
+        tensors = {"predictions": scores.argmax(dim=1), "correct": correct}
         yield self.file, Record(tensors).to_bytes()

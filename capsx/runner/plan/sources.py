@@ -3,11 +3,9 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from capsx import api, registry
@@ -16,13 +14,14 @@ from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.splits.duplicates import MAX_IMAGES, find_duplicates
-from capsx.data.splits.folds import assign_folds, group_ids, split_fold
+from capsx.data.splits.folds import assign_folds, split_fold
 from capsx.data.splits.sampling import hold_out
+from capsx.data.splits.splitter import Part, grouped
 from capsx.data.views import View
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.training.images import TrainingImages
+from capsx.training.plan import Splits
 
 #: The share of a data set with no splits that is kept out of training, to be scored.
 HELD_OUT = 0.2
@@ -36,6 +35,8 @@ class DataSource:
 
     def __init__(self, given: Any, grid: Grid, dry_run: bool) -> None:
         self._given, self._grid, self._dry_run = given, grid, dry_run
+        self._mean_masks: dict[str, MeanMask] = {}
+        self._fingerprints: dict[Dataset, str] = {}
         #: The grid's split. None in a dry run, if the data is not on this machine.
         self.scored: Dataset | None = None
         try:
@@ -75,15 +76,12 @@ class DataSource:
         """
         assert self.scored is not None
         if not ((trained and self.held_out is not None) or self._has_a_training_split_apart()):
-            return MeanMask.of(View(self.scored, _all_but(self.scored, scored), preprocessing))
+            others, _ = self.whole.split_off(scored)
+            return MeanMask.of(View(others, None, preprocessing))
         key = repr(preprocessing)
         if key not in self._mean_masks:
             self._mean_masks[key] = MeanMask.of(View(self.training_data, None, preprocessing))
         return self._mean_masks[key]
-
-    @cached_property
-    def _mean_masks(self) -> dict[str, MeanMask]:
-        return {}
 
     def _has_a_training_split_apart(self) -> bool:
         assert self.scored is not None
@@ -101,34 +99,27 @@ class DataSource:
         return self.scored.unsplit or not isinstance(self._given, str | os.PathLike)
 
     @cached_property
-    def leak_warning(self) -> str | None:
-        """A warning if held-out images have a duplicate in the training data."""
-        data, held_out = self.scored, self.held_out
-        if data is None or held_out is None or self.fold is not None:
-            return None
-        if len(data) > MAX_IMAGES:
-            return f"{self.label} is too large to check its held-out images for duplicates."
-        rows = set(held_out.tolist())
-        divided = [copies for copies in find_duplicates(data) if not rows.issuperset(copies)]
-        leaked = sum(len(rows.intersection(copies)) for copies in divided)
-        if not leaked:
-            return None
-        return (
-            f"Of the {len(rows):,} images held out of {self.label}, {leaked:,} have a duplicate "
-            "among the training images, so accuracy may be too high. Give folds=5, which keeps "
-            "such images together."
-        )
+    def whole(self) -> Part:
+        """`scored`, ready to divide. Its duplicates are searched for once in a run."""
+        assert self.scored is not None
+        return grouped(self.scored)
 
     @cached_property
-    def fingerprint(self) -> str:
-        """The hash of the training data that a checkpoint records."""
-        return TrainingImages(self.training_data).fingerprint
+    def splits(self) -> Splits:
+        """What every training on this source starts from, so that all hold the same images out."""
+        return Splits(self.training_data)
+
+    def fingerprint(self, part: Dataset) -> str:
+        """The hash that a checkpoint records of some of this source's images."""
+        if part not in self._fingerprints:
+            self._fingerprints[part] = TrainingImages(part).fingerprint
+        return self._fingerprints[part]
 
     @cached_property
     def _training_and_test_data(self) -> tuple[Dataset, Dataset]:
         assert self.scored is not None
         if self._is_one_set:
-            return hold_out(self.scored, HELD_OUT, seed=0)
+            return hold_out(self.whole, HELD_OUT, seed=0)
         return self._open("train"), self.scored
 
     def _open(self, split: str) -> Dataset:
@@ -146,22 +137,19 @@ class DataSource:
 class FoldSource(DataSource):
     """A data set for a model that is scored on one fold, and trained on the others."""
 
-    def __init__(self, whole: DataSource, grouped: Dataset, assignment: Tensor, fold: int) -> None:
-        self.scored, self.label, self.fold = whole.scored, whole.label, fold
-        self.has_masks = whole.has_masks
-        self._training_and_test_data = split_fold(grouped, assignment, fold - 1)
+    def __init__(self, source: DataSource, assignment: Tensor, fold: int) -> None:
+        self.scored, self.label, self.fold = source.scored, source.label, fold
+        self.has_masks, self.whole = source.has_masks, source.whole
+        self._mean_masks, self._fingerprints = {}, {}
+        self._training_and_test_data = split_fold(source.whole, assignment, fold - 1)
 
 
 def folds_of(source: DataSource, count: int | None) -> list[DataSource]:
     """A source for each model that a subject needs. All subjects and seeds get the same folds."""
     if count is None or source.scored is None:
         return [source]
-    duplicates = find_duplicates(source.scored)
-    assignment = assign_folds(source.scored, count, seed=0, duplicates=duplicates)
-    # As a group, a picture's copies also stay together when `keep_best` holds images out.
-    grouped = View(source.scored)
-    grouped.groups = [str(unit) for unit in group_ids(source.scored, duplicates)]
-    return [FoldSource(source, grouped, assignment, fold) for fold in range(1, count + 1)]
+    assignment = assign_folds(source.whole, count)
+    return [FoldSource(source, assignment, fold) for fold in range(1, count + 1)]
 
 
 def open_sources(grid: Grid, dry_run: bool) -> list[DataSource]:
@@ -183,14 +171,6 @@ def number_repeats(labels: list[str]) -> list[str]:
         seen[label] += 1
         numbered.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
     return numbered
-
-
-def _all_but(data: Dataset, indices: Tensor) -> Tensor:
-    """The images that are neither among `indices` nor in a group with one of them."""
-    groups: Sequence[object] = range(len(data)) if data.groups is None else data.groups
-    taken = {groups[index] for index in indices.tolist()}
-    others = [index for index, group in enumerate(groups) if group not in taken]
-    return torch.tensor(others, dtype=torch.long)
 
 
 def _can_download(given: str) -> bool:

@@ -121,12 +121,7 @@ def _plan_trained(subject: Experiment, source: DataSource, grid: Grid) -> Planne
     recipe, settings = train_table.settings_for(grid.train, subject.dataset, subject.architecture)
     try:
         training = plan_training(
-            subject.architecture,
-            source.training_data,
-            preset=grid.preset,
-            router=subject.router,
-            recipe=recipe,
-            **settings,
+            subject.architecture, source.splits, grid.preset, subject.router, recipe, settings
         )
     except PluginError as error:
         return PlannedSubject(subject.stopped(FAILED, describe(error)), source)
