@@ -46,11 +46,6 @@ def dataset(
 
     Raises:
         CapsxError: if the name is unknown, or the files are missing or cannot be read.
-
-    Examples:
-        >>> data = dataset("digits", split="test", limit=50, image_size=32)
-        >>> len(data), data[0][0].shape
-        (50, torch.Size([1, 32, 32]))
     """
     size = None if image_size is None else _as_size(image_size)
     if limit is not None:

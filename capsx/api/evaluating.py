@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from capsx.api.explaining import explain
-from capsx.api.finite_checks import FiniteChecks
 from capsx.api.inputs import Images, Inputs, as_inputs
 from capsx.api.passes import BATCH_SIZE, stream
 from capsx.api.plugin_batches import PluginBatches, rows_of
-from capsx.api.plugin_calls import checked_output, require, resolve
+from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
 from capsx.api.protocols import SoftmaxScores, protocol_named
 from capsx.core import (
     Architecture,
@@ -30,7 +29,7 @@ from capsx.core import (
 from capsx.core.errors import CapsxError, CapsxWarning, NotApplicable
 from capsx.core.seeds import check_seed
 from capsx.core.source import true_masks
-from capsx.data.tensors import Targets, as_maps, as_targets
+from capsx.data.tensors import Targets, as_maps, as_targets, as_tensor
 from capsx.runtime.modes import check_model
 
 #: Images may differ by so much, as after a round trip through bytes, and be the same.
@@ -128,7 +127,7 @@ def measure(
     require(name, judge, model, {need for need, given in offered.items() if given is not None})
     shape = (len(inputs), *model.input_shape[1:])
     all_raw = as_maps(maps.raw, shape, "Maps")
-    all_masks = None if masks is None else as_maps(masks, shape, "Masks") != 0
+    all_masks = None if masks is None else torch.as_tensor(as_maps(masks, shape, "Masks") != 0)
     targets = as_targets(maps.targets, len(inputs), model.classes, model.device)
     batches = PluginBatches(targets, check_seed(seed), inputs.device, run_model=run)
 
@@ -136,7 +135,7 @@ def measure(
         scorer = rules.scorer(ready)
 
         def take_metric(batch: Batch, checks: FiniteChecks) -> dict[str, Tensor]:
-            raw = rows_of(all_raw, given).to(ready.device, copy=True)
+            raw = as_tensor(rows_of(all_raw, given), "Maps").float().to(ready.device, copy=True)
             with_maps = MetricBatch(
                 **vars(batch),
                 maps=rules.scale(raw),
@@ -212,11 +211,11 @@ class _Rerun:
         if self.maps.explainer is None:
             raise NotApplicable("This metric needs the result of capsx.explain, not plain maps.")
         model = self.model if model is None else model
+        if isinstance(model, SoftmaxScores):  # explainers ignore protocols
+            model = model.inner
         return self.context.copy().run(
             explain,
-            model.inner
-            if isinstance(model, SoftmaxScores)
-            else model,  # explainers ignore protocols
+            model,
             self.batch.images if images is None else images,
             self.maps.explainer,
             self.batch.targets if targets is None else targets,

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.api.finite_checks import FiniteChecks
 from capsx.api.inputs import Images, as_inputs
 from capsx.api.passes import BATCH_SIZE, stream
 from capsx.api.plugin_batches import PluginBatches
-from capsx.api.plugin_calls import checked_output, require, resolve
+from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
 from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation, ImageBatch
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.core.seeds import check_seed
@@ -61,8 +60,8 @@ def explain(
         >>> import capsx
         >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
         >>> images, labels = capsx.dataset("digits").batch(range(4))
-        >>> capsx.explain(model, images, "caps-cam", target=labels, top_z=4)
-        Explanation('caps-cam:top_z=4', maps of shape (4, 28, 28))
+        >>> capsx.explain(model, images, "caps-cam", target=labels, top_z=4).method
+        'caps-cam:top_z=4'
     """
     explainer, name = resolve("explainer", method, Explainer, options)
     require(name, explainer, check_model(model), set())

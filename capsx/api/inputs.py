@@ -24,12 +24,12 @@ from capsx.core.preprocessing import unit_floats
 from capsx.core.source import Source
 from capsx.data.folders.file_finding import FileFinder, FoundFile
 from capsx.data.images import read_all_prepared, read_image
-from capsx.data.loaders import items_of_loader
+from capsx.data.loaders import CollatedItems, items_of_loader
 from capsx.data.matching import for_model
 from capsx.data.own_data import is_data_file
 from capsx.data.pixel_range import PixelRange, Rescalable, as_pixel_range
 from capsx.data.scaling import on_given_scale
-from capsx.data.tensors import as_stack, as_tensor, one_image
+from capsx.data.tensors import as_stack, as_tensor, one_image, without_second_crop
 from capsx.data.torch_datasets import TorchDataset, is_map_style
 
 _Image = Tensor | np.ndarray | Image.Image | str | os.PathLike[str]
@@ -103,20 +103,23 @@ def as_dataset(given: Any, split: str = "train") -> Dataset:
             "set or a DataLoader of (image, label) items, a pair (images, labels), or the path of "
             "a folder with a subfolder for each class."
         )
-    return given if isinstance(given, Dataset) else TorchDataset(given)
+    data = given if isinstance(given, Dataset) else TorchDataset(given)
+    if isinstance(given, CollatedItems):
+        data.groups = given.groups
+    return data
 
 
 class _LabelledInputs(Inputs):
     data: Dataset
 
     def __init__(self, data: Dataset, model: Architecture) -> None:
-        self.data, self._model = for_model(data, model), model
+        self.data, self._input_shape = for_model(data, model), model.input_shape
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __getitem__(self, indices: list[int]) -> Tensor:
-        return as_stack(self.data.batch(indices)[0], self._model.input_shape)
+        return as_stack(self.data.batch(indices)[0], self._input_shape)
 
     def source(self, index: int) -> Source:
         data = self.data
@@ -126,7 +129,7 @@ class _LabelledInputs(Inputs):
             label=data.classes[int(data.labels[index])],
             read=partial(data.original, index),
             read_mask=partial(data.original_mask, index),
-            preprocessing=self._model.preprocessing,
+            preprocessing=data.preprocessing,
         )
 
 
@@ -199,7 +202,9 @@ class _UnlabelledItems(Inputs):
             )
         if len(items) == 0:
             raise CapsxError("The data set has no images.")
-        self._items, self._preprocessing = items, model.preprocessing
+        self._items = items
+        images = map(self._image, range(len(items)))
+        self._preprocessing = without_second_crop(model.preprocessing, images)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -207,10 +212,12 @@ class _UnlabelledItems(Inputs):
     def __getitem__(self, indices: list[int]) -> Tensor:
         return torch.stack([self._preprocessing(self._original(index)) for index in indices])
 
-    def _original(self, index: int) -> Tensor:
+    def _image(self, index: int) -> Any:
         item = self._items[index]
-        image = item[0] if isinstance(item, list | tuple) and len(item) == 1 else item
-        return one_image(image, f"Image {index} of {type(self._items).__name__}").cpu()
+        return item[0] if isinstance(item, list | tuple) and len(item) == 1 else item
+
+    def _original(self, index: int) -> Tensor:
+        return one_image(self._image(index), f"Image {index} of {type(self._items).__name__}").cpu()
 
     def source(self, index: int) -> Source:
         read = partial(self._original, index)
@@ -255,11 +262,16 @@ def _is_images_and_labels(given: Any) -> bool:
     """Whether it is a pair, as `Dataset.batch` returns one."""
     if not isinstance(given, list | tuple) or len(given) != 2:
         return False
-    return [getattr(part, "ndim", None) for part in given] == [4, 1]
+    images, labels = given
+    is_list = isinstance(labels, list) and all(isinstance(x, numbers.Number) for x in labels)
+    return getattr(images, "ndim", None) in (3, 4) and (is_list or getattr(labels, "ndim", 0) == 1)
 
 
 def _array_dataset(images: Any, labels: Any) -> Dataset:
-    pixels, classes = as_tensor(images, "Images"), as_tensor(labels, "Labels")
-    if len(pixels) != len(classes):
-        raise CapsxError(f"There are {len(pixels)} images but {len(classes)} labels.")
-    return as_dataset(torch.utils.data.TensorDataset(pixels, classes))
+    """The images are not copied, since they may be mapped from a file that no memory holds."""
+    if len(images) != len(labels):
+        raise CapsxError(f"There are {len(images)} images but {len(labels)} labels.")
+    classes: Any = labels if isinstance(labels, list) else as_tensor(labels, "Labels").tolist()
+    data = as_dataset(torch.utils.data.StackDataset(images, classes))
+    data.name = "arrays"
+    return data

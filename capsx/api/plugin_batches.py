@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from capsx.api.finite_checks import FiniteChecks
 from capsx.api.passes import take_rows
-from capsx.api.plugin_calls import checked_scores
+from capsx.api.plugin_calls import FiniteChecks, checked_scores
 from capsx.core import Architecture, Batch, ImageBatch, Trace
 
 

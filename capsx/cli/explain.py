@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from capsx.cli import options
 from capsx.core.errors import CapsxError
@@ -19,14 +19,14 @@ class Format(StrEnum):
 def explain(
     model: options.Model,
     out: options.OutFolder,
-    images: Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")] = None,
+    images: options.ImagePaths = None,
     dataset: Annotated[
         str | None, Option(help="Instead of files: a registered name, or a folder, .npz or CSV.")
     ] = None,
     index: Annotated[
         list[int] | None, Option(metavar="N...", help="The data set's images, counted from 0.")
     ] = None,
-    split: Annotated[str | None, Option(help="Of the data set. [default: test]")] = None,
+    split: options.Split = None,
     data_root: options.DataRoot = None,
     method: Annotated[
         list[str] | None, Option(help="As caps-cam:top_z=4; repeat for more. [default: caps-cam]")
@@ -34,9 +34,7 @@ def explain(
     target: Annotated[
         str | None, Option(help="A class name or number. [default: the predicted class]")
     ] = None,
-    invert: Annotated[
-        bool, Option("--invert", help="Swap dark and light, as for a scan of ink on paper.")
-    ] = False,
+    invert: options.Invert = False,
     voters: Annotated[
         bool, Option("--voters", help="Also draw which primary capsules voted for the class.")
     ] = False,

@@ -12,6 +12,11 @@ Model = Annotated[str, Argument(help="A checkpoint, or file.py:factory.")]
 Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
 OutFolder = Annotated[Path, Option(help="The folder to write to.")]
 DatasetName = Annotated[str, Option(help="A registered name, or a folder, .npz or CSV.")]
+ImagePaths = Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")]
+Split = Annotated[str | None, Option(help="Of the data set. [default: test]")]
+Invert = Annotated[
+    bool, Option("--invert", help="Swap dark and light, as for a scan of ink on paper.")
+]
 DataRoot = Annotated[
     Path | None, Option(help="Where a named data set's files are. [default: $CAPSX_DATA_ROOT]")
 ]

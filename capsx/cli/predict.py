@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from capsx.cli import options
 from capsx.core.errors import CapsxError, CapsxWarning
@@ -18,16 +18,14 @@ _MOST_CLASSES_SHOWN = 20
 def predict(
     model: options.Model,
     out: Annotated[Path, Option(help="The CSV file to write.")],
-    images: Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")] = None,
+    images: options.ImagePaths = None,
     dataset: Annotated[
         str | None, Option(help="Labelled images instead: a name, or a folder, .npz or CSV.")
     ] = None,
     data_root: options.DataRoot = None,
-    split: Annotated[str | None, Option(help="Of the data set. [default: test]")] = None,
+    split: options.Split = None,
     limit: Annotated[int | None, Option(help="At most this many of the data set's images.")] = None,
-    invert: Annotated[
-        bool, Option("--invert", help="Swap dark and light, as for a scan of ink on paper.")
-    ] = False,
+    invert: options.Invert = False,
     weights: options.Weights = None,
     device: options.Device = "auto",
     seed: options.Seed = 0,

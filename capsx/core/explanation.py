@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,9 +89,8 @@ class Explanation:
         return explanation_files.save(self, out, format, masks, cmap=cmap, alpha=alpha, size=size)
 
     def _repr_png_(self) -> bytes:
-        buffer = BytesIO()
-        self.plot().savefig(buffer, format="png")
-        return buffer.getvalue()
+        figure: Any = self.plot()
+        return figure._repr_png_()
 
     def __repr__(self) -> str:
         return f"Explanation({self.method!r}, maps of shape {tuple(self.maps.shape)})"

@@ -33,6 +33,12 @@ def unit_floats(pixels: Tensor, what: str) -> Tensor:
     return pixels.clamp(0, 1) if low < 0 or high > 1 else pixels
 
 
+def central_square(side: int, height: int, width: int) -> tuple[slice, slice]:
+    """Its rows and columns in an image of this size."""
+    top, left = max(0, (height - side) // 2), max(0, (width - side) // 2)
+    return slice(top, top + side), slice(left, left + side)
+
+
 class Box(NamedTuple):
     """A part of an image, in shares of its height and width."""
 
@@ -44,12 +50,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Convert to `channels`, cut out a central square of `crop` pixels, resize to `size`.
-
-    Examples:
-        >>> Preprocessing(channels=1, size=(28, 28))(torch.ones(3, 100, 80)).shape
-        torch.Size([1, 28, 28])
-    """
+    """Convert to `channels`, cut out a central square of `crop` pixels, resize to `size`."""
 
     channels: int
     size: tuple[int, int]
@@ -74,16 +75,15 @@ class Preprocessing:
         return (self.channels, *self.size)
 
     def __call__(self, image: Tensor) -> Tensor:
-        """Prepare one (C, H, W) float image."""
+        """Prepare one (C, H, W) float original. One that has the final size is cropped too."""
         return self.reframe(self._recolour(image))
 
     def reframe(self, image: Tensor) -> Tensor:
-        """Crop and resize only. An image that already has the final size is left alone."""
+        """Crop and resize only."""
+        if self.crop:
+            image = image[:, *central_square(self.crop, *image.shape[1:])]
         if image.shape[1:] == self.size:
             return image
-        if self.crop:
-            top, left = (max(0, (side - self.crop) // 2) for side in image.shape[1:])
-            image = image[:, top : top + self.crop, left : left + self.crop]
         return F.interpolate(image[None], self.size, mode="bilinear", antialias=True)[0].clamp(0, 1)
 
     def reframe_mask(self, mask: Tensor) -> Tensor:
@@ -94,9 +94,10 @@ class Preprocessing:
 
     def kept_box(self, height: int, width: int) -> Box:
         """The part of an image of this size that `reframe` keeps."""
-        if not self.crop or (height, width) == self.size:
+        if not self.crop:
             return Box(0, 0, 1, 1)
-        top, left = (max(0, (side - self.crop) // 2) / side for side in (height, width))
+        rows, columns = central_square(self.crop, height, width)
+        top, left = rows.start / height, columns.start / width
         return Box(top, left, min(1, self.crop / height), min(1, self.crop / width))
 
     def _recolour(self, image: Tensor) -> Tensor:

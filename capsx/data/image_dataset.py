@@ -15,13 +15,8 @@ from capsx.core.dataset import checked_batch, redefines
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_values import even_sample, file_values
-from capsx.data.images import (
-    natural_order,
-    read_image,
-    read_on_threads,
-    read_prepared,
-    stored_range,
-)
+from capsx.data.folders.tree import natural_order
+from capsx.data.images import read_all_prepared, read_image, read_prepared, stored_range
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.masks.reading import read_mask
 from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues, fitting_range
@@ -119,7 +114,8 @@ class ImageFiles(Rescalable):
         if reads_its_own_way or preprocessing.pixel_range != self.preprocessing.pixel_range:
             return torch.stack([self.prepared(index, preprocessing) for index in indices])
         paths = [self._paths[index] for index in indices]
-        return torch.stack(read_on_threads(paths, preprocessing, warn=self.warns_of_dark_files))
+        warn = self.warns_of_dark_files
+        return torch.stack(read_all_prepared(paths, preprocessing, warn=warn, name_each=True))
 
     def original(self, index: int) -> Tensor:
         return read_image(self._paths[index], self.preprocessing.pixel_range, warn=False)

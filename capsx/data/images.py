@@ -1,25 +1,23 @@
 """Image files as people really have them."""
 
 import os
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 from torch import Tensor
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.preprocessing import Preprocessing
+from capsx.data.folders.tree import list_folder
 from capsx.data.formats import pillow
 from capsx.data.formats.floats import faintness, prepared, scaled
-from capsx.data.formats.kinds import SUFFIXES as SUFFIXES
-from capsx.data.formats.kinds import is_image as is_image
 from capsx.data.formats.kinds import reader_for
-from capsx.data.formats.stored import MAX_PIXELS as MAX_PIXELS
 from capsx.data.formats.stored import StoredImage, finite_extremes
 
 File = str | os.PathLike[str]
@@ -28,28 +26,9 @@ _MOST_THREADS = 8
 _VALUES_AT_ONCE = 2**26
 
 
-def is_hidden(path: Path) -> bool:
-    return path.name.startswith(".") or path.name in ("__MACOSX", "__pycache__", "@eaDir")
-
-
-def natural_order(name: Path | str) -> tuple[list[int | str], str]:
-    """A sort key under which frame2 comes before frame10."""
-    parts = re.split(r"(\d+)", str(name).casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(name)
-
-
 def images_under(folder: Path) -> list[Path]:
     """Every image at any depth, leaving out hidden files and those of other kinds."""
-    found = []
-    for path in sorted(folder.iterdir(), key=natural_order):
-        if is_hidden(path):
-            continue
-        if path.is_dir():
-            if not folder.resolve().is_relative_to(path.resolve()):  # a link back up never ends
-                found += images_under(path)
-        elif is_image(path):
-            found.append(path)
-    return found
+    return list(list_folder(folder).images())
 
 
 @dataclass(frozen=True)
@@ -102,50 +81,55 @@ def read_prepared(file: File, preprocessing: Preprocessing, *, warn: bool = True
 
 
 def read_all_prepared(
-    files: Iterable[File | Image.Image], preprocessing: Preprocessing, *, warn: bool = True
+    files: Sequence[File | Image.Image],
+    preprocessing: Preprocessing,
+    *,
+    warn: bool = True,
+    name_each: bool = False,
 ) -> list[Tensor]:
-    """Each as a model's input, with one warning of a kind for them all."""
+    """Each as a model's input, with one warning of a kind for them all unless `name_each` is on.
+
+    Files are decoded on threads. Warnings and errors still come in the files' order.
+    """
     inputs, left_out, faint = [], [], []
-    for file in files:
-        with _naming(file):
-            image = _stored(file)
-            inputs.append(prepared(image, preprocessing))
-        left_out.append((file, image.left_out))
-        if warn:
-            faint.append((file, faintness(image, preprocessing.pixel_range)))
-        del image  # before the next one is read
+    with closing(_decode_all(files, preprocessing, warn)) as results:
+        for file, decoded in zip(files, results, strict=True):
+            inputs.append(decoded.pixels)
+            left_out.append((file, decoded.left_out))
+            faint.append((file, decoded.faintness))
+            if name_each:
+                _warn_once([left_out.pop()])
+                _warn_once([faint.pop()])
     _warn_once(left_out)
     _warn_once(faint)
     return inputs
 
 
-def read_on_threads(
-    files: Sequence[File], preprocessing: Preprocessing, *, warn: bool = True
-) -> list[Tensor]:
-    """`read_prepared` of each file, with the same warnings and errors in the same order."""
+class _Decoded(NamedTuple):
+    pixels: Tensor
+    left_out: str
+    faintness: str
+    stored_size: int
 
-    def decode(file: File) -> tuple[Tensor, list[str], int]:
+
+def _decode_all(
+    files: Sequence[File | Image.Image], preprocessing: Preprocessing, warn: bool
+) -> Generator[_Decoded, None, None]:
+    def decode(file: File | Image.Image) -> _Decoded:
         with _naming(file):
             image = _stored(file)
             pixels = prepared(image, preprocessing)
         faint = faintness(image, preprocessing.pixel_range) if warn else ""
-        return pixels, [image.left_out, faint], image.values.size
+        return _Decoded(pixels, image.left_out, faint, image.values.size)
 
-    def accept(file: File, pixels: Tensor, remarks: list[str]) -> Tensor:
-        for remark in remarks:
-            _warn_once([(file, remark)])
-        return pixels
-
-    pixels, remarks, size = decode(files[0])
-    inputs = [accept(files[0], pixels, remarks)]
-    threads = max(1, min(_MOST_THREADS, os.cpu_count() or 1, _VALUES_AT_ONCE // size))
-    pool = ThreadPoolExecutor(threads, "capsx-decode")
-    try:
-        for file, (pixels, remarks, _) in zip(files[1:], pool.map(decode, files[1:]), strict=True):
-            inputs.append(accept(file, pixels, remarks))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return inputs
+    # A Pillow image may be given twice, and two threads must not load it at once.
+    if len(files) < 2 or any(isinstance(file, Image.Image) for file in files):
+        yield from map(decode, files)
+        return
+    yield (first := decode(files[0]))
+    threads = min(_MOST_THREADS, os.cpu_count() or 1, _VALUES_AT_ONCE // first.stored_size)
+    with ThreadPoolExecutor(max(1, threads), "capsx-decode") as pool:
+        yield from pool.map(decode, files[1:])
 
 
 def _stored(file: File | Image.Image) -> StoredImage:

@@ -23,11 +23,13 @@ def items_of_loader(loader: torch_data.DataLoader[Any]) -> Any:
             "images by their index. Give a map-style data set, or list(loader.dataset)."
         )
     indices = _indices_drawn(loader)
+    if not indices:
+        raise CapsxError("The DataLoader has no images.")
     if len(indices) < len(items):
         is_ours = isinstance(items, Dataset)
         items = View(items, torch.tensor(indices)) if is_ours else torch_data.Subset(items, indices)
     if loader.collate_fn not in (torch_data.default_collate, torch_data.default_convert):
-        return _Collated(items, loader)
+        return CollatedItems(items, loader)
     return items
 
 
@@ -45,12 +47,13 @@ def _indices_drawn(loader: torch_data.DataLoader[Any]) -> list[int]:
         )
 
 
-class _Collated(torch_data.Dataset[Any]):
+class CollatedItems(torch_data.Dataset[Any]):
     """Each item as a batch of its own, since a `collate_fn` may scale, resize or unpack it."""
 
     def __init__(self, items: Any, loader: torch_data.DataLoader[Any]) -> None:
         self._items, self._loader = items, loader
-        self.classes, self.groups = class_names_of(items), getattr(items, "groups", None)
+        self.classes = class_names_of(items)
+        self.groups = items.groups if isinstance(items, Dataset) else None
 
     def __len__(self) -> int:
         return len(self._items)

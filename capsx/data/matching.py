@@ -12,6 +12,7 @@ from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.scaling import on_models_scale
 from capsx.data.torch_datasets import TorchDataset
 from capsx.data.views import View, underlying
+from capsx.drawing.words import listed
 
 
 def for_model(data: Dataset, model: Architecture) -> Dataset:
@@ -41,8 +42,8 @@ def for_model(data: Dataset, model: Architecture) -> Dataset:
             return View(data, None, model.preprocessing, classes)
     strangers = [name for name in data.classes if name not in model.classes]
     raise CapsxError(
-        f"The model does not know these classes of {data.name}: {', '.join(strangers[:10])}. Its "
-        f"{model.num_classes} classes are {', '.join(model.classes[:30])}. Use matching data."
+        f"The model does not know these classes of {data.name}: {listed(strangers, 10)}. Its "
+        f"{model.num_classes} classes are {listed(model.classes, 30)}. Use matching data."
     )
 
 
@@ -64,7 +65,7 @@ def _renumbered(data: Dataset, model: Architecture, from_torch: bool) -> View:
     places = [model.classes.index(name) for name in data.classes]
     if from_torch and _are_indices(model.classes) and places != list(range(len(places))):
         message = (
-            f"The classes of {data.name} are numbers in the order {_some(data.classes)}. They are "
+            f"The classes of {data.name} are numbers in the order {_in_order(data.classes)}. They are "
             "matched by name to the model's, which count up from 0, so its indices are renumbered."
         )
         warnings.warn(message, CapsxWarning, stacklevel=1)
@@ -77,11 +78,11 @@ def _warn_of_torchvisions_order(data: Dataset, model: Architecture) -> None:
     if data.path(0) is not None and theirs != list(data.classes):
         message = (
             f"{model.name} has no class names, so its outputs are taken to be in the order "
-            f"{_some(data.classes)}. If it was trained on torchvision's ImageFolder, they are "
-            f"{_some(theirs)}. Say which with capsx.wrap(..., classes=[...])."
+            f"{_in_order(data.classes)}. If it was trained on torchvision's ImageFolder, they are "
+            f"{_in_order(theirs)}. Say which with capsx.wrap(..., classes=[...])."
         )
         warnings.warn(message, CapsxWarning, stacklevel=1)
 
 
-def _some(classes: Sequence[str]) -> str:
+def _in_order(classes: Sequence[str]) -> str:
     return ", ".join([*classes[:12], "..."] if len(classes) > 12 else classes)

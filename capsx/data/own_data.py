@@ -63,14 +63,9 @@ def open_path(
         if path.is_dir() and not is_listed:
             named = {"train": train_folder, "validation": validation_folder, "test": test_folder}
             chosen = {part: str(folder) for part, folder in named.items() if folder is not None}
-            place = masks is not False
-            data = read_folder(
-                path,
-                split,
-                Path(masks).expanduser() if masks and masks is not True else place,
-                splits,
-                chosen,
-            )
+            is_place = masks and not isinstance(masks, bool)
+            place = Path(str(masks)).expanduser() if is_place else masks is not False
+            data = read_folder(path, split, place, splits, chosen)
         elif path.suffix.lower() == ".npz":
             data = read_npz(path, split, classes=classes, channels=channels, per_split=per_split)
         elif is_listed or path.suffix.lower() in _TABLES:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from capsx.core.architecture import Architecture
 from capsx.core.errors import CapsxWarning
+from capsx.drawing.words import listed
 
 
 def warn_of_polarity(
@@ -18,10 +19,9 @@ def warn_of_polarity(
     odd = [name for name, median in zip(names, medians, strict=True) if abs(median - usual) > 0.5]
     if not odd or abs(usual - 0.5) <= 0.2:
         return
-    listed = ", ".join(odd[:3]) + (" and others" if len(odd) > 3 else "")
     if usual < 0.5:
         contrast = "seemingly dark on light, but the model was trained on light on dark"
     else:
         contrast = "seemingly light on dark, but the model was trained on dark on light"
     advice = f"Try {'without' if inverted else 'with'} invert=True."
-    warnings.warn(f"{listed}: {contrast}. {advice}", CapsxWarning, stacklevel=1)
+    warnings.warn(f"{listed(odd, 4)}: {contrast}. {advice}", CapsxWarning, stacklevel=1)

@@ -16,6 +16,7 @@ _DOCUMENTS = {
     *(".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".db", ".log", ".py", ".ipynb", ".sh"),
     *(".cache", ".pt", ".pth", ".safetensors"),
 }
+_NOTICES = ("README", "LICENSE", "LICENCE")
 
 
 def announce(data: Dataset, split: str) -> None:
@@ -56,11 +57,7 @@ def summary(data: Dataset, split: str) -> list[str]:
 
 
 def is_document(file: Path) -> bool:
-    return file.suffix.lower() in _DOCUMENTS or file.name.upper() in (
-        "README",
-        "LICENSE",
-        "LICENCE",
-    )
+    return file.suffix.lower() in _DOCUMENTS or file.name.upper() in _NOTICES
 
 
 def by_kind(files: Sequence[str]) -> str:

@@ -3,7 +3,8 @@
 import math
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from capsx.core.errors import CapsxError, unknown_name
-from capsx.core.preprocessing import unit_floats
+from capsx.core.preprocessing import Preprocessing, unit_floats
 from capsx.data.images import read_image
 
 _FILE_OR_PILLOW = (str, os.PathLike, Image.Image)
@@ -41,6 +42,23 @@ def one_image(image: Any, what: str) -> Tensor:
     if pixels.ndim == 3 and pixels.shape[2] in (1, 3) and pixels.shape[0] > 4:
         pixels = rearrange(pixels, "h w c -> c h w")
     return unit_floats(pixels[None] if pixels.ndim == 2 else pixels, what)
+
+
+def without_second_crop(preprocessing: Preprocessing, images: Iterable[Any]) -> Preprocessing:
+    """The preprocessing for these images: with no crop, if they are a model's inputs already.
+
+    Files and Pillow images are always originals. Tensors and arrays are inputs if all have the
+    final size. `images` is read only if the crop would cut an image of that size.
+    """
+    crop = getattr(preprocessing, "crop", None)  # a user's callable has none
+    if not crop or crop >= max(preprocessing.size):
+        return preprocessing
+    for image in images:
+        if isinstance(image, _FILE_OR_PILLOW):
+            return preprocessing
+        if one_image(image, "Each image").shape[1:] != preprocessing.size:
+            return preprocessing
+    return replace(preprocessing, crop=None)
 
 
 def as_stack(images: Any, input_shape: tuple[int, ...]) -> Any:
@@ -103,12 +121,15 @@ def as_targets(
     return torch.tensor([class_index(value, classes) for value in target]).to(device)
 
 
-def as_maps(maps: Any, expected: tuple[int, ...], what: str) -> Tensor:
-    """Finite floats of the expected shape, (B, H, W)."""
-    values = as_tensor(maps, what).float()
+def as_maps(maps: Any, expected: tuple[int, ...], what: str) -> Any:
+    """Finite values of the expected shape, (B, H, W). An array is not copied, nor made a tensor."""
+    is_array = isinstance(maps, np.ndarray) and maps.dtype.kind in "biuf"
+    values = maps if is_array else as_tensor(maps, what).float()
     given = tuple(values.shape)
     if given not in (expected, (expected[0], 1, *expected[1:])) and (1, *given) != expected:
         raise CapsxError(f"{what} must be {expected}, one for each image, but got {given}.")
-    if not values.isfinite().all():
+    # A NaN shows in the extremes, which take no memory to find.
+    extremes = np.array([values.min(), values.max()]) if is_array else torch.stack(values.aminmax())
+    if not as_tensor(extremes, what).float().isfinite().all():
         raise CapsxError(f"{what} must be finite, but there is a NaN or an infinite value.")
     return values.reshape(expected)

@@ -11,9 +11,8 @@ from capsx.core.architecture import UnnamedClasses
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
+from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.data.tensors import one_image
-
-MAX_CLASSES = 10_000
 
 
 def class_names_of(source: Any) -> Any:
@@ -24,7 +23,7 @@ def class_names_of(source: Any) -> Any:
 
 
 def _whole_number(label: Any) -> int:
-    if isinstance(label, Tensor | np.ndarray):
+    if isinstance(label, Tensor | np.ndarray | np.floating):
         label = label.item()
     if isinstance(label, float) and not label.is_integer():
         raise ValueError(f"its label is {label}")
@@ -53,9 +52,10 @@ class TorchDataset(Dataset):
         return len(self.source)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.preprocessing(self.original(index)), self._item(index)[1]
+        return self.preprocessing(self.original(index)), int(self.labels[index])
 
-    def _item(self, index: int) -> tuple[Any, int]:
+    def item(self, index: int) -> tuple[Any, int]:
+        """The image as the source gives it, and its label."""
         item = self.source[index]
         try:
             image, label, *_ = item
@@ -67,7 +67,7 @@ class TorchDataset(Dataset):
 
     @cached_property
     def labels(self) -> Tensor:
-        return torch.tensor([self._item(index)[1] for index in range(len(self))])
+        return torch.tensor([self.item(index)[1] for index in range(len(self))])
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
@@ -75,11 +75,13 @@ class TorchDataset(Dataset):
         return Preprocessing(channels, (height, width))
 
     def original(self, index: int) -> Tensor:
-        return one_image(self._item(index)[0], f"Image {index} of {self.name}").cpu()
+        return one_image(self.item(index)[0], f"Image {index} of {self.name}").cpu()
 
 
 def is_map_style(items: Any) -> bool:
     """Whether it has a length and items by index, and is neither an array nor text."""
-    if isinstance(items, Tensor | np.ndarray | str | bytes | dict):
+    if isinstance(
+        items, Tensor | np.ndarray | str | bytes | dict | torch.utils.data.IterableDataset
+    ):
         return False
     return hasattr(items, "__len__") and hasattr(items, "__getitem__")

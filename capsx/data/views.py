@@ -1,6 +1,7 @@
 """A data set seen through another choice of images, preprocessing or class numbers."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.masks.prepared import prepared_mask
+from capsx.data.tensors import without_second_crop
+from capsx.data.torch_datasets import TorchDataset
 
 
 class View(Dataset):
@@ -25,7 +28,7 @@ class View(Dataset):
     ) -> None:
         self.source = source
         self.indices = torch.arange(len(source)) if indices is None else indices.cpu()
-        self.preprocessing = preprocessing or source.preprocessing
+        self.preprocessing = _suited_to(underlying(source), preprocessing or source.preprocessing)
         self.classes = classes or source.classes
         self.name, self.top_k, self.unsplit = source.name, source.top_k, source.unsplit
         self.description, self.recipe_changes = source.description, source.recipe_changes
@@ -93,6 +96,15 @@ def underlying(data: Dataset) -> Dataset:
     while isinstance(data, View):
         data = data.source
     return data
+
+
+def _suited_to(data: Dataset, preprocessing: Preprocessing) -> Preprocessing:
+    """A data set that keeps no originals of its own may hold a model's inputs already."""
+    if isinstance(data, TorchDataset):
+        return without_second_crop(preprocessing, (data.item(i)[0] for i in range(len(data))))
+    if redefines(data, Dataset, "original"):
+        return preprocessing
+    return without_second_crop(preprocessing, (image for image, _ in islice(data, 1)))
 
 
 def _is_plain_array(data: Dataset, shape: tuple[int, int, int]) -> bool:

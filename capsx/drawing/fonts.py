@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from capsx.core import CapsxWarning
+from capsx.drawing.words import listed
 from capsx.runtime.text_output import readable
 
 #: Matplotlib's placeholder font, which has a box for everything, and its TeX symbol fonts.
@@ -28,11 +29,10 @@ def drawn_names(classes: Sequence[str]) -> list[str]:
     names = [readable(name) for name in classes]
     missing = [index for index, name in enumerate(names) if not can_draw(name)]
     if missing:
-        key = ", ".join(f"#{index} is {names[index]}" for index in missing[:10])
+        key = listed((f"#{index} is {names[index]}" for index in missing), 10)
         warnings.warn(
             "No installed font can draw some class names, so figures show their indices: "
-            f"{key}{', and so on' if len(missing) > 10 else ''}. Install a font for their script, "
-            "such as Noto Sans.",
+            f"{key}. Install a font for their script, such as Noto Sans.",
             CapsxWarning,
             stacklevel=1,
         )

@@ -22,7 +22,6 @@ from capsx.drawing.pictures import (
     show_map,
     show_picture,
 )
-from capsx.drawing.style import COLOURS as COLOURS
 from capsx.drawing.style import SIGNED_COLOURS, Style
 
 #: Images up to this many pixels a side are drawn one inch wide by default, and others two.
@@ -78,11 +77,11 @@ def heatmap_figure(
 
 @styled
 def pictures_figure(
-    pictures: Sequence[Picture], titles: Sequence[str], columns: Sequence[MapColumn], look: Style
+    pictures: Sequence[Picture], titles: Sequence[str], columns: Sequence[MapColumn], style: Style
 ) -> Figure:
     """As `heatmap_figure`, for pictures that each have their own size."""
     scales = sorted({column.signed for column in columns if column.values.ndim == 3})
-    grid = _grid_for(pictures, titles, len(columns) + 1, len(scales), look)
+    grid = _grid_for(pictures, titles, len(columns) + 1, len(scales), style)
     for place, title in enumerate(["image", *(column.title for column in columns)]):
         grid.title_column(place, title)
     for row, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
@@ -92,16 +91,16 @@ def pictures_figure(
             if column.values.ndim == 4:
                 show_image(grid.cell(row, place), column.values[row])
             else:
-                show_map(grid.cell(row, place), picture, column.values[row], column.signed, look)
+                show_map(grid.cell(row, place), picture, column.values[row], column.signed, style)
     for place, signed in enumerate(scales):
-        _add_colour_bar(grid, len(columns) + 1, place, signed, look)
+        _add_colour_bar(grid, len(columns) + 1, place, signed, style)
     if any(picture.has_outline for picture in pictures):
         _add_mask_key(grid)
     return grid.figure
 
 
 def _grid_for(
-    pictures: Sequence[Picture], titles: Sequence[str], columns: int, bars: int, look: Style
+    pictures: Sequence[Picture], titles: Sequence[str], columns: int, bars: int, style: Style
 ) -> PictureGrid:
     sizes = [picture.pixels.shape[1:] for picture in pictures]
     aspect = min(TALLEST_CELL, max(height / width for height, width in sizes))
@@ -113,20 +112,20 @@ def _grid_for(
         aspect,
         left=min(2.4, max(1.1, longest_line / 14)),
         right=_BAR_ROOM * bars + 0.05,
-        side=float(look.size or (1 if is_small else 2)),
+        side=float(style.size or (1 if is_small else 2)),
         bottom=0.24 if any(picture.has_outline for picture in pictures) else 0.04,
         least_height=_TEXT_LINE * max(3, *(title.count("\n") + 1 for title in titles)),
         pixels=max(max(width, height / aspect) for height, width in sizes),
     )
 
 
-def _add_colour_bar(grid: PictureGrid, column: int, place: int, signed: bool, look: Style) -> None:
+def _add_colour_bar(grid: PictureGrid, column: int, place: int, signed: bool, style: Style) -> None:
     low, labels = (-1, ["against", "for"]) if signed else (0, ["low", "high"])
     x, y, _, height = grid.box(0, column)
     inch = 1 / grid.figure.get_figwidth()
     x += (0.04 + _BAR_ROOM * place) * inch
     axes = grid.figure.add_axes((x, y + height / 20, _BAR_WIDTH * inch, height * 0.9))
-    bar = grid.figure.colorbar(ScalarMappable(Normalize(low, 1), look.colours(signed)), axes)
+    bar = grid.figure.colorbar(ScalarMappable(Normalize(low, 1), style.colours(signed)), axes)
     bar.set_ticks([low, 1], labels=labels, size=7)
 
 

@@ -16,7 +16,7 @@ from support.helpers import as_bytes, close, noise, save_image
 import capsx
 from capsx.data.images import read_image
 from capsx.plugins.datasets import sources
-from capsx.plugins.datasets.idx_files import read_idx
+from capsx.plugins.datasets.idx import read_idx
 from capsx.training.recipes import make_recipe
 
 PIXELS = as_bytes(noise(4, 28, 28))

@@ -36,8 +36,8 @@ LONGEST_SIDE, MOST_PIXELS = 4096, 50_000_000
 class _Sheet:
     """Figures with a row for each image, and columns for each result."""
 
-    def __init__(self, results: Sequence[Explanation], look: Style, masks: Any) -> None:
-        self._results, self._look = results, look
+    def __init__(self, results: Sequence[Explanation], style: Style, masks: Any) -> None:
+        self._results, self._style = results, style
         self.sources = _sources(results[0])
         self._masks = given_masks(masks, len(self.sources))
         self._titles = _titles(results[0])
@@ -50,7 +50,7 @@ class _Sheet:
         shown = [replace(column, values=column.values[list(rows)]) for column in columns]
         pixels_each = MOST_PIXELS / (len(rows) * (len(columns) + 1))
         pictures = [self._picture(row, pixels_each) for row in rows]
-        return pictures_figure(pictures, [self._titles[row] for row in rows], shown, self._look)
+        return pictures_figure(pictures, [self._titles[row] for row in rows], shown, self._style)
 
     def _picture(self, row: int, most_pixels: float) -> Picture:
         picture = picture_of(self._results[0].images[row], self.sources[row], self._masks[row])
@@ -58,17 +58,17 @@ class _Sheet:
         return picture.within(min(LONGEST_SIDE, int(math.sqrt(most_pixels * long / short))))
 
 
-def plot(result: Explanation, limit: int, masks: Any, **look: Any) -> Figure:
+def plot(result: Explanation, limit: int, masks: Any, **style: Any) -> Figure:
     in_range("limit", limit, 1)
-    return _Sheet([result], Style(**look), masks).figure(range(min(limit, len(result.maps))))
+    return _Sheet([result], Style(**style), masks).figure(range(min(limit, len(result.maps))))
 
 
 def save(
-    result: Explanation, out: str | os.PathLike[str], form: str, masks: Any, **look: Any
+    result: Explanation, out: str | os.PathLike[str], form: str, masks: Any, **style: Any
 ) -> Path:
     files = [source.file for source in result.sources if source.file]
     folder = explain_folder(out, files)
-    write_explanations(folder, {result.method: result}, form, Style(**look), masks)
+    write_explanations(folder, {result.method: result}, form, Style(**style), masks)
     return folder.path
 
 
@@ -82,14 +82,14 @@ def write_explanations(
     folder: OutputFolder,
     results: dict[str, Explanation],
     form: str,
-    look: Style,
+    style: Style,
     masks: Any = None,
     voters_figure: Callable[[int], Figure] | None = None,
 ) -> str:
     """`results` are named as in maps.npz. Returns the overview's file name."""
     if form not in FORMATS:
         raise CapsxError(f"format= must be one of {', '.join(FORMATS)}, but got {form!r}.")
-    sheet = _Sheet(list(results.values()), look, masks)
+    sheet = _Sheet(list(results.values()), style, masks)
     check_count(len(sheet.sources))
     with folder.writing() as staging:
         buffer = io.BytesIO()

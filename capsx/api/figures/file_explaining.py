@@ -25,7 +25,7 @@ def explain_files(
     form: str = "png",
     seed: int = 0,
     voters: bool = False,
-    look: Style | None = None,
+    style: Style | None = None,
     pixel_range: PixelRange | None = None,
 ) -> list[str]:
     """Returns a line about each image. Nothing is written until every map is made."""
@@ -47,7 +47,7 @@ def explain_files(
     votes = api.voters(model, images, target) if voters else None
 
     voters_figure = votes.plot if votes else None
-    overview = write_explanations(folder, results, form, look or Style(), None, voters_figure)
+    overview = write_explanations(folder, results, form, style or Style(), None, voters_figure)
     made = list(results.values())
     lines = [f"{name}: {_finding(made, row)}" for row, name in enumerate(names)]
     lines += [_how_made(result.method, result.details) for result in made if result.details]

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from capsx.core.errors import CapsxError
 from capsx.core.memory_limit import memory_limit_gb
+from capsx.data.formats.npy import read_header
 
 MEMORY_LIMIT_GB = 16
 _DAMAGED = (
@@ -71,13 +72,9 @@ def arrays_in(path: Path) -> list[StoredArray]:
     found = []
     with _opened(path) as archive:
         for member in archive.namelist():
-            if not member.endswith(".npy"):
-                continue
-            with archive.open(member) as stream:
-                is_first_version = npy.read_magic(stream) == (1, 0)
-                read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                shape, _, dtype = read(stream)
-            found.append(StoredArray(path, member, shape, dtype))
+            if member.endswith(".npy"):
+                with archive.open(member) as stream:
+                    found.append(StoredArray(path, member, *read_header(stream)))
     return found
 
 

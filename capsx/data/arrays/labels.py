@@ -11,6 +11,7 @@ from torch import Tensor
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.image_dataset import ordered_classes
+from capsx.drawing.words import listed
 
 MAX_CLASSES = 10_000
 _MISSING_TEXT = ("", "nan", "NaN", "n/a", "N/A", "#N/A", "<NA>")
@@ -99,11 +100,11 @@ def _from_text(
     if strangers := every - set(names):
         raise CapsxError(f"The label {min(strangers)!r} is not among its classes.")
     spellings = Counter(name.casefold() for name in names)
-    if alike := [name for name in names if spellings[name.casefold()] > 1]:
+    alike = [name for name in names if spellings[name.casefold()] > 1]
+    if alike and not classes:
         message = (
-            f"These labels differ only in case, and are separate classes: {', '.join(alike[:10])}."
+            f"These labels differ only in case, and are separate classes: {listed(alike, 10)}."
         )
-        if not classes:
-            warnings.warn(message, CapsxWarning, stacklevel=1)
+        warnings.warn(message, CapsxWarning, stacklevel=1)
     numbers = {name: index for index, name in enumerate(names)}
     return torch.tensor([numbers[name] for name in labels], dtype=torch.long), names

@@ -11,8 +11,8 @@ from pathlib import Path
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
-from capsx.data.folders.tree import Folder, list_folder
-from capsx.data.images import is_hidden, is_image
+from capsx.data.folders.tree import Folder, is_hidden, list_folder
+from capsx.data.formats.kinds import is_image
 from capsx.data.masks.names import only_says_masks
 from capsx.data.masks.pairing import take_masks
 from capsx.data.masks.reading import read_mask
@@ -73,6 +73,8 @@ class FileFinder:
         path = Path(os.path.expanduser(given))
         if os.path.isdir(path):
             return self._in_folder(path)
+        if not os.path.exists(path):  # said now, and not after all the images before it
+            raise CapsxError(f"Cannot read the image {path}: No such file or directory.")
         parent = path.absolute().parent
         masks = self._masks_in.setdefault(parent, _FolderMasks(parent))
         return [FoundFile(path, path.absolute(), masks)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from capsx.core.errors import CapsxError, CapsxWarning, unknown_name
 from capsx.data.folders.tree import Folder, only_says_images
 from capsx.data.splits.names import split_mentioned, split_named
+from capsx.drawing.words import listed
 
 #: Stands for the split of data that has none.
 WHOLE = "whole"
@@ -184,4 +185,4 @@ def _same_subfolders(first: Folder, second: Folder) -> bool:
 
 
 def _names(folders: list[Folder]) -> str:
-    return ", ".join(f"{folder.name}/" for folder in folders[:5]) + (" ..." if folders[5:] else "")
+    return listed((f"{folder.name}/" for folder in folders), 5)

@@ -1,20 +1,22 @@
 """A folder per class, with or without folders for the splits."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
-from capsx.data.class_names import shared_spellings
 from capsx.data.folders.layout import WHOLE, FolderLayout, find_layout
 from capsx.data.folders.tree import Folder, list_folder
 from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
 from capsx.data.masks.pairing import Masks, take_masks
 from capsx.data.splits.names import choose_split, split_named, split_notes
 from capsx.data.summary import by_kind, is_document
+from capsx.drawing.words import listed
 
 #: (path, class name) pairs.
 Labelled = list[tuple[Path, str]]
+_MOST_NAMED = 8
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -97,7 +99,7 @@ def _labelled_files(layout: FolderLayout, root: Path) -> dict[str, Labelled]:
                 _check_imageless(folder, filled_elsewhere=name in filled)
     if not filled:
         raise CapsxError(f"{root} must hold a folder of images for each class, and it has none.")
-    spellings = shared_spellings(images, root)
+    spellings = _shared_spellings(images, root)
     return {
         split: [(path, spellings[name]) for name, paths in classes.items() for path in paths]
         for split, classes in images.items()
@@ -135,3 +137,39 @@ def _masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list
     if len(bare) == len(images):
         return None
     return [found.of_image.get(image, []) for image in images]
+
+
+def _shared_spellings(classes: Mapping[str, Collection[str]], source: object) -> dict[str, str]:
+    """Given each split's classes, the one spelling of every name. Warns where splits disagree.
+
+    Names that differ only in case or spacing are one class, spelt as in the training split,
+    unless a single split has both: "A" and "a" may be two letters.
+    """
+    splits = sorted(classes, key=lambda split: split != "train")
+    alike: dict[str, list[str]] = {}
+    for name in dict.fromkeys(name for split in splits for name in classes[split]):
+        alike.setdefault(re.sub(r"\s|_|(?<=\w)-", "", name.casefold()), []).append(name)
+    spellings: dict[str, str] = {}
+    joined, apart = [], []
+    for names in alike.values():
+        together = any(len(set(names) & set(classes[split])) > 1 for split in splits if names[1:])
+        spellings |= {name: name if together else names[0] for name in names}
+        if len(names) > 1 and not together:
+            joined.append(" and ".join(map(repr, names)))
+        elif together and len(names[0]) > 2:
+            apart.append(" and ".join(map(repr, names)))
+
+    doubts = []
+    if joined:
+        some = listed(joined, _MOST_NAMED)
+        doubts.append(f"Names that differ between splits are read as one class: {some}.")
+    if apart:
+        some = listed(apart, _MOST_NAMED)
+        doubts.append(f"Names that differ only in case or spacing are two classes: {some}.")
+    for split in splits:
+        present = {spellings[name] for name in classes[split]}
+        if missing := [repr(n) for n in dict.fromkeys(spellings.values()) if n not in present]:
+            doubts.append(f"The {split} split has no images of {listed(missing, _MOST_NAMED)}.")
+    if doubts:
+        warnings.warn(f"{source}: {' '.join(doubts)}", CapsxWarning, stacklevel=2)
+    return spellings

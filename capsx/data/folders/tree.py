@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from capsx.data.images import is_hidden, is_image, natural_order
+from capsx.data.formats.kinds import is_image
 
 
 @dataclass(eq=False)
@@ -51,6 +51,16 @@ class Folder:
     def files(self) -> list[Path]:
         """Images and other files, at any depth."""
         return [file for folder in self.walk() for file in (*folder.loose_images, *folder.others)]
+
+
+def is_hidden(path: Path) -> bool:
+    return path.name.startswith(".") or path.name in ("__MACOSX", "__pycache__", "@eaDir")
+
+
+def natural_order(name: Path | str) -> tuple[list[int | str], str]:
+    """A sort key under which frame2 comes before frame10."""
+    parts = re.split(r"(\d+)", str(name).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(name)
 
 
 def list_folder(path: Path, above: tuple[Path, ...] = ()) -> Folder:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core.preprocessing import Preprocessing
+from capsx.core.preprocessing import Preprocessing, central_square
 from capsx.data.formats.stored import BAND_PIXELS, Refusal, StoredImage, bands
 
 _Range = tuple[float, float] | None
@@ -30,9 +30,8 @@ def prepared(image: StoredImage, preprocessing: Preprocessing) -> Tensor:
     if is_small or type(preprocessing) is not Preprocessing:  # a subclass may do anything
         return preprocessing(scaled(image, pixel_range))
     ground = _ground(image, pixel_range)
-    if crop := preprocessing.crop:
-        top, left = (max(0, (side - crop) // 2) for side in (height, width))
-        square = np.s_[top : top + crop, left : left + crop]
+    if preprocessing.crop:
+        square = central_square(preprocessing.crop, height, width)
         alpha = None if image.alpha is None else image.alpha[square]
         image = replace(image, values=image.values[square], alpha=alpha)
     # Bilinear resizing is separable, so each band can be narrowed before the rows are merged.
@@ -108,8 +107,8 @@ def faintness(image: StoredImage, pixel_range: _Range) -> str:
     used = high - (low if image.own[0] < 0 else image.own[0])
     if not 0 < used <= (1 if depth == 255 else depth / 4 if depth > 16383 else depth / 16):
         return ""
-    look = "flat" if image.own[0] < 0 else "white" if image.inverted else "black"
+    shade = "flat" if image.own[0] < 0 else "white" if image.inverted else "black"
     return (
-        f"is nearly {look}: its values run from {low:g} to {high:g}, in a file that can hold "
+        f"is nearly {shade}: its values run from {low:g} to {high:g}, in a file that can hold "
         f"{image.own[0]:g} to {image.own[1]:g}. Give the values for black and white as pixel_range="
     )

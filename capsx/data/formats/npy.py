@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -9,13 +10,19 @@ from numpy.lib import format as npy_format
 from capsx.data.formats.stored import Refusal, StoredImage, check_size, from_channels, volume
 
 
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    is_first_version = npy_format.read_magic(stream) == (1, 0)
+    read = (
+        npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
+    )
+    shape, _, dtype = read(stream)
+    return shape, dtype
+
+
 def stored_shape(path: Path) -> tuple[int, ...]:
     """From the header, once it is known to describe numbers that the file holds."""
     with path.open("rb") as stream:
-        if npy_format.read_magic(stream) == (1, 0):
-            shape, _, dtype = npy_format.read_array_header_1_0(stream)
-        else:
-            shape, _, dtype = npy_format.read_array_header_2_0(stream)
+        shape, dtype = read_header(stream)
         body = path.stat().st_size - stream.tell()
     if dtype.hasobject:
         raise Refusal("it holds pickled objects, which capsx never loads. Save an array of numbers")

@@ -5,6 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capsx.core.errors import CapsxError
+from capsx.data.listing.columns import (
+    find_mask_column,
+    find_path_column,
+    find_split_column,
+    read_splits,
+)
 from capsx.data.listing.cub import is_cub, read_cub
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import (
@@ -13,8 +19,6 @@ from capsx.data.listing.labels import (
     one_hot_name,
     read_labels,
 )
-from capsx.data.listing.path_columns import find_mask_column, find_path_column
-from capsx.data.listing.split_column import find_split_column, read_splits
 from capsx.data.listing.table import ListingColumn, ListingTable, read_table
 
 

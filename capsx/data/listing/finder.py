@@ -10,7 +10,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from capsx.core.errors import CapsxError
-from capsx.data.images import SUFFIXES, is_hidden
+from capsx.data.folders.tree import is_hidden
+from capsx.data.formats.kinds import SUFFIXES
 from capsx.data.listing.headings import mentions_masks
 from capsx.data.splits.names import split_mentioned
 

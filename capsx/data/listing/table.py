@@ -1,5 +1,9 @@
 """A listing's text as headings and columns."""
 
+import csv
+import io
+import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +11,6 @@ from pathlib import Path
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.data.listing import headings
 from capsx.data.listing.finder import ImageFinder, is_image_name
-from capsx.data.listing.spreadsheet import DELIMITERS, read_rows
 from capsx.data.listing.text import read_text
 from capsx.data.splits.names import split_named
 
@@ -15,6 +18,7 @@ from capsx.data.splits.names import split_named
 Row = tuple[int, list[str]]
 MAX_COLUMNS = 2000
 _SAMPLE_LINES = 200
+_DELIMITERS = ",;\t|"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +94,7 @@ def split_into_cells(file: Path) -> list[Row]:
     """Cut at whichever delimiter best leaves an image's name in a cell of its own."""
     text = read_text(file)
     head = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
-    merits = {mark: _merit(read_rows(file, head, mark)) for mark in DELIMITERS}
+    merits = {mark: _merit(_read_rows(file, head, mark)) for mark in _DELIMITERS}
     delimiter = max(merits, key=merits.__getitem__)
     names, known_headings, even_rows = merits[delimiter]
     spaced_names, _, spaced_even_rows = _merit(_spaced_rows(head))
@@ -98,7 +102,7 @@ def split_into_cells(file: Path) -> list[Row]:
         not names + known_headings and spaced_even_rows > 2 * even_rows
     ):
         return _spaced_rows(text)
-    return read_rows(file, text, delimiter)
+    return _read_rows(file, text, delimiter)
 
 
 def _merit(rows: list[Row]) -> tuple[int, int, int]:
@@ -194,3 +198,19 @@ def _columns(file: Path, titles: list[str], body: list[Row]) -> list[ListingColu
         for index in range(width)
     ]
     return [column for column in columns if column.heading or any(column.cells)]
+
+
+def _read_rows(path: Path, text: str, delimiter: str) -> list[Row]:
+    """(line number, trimmed cells) for each row that is not blank."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [_tidy(cell) for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise CapsxError(f"{path}, line {reader.line_num}: {error}.") from error
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _tidy(cell: str) -> str:
+    cell = unicodedata.normalize("NFC", cell).strip()
+    kept_as_text = re.fullmatch(r'="(.*)"', cell)  # how Excel is told to leave 007 alone
+    return kept_as_text[1] if kept_as_text else cell

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from capsx.core.errors import CapsxError, CapsxWarning
-from capsx.data.images import MAX_PIXELS, image_size, read_image
+from capsx.data.formats.stored import MAX_PIXELS
+from capsx.data.images import image_size, read_image
 
 _MOST_MASK_LEVELS = 8
 

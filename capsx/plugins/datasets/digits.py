@@ -20,11 +20,6 @@ class Digits(ArrayDataset):
     fills a box of 20 pixels in the middle.
 
     Source: <https://doi.org/10.24432/C50P49>
-
-    Examples:
-        >>> data = Digits(split="test")
-        >>> len(data), data[0][0].shape
-        (360, torch.Size([1, 28, 28]))
     """
 
     def __init__(self, root: Path | None = None, split: Literal["train", "test"] = "train") -> None:

@@ -36,7 +36,9 @@ class _FromSource(Dataset):
             raise CapsxError(f"The {split} split of {source} has no images.")
         if min(self.source.preprocessing.size) < _SMALLEST_SIDE:
             raise CapsxError(f"{source} needs {_SMALLEST_SIDE} pixels a side to be a source.")
-        self.split, self.preprocessing = split, self.source.preprocessing
+        self.split = split
+        # Its images are made of the source's cropped ones, and must not be cropped again.
+        self.preprocessing = dataclasses.replace(self.source.preprocessing, crop=None)
         self.notes = [f"Made from {len(self.source):,} images of {source}.", *self.source.notes]
         self.passed_over = self.source.passed_over
         generator = torch.Generator().manual_seed(derive_seed(type(self).__name__, split))
@@ -147,9 +149,10 @@ class Planted(_FromSource):
         return repeat(pattern, "h w -> (y h a) (x w b)", y=copies, x=copies, a=cell, b=cell)
 
     def _background(self, index: int) -> Tensor:
-        if self.preprocessing == self.source.preprocessing:
+        if self.preprocessing.size == self.source.preprocessing.size:
             return self.source[index][0].clone()
-        return self.preprocessing(self.source.original(index)).clone()
+        resizing = dataclasses.replace(self.source.preprocessing, size=self.preprocessing.size)
+        return resizing(self.source.original(index)).clone()
 
 
 class Pairs(_FromSource):

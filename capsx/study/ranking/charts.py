@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from capsx.drawing.figures import new_figure, styled, wrapped
 from capsx.drawing.fonts import drawn_names
+from capsx.study.ranking.examples import CloseUp
 from capsx.study.ranking.ranked_images import RankedImages
-from capsx.study.ranking.values import CloseUp
 
 #: Beyond this many classes, names and counts no longer fit on a chart.
 MOST_NAMED = 62

@@ -1,68 +1,86 @@
-"""A closer look at a few images: their decodings, maps and capsules."""
+"""A closer look at a few images: their decodings and capsules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
 
-from capsx import api
 from capsx.api.fold_models import FoldModels
-from capsx.core import Architecture, Dataset
-from capsx.runtime.devices import BatchLimit
+from capsx.api.passes import stream
+from capsx.core import Architecture, Dataset, ImageBatch
 from capsx.runtime.modes import evaluating
-from capsx.runtime.pass_size import pass_size
 from capsx.study.ranking.measuring import can_decode
 from capsx.study.ranking.ranked_images import RankedImages
-from capsx.study.ranking.values import OFFSETS, CloseUp, Examples
+
+#: What the sweep of Sabour et al. (2017) adds to one dimension of a capsule.
+OFFSETS = [step / 20 for step in range(-5, 6)]
+
+
+@dataclass
+class Examples:
+    """Some images of a data set, with their decodings."""
+
+    indices: np.ndarray
+    #: (B, C, H, W) each: "image" and, if the model has a decoder, "own", "rival" and "joint".
+    pictures: dict[str, Tensor]
+
+
+@dataclass
+class CloseUp:
+    """One image's class capsules, and what each dimension of its own one does."""
+
+    index: int
+    label: int
+    capsules: Tensor  #: (J, D)
+    sweep: Tensor | None  #: (D, offsets, C, H, W)
+
+    def changes(self) -> Tensor:
+        """(D, offsets): the mean change of a pixel from the decoding that is not nudged."""
+        assert self.sweep is not None
+        return (self.sweep - self.sweep[:, OFFSETS.index(0), None]).abs().mean(dim=(2, 3, 4))
+
+
+def _decoded(model: Architecture, images: Tensor, kept: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+    capsules = model.trace(images).capsules
+    assert capsules is not None
+    return [
+        model.decode(capsules, *(each.to(model.device) for each in classes)) for classes in kept
+    ]
 
 
 def decodings(model: Architecture, images: Tensor, *class_sets: Sequence[Tensor]) -> list[Tensor]:
     """For each set of (B,) classes, the images decoded with just those capsules kept."""
-    with evaluating(model) as ready, torch.no_grad():
 
-        def decode(rows: slice) -> list[Tensor]:
-            capsules = ready.trace(images[rows].to(ready.device)).capsules
-            assert capsules is not None
-            kept = [[classes[rows].to(ready.device) for classes in each] for each in class_sets]
-            return [ready.decode(capsules, *classes).cpu() for classes in kept]
+    def decode(ready: Architecture, batch: ImageBatch) -> Tensor:
+        kept = ([classes[batch.indices] for classes in each] for each in class_sets)
+        return torch.stack(_decoded(ready, batch.images, kept), dim=1)
 
-        parts = BatchLimit(pass_size(ready, len(images))).over(len(images), decode)
-        return [torch.cat(pieces) for pieces in zip(*parts, strict=True)]
+    return list(stream(model, images, decode).unbind(dim=1))
 
 
-def examples(model: Architecture, ranked: RankedImages, indices: np.ndarray) -> Examples:
-    """The images and, if the model has a decoder, their own, rival and joint decodings."""
-    images, labels = ranked.data.batch(indices.tolist())
-    if not ranked.decodes:
-        return Examples(indices, {"image": images})
-    rivals = torch.from_numpy(ranked.rival[indices])
-    own, rival, joint = decodings(model, images, [labels], [rivals], [labels, rivals])
-    return Examples(indices, {"image": images, "own": own, "rival": rival, "joint": joint})
+def pictures_of(ranked: RankedImages, model: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
+    """One batch's `Examples.pictures`, on the CPU."""
+    pictures = {"image": batch.images}
+    if ranked.decodes:
+        rows = batch.indices.numpy()
+        labels, rivals = torch.from_numpy(ranked.labels[rows]), torch.from_numpy(ranked.rival[rows])
+        own, rival, joint = _decoded(model, batch.images, [[labels], [rivals], [labels, rivals]])
+        pictures |= {"own": own, "rival": rival, "joint": joint}
+    return {name: images.cpu() for name, images in pictures.items()}
 
 
-def own_examples(scorers: FoldModels, ranked: RankedImages, indices: np.ndarray) -> Examples:
-    """`examples`, with each image decoded by the model that scored it."""
-    pictures = scorers.gather(indices, lambda model, own: examples(model, ranked, own).pictures)
-    return Examples(indices, pictures)
+def examples(
+    models: Architecture | FoldModels, ranked: RankedImages, indices: np.ndarray
+) -> Examples:
+    """The images, each with the decodings of the model that scored it."""
+    return Examples(indices, stream(models, ranked.data, partial(pictures_of, ranked), indices))
 
 
-def chosen_method(model: Architecture, data: Dataset) -> str:
-    """The explainer that `auto` picks for this model. Raises `CapsxError` if it can make no map."""
-    images, labels = data.batch([0])
-    return api.explain(model, images, "auto", labels).method
-
-
-def own_maps(scorers: FoldModels, ranked: RankedImages, shown: Examples, method: str) -> Tensor:
-    """Each image's heatmap for its labelled class, from the model that scored it."""
-    row_of = {index: row for row, index in enumerate(shown.indices.tolist())}
-
-    def explain(model: Architecture, own: np.ndarray) -> dict[str, Tensor]:
-        images = shown.pictures["image"][[row_of[index] for index in own.tolist()]]
-        return {"maps": api.explain(model, images, method, ranked.labels[own].tolist()).maps}
-
-    return scorers.gather(shown.indices, explain)["maps"]
+own_examples = examples
 
 
 def close_up(model: Architecture, data: Dataset, index: int) -> CloseUp | None:

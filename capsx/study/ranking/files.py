@@ -1,20 +1,57 @@
-"""Run the model on the images that a study's report shows, and hand them over a batch at a time."""
+"""The files of the ranking study: a CSV and a figure for each analysis, and the page."""
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from capsx.api.passes import BATCH_SIZE
-from capsx.core import CapsxError, Dataset
-from capsx.runtime.atomic_files import make_folder
+import numpy as np
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from capsx import api
+from capsx.api.passes import stream
+from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
+from capsx.data.splits import duplicate_report
+from capsx.drawing.csv_files import write_csv
+from capsx.drawing.figures import data_uri, figure_bytes
+from capsx.drawing.pages import write_page
+from capsx.runtime.atomic_files import make_folder, write_file
 from capsx.runtime.output_folders import OutputFolder
-from capsx.runtime.progress import progress_bar
-from capsx.study.ranking.examples import chosen_method, close_up, own_examples, own_maps
+from capsx.study.ranking import charts, pictures, rows
+from capsx.study.ranking.examples import CloseUp, Examples, close_up, examples, pictures_of
 from capsx.study.ranking.page import PageData
-from capsx.study.ranking.pictures import COLUMNS
-from capsx.study.ranking.report import RankingReport, output_names
 from capsx.study.ranking.study import Study
+from capsx.study.ranking.tiles import colour_bar
+
+#: Of the page's 20 MB, its charts may take this much.
+_CHART_BYTES = 3_500_000
+#: For the figures that go on the page.
+_CAPTIONS = {
+    "morph": (
+        "A morph is a series of images from one class to another. A jump is a step at which a "
+        "length changes sharply."
+    ),
+    "calibration": (
+        "Is a length a probability? Every capsule of every image is put in one of ten bins by its "
+        "length. ECE, the expected calibration error, is a curve's mean distance from the dotted "
+        "line, weighted by the bins' sizes; 0 is best."
+    ),
+    "length-ssim": (
+        "Are typical images decoded better? SSIM is how alike an image and its decoding are, 1 if "
+        "they are equal. r is Pearson's correlation, from -1 to 1."
+    ),
+    "correlations": "That correlation of length with SSIM, within each class.",
+    "capsules": (
+        "The class capsules of one class's most typical image, a row for each. Masking zeroes all "
+        "but the label's, which is what the decoder is given."
+    ),
+    "sweep": (
+        "What each dimension of that capsule encodes: a row adds the amounts at the top to one "
+        "dimension, and decodes the result."
+    ),
+}
 
 
 def ranking_folder(
@@ -23,7 +60,7 @@ def ranking_folder(
     """The folder for a study of `data`, refused if its files would replace any but their like."""
     given = itertools.chain(map(data.path, range(len(data))), morph_ends)
     inputs = (file for file in given if isinstance(file, str | os.PathLike))
-    folder = OutputFolder(out, "rank", inputs).check(output_names(data.classes, with_morph))
+    folder = OutputFolder(out, "rank", inputs).check(_output_names(data.classes, with_morph))
     make_folder(folder.path)
     return folder
 
@@ -43,17 +80,18 @@ def write_study(
         ("label-errors", "Likely label errors", study.suspects),
         ("ambiguous", "Ambiguous images", study.ambiguous),
     ):
-        head = own_examples(scorers, study, indices[:COLUMNS]) if len(indices) else None
+        head = examples(scorers, study, indices[: pictures.COLUMNS]) if len(indices) else None
         report.write_list(name, title, indices, head)
     for label in classes:
-        report.write_class(label, own_examples(scorers, study, study.sampled(label, COLUMNS)))
+        report.write_class(label, examples(scorers, study, study.sampled(label, pictures.COLUMNS)))
     typical = study.typical(classes[0])
     close = close_up(scorers.model_of(typical), study.data, typical)
     if close:
         report.write_close_up(close)
 
+    images, labels = study.data.batch([0])
     try:
-        method = chosen_method(study.model, study.data)
+        method = api.explain(study.model, images, "auto", labels).method
     except CapsxError as error:
         method, notes = None, [*notes, f"The cards have no maps. {error}"]
     report.write_page(_filled_page(study, method, page_images), classes[0], notes, links)
@@ -61,11 +99,107 @@ def write_study(
 
 def _filled_page(study: Study, method: str | None, most_images: int) -> PageData:
     page = PageData(study, method, most_images)
-    selected = page.selection.all
-    with progress_bar("Drawing", len(selected)) as update:
-        for start in range(0, len(selected), BATCH_SIZE):
-            indices = selected[start : start + BATCH_SIZE]
-            shown = own_examples(study.scorers, study, indices)
-            page.add(shown, own_maps(study.scorers, study, shown, method) if method else None)
-            update(start + len(indices))
+
+    def draw(model: Architecture, batch: ImageBatch) -> tuple[Examples, Tensor | None]:
+        shown = Examples(batch.indices.numpy(), pictures_of(study, model, batch))
+        if method is None:
+            return shown, None
+        return shown, api.explain(model, shown.pictures["image"], method, batch.labels).maps
+
+    def add(drawn: tuple[Examples, Tensor | None]) -> None:
+        page.add(*drawn)
+
+    stream(study.scorers, study.data, draw, page.selection.all, collect=add, title="Drawing")
     return page
+
+
+def _output_names(classes: Sequence[str], with_morph: bool) -> list[str]:
+    """Every file that a report on these classes may have."""
+    stems = ["runners-up", "calibration", "length-ssim", "correlations", "capsules", "sweep"]
+    stems += ["label-errors", "ambiguous", *(["morph"] if with_morph else [])]
+    stems += [_class_stem(label, name) for label, name in enumerate(classes)]
+    pairs = (f"{stem}.{suffix}" for stem in stems for suffix in ("csv", "png"))
+    return ["report.html", "ranking.csv", "duplicates.csv", *pairs]
+
+
+def _class_stem(label: int, name: str) -> str:
+    # The number keeps apart names that differ only in case or in what a file name cannot hold.
+    return f"classes/{label}-" + re.sub(r"\W+", "_", name)[:40]
+
+
+class RankingReport:
+    """Writes each part as it is handed over, so that no images are kept. The page comes last."""
+
+    def __init__(self, study: Study, out: Path) -> None:
+        self._study, self._out = study, out
+        self._page_figures: list[tuple[str, str]] = []
+        self._page_room = _CHART_BYTES
+
+    def write_numbers(self) -> None:
+        """ranking.csv, and every analysis of the whole data set."""
+        study = self._study
+        write_csv(self._out / "ranking.csv", study.rows())
+        if study.duplicates:
+            write_csv(
+                self._out / "duplicates.csv", study.duplicates.rows(), duplicate_report.COLUMNS
+            )
+        self._write("runners-up", rows.runners_up(study), charts.runners_up_figure(study))
+        if study.morph:
+            figure = pictures.morph_figure(study.morph, study.classes)
+            self._write("morph", rows.morph(study.morph, study.classes), figure)
+        figure = charts.calibration_figure(study)
+        self._write("calibration", rows.calibration(study), figure)
+        if study.decodes:
+            figure = charts.ssim_figure(study)
+            self._write("length-ssim", rows.lengths_and_ssim(study), figure)
+            figure = charts.correlations_figure(study)
+            self._write("correlations", rows.correlations(study), figure)
+
+    def write_list(self, name: str, title: str, indices: np.ndarray, head: Examples | None) -> None:
+        """A list of images, which may be empty, and a figure of those at its head."""
+        columns = list(next(self._study.rows()))
+        write_csv(self._out / f"{name}.csv", self._study.rows(indices), columns)
+        if head:
+            figure = pictures.decodings_figure(self._study, head, title)
+            write_file(self._out / f"{name}.png", figure_bytes(figure))
+
+    def write_class(self, label: int, shown: Examples) -> None:
+        name = _class_stem(label, self._study.classes[label])
+        figure = pictures.class_figure(self._study, label, shown)
+        self._write(name, self._study.rows(shown.indices), figure)
+
+    def write_close_up(self, close: CloseUp) -> None:
+        classes = self._study.classes
+        figure = charts.capsules_figure(close, classes)
+        self._write("capsules", rows.capsules(close, classes), figure)
+        if close.sweep is not None:
+            figure = pictures.sweep_figure(close, classes)
+            self._write("sweep", rows.sweep(close), figure)
+
+    def write_page(
+        self, page: PageData, first_class: int, notes: Sequence[str], links: Mapping[str, str]
+    ) -> None:
+        write_page(
+            self._out / "report.html",
+            Path(__file__).parent / "templates/ranking.html",
+            title=f"{self._study.data.name}, ranked by capsule length",
+            warnings=notes,
+            links=links,
+            summary=rows.explained_summary(self._study),
+            decodes=self._study.decodes,
+            has_folds=self._study.folds is not None,
+            method=page.method,
+            colour_bar=colour_bar(),
+            figures=self._page_figures,
+            data=page.for_script(first_class),
+        )
+
+    def _write(self, name: str, table: rows.Rows, figure: Figure) -> None:
+        """A figure that has a caption also goes on the page, while there is room."""
+        write_csv(self._out / f"{name}.csv", table)
+        content = figure_bytes(figure)
+        write_file(self._out / f"{name}.png", content)
+        source, caption = data_uri(content), _CAPTIONS.get(name)
+        if caption and len(source) < self._page_room:
+            self._page_figures.append((caption, source))
+            self._page_room -= len(source)

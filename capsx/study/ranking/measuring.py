@@ -1,19 +1,14 @@
-"""One streaming pass over a data set, which keeps only numbers."""
-
-from functools import partial
+"""The numbers that a ranking keeps of each image."""
 
 import numpy as np
 import torch
 from skimage.metrics import structural_similarity
 from torch import Tensor
 
-from capsx.api.passes import BATCH_SIZE
+from capsx.api.fold_models import FoldModels
+from capsx.api.passes import stream
 from capsx.api.plugin_calls import checked_scores
-from capsx.core import Architecture, Dataset
-from capsx.runtime.devices import BatchLimit
-from capsx.runtime.modes import evaluating
-from capsx.runtime.pass_size import pass_size
-from capsx.runtime.progress import progress_bar
+from capsx.core import Architecture, Dataset, ImageBatch
 
 
 def can_decode(model: Architecture) -> bool:
@@ -29,29 +24,19 @@ def similarity(image: np.ndarray, decoding: np.ndarray) -> float:
     )
 
 
-def measure(model: Architecture, data: Dataset, decode: bool) -> tuple[np.ndarray, np.ndarray]:
+def measure(
+    models: Architecture | FoldModels, data: Dataset, decode: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Every class's length, (N, J), and each image's SSIM with its decoding, (N,) or NaN."""
-    lengths = np.empty((len(data), model.num_classes), np.float32)
-    ssim, done = np.full(len(data), np.nan), 0
-    limit = BatchLimit(pass_size(model, BATCH_SIZE))
-    with evaluating(model) as ready, torch.no_grad(), progress_bar("Ranking", len(data)) as update:
-        for images, labels in data.batches(BATCH_SIZE):
-            work = partial(_measure_rows, ready, images, labels, decode)
-            for scores, similarities in limit.over(len(images), work):
-                part = slice(done, done + len(scores))
-                lengths[part], ssim[part] = scores, similarities
-                done = part.stop
-            update(done)
-    return lengths, ssim
 
+    def measure_batch(model: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
+        trace, count = model.trace(batch.images), len(batch.images)
+        lengths = checked_scores(trace.scores, model, count).float()
+        ssim = [np.nan] * count
+        if decode and trace.capsules is not None:
+            decoded = model.decode(trace.capsules, data.labels[batch.indices].to(model.device))
+            ssim = list(map(similarity, batch.images.cpu().numpy(), decoded.cpu().numpy()))
+        return {"lengths": lengths, "ssim": torch.from_numpy(np.array(ssim))}
 
-def _measure_rows(
-    model: Architecture, images: Tensor, labels: Tensor, decode: bool, rows: slice
-) -> tuple[np.ndarray, list[float]]:
-    images, labels = images[rows], labels[rows]
-    trace = model.trace(images.to(model.device))
-    scores = checked_scores(trace.scores, model, len(images)).cpu().numpy()
-    if not decode or trace.capsules is None:
-        return scores, [np.nan] * len(images)
-    decodings = model.decode(trace.capsules, labels.to(model.device)).cpu()
-    return scores, list(map(similarity, images.cpu().numpy(), decodings.numpy()))
+    found = stream(models, data, measure_batch, title="Ranking")
+    return found["lengths"].numpy(), found["ssim"].numpy()

@@ -2,23 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from capsx.api.inputs import as_inputs
+from capsx.api.inputs import Inputs, as_inputs
 from capsx.api.passes import class_scores
 from capsx.core import Architecture, CapsxError
 from capsx.core.errors import unknown_name
-from capsx.data.images import images_under
 from capsx.data.polarity import warn_of_polarity
 from capsx.data.tensors import class_index
 from capsx.study.ranking.examples import decodings
 from capsx.study.ranking.measuring import can_decode
 from capsx.study.ranking.ranked_images import RankedImages
-from capsx.study.ranking.values import Morph
 from capsx.toolkit.capsules import strongest_rival
 
 MAX_FRAMES = 60
@@ -27,19 +26,29 @@ FADE_FRAMES = 11
 LEAST_JUMP = 0.1
 
 
+@dataclass
+class Morph:
+    """Two classes' lengths along a series of images from one to the other."""
+
+    frames: Tensor  #: (F, C, H, W)
+    classes: tuple[int, int]
+    lengths: Tensor  #: (F, 2)
+    jumps: Tensor  #: (F, 2) bool: the length jumped on the way to this frame
+    decodings: list[Tensor]  #: (F, C, H, W) for each class; empty without a decoder
+
+
 def read_frames(model: Architecture, frames: Any, invert: bool) -> Tensor:
     """From a folder, in the natural order of its file names, or from images."""
-    if isinstance(frames, str | os.PathLike):
-        if not os.path.isdir(frames):
-            raise CapsxError(f"{frames} is not a folder of frames.")
-        frames = images_under(Path(frames))
-    if not 2 <= len(frames) <= MAX_FRAMES:
-        raise CapsxError(f"A morph has 2 to {MAX_FRAMES} frames, but there are {len(frames)}.")
-    return _as_frames(model, frames, invert)
+    if isinstance(frames, str | os.PathLike) and not Path(frames).expanduser().is_dir():
+        raise CapsxError(f"{frames} is not a folder of frames.")
+    inputs = as_inputs(frames, model)
+    if not 2 <= len(inputs) <= MAX_FRAMES:
+        raise CapsxError(f"A morph has 2 to {MAX_FRAMES} frames, but there are {len(inputs)}.")
+    return _as_frames(model, inputs, invert)
 
 
-def _as_frames(model: Architecture, given: Any, invert: bool) -> Tensor:
-    images = as_inputs(given, model).read_all().cpu()
+def _as_frames(model: Architecture, inputs: Inputs, invert: bool) -> Tensor:
+    images = inputs.read_all().cpu()
     images = 1 - images if invert else images
     warn_of_polarity(model, images, [f"frame {n + 1}" for n in range(len(images))], invert)
     return images
@@ -57,7 +66,10 @@ def read_ends(
             return class_index(end, classes)
         if isinstance(end, str) and not os.path.exists(end):
             raise unknown_name("class", end, classes, "No file has that path either.")
-        return _as_frames(model, end, invert)
+        inputs = as_inputs(end, model)
+        if len(inputs) != 1:
+            raise CapsxError(f"Each end of a morph is one image, but one has {len(inputs):,}.")
+        return _as_frames(model, inputs, invert)
 
     return [read(end) for end in ends]
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from capsx.drawing.figures import PictureGrid, show_image, styled, wrapped
 from capsx.drawing.fonts import drawn_names
+from capsx.study.ranking.examples import OFFSETS, CloseUp, Examples
+from capsx.study.ranking.morph import Morph
 from capsx.study.ranking.ranked_images import RankedImages
-from capsx.study.ranking.values import OFFSETS, CloseUp, Examples, Morph
 
 COLUMNS = 11
 _SWEEP_ROWS = 32

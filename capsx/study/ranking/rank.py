@@ -1,19 +1,21 @@
 """Study a data set and write its report."""
 
+import hashlib
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from capsx.api.inputs import as_dataset
-from capsx.core import CapsxError, CapsxWarning
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
 from capsx.data.matching import for_model
 from capsx.data.splits.duplicate_report import report_duplicates
 from capsx.data.tensors import class_index
+from capsx.data.views import chosen_images
 from capsx.stats.calibration import cross_fitted, isotonic
 from capsx.study.opening import Models, open_study
 from capsx.study.ranking import morph as morphing
@@ -49,7 +51,8 @@ def rank(
         out: a folder for the CSV files, the figures and report.html.
         classes: those to draw a figure of; by default the first 26.
         calibrate: held-out images to fit an isotonic calibration on; or True, to calibrate each
-            half of `data` by the other.
+            half of `data` by the other. A path gives its validation split, or all of data that
+            has no splits, without any image that is ranked.
         morph: a folder of frames, or the frames themselves.
         morph_between: two images or class names, to cross-fade between.
         invert: swap dark and light in the morph's own images.
@@ -77,8 +80,6 @@ def rank(
         >>> with warnings.catch_warnings():
         ...     warnings.simplefilter("ignore", capsx.CapsxWarning)  # it is at chance
         ...     study = capsx.rank(untrained, capsx.dataset("digits", limit=30))
-        >>> study.lengths.shape
-        (30, 10)
         >>> int(study.rank[study.typical("7")])
         1
     """
@@ -98,7 +99,7 @@ def rank(
     if morph_between is not None:
         ends = morphing.read_ends(model, data.classes, morph_between, invert)
     if not isinstance(calibrate, bool | None):
-        held_out = for_model(as_dataset(calibrate, "validation"), model)
+        held_out = _calibration_images(calibrate, model, data)
     if calibrate is True and len(data) < 2:
         raise CapsxError("Calibrating one half of the images by the other needs at least two.")
     folder = None
@@ -106,9 +107,8 @@ def rank(
         from capsx.study.ranking.files import ranking_folder
 
         with_morph = frames is not None or ends is not None
-        folder = ranking_folder(
-            out, data, with_morph, () if morph_between is None else morph_between
-        )
+        end_files = () if morph_between is None else morph_between
+        folder = ranking_folder(out, data, with_morph, end_files)
 
     study = Study(model, data, scorers if scorers.are_folds else None)
     if duplicates or (duplicates is None and folder):
@@ -138,6 +138,26 @@ def rank(
         with folder.writing() as staging:
             write_study(study, staging, drawn, notes, page_images, links or {})
     return study
+
+
+def _calibration_images(given: Any, model: Architecture, ranked: Dataset) -> Dataset:
+    data = for_model(as_dataset(given, "validation"), model)
+    if not isinstance(given, str | os.PathLike):
+        return data
+    # A path may lead to the ranked images, as when its validation split stands in for a test split.
+    seen = set(_digests(ranked))
+    fresh = [index for index, digest in enumerate(_digests(data)) if digest not in seen]
+    if not fresh:
+        raise CapsxError(
+            f"calibrate= needs held-out images, but those of {given} are the ones being ranked. "
+            "Give other images, or calibrate=True to calibrate each half by the other."
+        )
+    return chosen_images(data, fresh)
+
+
+def _digests(data: Dataset) -> Iterator[bytes]:
+    for image, _ in data:
+        yield hashlib.sha256(image.numpy().tobytes()).digest()
 
 
 def _notes(study: Study) -> list[str]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import stats
 
 from capsx.core import CapsxError, Dataset
@@ -12,7 +13,6 @@ from capsx.data.splits.duplicate_report import DuplicateReport
 from capsx.data.tensors import class_index
 from capsx.stats.accuracy import AccuracySummary
 from capsx.stats.calibration import Calibration, calibration_of
-from capsx.study.ranking.values import Morph
 
 #: The ranking paper finds ambiguous images where two lengths lie in this range.
 AMBIGUOUS_LENGTHS = (0.3, 0.8)
@@ -36,7 +36,6 @@ class RankedImages:
         self.labels = data.labels.numpy()
         self.predictions = self.lengths.argmax(axis=1)
         self.probabilities: np.ndarray | None = None
-        self.morph: Morph | None = None
         self.folds = folds
         self.duplicates: DuplicateReport | None = None
 
@@ -57,30 +56,21 @@ class RankedImages:
     @cached_property
     def accuracy_summary(self) -> AccuracySummary:
         """Accuracy, balanced accuracy, the majority's share, and the classes never predicted."""
-        return AccuracySummary.of(
-            self.labels, self.predictions, self.classes, self._correct, self.data.top_k
-        )
+        return self._summary_of(slice(None))
 
     @cached_property
     def fold_summaries(self) -> list[AccuracySummary]:
         """The same for each fold. With one model, all images are one fold."""
-        return [
-            AccuracySummary.of(
-                self.labels[own], self.predictions[own], self.classes, self._correct[own]
-            )
-            for own in self._fold_members
-        ]
+        return list(map(self._summary_of, self._fold_members))
+
+    def _summary_of(self, rows: np.ndarray | slice) -> AccuracySummary:
+        lengths, labels = torch.tensor(self.lengths[rows]), torch.tensor(self.labels[rows])
+        return AccuracySummary.of_scores(lengths, labels, self.classes, self.data.top_k)
 
     @cached_property
     def _fold_members(self) -> list[np.ndarray]:
         folds = np.ones(len(self.labels)) if self.folds is None else self.folds
         return [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-
-    @cached_property
-    def _correct(self) -> np.ndarray:
-        if self.data.top_k == 1:
-            return np.asarray(self.predictions == self.labels)
-        return np.asarray((self.lengths > self.length[:, None]).sum(axis=1) < self.data.top_k)
 
     @cached_property
     def unjudged(self) -> np.ndarray:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from capsx.study.ranking.examples import OFFSETS, CloseUp
+from capsx.study.ranking.morph import Morph
 from capsx.study.ranking.ranked_images import AMBIGUOUS_LENGTHS, CLOSE_CALL, RankedImages
-from capsx.study.ranking.values import OFFSETS, CloseUp, Morph
 
 Rows = Iterator[dict[str, Any]]
 

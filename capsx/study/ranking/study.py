@@ -2,15 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
-
 from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, Dataset
 from capsx.data.tensors import class_index
-from capsx.data.views import View
-from capsx.study.ranking.examples import own_examples
+from capsx.study.ranking.examples import examples
 from capsx.study.ranking.measuring import can_decode, measure
+from capsx.study.ranking.morph import Morph
 from capsx.study.ranking.ranked_images import RankedImages
 
 if TYPE_CHECKING:
@@ -51,11 +48,9 @@ class Study(RankedImages):
     ) -> None:
         self.model, self.scorers = model, scorers or FoldModels.single(model, len(data))
         decodes = can_decode(model)
-        lengths, ssim = np.empty((len(data), model.num_classes), np.float32), np.empty(len(data))
-        for scorer, indices in self.scorers.shares(np.arange(len(data))):
-            share = View(data, torch.from_numpy(indices)) if scorers else data
-            lengths[indices], ssim[indices] = measure(scorer, share, decodes)
+        lengths, ssim = measure(self.scorers, data, decodes)
         super().__init__(data, lengths, ssim, decodes, scorers.of_image + 1 if scorers else None)
+        self.morph: Morph | None = None
 
     def __repr__(self) -> str:
         summary = self.accuracy_summary
@@ -83,6 +78,4 @@ class Study(RankedImages):
 
         label = int(self.labels.min()) if label is None else class_index(label, self.classes)
         self.typical(label)  # refuses a class with no images
-        return class_figure(
-            self, label, own_examples(self.scorers, self, self.sampled(label, COLUMNS))
-        )
+        return class_figure(self, label, examples(self.scorers, self, self.sampled(label, COLUMNS)))

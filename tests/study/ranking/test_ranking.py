@@ -10,12 +10,13 @@ from sklearn.isotonic import IsotonicRegression
 from support.helpers import close, noise, read_csv, save_image
 
 import capsx
-from capsx.core import ArrayDataset, Dataset
+from capsx.api.passes import BATCH_SIZE
+from capsx.core import ArrayDataset
+from capsx.data.views import View
 from capsx.stats.calibration import calibration_of, cross_fitted
 from capsx.study.ranking.examples import close_up
-from capsx.study.ranking.measuring import BATCH_SIZE
+from capsx.study.ranking.page import select
 from capsx.study.ranking.rows import summary
-from capsx.study.ranking.selection import select
 
 
 @torch.no_grad()
@@ -219,14 +220,13 @@ def test_memory_grows_only_by_numbers(model):
 
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 def test_the_memory_measure_sees_images_that_are_kept(model, monkeypatch):
-    kept, batches = [], Dataset.batches
+    kept, batch = [], View.batch
 
-    def hoarding(self, *arguments):
-        for batch in batches(self, *arguments):
-            kept.append(batch)
-            yield batch
+    def hoarding(self, indices):
+        kept.append(batch(self, indices))
+        return kept[-1]
 
-    monkeypatch.setattr(Dataset, "batches", hoarding)
+    monkeypatch.setattr(View, "batch", hoarding)
     assert tensor_bytes_per_image(model) > 3000
 
 

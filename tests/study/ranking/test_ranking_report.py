@@ -19,8 +19,7 @@ from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset
 from capsx.drawing.style import COLOURS
 from capsx.study.ranking.charts import calibration_figure
-from capsx.study.ranking.files import write_study
-from capsx.study.ranking.report import RankingReport
+from capsx.study.ranking.files import RankingReport, write_study
 from capsx.study.ranking.study import Study
 from capsx.study.ranking.tiles import Tiles
 
