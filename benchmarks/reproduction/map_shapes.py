@@ -10,7 +10,8 @@ from torch import Tensor
 
 import capsx
 from capsx.core.heatmaps import heatmap, is_constant
-from capsx.runner.results import Results, estimate_columns
+from capsx.runner.results import Results
+from capsx.runner.results.cells import estimate_columns
 from capsx.stats.means import estimate
 from capsx.toolkit.maps import blur
 

@@ -39,6 +39,9 @@ def benchmark(
     ] = None,
     metric: Annotated[Names, Option(help="As aopc:patch=3. [default: all]")] = None,
     protocol: Annotated[Names, Option(help="default, paper or ranked. [default: default]")] = None,
+    analysis: Annotated[
+        Names, Option(help="For columns in models.csv, or none. [default: all that have columns]")
+    ] = None,
     batch_size: Annotated[int | None, Option(help="The most images in one pass.")] = None,
     backend: Annotated[str, Option(help="local, or ray for a cluster or several GPUs.")] = "local",
     ray_address: Annotated[
@@ -92,6 +95,7 @@ def benchmark(
             explainers=explainer,
             metrics=metric,
             protocols=protocol,
+            analyses=analysis,
             batch_size=batch_size,
             seed=seed,
             folds=folds,

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
 
 
 def finish(results: "Results", out: Path, versus: str | None = None) -> None:
-    """Print a run's conclusions and tables, and exit with 1 if any cell failed."""
+    """Print a run's conclusions and tables, and exit with 1 if any cell or analysis failed."""
     from capsx.runner.report.terminal import summary
 
     print(with_flags(summary(results, versus)))
     print(f"Report: {out / 'report.html'}")
-    if results.failed:
+    if results.failed or results.failed_analyses:
         sys.exit(1)

@@ -51,15 +51,17 @@ def benchmark(
         backend: `local`, or `ray`.
         ray_address: an existing Ray cluster; by default one is started on this machine.
         versus: an explainer to compare every other with, in the report.
-        recompute: names of explainers, metrics or models whose stored work is to be redone.
+        recompute: names of explainers, metrics, analyses or models whose work is to be redone.
         dry_run: only find out which cells there are, and which are done.
         sections: more parts for the report.
         keys: grid keys, over the file's. `models` and `datasets` may hold objects. With
-            `explainers="none"`, the models are only trained and compared.
+            `explainers="none"`, the models are only trained and compared. `analyses` add
+            columns to models.csv; by default every analysis that has any does.
 
     Returns:
         The `conclusions`, the `routers`' figures, and every cell's result. A cell that fails raises
-        nothing, and is listed in `failed`; so is a model in `failed_models`.
+        nothing, and is listed in `failed`; so is a model in `failed_models`, and an analysis in
+        `failed_analyses`.
 
     Raises:
         CapsxError: for a mistake in the grid, which is found before any work starts, or if the run

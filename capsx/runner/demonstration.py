@@ -26,18 +26,12 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
     Raises:
         CapsxError: if `out` cannot be written or is another command's, or
             `device` is not available.
-
-    Example:
-        It trains a model, so it is too slow to run as a doctest.
-
-        >>> results = demo("runs/demo")  # doctest: +SKIP
     """
     folder = run_folder(out, "demo")
     path = check_destination(folder.path / "dr.safetensors")
     test_images = api.dataset("digits", split="test")
-    ranking_folder(
-        folder.path / "ranking", test_images, with_morph=False
-    )  # refuses before training
+    # A folder that cannot take the ranking is refused before any training.
+    ranking_folder(folder.path / "ranking", test_images, with_morph=False)
     model = api.build("dr", (1, 28, 28), 10, seed=seed, channels=32)
     train(model, api.dataset("digits"), 4, seed, batch_size=32, lr=5e-3, out=path, device=device)
     links = {"Which explainer to use: the benchmark's report": "../report.html"}

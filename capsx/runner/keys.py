@@ -10,6 +10,7 @@ from torch import Tensor
 from capsx import registry
 from capsx.core import Architecture, Dataset
 from capsx.core.options import Spec
+from capsx.data.masks.prepared import prepared_mask
 from capsx.runner.source_code import source_digests
 from capsx.runtime.tensor_files import checksum
 
@@ -60,3 +61,9 @@ def model_key(model: Architecture) -> str:
 def data_key(data: Dataset) -> str:
     """From the pixels and labels themselves, so a file that was edited or moved is seen as it is."""
     return key_of([key_of(*batch) for batch in data.batches(256)], list(data.classes), data.top_k)
+
+
+def annotations_key(data: Dataset) -> str:
+    """From the masks and groups, which an analysis may read besides the pixels and labels."""
+    masks = [key_of(prepared_mask(data, index)) for index in range(len(data))]
+    return key_of(masks, None if data.groups is None else list(map(str, data.groups)))

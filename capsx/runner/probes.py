@@ -13,8 +13,9 @@ from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.api.models import build, construct
-from capsx.core import Architecture, Trace
+from capsx.core import Architecture, ArrayDataset, Trace
 from capsx.core.options import Spec
+from capsx.runner.analysis_columns import measure_columns
 from capsx.runtime.modes import evaluating, in_mode
 from capsx.runtime.seeding import seeded_with_numpy
 
@@ -83,11 +84,28 @@ def metric_outputs(spec: Spec, protocol: str) -> Outputs:
     model, images = probe_model(), probe_images(_SHAPE).repeat(3, 1, 1, 1)
     made = explain(model, images, "input-x-gradient", torch.arange(len(images)))
     maps = Maps(made.raw, made.targets, made.explainer, made.seed)
-    masks = images[:, 0] > images.mean(dim=(1, 2, 3))[:, None, None]
+    masks = _probe_masks(images)
     found = measure(model, images, maps, registry.create("metric", spec), protocol, 0, masks)
     if found.curves is None:
         return {"values": found.values}
     return {"values": found.values, "curves": found.curves}
+
+
+def analysis_outputs(spec: Spec) -> Outputs:
+    model, images = probe_model(), probe_images(_SHAPE).repeat(7, 1, 1, 1)
+    labels = torch.arange(len(images)) % model.num_classes  # each class has at least two images
+    data = _ProbeData(images, labels, model.classes)
+    columns = measure_columns(spec, model, data, seed=0, batch_size=len(images))
+    return {f"column {name}": torch.tensor([value or 0.0]) for name, value in columns.items()}
+
+
+class _ProbeData(ArrayDataset):
+    def mask(self, index: int) -> Tensor:
+        return _probe_masks(self.images)[index]
+
+
+def _probe_masks(images: Tensor) -> Tensor:
+    return images[:, 0] > images.mean(dim=(1, 2, 3))[:, None, None]
 
 
 def model_outputs(model: Architecture) -> Outputs:

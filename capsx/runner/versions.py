@@ -52,6 +52,9 @@ class Versions:
         probe = partial(probes.metric_outputs, spec, protocol)
         return self._of_plugins([("metric", spec)], probe, protocol)
 
+    def of_analysis(self, spec: Spec) -> str:
+        return self._of_plugins([("analysis", spec)], partial(probes.analysis_outputs, spec))
+
     def of_blueprint(self, blueprint: dict[str, Any]) -> str:
         """The key of the architecture and the router of a model that is to be trained."""
         probe = partial(probes.training_outputs, blueprint)

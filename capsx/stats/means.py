@@ -1,5 +1,7 @@
 """Means that weigh classes equally, and their bootstrap intervals."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import stats
 
@@ -53,6 +55,12 @@ def across_seeds(values: list[float]) -> Estimate:
     return Estimate(mean, float(mean - margin), float(mean + margin))
 
 
+def across_all_seeds(values: Sequence[float | None]) -> Estimate | None:
+    """None unless every seed has a value, so that a part never passes for all."""
+    known = [value for value in values if value is not None]
+    return across_seeds(known) if len(known) == len(values) else None
+
+
 def simultaneous(values: np.ndarray, labels: np.ndarray, comparisons: int) -> Estimate:
     """Student's interval, widened so that this many of them hold together at 95% (Bonferroni).
 
@@ -77,12 +85,12 @@ def across_seeds_and_images(differences: np.ndarray, labels: np.ndarray) -> Esti
     """
     over_images = simultaneous(differences.mean(axis=0), labels, comparisons=1)
     over_seeds = across_seeds((differences @ class_weights(labels)).tolist())
-    mean = over_images.mean
+    mean = over_images.value
     if over_images.high is None:
         return Estimate(mean)
     # One image more is the correction for continuity. Without it, four images could decide.
     image_margin = over_images.high - mean + 1 / effective_size(labels)
-    seed_margin = 0.0 if over_seeds.high is None else over_seeds.high - over_seeds.mean
+    seed_margin = 0.0 if over_seeds.high is None else over_seeds.high - over_seeds.value
     margin = float(np.hypot(image_margin, seed_margin))
     return Estimate(mean, max(-1.0, mean - margin), min(1.0, mean + margin))
 

@@ -17,6 +17,7 @@ import torch
 from support.foreign import IMAGES, make
 from support.grids import GRID, values
 from support.helpers import noise, save_image
+from support.model_columns import Confidence
 from support.older_architectures import WithoutPoses
 from support.source_trees import helper, network, write_tree
 
@@ -88,11 +89,14 @@ def test_folds_equal_the_local_ones(cluster, tmp_path):
 
 def test_routers_compare_as_here_and_a_pair_may_not_apply(cluster, tmp_path):
     capsx.register("architecture", "no-poses", WithoutPoses)
+    capsx.register("analysis", "confidence", Confidence)
     grid = {"architectures": "no-poses", "routers": ["dynamic", "self", "uniform"]}
     grid |= {"explainers": "none", "train": {"epochs": 1, "lr": 0.01}}
-    local = capsx.benchmark(grid, tmp_path / "local").routers[0]
+    here = capsx.benchmark(grid, tmp_path / "local")
+    local = here.routers[0]
     results = capsx.benchmark(grid, tmp_path / "ray", backend="ray", device="cpu")
     assert [subject.status for subject in results.manifest.subjects] == ["ok", "n/a", "ok"]
+    assert results.models[0]["confidence"] == pytest.approx(here.models[0]["confidence"], rel=0.01)
     found = results.routers[0]
     assert found.tree_score.mean == pytest.approx(local.tree_score.mean, rel=0.01)
     difference = local.against_uniform.accuracy.mean

@@ -17,7 +17,7 @@ from support.helpers import read_csv
 import capsx
 from capsx.core import ArrayDataset
 from capsx.data.splits.sampling import subset
-from capsx.runner.execute import preparation, routing_task
+from capsx.runner.execute import measuring, preparation
 from capsx.runner.report.terminal import summary
 from capsx.runner.results.routing import AgainstUniform
 from capsx.stats.intervals import Estimate
@@ -156,6 +156,24 @@ def test_layers_weigh_the_same_and_a_model_with_no_routing_is_blank(few, tmp_pat
     assert plain["accuracy"] and plain["tree_score"] is None and len(results.routers) == 1
 
 
+def test_one_layer_whose_couplings_are_not_shares_leaves_the_model_no_tree_score(
+    few, tmp_path, monkeypatch
+):
+    routed_layers = measuring._routed_layers
+
+    def with_the_last_doubled(model, batch):
+        layers = routed_layers(model, batch)
+        layers[-1].couplings.mul_(2)
+        return layers
+
+    monkeypatch.setattr(measuring, "_routed_layers", with_the_last_doubled)
+    deep, data = capsx.build("em", (1, 28, 28), 3, seed=0), subset(few, 9, 0)
+    results = capsx.benchmark(out=tmp_path, models=[deep], datasets=[data], metrics="none")
+    (row,) = results.models
+    assert row["accuracy"] and (row["tree_score"], row["layer_tree_scores"]) == (None, None)
+    assert not results.lacks_tree_scores and "tree score" not in " ".join(results.warnings)
+
+
 def test_folds_are_pooled(few, tmp_path):
     results = capsx.benchmark(GRID, tmp_path, datasets=[few], folds=2, seeds=[0])
     pooled, *folds = (row["tree_score"] for row in results.models[:3])
@@ -225,7 +243,7 @@ def test_a_tree_score_that_fails_costs_no_cell_and_is_tried_again(
     labelled = ArrayDataset(few.images[:4], model(few.images[:4]).argmax(dim=1), model.classes)
     grid = {"models": [model], "datasets": [labelled], "explainers": [], "metrics": ["density"]}
     with monkeypatch.context() as patch, pytest.warns(capsx.CapsxWarning, match="tree score of"):
-        patch.setattr(routing_task, "RoutingTally", lambda: 1 / 0)
+        patch.setattr(measuring, "RoutingTally", lambda: 1 / 0)
         results = capsx.benchmark(grid, tmp_path)
     assert not results.failed and results.models[0]["tree_score"] is None
     assert capsx.benchmark(grid, tmp_path).models[0]["tree_score"] is not None

@@ -1,4 +1,4 @@
-"""What a subject's model, or its folds' models together, made of the images."""
+"""What an experiment's model, or its folds' models together, made of the images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,16 +42,18 @@ class ModelPredictions:
     def answers_file(self) -> str:
         return f"tasks/{key_of('answers', self.answers.tensors)}.safetensors"
 
-    def describe(self, subject: Experiment) -> Experiment:
-        """A copy of `subject` with these images' figures."""
-        summary = AccuracySummary.of(self.labels, self.predictions, subject.classes, self.correct)
-        warning = summary.warning(subject.title)
+    def describe(self, experiment: Experiment) -> Experiment:
+        """A copy of `experiment` with these images' figures."""
+        summary = AccuracySummary.of(
+            self.labels, self.predictions, experiment.classes, self.correct
+        )
+        warning = summary.warning(experiment.title)
         return replace(
-            subject,
+            experiment,
             images=len(self.labels),
             accuracy=summary.accuracy,
             balanced_accuracy=summary.balanced_accuracy,
             majority_share=summary.majority_share,
             never_predicted=list(summary.never_predicted),
-            warnings=[*subject.warnings, warning] if warning else subject.warnings,
+            warnings=[*experiment.warnings, warning] if warning else experiment.warnings,
         )

@@ -1,4 +1,4 @@
-"""Each fold is trained, classified and scored apart. Here a subject's folds are taken together."""
+"""Each fold is trained, classified and scored apart. Here an experiment's folds are taken together."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -8,19 +8,18 @@ from torch import Tensor
 
 from capsx.core.errors import describe
 from capsx.runner.execute.classification import ModelPredictions
-from capsx.runner.execute.preparation import NONE_CORRECT
-from capsx.runner.execute.queues import TaskQueue
+from capsx.runner.execute.preparation import NONE_CORRECT, TaskQueue
 from capsx.runner.execute.selection import choose_images
 from capsx.runner.plan.grid import Grid
 from capsx.runner.results.manifest import NOT_APPLICABLE, Experiment
 
 
 def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
-    """Give images to the folds of every subject whose classification has just become whole.
+    """Give images to the folds of every experiment whose classification has just become whole.
 
     They are chosen from the whole data set, as for a single model, so `limit` is the total.
     """
-    for folds in _by_subject(queues):
+    for folds in _by_experiment(queues):
         parts = _classifications(folds)
         if not parts or any(queue.progress.selection for queue in folds):
             continue
@@ -34,36 +33,40 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
                 queue.progress = queue.preparation.select(
                     queue.progress, _places(right, part), _places(shown, part)
                 )
-            except Exception as error:  # such as an unreadable mask; the other subjects go on
+            except Exception as error:  # such as an unreadable mask; the other experiments go on
                 queue.fail(describe(error))
             queue.empty = False
 
 
-def pooled_subjects(queues: list[TaskQueue]) -> list[Experiment]:
-    """The subjects of the manifest, in which a cross-validated one stands for all its folds."""
-    subjects = []
-    for group in _by_subject(queues):
-        first = group[0].progress.subject
-        subjects.append(first if first.fold is None else _pooled(group))
-    return subjects
+def pooled_experiments(queues: list[TaskQueue]) -> list[Experiment]:
+    """The experiments of the manifest, in which a cross-validated one stands for all its folds."""
+    experiments = []
+    for group in _by_experiment(queues):
+        first = group[0].progress.experiment
+        experiments.append(first if first.fold is None else _pooled(group))
+    return experiments
 
 
 def _pooled(queues: list[TaskQueue]) -> Experiment:
     """It has no figure and no shard until every fold has, so that a part never passes for all."""
-    folds = [queue.progress.subject for queue in queues]
+    folds = [queue.progress.experiment for queue in queues]
     first, parts = folds[0], _classifications(queues)
-    subject = Experiment(first.dataset, first.model, first.architecture, first.router, first.seed)
-    subject.folds = folds
-    subject.unmet = {key: reason for fold in folds for key, reason in fold.unmet.items()}
-    subject.why_retrained = next((fold.why_retrained for fold in folds if fold.why_retrained), "")
+    experiment = Experiment(
+        first.dataset, first.model, first.architecture, first.router, first.seed
+    )
+    experiment.folds = folds
+    experiment.unmet = {key: reason for fold in folds for key, reason in fold.unmet.items()}
+    experiment.why_retrained = next(
+        (fold.why_retrained for fold in folds if fold.why_retrained), ""
+    )
     for fold in folds:
         if fold.trouble:
             status, reason = fold.trouble
-            return subject.stopped(status, f"fold {fold.fold}: {reason}")
+            return experiment.stopped(status, f"fold {fold.fold}: {reason}")
     if not parts:
-        return subject
-    subject = replace(
-        subject,
+        return experiment
+    experiment = replace(
+        experiment,
         classes=first.classes,
         top_k=first.top_k,
         parameters=first.parameters,
@@ -72,17 +75,19 @@ def _pooled(queues: list[TaskQueue]) -> Experiment:
         shards=[shard for fold in folds for shard in fold.shards],
         indices=[index for fold in folds for index in fold.indices],
     )
-    subject = ModelPredictions.pooled(parts).describe(subject)
-    if not subject.never_predicted:  # the other folds can hide one that collapsed
-        subject.warnings = [warning for fold in folds for warning in fold.warnings]
-    return subject if subject.accuracy else subject.stopped(NOT_APPLICABLE, NONE_CORRECT)
+    experiment = ModelPredictions.pooled(parts).describe(experiment)
+    if not experiment.never_predicted:  # the other folds can hide one that collapsed
+        experiment.warnings = [warning for fold in folds for warning in fold.warnings]
+    return experiment if experiment.accuracy else experiment.stopped(NOT_APPLICABLE, NONE_CORRECT)
 
 
-def _by_subject(queues: list[TaskQueue]) -> list[list[TaskQueue]]:
+def _by_experiment(queues: list[TaskQueue]) -> list[list[TaskQueue]]:
     groups: dict[object, list[TaskQueue]] = defaultdict(list)
     for queue in queues:
-        subject = queue.progress.subject
-        groups[queue if subject.fold is None else (subject.dataset, subject.model)].append(queue)
+        experiment = queue.progress.experiment
+        groups[queue if experiment.fold is None else (experiment.dataset, experiment.model)].append(
+            queue
+        )
     return list(groups.values())
 
 

@@ -5,9 +5,8 @@ import logging
 
 from capsx import registry
 from capsx.runner.execute.backend import Backend
-from capsx.runner.execute.cross_validation import pooled_subjects, select_across_folds
-from capsx.runner.execute.preparation import Preparation
-from capsx.runner.execute.queues import TaskQueue
+from capsx.runner.execute.cross_validation import pooled_experiments, select_across_folds
+from capsx.runner.execute.preparation import Preparation, TaskQueue
 from capsx.runner.execute.scheduler import Scheduler
 from capsx.runner.execute.stored_models import StoredModels
 from capsx.runner.plan.planning import Plan
@@ -22,7 +21,7 @@ MAX_WAITING_BYTES = 2**30
 
 def preview(plan: Plan, store: Store, environment: dict[str, str]) -> Manifest:
     """The run as its stored work leaves it, with nothing computed or written."""
-    return plan.manifest(pooled_subjects(_queues(plan, store)), environment)
+    return plan.manifest(pooled_experiments(_queues(plan, store)), environment)
 
 
 def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, str]) -> Manifest:
@@ -31,9 +30,9 @@ def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, s
     environment = {**environment, "back end": str(backend)}
     scheduler = Scheduler(plan, _queues(plan, store), store, backend, environment)
     manifest = scheduler.write_manifest()
-    for subject in manifest.subjects:
-        if subject.why_retrained:  # said now, while the user can still stop the run
-            logging.getLogger("capsx").warning(subject.retraining_note)
+    for experiment in manifest.subjects:
+        if experiment.why_retrained:  # said now, while the user can still stop the run
+            logging.getLogger("capsx").warning(experiment.retraining_note)
     combinations = itertools.product(manifest.subjects, manifest.explainers, manifest.metrics)
     cells = [cell_names(*combination) for combination in combinations]
     registry.call_hooks("capsx_run_started", out=store.folder, cells=cells)
@@ -43,7 +42,7 @@ def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, s
 
 
 def _queues(plan: Plan, store: Store) -> list[TaskQueue]:
-    """Every subject is looked at first, so that run.json never forgets an earlier run's work."""
+    """Every experiment is looked at first, so that run.json never forgets an earlier run's work."""
     stored_models = StoredModels(plan, store)
     queues, waiting_bytes = [], 0
     for planned in plan.subjects:

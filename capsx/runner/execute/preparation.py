@@ -1,4 +1,4 @@
-"""A subject's way to being scored: train its model, classify its images, select some of them."""
+"""An experiment's way to being scored: train its model, classify its images, select some of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,16 +13,16 @@ from capsx.core.errors import WriteError, describe
 from capsx.data.matching import for_model
 from capsx.data.splits.sampling import subset
 from capsx.runner.execute.classification import ModelPredictions
-from capsx.runner.execute.routing_task import MeasureRouting
+from capsx.runner.execute.measuring import MeasureAnalysis, MeasureModel, MeasureRouting
 from capsx.runner.execute.selection import ScoredImages, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
-from capsx.runner.keys import data_key, key_of
+from capsx.runner.keys import annotations_key, data_key, key_of
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
 from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
-from capsx.runner.results.records import ROUTING
+from capsx.runner.results.measurements import COLUMNS, TREE_SCORES, Fields
 from capsx.runner.results.routing import TREE_SCORE_IMAGES
 from capsx.runner.results.store import Store
 from capsx.training import checkpoint
@@ -32,9 +32,9 @@ NONE_CORRECT = "the model classifies no image correctly"
 
 @dataclass(frozen=True)
 class Progress:
-    """How far the stored work takes a subject."""
+    """How far the stored work takes an experiment."""
 
-    subject: Experiment
+    experiment: Experiment
     #: The kind of task that must end before more is known.
     needs: type[Train] | type[Classify] | None = None
     #: The images to score, once they are known.
@@ -43,7 +43,7 @@ class Progress:
 
 
 class Preparation:
-    """Reads one subject's stored work. It loads and hashes the model once, and writes nothing."""
+    """Reads one experiment's stored work. It loads and hashes the model once, and writes nothing."""
 
     def __init__(
         self, plan: Plan, planned: PlannedSubject, store: Store, stored_models: StoredModels
@@ -51,86 +51,106 @@ class Preparation:
         self._stored_models = stored_models
         self._plan, self._planned, self._store = plan, planned, store
         self._model = planned.model
-        subject = planned.subject
-        self._retrain = plan.recomputes(subject.model, subject.architecture, subject.router)
+        experiment = planned.subject
+        self._retrain = plan.recomputes(
+            experiment.model, experiment.architecture, experiment.router
+        )
         #: Whether to disregard the stored classification and scores.
-        self.rescore = self._retrain or subject.dataset in plan.recompute
+        self.rescore = self._retrain or experiment.dataset in plan.recompute
         #: Known once the images to score are, if the data set has masks.
         self.mean_mask: MeanMask | None = None
 
     def progress(self, just_ran: Task | None = None) -> Progress:
-        """An error, such as an unreadable image, fails this subject only."""
-        subject = self._planned.subject
+        """An error, such as an unreadable image, fails this experiment only."""
+        experiment = self._planned.subject
         try:
-            subject = self._with_unmet_needs(subject)
-            if subject.trouble or self._planned.source.scored is None:
-                return Progress(subject)
+            experiment = self._with_unmet_needs(experiment)
+            if experiment.trouble or self._planned.source.scored is None:
+                return Progress(experiment)
             if self._planned.training:
-                subject = replace(subject, why_retrained=self._model_file.why_retrained)
+                experiment = replace(experiment, why_retrained=self._model_file.why_retrained)
                 if (self._retrain and just_ran is None) or not self._load_finished_model():
-                    return _waiting_for(Train, subject, just_ran)
-                subject = replace(subject, checkpoint=self._model_file.file)
-            subject = self._with_model_facts(subject)
-            return self._with_classification(subject, just_ran)
+                    return _waiting_for(Train, experiment, just_ran)
+                experiment = replace(experiment, checkpoint=self._model_file.file)
+            experiment = self._with_model_facts(experiment)
+            return self._with_classification(experiment, just_ran)
         except WriteError:
             raise
         except NotApplicable as error:
-            return Progress(subject.stopped(NOT_APPLICABLE, describe(error)))
+            return Progress(experiment.stopped(NOT_APPLICABLE, describe(error)))
         except Exception as error:
-            return Progress(subject.stopped(FAILED, describe(error)))
+            return Progress(experiment.stopped(FAILED, describe(error)))
 
     def select(self, progress: Progress, right: Tensor, wrong: Tensor) -> Progress:
-        """Go on from a classified subject, with `right` to score and some of `wrong` to show."""
+        """Go on from a classified experiment, with `right` to score and some of `wrong` to show."""
         assert progress.classification is not None
         predictions, seed = progress.classification.predictions, self._plan.grid.seed
         selection = select_images(self.data, predictions, right, wrong, self.model_key, seed)
-        subject = replace(
-            self._with_mean_mask(progress.subject, right),
+        experiment = replace(
+            self._with_mean_mask(progress.experiment, right),
             shards=[shard.key for shard in selection.shards],
             mistakes=selection.mistakes.key if selection.mistakes else None,
             examples=f"tasks/{key_of('examples', selection.examples.tensors)}.safetensors",
             routing=self._routing_file,
+            analyses=self._analysis_files,
             answers=progress.classification.answers_file,
             indices=[] if self._held_out is None else self._held_out[right].tolist(),
         )
-        return replace(progress, subject=subject, selection=selection)
+        return replace(progress, experiment=experiment, selection=selection)
 
     def task(self, kind: type[Train] | type[Classify]) -> Task:
-        subject, training = self._planned.subject, self._planned.training
+        experiment, training = self._planned.subject, self._planned.training
         if kind is Classify:
             return Classify(
-                title=subject.title,
+                title=experiment.title,
                 file=self._classification_file,
                 model=self.model(),
                 model_key=self.model_key,
                 data=self.data,
                 batch_size=self._plan.grid.batch_size,
             )
-        assert training is not None and subject.seed is not None
+        assert training is not None and experiment.seed is not None
         file = self._model_file.file
         previous = None if self._retrain else self._store.content(file)
         return Train(
-            title=subject.title,
+            title=experiment.title,
             file=file,
             stored={file: previous} if previous else {},
             training=training,
             data=self._planned.source.training_data,
-            seed=subject.seed,
+            seed=experiment.seed,
             code=self._model_file.code,
         )
 
-    def routing_tasks(self) -> Iterator[MeasureRouting]:
-        """One task, or none if the tree scores are stored."""
-        if self._store.record(self._routing_file).settled(ROUTING) and not self.rescore:
-            return
-        yield MeasureRouting(
-            title=self._planned.subject.title,
-            file=self._routing_file,
-            model=self.model(),
-            model_key=self.model_key,
-            sample=subset(self.data, TREE_SCORE_IMAGES, self._plan.grid.seed),
-            batch_size=self._plan.grid.batch_size,
-        )
+    def measuring_tasks(self) -> Iterator[MeasureModel]:
+        """Those of the tree scores and the analyses that are not yet stored."""
+        title, grid = self._planned.subject.title, self._plan.grid
+        if not self._is_measured(self._routing_file, TREE_SCORES):
+            yield MeasureRouting(
+                title=title,
+                file=self._routing_file,
+                model=self.model(),
+                model_key=self.model_key,
+                data=subset(self.data, TREE_SCORE_IMAGES, grid.seed),
+                batch_size=grid.batch_size,
+            )
+        for item in self._plan.analyses:
+            label = item.entry.label
+            file = self._analysis_files.get(label)
+            if file and (self._plan.recomputes(label) or not self._is_measured(file, COLUMNS)):
+                yield MeasureAnalysis(
+                    title=f"{label} for {title}",
+                    file=file,
+                    model=self.model(),
+                    model_key=self.model_key,
+                    data=self.data,
+                    batch_size=grid.batch_size,
+                    analysis=item.spec,
+                    seed=grid.seed,
+                )
+
+    def _is_measured(self, file: str, fields: Fields) -> bool:
+        return self._store.record(file).settled(fields.outcome) and not self.rescore
 
     def model(self) -> Architecture:
         if not self._load_finished_model():
@@ -174,6 +194,18 @@ class Preparation:
         sample = (self._classification_file, self._plan.grid.seed, TREE_SCORE_IMAGES)
         return f"tasks/{key_of(MeasureRouting.kind, MeasureRouting.revision, sample)}.safetensors"
 
+    @cached_property
+    def _analysis_files(self) -> dict[str, str]:
+        """By label, for the analyses that can run."""
+        entries = [item.entry for item in self._plan.analyses if not item.entry.trouble]
+        if not entries:
+            return {}
+        inputs = (self._classification_file, annotations_key(self.data), self._plan.grid.seed)
+        return {
+            entry.label: f"tasks/{key_of(MeasureAnalysis.kind, entry.key, inputs)}.safetensors"
+            for entry in entries
+        }
+
     def _load_finished_model(self) -> bool:
         if self._model is None:
             stored = self._store.read(self._model_file.file, checkpoint.from_bytes)
@@ -181,42 +213,42 @@ class Preparation:
                 self._model = stored[0]
         return self._model is not None
 
-    def _with_unmet_needs(self, subject: Experiment) -> Experiment:
+    def _with_unmet_needs(self, experiment: Experiment) -> Experiment:
         """A model's outline tells which cells do not apply, before it is trained."""
         model, training = self._model, self._planned.training
         if model is None and training:
             model = outline(training.blueprint)
         if model is None:
-            return subject
-        return replace(subject, unmet=self._plan.unmet_needs(model, self._planned.source))
+            return experiment
+        return replace(experiment, unmet=self._plan.unmet_needs(model, self._planned.source))
 
-    def _with_mean_mask(self, subject: Experiment, scored: Tensor) -> Experiment:
-        """Masks that cannot be averaged cost the subject that control alone."""
+    def _with_mean_mask(self, experiment: Experiment, scored: Tensor) -> Experiment:
+        """Masks that cannot be averaged cost the experiment that control alone."""
         control = next((item.entry for item in self._plan.explainers if item.from_masks), None)
-        if control is None or control.key in subject.unmet:
-            return subject
+        if control is None or control.key in experiment.unmet:
+            return experiment
         source, trained = self._planned.source, self._planned.training is not None
         try:
             self.mean_mask = source.mean_mask(self.data.preprocessing, scored, trained)
         except CapsxError as error:
             reason = f"{control.label}: {describe(error)}"
-            return replace(subject, unmet={**subject.unmet, control.key: reason})
-        return replace(subject, mean_mask=self.mean_mask.key)
+            return replace(experiment, unmet={**experiment.unmet, control.key: reason})
+        return replace(experiment, mean_mask=self.mean_mask.key)
 
-    def _with_model_facts(self, subject: Experiment) -> Experiment:
+    def _with_model_facts(self, experiment: Experiment) -> Experiment:
         model = self.model()
         return replace(
-            self._with_unmet_needs(subject),
+            self._with_unmet_needs(experiment),
             classes=list(self.data.classes),
             top_k=self.data.top_k,
             parameters=sum(parameter.numel() for parameter in model.parameters()),
             training_seconds=model.history.get("seconds"),
         )
 
-    def _with_classification(self, subject: Experiment, just_ran: Task | None) -> Progress:
+    def _with_classification(self, experiment: Experiment, just_ran: Task | None) -> Progress:
         classified = self._store.record(self._classification_file)
         if not classified.tensors or (self.rescore and not isinstance(just_ran, Classify)):
-            return _waiting_for(Classify, subject, just_ran)
+            return _waiting_for(Classify, experiment, just_ran)
         held_out = self._held_out
         found = ModelPredictions(
             indices=torch.arange(len(self.data)) if held_out is None else held_out,
@@ -224,11 +256,11 @@ class Preparation:
             predictions=classified.tensors["predictions"],
             correct=classified.tensors["correct"],
         )
-        progress = Progress(found.describe(subject), classification=found)
-        if subject.fold is not None:
+        progress = Progress(found.describe(experiment), classification=found)
+        if experiment.fold is not None:
             return progress  # its images are chosen once every fold is classified
         if not found.correct.any():
-            return Progress(progress.subject.stopped(NOT_APPLICABLE, NONE_CORRECT))
+            return Progress(progress.experiment.stopped(NOT_APPLICABLE, NONE_CORRECT))
         return self.select(progress, *choose_images(found.labels, found.correct, self._plan.grid))
 
     @property
@@ -236,9 +268,29 @@ class Preparation:
         return self._planned.source.held_out if self._planned.training else None
 
 
+@dataclass(eq=False)
+class TaskQueue:
+    """The tasks of one experiment, or of one of its folds."""
+
+    preparation: Preparation
+    progress: Progress
+    #: Its model is being trained, or its images classified.
+    waiting: bool = False
+    scoring: Iterator[Task] | None = None
+    empty: bool = False
+
+    @property
+    def done(self) -> bool:
+        """A fold's queue is also empty while it waits for the other folds to be classified."""
+        return self.empty and bool(self.progress.selection or self.progress.experiment.trouble)
+
+    def fail(self, reason: str, status: str = FAILED) -> None:
+        self.progress = Progress(self.progress.experiment.stopped(status, reason))
+
+
 def _waiting_for(
-    kind: type[Train] | type[Classify], subject: Experiment, just_ran: Task | None
+    kind: type[Train] | type[Classify], experiment: Experiment, just_ran: Task | None
 ) -> Progress:
     if isinstance(just_ran, kind):  # to try again might never end
         raise CapsxError(f"{just_ran.file} was written, but cannot be read back.")
-    return Progress(subject, needs=kind)
+    return Progress(experiment, needs=kind)

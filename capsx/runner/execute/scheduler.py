@@ -1,22 +1,22 @@
 """Feeds tasks to a back end, and stores what comes back. Only this writes a run's work."""
 
+import logging
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from capsx import registry
 from capsx.core.errors import WriteError, describe
 from capsx.runner.execute.backend import Backend, Event
-from capsx.runner.execute.cross_validation import pooled_subjects, select_across_folds
-from capsx.runner.execute.progress_log import ProgressLog
-from capsx.runner.execute.queues import TaskQueue
-from capsx.runner.execute.routing_task import MeasureRouting
+from capsx.runner.execute.cross_validation import pooled_experiments, select_across_folds
+from capsx.runner.execute.outcomes import OutcomeTask
+from capsx.runner.execute.preparation import TaskQueue
 from capsx.runner.execute.score_task import Score
 from capsx.runner.execute.scoring import scoring_tasks
-from capsx.runner.execute.tasks import Task
+from capsx.runner.execute.tasks import Task, Train
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Manifest
-from capsx.runner.results.records import MAPS
 from capsx.runner.results.store import Store
 
 #: How often a task is started before the deaths of its workers are taken to be its fault.
@@ -57,9 +57,9 @@ class Scheduler:
         return self.write_manifest()
 
     def write_manifest(self) -> Manifest:
-        subjects = pooled_subjects(self._queues)
+        experiments = pooled_experiments(self._queues)
         environment = {**self._environment, **self._backend.environment()}
-        manifest = self._plan.manifest(subjects, environment)
+        manifest = self._plan.manifest(experiments, environment)
         self._store.write_manifest(manifest)
         return manifest
 
@@ -89,25 +89,22 @@ class Scheduler:
             return next(queue.scoring, None)
         except WriteError:
             raise
-        except Exception as error:  # such as an unreadable image; the other subjects go on
+        except Exception as error:  # such as an unreadable image; the other experiments go on
             queue.fail(describe(error))
             return None
 
     def _scoring_tasks(self, queue: TaskQueue) -> Iterator[Task]:
         """Store what a report needs of a classified model, and then give all its other tasks."""
         progress, prepared = queue.progress, queue.preparation
-        subject, selection, classified = (
-            progress.subject,
-            progress.selection,
-            progress.classification,
-        )
-        assert selection and classified and subject.examples
-        self._store.write(subject.examples, selection.examples.to_bytes())
-        if not self._store.record(subject.answers).tensors:
-            self._store.write(subject.answers, classified.answers.to_bytes())
+        experiment, selection = progress.experiment, progress.selection
+        classified = progress.classification
+        assert selection and classified and experiment.examples
+        self._store.write(experiment.examples, selection.examples.to_bytes())
+        if not self._store.record(experiment.answers).tensors:
+            self._store.write(experiment.answers, classified.answers.to_bytes())
         self.write_manifest()
-        yield from prepared.routing_tasks()
-        yield from scoring_tasks(self._plan, subject, selection, prepared, self._store)
+        yield from prepared.measuring_tasks()
+        yield from scoring_tasks(self._plan, experiment, selection, prepared, self._store)
 
     def _handle(self, event: Event) -> None:
         task, running = event.task, self._running[event.task]
@@ -127,11 +124,8 @@ class Scheduler:
         queue, seconds = running.queue, time.perf_counter() - running.started
         queue.waiting = False
         errors = [error] if error else []
-        if isinstance(task, Score):
+        if isinstance(task, OutcomeTask):
             errors = self._record_failures(task, error)
-        elif isinstance(task, MeasureRouting):
-            if error:
-                self._store.write(*task.failure(error))
         elif error and event.not_applicable:
             queue.fail(error, NOT_APPLICABLE)
             errors = []
@@ -144,9 +138,9 @@ class Scheduler:
         about = {"kind": task.kind, "title": task.title, "seconds": seconds, "errors": errors}
         registry.call_hooks("capsx_task_finished", out=self._store.folder, task=about)
 
-    def _record_failures(self, task: Score, crash: str | None) -> list[str]:
+    def _record_failures(self, task: OutcomeTask, crash: str | None) -> list[str]:
         """Store a crash as the outcome of all that it cut short. Returns every failure's reason."""
-        keys, reasons = [MAPS, *task.metrics], set()
+        keys, reasons = task.outcome_keys(), set()
         for file, record in task.records().items():
             unsettled = [key for key in keys if not record.settled(key)]
             if crash and unsettled:
@@ -160,7 +154,7 @@ class Scheduler:
         return sum(queue.done for queue in self._queues)
 
     def _cells_done(self) -> int:
-        """A subject is done up to the explainer of its oldest running task."""
+        """An experiment is done up to the explainer of its oldest running task."""
         labels = [item.entry.label for item in self._plan.explainers]
         explainers_done = {queue: len(labels) if queue.done else 0 for queue in self._queues}
         for task, running in reversed(self._running.items()):
@@ -168,3 +162,35 @@ class Scheduler:
             explainers_done[running.queue] = position
         folds = self._plan.grid.folds or 1
         return sum(explainers_done.values()) * len(self._plan.metrics) // folds
+
+
+class ProgressLog:
+    """Lines for a log file, which has no bar: when a model is trained, and when its work ends."""
+
+    def __init__(self, queues: list[TaskQueue], scores_cells: bool) -> None:
+        self._places = {queue: place for place, queue in enumerate(queues, start=1)}
+        self._verb = "scored" if scores_cells else "measured"
+        self._begun: dict[TaskQueue, None] = {}
+
+    def note_task(self, task: Task, queue: TaskQueue, seconds: float) -> None:
+        self._begun[queue] = None
+        if isinstance(task, Train) and not queue.progress.experiment.trouble:
+            self._say(queue, f"trained in {seconds:,.0f} s")
+
+    def note_idle(self, busy: Iterable[TaskQueue]) -> None:
+        """Give a last line to each model that has no task left."""
+        still_busy = set(busy)
+        for queue in [queue for queue in self._begun if queue.done and queue not in still_busy]:
+            del self._begun[queue]
+            experiment = queue.progress.experiment
+            if experiment.trouble:
+                self._say(queue, "failed" if experiment.status == FAILED else "not applicable")
+            else:
+                self._say(queue, f"{self._verb}; its accuracy is {experiment.accuracy:.2%}")
+
+    def _say(self, queue: TaskQueue, news: str) -> None:
+        if not sys.stderr.isatty():
+            place, title = self._places[queue], queue.progress.experiment.title
+            logging.getLogger("capsx").info(
+                "[%d/%d] %s: %s.", place, len(self._places), title, news
+            )

@@ -1,7 +1,6 @@
 """Explains and scores several shards in one batch, and stores each shard's results apart."""
 
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,17 +11,17 @@ from torch import Tensor
 from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
-from capsx.core import Architecture, CapsxError, CapsxWarning, Explainer, Metric, NotApplicable
-from capsx.core.errors import describe
+from capsx.core import Architecture, Explainer, Metric
 from capsx.core.options import Spec
-from capsx.runner.execute.selection import Shard
+from capsx.runner.execute.outcomes import OutcomeTask, guarded
+from capsx.runner.execute.selection import Shard, stacked_masks
 from capsx.runner.execute.shared_passes import SharedPasses
-from capsx.runner.execute.tasks import ModelTask, Written
+from capsx.runner.execute.tasks import Written
 from capsx.runner.execute.worker import Worker
 from capsx.runner.keys import key_of
-from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK
-from capsx.runner.results.records import MAPS, Record
-from capsx.runtime.devices import BatchLimit, clock
+from capsx.runner.results.manifest import OK
+from capsx.runner.results.records import MAPS
+from capsx.runtime.devices import BatchLimit
 from capsx.toolkit.choosing import Chooser
 
 
@@ -35,7 +34,7 @@ class LoadedShard:
 
 
 @dataclass(kw_only=True, eq=False)
-class Score(ModelTask):
+class Score(OutcomeTask):
     """Explains its shards once, and takes every metric that is still missing."""
 
     kind = "score"
@@ -47,13 +46,15 @@ class Score(ModelTask):
     seed: int
     batch_size: int
 
-    def records(self) -> dict[str, Record]:
-        """What each shard's file holds so far."""
-        return {one.file: Record.from_bytes(self.stored.get(one.file)) for one in self.shards}
+    def files(self) -> list[str]:
+        return [one.file for one in self.shards]
+
+    def outcome_keys(self) -> list[str]:
+        return [MAPS, *self.metrics]
 
     def run(self, worker: Worker) -> Iterator[Written]:
         scoring = _Scoring(self, worker.model(self.model_key, self.model), worker.device)
-        for key in (MAPS, *self.metrics):
+        for key in self.outcome_keys():
             scoring.settle(key)
         for file, record in scoring.records.items():
             if file in scoring.changed:
@@ -100,7 +101,7 @@ class _Scoring:
         else:
             plugin = registry.find("metric", self._task.metrics[key][0].name)
             work = partial(self._take_metric, key, shards)
-        tensors, outcome = _guarded(plugin, partial(self._limit.run, work), self._device)
+        tensors, outcome = guarded(plugin, partial(self._limit.run, work), self._device)
         sizes, results = [len(one.images) for one in shards], {}
         for position, one in enumerate(shards):
             own = dict(outcome)
@@ -151,31 +152,8 @@ def _masks_for(metric: Metric, shards: list[LoadedShard]) -> Tensor | None:
     masks = [mask for one in shards for mask in one.masks]
     if not metric.skips_empty_masks and any(mask is None for mask in masks):
         return None
-    empty = torch.zeros(shards[0].images.shape[2:], dtype=torch.bool)
-    return torch.stack([empty if mask is None else mask for mask in masks])
+    return stacked_masks(masks, shards[0].images)
 
 
 def _batch_key(shards: list[LoadedShard]) -> str:
     return key_of([one.shard.key for one in shards])
-
-
-def _guarded(
-    plugin: registry.Plugin | str, work: Callable[[], dict[str, Tensor]], device: torch.device
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The work's tensors and its outcome, which gives the reason if there are none."""
-    tensors: dict[str, Tensor] = {}
-    outcome: dict[str, Any]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", CapsxWarning)
-        try:
-            started = clock(device)
-            tensors = work()
-            outcome = {"status": OK, "seconds": clock(device) - started}
-        except NotApplicable as error:
-            outcome = {"status": NOT_APPLICABLE, "reason": describe(error)}
-        except CapsxError as error:
-            outcome = {"status": FAILED, "reason": describe(error)}
-        except (Exception, SystemExit) as error:
-            outcome = {"status": FAILED, "reason": f"The {plugin} failed: {describe(error)}"}
-    notes = {str(warning.message) for warning in caught if warning.category is CapsxWarning}
-    return tensors, {**outcome, "warnings": sorted(notes)}

@@ -1,4 +1,4 @@
-"""The scoring tasks of one subject that are not yet stored."""
+"""The scoring tasks of one experiment that are not yet stored."""
 
 import math
 from collections.abc import Iterator
@@ -15,20 +15,20 @@ from capsx.runner.results.store import Store
 
 
 def scoring_tasks(
-    plan: Plan, subject: Experiment, selection: ScoredImages, prepared: Preparation, store: Store
+    plan: Plan, experiment: Experiment, selection: ScoredImages, prepared: Preparation, store: Store
 ) -> Iterator[Score]:
     """They may run in any order. They are made one at a time, so that memory stays flat."""
     for explainer in plan.explainers:
         applicable = [
             metric
             for metric in plan.metrics
-            if not why_not_scored(subject, explainer.entry, metric.entry)
+            if not why_not_scored(experiment, explainer.entry, metric.entry)
         ]
         if not applicable:
             continue
         entry = explainer.entry
         if explainer.from_masks:
-            entry, _ = with_mean_masks(entry, [subject])
+            entry, _ = with_mean_masks(entry, [experiment])
         work = [(shards, applicable) for shards in _batches(selection, plan.grid.batch_size)]
         if selection.mistakes:
             work.append(([selection.mistakes], []))
@@ -43,7 +43,7 @@ def scoring_tasks(
             if all(_is_complete(record, metrics) for record in records.values()):
                 continue
             yield Score(
-                title=f"{explainer.entry.label} for {subject.title}",
+                title=f"{explainer.entry.label} for {experiment.title}",
                 stored={file: record.to_bytes() for file, record in records.items()},
                 model=prepared.model(),
                 model_key=prepared.model_key,

@@ -1,4 +1,4 @@
-"""Which of a subject's images are scored, and which are shown in its gallery."""
+"""Which of an experiment's images are scored, and which are shown in its gallery."""
 
 from dataclasses import dataclass
 
@@ -65,15 +65,19 @@ def select_images(
             images, masks = images_and_masks(data, shown)
             examples.tensors |= {f"{name}/images": images, f"{name}/labels": data.labels[shown]}
             if any(mask is not None for mask in masks):
-                empty = torch.zeros(images.shape[2:], dtype=torch.bool)
-                filled = [empty if mask is None else mask for mask in masks]
-                examples.tensors[f"{name}/masks"] = torch.stack(filled)
+                examples.tensors[f"{name}/masks"] = stacked_masks(masks, images)
     return ScoredImages(shards, mistakes, examples)
 
 
 def images_and_masks(data: Dataset, indices: Tensor) -> tuple[Tensor, list[Tensor | None]]:
     images, _ = data.batch(indices.tolist())
     return images, [prepared_mask(data, index) for index in indices.tolist()]
+
+
+def stacked_masks(masks: list[Tensor | None], images: Tensor) -> Tensor:
+    """An image that has no mask gets an empty one."""
+    empty = torch.zeros(images.shape[2:], dtype=torch.bool)
+    return torch.stack([empty if mask is None else mask for mask in masks])
 
 
 def _as_keyed(masks: list[Tensor | None]) -> Tensor | list[Tensor | None] | None:

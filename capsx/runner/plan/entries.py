@@ -1,6 +1,7 @@
-"""The explainers and metrics of a grid, checked and keyed."""
+"""The explainers, metrics and analyses of a grid, checked and keyed."""
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,25 +11,25 @@ import torch
 
 from capsx import registry
 from capsx.api.protocols import protocol_named
-from capsx.core import CapsxError, Explainer, Metric, PluginError
+from capsx.core import Analysis, CapsxError, CapsxWarning, Explainer, Metric, PluginError
 from capsx.core.errors import describe
 from capsx.core.options import Spec
+from capsx.runner.analysis_columns import has_columns
 from capsx.runner.keys import code_key, key_of
-from capsx.runner.plan.grid import Grid, sweep
+from capsx.runner.plan.grid import Grid, means_none, sweep
 from capsx.runner.plan.mean_mask import MeanMask
-from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Entry
-from capsx.runner.summaries import summary_of
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Entry, summary_of
 from capsx.runner.versions import Versions
 
 
 @dataclass(frozen=True)
 class PlannedEntry:
-    """An explainer or a metric of the manifest, with what it takes to run it."""
+    """An entry of the manifest, with what it takes to run it."""
 
     entry: Entry
     spec: Spec
-    plugin: Explainer | Metric | None  #: None if it cannot be made, or not yet
-    #: It is made for each subject, from the true masks of that subject's training images.
+    plugin: Explainer | Metric | Analysis | None  #: None if it cannot be made, or not yet
+    #: It is made for each experiment, from the true masks of that experiment's training images.
     from_masks: bool = False
 
 
@@ -74,6 +75,36 @@ def plan_metrics(grid: Grid, versions: Versions) -> list[PlannedEntry]:
     return planned
 
 
+def plan_analyses(grid: Grid, versions: Versions) -> list[PlannedEntry]:
+    """Those asked for; by default, all that have columns."""
+    if means_none("analysis", grid.analyses):
+        return []
+    if grid.analyses is None or grid.analyses == ["all"]:
+        return [
+            _plan_entry("analysis", Spec(name), versions.of_analysis, named_by_user=False)
+            for name in _analyses_with_columns()
+        ]
+    for spec in sweep(grid.analyses):
+        with contextlib.suppress(PluginError):  # a broken one is reported with the results
+            if not has_columns(registry.load("analysis", spec.name)):
+                raise CapsxError(
+                    f"The analysis {spec.name!r} has no columns for a benchmark. Leave it out, "
+                    "and run it with capsx.inspect."
+                )
+    return _plan_axis("analysis", grid.analyses, versions.of_analysis)
+
+
+def _analyses_with_columns() -> list[str]:
+    names = []
+    for name in registry.available("analysis"):
+        try:
+            if has_columns(registry.load("analysis", name)):
+                names.append(name)
+        except PluginError as error:  # it may have no columns, so it fails nothing
+            warnings.warn(str(error), CapsxWarning, stacklevel=1)
+    return names
+
+
 def _plan_axis(
     kind: str, asked: list[Any] | None, key_for: Callable[[Spec], str]
 ) -> list[PlannedEntry]:
@@ -112,8 +143,10 @@ def _plan_entry(
     return PlannedEntry(entry, spec, None)
 
 
-def _entry_of(plugin: Explainer | Metric, label: str, key: str) -> Entry:
+def _entry_of(plugin: Explainer | Metric | Analysis, label: str, key: str) -> Entry:
     """All that a report needs of a plugin, so that it can be rebuilt without the plugin."""
+    if isinstance(plugin, Analysis):
+        return Entry(label, key)
     if isinstance(plugin, Explainer):
         return Entry(label, key, control=bool(plugin.control), signed=bool(plugin.signed))
     return Entry(

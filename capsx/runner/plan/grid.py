@@ -18,13 +18,14 @@ from capsx.core.seeds import LARGEST_SEED
 from capsx.data.listing.text import read_text
 from capsx.data.splits.folds import check_fold_count
 from capsx.runner.plan import train_table
+from capsx.runner.results.manifest import checked_display_names
 
 NONE = "none"
 MAX_SWEEP = 1000
 MAX_AXIS = 10_000
 _AXES = (
     *("datasets", "models", "weights", "architectures", "routers", "seeds"),
-    *("explainers", "metrics", "protocols"),
+    *("explainers", "metrics", "protocols", "analyses"),
 )
 
 
@@ -52,6 +53,7 @@ class Grid:
     pixel_range: Any = None
     folds: int | None = None
     names: dict[str, str] = field(default_factory=dict)
+    analyses: list[Any] | None = None
 
     @property
     def images_per_cell(self) -> int:
@@ -60,10 +62,12 @@ class Grid:
     @property
     def has_cells(self) -> bool:
         """False if the models are only to be trained, classified and compared."""
-        axes = {"explainer": self.explainers, "metric": self.metrics}
-        return not any(
-            asked == [NONE] and NONE not in registry.available(kind) for kind, asked in axes.items()
-        )
+        return not (means_none("explainer", self.explainers) or means_none("metric", self.metrics))
+
+
+def means_none(kind: str, asked: list[Any] | None) -> bool:
+    """A plugin that is called "none" comes first."""
+    return asked == [NONE] and NONE not in registry.available(kind)
 
 
 def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
@@ -77,7 +81,8 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
         if not isinstance(train, Mapping | None):
             raise CapsxError(f"train must be a table of settings such as epochs, got {train!r}.")
     train = train_table.overridden(values.get("train") or {}, overrides.get("train") or {})
-    names = _display_names(values.get("names")) | _display_names(overrides.get("names"))
+    names = checked_display_names(values.get("names"))
+    names |= checked_display_names(overrides.get("names"))
     values |= {key: value for key, value in overrides.items() if value is not None}
     values |= {"train": train, "names": names}
     if values.get("folds") is not None:
@@ -107,15 +112,6 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
                 "Leave out models= or folds=."
             )
     return grid
-
-
-def _display_names(table: Any) -> dict[str, str]:
-    if not isinstance(table, Mapping | None):
-        raise CapsxError(f"names must be a table from a name to its text, got {table!r}.")
-    for name, text in (table or {}).items():
-        if not (isinstance(name, str) and isinstance(text, str) and text.strip()):
-            raise CapsxError(f"The display name of {name!r} must be text, got {text!r}.")
-    return dict(table or {})
 
 
 def _as_list(axis: str, value: Any) -> list[Any]:

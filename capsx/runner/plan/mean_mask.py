@@ -44,28 +44,30 @@ class MeanMask(Explainer):
         return self.mask.to(batch.images).repeat(len(batch.images), 1, 1)
 
 
-def with_mean_masks(control: Entry, subjects: list[Experiment]) -> tuple[Entry, list[Experiment]]:
-    """The control's entry with each shard's mean mask, and the subjects as the manifest has them.
+def with_mean_masks(
+    control: Entry, experiments: list[Experiment]
+) -> tuple[Entry, list[Experiment]]:
+    """The control's entry with each shard's mean mask, and the experiments as the manifest has them.
 
     A shard has one mean mask. So if two data sets differ only in images that are not scored, the
     control does not apply to the second.
     """
     made_from: dict[str, str] = {}
     listed = []
-    for subject in subjects:
+    for experiment in experiments:
         own = {
             shard: part.mean_mask
-            for part in subject.folds or [subject]
+            for part in experiment.parts
             for shard in (*part.shards, part.mistakes)
             if shard and part.mean_mask
         }
         if all(made_from.get(shard, key) == key for shard, key in own.items()):
             made_from |= own
-            listed.append(subject)
+            listed.append(experiment)
         else:
             reason = (
                 f"{control.label}: another data set has the same scored images and other "
                 "training masks; give each a run of its own"
             )
-            listed.append(replace(subject, unmet={**subject.unmet, control.key: reason}))
+            listed.append(replace(experiment, unmet={**experiment.unmet, control.key: reason}))
     return replace(control, made_from=made_from), listed

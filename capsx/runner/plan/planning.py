@@ -10,9 +10,9 @@ from capsx import registry
 from capsx.api.plugin_calls import unmet_need
 from capsx.core import Architecture, CapsxWarning, Dataset
 from capsx.core.errors import unknown_name
-from capsx.core.options import Spec
 from capsx.runner.plan.entries import (
     PlannedEntry,
+    plan_analyses,
     plan_explainers,
     plan_mask_controls,
     plan_metrics,
@@ -21,7 +21,13 @@ from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.mean_mask import with_mean_masks
 from capsx.runner.plan.sources import DataSource
 from capsx.runner.plan.subjects import PlannedSubject, architectures_left_out, plan_subjects
-from capsx.runner.results.manifest import Experiment, Manifest, as_labelled, is_left_out
+from capsx.runner.results.manifest import (
+    Experiment,
+    Manifest,
+    as_labelled,
+    is_left_out,
+    with_bare_names,
+)
 from capsx.runner.versions import Versions
 
 
@@ -33,26 +39,34 @@ class Plan:
     subjects: list[PlannedSubject]
     explainers: list[PlannedEntry]
     metrics: list[PlannedEntry]
+    analyses: list[PlannedEntry]
     #: The names whose stored work is not to be used.
     recompute: frozenset[str]
     versions: Versions
 
-    def manifest(self, subjects: list[Experiment], environment: dict[str, str]) -> Manifest:
-        """The run as it stands, given what is known of its subjects so far."""
+    def manifest(self, experiments: list[Experiment], environment: dict[str, str]) -> Manifest:
+        """The run as it stands, given what is known of its experiments so far."""
         explainers = []
         for item in self.explainers:
             entry = item.entry
             if item.from_masks:
-                entry, subjects = with_mean_masks(entry, subjects)
+                entry, experiments = with_mean_masks(entry, experiments)
             explainers.append(entry)
         metrics = [item.entry for item in self.metrics]
+        analyses = [item.entry for item in self.analyses]
         return Manifest(
-            self._settings(), environment, explainers, metrics, subjects, self.grid.names
+            self._settings(),
+            environment,
+            explainers,
+            metrics,
+            experiments,
+            self.grid.names,
+            analyses,
         )
 
     def recomputes(self, *labels: str) -> bool:
         """Whether `recompute` has any of these labels, with or without their options."""
-        return not self.recompute.isdisjoint(_with_bare_names(labels))
+        return not self.recompute.isdisjoint(with_bare_names(labels))
 
     def unmet_needs(self, model: Architecture, source: DataSource) -> dict[str, str]:
         """Why an explainer or a metric does not apply to this model and data, by its key."""
@@ -73,12 +87,13 @@ class Plan:
         labels = {
             "explainer": [item.entry.label for item in self.explainers],
             "metric": [item.entry.label for item in self.metrics],
+            "analysis": [item.entry.label for item in self.analyses],
             "architecture": [item.subject.architecture for item in self.subjects],
             "router": [item.subject.router for item in self.subjects],
         }
         used = []
         for kind in labels:
-            names = _with_bare_names(labels[kind])
+            names = with_bare_names(labels[kind])
             used += [plugin for plugin in registry.plugins(kind) if plugin.name in names]
         return used
 
@@ -129,14 +144,15 @@ def make_plan(
     """Check the whole grid, and write nothing. A dry run downloads no data."""
     explainers = plan_explainers(grid, versions) if grid.has_cells else []
     metrics = plan_metrics(grid, versions) if grid.has_cells else []
-    subjects = plan_subjects(grid, dry_run, device)
+    analyses = plan_analyses(grid, versions)
+    experiments = plan_subjects(grid, dry_run, device)
     if grid.has_cells:
-        explainers += plan_mask_controls(grid, any(item.source.has_masks for item in subjects))
-    labels = [item.entry.label for item in (*explainers, *metrics)]
-    for item in subjects:
-        subject = item.subject
-        labels += [subject.model, subject.architecture, subject.router, subject.dataset]
-    known = sorted(_with_bare_names(labels))
+        explainers += plan_mask_controls(grid, any(item.source.has_masks for item in experiments))
+    labels = [item.entry.label for item in (*explainers, *metrics, *analyses)]
+    for item in experiments:
+        experiment = item.subject
+        labels += [experiment.model, experiment.architecture, experiment.router, experiment.dataset]
+    known = sorted(with_bare_names(labels))
     for name in recompute:
         if name not in known:
             raise unknown_name("name to recompute", name, known)
@@ -148,7 +164,7 @@ def make_plan(
             "Left out, for needing pretrained weights: %s. Name an architecture to include it.",
             ", ".join(left_out),
         )
-    plan = Plan(grid, subjects, explainers, metrics, frozenset(recompute), versions)
+    plan = Plan(grid, experiments, explainers, metrics, analyses, frozenset(recompute), versions)
     if pairs := plan.pairs_left_out():
         logging.getLogger("capsx").warning(
             "Left out, as costly pairs: %s. Name both the explainer and the metric to run one.",
@@ -166,8 +182,3 @@ def _warn_of_unused_names(grid: Grid, known: Collection[str]) -> None:
             f"are {', '.join(sorted(known))}."
         )
         warnings.warn(message, CapsxWarning, stacklevel=1)
-
-
-def _with_bare_names(labels: Collection[str]) -> set[str]:
-    """`dr:types=2` also answers to `dr`. A label may be a path, which is no valid spec."""
-    return {*labels, *(Spec.name_in(label) for label in labels)} - {""}

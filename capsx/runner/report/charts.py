@@ -1,10 +1,11 @@
 """A benchmark's charts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -48,11 +49,25 @@ def _control_style(index: int) -> dict[str, Any]:
     }
 
 
-def _panels(columns: list[list[Cell]]) -> tuple[Figure, list[Any]]:
+def _chart(
+    results: Results,
+    columns: list[list[Cell]],
+    draw: Callable[[Axes, Cell, dict[str, Any]], None],
+) -> Figure | None:
+    """A panel for each metric that has cells. `draw` adds one cell in its explainer's style."""
+    columns = [cells for cells in columns if cells]
+    if not columns:
+        return None
     across, down = min(len(columns), _PER_ROW), math.ceil(len(columns) / _PER_ROW)
     legend_height = 0.19 * max(map(len, columns)) + 0.3
     figure = new_figure(3.1 * across + 1.9, max(2.7 * down, legend_height))
-    return figure, [figure.add_subplot(down, across, place + 1) for place in range(len(columns))]
+    styles, names = line_styles(results), DisplayNames(results)
+    for place, cells in enumerate(columns, start=1):
+        axes, metric = figure.add_subplot(down, across, place), cells[0].metric
+        for cell in cells:
+            draw(axes, cell, {**styles[cell.explainer.key], "label": cell.explainer.label})
+        axes.set_title(f"{names.metric(metric)} ({names(metric.protocol)})")
+    return _with_legend(figure, names)
 
 
 def _with_legend(figure: Figure, names: DisplayNames) -> Figure:
@@ -68,30 +83,23 @@ def _with_legend(figure: Figure, names: DisplayNames) -> Figure:
 
 
 @styled
-def curves_figure(results: Results, subject: Experiment, metrics: Sequence[Entry]) -> Figure | None:
+def curves_figure(
+    results: Results, experiment: Experiment, metrics: Sequence[Entry]
+) -> Figure | None:
     """The mean curve of each explainer, for each of these metrics that has curves."""
     columns = [
-        [cell for cell in results.column(subject, metric) if cell.curve is not None]
+        [cell for cell in results.column(experiment, metric) if cell.curve is not None]
         for metric in metrics
     ]
-    columns = [cells for cells in columns if cells]
-    if not columns:
-        return None
-    figure, panels = _panels(columns)
-    styles, names = line_styles(results), DisplayNames(results)
-    for axes, cells in zip(panels, columns, strict=True):
-        for cell in cells:
-            style = styles[cell.explainer.key]
-            assert cell.curve is not None
-            # Crowded markers would hide the dashes.
-            style = {**style, "ms": 4.5, "markevery": math.ceil(len(cell.curve) / _MOST_MARKERS)}
-            axes.plot(cell.curve, label=cell.explainer.label, lw=1.2, **style)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        metric = cells[0].metric
-        axes.set(
-            title=_title(metric, names), xlabel=metric.curve_axes[0], ylabel=metric.curve_axes[1]
-        )
-    return _with_legend(figure, names)
+    return _chart(results, columns, _draw_curve)
+
+
+def _draw_curve(axes: Axes, cell: Cell, style: dict[str, Any]) -> None:
+    assert cell.curve is not None
+    spacing = math.ceil(len(cell.curve) / _MOST_MARKERS)  # crowded markers would hide the dashes
+    axes.plot(cell.curve, lw=1.2, ms=4.5, markevery=spacing, **style)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set(xlabel=cell.metric.curve_axes[0], ylabel=cell.metric.curve_axes[1])
 
 
 def cost_metrics(results: Results) -> list[Entry]:
@@ -106,37 +114,29 @@ def cost_metrics(results: Results) -> list[Entry]:
 
 
 @styled
-def cost_figure(results: Results, subject: Experiment) -> Figure | None:
+def cost_figure(results: Results, experiment: Experiment) -> Figure | None:
     """Each of the `cost_metrics` against the time that a map takes."""
     columns = [
-        [cell for cell in results.column(subject, metric) if cell.estimate]
+        [cell for cell in results.column(experiment, metric) if cell.estimate]
         for metric in cost_metrics(results)
     ]
-    columns = [cells for cells in columns if cells]
-    if not columns:
-        return None
-    figure, panels = _panels(columns)
-    styles, names = line_styles(results), DisplayNames(results)
-    for axes, cells in zip(panels, columns, strict=True):
-        for cell in cells:
-            assert cell.estimate
-            style = {**styles[cell.explainer.key], "ls": "none", "label": cell.explainer.label}
-            axes.plot(1000 * (cell.seconds_per_image or 0), cell.estimate.mean, **style)
-        axes.set(title=_title(cells[0].metric, names), xlabel="milliseconds per map", xscale="log")
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter("")
-    return _with_legend(figure, names)
+    return _chart(results, columns, _draw_cost)
 
 
-def _title(metric: Entry, names: DisplayNames) -> str:
-    return f"{names.metric(metric)} ({names(metric.protocol)})"
+def _draw_cost(axes: Axes, cell: Cell, style: dict[str, Any]) -> None:
+    assert cell.estimate
+    style = {**style, "ls": "none"}
+    axes.plot(1000 * (cell.seconds_per_image or 0), cell.estimate.value, **style)
+    axes.set(xlabel="milliseconds per map", xscale="log")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
 
 
-def gallery_figures(results: Results, subject: Experiment, which: str) -> Iterator[Figure]:
-    gallery = results.gallery(subject, which)
+def gallery_figures(results: Results, experiment: Experiment, which: str) -> Iterator[Figure]:
+    gallery = results.gallery(experiment, which)
     if gallery is None:
         return
-    names = drawn_names(subject.classes)
+    names = drawn_names(experiment.classes)
     titles = [
         names[label] if label == target else f"{names[label]}\ntaken for {names[target]}"
         for label, target in zip(gallery.labels.tolist(), gallery.targets.tolist(), strict=True)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from capsx.drawing.tables import Table
+from capsx.drawing.words import listed
 from capsx.runner.report import glossary
 from capsx.runner.report.display_names import DisplayNames
-from capsx.runner.report.tables import Table
 from capsx.runner.results import Results
 from capsx.runner.results.conclusion import Conclusion, conclude, lead_text
 from capsx.runner.results.rule import NEAR_CHANCE, TOO_FEW, Candidate, Recommendation
@@ -21,7 +22,7 @@ def shown_conclusions(results: Results) -> list[ShownConclusion]:
     names = DisplayNames(results)
     return [
         ShownConclusion(
-            names.subject(finding.subject), conclude(finding, names), _standings(finding, names)
+            names.experiment(finding.subject), conclude(finding, names), _standings(finding, names)
         )
         for finding in results.findings
     ]
@@ -60,5 +61,5 @@ def _standing(candidate: Candidate, finding: Recommendation, names: DisplayNames
     if not candidate.beats_controls:
         return "does not beat the controls"
     if failed := [names(check.metric.label) for check in candidate.failed_checks]:
-        return f"beats the controls, but fails {' and '.join(failed)}"
+        return f"beats the controls, but fails {listed(failed)}"
     return "beats the controls, but is behind the best"

@@ -4,24 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from capsx.drawing.words import counted, listed
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.results import Results
 from capsx.runner.results.manifest import OK, Entry, Experiment
 
 #: A class with fewer images than this is pointed out, since it weighs as much as any other.
 FEW_IMAGES = 5
-_MOST_LISTED = 4
-
-
-def listed(names: Sequence[str]) -> str:
-    """A list in words, whose end is cut if it is long."""
-    if len(names) > _MOST_LISTED:
-        names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1} more"]
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+MOST_LISTED = 4
 
 
 def describe_images(labels: np.ndarray, classes: Sequence[str], left_out: int = 0) -> str:
@@ -32,16 +22,16 @@ def describe_images(labels: np.ndarray, classes: Sequence[str], left_out: int = 
     few = [f"{name} ({count})" for name, count in by_class if 0 < count < FEW_IMAGES]
     parts = [counted(len(labels), "image")]
     if absent:
-        parts.append(f"none of {_class_word(absent)} {listed(absent)}")
+        parts.append(f"none of {_classes(absent)}")
     if few:
-        parts.append(f"only a few of {_class_word(few)} {listed(few)}")
+        parts.append(f"only a few of {_classes(few)}")
     if left_out:
         parts.append(f"{left_out:,} more left out for an empty mask")
     return ", ".join(parts)
 
 
-def _class_word(names: Sequence[str]) -> str:
-    return "class" if len(names) == 1 else "classes"
+def _classes(names: Sequence[str]) -> str:
+    return f"{'class' if len(names) == 1 else 'classes'} {listed(names, MOST_LISTED)}"
 
 
 def by_metric(descriptions: Sequence[tuple[str, str]]) -> str:
@@ -51,16 +41,16 @@ def by_metric(descriptions: Sequence[tuple[str, str]]) -> str:
         metrics.setdefault(description, []).append(metric)
     if len(metrics) == 1:
         return f"Each mean rests on {next(iter(metrics))}."
-    return " ".join(f"For {listed(names)}: {text}." for text, names in metrics.items())
+    return " ".join(f"For {listed(names, MOST_LISTED)}: {text}." for text, names in metrics.items())
 
 
-def subject_note(results: Results, subject: Experiment, metrics: Sequence[Entry]) -> str:
+def experiment_note(results: Results, experiment: Experiment, metrics: Sequence[Entry]) -> str:
     """What one model's cells rest on."""
     names = DisplayNames(results)
     descriptions = [
-        (names(metric.label), describe_images(cell.labels, subject.classes, cell.left_out))
+        (names(metric.label), describe_images(cell.labels, experiment.classes, cell.left_out))
         for metric in metrics
-        for cell in results.column(subject, metric)
+        for cell in results.column(experiment, metric)
         if cell.status == OK
     ]
     return by_metric(descriptions)

@@ -3,25 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec
 from capsx.runner.results import Results
-from capsx.runner.results.manifest import Entry, Experiment, Manifest, as_labelled
+from capsx.runner.results.manifest import (
+    Entry,
+    Experiment,
+    Manifest,
+    as_labelled,
+    checked_display_names,
+    with_bare_names,
+)
 
 
 def with_names(manifest: Manifest, names: Mapping[str, str]) -> Manifest:
     """A copy with these display names over its own. A name that the run lacks is refused."""
-    if not isinstance(names, Mapping):
-        raise CapsxError(f"names= must be a dict from a name to its text, got {names!r}.")
-    labels = _labels(manifest)
-    known = sorted({*labels, *map(Spec.name_in, labels)} - {""})
-    names = {as_labelled(name, known): text for name, text in names.items()}
-    for name, text in names.items():
+    known = sorted(with_bare_names(_labels(manifest)))
+    names = {as_labelled(name, known): text for name, text in checked_display_names(names).items()}
+    for name in names:
         if name not in known:
             raise unknown_name("name of this run", name, known)
-        if not (isinstance(text, str) and text.strip()):
-            raise CapsxError(f"The display name of {name!r} must be text, got {text!r}.")
     kept = {old: text for old, text in manifest.names.items() if Spec.name_in(old) not in names}
     return replace(manifest, names={**kept, **names})
 
@@ -29,9 +30,9 @@ def with_names(manifest: Manifest, names: Mapping[str, str]) -> Manifest:
 def _labels(manifest: Manifest) -> set[str]:
     labels = {entry.label for entry in (*manifest.explainers, *manifest.metrics)}
     labels |= {metric.protocol for metric in manifest.metrics}
-    for subject in manifest.subjects:
-        labels |= {subject.dataset, subject.model, _without_seed(subject)}
-        labels |= {subject.architecture, subject.router}
+    for experiment in manifest.subjects:
+        labels |= {experiment.dataset, experiment.model, experiment.network}
+        labels |= {experiment.architecture, experiment.router}
     return labels - {""}
 
 
@@ -59,33 +60,29 @@ class DisplayNames:
         ]
         return f"{self._names[plugin]} ({options})" if rivals else self._names[plugin]
 
-    def architecture(self, subject: Experiment) -> str:
+    def architecture(self, experiment: Experiment) -> str:
         """The model's name where its router has a column of its own."""
-        label = _without_seed(subject)
-        has_router = label == f"{subject.architecture}/{subject.router}"
-        return self(subject.architecture if has_router and label not in self._names else label)
+        label = experiment.network
+        has_router = label == f"{experiment.architecture}/{experiment.router}"
+        return self(experiment.architecture if has_router and label not in self._names else label)
 
-    def network(self, subject: Experiment) -> str:
+    def network(self, experiment: Experiment) -> str:
         """The model's name without its seed."""
-        label = _without_seed(subject)
-        if label not in self._names and label == f"{subject.architecture}/{subject.router}":
-            return f"{self(subject.architecture)}/{self(subject.router)}"
+        label = experiment.network
+        if label not in self._names and label == f"{experiment.architecture}/{experiment.router}":
+            return f"{self(experiment.architecture)}/{self(experiment.router)}"
         return self(label)
 
-    def model(self, subject: Experiment) -> str:
-        if subject.model in self._names:
-            return self(subject.model)
-        return self.network(subject) + subject.model.removeprefix(_without_seed(subject))
+    def model(self, experiment: Experiment) -> str:
+        if experiment.model in self._names:
+            return self(experiment.model)
+        return self.network(experiment) + experiment.model.removeprefix(experiment.network)
 
-    def subject(self, subject: Experiment) -> str:
-        return f"{self.model(subject)} on {self(subject.dataset)}"
+    def experiment(self, experiment: Experiment) -> str:
+        return f"{self.model(experiment)} on {self(experiment.dataset)}"
 
     def explainer(self, explainer: Entry) -> str:
         return self(explainer.label) + (" (control)" if explainer.control else "")
 
     def metric(self, metric: Entry) -> str:
         return self(metric.label) + {True: " ↑", False: " ↓", None: ""}[metric.higher_is_better]
-
-
-def _without_seed(subject: Experiment) -> str:
-    return subject.model.removesuffix(f"/seed{subject.seed}")

@@ -16,8 +16,9 @@ from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.journal_table import journal_table
 from capsx.runner.report.page_figures import FigureGroup, figure_groups
 from capsx.runner.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
-from capsx.runner.results import RESULT_COLUMNS, Results, estimate_columns
-from capsx.runner.results.cells import Cell, Comparison
+from capsx.runner.results import Results
+from capsx.runner.results.aggregation import RESULT_COLUMNS
+from capsx.runner.results.cells import Cell, Comparison, estimate_columns
 from capsx.runner.results.manifest import Experiment
 from capsx.runtime.atomic_files import write_file
 
@@ -57,19 +58,21 @@ def write(
     if compared:
         write_csv(out / "versus.csv", _comparison_rows(compared))
 
-    scored = [subject for subject in manifest.subjects if subject.shards and manifest.metrics]
+    scored = [
+        experiment for experiment in manifest.subjects if experiment.shards and manifest.metrics
+    ]
     # The first seed of every kind of model is illustrated before any second seed.
-    illustrated = sorted(scored, key=lambda subject: subject.seed or 0)[:MAX_ILLUSTRATED]
+    illustrated = sorted(scored, key=lambda experiment: experiment.seed or 0)[:MAX_ILLUSTRATED]
     parts: list[dict[str, Any]] = [
         {
-            "title": names.subject(subject),
-            "overviews": list(tables.overview_tables(results, subject, intervals=True)),
+            "title": names.experiment(experiment),
+            "overviews": list(tables.overview_tables(results, experiment, intervals=True)),
             "leaderboards": [
-                tables.leaderboard(results, subject, m, compared) for m in manifest.metrics
+                tables.leaderboard(results, experiment, m, compared) for m in manifest.metrics
             ],
-            "figures": _figures(results, subject) if subject in illustrated else [],
+            "figures": _figures(results, experiment) if experiment in illustrated else [],
         }
-        for subject in scored
+        for experiment in scored
     ]
     models, routers = tables.models_table(results), routers_table(results)
     by_metric = [tables.paper_table(results, metric) for metric in manifest.metrics]
@@ -77,10 +80,8 @@ def write(
         table for part in parts for key in ("overviews", "leaderboards") for table in part[key]
     ]
     every = [models, *([routers] if routers.rows else []), *by_metric, *per_model]
-    write_file(out / "tables.md", "\n".join(map(_markdown, every)))
-    latex = (f"% {' '.join(t.title.split())}\n{t.text('latex_booktabs')}\n" for t in every)
-    arrows = {ord("↑"): r"$\uparrow$", ord("↓"): r"$\downarrow$"}
-    write_file(out / "tables.tex", "\n".join(latex).translate(arrows))
+    write_file(out / "tables.md", "\n".join(table.markdown() for table in every))
+    write_file(out / "tables.tex", "\n".join(table.latex() for table in every))
     write_file(out / "table.tex", journal_table(results))
 
     write_page(
@@ -98,25 +99,21 @@ def write(
         has_cells=bool(results.cells),
         warnings=[*results.warnings, *results.retrained],
         protocols={names(m.protocol): PROTOCOLS[m.protocol].description for m in manifest.metrics},
+        verdict_class=tables.verdict_class,
         legend=tables.LEGEND,
         models=tables.with_one_name_column(models),
         routers=tables.with_one_name_column(routers),
         parts=parts,
         versus=versus and names(manifest.explainer_named(versus).label),
         by_metric=list(map(tables.with_one_name_column, by_metric)),
-        troubles=tables.unscored_tables(results),
+        troubles=[*tables.unscored_tables(results), *tables.unmeasured_tables(results)],
         sections=[*extra, *_hook_sections(results)],
         settings={**manifest.settings, **manifest.environment},
     )
 
 
-def _markdown(table: tables.Table) -> str:
-    note = f"\n{tables.markdown_text(table.note)}\n" if table.note else ""
-    return f"### {tables.markdown_text(table.title)}\n\n{table.text('github')}\n{note}"
-
-
-def _figures(results: Results, subject: Experiment) -> list[FigureGroup]:
-    return [group for group in figure_groups(results, subject) if group.figures]
+def _figures(results: Results, experiment: Experiment) -> list[FigureGroup]:
+    return [group for group in figure_groups(results, experiment) if group.figures]
 
 
 def _per_image_rows(results: Results) -> Iterator[dict[str, Any]]:

@@ -9,9 +9,8 @@ from capsx.core.options import Spec
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.results import Results
 from capsx.runner.results.cells import is_unbeatable
-from capsx.runner.results.manifest import Entry
+from capsx.runner.results.manifest import Entry, summary_of
 from capsx.runner.results.routing import TREE_SCORE_IMAGES
-from capsx.runner.summaries import summary_of
 
 CONTROL = (
     "A map made without looking at the model. An explainer that does not beat the controls has "
@@ -66,7 +65,7 @@ def control_lines(results: Results) -> dict[str, str]:
 
 
 def _has_unbeatable_control(results: Results, metric: Entry) -> bool:
-    columns = (results.column(subject, metric) for subject in results.manifest.subjects)
+    columns = (results.column(experiment, metric) for experiment in results.manifest.subjects)
     return any(
         cell.explainer.control and is_unbeatable(cell) for cells in columns for cell in cells
     )

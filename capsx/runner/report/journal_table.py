@@ -12,17 +12,17 @@ from typing import TypeVar
 import numpy as np
 
 from capsx.drawing.latex import latex_text
+from capsx.drawing.words import listed
 from capsx.runner.report import coverage
-from capsx.runner.report.classification import shares
 from capsx.runner.report.display_names import DisplayNames
-from capsx.runner.report.shared_scores import common_images, sample
+from capsx.runner.report.tables import shares
 from capsx.runner.results import Results
 from capsx.runner.results.manifest import Entry, Experiment
+from capsx.runner.results.sharing import common_images, mean_cell
 from capsx.stats.intervals import Estimate
-from capsx.stats.means import estimate
 
 T = TypeVar("T")
-#: One network's subjects, which differ only in their seeds.
+#: One network's experiments, which differ only in their seeds.
 Seeds = list[Experiment]
 
 MAX_METRICS, MAX_ROWS = 4, 33
@@ -41,7 +41,7 @@ class JournalColumn:
     @property
     def decimals(self) -> int:
         """Three digits of the largest mean, with at most three decimals unless all are tiny."""
-        means = [abs(found.mean) for block in self.estimates for found in block if found]
+        means = [abs(found.value) for block in self.estimates for found in block if found]
         largest = max(means, default=0) or 0.1
         return min(3 if largest >= 0.01 else 6, max(0, 2 - math.floor(math.log10(largest))))
 
@@ -50,8 +50,8 @@ class JournalColumn:
         if self.metric.higher_is_better is None:
             return False
         decimals = self.decimals
-        means = [round(other.mean, decimals) for other in self.estimates[network] if other]
-        return round(found.mean, decimals) == (max if self.metric.higher_is_better else min)(means)
+        means = [round(other.value, decimals) for other in self.estimates[network] if other]
+        return round(found.value, decimals) == (max if self.metric.higher_is_better else min)(means)
 
 
 def journal_table(results: Results) -> str:
@@ -88,14 +88,19 @@ def _even_parts(items: list[T], most: int) -> list[list[T]]:
 
 
 def _column(results: Results, networks: list[Seeds], metric: Entry) -> JournalColumn:
-    common = common_images(results, [subject for seeds in networks for subject in seeds], metric)
+    def images_of(experiments: Seeds) -> np.ndarray:
+        return common_images([cell for one in experiments for cell in results.column(one, metric)])
+
+    common = images_of([experiment for seeds in networks for experiment in seeds])
     column = JournalColumn(metric, [], [], shared=len(common) > 0)
     for seeds in networks:
-        images = common if column.shared else common_images(results, seeds, metric)
-        by_explainer = zip(*(results.column(subject, metric) for subject in seeds), strict=True)
-        samples = [sample(cells, images) for cells in by_explainer]
-        estimates = [estimate(one.values, one.labels) if one else None for one in samples]
-        column.estimates.append([e if e and math.isfinite(e.mean) else None for e in estimates])
+        images = common if column.shared else images_of(seeds)
+        by_explainer = zip(
+            *(results.column(experiment, metric) for experiment in seeds), strict=True
+        )
+        samples = [mean_cell(cells, images) for cells in by_explainer]
+        estimates = [one.estimate if one else None for one in samples]
+        column.estimates.append([e if e and math.isfinite(e.value) else None for e in estimates])
         column.labels.append(next((one.labels for one in samples if one), np.empty(0)))
     return column
 
@@ -129,10 +134,12 @@ def _pages(
 
 
 def _network_heading(results: Results, seeds: Seeds) -> str:
-    measured = [f"{name} {100 * found.mean:.1f}%" for name, found in shares(seeds).items() if found]
+    measured = [
+        f"{name} {100 * found.value:.1f}%" for name, found in shares(seeds).items() if found
+    ]
     if len(seeds) > 1:
         measured.append(f"{len(seeds)} seeds")
-    if any(subject.never_predicted for subject in seeds):
+    if any(experiment.never_predicted for experiment in seeds):
         measured.append("never predicts some class")
     name = DisplayNames(results).network(seeds[0])
     return rf"\textsf{{{latex_text(name)}}} ({latex_text(', '.join(measured))})"
@@ -157,7 +164,7 @@ def _entry(column: JournalColumn, network: int, place: int) -> str:
     found = column.estimates[network][place]
     if found is None:
         return r"\multicolumn{2}{c@{}}{--} &"
-    whole, point, fraction = _number(found.mean, column.decimals).partition(".")
+    whole, point, fraction = _number(found.value, column.decimals).partition(".")
     digits = [whole.replace("-", "$-$"), point + fraction]
     if column.is_best(network, found):
         digits = [rf"\textbf{{{part}}}" for part in digits]
@@ -236,21 +243,26 @@ def _has_dash(columns: list[JournalColumn]) -> bool:
 
 
 def _which_images(results: Results, networks: list[Seeds], columns: list[JournalColumn]) -> str:
-    names, subjects = DisplayNames(results), [subject for seeds in networks for subject in seeds]
+    names, experiments = (
+        DisplayNames(results),
+        [experiment for seeds in networks for experiment in seeds],
+    )
     descriptions = []
     for column in columns:
         source = results.shared_images() if column.shared else results
-        cells = (cell for subject in subjects for cell in source.column(subject, column.metric))
+        cells = (
+            cell for experiment in experiments for cell in source.column(experiment, column.metric)
+        )
         left_out = max(cell.left_out for cell in cells)
         if column.shared:
             labels = max(column.labels, key=len)
-            text = coverage.describe_images(labels, subjects[0].classes, left_out)
+            text = coverage.describe_images(labels, experiments[0].classes, left_out)
         else:
-            counts = coverage.listed([str(len(labels)) for labels in column.labels])
+            counts = listed((str(len(labels)) for labels in column.labels), coverage.MOST_LISTED)
             text = f"{counts} images; the models share none, so they cannot be compared"
             if left_out:
                 text += ", and empty masks are left out"
         descriptions.append((names(column.metric.label), text))
-    together = len(subjects) > 1 and all(column.shared for column in columns)
+    together = len(experiments) > 1 and all(column.shared for column in columns)
     who = "every model" if together else "the model"
     return f"Only images that {who} classifies correctly are scored. {coverage.by_metric(descriptions)}"

@@ -17,22 +17,22 @@ class FigureGroup:
     terms: dict[str, str] = field(default_factory=dict)
 
 
-def figure_groups(results: Results, subject: Experiment) -> Iterator[FigureGroup]:
+def figure_groups(results: Results, experiment: Experiment) -> Iterator[FigureGroup]:
     manifest = results.manifest
     yield FigureGroup(
         "Correctly classified images",
         "Each row is an image, named by its class, and each column is one explainer's map of it. "
         "Red marks the pixels that speak most for that class.",
-        _gallery(results, subject, "correct"),
+        _gallery(results, experiment, "correct"),
         glossary.explainer_lines(results, manifest.explainers),
     )
     yield FigureGroup(
         "Misclassified images, explained for the predicted class",
         "These show what misled the model. They are not scored.",
-        _gallery(results, subject, "mistakes"),
+        _gallery(results, experiment, "mistakes"),
     )
 
-    curves = [(m, charts.curves_figure(results, subject, [m])) for m in manifest.metrics]
+    curves = [(m, charts.curves_figure(results, experiment, [m])) for m in manifest.metrics]
     yield FigureGroup(
         "Perturbation curves",
         "How the model answers as an image is changed in the order of a map, on average. "
@@ -41,7 +41,7 @@ def figure_groups(results: Results, subject: Experiment) -> Iterator[FigureGroup
         glossary.metric_lines(results, [metric for metric, figure in curves if figure]),
     )
 
-    cost = charts.cost_figure(results, subject)
+    cost = charts.cost_figure(results, experiment)
     yield FigureGroup(
         "Quality against time",
         "Each explainer's mean, against the time that one map took. The controls are grey.",
@@ -50,5 +50,5 @@ def figure_groups(results: Results, subject: Experiment) -> Iterator[FigureGroup
     )
 
 
-def _gallery(results: Results, subject: Experiment, which: str) -> list[PageFigure]:
-    return list(map(with_row_names_apart, charts.gallery_figures(results, subject, which)))
+def _gallery(results: Results, experiment: Experiment, which: str) -> list[PageFigure]:
+    return list(map(with_row_names_apart, charts.gallery_figures(results, experiment, which)))

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from capsx.runner.report.classification import shares
-from capsx.runner.report.coverage import listed
+from capsx.drawing.tables import Table
+from capsx.drawing.words import listed
+from capsx.runner.report.coverage import MOST_LISTED
 from capsx.runner.report.display_names import DisplayNames
-from capsx.runner.report.tables import Table, with_interval
-from capsx.runner.results import Results, estimate_columns
+from capsx.runner.report.tables import shares, with_interval
+from capsx.runner.results import Results
+from capsx.runner.results.cells import estimate_columns
 from capsx.runner.results.routing import is_comparable, uniform_beside
 
 ROUTER_COLUMNS = (
@@ -52,11 +54,12 @@ def _why_not_compared(results: Results) -> Iterator[str]:
     missing = [group for group in missing if is_comparable(group[0])]
     alone = [group[0] for group in missing if not uniform_beside(group, groups)]
     if alone:
-        architectures = list(dict.fromkeys(names(subject.architecture) for subject in alone))
-        routers = [*dict.fromkeys(subject.router for subject in alone), "uniform"]
+        architectures = list(dict.fromkeys(names(experiment.architecture) for experiment in alone))
+        routers = [*dict.fromkeys(experiment.router for experiment in alone), "uniform"]
         yield (
-            f"There is no model of {listed(architectures)} with the router uniform, which does no "
-            f"routing. To learn whether routing helps, run the benchmark with the routers {listed(routers)}."
+            f"There is no model of {listed(architectures, MOST_LISTED)} with the router uniform, "
+            "which does no routing. To learn whether routing helps, run the benchmark with the "
+            f"routers {listed(routers)}."
         )
     if len(alone) < len(missing):
         yield "This run folder lacks some comparisons. Run the benchmark again to add them."
@@ -70,12 +73,12 @@ def router_rows(results: Results) -> Iterator[dict[str, Any]]:
         accuracy, balanced = means["accuracy"], means["balanced accuracy"]
         row = {
             "dataset": found.dataset,
-            "model": first.model.removesuffix(f"/seed{first.seed}"),
+            "model": first.network,
             "architecture": found.architecture,
             "router": found.router,
             "seeds": len(found.subjects),
-            "accuracy": accuracy.mean if accuracy else None,
-            "balanced_accuracy": balanced.mean if balanced else None,
+            "accuracy": accuracy.value if accuracy else None,
+            "balanced_accuracy": balanced.value if balanced else None,
             **estimate_columns(found.tree_score, "tree_score", "tree_score"),
         }
         if versus:

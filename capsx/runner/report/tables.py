@@ -1,22 +1,22 @@
-"""A benchmark's tables, for the terminal, HTML, Markdown and LaTeX."""
+"""A benchmark's tables."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from tabulate import tabulate
-
-from capsx.runner.report.classification import shares
-from capsx.runner.report.coverage import counted, describe_images, subject_note
+from capsx.drawing.tables import Table
+from capsx.drawing.words import counted, listed
+from capsx.runner.report.coverage import describe_images, experiment_note
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.glossary import TREE_SCORE, metric_lines
 from capsx.runner.results import Results
+from capsx.runner.results.aggregation import MODEL_TABLE_HEADINGS
 from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Experiment
 from capsx.runner.results.rule import fails_check
 from capsx.stats.intervals import Estimate
+from capsx.stats.means import across_all_seeds
 
 MARKS = {BETTER: "+", SAME: "=", WORSE: "-"}
 LEGEND = (
@@ -31,32 +31,19 @@ _VERDICTS = {
 }
 
 
-@dataclass
-class Table:
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
-    note: str = ""
-    about: str = ""  #: what its metric measures
-
-    def text(self, form: str = "simple") -> str:
-        """In one of tabulate's formats."""
-        headings, rows = self.headings, self.rows
-        if form == "github":
-            headings = [markdown_text(heading) for heading in headings]
-            rows = [[markdown_text(value) for value in row] for row in rows]
-        return tabulate(rows, headings, tablefmt=form, disable_numparse=True)
-
-
 def with_one_name_column(table: Table) -> Table:
     """For a table that begins with the data set and the model. A page keeps one column in sight."""
     rows = [[f"{model} on {dataset}", *rest] for dataset, model, *rest in table.rows]
     return replace(table, headings=table.headings[1:], rows=rows)
 
 
-def markdown_text(text: str) -> str:
-    """On one line, with all escaped that Markdown would read as markup or as a link."""
-    return re.sub(r"([\\`*_|<>&$])|(?<=\])(\()", r"\\\1\2", " ".join(text.split()))
+def verdict_class(text: str) -> str:
+    """The CSS class of a cell that holds a verdict."""
+    if " and worse in " in text:
+        return ""
+    if text.endswith(("(+)", "(passes)")) or text.startswith((BETTER, "recommended")):
+        return "better"
+    return "worse" if text.endswith(("(-)", "(fails)")) or text.startswith(WORSE) else ""
 
 
 def number(value: float | None) -> str:
@@ -72,30 +59,30 @@ def with_interval(found: Estimate | None, scale: float = 1) -> str:
     if found is None:
         return ""
     if found.low is None or found.high is None:
-        return number(found.mean * scale)
-    mean, low, high = (number(value * scale) for value in (found.mean, found.low, found.high))
+        return number(found.value * scale)
+    mean, low, high = (number(value * scale) for value in (found.value, found.low, found.high))
     return f"{mean} [{low}, {high}]"
 
 
 def _mean(cell: Cell) -> str:
-    return number(cell.estimate.mean) if cell.estimate else cell.status
+    return number(cell.estimate.value) if cell.estimate else cell.status
 
 
 def overview_tables(
-    results: Results, subject: Experiment, intervals: bool = False
+    results: Results, experiment: Experiment, intervals: bool = False
 ) -> Iterator[Table]:
     """Explainers × metrics, one table for each protocol."""
     manifest, names = results.manifest, DisplayNames(results)
     for protocol in dict.fromkeys(metric.protocol for metric in manifest.metrics):
         metrics = _in_reading_order([m for m in manifest.metrics if m.protocol == protocol])
-        columns = [results.column(subject, metric) for metric in metrics]
+        columns = [results.column(experiment, metric) for metric in metrics]
         rows = []
         for cells in zip(*columns, strict=True):
             values = [_marked_value(results, cell, intervals) for cell in cells]
             rows.append([names.explainer(cells[0].explainer), *values, _degenerate_count(cells)])
         headings = ["explainer", *map(names.metric, metrics), "degenerate"]
-        title = f"{names.subject(subject)}, {names(protocol)} protocol"
-        yield Table(title, headings, rows, subject_note(results, subject, metrics))
+        title = f"{names.experiment(experiment)}, {names(protocol)} protocol"
+        yield Table(title, headings, rows, experiment_note(results, experiment, metrics))
 
 
 def _in_reading_order(metrics: list[Entry]) -> list[Entry]:
@@ -124,19 +111,19 @@ def _degenerate_count(cells: Sequence[Cell]) -> str:
 
 
 def leaderboard(
-    results: Results, subject: Experiment, metric: Entry, versus: dict[Cell, Comparison] | None
+    results: Results, experiment: Experiment, metric: Entry, versus: dict[Cell, Comparison] | None
 ) -> Table:
     """One metric, best first, beside the best control and perhaps one more explainer."""
-    cells, names = results.ranked(subject, metric), DisplayNames(results)
+    cells, names = results.ranked(experiment, metric), DisplayNames(results)
     headings = ["explainer", "mean [95% interval]"]
     rows = {
         cell: [names.explainer(cell.explainer), with_interval(cell.estimate) or cell.status]
         for cell in cells
     }
-    beside = results.read_beside(subject, metric)
+    beside = results.read_beside(experiment, metric)
     if beside:
         headings.append(names(beside[0].metric.label))
-        for cell, neighbour in zip(results.column(subject, metric), beside, strict=True):
+        for cell, neighbour in zip(results.column(experiment, metric), beside, strict=True):
             rows[cell].append(_mean(neighbour))
     for comparisons, wording in ((results.against_controls, _VERDICTS), (versus or {}, {})):
         compared = [comparisons[cell] for cell in cells if cell in comparisons]
@@ -144,7 +131,9 @@ def leaderboard(
             headings += [f"minus {names(compared[0].other.explainer.label)}", "verdict"]
             for cell in cells:
                 rows[cell] += _difference_and_verdict(comparisons.get(cell), wording)
-    title = f"{names.metric(metric)}, {names(metric.protocol)} protocol: {names.subject(subject)}"
+    title = (
+        f"{names.metric(metric)}, {names(metric.protocol)} protocol: {names.experiment(experiment)}"
+    )
     return Table(title, headings, list(rows.values()), about=_about(results, metric))
 
 
@@ -159,6 +148,17 @@ def _difference_and_verdict(comparison: Comparison | None, wording: dict[str, st
     return [with_interval(comparison.difference), verdict]
 
 
+def shares(seeds: Sequence[Experiment]) -> dict[str, Estimate | None]:
+    """Accuracy and what must stand beside it, over seeds. None where an old run folder lacks one."""
+    return {
+        "balanced accuracy": across_all_seeds(
+            [experiment.balanced_accuracy for experiment in seeds]
+        ),
+        "accuracy": across_all_seeds([experiment.accuracy for experiment in seeds]),
+        "majority": across_all_seeds([seeds[0].majority_share]),
+    }
+
+
 def models_table(results: Results) -> Table:
     names, rows = DisplayNames(results), []
     tree_scores = {id(found.subjects[0]): found.tree_score for found in results.routers}
@@ -168,21 +168,36 @@ def models_table(results: Results) -> Table:
         percentages = [with_interval(found, 100) for found in shares(group).values()]
         sizes = [f"{first.images:,}", f"{first.parameters:,}", with_interval(seconds)]
         kind = [names(first.dataset), name, names(first.router), str(len(group))]
-        rows.append([*kind, *percentages, with_interval(tree_scores.get(id(first))), *sizes])
-    headings = ["data set", "model", "router", "seeds", "balanced accuracy %", "accuracy %"]
-    headings += ["majority %", "tree score", "images", "parameters", "training s"]
+        tree_score = with_interval(tree_scores.get(id(first)))
+        by_seed = [results.analyses.values(experiment) for experiment in group]
+        analysed = [
+            _significant(across_all_seeds([values[heading] for values in by_seed]))
+            for heading in results.analyses.columns
+        ]
+        rows.append([*kind, *percentages, tree_score, *sizes, *analysed])
+    headings = [*MODEL_TABLE_HEADINGS, *results.analyses.columns]
     return Table("Models", headings, rows, _models_note(results))
 
 
+def _significant(found: Estimate | None) -> str:
+    """An analysis's numbers have any scale, so a tiny one must not be written as zero."""
+    if found is None:
+        return ""
+    interval = "" if found.low is None else f" [{found.low:.4g}, {found.high:.4g}]"
+    return f"{found.value:.4g}{interval}"
+
+
 def _models_note(results: Results) -> str:
-    classified = [subject for subject in results.manifest.subjects if subject.accuracy is not None]
+    classified = [
+        experiment for experiment in results.manifest.subjects if experiment.accuracy is not None
+    ]
     sentences = []
-    if folds := max((len(subject.folds) for subject in classified), default=0):
+    if folds := max((len(experiment.folds) for experiment in classified), default=0):
         sentences.append(
             f"Cross-validated over {folds} folds: each image is classified and explained by the "
             "model that did not train on it, and the folds are pooled."
         )
-    if any(subject.balanced_accuracy is None for subject in classified):
+    if any(experiment.balanced_accuracy is None for experiment in classified):
         sentences.append(
             "This run folder does not hold the balanced accuracy. Run the benchmark again to add it."
         )
@@ -192,6 +207,14 @@ def _models_note(results: Results) -> str:
         sentences.append(
             "This run folder lacks some tree scores. Run the benchmark again to add them."
         )
+    if columns := results.analyses.columns:
+        analyses = listed(dict.fromkeys(label for label, _ in columns.values()))
+        sentences.append(f"Measured by {analyses}, and averaged over seeds: {listed(columns)}.")
+        if folds:
+            sentences.append(
+                "Each fold's model is measured on its own images. The table has the mean of the "
+                "folds' values, not one measurement of all the images, and models.csv has each."
+            )
     return " ".join(sentences)
 
 
@@ -199,14 +222,14 @@ def paper_table(results: Results, metric: Entry) -> Table:
     """The Caps-CAM paper's layout: a row for each data set and model, a column for each method."""
     manifest, names, shared = results.manifest, DisplayNames(results), results.shared_images()
     rows, images = [], {}
-    for subject in manifest.subjects:
-        cells = shared.column(subject, metric)
-        rows.append([names(subject.dataset), names.model(subject), *map(_mean, cells)])
-        own = results.column(subject, metric)
+    for experiment in manifest.subjects:
+        cells = shared.column(experiment, metric)
+        rows.append([names(experiment.dataset), names.model(experiment), *map(_mean, cells)])
+        own = results.column(experiment, metric)
         if scored := next((cell for cell in cells if cell.status == OK), None):
-            images[subject.dataset] = describe_images(scored.labels, subject.classes)
+            images[experiment.dataset] = describe_images(scored.labels, experiment.classes)
         elif any(cell.status == OK for cell in own):
-            images.setdefault(subject.dataset, "no image")
+            images.setdefault(experiment.dataset, "no image")
     headings = ["data set", "model", *(names(entry.label) for entry in manifest.explainers)]
     notes = [f"On {names(dataset)}, the models share {text}." for dataset, text in images.items()]
     note = " ".join(notes) if len(manifest.subjects) > len(images) else ""
@@ -218,6 +241,19 @@ def unscored_tables(results: Results) -> list[Table]:
     table_of = unscored_table if results.cells else _stopped_models_table
     tables = [table_of(results, status) for status in (NOT_APPLICABLE, FAILED)]
     return [table for table in tables if table.rows]
+
+
+def unmeasured_tables(results: Results) -> Iterator[Table]:
+    """The analyses that gave a model no columns."""
+    for status, title in _UNSCORED.items():
+        found = [one for one in results.analyses.measurements if one.status == status]
+        if found:
+            rows = [[one.title, one.reason] for one in found]
+            yield Table(title, ["analysis", "reason"], rows)
+
+
+def _pending_analyses(results: Results) -> list[str]:
+    return [one.title for one in results.analyses.measurements if one.status == PENDING]
 
 
 def unscored_table(results: Results, status: str) -> Table:
@@ -236,9 +272,9 @@ def unscored_table(results: Results, status: str) -> Table:
 def _stopped_models_table(results: Results, status: str) -> Table:
     """For a run with no cells."""
     rows = [
-        [subject.title, subject.trouble[1]]
-        for subject in results.manifest.subjects
-        if subject.trouble and subject.status == status
+        [experiment.title, experiment.trouble[1]]
+        for experiment in results.manifest.subjects
+        if experiment.trouble and experiment.status == status
     ]
     return Table(_UNSCORED[status], ["model", "reason"], rows)
 
@@ -257,7 +293,8 @@ def tally(results: Results) -> str:
 
 
 def is_unfinished(results: Results) -> bool:
-    return any(one.status == PENDING for one in results.cells or results.manifest.subjects)
+    statuses = {one.status for one in results.cells or results.manifest.subjects}
+    return PENDING in statuses or bool(_pending_analyses(results))
 
 
 def plan_table(results: Results) -> str:
@@ -270,7 +307,9 @@ def plan_table(results: Results) -> str:
             [one.dataset, one.model, words[one.status], one.trouble[1] if one.trouble else ""]
             for one in results.manifest.subjects
         ]
-    return "\n\n".join([Table("", headings, rows).text(), *results.retrained, tally(results)])
+    analyses = "\n".join(f"To do: the {title}." for title in _pending_analyses(results))
+    blocks = [Table("", headings, rows).text(), analyses, *results.retrained, tally(results)]
+    return "\n\n".join(filter(None, blocks))
 
 
 def unscored_lines(results: Results) -> Iterator[str]:
@@ -281,3 +320,5 @@ def unscored_lines(results: Results) -> Iterator[str]:
             which = f"{what[0]} cells of {what[1]}" if results.cells else what[0]
             lines.append(f"{table.title} ({which}): {reason}")
         yield "\n".join(lines)
+    for table in unmeasured_tables(results):
+        yield "\n".join(f"{table.title} ({title}): {reason}" for title, reason in table.rows)

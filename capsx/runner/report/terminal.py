@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
+from capsx.drawing.tables import Table
 from capsx.runner.report import glossary, tables
 from capsx.runner.report.conclusions import ShownConclusion, shown_conclusions
 from capsx.runner.report.router_tables import routers_table
@@ -32,9 +33,7 @@ def summary(results: Results, versus: str | None = None) -> str:
 
 
 def _conclusion(shown: ShownConclusion) -> str:
-    found = shown.conclusion
-    sentences = [found.headline, found.confidence, *found.reasons, *found.cautions]
-    lines = [_folded(f"  {sentence}") for sentence in sentences if sentence]
+    lines = [_folded(f"  {sentence}") for sentence in shown.conclusion.sentences]
     return "\n".join([f"Conclusion for {shown.title}", *lines])
 
 
@@ -47,14 +46,16 @@ def _model_tables(results: Results) -> Iterator[str]:
 
 def _tables(results: Results, versus: str | None) -> Iterator[str]:
     manifest = results.manifest
-    scored = [subject for subject in manifest.subjects if subject.shards]
-    every: list[tables.Table] = []
-    for subject in scored:
-        every += tables.overview_tables(results, subject)
+    scored = [experiment for experiment in manifest.subjects if experiment.shards]
+    every: list[Table] = []
+    for experiment in scored:
+        every += tables.overview_tables(results, experiment)
     if versus:
         compared = results.against(versus)
-        for subject in scored:
-            every += [tables.leaderboard(results, subject, m, compared) for m in manifest.metrics]
+        for experiment in scored:
+            every += [
+                tables.leaderboard(results, experiment, m, compared) for m in manifest.metrics
+            ]
     for table in every:
         if table.rows:
             yield f"{table.title}\n{table.text()}\n{table.note}".rstrip("\n")

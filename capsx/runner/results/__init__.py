@@ -1,5 +1,5 @@
 """The third stage: what a run folder stores, and the means and comparisons drawn from it."""
 
-from capsx.runner.results.aggregation import RESULT_COLUMNS, Results, estimate_columns
+from capsx.runner.results.aggregation import Results
 
-__all__ = ["RESULT_COLUMNS", "Results", "estimate_columns"]
+__all__ = ["Results"]

@@ -10,8 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.runner.results.cells import Cell, Comparison, compare, gather, is_unbeatable, merit
-from capsx.runner.results.chance import near_chance_warning
+from capsx.runner.results.cells import (
+    Cell,
+    Comparison,
+    compare,
+    estimate_columns,
+    gather,
+    is_unbeatable,
+    merit,
+)
 from capsx.runner.results.conclusion import Conclusion, conclude
 from capsx.runner.results.manifest import (
     FAILED,
@@ -22,9 +29,10 @@ from capsx.runner.results.manifest import (
     Manifest,
     score_file,
 )
+from capsx.runner.results.measurements import Measurement, StoredAnalyses, warnings_of
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.routing import RouterResult, StoredRouting
-from capsx.runner.results.rule import Recommendation, apply_rule
+from capsx.runner.results.rule import Recommendation, apply_rule, near_chance_warning
 from capsx.runner.results.sharing import shared_indices
 from capsx.runner.results.store import Store
 from capsx.stats.intervals import Estimate
@@ -41,6 +49,13 @@ _MODEL_COLUMNS = (
     *("training_seconds", "checkpoint", "balanced_accuracy", "majority_share", "never_predicted"),
     "fold",
 )
+MODEL_TABLE_HEADINGS = (
+    *("data set", "model", "router", "seeds", "balanced accuracy %", "accuracy %", "majority %"),
+    *("tree score", "images", "parameters", "training s"),
+)
+#: The column of models.csv that says what a row that pools folds has of the analyses.
+_POOLED_AS = "analyses_pooled_as"
+_TAKEN = {*_MODEL_COLUMNS, "tree_score", "layer_tree_scores", _POOLED_AS, *MODEL_TABLE_HEADINGS}
 
 
 @dataclass
@@ -57,28 +72,30 @@ class Results:
 
     `conclusions` says, for each model and data set, which explainer to use.
     `routers` has each router's tree score, and its comparison with `uniform`.
+    `models` also has the columns of the run's analyses.
     `retrained` has a sentence for each stored model that could not be used, which says why.
     """
 
     def __init__(
         self, store: Store, manifest: Manifest, only: Mapping[int, set[int]] | None = None
     ) -> None:
-        self._only = only or {}  # by a subject's position: the indices of the images that count
+        self._only = only or {}  # by an experiment's position: the indices of the images that count
         self._store, self.manifest, self.out = store, manifest, store.folder
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
-        notes = [near_chance_warning(subject) for subject in manifest.subjects]
-        for position, subject in enumerate(manifest.subjects):
-            notes += subject.warnings
+        notes = [near_chance_warning(experiment) for experiment in manifest.subjects]
+        for position, experiment in enumerate(manifest.subjects):
+            notes += experiment.warnings
             for explainer in manifest.explainers:
-                records = [self._without_maps(shard, explainer) for shard in subject.shards]
+                records = [self._without_maps(shard, explainer) for shard in experiment.shards]
                 for metric in manifest.metrics:
-                    cell = gather(subject, explainer, metric, records, self._only.get(position))
+                    cell = gather(experiment, explainer, metric, records, self._only.get(position))
                     self.cells.append(cell)
-                    self._by_metric[id(subject), metric.key].append(cell)
+                    self._by_metric[id(experiment), metric.key].append(cell)
                 notes += _stored_warnings(records, manifest.metrics)
         self._routing = StoredRouting(store, manifest.subjects)
-        notes += self._routing.warnings
+        self.analyses = StoredAnalyses(store, manifest, _TAKEN)
+        notes += [*self._routing.warnings, *warnings_of(self.analyses.measurements)]
         self.warnings = list(dict.fromkeys(note for note in notes if note))
         self.retrained = [s.retraining_note for s in manifest.subjects if s.why_retrained]
 
@@ -111,8 +128,10 @@ class Results:
         if not self.manifest.metrics:
             return []
         return [
-            apply_rule(subject, [self.column(subject, metric) for metric in self.manifest.metrics])
-            for subject in self.manifest.subjects
+            apply_rule(
+                experiment, [self.column(experiment, metric) for metric in self.manifest.metrics]
+            )
+            for experiment in self.manifest.subjects
         ]
 
     def with_status(self, status: str) -> list[Cell]:
@@ -125,7 +144,12 @@ class Results:
     @property
     def failed_models(self) -> list[Experiment]:
         """Those that could not be trained or run. A run with no cells shows a failure only here."""
-        return [subject for subject in self.manifest.subjects if subject.status == FAILED]
+        return [experiment for experiment in self.manifest.subjects if experiment.status == FAILED]
+
+    @property
+    def failed_analyses(self) -> list[Measurement]:
+        """Each has a `title`, which names the analysis and the model, and a `reason`."""
+        return [one for one in self.analyses.measurements if one.status == FAILED]
 
     def column(self, subject: Experiment, metric: Entry) -> list[Cell]:
         """Every explainer's cell for one model and metric."""
@@ -143,10 +167,10 @@ class Results:
         """The column that `metric` asks to be shown beside; empty if the run has none."""
         return self._column_named(subject, metric.read_beside, metric.protocol)
 
-    def _column_named(self, subject: Experiment, label: str | None, protocol: str) -> list[Cell]:
+    def _column_named(self, experiment: Experiment, label: str | None, protocol: str) -> list[Cell]:
         for metric in self.manifest.metrics:
             if metric.label == label and metric.protocol == protocol:
-                return self.column(subject, metric)
+                return self.column(experiment, metric)
         return []
 
     @cached_property
@@ -174,7 +198,7 @@ class Results:
         return [self._row(cell, shared) for cell, shared in pairs if cell.status != PENDING]
 
     def _row(self, cell: Cell, shared: Cell) -> dict[str, Any]:
-        subject, versus = cell.subject, self.against_controls.get(cell)
+        experiment, versus = cell.subject, self.against_controls.get(cell)
         return {
             **cell.names,
             "status": cell.status,
@@ -185,9 +209,9 @@ class Results:
             "verdict": versus.verdict if versus else None,
             "degenerate": cell.degenerate,
             "seconds_per_image": cell.seconds_per_image,
-            "architecture": subject.architecture,
-            "router": subject.router,
-            "seed": subject.seed,
+            "architecture": experiment.architecture,
+            "router": experiment.router,
+            "seed": experiment.seed,
             "reason": cell.reason,
             "left_out": cell.left_out,
             "class_counts": json.dumps(cell.class_counts, ensure_ascii=False),
@@ -197,16 +221,23 @@ class Results:
 
     @cached_property
     def models(self) -> list[dict[str, Any]]:
-        subjects = self.manifest.subjects
-        return [self._model_row(one) for subject in subjects for one in (subject, *subject.folds)]
+        experiments = self.manifest.subjects
+        return [
+            self._model_row(one)
+            for experiment in experiments
+            for one in (experiment, *experiment.folds)
+        ]
 
-    def _model_row(self, subject: Experiment) -> dict[str, Any]:
-        row = {name: getattr(subject, name) for name in _MODEL_COLUMNS}
-        if subject.never_predicted is not None:
-            row["never_predicted"] = "; ".join(subject.never_predicted)
-        layers = [[name, round(score, 8)] for name, score in self._routing.layer_scores(subject)]
-        row["tree_score"] = self._routing.tree_score(subject)
+    def _model_row(self, experiment: Experiment) -> dict[str, Any]:
+        row = {name: getattr(experiment, name) for name in _MODEL_COLUMNS}
+        if experiment.never_predicted is not None:
+            row["never_predicted"] = "; ".join(experiment.never_predicted)
+        layers = [[name, round(score, 8)] for name, score in self._routing.layer_scores(experiment)]
+        row["tree_score"] = self._routing.tree_score(experiment)
         row["layer_tree_scores"] = json.dumps(layers, ensure_ascii=False) if layers else None
+        row |= self.analyses.values(experiment)
+        if self.analyses.columns and any(one.folds for one in self.manifest.subjects):
+            row[_POOLED_AS] = f"mean of {len(experiment.folds)} folds" if experiment.folds else None
         return row
 
     @cached_property
@@ -223,13 +254,15 @@ class Results:
     def across_seeds(self) -> Iterator[tuple[list[Experiment], Estimate, Estimate | None]]:
         """For each data set, architecture and router: its models, accuracy and training time."""
         groups: dict[tuple[str, ...], list[Experiment]] = defaultdict(list)
-        for subject in self.manifest.subjects:
-            if subject.accuracy is None:
+        for experiment in self.manifest.subjects:
+            if experiment.accuracy is None:
                 continue
-            if subject.checkpoint:
-                groups[subject.dataset, subject.architecture, subject.router].append(subject)
+            if experiment.checkpoint:
+                groups[experiment.dataset, experiment.architecture, experiment.router].append(
+                    experiment
+                )
             else:  # a ready model stands alone
-                groups[subject.dataset, subject.model].append(subject)
+                groups[experiment.dataset, experiment.model].append(experiment)
         for group in groups.values():
             times = [s.training_seconds for s in group if s.training_seconds is not None]
             accuracy = across_seeds([s.accuracy for s in group if s.accuracy is not None])
@@ -277,12 +310,3 @@ def _stored_warnings(records: list[Record], metrics: list[Entry]) -> list[str]:
 def _compare_each(cells: list[Cell], other: Cell) -> dict[Cell, Comparison]:
     comparisons = {cell: compare(cell, other) for cell in cells}
     return {cell: comparison for cell, comparison in comparisons.items() if comparison}
-
-
-def estimate_columns(found: Estimate | None, mean: str, bounds: str) -> dict[str, float | None]:
-    """An estimate as three columns of a CSV file, named `mean`, `bounds_low` and `bounds_high`."""
-    return {
-        mean: found.mean if found else None,
-        f"{bounds}_low": found.low if found else None,
-        f"{bounds}_high": found.high if found else None,
-    }

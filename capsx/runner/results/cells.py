@@ -1,4 +1,4 @@
-"""One subject, explainer and metric: its per-image values, and how it compares with another."""
+"""One experiment, explainer and metric: its per-image values, and how it compares with another."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -27,10 +27,10 @@ def _nothing() -> np.ndarray:
     return np.empty(0)
 
 
-def cell_names(subject: Experiment, explainer: Entry, metric: Entry) -> dict[str, str]:
+def cell_names(experiment: Experiment, explainer: Entry, metric: Entry) -> dict[str, str]:
     return {
-        "dataset": subject.dataset,
-        "model": subject.model,
+        "dataset": experiment.dataset,
+        "model": experiment.model,
         "explainer": explainer.label,
         "metric": metric.label,
         "protocol": metric.protocol,
@@ -85,9 +85,14 @@ def compare(cell: Cell, other: Cell) -> Comparison | None:
     if cell is other or cell.status != OK or other.status != OK or direction is None:
         return None
     difference = estimate(cell.values.astype(np.float64) - other.values, cell.labels)
+    return Comparison(other, difference, judge(difference, direction))
+
+
+def judge(difference: Estimate, higher_is_better: bool = True) -> str:
+    """`SAME` unless the interval excludes zero."""
     if difference.low is None or difference.high is None or difference.low <= 0 <= difference.high:
-        return Comparison(other, difference, SAME)
-    return Comparison(other, difference, BETTER if (difference.low > 0) == direction else WORSE)
+        return SAME
+    return BETTER if (difference.low > 0) == higher_is_better else WORSE
 
 
 def is_unbeatable(control: Cell) -> bool:
@@ -101,34 +106,34 @@ def merit(cell: Cell) -> float:
     """A sort key under which better is larger."""
     if cell.estimate is None:
         return -np.inf
-    return -cell.estimate.mean if cell.metric.higher_is_better is False else cell.estimate.mean
+    return -cell.estimate.value if cell.metric.higher_is_better is False else cell.estimate.value
 
 
 def gather(
-    subject: Experiment,
+    experiment: Experiment,
     explainer: Entry,
     metric: Entry,
     records: list[Record],
     only: Collection[int] | None = None,
 ) -> Cell:
     """A cell from the records of its shards; with `only`, from the images at those indices."""
-    unscored = why_not_scored(subject, explainer, metric) or _why_incomplete(records, metric)
+    unscored = why_not_scored(experiment, explainer, metric) or _why_incomplete(records, metric)
     if unscored:
         status, reason = unscored
-        return Cell(subject, explainer, metric, status, reason)
-    indices = np.array(subject.indices) if subject.indices else _joined(records, "indices")
+        return Cell(experiment, explainer, metric, status, reason)
+    indices = np.array(experiment.indices) if experiment.indices else _joined(records, "indices")
     values = _joined(records, f"{metric.key}/values")
     wanted = np.full(len(indices), True) if only is None else np.isin(indices, list(only))
     kept = wanted & ~np.isnan(values)
     left_out = int(wanted.sum() - kept.sum())
     if not kept.any():
         reason = "every image's mask is empty" if left_out else "the models share no image"
-        return Cell(subject, explainer, metric, NOT_APPLICABLE, reason, left_out=left_out)
+        return Cell(experiment, explainer, metric, NOT_APPLICABLE, reason, left_out=left_out)
     labels = _joined(records, "targets")[kept]
     curves = _curves(records, metric)
     seconds = sum(record.outcomes[MAPS]["seconds"] for record in records)
     return Cell(
-        subject,
+        experiment,
         explainer,
         metric,
         OK,
@@ -175,3 +180,12 @@ def _curves(records: list[Record], metric: Entry) -> np.ndarray | None:
 
 def _joined(records: list[Record], name: str) -> np.ndarray:
     return np.concatenate([record.tensors[name].numpy() for record in records])
+
+
+def estimate_columns(found: Estimate | None, mean: str, bounds: str) -> dict[str, float | None]:
+    """An estimate as three columns of a CSV file, named `mean`, `bounds_low` and `bounds_high`."""
+    return {
+        mean: found.value if found else None,
+        f"{bounds}_low": found.low if found else None,
+        f"{bounds}_high": found.high if found else None,
+    }

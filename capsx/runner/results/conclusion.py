@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from capsx.drawing.words import listed, the_classes
 from capsx.runner.results import rule
-from capsx.runner.results.cells import Cell
-from capsx.runner.results.chance import chance_figures
+from capsx.runner.results.cells import Cell, estimate_columns
 from capsx.runner.results.manifest import FAILED, OK, PENDING
 from capsx.runner.results.rule import Candidate, Recommendation
 from capsx.stats.intervals import Estimate
@@ -65,9 +65,12 @@ class Conclusion:
             return ""
         return f"This conclusion is {self.trust}, and rests on {self.images:,} images."
 
+    @property
+    def sentences(self) -> list[str]:
+        return list(filter(None, [self.headline, self.confidence, *self.reasons, *self.cautions]))
+
     def __str__(self) -> str:
-        sentences = [self.headline, self.confidence, *self.reasons, *self.cautions]
-        return " ".join(filter(None, sentences))
+        return " ".join(self.sentences)
 
     def row(self) -> dict[str, Any]:
         """A row of conclusions.csv."""
@@ -82,9 +85,7 @@ class Conclusion:
             "images": self.images,
             "metric": self.metric,
             "best_control": self.best_control,
-            "lead": self.lead.mean if self.lead else None,
-            "lead_low": self.lead.low if self.lead else None,
-            "lead_high": self.lead.high if self.lead else None,
+            **estimate_columns(self.lead, "lead", "lead"),
             "text": str(self),
         }
 
@@ -117,19 +118,14 @@ def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> C
 
 def lead_text(lead: Estimate) -> str:
     if lead.low is None or lead.high is None:
-        return f"{lead.mean:.3f}"
-    return f"{lead.mean:.3f} [{lead.low:.3f}, {lead.high:.3f}]"
-
-
-def _joined(names: Iterable[str], last: str = "and") -> str:
-    *first, final = dict.fromkeys(names)
-    return f"{', '.join(first)} {last} {final}" if first else final
+        return f"{lead.value:.3f}"
+    return f"{lead.value:.3f} [{lead.low:.3f}, {lead.high:.3f}]"
 
 
 def _classes(names: list[str]) -> str:
     if len(names) > _MOST_CLASSES_NAMED:
         return f"{len(names):,} of the classes"
-    return f"the {'class' if len(names) == 1 else 'classes'} {_joined(map(repr, names))}"
+    return the_classes(names)
 
 
 class _Wording:
@@ -152,7 +148,7 @@ class _Wording:
         """Why the explainers could not be compared, and what to do."""
         finding = self._finding
         if finding.outcome == rule.NEAR_CHANCE:
-            figures = chance_figures(finding.subject)
+            figures = rule.chance_figures(finding.subject)
             return f"It is near chance ({figures}), so no explanation of it means much."
         if finding.outcome == rule.NO_DECIDING_METRIC:
             return (
@@ -191,19 +187,19 @@ class _Wording:
                 sentences.append("Every other explainer is clearly behind it, or does not qualify.")
         elif finding.outcome == rule.NONE_BEATS:
             best = finding.candidates[0]
-            subject = f"The best explainer, {self._explainers([best.cell])},"
+            who = f"The best explainer, {self._explainers([best.cell])},"
             advice = "Do not read these maps as evidence of what the model uses."
-            sentences += [self._lead_of(best, subject), advice]
+            sentences += [self._lead_of(best, who), advice]
         return sentences + self._disqualified()
 
     def cautions(self) -> list[str]:
-        finding, subject = self._finding, self._finding.subject
+        finding, experiment = self._finding, self._finding.subject
         assert finding.control
         sentences = self._few_images(finding.control)
-        if subject.never_predicted:
-            sentences.append(f"The model never predicts {_classes(subject.never_predicted)}.")
+        if experiment.never_predicted:
+            sentences.append(f"The model never predicts {_classes(experiment.never_predicted)}.")
         counts = finding.control.class_counts
-        unused = subject.never_predicted or []
+        unused = experiment.never_predicted or []
         if absent := [name for name, count in counts.items() if not count and name not in unused]:
             sentences.append(f"No image of {_classes(absent)} was scored.")
         for status, what in ((FAILED, "failed"), (PENDING, "is not finished")):
@@ -240,14 +236,14 @@ class _Wording:
             sentences.append(f"Its map is constant, and shows nothing, on {blank:,} of the images.")
         return sentences
 
-    def _lead_of(self, candidate: Candidate, subject: str) -> str:
+    def _lead_of(self, candidate: Candidate, who: str) -> str:
         cell, control = candidate.cell, self._finding.control
         assert control and control.estimate and cell.estimate
         count, ahead = self._finding.comparisons, int((rule.differences(cell, control) > 0).sum())
         correction = f", corrected for {count} comparisons" if count > 1 else ""
         return (
-            f"{subject} scores {cell.estimate.mean:.3f} on {self._metrics([cell])}, and the best "
-            f"control, {self._explainers([control])}, scores {control.estimate.mean:.3f}. The lead "
+            f"{who} scores {cell.estimate.value:.3f} on {self._metrics([cell])}, and the best "
+            f"control, {self._explainers([control])}, scores {control.estimate.value:.3f}. The lead "
             f"is {lead_text(candidate.lead)} (95% interval{correction}), and it is ahead on "
             f"{ahead:,} of the {len(cell.values):,} images."
         )
@@ -275,7 +271,8 @@ class _Wording:
         ]
 
     def _explainers(self, cells: Iterable[Cell], last: str = "and") -> str:
-        return _joined((self._shown_as(cell.explainer.label) for cell in cells), last)
+        names = dict.fromkeys(self._shown_as(cell.explainer.label) for cell in cells)
+        return listed(names, last_word=last)
 
     def _metrics(self, cells: Iterable[Cell]) -> str:
-        return _joined(self._shown_as(cell.metric.label) for cell in cells)
+        return listed(dict.fromkeys(self._shown_as(cell.metric.label) for cell in cells))

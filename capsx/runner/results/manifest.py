@@ -1,6 +1,6 @@
 """What a run folder says about itself. With the stored tasks, it is enough to build the report."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,7 +15,7 @@ LEFT_OUT = "left out as a costly pair; name both the explainer and the metric to
 
 @dataclass
 class Entry:
-    """An explainer, or a metric under one protocol."""
+    """An explainer, an analysis, or a metric under one protocol."""
 
     label: str
     key: str
@@ -78,7 +78,7 @@ class Experiment:
     warnings: list[str] = field(default_factory=list)
     #: Where its shards' images are in the data set, if its model classified only a part of that.
     indices: list[int] = field(default_factory=list)
-    #: For a cross-validated subject, the folds that it pools. Each has a model of its own.
+    #: For a cross-validated experiment, the folds that it pools. Each has a model of its own.
     folds: list["Experiment"] = field(default_factory=list)
     #: For one of those, its number.
     fold: int | None = None
@@ -87,11 +87,23 @@ class Experiment:
     #: The files with its tree scores, and with which images it got right. Older folders have none.
     routing: str = ""
     answers: str = ""
+    #: By an analysis's label, the file with its columns.
+    analyses: dict[str, str] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
         title = f"{self.model} on {self.dataset}"
         return title if self.fold is None else f"{title} (fold {self.fold})"
+
+    @property
+    def network(self) -> str:
+        """Its model's label without the seed."""
+        return self.model.removesuffix(f"/seed{self.seed}")
+
+    @property
+    def parts(self) -> list["Experiment"]:
+        """Those that have a model of their own: its folds, or else itself."""
+        return self.folds or [self]
 
     @property
     def status(self) -> str:
@@ -120,6 +132,7 @@ class Manifest:
     subjects: list[Experiment]
     #: The text that a report shows in place of a name.
     names: dict[str, str] = field(default_factory=dict)
+    analyses: list[Entry] = field(default_factory=list)
 
     def explainer_named(self, label: str) -> Entry:
         entries = {entry.label: entry for entry in self.explainers}
@@ -135,12 +148,13 @@ class Manifest:
             stored["environment"],
             [Entry(**entry) for entry in stored["explainers"]],
             [_metric_entry(entry) for entry in stored["metrics"]],
-            [_subject(subject) for subject in stored["subjects"]],
+            [_experiment(experiment) for experiment in stored["subjects"]],
             stored.get("names", {}),
+            [Entry(**entry) for entry in stored.get("analyses", [])],
         )
 
 
-def _subject(stored: dict[str, Any]) -> Experiment:
+def _experiment(stored: dict[str, Any]) -> Experiment:
     folds = [Experiment(**fold) for fold in stored.get("folds", [])]
     return replace(Experiment(**stored), folds=folds)
 
@@ -150,6 +164,20 @@ def _metric_entry(stored: dict[str, Any]) -> Entry:
     if "read_beside" not in stored and stored["label"].startswith("average-"):
         return Entry(**stored, read_beside="density")
     return Entry(**stored)
+
+
+def with_bare_names(labels: Collection[str]) -> set[str]:
+    """`dr:types=2` also answers to `dr`. A label may be a path, which is no valid spec."""
+    return {*labels, *map(Spec.name_in, labels)} - {""}
+
+
+def checked_display_names(table: Any) -> dict[str, str]:
+    if not isinstance(table, Mapping | None):
+        raise CapsxError(f"names must be a table from a name to its text, got {table!r}.")
+    for name, text in (table or {}).items():
+        if not (isinstance(name, str) and isinstance(text, str) and text.strip()):
+            raise CapsxError(f"The display name of {name!r} must be text, got {text!r}.")
+    return dict(table or {})
 
 
 def as_labelled(name: str, labels: Collection[str]) -> str:
@@ -172,14 +200,22 @@ def is_left_out(*entries: Entry) -> bool:
     return len(costly) > 1 and not all(entry.named for entry in costly)
 
 
-def why_not_scored(subject: Experiment, *entries: Entry) -> tuple[str, str] | None:
+def why_not_scored(experiment: Experiment, *entries: Entry) -> tuple[str, str] | None:
     """The status and reason of a cell that cannot be scored, where that is known without running it."""
     for entry in entries:
-        if entry.key in subject.unmet:
-            return NOT_APPLICABLE, subject.unmet[entry.key]
+        if entry.key in experiment.unmet:
+            return NOT_APPLICABLE, experiment.unmet[entry.key]
     for entry in entries:
         if entry.trouble:
             return entry.trouble
     if is_left_out(*entries):
         return NOT_APPLICABLE, LEFT_OUT
-    return subject.trouble
+    return experiment.trouble
+
+
+def summary_of(plugin: object) -> str:
+    """Its `summary`, or else the first line of its docstring."""
+    declared = getattr(plugin, "summary", "")
+    if declared and isinstance(declared, str):
+        return declared
+    return (plugin.__doc__ or "").strip().partition("\n")[0]

@@ -9,7 +9,7 @@ from capsx.runner.results.manifest import FAILED, PENDING
 from capsx.runtime import tensor_files
 
 FORMAT_VERSION = 1
-MAPS, ROUTING = "maps", "routing"
+MAPS = "maps"
 
 
 @dataclass

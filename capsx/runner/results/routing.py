@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from capsx.core.options import Spec
-from capsx.runner.results.cells import BETTER, WORSE
-from capsx.runner.results.manifest import FAILED, OK, PENDING, Experiment
-from capsx.runner.results.records import ROUTING
+from capsx.runner.results.cells import SAME, judge
+from capsx.runner.results.manifest import PENDING, Experiment
+from capsx.runner.results.measurements import TREE_SCORES, Measurement, mean_if_known, warnings_of
 from capsx.runner.results.store import Store
 from capsx.stats.intervals import Estimate
-from capsx.stats.means import across_seeds, across_seeds_and_images
+from capsx.stats.means import across_all_seeds, across_seeds_and_images
 
 UNIFORM = "uniform"
 UNCLEAR = "no clear difference"
@@ -34,10 +34,10 @@ class AgainstUniform:
     @property
     def verdict(self) -> str:
         directions = {
-            "balanced accuracy": _direction(self.balanced_accuracy),
-            "accuracy": _direction(self.accuracy),
+            "balanced accuracy": judge(self.balanced_accuracy),
+            "accuracy": judge(self.accuracy),
         }
-        clear = {name: direction for name, direction in directions.items() if direction}
+        clear = {name: direction for name, direction in directions.items() if direction != SAME}
         if not clear:
             return UNCLEAR
         if directions["accuracy"] == directions["balanced accuracy"]:
@@ -73,58 +73,49 @@ class RouterResult:
 class StoredRouting:
     """Reads the tree scores of a run's models, and which images each classified correctly."""
 
-    def __init__(self, store: Store, subjects: Sequence[Experiment]) -> None:
+    def __init__(self, store: Store, experiments: Sequence[Experiment]) -> None:
         self._store = store
-        parts = [part for subject in subjects for part in subject.folds or [subject]]
-        self._records = {part.routing: store.record(part.routing) for part in parts if part.routing}
-        #: A sentence for each model whose routing could not be measured.
-        self.warnings = [
-            f"The tree score of {part.title} could not be measured: "
-            f"{self._records[part.routing].outcomes[ROUTING]['reason']}"
-            for part in parts
-            if part.routing and self._records[part.routing].status(ROUTING) == FAILED
-        ]
+        self._found = {
+            id(part): Measurement.read(
+                store, part.routing, TREE_SCORES, f"tree score of {part.title}"
+            )
+            for experiment in experiments
+            for part in experiment.parts
+        }
+        self.warnings = warnings_of(self._found.values())
 
-    def is_pending(self, subject: Experiment) -> bool:
-        """Whether its routing is yet to be measured, as in an unfinished or an older run."""
-        records = [self._records.get(part.routing) for part in subject.folds or [subject]]
-        return any(record is None or record.status(ROUTING) == PENDING for record in records)
+    def is_pending(self, experiment: Experiment) -> bool:
+        return any(self._found[id(part)].status == PENDING for part in experiment.parts)
 
-    def layer_scores(self, subject: Experiment) -> list[tuple[str, float]]:
+    def layer_scores(self, experiment: Experiment) -> list[tuple[str, float]]:
         """Each routed layer's tree score, as a mean over the folds. Empty unless all have one."""
-        folds = []
-        for part in subject.folds or [subject]:
-            record = self._records.get(part.routing)
-            if record is None or record.status(ROUTING) != OK:
-                return []
-            names = record.outcomes[ROUTING]["layers"]
-            folds.append(record.tensors["tree_scores"].numpy())
-        return list(zip(names, np.mean(folds, axis=0).tolist(), strict=True))
+        folds = [self._found[id(part)].numbers for part in experiment.parts]
+        if not all(folds):
+            return []
+        scores = np.array([[score for _, score in fold] for fold in folds]).mean(axis=0)
+        return list(zip((name for name, _ in folds[0]), scores.tolist(), strict=True))
 
-    def tree_score(self, subject: Experiment) -> float | None:
+    def tree_score(self, experiment: Experiment) -> float | None:
         """Every routed layer weighs the same."""
-        scores = [score for _, score in self.layer_scores(subject)]
-        return float(np.mean(scores)) if scores else None
+        return mean_if_known([score for _, score in self.layer_scores(experiment)])
 
     def routers(self, groups: Sequence[list[Experiment]]) -> list[RouterResult]:
         """A result for each group of seeds whose models route."""
         found = []
         for group in groups:
-            scores = [score for score in map(self.tree_score, group) if score is not None]
-            if not (scores or group[0].router):
-                continue
-            tree_score = across_seeds(scores) if len(scores) == len(group) else None
-            comparison = self._against(group, uniform_beside(group, groups))
-            found.append(RouterResult(group, tree_score, comparison))
+            scores = list(map(self.tree_score, group))
+            if group[0].router or any(score is not None for score in scores):
+                comparison = self._against(group, uniform_beside(group, groups))
+                found.append(RouterResult(group, across_all_seeds(scores), comparison))
         return found
 
     def _against(self, group: list[Experiment], uniform: list[Experiment]) -> AgainstUniform | None:
-        partners = {subject.seed: subject for subject in uniform}
+        partners = {experiment.seed: experiment for experiment in uniform}
         differences = []
-        for subject in group:
-            if subject.seed not in partners:
+        for experiment in group:
+            if experiment.seed not in partners:
                 continue
-            own, other = self._answers(subject), self._answers(partners[subject.seed])
+            own, other = self._answers(experiment), self._answers(partners[experiment.seed])
             if own and other:
                 labels = own["labels"]
                 differences.append(own["correct"].astype(np.float64) - other["correct"])
@@ -138,21 +129,21 @@ class StoredRouting:
             balanced_accuracy=across_seeds_and_images(by_seed, labels),
         )
 
-    def _answers(self, subject: Experiment) -> Mapping[str, np.ndarray]:
+    def _answers(self, experiment: Experiment) -> Mapping[str, np.ndarray]:
         """`labels` and `correct`, in an order that a data set's trained models share.
 
         Empty unless every fold's are stored.
         """
-        parts = subject.folds or [subject]
+        parts = experiment.parts
         folds = [self._store.record(part.answers).tensors if part.answers else {} for part in parts]
         if not all(folds):
             return {}
         return {name: np.concatenate([fold[name].numpy() for fold in folds]) for name in folds[0]}
 
 
-def is_comparable(subject: Experiment) -> bool:
+def is_comparable(experiment: Experiment) -> bool:
     """Only the models that a run trains are known to differ in nothing but their router."""
-    return bool(subject.checkpoint and subject.router) and not _is_uniform(subject)
+    return bool(experiment.checkpoint and experiment.router) and not _is_uniform(experiment)
 
 
 def uniform_beside(group: list[Experiment], groups: Sequence[list[Experiment]]) -> list[Experiment]:
@@ -167,12 +158,5 @@ def uniform_beside(group: list[Experiment], groups: Sequence[list[Experiment]]) 
     return []
 
 
-def _is_uniform(subject: Experiment) -> bool:
-    return Spec.name_in(subject.router) == UNIFORM
-
-
-def _direction(difference: Estimate) -> str:
-    """Empty if the interval does not exclude zero."""
-    if difference.low is None or difference.high is None or difference.low <= 0 <= difference.high:
-        return ""
-    return BETTER if difference.low > 0 else WORSE
+def _is_uniform(experiment: Experiment) -> bool:
+    return Spec.name_in(experiment.router) == UNIFORM

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from capsx.runner.results.cells import Cell, merit
-from capsx.runner.results.chance import is_near_chance
+from capsx.runner.results.cells import BETTER, Cell, judge, merit
 from capsx.runner.results.manifest import OK, Experiment
+from capsx.stats import accuracy
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import simultaneous
 
@@ -33,7 +33,7 @@ class Candidate:
 
     @property
     def beats_controls(self) -> bool:
-        return _is_above_zero(self.lead)
+        return judge(self.lead) == BETTER
 
     @property
     def failed_checks(self) -> list[Cell]:
@@ -64,17 +64,41 @@ class Recommendation:
     tied: list[Candidate] = field(default_factory=list)
 
 
+def is_near_chance(experiment: Experiment) -> bool:
+    if experiment.accuracy is None:
+        return False
+    chance = experiment.top_k / len(experiment.classes)
+    return accuracy.is_near_chance(experiment.accuracy, experiment.balanced_accuracy, chance)
+
+
+def chance_figures(experiment: Experiment) -> str:
+    """The figures that show it, as far as the run folder holds them."""
+    shares = {
+        "accuracy": experiment.accuracy,
+        "balanced accuracy": experiment.balanced_accuracy,
+        "majority's share": experiment.majority_share,
+        "chance": experiment.top_k / len(experiment.classes),
+    }
+    return ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
+
+
+def near_chance_warning(experiment: Experiment) -> str | None:
+    if not is_near_chance(experiment):
+        return None
+    return accuracy.chance_warning(experiment.title, chance_figures(experiment))
+
+
 def fails_check(cell: Cell) -> bool:
     limit = cell.metric.sanity_limit
-    return limit is not None and cell.estimate is not None and cell.estimate.mean > limit
+    return limit is not None and cell.estimate is not None and cell.estimate.value > limit
 
 
-def apply_rule(subject: Experiment, columns: list[list[Cell]]) -> Recommendation:
+def apply_rule(experiment: Experiment, columns: list[list[Cell]]) -> Recommendation:
     """`columns` has, for each metric, every explainer's cell for this model."""
     deciding = [column for column in columns if column and _decides(column[0])]
     if not deciding:
         return Recommendation(
-            subject, NEAR_CHANCE if is_near_chance(subject) else NO_DECIDING_METRIC
+            experiment, NEAR_CHANCE if is_near_chance(experiment) else NO_DECIDING_METRIC
         )
     # The first is fixed before any result is seen. Taking the kindest would be one more comparison.
     column = deciding[0]
@@ -83,7 +107,7 @@ def apply_rule(subject: Experiment, columns: list[list[Cell]]) -> Recommendation
     explainers = [cell for cell in scored if not cell.explainer.control]
     if not controls or not explainers:
         return Recommendation(
-            subject, NEAR_CHANCE if is_near_chance(subject) else NOT_SCORED, column
+            experiment, NEAR_CHANCE if is_near_chance(experiment) else NOT_SCORED, column
         )
 
     control, comparisons = controls[0], _count_distinct(explainers)
@@ -91,8 +115,8 @@ def apply_rule(subject: Experiment, columns: list[list[Cell]]) -> Recommendation
         Candidate(cell, _lead(cell, control, comparisons), _checks_of(cell, columns))
         for cell in explainers
     ]
-    outcome = _outcome(subject, control, candidates)
-    finding = Recommendation(subject, outcome, column, control, candidates, comparisons)
+    outcome = _outcome(experiment, control, candidates)
+    finding = Recommendation(experiment, outcome, column, control, candidates, comparisons)
     if outcome == RECOMMENDED:
         finding.winners, finding.tied = _winners_and_ties(candidates, comparisons)
     return finding
@@ -108,8 +132,8 @@ def _decides(cell: Cell) -> bool:
     return cell.metric.decides and cell.metric.higher_is_better is not None
 
 
-def _outcome(subject: Experiment, control: Cell, candidates: list[Candidate]) -> str:
-    if is_near_chance(subject):
+def _outcome(experiment: Experiment, control: Cell, candidates: list[Candidate]) -> str:
+    if is_near_chance(experiment):
         return NEAR_CHANCE
     if len(control.values) < FEWEST_IMAGES:
         return TOO_FEW
@@ -130,7 +154,7 @@ def _winners_and_ties(
     tied = [
         candidate
         for candidate in qualified
-        if candidate not in winners and not _is_above_zero(_lead(best, candidate.cell, pairs))
+        if candidate not in winners and judge(_lead(best, candidate.cell, pairs)) != BETTER
     ]
     return winners, tied
 
@@ -139,10 +163,6 @@ def _lead(cell: Cell, other: Cell, comparisons: int) -> Estimate:
     if _score_alike(cell, other):  # a steady rounding error is no lead
         return Estimate(0.0, 0.0, 0.0)
     return simultaneous(differences(cell, other), cell.labels, comparisons)
-
-
-def _is_above_zero(lead: Estimate) -> bool:
-    return lead.low is not None and lead.low > 0
 
 
 def _score_alike(cell: Cell, other: Cell) -> bool:

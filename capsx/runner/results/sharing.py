@@ -1,38 +1,73 @@
-"""The images on which the models of one data set can be compared."""
+"""The images on which the models of one data set can be compared.
+
+Each model is scored on the images that it classifies correctly. A mean over its own images cannot
+be set beside another model's, since one of the two may have had the easier ones.
+"""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
 
 from capsx.runner.results.cells import Cell
 from capsx.runner.results.manifest import OK, Experiment
 
 
-def shared_indices(subjects: list[Experiment], cells: list[Cell]) -> dict[int, set[int]]:
-    """By its position, for each subject that scored more than the shared images: their indices."""
+def shared_indices(experiments: list[Experiment], cells: list[Cell]) -> dict[int, set[int]]:
+    """By its position, for each experiment that scored more than the shared images: their indices."""
     scored: dict[int, set[int]] = defaultdict(set)
     for cell in cells:
         if cell.status == OK:
             scored[id(cell.subject)].update(cell.indices.tolist())
-    own = {position: scored[id(s)] for position, s in enumerate(subjects) if id(s) in scored}
+    own = {position: scored[id(s)] for position, s in enumerate(experiments) if id(s) in scored}
 
     narrowed: dict[int, set[int]] = {}
-    for group in _comparable({position: subjects[position] for position in own}):
+    for group in _comparable({position: experiments[position] for position in own}):
         shared = set.intersection(*(own[position] for position in group))
         narrowed |= {position: shared for position in group if own[position] != shared}
     return narrowed
 
 
-def _comparable(subjects: dict[int, Experiment]) -> list[list[int]]:
-    """The positions of subjects that number the same images in the same way.
+def _comparable(experiments: dict[int, Experiment]) -> list[list[int]]:
+    """The positions of experiments that number the same images in the same way.
 
-    The first release numbered a held-out part's images within that part. Such a subject has no
+    The first release numbered a held-out part's images within that part. Such an experiment has no
     `indices`, and classified fewer images than a given model did.
     """
     sizes: dict[str, set[int | None]] = defaultdict(set)
-    for subject in subjects.values():
-        if not subject.indices:
-            sizes[subject.dataset].add(subject.images)
+    for experiment in experiments.values():
+        if not experiment.indices:
+            sizes[experiment.dataset].add(experiment.images)
     groups: dict[tuple[str, int | None], list[int]] = defaultdict(list)
-    for position, subject in subjects.items():
-        size = subject.images if len(sizes[subject.dataset]) > 1 else None
-        groups[subject.dataset, size].append(position)
+    for position, experiment in experiments.items():
+        size = experiment.images if len(sizes[experiment.dataset]) > 1 else None
+        groups[experiment.dataset, size].append(position)
     return list(groups.values())
+
+
+def common_images(cells: Sequence[Cell]) -> np.ndarray:
+    """The indices of the images that every one of the scored cells has."""
+    if len({cell.subject.images for cell in cells if not cell.subject.indices}) > 1:
+        return np.empty(0)  # the first release numbered a held-out part's images within that part
+    indices = [cell.indices for cell in cells if cell.status == OK]
+    return reduce(np.intersect1d, indices, np.unique(indices[0])) if indices else np.empty(0)
+
+
+def mean_cell(cells: Sequence[Cell], images: np.ndarray) -> Cell | None:
+    """Each image's mean over `cells`, which are one model's seeds. None unless all are scored."""
+    if not len(images) or any(cell.status != OK for cell in cells):
+        return None
+    first = cells[0]
+    kept = np.isin(first.indices, images)
+    values = []
+    for cell in cells:
+        by_image = dict(zip(cell.indices.tolist(), cell.values.tolist(), strict=True))
+        values.append([by_image[index] for index in first.indices[kept].tolist()])
+    return replace(
+        first,
+        indices=first.indices[kept],
+        labels=first.labels[kept],
+        values=np.mean(values, axis=0),
+    )

@@ -8,7 +8,7 @@ import capsx
 from capsx.core import ArrayDataset
 from capsx.runner.report import charts
 
-RELEASED_RUN = Path(__file__).parents[1] / "format-1" / "run"
+RELEASED_RUN = Path(__file__).parents[2] / "format-1" / "run"
 
 
 def test_report_takes_display_names_and_refuses_unknown_ones(cli, refused, tmp_path, no_figures):
