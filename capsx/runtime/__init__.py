@@ -1,1 +1,1 @@
-"""Devices, modes, seeding, progress bars and safe file writing."""
+"""Devices, modes, seeding, watching a pass, progress bars and safe file writing."""

@@ -1,9 +1,9 @@
 """Finding a network's last convolution by running it."""
 
-from contextlib import ExitStack
-
 import torch
 from torch import Tensor, nn
+
+from capsx.runtime.watching import ModuleCall, watching_modules
 
 
 def last_convolutions(model: nn.Module, images: Tensor) -> list[nn.Module]:
@@ -18,25 +18,22 @@ def last_convolutions(model: nn.Module, images: Tensor) -> list[nn.Module]:
         >>> last_convolutions(model, torch.rand(1, 1, 8, 8)) == [model[1]]
         True
     """
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
-
-    def record(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if output.requires_grad and output.shape[2:] != (1, 1):
-            calls.append((module, inputs[0], output))
-
-    with ExitStack() as stack, torch.enable_grad():
-        for module in model.modules():
-            if isinstance(module, nn.Conv2d):
-                stack.callback(module.register_forward_hook(record).remove)
+    calls: list[ModuleCall] = []
+    convolutions = {
+        name: part for name, part in model.named_modules() if isinstance(part, nn.Conv2d)
+    }
+    with watching_modules(convolutions, on_end=calls.append), torch.enable_grad():
         total = model(images.detach().requires_grad_()).sum()
-        outputs = [output for _, _, output in calls]
+        calls = [call for call in calls if call.output.requires_grad and _grid(call) != (1, 1)]
+        outputs = [call.output for call in calls]
         gradients = torch.autograd.grad(total, outputs, allow_unused=True) if calls else ()
     used = [call for call, gradient in zip(calls, gradients, strict=True) if gradient is not None]
-    if not used:
-        return []
-    _, last_input, last_output = used[-1]
-    side_by_side = []
-    for module, given, output in used:
-        if given is last_input and output.shape[2:] == last_output.shape[2:]:
-            side_by_side.append(module)
-    return side_by_side
+    return [
+        call.module
+        for call in used
+        if call.args[0] is used[-1].args[0] and _grid(call) == _grid(used[-1])
+    ]
+
+
+def _grid(call: ModuleCall) -> torch.Size:
+    return call.output.shape[2:]

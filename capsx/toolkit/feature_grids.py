@@ -5,22 +5,19 @@ inside of a residual block, a shortcut, an auxiliary head and the decoder.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from graphlib import TopologicalSorter
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from capsx.core import Architecture
-from capsx.toolkit.trunk_survey import token_grid
+from capsx.runtime.watching import ModuleCall, watching_modules
+from capsx.toolkit.trunk_survey import GridLayout, as_grid, token_grid
 
-Layout = Literal["channels first", "channels last", "tokens"]
 Size = tuple[int, int]
 #: A tensor in autograd's graph: the node that made it, and which of that node's outputs it is.
 _Vertex = tuple[Any, int]
@@ -53,16 +50,13 @@ class FeatureGrid:
 
     name: str  #: the module that gives it, or where it is read
     size: Size
-    layout: Layout
+    layout: GridLayout
     reading: GridReading  #: the first
     made_by: str  #: a torch function's name
 
     def arranged(self, tensor: Tensor) -> Tensor:
         """The tensor as (B, C, *size), without class and register tokens."""
-        rows, columns = self.size
-        if self.layout == "tokens":
-            return rearrange(tensor[:, -rows * columns :], "b (h w) c -> b c h w", h=rows)
-        return tensor.movedim(-1, 1) if self.layout == "channels last" else tensor
+        return as_grid(tensor, self.layout, self.size)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.size[0]} x {self.size[1]})"
@@ -116,12 +110,13 @@ class _Survey(Readings):
         #: The input and output of each convolution and linear layer, in order.
         self.weighted: list[tuple[_Vertex, _Vertex]] = []
         self._given: list[_Vertex] = []
-        self._running = ["the model"]
+        self.running: list[ModuleCall] = []
 
     def read(self, reading: GridReading, tensor: Tensor) -> None:
         self._given.append(_vertex(tensor))
         self.first_read.setdefault(_vertex(tensor), (reading, tensor))
-        self.names.setdefault(_vertex(tensor), f"read by {reading.function} in {self._running[-1]}")
+        reader = self.running[-1].name if self.running else "the model"
+        self.names.setdefault(_vertex(tensor), f"read by {reading.function} in {reader}")
 
     def made(self, function: str, result: Any) -> None:
         if isinstance(result, Tensor):
@@ -130,22 +125,13 @@ class _Survey(Readings):
                 self.weighted.append((self._given[0], _vertex(result)))
         self._given.clear()
 
-    def follow(self, modules: Mapping[str, nn.Module], stack: ExitStack) -> None:
-        """Name tensors after the outermost modules that give them, until `stack` closes."""
-        for name, module in modules.items():
-            if name and not isinstance(module, torch.jit.ScriptModule):  # that takes no hooks
-                stack.enter_context(module.register_forward_pre_hook(partial(self._enter, name)))
-                stack.enter_context(module.register_forward_hook(partial(self._leave, name)))
-
-    def _enter(self, name: str, *_: Any) -> None:
-        self._running.append(name)
-
-    def _leave(self, name: str, _module: nn.Module, given: Any, output: Any) -> None:
-        self._running.pop()
-        if isinstance(output, Tensor):
-            passed_on = any(value is output for value in given) and _vertex(output) in self.names
+    def name_output(self, call: ModuleCall) -> None:
+        """A tensor is named after the outermost module that gives it."""
+        if isinstance(call.output, Tensor):
+            vertex = _vertex(call.output)
+            passed_on = any(value is call.output for value in call.args) and vertex in self.names
             if not passed_on:
-                self.names[_vertex(output)] = name
+                self.names[vertex] = call.name
 
 
 def feature_grids(model: Architecture) -> list[FeatureGrid]:
@@ -155,10 +141,13 @@ def feature_grids(model: Architecture) -> list[FeatureGrid]:
     """
     image = torch.full((1, *model.input_shape), 0.5, device=model.device, requires_grad=True)
     survey = _Survey()
-    with ExitStack() as stack, torch.enable_grad():
-        survey.follow(model.modules_by_name(), stack)
-        with survey:
-            trace = model.trace(image)
+    parts = {name: part for name, part in model.modules_by_name().items() if name}
+    with (
+        watching_modules(parts, on_end=survey.name_output) as survey.running,
+        torch.enable_grad(),
+        survey,
+    ):
+        trace = model.trace(image)
     if not trace.scores.requires_grad:
         return []
     ends = [layer for layer in trace.layers.values() if layer.grad_fn] + [trace.scores]
@@ -215,7 +204,7 @@ def _grids_along(
 
 def _layout_of(
     shape: tuple[int, ...], is_on_grid: bool, before: Size | None, image: Sequence[int]
-) -> tuple[Layout, Size] | None:
+) -> tuple[GridLayout, Size] | None:
     """How one image's features lie, given the size of the grid before them; None if on no grid."""
     if is_on_grid and len(shape) == 3:
         return "channels first", (shape[1], shape[2])

@@ -1,61 +1,43 @@
 """What one watched pass tells of a trunk: its grid, where its cells look, and how it divides."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
+from itertools import dropwhile
+from typing import Any, Literal
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from capsx.core import CellCentres
+from capsx.runtime.watching import ModuleCall, watching_modules
 
+GridLayout = Literal["channels first", "channels last", "tokens"]
 _WINDOWED = (nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d)
 
 
-@dataclass
-class Call:
-    """One call of a module. Calls are listed in the order in which they begin."""
-
-    name: str
-    module: Any
-    given: Tensor | None  #: its argument, if that is one tensor and nothing else
-    output: Any = None
-    end: int = 0  #: the index of the first call that begins after this one has ended
-
-
-def watch(network: Any, image: Tensor) -> tuple[Any, list[Call]]:
-    """Run a timm network's `forward_features`, and return its output and every module's call."""
-    names = {module: name for name, module in network.named_modules()}
-    calls: list[Call] = []
-    running: list[Call] = []
-
-    def begin(module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        alone = len(arguments) == 1 and not keywords and isinstance(arguments[0], Tensor)
-        calls.append(Call(names[module], module, arguments[0] if alone else None))
-        running.append(calls[-1])
-
-    def end(module: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
-        call = running.pop()
-        call.output, call.end = output, len(calls)
-
-    with ExitStack() as stack, torch.no_grad():
-        for module in names:
-            stack.enter_context(module.register_forward_pre_hook(begin, with_kwargs=True))
-            stack.enter_context(module.register_forward_hook(end))
+def watch(network: Any, image: Tensor) -> tuple[Any, list[ModuleCall]]:
+    """A timm network's `forward_features`, and its modules' calls in the order in which they begin."""
+    calls: list[ModuleCall] = []
+    with watching_modules(dict(network.named_modules()), calls.append), torch.no_grad():
         return network.forward_features(image), calls
 
 
-def outermost_after(calls: Sequence[Call], boundary: Call) -> list[Call]:
+def calls_after(calls: list[ModuleCall], boundary: ModuleCall) -> list[ModuleCall]:
+    """Those that begin once `boundary` has ended."""
+    later = calls[calls.index(boundary) + 1 :]
+    return list(dropwhile(lambda call: call.depth > boundary.depth, later))
+
+
+def outermost_after(calls: list[ModuleCall], boundary: ModuleCall) -> list[ModuleCall]:
     """The calls that follow `boundary`, without those that are made inside them."""
-    following, index = [], boundary.end
-    while index < len(calls):
-        following.append(calls[index])
-        index = calls[index].end
+    following = []
+    while later := calls_after(calls, boundary):
+        boundary = later[0]
+        following.append(boundary)
     return following
 
 
-def is_chain(boundary: Call, following: Sequence[Call], output: Tensor) -> bool:
+def is_chain(boundary: ModuleCall, following: Sequence[ModuleCall], output: Tensor) -> bool:
     """Whether the output is just each of the `following` modules applied to the one before."""
     value = boundary.output
     for call in following:
@@ -65,10 +47,18 @@ def is_chain(boundary: Call, following: Sequence[Call], output: Tensor) -> bool:
     return value is output
 
 
-def output_sizes(calls: Sequence[Call]) -> list[int]:
+def output_sizes(calls: Sequence[ModuleCall]) -> list[int]:
     """How many numbers each call of a module with weights gave."""
     weighted = (call for call in calls if list(call.module.parameters(recurse=False)))
     return [call.output.numel() for call in weighted if isinstance(call.output, Tensor)]
+
+
+def as_grid(features: Tensor, layout: GridLayout, size: tuple[int, int]) -> Tensor:
+    """The features as (B, C, *size), without class and register tokens."""
+    rows, columns = size
+    if layout == "tokens":
+        return rearrange(features[:, -rows * columns :], "b (h w) c -> b c h w", h=rows)
+    return features.movedim(-1, 1) if layout == "channels last" else features
 
 
 def token_grid(tokens: int, size: Sequence[int]) -> tuple[int, int] | None:
@@ -84,7 +74,7 @@ def token_grid(tokens: int, size: Sequence[int]) -> tuple[int, int] | None:
 
 
 def cell_centres(
-    calls: Sequence[Call], size: tuple[int, int], grid: tuple[int, int]
+    calls: Sequence[ModuleCall], size: tuple[int, int], grid: tuple[int, int]
 ) -> CellCentres | None:
     """Follow the grid back to the image. None if anything but a convolution or a pool shrank it."""
     shrinking = [

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsx.core import CapsxError, CellCentres
 from capsx.core.errors import describe
+from capsx.runtime.watching import ModuleCall, StopPass, watching_modules
 from capsx.toolkit import trunk_survey
 from capsx.toolkit.trunk_loading import create_network, published_settings
 
@@ -19,10 +19,6 @@ from capsx.toolkit.trunk_loading import create_network, published_settings
 SMALLEST_SIDE = 96
 MAX_PIXELS = 2048 * 2048
 _USUAL_PATCH = 16
-
-
-class _BoundaryReached(Exception):
-    """Ends a pass early, with the output of the last frozen stage as its argument."""
 
 
 class Trunk(nn.Module):
@@ -118,6 +114,7 @@ class Trunk(nn.Module):
         self.channels: int = self.network.num_features
         shape = tuple(output.shape[1:]) if isinstance(output, Tensor) else ()
         says_channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+        self._layout: trunk_survey.GridLayout
         grid = None
         if len(shape) == 3 and shape[0] == self.channels and not says_channels_last:
             self._layout, grid = "channels first", shape[1:]
@@ -141,7 +138,7 @@ class Trunk(nn.Module):
         down, across = (step / self._zoom for step in centres.step)
         return CellCentres((top, left), (down, across))
 
-    def _freeze(self, calls: list[trunk_survey.Call], output: Tensor) -> list[trunk_survey.Call]:
+    def _freeze(self, calls: list[ModuleCall], output: Tensor) -> list[ModuleCall]:
         """Freeze what `frozen` asks for, and return the calls that are left to train."""
         self._boundary: str | None = None  # the last frozen stage, if the rest can run without it
         self._trained = [""] if self.frozen is False else []  # "" names the whole network
@@ -155,9 +152,9 @@ class Trunk(nn.Module):
             call.module.requires_grad_()
         if trunk_survey.is_chain(boundary, following, output):
             self._boundary = boundary.name
-        return calls[boundary.end :]
+        return trunk_survey.calls_after(calls, boundary)
 
-    def _last_frozen_stage(self, calls: list[trunk_survey.Call]) -> trunk_survey.Call:
+    def _last_frozen_stage(self, calls: list[ModuleCall]) -> ModuleCall:
         names = [stage["module"] for stage in getattr(self.network, "feature_info", [])]
         stages = [call for call in calls if call.name in names]
         if len(stages) < 2 or [call.name for call in stages] != names:
@@ -188,14 +185,15 @@ class Trunk(nn.Module):
         if self._boundary is None:
             return None
 
-        def stop(module: nn.Module, arguments: Any, output: Tensor) -> NoReturn:
-            raise _BoundaryReached(output)
+        def stop(call: ModuleCall) -> NoReturn:
+            raise StopPass(call.output)
 
-        with self.network.get_submodule(self._boundary).register_forward_hook(stop):
-            try:
+        last_frozen = {self._boundary: self.network.get_submodule(self._boundary)}
+        try:
+            with watching_modules(last_frozen, on_end=stop):
                 self(images)
-            except _BoundaryReached as reached:
-                return reached.args[0]
+        except StopPass as stopped:
+            return stopped.args[0]
         return None
 
     def finish(self, features: Tensor) -> Tensor:
@@ -216,9 +214,4 @@ class Trunk(nn.Module):
         return images.clone(memory_format=torch.channels_last)  # quickest, for gradients too
 
     def _as_grid(self, output: Tensor) -> Tensor:
-        if self._layout == "channels last":
-            return rearrange(output, "b h w c -> b c h w")
-        if self._layout == "tokens":
-            patches = output[:, -math.prod(self.grid) :]
-            return rearrange(patches, "b (h w) c -> b c h w", h=self.grid[0])
-        return output
+        return trunk_survey.as_grid(output, self._layout, self.grid)

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, VoteSum
+from capsx.drawing.words import listed
 from capsx.runtime.modes import evaluating
+from capsx.runtime.watching import autograd_steps
 from capsx.toolkit.bias_terms import Biases
 
 #: Shares of the score by which its terms may miss it. A squash's ε needs the wider one.
@@ -78,7 +80,7 @@ def measure_vote_sum(model: Architecture, image: Tensor) -> VoteSum:
         float((value.detach().cpu().double() * gradient.cpu()).sum() / score.detach().cpu())
         for value, gradient in zip(values, gradients, strict=True)
     )
-    in_trunk = {id(getattr(step, "variable", None)) for step in _steps_to(primary)}
+    in_trunk = {id(getattr(step, "variable", None)) for step in autograd_steps(primary)}
     head_shares = [
         share
         for zero, share in zip(biases.zeros, bias_shares, strict=True)
@@ -87,7 +89,7 @@ def measure_vote_sum(model: Architecture, image: Tensor) -> VoteSum:
     return _verdict(
         from_pixels=pixel_share + sum(bias_shares),
         from_primary=primary_share + sum(head_shares),
-        not_linear=_not_linear(_steps_to(score)),
+        not_linear=_not_linear(autograd_steps(score)),
     )
 
 
@@ -98,20 +100,9 @@ def _verdict(from_pixels: float, from_primary: float, not_linear: list[str]) -> 
     if abs(from_primary - 1) <= _SUM_TOLERANCE:
         cause = "the pixel and bias terms do not add up to it"
         if not_linear:
-            cause = f"the pixels reach it through {' and '.join(not_linear)}"
+            cause = f"the pixels reach it through {listed(not_linear)}"
         return VoteSum(True, False, f"the score is a sum of votes, but {cause}")
     return VoteSum(False, False, "with the routing held, the score is not a sum of votes")
-
-
-def _steps_to(tensor: Tensor) -> set[Any]:
-    """The nodes of autograd's graph that a tensor was made by."""
-    steps, pending = set(), [tensor.grad_fn]
-    while pending:
-        step = pending.pop()
-        if step is not None and step not in steps:
-            steps.add(step)
-            pending += [earlier for earlier, _ in step.next_functions]
-    return steps
 
 
 def _not_linear(steps: Iterable[Any]) -> list[str]:

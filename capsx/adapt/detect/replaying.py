@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.calls import substitute
 from capsx.adapt.record.graph import Node
 from capsx.adapt.record.placing import Placement
+from capsx.runtime.watching import substitute
 
 
 def constants_of(node: Node) -> list[Tensor]:

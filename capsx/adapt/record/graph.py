@@ -2,18 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from capsx.adapt.record.calls import is_in_place, name_of, substitute, tensors_in
 from capsx.adapt.record.placing import Placement
 from capsx.adapt.record.taps import Tap
+from capsx.runtime.watching import (
+    ModuleCall,
+    autograd_steps,
+    is_in_place,
+    name_of,
+    substitute,
+    tensors_in,
+    watching_modules,
+)
 
 #: Functions that only move or repeat values.
 MOVES = {
@@ -111,16 +117,9 @@ class Graph(TorchFunctionMode):
         self.constants: list[Node] = []
         self._known_constants: dict[int, tuple[Tensor, Node]] = {}
         self.calls: Counter[str] = Counter()  #: how often each torch function was called
-        self._running = [""]
-        with ExitStack() as stack:
-            for name, part in module.named_modules():
-                if not isinstance(part, torch.jit.ScriptModule):  # TorchScript takes no hooks
-                    stack.callback(
-                        part.register_forward_pre_hook(partial(self._enter, name)).remove
-                    )
-                    stack.callback(part.register_forward_hook(partial(self._leave, name)).remove)
-            with self:
-                self.output = run(given)
+        modules = dict(module.named_modules())
+        with watching_modules(modules, on_end=self._note_call) as self._running, self:
+            self.output = run(given)
 
     def node_of(self, tensor: Tensor) -> Node | None:
         if id(tensor) not in self._known:
@@ -134,13 +133,14 @@ class Graph(TorchFunctionMode):
     def moved_to(self, *nodes: Node) -> list[Node]:
         return reach(nodes, lambda node: (child for child in self.children[node] if child.moves))
 
-    def _enter(self, name: str, *_: Any) -> None:
-        self._running.append(name)
+    @property
+    def _innermost(self) -> str:
+        return self._running[-1].name if self._running else ""
 
-    def _leave(self, name: str, _: nn.Module, given: Any, result: Any) -> None:
-        self._running.pop()
-        self.module_calls[name].append((self._first_node(given), self._first_node(result)))
-        self.module_tensors[name].append((self._nodes_in(given), self._nodes_in(result)))
+    def _note_call(self, call: ModuleCall) -> None:
+        given, result = call.args, call.output
+        self.module_calls[call.name].append((self._first_node(given), self._first_node(result)))
+        self.module_tensors[call.name].append((self._nodes_in(given), self._nodes_in(result)))
 
     def _nodes_in(self, thing: Any) -> list[Node]:
         return [node for _, tensor in tensors_in(thing) if (node := self.node_of(tensor))]
@@ -150,7 +150,7 @@ class Graph(TorchFunctionMode):
         return self.node_of(tensors[0]) if tensors else None
 
     def _add(self, node: Node) -> Node:
-        node.order, node.module = len(self.nodes), self._running[-1]
+        node.order, node.module = len(self.nodes), self._innermost
         self.nodes.append(node)
         self._known[id(node.value)] = (node.value, node)  # kept alive, so that the id stays its own
         for parent in node.parents:
@@ -158,7 +158,7 @@ class Graph(TorchFunctionMode):
         return node
 
     def _add_constant(self, node: Node) -> None:
-        node.module = self._running[-1]
+        node.module = self._innermost
         self.constants.append(node)
         self._known_constants[id(node.value)] = (node.value, node)
 
@@ -184,16 +184,7 @@ class Graph(TorchFunctionMode):
         made_by = {
             tensor.grad_fn: node for tensor, node in self._known.values() if node.differentiable
         }
-        found, seen, pending = [], set(), [tensor.grad_fn]
-        while pending:
-            step = pending.pop()
-            if step is None or step in seen:
-                continue
-            seen.add(step)
-            if step in made_by:
-                found.append(made_by[step])
-            else:
-                pending += [earlier for earlier, _ in step.next_functions]
+        found = [made_by[step] for step in autograd_steps(tensor, made_by) if step in made_by]
         return found or self.nodes[:1]
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from capsx.adapt.record.calls import is_in_place, name_of, substitute, tensors_in
 from capsx.runtime.torch_internals import unseen_by_modes
+from capsx.runtime.watching import is_in_place, name_of, substitute, tensors_in
 
 CPU = torch.device("cpu")
 NAMES_CUDA, NAMES_NO_DEVICE = "names CUDA", "makes tensors with no device"

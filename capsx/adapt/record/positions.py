@@ -8,9 +8,9 @@ the values that it is added to or multiplies as it was.
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.calls import substitute
 from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, ancestors
 from capsx.adapt.record.windows import Line, has_window, padding_of, window_line
+from capsx.runtime.watching import substitute
 
 _REORDERINGS = {"flip", "fliplr", "flipud", "roll", "rot90", "channel_shuffle"}
 #: Parts of the names of functions that may keep a tensor's shape, but not its elements' places.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.calls import substitute
 from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node
+from capsx.runtime.watching import substitute
 
 #: A tag is `1 + image + _IMAGES · (cell + _CELLS · channel)`, which float64 holds exactly. 0 is none.
 #: Tags stay on the CPU, since MPS has no float64.

@@ -11,8 +11,8 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from capsx.adapt.record.calls import is_in_place, name_of
 from capsx.adapt.record.placing import Placement
+from capsx.runtime.watching import is_in_place, name_of
 
 #: As a tap's `output`, the function's first argument.
 ARGUMENT = -1

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.placing import Placement
 from capsx.adapt.run.labels import Labels
 from capsx.runtime.torch_internals import without_checkpointing
+from capsx.runtime.watching import tensors_in
 
 
 def prepare_copy(module: nn.Module, memo: dict[int, Any]) -> None:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from capsx.adapt.findings import Finding, Findings
-from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.taps import Swap, Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.decoding import WrappedDecoder
@@ -19,12 +18,9 @@ from capsx.adapt.run.moving import move_whole
 from capsx.adapt.run.routed_layers import OTHER_PATH, Elements, TappedLayers
 from capsx.adapt.run.scores import Place, Scores
 from capsx.core import Architecture, NotApplicable, Trace
+from capsx.runtime.watching import StopPass, tensors_in
 
 Places = Sequence[Place | Elements]
-
-
-class _Reached(BaseException):
-    """Ends a forward pass once the wanted layer is known."""
 
 
 class Wrapped(Architecture):
@@ -42,7 +38,6 @@ class Wrapped(Architecture):
         self.lacks: dict[str, str] = {}  #: why it lacks a capability
         self.found: dict[str, str] = {}  #: what `wrap` prints
         self.baseline = self.baseline.to(caller.mean.device)
-        self.register_load_state_dict_pre_hook(_rename_old_keys)
 
     @property
     def module(self) -> nn.Module:
@@ -151,10 +146,10 @@ class Wrapped(Architecture):
 
             def stop(tensor: Tensor, count: int = len(indices), real: int = real) -> Tensor:
                 found.append(layout.read(tensor, count)[:real])
-                raise _Reached
+                raise StopPass
 
             swaps = [*self._swaps(frozen), (layout.tap, stop)]
-            with suppress(_Reached), Swapping(swaps, self.caller.placement):
+            with suppress(StopPass), Swapping(swaps, self.caller.placement):
                 self.caller.call(images[indices], quickest=True)
         return torch.cat(found)
 
@@ -218,11 +213,3 @@ class Wrapped(Architecture):
 def _note(seen: dict[object, Tensor], where: object, tensor: Tensor) -> Tensor:
     seen[where] = tensor
     return tensor.clone()  # later code may change it in place
-
-
-def _rename_old_keys(_model: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """In a state dict saved by the first release, `caller` is named `runner`."""
-    old, new = f"{prefix}runner.", f"{prefix}caller."
-    for key in list(state):
-        if key.startswith(old):
-            state[new + key.removeprefix(old)] = state.pop(key)

@@ -45,14 +45,3 @@ def test_modules_have_the_names_of_the_users_network():
     )
     with pytest.raises(capsx.NotApplicable, match="Did you mean 'primary'"):
         capsx.explain(model, IMAGES, "layer-grad-cam", layer="primry")
-
-
-def test_a_state_dict_of_the_first_release_loads():
-    network = make("Base")
-    model = capsx.wrap(network, IMAGES)
-    network.W.data *= -0.7
-    state = {f"runner.module.{key}": value for key, value in network.state_dict().items()}
-    state["runner.mean"], state["runner.std"] = torch.zeros(1, 1, 1), torch.ones(1, 1, 1)
-    state["baseline"] = torch.zeros(1)
-    model.load_state_dict(state)
-    close(model(IMAGES), network(IMAGES))

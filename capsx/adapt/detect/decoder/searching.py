@@ -11,13 +11,13 @@ from torch import Tensor
 
 from capsx.adapt.detect.habits.devices import refuse_if_it_needs_cuda
 from capsx.adapt.detect.recording import Hints
-from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.graph import Graph, Node, ancestors, reach
 from capsx.adapt.record.taps import ARGUMENT, Tap
 from capsx.adapt.run.decoding import FORMS, Decoding, WrappedDecoder, resolve
 from capsx.adapt.run.labels import label_forms
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError
+from capsx.runtime.watching import tensors_in
 
 _METHODS = ("decode", "reconstruct", "reconstruction")
 #: An output of another size than the input's is no image if it has a shorter side.

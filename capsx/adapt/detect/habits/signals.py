@@ -1,7 +1,7 @@
 """Telling a model of 1-D signals or 3-D volumes from one of images."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -10,21 +10,18 @@ from torch import nn
 from capsx.adapt.detect.probe import WrongExample
 from capsx.adapt.record.placing import Placement, Placing
 from capsx.core import CapsxError
+from capsx.runtime.watching import ModuleCall, StopPass, watching_modules
 
 ONLY_IMAGES = "capsx explains 2-D images only, in batches of (B, C, H, W)"
 _INPUTS = {1: "1-D signals", 3: "3-D volumes"}
-
-
-class _ConvolutionReached(BaseException):
-    """Ends a forward pass at its first convolution."""
 
 
 @contextmanager
 def images_only(module: nn.Module, example: Any) -> Iterator[None]:
     """Refuse a model that is not for images, at once or when the example fails inside the block."""
     kinds = nn.Conv1d | nn.Conv2d | nn.Conv3d
-    convolutions = [part for part in module.modules() if isinstance(part, kinds)]
-    ranks = [len(part.kernel_size) for part in convolutions]
+    convolutions = {name: part for name, part in module.named_modules() if isinstance(part, kinds)}
+    ranks = [len(part.kernel_size) for part in convolutions.values()]
     rank = _misfed_rank(module, convolutions) if set(ranks) - {2} else None
     if rank:
         raise CapsxError(f"{ONLY_IMAGES}. {type(module).__name__} takes {_INPUTS[rank]}.")
@@ -44,21 +41,23 @@ def images_only(module: nn.Module, example: Any) -> Iterator[None]:
         ) from error
 
 
-def _misfed_rank(module: nn.Module, convolutions: list[Any]) -> int | None:
+def _misfed_rank(module: nn.Module, convolutions: dict[str, Any]) -> int | None:
     """1 or 3, if a batch of images comes to such a convolution first, with the wrong axes."""
     found = []
 
-    def stop(part: Any, given: tuple[Any, ...]) -> None:
-        rank = len(part.kernel_size)
+    def stop(call: ModuleCall) -> None:
+        rank, given = len(call.module.kernel_size), call.args
         if rank != 2 and given and given[0].ndim != rank + 2 and given[0].ndim > 3:
             found.append(rank)
-        raise _ConvolutionReached
+        raise StopPass
 
-    images = torch.zeros(2, 1, 8, 8, device=convolutions[0].weight.device)
-    with ExitStack() as stack, torch.no_grad():
-        for part in convolutions:
-            stack.callback(part.register_forward_pre_hook(stop).remove)
-        # An error on the way there tells nothing.
-        with suppress(_ConvolutionReached, Exception), Placing(Placement(images.device)):
-            module(images)
+    device = next(iter(convolutions.values())).weight.device
+    images = torch.zeros(2, 1, 8, 8, device=device)
+    with (
+        suppress(StopPass, Exception),  # an error on the way there tells nothing
+        watching_modules(convolutions, on_start=stop),
+        torch.no_grad(),
+        Placing(Placement(device)),
+    ):
+        module(images)
     return found[0] if found else None

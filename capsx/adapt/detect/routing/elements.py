@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.calls import substitute
 from capsx.adapt.record.graph import COPIES, Graph, Node, ancestors
 from capsx.adapt.run.routed_layers import Elements
+from capsx.runtime.watching import substitute
 
 MULTIPLICATIONS = {"mul", "rmul", "imul", "multiply"}
 DIVISIONS = {"div", "truediv", "itruediv", "true_divide", "divide"}

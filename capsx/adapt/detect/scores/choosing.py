@@ -20,10 +20,10 @@ from capsx.adapt.detect.scores.output_names import (
 from capsx.adapt.detect.scores.outputs import Reading, chosen_classes, cut_off_by, read_output
 from capsx.adapt.detect.scores.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
-from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.graph import Graph, Node
 from capsx.adapt.run.scores import KINDS, Place
 from capsx.core import CapsxError
+from capsx.runtime.watching import tensors_in
 
 DESCRIPTIONS = {
     "capsules": "the lengths of the class capsules",

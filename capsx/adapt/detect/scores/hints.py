@@ -16,10 +16,10 @@ from capsx.adapt.detect.scores.output_names import (
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.scores.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
-from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.graph import Graph, Node
 from capsx.adapt.run.scores import Place
 from capsx.core import CapsxError
+from capsx.runtime.watching import tensors_in
 
 
 def of_kind(

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from capsx.adapt.record.calls import tensors_in
 from capsx.adapt.record.graph import Graph
 from capsx.adapt.run.scores import KINDS
 from capsx.core.errors import unknown_name
+from capsx.runtime.watching import tensors_in
 
 SCORES_FUNCTION = "a function from the output to a differentiable (B, classes)"
 
