@@ -14,8 +14,7 @@ from torch import Tensor, nn
 
 from capsx.adapt.detect.habits.devices import note_placing, refuse_if_it_needs_cuda
 from capsx.adapt.detect.probe import WrongExample
-from capsx.adapt.record.placing import CPU, Placement, Placing
-from capsx.adapt.run.moving import move_whole
+from capsx.adapt.record.placing import CPU, Placement, Placing, move_whole
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.weights import load_weights
 from capsx.adapt.wrapping import announce, wrap
@@ -88,18 +87,15 @@ def _made_by(
         if weights:
             load_weights(made.module if isinstance(made, Wrapped) else made, weights)
         if isinstance(made, Wrapped):
-            made.caller.device_notes |= notes
-            note_placing(made)
+            note_placing(made, notes)
         elif not isinstance(made, Architecture):
             move_whole(made.float(), device)
         yield made.to(device), notes
 
 
 def _call(module: ModuleType, file: str, name: str) -> nn.Module:
-    own = []
-    for member_name, member in vars(module).items():
-        if callable(member) and _is_defined_in(module, member):
-            own.append(member_name)
+    members = vars(module).items()
+    own = [key for key, member in members if callable(member) and _is_defined_in(module, member)]
     if not name:
         raise CapsxError(f"Say what makes the model: {file}:NAME, with one of {', '.join(own)}.")
     if not hasattr(module, name):
@@ -129,8 +125,7 @@ def _is_defined_in(module: ModuleType, member: object) -> bool:
 def _wrap_noting(module: nn.Module, example: Any, notes: dict[str, str]) -> Wrapped:
     """`wrap`, with a summary that also tells of the CUDA calls in the factory."""
     model = wrap(module, example, verbose=False)
-    model.caller.device_notes |= notes
-    note_placing(model)
+    note_placing(model, notes)
     announce(model)
     return model
 

@@ -58,6 +58,3 @@ class Finding(Enum):
     def __init__(self, title: str, meaning: str) -> None:
         self.title = title
         self.meaning = meaning
-
-
-Findings = set[Finding]

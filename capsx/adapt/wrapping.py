@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from capsx.adapt.detect.analysis import analyse
-from capsx.adapt.detect.habits.signals import images_only
-from capsx.adapt.detect.probe import make_probe
+from capsx.adapt.detect.probe import images_only, make_probe
 from capsx.adapt.detect.recording import Hints
+from capsx.adapt.record.placing import move_whole
 from capsx.adapt.run.caller import Caller, prepare_copy
-from capsx.adapt.run.moving import move_whole
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.errors import describe, unknown_name

@@ -15,7 +15,7 @@ from capsx.core.preprocessing import Preprocessing
 from capsx.core.routed_layers import Capsules, RoutedLayer
 from capsx.core.router import Router
 from capsx.core.routing_trace import layers_of_couplings, routed_layers
-from capsx.core.watching import uniform_couplings, watching_routers
+from capsx.core.votes import uniform_couplings, watching_routers
 
 #: What a model may offer and a plugin may require.
 CAPABILITIES = {

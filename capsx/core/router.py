@@ -5,10 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from capsx.core import watching
 from capsx.core.errors import PluginError
 from capsx.core.origins import origin
-from capsx.core.votes import Votes
+from capsx.core.votes import Votes, watching
 
 
 @dataclass
@@ -94,8 +93,8 @@ class Router(nn.Module):
                 f"{shapes}; expected (N, J, D), (N, J) and (N, J, I), with N, J, I = {problems}, "
                 f"{parents}, {children}."
             )
-        if watching.state.calls is not None:
-            watching.state.calls.append((self, votes, routed))
+        if watching.calls is not None:
+            watching.calls.append((self, votes, routed))
         return routed
 
     def forward(self, votes: Votes) -> Routed:

@@ -1,15 +1,49 @@
-"""The votes of one capsule layer, as a router sees them."""
+"""The votes of one capsule layer as a router sees them, and watching or switching off routing."""
 
+import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from einops import rearrange
 from torch import Tensor
 
-from capsx.core import watching
 from capsx.core.errors import NotApplicable
 from capsx.core.holding import hold
 from capsx.core.routed_layers import Capsules
+
+
+class _Watching(threading.local):
+    #: Each router that ran, with its votes and its result. None while nothing watches.
+    calls: list[tuple[Any, Any, Any]] | None = None
+    uniform = False
+
+
+watching = _Watching()
+
+
+@contextmanager
+def watching_routers() -> Iterator[list[tuple[Any, Any, Any]]]:
+    before, calls = watching.calls, list[tuple[Any, Any, Any]]()
+    watching.calls = calls
+    try:
+        yield calls
+    finally:
+        watching.calls = before
+        if before is not None:
+            before += calls
+
+
+@contextmanager
+def uniform_couplings() -> Iterator[None]:
+    """Within this, `Votes.normalise` ignores its logits."""
+    before, watching.uniform = watching.uniform, True
+    try:
+        yield
+    finally:
+        watching.uniform = before
 
 
 @dataclass(frozen=True)
@@ -69,7 +103,7 @@ class Votes(ABC):
     @property
     def is_watched(self) -> bool:
         """Whether a trace wants each iteration's couplings."""
-        return watching.state.calls is not None
+        return watching.calls is not None
 
     def note(self, couplings: Tensor) -> None:
         """Show one iteration's couplings to `trace(routing=True)`. Otherwise it does nothing."""
@@ -113,7 +147,7 @@ class Votes(ABC):
 
     def normalise(self, logits: Tensor) -> Tensor:
         """Couplings: a softmax over every parent that a child reaches, across positions too."""
-        if watching.state.uniform:
+        if watching.uniform:
             logits = self.zero_logits()
         return hold(self._windows.softmax(logits) if self._windows else logits.softmax(dim=1))
 

@@ -113,10 +113,6 @@ class PrimaryConvolution(nn.Conv2d):
     """An ordinary 9 × 9 convolution of stride 2, except that it is faster on a CPU.
 
     Paper: <https://arxiv.org/abs/1509.09308> (Winograd's convolution)
-
-    Examples:
-        >>> PrimaryConvolution(4, 16)(torch.rand(1, 4, 20, 20)).shape
-        torch.Size([1, 16, 6, 6])
     """
 
     def __init__(self, channels_in: int, channels_out: int) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import UnionType
 from typing import Any
 
 import torch
@@ -88,7 +89,7 @@ def is_in_place(name: str, kwargs: Mapping[str, Any]) -> bool:
     return trailing or name in _AUGMENTED or bool(kwargs.get("inplace"))
 
 
-def substitute(thing: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+def substitute(thing: Any, kind: type | UnionType, change: Callable[[Any], Any]) -> Any:
     """A copy of nested lists, tuples and dicts, with each item of one kind changed."""
     if isinstance(thing, kind):
         return change(thing)

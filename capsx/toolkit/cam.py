@@ -93,10 +93,6 @@ def fuse_dimensions(capsules: Tensor) -> Tensor:
 
     Returns:
         (B, K, H, W) in [0, 1], from (B, Z, K, H, W) capsules.
-
-    Examples:
-        >>> fuse_dimensions(torch.rand(1, 8, 4, 6, 6)).shape
-        torch.Size([1, 4, 6, 6])
     """
     return min_max(capsules, dims=(1, 3, 4)).mean(dim=1)
 

@@ -10,13 +10,7 @@ from capsx.core.options import Spec
 
 
 class Choice(NamedTuple):
-    """An explainer, the name that its result goes by, and why it was chosen.
-
-    Examples:
-        >>> import capsx
-        >>> Choice("ink", capsx.registry.create("explainer", "ink"), "it is quick").name
-        'ink'
-    """
+    """An explainer, the name that its result goes by, and why it was chosen."""
 
     name: str
     explainer: Explainer

@@ -58,12 +58,7 @@ def quickest_memory_layout(images: Tensor) -> Tensor:
 
 
 def random_weights(*shape: int, deviation: float) -> nn.Parameter:
-    """Return a parameter drawn from a uniform distribution of mean 0 and this standard deviation.
-
-    Examples:
-        >>> random_weights(3, 2, deviation=0.1).shape
-        torch.Size([3, 2])
-    """
+    """Return a parameter drawn from a uniform distribution of mean 0 and this standard deviation."""
     bound = deviation * math.sqrt(3)
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
@@ -75,10 +70,6 @@ def dense_decoder(inputs: int, image_shape: tuple[int, int, int]) -> nn.Module:
 
     Returns:
         A module from (B, J, D) capsules, where J · D is `inputs`, to (B, *image_shape) images.
-
-    Examples:
-        >>> dense_decoder(10 * 16, (1, 28, 28))(torch.rand(2, 10, 16)).shape
-        torch.Size([2, 1, 28, 28])
     """
     return nn.Sequential(
         nn.Flatten(),

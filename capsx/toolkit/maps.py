@@ -47,10 +47,6 @@ def checked_sigma(sigma: float) -> float:
 
     Raises:
         CapsxError: it is not a number from 0 to 1000.
-
-    Examples:
-        >>> checked_sigma(1.5)
-        1.5
     """
     return in_range("sigma", sigma, 0.0, 1000.0)
 

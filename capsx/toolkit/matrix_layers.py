@@ -23,10 +23,6 @@ def matrix_votes(poses: Tensor, matrices: Tensor) -> Tensor:
 
     Returns:
         (N, J, I, 16), from (N, I, 16) poses and (I, J, 4, 4) matrices.
-
-    Examples:
-        >>> matrix_votes(torch.rand(1, 5, 16), torch.rand(5, 3, 4, 4)).shape
-        torch.Size([1, 3, 5, 16])
     """
     # One product with a block-diagonal 16 × 16 matrix is far quicker than many 4 × 4 ones.
     identity = torch.eye(4, dtype=matrices.dtype, device=matrices.device)
@@ -134,12 +130,6 @@ class MatrixClassCapsules(nn.Module):
         classes: how many.
         gain: about how much larger a vote is than its child's pose.
         router: a new one, which this layer sets up.
-
-    Examples:
-        >>> import capsx
-        >>> layer = capsx.build("em", (1, 28, 28), 10).class_capsules
-        >>> layer(torch.rand(1, 16, 8, 3, 3), torch.rand(1, 8, 3, 3)).activations.shape
-        torch.Size([1, 10])
     """
 
     coordinates: Tensor

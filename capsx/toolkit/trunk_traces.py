@@ -93,13 +93,6 @@ def head_trace(model: Architecture, images: Tensor, frozen: bool = False) -> Tra
 
     For large images autograd then records only what follows the trunk, whose activations are freed
     as the pass goes on. No gradient can be taken for the images or the weights.
-
-    Examples:
-        >>> import capsx
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
-        >>> trace = head_trace(model, torch.rand(2, 1, 28, 28))
-        >>> torch.autograd.grad(trace.scores.sum(), trace.layers["primary"])[0].shape
-        torch.Size([2, 8, 8, 6, 6])
     """
     options = {"frozen": True} if frozen else {}
     if has_large_images(model) and (grids := trunk_grids(model)):

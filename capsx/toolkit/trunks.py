@@ -38,11 +38,6 @@ class Trunk(nn.Module):
 
     Raises:
         CapsxError: timm or the weights are missing, or the network cannot take such images.
-
-    Examples:
-        >>> trunk = Trunk("test_resnet", (1, 128, 160), pretrained=False)
-        >>> trunk(torch.rand(2, 1, 128, 160)).shape
-        torch.Size([2, 96, 4, 5])
     """
 
     mean: Tensor

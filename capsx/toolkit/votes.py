@@ -62,11 +62,6 @@ class LinearVotes(Votes):
         weights: W, (I, Z, J, D).
         activations: the children's, (N, I).
         children: the layer that votes, if its poses are not `poses` as they stand.
-
-    Examples:
-        >>> poses, weights = torch.rand(1, 6, 8), torch.rand(6, 8, 10, 16)
-        >>> LinearVotes(poses, weights, poses.norm(dim=-1)).uniform_sum().shape
-        torch.Size([1, 10, 16])
     """
 
     def __init__(
@@ -119,9 +114,5 @@ def linear_votes(poses: Tensor, weights: Tensor) -> Tensor:
 
     Returns:
         (N, J, I, D), from (N, I, Z) poses u and (I, Z, J, D) weights W.
-
-    Examples:
-        >>> linear_votes(torch.rand(1, 6, 8), torch.rand(6, 8, 10, 16)).shape
-        torch.Size([1, 10, 6, 16])
     """
     return torch.einsum("niz,izjd->njid", poses, weights).contiguous()

@@ -8,8 +8,8 @@ from support.helpers import close, noise
 import capsx
 from capsx import registry
 from capsx.core import Metric
-from capsx.plugins.metrics.imputation import imputed
 from capsx.plugins.metrics.max_sensitivity import relative_change
+from capsx.plugins.metrics.road import imputed
 
 RAW = noise(3, 28, 28) - 0.7
 

@@ -7,7 +7,7 @@ from support.helpers import close, noise
 
 import capsx
 from capsx.api.evaluating import Maps, measure
-from capsx.plugins.metrics.imputation import imputed
+from capsx.plugins.metrics.road import imputed
 
 quantus = pytest.importorskip("quantus", exc_type=ImportError)  # its OpenCV needs libGL
 # Quantus warns when a step hides only pixels that were black already.

@@ -4,20 +4,18 @@ import math
 
 from torch import Tensor
 
-from capsx.adapt.detect.decoder.searching import settle_decoder
-from capsx.adapt.detect.habits.batching import settle_batching
-from capsx.adapt.detect.habits.black_image import is_nan_on_black
+from capsx.adapt.detect.decoder import detect_decoder
+from capsx.adapt.detect.habits.batching import detect_batching
 from capsx.adapt.detect.habits.devices import note_placing
-from capsx.adapt.detect.habits.memory_layout import settle_memory_layout
-from capsx.adapt.detect.primary.centres import settle_centres
-from capsx.adapt.detect.primary.searching import settle_primary
+from capsx.adapt.detect.habits.images import detect_memory_layout, is_nan_on_black
+from capsx.adapt.detect.primary.centres import detect_centres
+from capsx.adapt.detect.primary.searching import detect_primary
 from capsx.adapt.detect.recording import Hints, Recording
-from capsx.adapt.detect.routing.hints import named_squashes
-from capsx.adapt.detect.routing.holding import check_freezing, settle_routing
-from capsx.adapt.detect.routing.routed_layers import settle_routed_layers
+from capsx.adapt.detect.routing.holding import check_freezing, detect_routing
+from capsx.adapt.detect.routing.routed_layers import detect_routed_layers
 from capsx.adapt.detect.scores.choosing import describe_scores, find_scores
 from capsx.adapt.detect.scores.outputs import Reading
-from capsx.adapt.detect.squashes import find_squashes
+from capsx.adapt.detect.squashes import find_squashes, named_squashes
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import Graph, ancestors
 from capsx.adapt.run.caller import Caller
@@ -36,17 +34,17 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     in_order = sorted(by_input.values(), key=lambda squash: squash.after.order)
     recording = Recording(images, graph, nodes, in_order)
 
-    settle_primary(model, recording, hints)
-    settle_routing(model, recording, hints)
-    settle_batching(model, images)
+    detect_primary(model, recording, hints)
+    detect_routing(model, recording, hints)
+    detect_batching(model, images)
     if is_nan_on_black(model):
         model.findings.add(Finding.NAN_ON_BLACK)
     check_freezing(model, recording)  # it runs one image, so batching comes first
-    settle_routed_layers(model, recording, reading)
-    settle_centres(model, graph)
-    settle_decoder(model, graph, reading.capsules_node, hints)
+    detect_routed_layers(model, recording, reading)
+    detect_centres(model, graph)
+    detect_decoder(model, graph, reading.capsules_node, hints)
     note_placing(model)
-    settle_memory_layout(model, images)
+    detect_memory_layout(model, images)
     return model
 
 

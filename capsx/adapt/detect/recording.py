@@ -1,4 +1,4 @@
-"""What every detector starts from: the user's hints, and one recorded pass."""
+"""What the detectors share: the user's hints, one recorded pass, and a test of agreement."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +8,6 @@ from torch import Tensor
 
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph, Node
-from capsx.core import CapsxError
 
 
 @dataclass
@@ -35,10 +34,9 @@ class Recording:
     squashes: list[Squash]  #: those among `nodes`, in the order in which they ran
 
 
-def calls_of(graph: Graph, name: str, argument: str) -> list[tuple[Node, Node]]:
-    """The input and output of each call of the module that the user named in `argument`."""
-    recorded = graph.module_calls.get(name, [])
-    calls = [(given, result) for given, result in recorded if given and result]
-    if not calls:
-        raise CapsxError(f"{argument}={name!r} is not run on the image by forward.")
-    return calls
+def agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+    """`tolerance` is a share of the largest expected value. NaN counts as 0."""
+    if found.shape != expected.shape:
+        return False
+    found, expected = found.nan_to_num(0), expected.nan_to_num(0)
+    return bool((found - expected).abs().max() <= tolerance * expected.abs().max())

@@ -1,17 +1,27 @@
 """Finding each squash, however it is written."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 
-from capsx.adapt.detect.replaying import constants_of, replay
 from capsx.adapt.detect.transforms import find_transforms
-from capsx.adapt.record.graph import PRODUCTS, Node, ancestors, moved_from, reach
+from capsx.adapt.record.graph import (
+    DIVISIONS,
+    MULTIPLICATIONS,
+    PRODUCTS,
+    Graph,
+    Node,
+    ancestors,
+    calls_of,
+    constants_of,
+    moved_from,
+    reach,
+    replay,
+)
+from capsx.core import CapsxError
 
-_SCALINGS = {
-    *("mul", "rmul", "imul", "multiply"),
-    *("div", "truediv", "itruediv", "true_divide", "divide", "normalize"),
-}
+_SCALINGS = {*MULTIPLICATIONS, *DIVISIONS, "normalize"}
 _REDUCTIONS = {
     *("sum", "norm", "linalg_norm", "linalg_vector_norm", "normalize"),
     *("einsum", "linalg_vecdot"),
@@ -148,4 +158,37 @@ def _scaled_axis(before: Node, after: Node, steps: list[Node]) -> int | None:
         is_softmax = x.min() >= 0 and (y.sum(dim=axis) - 1).abs().max() < 1e-4
         if cosines.median() > 1 - 1e-6 and gains.max() > 1.0001 * gains.min() and not is_softmax:
             return axis
+    return None
+
+
+def named_squashes(graph: Graph, names: list[str]) -> list[Squash]:
+    """Each call of each module must return a tensor that it was given, with its vectors scaled."""
+    squashes = []
+    for name in names:
+        for given, returned in calls_of(graph.module_tensors, name, "squash"):
+            found = [
+                Squash(before, after, axis)
+                for before, after in product(given, returned)
+                if (axis := _axis_of_kept_directions(before, after)) is not None
+            ]
+            if not found:
+                raise CapsxError(
+                    f"squash={name!r} is no squash: nothing that it returns is its input with each "
+                    "vector scaled. Name a module that only squashes, or leave squash= out."
+                )
+            squashes += found
+    return squashes
+
+
+@torch.no_grad()
+def _axis_of_kept_directions(before: Node, after: Node) -> int | None:
+    """The last axis along which each vector keeps its direction."""
+    if before is after or before.value.shape != after.value.shape:
+        return None
+    given, result = before.value.cpu().double(), after.value.cpu().double().nan_to_num()
+    for axis in reversed(range(given.ndim)):
+        lengths = given.norm(dim=axis, keepdim=True).clamp(min=1e-30)
+        rebuilt = given * result.norm(dim=axis, keepdim=True) / lengths
+        if given.shape[axis] > 1 and (rebuilt - result).abs().max() <= 1e-4 * result.abs().max():
+            return axis - given.ndim
     return None

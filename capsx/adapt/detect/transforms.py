@@ -6,8 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.replaying import constants_of, replay
-from capsx.adapt.record.graph import PRODUCTS, Node, ancestors, moved_from
+from capsx.adapt.record.graph import (
+    PRODUCTS,
+    Graph,
+    Node,
+    ancestors,
+    constants_of,
+    moved_from,
+    replay,
+)
 
 _MULTIPLICATIONS = {"mul", "rmul", "multiply"}
 _LARGEST_MATRIX = 8
@@ -57,7 +64,7 @@ class Transform:
         return {self.poses: poses}
 
     def _reached_from(self, axis: int | None) -> Tensor:
-        return replay(self.steps, self._one_element(axis), _no_zeros) != 0
+        return replay(self.steps, self._one_element(axis), torch.ones_like) != 0
 
     def _has_square_weights(self, side: int) -> bool:
         return any(weight.shape.count(side) > 1 for weight in constants_of(self.steps[0]))
@@ -120,10 +127,6 @@ def _long_axes(tensor: Tensor) -> list[int]:
     return [axis for axis, size in enumerate(tensor.shape) if size > 1]
 
 
-def _no_zeros(weight: Tensor) -> Tensor:
-    return torch.ones_like(weight)
-
-
 def _has_many_matrices(node: Node) -> bool:
     return any(len(_long_axes(weight)) > 2 for weight in constants_of(node))
 
@@ -135,3 +138,31 @@ def _spreads_over_weights(node: Node) -> bool:
     (weights,) = constants_of(node)
     distinct_values = min(source.value.numel() for source in moved_from(node.parents[0]))
     return node.value.numel() > distinct_values and bool(weights.min() < weights.max())
+
+
+def voting_convolutions(graph: Graph, nodes: list[Node]) -> list[Node]:
+    """The first convolutions whose results are weighed by how well they agree."""
+    routed = routed_nodes(nodes)
+    voting = {
+        node
+        for node, softmaxes in softmaxes_weighing(nodes).items()
+        if node.name == "conv2d" and (node in routed or _meets_consensus(graph, node, softmaxes))
+    }
+    return [n for n in nodes if n in voting and voting.isdisjoint(ancestors(*n.parents))]
+
+
+def poses_read_by(convolution: Node, given: Tensor) -> Tensor:
+    """A tensor shaped as the convolution's input, as (rows, groups, Z, H, W)."""
+    (kernel,) = (weight for weight in constants_of(convolution) if weight.ndim == 4)
+    return given.unflatten(1, (-1, kernel.shape[1]))
+
+
+def _meets_consensus(graph: Graph, votes: Node, softmaxes: list[Node]) -> bool:
+    """Whether the softmaxes come from comparing the votes with a weighted sum of themselves."""
+    forms, before = set(graph.moved_to(votes)), set(ancestors(*softmaxes))
+    # A convolution's own four axes have none for children and parents.
+    if not any(form.value.ndim > 4 for form in forms):
+        return False
+    sums = [n for n in graph.descendants(votes) if n in before and n.name in ("sum", "mean")]
+    later = before.intersection(graph.descendants(*sums)).difference(sums)
+    return any(not forms.isdisjoint(node.parents) for node in later)

@@ -1,7 +1,7 @@
 """One recorded forward pass: every tensor that depends on the input, and what it was made from."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from capsx.adapt.record.placing import Placement
 from capsx.adapt.record.taps import Tap
+from capsx.core import CapsxError
 from capsx.runtime.watching import (
     ModuleCall,
     autograd_steps,
@@ -33,6 +34,11 @@ MOVES = {
 #: Functions that change no value here, since the model is in eval mode and float32.
 COPIES = {"to", "type", "type_as", "float", "double", "cpu", "cuda", "dropout", "dropout2d"}
 PRODUCTS = {"matmul", "rmatmul", "bmm", "einsum", "mm", "tensordot", "baddbmm"}
+MULTIPLICATIONS = {"mul", "rmul", "imul", "multiply"}
+DIVISIONS = {"div", "truediv", "itruediv", "true_divide", "divide"}
+ADDITIONS = {"add", "radd", "iadd"}
+#: A torch function, its arguments and its keywords.
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(eq=False, repr=False)  # a repr would spell out every path to the image
@@ -44,7 +50,7 @@ class Node:
     parents: list["Node"] = field(default_factory=list)
     parameters: list[nn.Parameter] = field(default_factory=list)
     #: The function and its arguments, with nodes in place of their tensors.
-    call: tuple[Any, tuple[Any, ...], dict[str, Any]] = (None, (), {})
+    call: Call = (None, (), {})
     module: str = ""  #: the innermost module that was running
     order: int = 0
     #: False under no_grad or inside an autograd.Function, where a replacement gets no gradient.
@@ -72,6 +78,14 @@ class Node:
     def first_argument(self) -> Any:
         _function, args, _kwargs = self.call
         return args[0]
+
+    def call_with(self, stand_in: Callable[["Node | Tensor"], Tensor]) -> Call:
+        """Its call, with a stand-in for each node and each other tensor among the arguments."""
+        return substitute(self.call, Node | Tensor, stand_in)
+
+    def among(self, result: Any) -> Any:
+        """Its own part of what its function returned."""
+        return result[self.tap.output] if self.tap and isinstance(result, tuple | list) else result
 
 
 def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
@@ -225,3 +239,42 @@ class Graph(TorchFunctionMode):
                 else:
                     self._add_constant(node)
         return result
+
+
+def calls_of(
+    recorded: Mapping[str, list[tuple[Any, Any]]], name: str, argument: str
+) -> list[tuple[Any, Any]]:
+    """What went in and came out at each call of the module that the user named in `argument`."""
+    calls = [(given, result) for given, result in recorded.get(name, []) if given and result]
+    if not calls:
+        raise CapsxError(f"{argument}={name!r} is not run on the image by forward.")
+    return calls
+
+
+def constants_of(node: Node) -> list[Tensor]:
+    """The tensors in the node's call that do not depend on the image, such as weights and labels."""
+    _function, *arguments = node.call
+    found: list[Tensor] = []
+    substitute(arguments, Tensor, found.append)
+    return found
+
+
+@torch.no_grad()
+def replay(
+    steps: list[Node],
+    given: dict[Node, Tensor],
+    change_constant: Callable[[Tensor], Tensor] = lambda constant: constant,
+) -> Tensor:
+    """The value of the last step, had the nodes in `given` held those values."""
+    values = dict(given)
+
+    def stand_in(argument: Node | Tensor) -> Tensor:
+        if isinstance(argument, Tensor):
+            return change_constant(argument).clone()
+        return values.get(argument, argument.value).clone()  # the call may work in place
+
+    for node in steps:
+        function, args, kwargs = node.call_with(stand_in)
+        result = node.among(Placement(node.value.device).run(function, args, kwargs))
+        values[node] = args[0] if result is None else result
+    return values[steps[-1]]

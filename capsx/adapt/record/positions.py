@@ -10,7 +10,6 @@ from torch import Tensor
 
 from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, ancestors
 from capsx.adapt.record.windows import Line, has_window, padding_of, window_line
-from capsx.runtime.watching import substitute
 
 _REORDERINGS = {"flip", "fliplr", "flipud", "roll", "rot90", "channel_shuffle"}
 #: Parts of the names of functions that may keep a tensor's shape, but not its elements' places.
@@ -92,13 +91,10 @@ def _moved(node: Node, known: dict[Node, Tensor]) -> Tensor | None:
 
     if node.name in ("contiguous", "clone", "detach", "data"):
         return known.get(node.parents[0])
-    function, *arguments = node.call
-    args, kwargs = substitute(arguments, Node | Tensor, stand_in)  # type: ignore[arg-type]
+    function, args, kwargs = node.call_with(stand_in)
     if node.name.startswith("view"):  # the stand-in's strides may allow no view
         return args[0].reshape(node.value.shape) if args[0].numel() == node.value.numel() else None
-    result = function(*args, **kwargs)
-    if isinstance(result, tuple | list) and node.tap:
-        result = result[node.tap.output]
+    result = node.among(function(*args, **kwargs))
     return result if isinstance(result, Tensor) and result.shape == node.value.shape else None
 
 

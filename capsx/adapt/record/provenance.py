@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node
-from capsx.runtime.watching import substitute
 
 #: A tag is `1 + image + _IMAGES · (cell + _CELLS · channel)`, which float64 holds exactly. 0 is none.
 #: Tags stay on the CPU, since MPS has no float64.
@@ -82,14 +81,11 @@ class Provenance:
                 return torch.zeros_like(value, dtype=torch.float64, device="cpu")
             return tags.clone()
 
-        function, *arguments = node.call
-        args, kwargs = substitute(arguments, Node | Tensor, stand_in)  # type: ignore[arg-type]
+        function, args, kwargs = node.call_with(stand_in)
         try:
-            result = function(*args, **kwargs)
+            result = node.among(function(*args, **kwargs))
         except RuntimeError:  # a view that the stand-in's strides do not allow
             result = args[0].reshape(node.value.shape) if node.name.startswith("view") else None
-        if isinstance(result, tuple | list) and node.tap:
-            result = result[node.tap.output]
         return result if isinstance(result, Tensor) and result.any() else None
 
     def _remixed(self, node: Node) -> Tensor | None:

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsx.adapt.record.placing import move_whole
 from capsx.adapt.record.taps import Swapping, Swaps, Tap
-from capsx.adapt.run.caller import Caller
-from capsx.adapt.run.labels import Labels
-from capsx.adapt.run.moving import move_whole
+from capsx.adapt.run.caller import Caller, Labels
 from capsx.runtime.watching import tensors_in
 
 #: Ways to hand over (B, J, D) capsules.

@@ -8,15 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsx.adapt.findings import Finding, Findings
+from capsx.adapt.findings import Finding
+from capsx.adapt.record.placing import move_whole
 from capsx.adapt.record.taps import Swap, Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.decoding import WrappedDecoder
 from capsx.adapt.run.freezing import RoutingTaps
-from capsx.adapt.run.layout import Layout
-from capsx.adapt.run.moving import move_whole
+from capsx.adapt.run.places import Layout, Place, Scores
 from capsx.adapt.run.routed_layers import OTHER_PATH, Elements, TappedLayers
-from capsx.adapt.run.scores import Place, Scores
 from capsx.core import Architecture, NotApplicable, Trace
 from capsx.runtime.watching import StopPass, tensors_in
 
@@ -26,7 +25,7 @@ Places = Sequence[Place | Elements]
 class Wrapped(Architecture):
     """What `capsx.wrap` returns. `module` is its own copy of the network."""
 
-    def __init__(self, caller: Caller, scores: Scores, findings: Findings) -> None:
+    def __init__(self, caller: Caller, scores: Scores, findings: set[Finding]) -> None:
         super().__init__(caller.input_shape, scores.num_classes)
         self.caller = caller
         self.scores = scores

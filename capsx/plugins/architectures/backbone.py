@@ -8,6 +8,7 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from capsx.core import ChildLayout, Router, Trace, VoteSum
+from capsx.plugins.architectures.dr import NOT_SUMMED
 from capsx.plugins.architectures.on_trunk import DEFAULT_TRUNK, TINY_TRUNK, OnTrunk
 from capsx.toolkit import (
     LinearVotes,
@@ -44,12 +45,6 @@ class Backbone(OnTrunk):
 
     Raises:
         CapsxError: timm or the weights are missing, or an option is out of range.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("backbone", (1, 224, 224), 3, preset="tiny")
-        >>> model.trace(torch.rand(2, 1, 224, 224)).layers["primary"].shape
-        torch.Size([2, 8, 4, 7, 7])
     """
 
     presets = {
@@ -99,9 +94,7 @@ class Backbone(OnTrunk):
     @property
     def vote_sum(self) -> VoteSum | None:  # type: ignore[override]
         """Whether a sum of votes is exact depends on the trunk's layers, so it is measured."""
-        if self.router.sums_votes is False:
-            return VoteSum(False, False, "its router's activations are not sums of votes")
-        return None
+        return NOT_SUMMED if self.router.sums_votes is False else None
 
     def trace_head(self, grid: Tensor) -> Trace:
         channels = self.primary(grid).to(self.weights.dtype)

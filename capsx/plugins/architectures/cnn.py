@@ -37,12 +37,6 @@ class CNN(OnTrunk):
 
     Raises:
         CapsxError: timm or the weights are missing, or an option is out of range.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("cnn", (1, 224, 224), 3, preset="tiny")
-        >>> model.trace(torch.rand(2, 1, 224, 224)).layers["features"].shape
-        torch.Size([2, 1, 32, 7, 7])
     """
 
     presets = {

@@ -28,6 +28,8 @@ from capsx.toolkit import (
 )
 
 _CONVOLUTIONS = ((9, 1), (9, 2))  # kernel and stride: features, then primary capsules
+#: For a network whose last router declares `sums_votes = False`.
+NOT_SUMMED = VoteSum(False, False, "its router's activations are not sums of votes")
 _PIECEWISE_LINEAR = (nn.Conv2d, PrimaryConvolution, nn.ReLU, nn.LeakyReLU, nn.Identity)
 
 
@@ -49,12 +51,6 @@ class DR(Architecture):
 
     Raises:
         CapsxError: an option is out of range, or the image is under 17 pixels a side.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10)
-        >>> model.trace(torch.rand(2, 1, 28, 28)).layers["primary"].shape
-        torch.Size([2, 8, 8, 6, 6])
     """
 
     presets = {
@@ -132,7 +128,7 @@ class DR(Architecture):
         if type(self).trace is not DR.trace:
             return None
         if self.router.sums_votes is False:
-            return VoteSum(False, False, "its router's activations are not sums of votes")
+            return NOT_SUMMED
         layers = [*self.features.children(), *self.primary.children()]
         plain = type(self.features) is type(self.primary) is nn.Sequential
         if self.router.sums_votes and plain and all(type(x) in _PIECEWISE_LINEAR for x in layers):

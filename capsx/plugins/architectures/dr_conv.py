@@ -14,12 +14,6 @@ class DRConv(DR):
     The options and errors are those of `dr`.
 
     Paper: "Visual Explanations for Capsule Networks" (anonymous, under review).
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr-conv", (1, 28, 28), 10)
-        >>> model.trace(torch.rand(2, 1, 28, 28)).layers["primary"].shape
-        torch.Size([2, 8, 8, 6, 6])
     """
 
     presets = {**DR.presets, "compact": {**DR.presets["compact"], "channels": 32}}

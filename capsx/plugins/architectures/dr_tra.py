@@ -26,12 +26,6 @@ class DRTra(DR):
 
     Raises:
         CapsxError: as for `dr`, or `heads` does not divide `channels`.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr-tra", (1, 28, 28), 10, heads=4)
-        >>> model.trace(torch.rand(2, 1, 28, 28)).layers["primary"].shape
-        torch.Size([2, 8, 8, 6, 6])
     """
 
     presets = {

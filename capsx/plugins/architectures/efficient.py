@@ -6,6 +6,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from capsx.core import Architecture, ChildLayout, Router, Trace, VoteSum, freezing
+from capsx.plugins.architectures.dr import NOT_SUMMED
 from capsx.toolkit import (
     LinearVotes,
     dense_decoder,
@@ -90,9 +91,7 @@ class Efficient(Architecture):
 
     @property
     def vote_sum(self) -> VoteSum | None:  # type: ignore[override]
-        if self.router.sums_votes is False:
-            return VoteSum(False, False, "its router's activations are not sums of votes")
-        return None
+        return NOT_SUMMED if self.router.sums_votes is False else None
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         with freezing(frozen):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsx.core import Architecture, CellCentres, Router, Trace, VoteSum, freezing
+from capsx.plugins.architectures.dr import NOT_SUMMED
 from capsx.toolkit import (
     MATRIX_POSE_DIM,
     MatrixClassCapsules,
@@ -110,9 +111,7 @@ class MatrixCapsules(Architecture):
 
     @property
     def vote_sum(self) -> VoteSum | None:  # type: ignore[override]
-        if self.class_capsules.router.sums_votes is False:
-            return VoteSum(False, False, "its router's activations are not sums of votes")
-        return None
+        return NOT_SUMMED if self.class_capsules.router.sums_votes is False else None
 
     def trace(self, images: Tensor, frozen: bool = False) -> Trace:
         features = self.features(quickest_memory_layout(self.standardised(images)))

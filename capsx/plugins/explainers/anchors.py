@@ -32,13 +32,6 @@ class Anchors(Explainer):
 
     Raises:
         CapsxError: there are too few `samples` ever to show that `precision`.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "anchors", precision=0.7, samples=8).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     costly = True

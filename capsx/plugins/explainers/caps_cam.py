@@ -31,13 +31,6 @@ class CapsCAM(ClassActivationMap):
 
     Raises:
         NotApplicable: the layer is missing, is 1 × 1, or has fewer than `top_z` dimensions.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "caps-cam", top_z=4).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     def __init__(

@@ -8,15 +8,7 @@ from capsx.toolkit import blur
 
 
 class Random(Explainer):
-    """Control: uniform noise.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "random").maps.shape
-        torch.Size([2, 28, 28])
-    """
+    """Control: uniform noise."""
 
     control = True
 
@@ -25,15 +17,7 @@ class Random(Explainer):
 
 
 class Centre(Explainer):
-    """Control: a Gaussian blob in the middle, whose deviation is a quarter of each side.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "centre").maps.shape
-        torch.Size([2, 28, 28])
-    """
+    """Control: a Gaussian blob in the middle, whose deviation is a quarter of each side."""
 
     control = True
 
@@ -47,15 +31,7 @@ class Centre(Explainer):
 
 
 class Ink(Explainer):
-    """Control: each pixel's distance from the baseline colour, blurred by one pixel.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "ink").maps.shape
-        torch.Size([2, 28, 28])
-    """
+    """Control: each pixel's distance from the baseline colour, blurred by one pixel."""
 
     control = True
 
@@ -64,15 +40,7 @@ class Ink(Explainer):
 
 
 class Constant(Explainer):
-    """Control: the same value everywhere.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "constant").raw.unique()
-        tensor([1.])
-    """
+    """Control: the same value everywhere."""
 
     control = True
 

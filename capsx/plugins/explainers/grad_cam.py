@@ -17,13 +17,6 @@ class GradCAM(ClassActivationMap):
 
     Raises:
         NotApplicable: the model has no such capsule layer, or its grid is 1 × 1.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "grad-cam").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
@@ -42,13 +35,6 @@ class GradCAMPlusPlus(GradCAM):
     As `grad-cam`, with `w_k = Σ_hw α · ReLU(G_k)` and `α = G_k² / (2 G_k² + G_k³ Σ_hw A_k)`.
 
     Paper: <https://arxiv.org/abs/1710.11063>
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "grad-cam++").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     def weights(self, maps: Tensor, gradient: Tensor) -> Tensor:

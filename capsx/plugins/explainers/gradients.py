@@ -17,13 +17,6 @@ class Saliency(CaptumExplainer):
     The map is `|∂y / ∂x|`, summed over channels, where x is the image and y the target's score.
 
     Paper: <https://arxiv.org/abs/1312.6034>
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "saliency").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     method = attr.Saliency
@@ -35,13 +28,6 @@ class InputXGradient(CaptumExplainer):
     The map is `x · ∂y / ∂x`, summed over channels, where x is the image and y the target's score.
 
     Paper: <https://arxiv.org/abs/1605.01713>
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "input-x-gradient").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     method = attr.InputXGradient
@@ -59,13 +45,6 @@ class IntegratedGradients(CaptumExplainer):
     Args:
         steps: points on that path.
         sigma: blur the map by so many pixels, as `vote-map` does.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "integrated-gradients", steps=8).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     method = attr.IntegratedGradients

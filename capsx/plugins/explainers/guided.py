@@ -87,13 +87,6 @@ class GuidedBackprop(CaptumExplainer):
 
     Raises:
         NotApplicable: the model has no rectifier.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "guided-backprop").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     method = attr.GuidedBackprop
@@ -117,13 +110,6 @@ class Deconvolution(GuidedBackprop):
 
     Raises:
         NotApplicable: the model has no rectifier.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "deconvolution").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     method = attr.Deconvolution

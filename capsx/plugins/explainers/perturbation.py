@@ -25,13 +25,6 @@ class Occlusion(CaptumExplainer):
     Args:
         window: its side; by default a seventh of the image's.
         stride: by default half the window.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "occlusion", window=7).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     method = attr.Occlusion
@@ -74,13 +67,6 @@ class Lime(CaptumExplainer):
         segments: about how many superpixels.
         sigma: blur the map by so many pixels, as `vote-map` does.
         kernel_width: w.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "lime", samples=32).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     revision = 2

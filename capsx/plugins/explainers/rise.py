@@ -26,13 +26,6 @@ class Rise(Explainer):
         cells: the grid's side.
         keep: p, the chance that a cell is shown.
         sigma: blur the map by so many pixels, as `vote-map` does.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "rise", samples=32).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     costly = True

@@ -26,12 +26,6 @@ class RoutingMap(ClassActivationMap):
     Raises:
         NotApplicable: the model shows no routing from capsules on a grid, or `class_specific` is
             given for a layer whose parents are not the classes.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> capsx.explain(model, torch.rand(2, 1, 28, 28), "routing-map").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     def __init__(

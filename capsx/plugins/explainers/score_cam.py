@@ -24,13 +24,6 @@ class ScoreCAM(ClassActivationMap):
 
     Raises:
         NotApplicable: the model has no such capsule layer, or its grid is 1 × 1.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "score-cam").maps.shape
-        torch.Size([2, 28, 28])
     """
 
     def __init__(self, fuse: bool = True, **options: Any) -> None:

@@ -22,13 +22,6 @@ class SmoothGrad(Explainer):
         samples: noisy copies for each map.
         noise: the deviation of ε, as a share of the image's range of values.
         sigma: blur the map by so many pixels, as `vote-map` does.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "smoothgrad", samples=4).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     def __init__(self, samples: int = 32, noise: float = 0.15, sigma: float = 0.0) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable
-from capsx.plugins.explainers.contrast import explained_scores
+from capsx.plugins.explainers.vote_map import explained_scores
 from capsx.toolkit import FeatureGrid, TrunkTrace, trunk_grids, upsample, vote_sum_of
 
 _FINER_RESOLUTIONS = 2

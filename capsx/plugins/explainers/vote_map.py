@@ -6,8 +6,15 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
-from capsx.plugins.explainers.contrast import explained_scores
-from capsx.toolkit import blur, checked_sigma, in_range, vote_sum_of
+from capsx.toolkit import (
+    blur,
+    checked_sigma,
+    class_index,
+    in_range,
+    pick_scores,
+    strongest_rival,
+    vote_sum_of,
+)
 
 
 class VoteMap(Explainer):
@@ -32,13 +39,6 @@ class VoteMap(Explainer):
     Raises:
         NotApplicable: the model's scores have no gradient.
         CapsxError: `against` is not one of the model's classes.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> capsx.explain(model, images, "vote-map", target=3, against=8).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     revision = 2
@@ -89,3 +89,17 @@ class VoteMap(Explainer):
                 "The method occlusion needs none."
             )
         return gradient
+
+
+def explained_scores(
+    model: Architecture, batch: Batch, scores: Tensor, against: int | str | None
+) -> Tensor:
+    """From (B, J) scores, each target's, less that of `against` if it is given."""
+    explained = pick_scores(scores, batch.targets)
+    if against is None:
+        return explained
+    if against == "rival" and "rival" not in model.classes:
+        return explained - pick_scores(scores, strongest_rival(batch.scores, batch.targets))
+    if against == "others" and "others" not in model.classes:
+        return explained - (scores.sum(dim=1) - explained) / (scores.shape[1] - 1)
+    return explained - scores[:, class_index(against, model.classes)]

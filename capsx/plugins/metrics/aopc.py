@@ -25,14 +25,6 @@ class AOPC(Metric):
         patch: the side of the square around the most relevant pixel not yet covered.
         steps: how many patches.
         baseline: `noise`, `model` (its baseline colour) or a grey level.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> maps = torch.rand(2, 28, 28)
-        >>> capsx.evaluate(model, images, maps, "aopc", patch=3).shape
-        torch.Size([2])
     """
 
     summary = "How much of the score is lost as the map's top patches are replaced one by one."

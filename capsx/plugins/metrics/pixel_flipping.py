@@ -18,14 +18,6 @@ class Deletion(Metric):
     Args:
         steps: equal shares of the pixels; the curve has one point more.
         baseline: `model` (its baseline colour), `noise` or a grey level.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> maps = torch.rand(2, 28, 28)
-        >>> capsx.evaluate(model, images, maps, "deletion").shape
-        torch.Size([2])
     """
 
     summary = "The average score that is left as pixels are erased, the map's top ones first."
@@ -60,14 +52,6 @@ class Insertion(Deletion):
     The options are those of `deletion`.
 
     Paper: <https://arxiv.org/abs/1806.07421>
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> maps = torch.rand(2, 28, 28)
-        >>> capsx.evaluate(model, images, maps, "insertion").shape
-        torch.Size([2])
     """
 
     summary = "The average score as pixels appear on a blank image, the map's top ones first."

@@ -21,14 +21,6 @@ class RelevanceGain(Metric):
 
     Args:
         baseline: `model` (its baseline colour), `noise` or a grey level.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> maps = torch.rand(2, 28, 28)
-        >>> capsx.evaluate(model, images, maps, "relevance-gain").shape
-        torch.Size([2])
     """
 
     summary = (

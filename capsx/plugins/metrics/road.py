@@ -1,13 +1,18 @@
 """Remove and debias: deletion in which the shape of the hole tells the model nothing."""
 
+from functools import lru_cache
+
+import numpy as np
 import torch
+from scipy import sparse
+from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from capsx.core import Architecture, Measurement, Metric, MetricBatch
-from capsx.plugins.metrics.imputation import imputed
 from capsx.toolkit import in_range
 
 _PERCENTS_REMOVED = range(10, 100, 10)
+_DIRECT, _DIAGONAL = 1 / 6, 1 / 12
 
 
 class ROAD(Metric):
@@ -21,14 +26,6 @@ class ROAD(Metric):
 
     Args:
         noise: the standard deviation of the Gaussian noise on the removed pixels.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> maps = torch.rand(2, 28, 28)
-        >>> capsx.evaluate(model, images, maps, "road").shape
-        torch.Size([2])
     """
 
     summary = (
@@ -58,3 +55,33 @@ class ROAD(Metric):
 
         curves = batch.sweep(model, len(counts), variants)
         return Measurement(curves.mean(dim=1), curves)
+
+
+def imputed(image: Tensor, removed: Tensor) -> Tensor:
+    """A (C, H, W) image in which every `removed` pixel is the weighted mean of its neighbours.
+
+    Both tensors are on the CPU, and `removed` is (H, W) bool and spares at least one pixel. The
+    means depend on each other, so they are solved together, with one factorisation for all channels.
+    """
+    holes = np.flatnonzero(removed.numpy())
+    pixels = image.masked_fill(removed, 0).flatten(1).numpy()
+    equations = _laplacian(*removed.shape)[holes]
+    # The matrix is symmetric and positive definite, so it needs no pivoting.
+    factors = splu(
+        equations[:, holes].tocsc(),
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+    pixels[:, holes] = factors.solve(-(equations @ pixels.T)).T
+    return torch.from_numpy(pixels).reshape(image.shape)
+
+
+@lru_cache(maxsize=1)
+def _laplacian(height: int, width: int) -> sparse.csr_array:
+    """Each row gives 0 when its pixel is the weighted mean of its neighbours inside the image."""
+    down, across = (
+        sparse.eye_array(side, k=1) + sparse.eye_array(side, k=-1) for side in (height, width)
+    )
+    weights = _DIRECT * sparse.kronsum(across, down) + _DIAGONAL * sparse.kron(down, across)
+    return sparse.csr_array(sparse.diags_array(weights.sum(axis=1)) - weights)

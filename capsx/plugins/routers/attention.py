@@ -19,11 +19,6 @@ class Attention(Router):
     It returns the poses, their lengths as activations, and c + B. A trace's `routing` has c.
 
     Paper: <https://arxiv.org/abs/2101.12491>
-
-    Examples:
-        >>> import capsx, torch
-        >>> capsx.build("dr", (1, 28, 28), 10, router="attention").router.prior.shape
-        torch.Size([10, 288])
     """
 
     needs_children = True

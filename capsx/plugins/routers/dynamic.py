@@ -21,13 +21,6 @@ class Dynamic(Router):
         iterations: how many times the parents are computed.
         detach: in training, let the gradient through the last iteration only, which is quicker.
             Scores and explanations of a given model do not change.
-
-    Examples:
-        >>> import torch
-        >>> from capsx.toolkit import DenseVotes
-        >>> votes = DenseVotes(torch.rand(1, 2, 5, 16), activations=torch.ones(1, 5))
-        >>> Dynamic(iterations=2)(votes).poses.shape
-        torch.Size([1, 2, 16])
     """
 
     sums_votes = True

@@ -31,15 +31,6 @@ class EM(Router):
 
     Args:
         iterations: how many times the parents are computed.
-
-    Examples:
-        >>> import torch
-        >>> from capsx.toolkit import DenseVotes
-        >>> votes = DenseVotes(torch.rand(1, 2, 5, 16), activations=torch.ones(1, 5))
-        >>> router = EM()
-        >>> router.setup(parent_types=2, dim=16)
-        >>> router(votes).activations.shape
-        torch.Size([1, 2])
     """
 
     averages = True

@@ -19,11 +19,6 @@ class SelfRouting(Router):
     3. A pose is the mean of its votes, weighted by `c_ij a_i`.
 
     Paper: "Self-Routing Capsule Networks" (NeurIPS 2019).
-
-    Examples:
-        >>> import capsx, torch
-        >>> capsx.build("dr", (1, 28, 28), 10, router="self").router.weights.shape
-        torch.Size([10, 8, 288])
     """
 
     averages = True

@@ -30,14 +30,6 @@ class Variational(Router):
 
     Args:
         iterations: how many times the parents are computed.
-
-    Examples:
-        >>> import torch
-        >>> from capsx.toolkit import DenseVotes
-        >>> router = Variational()
-        >>> router.setup(parent_types=2, dim=16)
-        >>> router(DenseVotes(torch.rand(4, 2, 5, 16), torch.ones(4, 5))).activations.shape
-        torch.Size([4, 2])
     """
 
     averages = True

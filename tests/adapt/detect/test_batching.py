@@ -4,7 +4,7 @@ from support.foreign_batches import IMAGES, MIXES, NOISES, Recurrent, Routed, ma
 from support.helpers import close
 
 import capsx
-from capsx.adapt.detect.habits.batching import settle_batching
+from capsx.adapt.detect.habits.batching import detect_batching
 from capsx.adapt.findings import Finding
 
 ABOUT_BATCHES = {
@@ -56,5 +56,5 @@ def test_a_sound_model_costs_eleven_images():
     model, findings = wrap(make(Routed))
     sizes = []
     model.module.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
-    settle_batching(model, IMAGES)
+    detect_batching(model, IMAGES)
     assert not findings and sum(sizes) == 11

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.comparing import agree
+from capsx.adapt.detect.recording import agree
 from capsx.adapt.findings import Finding
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.runtime.seeding import seeded_with_numpy
@@ -17,7 +17,7 @@ from capsx.runtime.seeding import seeded_with_numpy
 _SAME_PLACE, _REPEATED, _OTHER_PLACE, _OTHER_SIZE = 2e-6, 1e-5, 1e-3, 1e-2
 
 
-def settle_batching(model: Wrapped, images: Tensor) -> None:
+def detect_batching(model: Wrapped, images: Tensor) -> None:
     """From a batch that is known to work, find the safe way to run any other."""
     with torch.no_grad():
         if _is_plainly_sound(model, images):
@@ -30,7 +30,7 @@ def settle_batching(model: Wrapped, images: Tensor) -> None:
         if _mixes_images(model, images) or ("scores" in steady and _tells_rows(model, images)):
             model.findings.add(Finding.BATCH_DEPENDENCE)
             steady &= {"primary"}
-        _settle_sizes(model, images, steady)
+        _detect_sizes(model, images, steady)
     model.caller.one_at_a_time = Finding.BATCH_DEPENDENCE in model.findings
 
 
@@ -92,7 +92,7 @@ def _tells_rows(model: Wrapped, images: Tensor) -> bool:
     return not agree(scores, scores[:1].expand_as(scores), _OTHER_PLACE)
 
 
-def _settle_sizes(model: Wrapped, images: Tensor, steady: set[str]) -> None:
+def _detect_sizes(model: Wrapped, images: Tensor, steady: set[str]) -> None:
     """A batch size works if the model runs, and what is `steady` stays as it was."""
     caller, count = model.caller, len(images)
     with _fixed_seed(images):

@@ -16,9 +16,10 @@ _LACKS_CUDA = re.compile(
 )
 
 
-def note_placing(model: Wrapped) -> None:
+def note_placing(model: Wrapped, more_notes: dict[str, str] | None = None) -> None:
     """Say in the summary where the model's code names a device, or names none."""
     notes = model.caller.device_notes
+    notes.update(more_notes or {})
     habits = " and ".join(f"{kind} ({line})" for kind, line in sorted(notes.items(), reverse=True))
     if habits:
         model.found["device"] = f"its code {habits}; capsx runs it all on the model's device"

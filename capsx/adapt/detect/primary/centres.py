@@ -5,13 +5,13 @@ from torch import Tensor
 
 from capsx.adapt.record.graph import Graph
 from capsx.adapt.record.positions import cell_line, positions_in
-from capsx.adapt.run.layout import Layout
+from capsx.adapt.run.places import Layout
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CellCentres
 from capsx.runtime.seeding import seeded
 
 
-def settle_centres(model: Wrapped, graph: Graph) -> None:
+def detect_centres(model: Wrapped, graph: Graph) -> None:
     """Give the model its cells' centres, or the reason why it has none."""
     model.lacks["receptive-fields"] = "its cells could not be followed to an even grid on the image"
     if model.layout and model.layout.places.shape[2:] != (1, 1):

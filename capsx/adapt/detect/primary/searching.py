@@ -6,26 +6,32 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.primary.convolutional_votes import poses_read_by, voting_convolutions
 from capsx.adapt.detect.primary.layouts import (
     layout_from_pattern,
     layout_from_tags,
     layout_without_grid,
 )
-from capsx.adapt.detect.recording import Hints, Recording, calls_of
+from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.squashes import Squash, first_squashes
-from capsx.adapt.detect.transforms import Transform, find_transforms, first_transforms, routed_nodes
-from capsx.adapt.findings import Finding, Findings
-from capsx.adapt.record.graph import Node, ancestors, moved_from
+from capsx.adapt.detect.transforms import (
+    Transform,
+    find_transforms,
+    first_transforms,
+    poses_read_by,
+    routed_nodes,
+    voting_convolutions,
+)
+from capsx.adapt.findings import Finding
+from capsx.adapt.record.graph import Node, ancestors, calls_of, moved_from
 from capsx.adapt.record.provenance import Provenance, untag
-from capsx.adapt.run.layout import Layout
+from capsx.adapt.run.places import Layout
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError
 
 _LARGEST_CAPSULE = 64
 
 
-def settle_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
+def detect_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
     """Give the model the layout of its primary capsules, or the reason why it has none."""
     named = _results_of(hints.layer, recording) if hints.layer else []
     search = _PrimarySearch(recording, model.findings)
@@ -52,7 +58,7 @@ def settle_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
 def _results_of(name: str, recording: Recording) -> list[Node]:
     """The tensors that the module hands on and that the scores depend on."""
     graph, used = recording.graph, set(recording.nodes)
-    calls = calls_of(graph, name, "layer")
+    calls = calls_of(graph.module_calls, name, "layer")
     _given, first = calls[0]
     results = [first]
     if len(calls) == 1:
@@ -70,7 +76,7 @@ def _results_of(name: str, recording: Recording) -> list[Node]:
 class _PrimarySearch:
     """Goes by the first squash, else by the first votes, else takes the model for a plain CNN."""
 
-    def __init__(self, recording: Recording, findings: Findings) -> None:
+    def __init__(self, recording: Recording, findings: set[Finding]) -> None:
         self.graph, self.nodes, self.squashes = recording.graph, recording.nodes, recording.squashes
         self.transforms = find_transforms(self.nodes)
         self.convolutions = voting_convolutions(self.graph, self.nodes)

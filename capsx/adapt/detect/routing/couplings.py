@@ -1,9 +1,10 @@
-"""Finding the couplings, and telling whether their softmax runs over children."""
+"""Finding the couplings, or checking those that `couplings=` names, and the axis of their softmax."""
 
 from capsx.adapt.detect.recording import Recording
 from capsx.adapt.detect.squashes import first_squashes
-from capsx.adapt.record.graph import Node
+from capsx.adapt.record.graph import Node, calls_of, moved_from, reach
 from capsx.adapt.record.taps import Tap
+from capsx.core import CapsxError
 
 _COUPLINGS = {"softmax", "log_softmax", "exp", "sigmoid"}
 
@@ -55,3 +56,30 @@ def _feeds_last_capsules(softmax: Node, recording: Recording) -> bool:
     later = set(recording.graph.descendants(softmax))
     sizes = [squash.after.value.numel() for squash in recording.squashes if squash.before in later]
     return len(set(sizes)) == 1
+
+
+def named_couplings(recording: Recording, names: list[str]) -> list[Node]:
+    """Of what each module returns, the tensors that weigh the votes and do not carry them."""
+    couplings = []
+    for name in names:
+        calls = calls_of(recording.graph.module_tensors, name, "couplings")
+        # What is returned for inspection may be a view or a copy of what the scores use.
+        returned = {made for _, results in calls for node in results for made in moved_from(node)}
+        found = _beside_the_votes([node for node in recording.nodes if node in returned], recording)
+        if not found:
+            raise CapsxError(
+                f"couplings={name!r} returns no couplings: the scores use none of its outputs to "
+                "weigh votes. Name a module that returns the weights, or leave couplings= out."
+            )
+        couplings += found
+    return couplings
+
+
+def _beside_the_votes(nodes: list[Node], recording: Recording) -> list[Node]:
+    """Those that can be held without cutting the scores off from the image."""
+    image, scores = recording.graph.nodes[0], recording.nodes[-1:]
+
+    def can_hold(held: Node) -> bool:
+        return image in reach(scores, lambda node: () if node is held else node.parents)
+
+    return [node for node in nodes if can_hold(node)]

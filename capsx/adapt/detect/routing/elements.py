@@ -4,24 +4,28 @@ All of it is in float64, which holds the numbers exactly, and on the CPU, since 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.graph import COPIES, Graph, Node, ancestors
+from capsx.adapt.record.graph import (
+    ADDITIONS,
+    COPIES,
+    DIVISIONS,
+    MULTIPLICATIONS,
+    Graph,
+    Node,
+    ancestors,
+)
 from capsx.adapt.run.routed_layers import Elements
-from capsx.runtime.watching import substitute
 
-MULTIPLICATIONS = {"mul", "rmul", "imul", "multiply"}
-DIVISIONS = {"div", "truediv", "itruediv", "true_divide", "divide"}
-ADDITIONS = {"add", "radd", "iadd"}
 #: Functions that leave each element in its place, whatever they do to its value.
 _KEEPING_PLACES = {
     *MULTIPLICATIONS | DIVISIONS | ADDITIONS,
     *("sub", "isub", "normalize", "layer_norm", "batch_norm", "nan_to_num", "clamp"),
     *("relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid"),
 }
+_UNWATCHED = "a part of it runs in code that cannot be watched, such as TorchScript"
 _UNCHANGING = {*COPIES, "detach", "data"}
 
 
@@ -56,7 +60,7 @@ def rerun(steps: Sequence[Node], given: Mapping[Node, Tensor]) -> Tensor:
 
 def _rerun_step(step: Node, values: Mapping[Node, Tensor]) -> Tensor:
     if step.tap is None:
-        raise Unreadable("a part of it runs in code that cannot be watched, such as TorchScript")
+        raise Unreadable(_UNWATCHED)
 
     def stand_in(argument: Node | Tensor) -> Tensor:
         node = argument if isinstance(argument, Node) else step.constants.get(id(argument))
@@ -65,18 +69,14 @@ def _rerun_step(step: Node, values: Mapping[Node, Tensor]) -> Tensor:
         value = (argument.value if isinstance(argument, Node) else argument).detach().cpu()
         return value.double() if value.is_floating_point() else value
 
-    function, *arguments = step.call
-    kinds: Any = Node | Tensor
     if step.name in _UNCHANGING:
         return stand_in(step.first_argument)
     if step.name in ("view", "view_as"):  # the stand-in's strides may allow no view
         return stand_in(step.first_argument).reshape(step.value.shape)
-    args, kwargs = substitute(arguments, kinds, stand_in)
+    function, args, kwargs = step.call_with(stand_in)
     if step.works_in_place:
         args = (args[0].clone(), *args[1:])
-    result = function(*args, **kwargs)
-    if isinstance(result, tuple | list):
-        return result[step.tap.output]
+    result = step.among(function(*args, **kwargs))
     return args[0] if result is None else result
 
 
@@ -106,7 +106,7 @@ def tapped(node: Node, indices: Tensor) -> Elements:
     """How to read the elements at these (B, ...) flat indices, in a pass of any number of images."""
     images, size = len(indices), node.value.numel()
     if node.tap is None:
-        raise Unreadable("a part of it runs in code that cannot be watched, such as TorchScript")
+        raise Unreadable(_UNWATCHED)
     first = indices[0].clone()
     if images == 1 or (indices == first).all():
         return Elements(node.tap, 1, size, first, is_shared=images > 1)

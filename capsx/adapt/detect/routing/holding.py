@@ -1,14 +1,12 @@
-"""Settling where a model squashes and couples, and whether vote-map may hold them."""
+"""Finding where a model squashes and couples, and whether vote-map may hold them."""
 
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.comparing import agree
-from capsx.adapt.detect.recording import Hints, Recording
-from capsx.adapt.detect.routing.couplings import find_couplings, is_over_children
-from capsx.adapt.detect.routing.hints import named_couplings
+from capsx.adapt.detect.recording import Hints, Recording, agree
+from capsx.adapt.detect.routing.couplings import find_couplings, is_over_children, named_couplings
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import Node
@@ -16,11 +14,12 @@ from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import VoteSum
 from capsx.core.errors import describe
+from capsx.drawing.words import counted
 from capsx.runtime.seeding import seeded
 from capsx.toolkit.vote_sums import measure_vote_sum
 
 
-def settle_routing(model: Wrapped, recording: Recording, hints: Hints) -> None:
+def detect_routing(model: Wrapped, recording: Recording, hints: Hints) -> None:
     """Tell the model where it squashes and couples. This runs no pass."""
     found = find_couplings(recording, model.layout.tap if model.layout else None)
     couplings = list(dict.fromkeys(named_couplings(recording, hints.couplings) + found))
@@ -50,7 +49,8 @@ def check_freezing(model: Wrapped, recording: Recording) -> None:
 
     model.vote_sum = vote_sum
     if vote_sum.held:
-        held = f"{len(taps.squashes)} squashes and {len(taps.couplings)} couplings"
+        squashes = counted(len(taps.squashes), "squash", "squashes")
+        held = f"{squashes} and {counted(len(taps.couplings), 'coupling')}"
         model.found["vote-map"] = f"holds {held}; {vote_sum.verdict}"
     else:
         model.provides.discard("frozen")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.routing.elements import MULTIPLICATIONS, Unreadable, origins, tapped
+from capsx.adapt.detect.routing.elements import Unreadable, origins, tapped
 from capsx.adapt.detect.routing.routed_capsules import RecordedCapsules
 from capsx.adapt.detect.routing.weighted_sums import WeightedSum, moves_to
-from capsx.adapt.record.graph import Graph
+from capsx.adapt.record.graph import MULTIPLICATIONS, Graph
 from capsx.adapt.run.routed_layers import Elements, fault_in
 
 NOT_PAIRED = "its couplings do not weigh a separate vote for each child and parent"

@@ -1,4 +1,4 @@
-"""Settling what `trace(routing=True)` reads of each routed layer. This runs no pass."""
+"""Finding what `trace(routing=True)` reads of each routed layer. This runs no pass."""
 
 from dataclasses import replace
 
@@ -25,13 +25,10 @@ from capsx.adapt.detect.squashes import first_squashes
 from capsx.adapt.detect.transforms import find_transforms
 from capsx.adapt.record.graph import Node, ancestors, reach
 from capsx.adapt.record.taps import Tap
-from capsx.adapt.run.routed_layers import (
-    TappedCapsules,
-    TappedLayer,
-    TappedLayers,
-)
+from capsx.adapt.run.routed_layers import TappedCapsules, TappedLayer, TappedLayers
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core.errors import describe
+from capsx.drawing.words import counted
 
 #: The most numbers in one layer's recorded votes. Each is followed in float64, several times over.
 MOST_VOTES = 2**24
@@ -39,7 +36,7 @@ _NONE_FOUND = "no couplings were found that add up to 1 and weigh votes"
 _OTHER_WEIGHTS = "some votes are routed by weights that are not shares of 1, such as a sigmoid's"
 
 
-def settle_routed_layers(model: Wrapped, recording: Recording, reading: Reading) -> None:
+def detect_routed_layers(model: Wrapped, recording: Recording, reading: Reading) -> None:
     """Give the model all its routed layers, or the reason why it gives none."""
     try:
         layers = _LayerSearch(model, recording, reading).find()
@@ -209,6 +206,5 @@ def _with_distinct_names(layers: list[TappedLayer]) -> list[TappedLayer]:
 
 def _described(layer: TappedLayer) -> str:
     children, reached = layer.reach.shape
-    count = len(layer.iterations)
-    iterations = f"{count} iterations" if count > 1 else "1 iteration"
+    iterations = counted(len(layer.iterations), "iteration")
     return f"{layer.name}, {children} children with {reached} parents each, in {iterations}"

@@ -8,16 +8,18 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.replaying import constants_of
-from capsx.adapt.detect.routing.elements import (
+from capsx.adapt.detect.routing.elements import numbered, rerun, whole
+from capsx.adapt.record.graph import (
     ADDITIONS,
     DIVISIONS,
     MULTIPLICATIONS,
-    numbered,
-    rerun,
-    whole,
+    PRODUCTS,
+    Graph,
+    Node,
+    ancestors,
+    constants_of,
+    reach,
 )
-from capsx.adapt.record.graph import PRODUCTS, Graph, Node, ancestors, reach
 from capsx.adapt.run.routed_layers import TOLERANCE
 
 _SUMS = {"sum", "mean"}

@@ -9,19 +9,22 @@ from capsx.adapt.detect.scores.class_capsules import (
     is_squashed_across,
     squash_of,
 )
-from capsx.adapt.detect.scores.hints import may_be_one_capsule, of_kind, told_capsules, with_classes
-from capsx.adapt.detect.scores.output_names import (
+from capsx.adapt.detect.scores.hints import (
     SCORES_FUNCTION,
     argument_for,
     expression_for,
     key_of,
     list_outputs,
+    may_be_one_capsule,
+    of_kind,
+    told_capsules,
+    with_classes,
 )
 from capsx.adapt.detect.scores.outputs import Reading, chosen_classes, cut_off_by, read_output
 from capsx.adapt.detect.scores.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph, Node
-from capsx.adapt.run.scores import KINDS, Place
+from capsx.adapt.run.places import KINDS, Place
 from capsx.core import CapsxError
 from capsx.runtime.watching import tensors_in
 
@@ -72,7 +75,7 @@ def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: 
     if not kind:
         _check_axes(best, graph, squashes, hints)
     _reattach(best, graph)
-    _settle_capsules(best, every, graph, squashes, hints)
+    _detect_capsules(best, every, graph, squashes, hints)
     return best
 
 
@@ -147,7 +150,7 @@ def _reattach(best: Reading, graph: Graph) -> None:
     best.detaches = [node.tap for node in detaches if node.tap]
 
 
-def _settle_capsules(
+def _detect_capsules(
     best: Reading, every: list[Reading], graph: Graph, squashes: list[Squash], hints: Hints
 ) -> None:
     """Give the reading the capsules that the user named, or that lie beside or under its scores."""

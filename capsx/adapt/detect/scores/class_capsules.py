@@ -4,10 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from capsx.adapt.detect.recording import calls_of
 from capsx.adapt.detect.squashes import Squash
-from capsx.adapt.record.graph import PRODUCTS, Graph, Node, ancestors, moved_from, reach
-from capsx.adapt.run.scores import Place
+from capsx.adapt.record.graph import PRODUCTS, Graph, Node, ancestors, calls_of, moved_from, reach
+from capsx.adapt.run.places import Place
 from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 
@@ -59,7 +58,7 @@ def named_capsules(graph: Graph, name: str, squashes: list[Squash]) -> tuple[Pla
     """What the module that the user named returned last, be it after its activations."""
     if name not in graph.module_calls:
         raise unknown_name("module that runs, or output, for capsules=", name, graph.module_calls)
-    _given, result = calls_of(graph, name, "capsules")[-1]
+    _given, result = calls_of(graph.module_calls, name, "capsules")[-1]
     found = capsules_in(result, graph.batch, squashes)
     _inputs, results = graph.module_tensors[name][-1]
     if found is None:

@@ -11,7 +11,7 @@ from capsx.adapt.detect.scores.class_capsules import arranged, place_of, squash_
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import PRODUCTS, Graph, Node, reach
 from capsx.adapt.record.taps import Tap
-from capsx.adapt.run.scores import Place, Scores
+from capsx.adapt.run.places import Place, Scores
 
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
 _SQUARES = {"pow", "square", "mul"}

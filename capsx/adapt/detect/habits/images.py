@@ -1,9 +1,9 @@
-"""Whether a network may be given its images channels last, where a CPU convolves fastest."""
+"""Whether a network copes with black images, and with images that are laid out channels last."""
 
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.comparing import agree
+from capsx.adapt.detect.recording import agree
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.runtime.pass_size import has_large_images
 from capsx.runtime.seeding import seeded
@@ -11,8 +11,16 @@ from capsx.runtime.seeding import seeded
 _TOLERANCE = 1e-4
 
 
-def settle_memory_layout(model: Wrapped, images: Tensor) -> None:
-    """It may if nothing that capsx reads then changes, as it would under `as_strided`."""
+def is_nan_on_black(model: Wrapped) -> bool:
+    """Masking makes black images, on which a squash may divide by zero."""
+    black = model.caller.grey_images(1).zero_().requires_grad_()
+    scores = model(black)
+    (gradient,) = torch.autograd.grad(scores.sum(), black)
+    return not (scores.isfinite().all() and gradient.isfinite().all())
+
+
+def detect_memory_layout(model: Wrapped, images: Tensor) -> None:
+    """Channels last, where a CPU convolves fastest, if nothing that capsx reads then changes."""
     if model.device.type != "cpu" or not has_large_images(model):
         return
     expected = _results(model, images[:2])

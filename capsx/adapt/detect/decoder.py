@@ -13,8 +13,8 @@ from capsx.adapt.detect.habits.devices import refuse_if_it_needs_cuda
 from capsx.adapt.detect.recording import Hints
 from capsx.adapt.record.graph import Graph, Node, ancestors, reach
 from capsx.adapt.record.taps import ARGUMENT, Tap
+from capsx.adapt.run.caller import label_forms
 from capsx.adapt.run.decoding import FORMS, Decoding, WrappedDecoder, resolve
-from capsx.adapt.run.labels import label_forms
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError
 from capsx.runtime.watching import tensors_in
@@ -39,7 +39,7 @@ class _Search:
         return self.model.scores.capsules.read(node.value.detach(), self.graph.batch)
 
 
-def settle_decoder(model: Wrapped, graph: Graph, capsules_node: Node | None, hints: Hints) -> None:
+def detect_decoder(model: Wrapped, graph: Graph, capsules_node: Node | None, hints: Hints) -> None:
     """Give the model its decoder, if it has one. `capsules_node` holds its last capsules."""
     decoding = None
     if hints.decoder is False:

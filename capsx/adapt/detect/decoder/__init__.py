@@ -1,1 +1,0 @@
-"""Finds the decoder, and the way to call it."""
