@@ -44,7 +44,8 @@ def main() -> None:
     faults = []
     for file in sorted(PACKAGE.glob("plugins/**/*.py")):
         path = file.relative_to(PACKAGE.parent)
-        for name in private_imports(file.read_text(encoding="utf-8"), ".".join(path.parent.parts)):
+        of_its_kind = ".".join(path.parent.parts[:3])
+        for name in private_imports(file.read_text(encoding="utf-8"), of_its_kind):
             faults.append(f"{path} imports {name}, which is not public.")
     cycle = find_cycle(grimp.build_graph("capsx", cache_dir=None))
     if cycle:

@@ -117,10 +117,6 @@ def available(kind: str) -> list[str]:
 
     Raises:
         CapsxError: for any other kind.
-
-    Examples:
-        >>> "dynamic" in available("router")
-        True
     """
     return sorted({plugin.name for plugin in plugins(kind) if not plugin.disabled})
 

@@ -4,6 +4,7 @@ import re
 
 FLAGS = {
     "alpha": "--alpha",
+    "analyses": "--analysis",
     "backend": "--backend",
     "batch_size": "--batch-size",
     "cmap": "--cmap",

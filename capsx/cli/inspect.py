@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from capsx.cli import options
 
@@ -24,6 +24,10 @@ def inspect(
         ),
     ] = None,
     limit: Annotated[int | None, Option(help="Score at most this many images.")] = None,
+    analysis: Annotated[
+        list[str] | None,
+        Option(help="Run only this one, as NAME or NAME:key=value. Repeat it. [default: all]"),
+    ] = None,
     duplicates: Annotated[bool, Option(help="Search for pictures that occur twice.")] = True,
     routing: Annotated[
         bool, Option(help="Measure routing, viewpoints and reconstructions.")
@@ -63,7 +67,6 @@ def inspect(
 ) -> None:
     """Measure a model class by class, show what its routing does, and list duplicate images."""
     from capsx.study.inspection.inspecting import inspect as run
-    from capsx.study.inspection.text import summary
     from capsx.study.opening import open_study
 
     opened, data = open_study(
@@ -81,6 +84,7 @@ def inspect(
         opened,
         data,
         out,
+        analyses=analysis or None,
         duplicates=duplicates,
         routing=routing,
         viewpoint_images=viewpoint_images,
@@ -92,4 +96,6 @@ def inspect(
         shortcut_region=shortcut_region,
         seed=seed,
     )
-    print(*summary(inspection), f"Report: {out / 'report.html'}", sep="\n")
+    print(*inspection.printed_lines, f"Report: {out / 'report.html'}", sep="\n")
+    if inspection.failed:
+        raise Exit(1)

@@ -11,7 +11,8 @@ from capsx.cli.plugin_summaries import summary_of
 
 def list_plugins(
     kind: Annotated[
-        str | None, Argument(help="architecture, router, explainer, metric, dataset or hook.")
+        str | None,
+        Argument(help="architecture, router, explainer, metric, dataset, analysis or hook."),
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -34,7 +35,7 @@ def list_plugins(
         return
     width = max((len(row["name"]) for row in rows), default=0)
     for each in dict.fromkeys(row["kind"] for row in rows):
-        print(f"{each}s")
+        print(registry.plural(each))
         for row in (row for row in rows if row["kind"] == each):
             package = "" if row["package"] == registry.BUILT_IN else f"[{row['package']}] "
             print(f"  {row['name']:{width}}  {package}{row['summary']}")

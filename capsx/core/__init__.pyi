@@ -1,3 +1,4 @@
+from .analysis import NOT_IN_JSON as NOT_IN_JSON
 from .analysis import Analysis as Analysis
 from .analysis import AnalysisRun as AnalysisRun
 from .architecture import Architecture as Architecture

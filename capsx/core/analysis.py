@@ -15,6 +15,9 @@ from capsx.core.hookspecs import Section
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+#: `field(metadata=NOT_IN_JSON)` keeps a field of a result, such as a picture, out of inspect.json.
+NOT_IN_JSON = {"in_json": False}
+
 
 class AnalysisRun(ABC):
     """One model, or the models of folds, on one data set."""
@@ -44,6 +47,7 @@ class AnalysisRun(ABC):
         *,
         collect: Callable[[Any], None] | None = None,
         gradients: bool = False,
+        batch_size: int | None = None,
     ) -> Any:
         """Call `work(model, batch)` on each batch, with the model of its fold in eval mode.
 
@@ -53,6 +57,7 @@ class AnalysisRun(ABC):
             indices: the images to go through; by default all.
             collect: takes each result of `work`, which may then be anything, to keep totals.
             gradients: whether autograd is on.
+            batch_size: the most images in a batch, if the work needs fewer than the run's own.
 
         Returns:
             The results on the CPU, joined in the order of `indices`; None with `collect`.
@@ -67,6 +72,9 @@ class Analysis(ABC):
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
 
+    def check(self, run: AnalysisRun) -> None:  # noqa: B027 (optional)
+        """Raise `CapsxError` if the options do not suit `run.data`. No model has run yet."""
+
     @abstractmethod
     def measure(self, run: AnalysisRun) -> Any:
         """Return a dataclass. Only this runs a model, and it may raise `NotApplicable`."""
@@ -76,8 +84,12 @@ class Analysis(ABC):
         """Its part of the page."""
 
     def figures(self, result: Any) -> Mapping[str, "Figure"]:
-        """Matplotlib figures by name."""
+        """Matplotlib figures by name. The page shows them under the section."""
         return {}
+
+    def printed_lines(self, result: Any) -> Sequence[str]:
+        """What the command prints."""
+        return []
 
     def columns(self, result: Any) -> Mapping[str, float | None]:
         """Numbers by name, for a benchmark's models.csv."""

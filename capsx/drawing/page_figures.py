@@ -1,13 +1,18 @@
-"""Figures for a page that stay legible on a narrow screen, where they scroll sideways."""
+"""Pictures for a page: small ones, and figures that scroll sideways on a narrow screen."""
 
 import io
 from dataclasses import dataclass
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
+from torch import Tensor
 
 from capsx.drawing.figures import data_uri, figure_bytes
+from capsx.drawing.pictures import Picture, show_map
+from capsx.drawing.style import Style
 
+_LONGEST_THUMBNAIL = 256
 _NAME_GAP = 0.03  # inches between a row's name and its first picture
 
 
@@ -40,3 +45,22 @@ def with_row_names_apart(figure: Figure) -> PageFigure:
         image.crop((left, 0, right, image.height)).save(content, "png")
         strips.append(Strip(data_uri(content.getvalue()), (right - left) / image.width))
     return PageFigure(inches, strips)
+
+
+def reduced(image: Tensor, longest: int) -> Tensor:
+    """A (C, H, W) image with at most this many pixels a side, which keeps a page small."""
+    return Picture(image).within(longest).pixels
+
+
+def show_heatmap(axes: Axes, image: Tensor, heatmap: Tensor) -> None:
+    """An (H, W) map, scaled to its own range, over a (C, H, W) image of any size."""
+    show_map(axes, Picture(image), heatmap, False, Style(alpha=0.5))
+
+
+def thumbnail(image: Tensor) -> str:
+    """A (C, H, W) image in [0, 1], as the `src` of an `<img>`."""
+    image = reduced(image, _LONGEST_THUMBNAIL).clamp(0, 1)
+    pixels = image.permute(1, 2, 0) if len(image) == 3 else image.mean(dim=0)
+    content = io.BytesIO()
+    Image.fromarray((255 * pixels).round().byte().numpy()).save(content, "png")
+    return data_uri(content.getvalue())

@@ -7,9 +7,11 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score, roc_curve
+from torch import Tensor
 
+from capsx.core import NOT_IN_JSON
 from capsx.stats import intervals
-from capsx.stats.accuracy import AccuracySummary
+from capsx.stats.accuracy import AccuracySummary, is_correct
 from capsx.stats.calibration import BINS
 from capsx.stats.intervals import Estimate
 
@@ -64,7 +66,11 @@ class Classification:
     #: For both accuracies, an image is right if its label is among this many top classes.
     top_k: int
     #: By class index, the false and the true positive rates.
-    roc_curves: dict[int, tuple[np.ndarray, np.ndarray]] = field(repr=False, compare=False)
+    roc_curves: dict[int, tuple[np.ndarray, np.ndarray]] = field(
+        repr=False, compare=False, metadata=NOT_IN_JSON
+    )
+    #: Which images these are, in words such as `of the test split`.
+    scope: str = field(default="", compare=False, metadata=NOT_IN_JSON)
 
     @property
     def present(self) -> list[ClassFigures]:
@@ -92,14 +98,10 @@ def measure_classification(
     tables = multilabel_confusion_matrix(labels, predicted, labels=range(len(classes)))
     matrix = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(matrix, (labels, predicted), 1)
-    hits_by_class = [hits[labels == label] for label in present]
     return Classification(
         images=len(labels),
-        accuracy=intervals.share(hits.sum(), len(hits)),
-        balanced_accuracy=intervals.mean_of_shares(
-            [intervals.share(own.sum(), len(own)) for own in hits_by_class],
-            [len(own) for own in hits_by_class],
-        ),
+        accuracy=intervals.share_of(hits),
+        balanced_accuracy=intervals.balanced_share(hits, labels),
         majority_share=summary.majority_share,
         auc=mean_auc,
         classes=[
@@ -113,6 +115,19 @@ def measure_classification(
         top_k=top_k,
         roc_curves={label: roc_curve(labels == label, shares[:, label])[:2] for label in rankable},
     )
+
+
+def why_not_learnt(scores: Tensor, labels: Tensor, top_k: int = 1) -> str | None:
+    """A clause, unless the (N, J) scores show that the model tells the images' classes apart."""
+    classes = len(labels.unique())
+    if classes == 1:
+        return "all the images are of one class"
+    if len(scores.argmax(dim=1).unique()) == 1:
+        return "the model gives every image the same class"
+    balanced = intervals.balanced_share(is_correct(scores, labels, top_k).numpy(), labels.numpy())
+    if balanced.low is None or balanced.low <= min(1.0, top_k / classes):
+        return "these images do not show that the model does better than guessing"
+    return None
 
 
 def _in_unit_range(scores: np.ndarray) -> tuple[str, np.ndarray]:

@@ -36,6 +36,17 @@ def share(hits: int, count: int) -> Estimate:
     return Estimate(float(hits / count), float(interval.low), float(interval.high))
 
 
+def share_of(hits: np.ndarray) -> Estimate:
+    """The share of an (N,) bool array that is true, with Wilson's interval."""
+    return share(hits.sum(), len(hits))
+
+
+def balanced_share(hits: np.ndarray, labels: np.ndarray) -> Estimate:
+    """The mean of each class's `share_of`. Where `hits` marks the right images, balanced accuracy."""
+    by_class = [hits[labels == label] for label in np.unique(labels)]
+    return mean_of_shares(list(map(share_of, by_class)), list(map(len, by_class)))
+
+
 def mean_of_shares(shares: Sequence[Estimate], counts: Sequence[int]) -> Estimate:
     """The mean of independent shares, each of so many images. Its interval spans two others.
 

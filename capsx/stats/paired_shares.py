@@ -25,7 +25,7 @@ def paired_difference(
 
 
 def difference_of_shares(first: np.ndarray, second: np.ndarray, chosen_among: int = 1) -> Estimate:
-    """`paired_difference`, from two (N,) bool arrays."""
+    """The first share less the second, from two (N,) bool arrays, with a paired interval."""
     only_first, only_second = int((first & ~second).sum()), int((second & ~first).sum())
     return paired_difference(only_first, only_second, len(first), chosen_among)
 

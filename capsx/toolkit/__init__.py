@@ -5,6 +5,10 @@ with Z dimensions each; N routing problems, in each of which I children vote for
 dimensions. In the last layer, J is the number of classes.
 """
 
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
 from capsx.core.architecture import margin_loss
 from capsx.core.batch import pick as pick_scores
 from capsx.core.errors import describe as describe_error
@@ -13,6 +17,7 @@ from capsx.core.heatmaps import heatmap, is_constant, min_max
 from capsx.core.holding import freezing, hold
 from capsx.core.metric import pixel_ranks
 from capsx.core.options import in_range
+from capsx.core.preprocessing import unit_floats
 from capsx.core.seeds import derive_seed
 from capsx.data.arrays.reading import read_npz
 from capsx.data.folders.reading import class_files as files_in_class_folders
@@ -24,9 +29,12 @@ from capsx.data.images import images_under as image_files_under
 from capsx.data.images import read_image
 from capsx.data.splits.sampling import stratified_order
 from capsx.data.tensors import class_index
+from capsx.data.views import underlying
+from capsx.drawing.words import counted, cut_name, listed
 from capsx.kernels.moments import centred_with_squares
 from capsx.kernels.toom_cook import PrimaryConvolution
 from capsx.runtime.modes import full_precision
+from capsx.stats.accuracy import is_correct, is_near_chance
 from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, weigh_by_score
 from capsx.toolkit.capsules import exponential_squash, squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
@@ -49,10 +57,35 @@ from capsx.toolkit.matrix_layers import (
 )
 from capsx.toolkit.routing_figures import RoutingFigures, RoutingTally
 from capsx.toolkit.segmentation import superpixels
+from capsx.toolkit.stamps import Stamp, original_size, read_stamp
 from capsx.toolkit.trunk_traces import TrunkTrace, trunk_grids
 from capsx.toolkit.trunks import Trunk
 from capsx.toolkit.vote_sums import vote_sum_of
 from capsx.toolkit.votes import DenseVotes, LinearVotes, linear_votes
+
+if TYPE_CHECKING:
+    from capsx.data.splits.duplicate_report import Duplicates, find_conflicts
+    from capsx.drawing.figures import PictureGrid, new_figure, show_image, styled
+    from capsx.drawing.fonts import drawn_names
+    from capsx.drawing.page_figures import reduced, show_heatmap, thumbnail
+    from capsx.drawing.pages import embedded, render_section
+    from capsx.stats.classification import Classification, measure_classification, why_not_learnt
+    from capsx.stats.intervals import Estimate, balanced_share, share_of
+    from capsx.stats.paired_shares import difference_of_shares, in_points
+else:  # these need Matplotlib, SciPy or scikit-learn, which are slow to import
+    __getattr__, _, _ = lazy_loader.attach(
+        "capsx",
+        submod_attrs={
+            "drawing.figures": ["PictureGrid", "new_figure", "show_image", "styled"],
+            "drawing.fonts": ["drawn_names"],
+            "drawing.page_figures": ["reduced", "show_heatmap", "thumbnail"],
+            "drawing.pages": ["embedded", "render_section"],
+            "stats.classification": ["Classification", "measure_classification", "why_not_learnt"],
+            "stats.intervals": ["Estimate", "balanced_share", "share_of"],
+            "stats.paired_shares": ["difference_of_shares", "in_points"],
+            "data.splits.duplicate_report": ["Duplicates", "find_conflicts"],
+        },
+    )
 
 __all__ = [  # noqa: RUF022 (grouped by topic)
     # Explainers
@@ -117,6 +150,40 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "read_phoenix_header",
     "stratified_order",
     "derive_seed",
+    # Statistics
+    "Estimate",
+    "share_of",
+    "balanced_share",
+    "difference_of_shares",
+    "is_correct",
+    "is_near_chance",
+    "why_not_learnt",
+    "Classification",
+    "measure_classification",
+    # Sections and their words
+    "render_section",
+    "embedded",
+    "thumbnail",
+    "counted",
+    "listed",
+    "cut_name",
+    "in_points",
+    # Figures
+    "styled",
+    "new_figure",
+    "PictureGrid",
+    "show_image",
+    "show_heatmap",
+    "reduced",
+    "drawn_names",
+    # Original images
+    "underlying",
+    "original_size",
+    "unit_floats",
+    "Stamp",
+    "read_stamp",
+    "Duplicates",
+    "find_conflicts",
     # Options and errors
     "in_range",
     "unknown_name",

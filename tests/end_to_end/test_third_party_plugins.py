@@ -146,7 +146,7 @@ def test_register(model, images):
         capsx.register("metric", "brightness", Brightness)
 
 
-def test_the_example_package_installed_by_pip(tmp_path):
+def test_the_example_package_installed_by_pip(checkpoint, model, tmp_path):
     def run(*command):
         environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
         done = subprocess.run(
@@ -170,7 +170,7 @@ def test_the_example_package_installed_by_pip(tmp_path):
     )
     listed = json.loads(run("capsx", "list", "--json"))
     assert {row["name"] for row in listed if row["package"] == "capsx-example"} == {
-        *("max-min", "capsule-length", "lit-area", "winners")
+        *("max-min", "capsule-length", "lit-area", "mirror", "winners")
     }
     run("pytest", "-p", "no:cacheprovider", package / "tests")
     run(
@@ -204,6 +204,14 @@ def test_the_example_package_installed_by_pip(tmp_path):
     ]
     assert float(read_csv(tmp_path / "models.csv")[0]["accuracy"]) > 0.5
     assert "<h2>Better than the controls" in (tmp_path / "report.html").read_text()
+
+    out = tmp_path / "site/inspection"
+    run("capsx", "inspect", checkpoint, "--limit", 20, "--analysis", "mirror", "--out", out)
+    images, _ = capsx.dataset("digits", split="test", limit=20).batch(range(20))
+    differs = model(images).argmax(dim=1) != model(images.flip(-1)).argmax(dim=1)
+    changed = json.loads((out / "inspect.json").read_text())["mirror"]["changed"]["value"]
+    assert changed == pytest.approx(float(differs.float().mean()))
+    assert "<h2>Mirror</h2>" in (out / "report.html").read_text()
 
 
 def test_the_example_script(tmp_path, capsys):

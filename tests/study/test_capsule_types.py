@@ -1,37 +1,26 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 from support import foreign
+from support.analysis_runs import measured, text_of
 from support.helpers import close, noise, tiny_or
 
 import capsx
 from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset
 from capsx.data.views import View
-from capsx.drawing.pages import render
-from capsx.study.inspection import capsule_types
-from capsx.study.inspection.capsule_type_values import CapsuleType, CapsuleTypes, ExcitingImage
-from capsx.study.inspection.capsule_types import measure_capsule_types
-from capsx.study.inspection.capsule_types_section import (
-    capsule_types_conclusion,
-    capsule_types_section,
-)
+from capsx.plugins.analyses.capsule_types import searching
+from capsx.plugins.analyses.capsule_types.analysis import CapsuleTypesAnalysis
+from capsx.plugins.analyses.capsule_types.analysis import conclusion as conclusion_of
+from capsx.plugins.analyses.capsule_types.searching import CapsuleType, CapsuleTypes, ExcitingImage
 
 
-def measure(model, data):
-    return measure_capsule_types(FoldModels.single(model, len(data)), data)
+def measure(models, data, **options):
+    return measured(CapsuleTypesAnalysis(), models, data, **options)
 
 
 def page(found):
-    section = capsule_types_section(found)
-    return section["conclusion"] + render(
-        Path(capsx.__file__).parent
-        / "study/inspection/templates"
-        / "inspection_capsule_types.html",
-        section=section,
-    )
+    return text_of(CapsuleTypesAnalysis(), found)
 
 
 def random_data(*shape, count=10):
@@ -47,11 +36,10 @@ def check_against_sorting(found, activations, first_index=0):
         close([each.mean, each.deviation], [np.mean(peaks), np.std(peaks)])
 
 
-def test_the_streamed_images_are_those_of_a_full_sort(model, digits, monkeypatch):
-    monkeypatch.setattr(capsule_types, "BATCH_SIZE", 4)
+def test_the_streamed_images_are_those_of_a_full_sort(model, digits):
     data = View(digits, torch.arange(30))
     images, _ = data.batch(range(30))
-    found = measure(model, data)
+    found = measure(model, data, batch_size=4)
     check_against_sorting(found, model.trace(images).layers["primary"].norm(dim=1))
     shown = images[[image.index for image in found.types[1].strongest]]
     assert torch.equal(found.pictures[1].images, shown)
@@ -66,7 +54,7 @@ def test_the_conclusion_counts_types_that_prefer_a_class_or_the_same_images():
             for n in first_images
         ]
         found = CapsuleTypes(layer="primary", images=100, chance_of_one_label=0.5, types=types)
-        return " ".join(capsule_types_conclusion(found))
+        return " ".join(conclusion_of(found))
 
     assert conclusion([0, 6, 12], 0.5).endswith(
         "For 1 of them, the 6 most exciting images are all of one class. "
@@ -85,24 +73,25 @@ def test_em_is_ranked_by_its_own_activations():
 def test_folds_show_the_first_on_its_own_images():
     models = [capsx.build("dr", (3, 28, 28), 2, seed=s, channels=4, types=2) for s in (0, 1)]
     data = random_data(3, 28, 28, count=16)
-    found = measure_capsule_types(FoldModels(models, np.array([1] * 8 + [0] * 8)), data)
+    found = measure(FoldModels(models, np.array([1] * 8 + [0] * 8)), data)
     lengths = models[0].trace(data.images[8:]).layers["primary"].norm(dim=1)
     check_against_sorting(found, lengths, first_index=8)
     assert "fold 1's, on the 8 images that it held out" in page(found)
 
 
 def test_a_grid_of_one_cell_has_no_maps(monkeypatch):
-    monkeypatch.setattr(capsule_types, "MOST_DRAWN_TYPES", 2)
+    monkeypatch.setattr(searching, "MOST_DRAWN_TYPES", 2)
     found = measure(capsx.build("efficient", (1, 28, 28), 2, seed=0), random_data(1, 28, 28))
     most_varying = sorted(found.types, key=lambda each: each.deviation)[-2:]
     assert set(found.pictures) == {each.number for each in most_varying}
     assert all(each.maps is None for each in found.pictures.values())
     text = page(found)
-    assert "no maps" in text and "Only the 2 types" in text and text.count("<img") == 2
+    assert "no maps" in text and "Only the 2 types" in text
+    assert len(CapsuleTypesAnalysis().figures(found)) == 2
 
 
 def test_an_ordinary_network_shows_its_channels(monkeypatch):
-    monkeypatch.setattr(capsule_types, "MOST_DRAWN_TYPES", 1)
+    monkeypatch.setattr(searching, "MOST_DRAWN_TYPES", 1)
     model = capsx.build("cnn", (3, 64, 64), 2, seed=0, **tiny_or("cnn"))
     assert "has no capsules" in page(measure(model, random_data(3, 64, 64)))
 
@@ -119,4 +108,4 @@ def test_a_wrapped_model_has_types_or_says_why_not():
     data = ArrayDataset(images, torch.zeros(8), model.classes)
     check_against_sorting(measure(model, data), model.trace(images).layers["primary"].norm(dim=1))
     flat = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(foreign.SIDE**2, foreign.J))
-    assert page(measure(capsx.wrap(flat, images), data)).startswith("There are no capsule types")
+    assert ">There are no capsule types" in page(measure(capsx.wrap(flat, images), data))

@@ -1,30 +1,31 @@
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from support.analysis_runs import measured, text_of
 from support.helpers import close, noise
 from support.rule_models import Rule
 
-import capsx
 from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset
 from capsx.data.views import View
-from capsx.drawing.pages import render
-from capsx.study.inspection import altered_images
-from capsx.study.inspection.corruptions import CORRUPTIONS
-from capsx.study.inspection.robustness import corrupted_versions, measure_robustness
-from capsx.study.inspection.robustness_section import robustness_conclusion, robustness_section
+from capsx.plugins.analyses.robustness import measuring
+from capsx.plugins.analyses.robustness.analysis import RobustnessAnalysis, conclusion
+from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS
 
 
 def corrupt(name, image, strength, seed=0):
     return CORRUPTIONS[name](image.numpy(), strength, np.random.default_rng(seed))
 
 
-def measure(model, data, **options):
-    return measure_robustness(FoldModels.single(model, len(data)), data, **options)
+def measure(models, data, count=None, **options):
+    return measured(RobustnessAnalysis(count), models, data, **options)
+
+
+def corrupted_versions(data, seed, indices):
+    return measuring.corrupted_versions(data, seed, data.batch(indices)[0], indices)
 
 
 def dark_and_light(dark, light):
@@ -79,10 +80,9 @@ def test_an_image_is_altered_alike_in_any_batch_and_sample():
     assert not torch.equal(whole[1, 7], list(corrupted_versions(data, 1, [7]))[1][0])
 
 
-def test_the_figures_equal_scikit_learns(model, digits, monkeypatch):
+def test_the_figures_equal_scikit_learns(model, digits):
     data = View(digits, torch.arange(50))
-    monkeypatch.setattr(altered_images, "BATCH_SIZE", 17)
-    found = measure(model, data)
+    found = measure(model, data, batch_size=17)
     plain, *others = (model(x).argmax(dim=1) for x in corrupted_versions(data, 0, list(range(50))))
     assert found.accuracy.value == pytest.approx(accuracy_score(data.labels, plain))
     for figures, predicted in zip(found.corrupted, others, strict=True):
@@ -100,14 +100,10 @@ def test_a_model_that_needs_contrast_is_found_out():
     found = measure(model, dark_and_light(150, 50), count=80)
     assert (found.images, found.of_images) == (80, 200)
     assert [each.accuracy.value for each in found.by_corruption()["contrast"]] == [1, 0.75, 0.75]
-    section = robustness_section(found)
-    assert "from 100.0% to 75.0%, and its balanced accuracy from 100.0% to 50.0%" in str(section)
-    assert "first shows with contrast cut to 50%." in section["conclusion"]
-    assert "None is shown under noise, blur or rotation." in section["conclusion"]
-    page = render(
-        Path(capsx.__file__).parent / "study/inspection/templates" / "inspection_robustness.html",
-        section=section,
-    )
+    page = text_of(RobustnessAnalysis(), found)
+    assert "from 100.0% to 75.0%, and its balanced accuracy from 100.0% to 50.0%" in page
+    assert "first shows with contrast cut to 50%." in page
+    assert "None is shown under noise, blur or rotation." in page
     assert "80 of the 200 images" in page and page.count("worse") == 2
 
 
@@ -116,12 +112,12 @@ def test_each_fold_answers_for_its_own_images_and_may_write_in_them():
         return Rule(lambda images: images.zero_()[:, 0, 0, 0] + label)
 
     data = dark_and_light(20, 20)
-    found = measure_robustness(FoldModels([always(0), always(1)], data.labels.numpy()), data)
+    found = measure(FoldModels([always(0), always(1)], data.labels.numpy()), data)
     assert {each.accuracy.value for each in found.corrupted} == {1}
-    assert robustness_conclusion(found)[0].startswith("No loss of accuracy is shown")
+    assert conclusion(found)[0].startswith("No loss of accuracy is shown")
     assert torch.equal(found.pictures[0], data[0][0])
 
 
 def test_a_model_that_guesses_is_not_praised():
     found = measure(Rule(lambda images: torch.zeros(len(images))), dark_and_light(10, 10))
-    assert "do not show that the model beats guessing" in robustness_conclusion(found)[0]
+    assert "do not show that the model beats guessing" in conclusion(found)[0]

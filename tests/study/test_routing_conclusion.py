@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import torch
 
-from capsx.stats.classification import measure_classification
+from capsx.plugins.analyses.routing.ablation import compare_predictions
+from capsx.plugins.analyses.routing.conclusion import conclude
+from capsx.plugins.analyses.routing.layers import LayerFigures
+from capsx.stats.classification import why_not_learnt
 from capsx.stats.paired_shares import paired_difference
-from capsx.study.inspection.routing_conclusion import conclude
-from capsx.study.inspection.routing_tallies import AblationTally
-from capsx.study.inspection.routing_values import LayerFigures
 
 LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 8, 2, True, False)
 
 
 def conclusion(labels, routed, unrouted, layer=LAYER):
-    scores, tally = np.eye(2)[routed], AblationTally("ab", top_k=1)
-    tally.add(torch.tensor(scores), torch.eye(2)[unrouted], torch.tensor(labels))
-    classification = measure_classification(scores, labels, "ab", routed == labels, 1, 0)
-    return conclude([layer], tally.figures(), classification, "")
+    predicted = np.stack([routed, unrouted])
+    ablation = compare_predictions(predicted, predicted == labels, labels, "ab")
+    doubt = why_not_learnt(torch.eye(2)[routed], torch.tensor(labels))
+    return conclude([replace(layer, images=len(labels))], ablation, doubt, "")
 
 
 def wrong_on(labels, start, stop):

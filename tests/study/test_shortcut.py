@@ -1,21 +1,17 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support.analysis_runs import measured, run_of, text_of
 from support.helpers import as_bytes, close, noise, save_image
 from support.rule_models import Rule
 
 import capsx
-from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset, CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.views import View
-from capsx.drawing.pages import render
-from capsx.study.inspection.shortcut import measure_shortcut, plan_shortcut
-from capsx.study.inspection.shortcut_section import shortcut_conclusion, shortcut_section
-from capsx.study.inspection.stamps import read_stamp
+from capsx.plugins.analyses.shortcut.analysis import ShortcutAnalysis, conclusion
+from capsx.toolkit import read_stamp
 
 CLASSES = ("dark", "light", "<b>$marked$")
 
@@ -45,8 +41,15 @@ def by_caliper(images):
 
 
 def run(rule, data, stamp=None, region=None):
-    scorers = FoldModels.single(Rule(rule, classes=CLASSES), len(data))
-    return measure_shortcut(scorers, plan_shortcut(data, stamp, region))
+    return measured(ShortcutAnalysis(stamp, region), Rule(rule, classes=CLASSES), data)
+
+
+def plan_shortcut(data, stamp=None, region=None, seed=0):
+    return ShortcutAnalysis(stamp, region).trial(run_of(None, data, seed))
+
+
+def versions(trial, index):
+    return trial.versions(trial.data[index][0], index)
 
 
 def changed_box(before, after):
@@ -62,20 +65,17 @@ def test_a_model_that_uses_the_stamp_is_caught(scans):
     assert (found.accuracy.value, found.test.accuracy.value) == (1, 0)
     assert found.matters and found.excess.low > 0.85
     assert sorted(each.predicted for each in found.examples) == [[0, 2, 0]] * 3 + [[1, 2, 1]] * 3
-    section = shortcut_section(found)
-    assert section["conclusion"].startswith("The stamp sways the model. The stamp changes 60 of 60")
-    assert "towards '<b>$marked$': 60" in section["conclusion"]
-    page = render(
-        Path(capsx.__file__).parent / "study/inspection/templates" / "inspection_shortcut.html",
-        section=section,
-    )
-    assert "<b>" not in page and page.count("<img") == 6
+    said = " ".join(conclusion(found))
+    assert said.startswith("The stamp sways the model. The stamp changes 60 of 60")
+    assert "towards '<b>$marked$': 60" in said
+    assert "<b>" not in ShortcutAnalysis().section(found).html
+    assert len(ShortcutAnalysis().figures(found)) == 6
 
 
 def test_a_model_that_ignores_the_stamp_is_cleared(scans):
     found = run(by_brightness, scans, caliper())
     assert (found.test.changes, found.matters, found.towards) == (0, False, None)
-    assert shortcut_conclusion(found)[0].startswith("These images do not show")
+    assert conclusion(found)[0].startswith("These images do not show")
 
 
 def test_a_model_that_any_patch_upsets_is_not_blamed_on_the_stamp(scans):
@@ -84,7 +84,7 @@ def test_a_model_that_any_patch_upsets_is_not_blamed_on_the_stamp(scans):
 
     found = run(by_flatness, scans, caliper())
     assert (found.test.changes, found.control.changes, found.matters) == (60, 60, False)
-    assert "could hide a shortcut" in shortcut_conclusion(found)[-1]
+    assert "could hide a shortcut" in conclusion(found)[-1]
 
 
 def test_a_stamp_that_changes_as_many_but_towards_its_own_class_is_caught(scans):
@@ -99,7 +99,7 @@ def test_a_stamp_that_changes_as_many_but_towards_its_own_class_is_caught(scans)
 def test_the_stamp_and_its_control_equal_loops():
     stamp, image = noise(4, 3, 5, seed=1), noise(1, 3, 10, 10)
     data = ArrayDataset(image, torch.tensor([0]), "a")
-    found = plan_shortcut(data, stamp, (0.2, 0.6, 0.7, 0.9)).versions(0)
+    found = versions(plan_shortcut(data, stamp, (0.2, 0.6, 0.7, 0.9)), 0)
     expected = image.repeat(3, 1, 1, 1)
     cells = [(y, x) for y in range(3) for x in range(5)]
     mean = sum(stamp[3, y, x] * image[0, :, 6 + y, 2 + x] for y, x in cells) / stamp[3].sum()
@@ -112,7 +112,7 @@ def test_the_stamp_and_its_control_equal_loops():
 def test_places_are_seeded_and_stay_in_the_region(scans):
     def boxes(region, seed=0):
         trial = plan_shortcut(scans, caliper(), region, seed)
-        return [changed_box(*trial.versions(index)[:2]) for index in range(60)]
+        return [changed_box(*versions(trial, index)[:2]) for index in range(60)]
 
     assert boxes(None) == boxes(None) != boxes(None, seed=1)
     tops, lefts, bottoms, rights = np.array(boxes("0.5,0,1,0.25")).T
@@ -126,7 +126,7 @@ def test_a_stamp_shrinks_with_each_scan(tmp_path):
     data = View(capsx.dataset(tmp_path), preprocessing=Preprocessing(3, (28, 28)))
     red = Image.new("RGB", (16, 8), "red")
     trial = plan_shortcut(data, red, (0.5, 0.5, 0.51, 0.51))
-    sums = torch.stack([trial.versions(index)[1].sum(dim=(1, 2)) for index in range(3)])
+    sums = torch.stack([versions(trial, index)[1].sum(dim=(1, 2)) for index in range(3)])
     close(sums, [[32, 0, 0], [8, 0, 0], [8, 0, 0]], 1e-2)
     assert trial.seen_size == (2, 4)
     with pytest.raises(CapsxError, match=r"60 pixels wide and 8 high.*1\.png: 56 by 56"):
@@ -136,7 +136,7 @@ def test_a_stamp_shrinks_with_each_scan(tmp_path):
 def test_a_stamp_lands_in_the_crop_that_the_model_sees():
     data = ArrayDataset(torch.zeros(20, 1, 60, 80), torch.zeros(20), "a")
     trial = plan_shortcut(View(data, preprocessing=Preprocessing(1, (20, 20), crop=20)), caliper())
-    assert {float(trial.versions(index)[1].sum()) for index in range(20)} == {9}
+    assert {float(versions(trial, index)[1].sum()) for index in range(20)} == {9}
 
 
 def test_every_form_of_a_stamp_keeps_its_transparency(tmp_path):
@@ -158,15 +158,12 @@ def test_a_region_is_hidden_beside_an_equal_one_elsewhere(scans):
 
     found = run(by_corner, scans, region=(0, 0, 0.25, 0.25))
     assert (found.test.lost, found.control.changes, found.matters) == ([0, 30, 0], 0, True)
-    assert "7 by 7 pixels" in render(
-        Path(capsx.__file__).parent / "study/inspection/templates" / "inspection_shortcut.html",
-        section=shortcut_section(found),
-    )
+    assert "7 by 7 pixels" in text_of(ShortcutAnalysis(), found)
     assert not run(by_brightness, scans, region=(0, 0, 0.25, 0.25)).matters
 
     trial = plan_shortcut(scans, region=(0.25, 0.5, 0.75, 0.75))
     for index in range(60):
-        image, hidden, control = trial.versions(index)
+        image, hidden, control = versions(trial, index)
         top, left, bottom, right = changed_box(image, control)
         assert changed_box(image, hidden) == (14, 7, 21, 21)
         assert (bottom - top, right - left) == (7, 14) and (bottom <= 14 or top >= 21)

@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage, stats
+from support.analysis_runs import measured
 from support.helpers import noise
 
 import capsx
 from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, ArrayDataset, Trace
-from capsx.study.inspection.viewpoint import (
-    CHANGES,
-    ViewChange,
-    measure_own_viewpoints,
-    measure_viewpoints,
-)
+from capsx.plugins.analyses.viewpoint import TRANSFORMS, AffineTransform, ViewpointAnalysis
 
 
-@pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.name)
+def measure_viewpoints(models, data, images=300, seed=0):
+    return measured(ViewpointAnalysis(images), models, data, seed=seed)
+
+
+@pytest.mark.parametrize("change", TRANSFORMS, ids=lambda change: change.name)
 def test_a_change_equals_scipys(change):
     image, fill = noise(3, 20, 30), [0.1, 0.5, 0.9]
     # From a place in the new image, as (row, column), to where it was in the old one.
@@ -56,7 +56,7 @@ def test_the_figures_equal_a_loop(model):
     accuracy, originals = run()
     assert (found.images, found.accuracy.value) == (70, pytest.approx(accuracy))
     for number in (1, 4, 6):
-        (changed, capsules), view = run(CHANGES[number]), found.views[number]
+        (changed, capsules), view = run(TRANSFORMS[number]), found.views[number]
         correlation = np.mean(stats.pearsonr(originals, capsules, axis=1).statistic)
         expected = (changed, changed - accuracy, correlation)
         assert (view.accuracy.value, view.change.value, view.correlation) == pytest.approx(
@@ -93,10 +93,10 @@ def test_the_sample_is_seeded_and_stratified_and_filled_with_the_baseline():
         model = Fixed([1.0, 2.0, 4.0])
         model.baseline.fill_(0.9)
         assert measure_viewpoints(model, greys(200), 20, seed).accuracy.value == 0.75
-        return torch.stack(model.seen)
+        return torch.stack(model.seen[: 1 + len(TRANSFORMS)])
 
     assert torch.equal(shown(0), shown(0)) and not torch.equal(shown(0)[0], shown(1)[0])
-    shrunk = shown(0)[1 + CHANGES.index(ViewChange("scale", 0.8))]
+    shrunk = shown(0)[1 + TRANSFORMS.index(AffineTransform("scale", 0.8))]
     assert torch.allclose(shrunk[:, 0, 0, 0], torch.tensor(0.9))
 
 
@@ -108,5 +108,5 @@ def test_a_correlation_that_means_nothing_is_none(capsule):
 
 def test_capsules_are_compared_within_a_fold():
     scorers = FoldModels([Fixed([1.0, 2.0, 4.0]), Fixed([4.0, 2.0, 1.0])], np.arange(24) // 12)
-    found = measure_own_viewpoints(scorers, greys(24), 24, seed=0)
+    found = measure_viewpoints(scorers, greys(24), 24, seed=0)
     assert found.same_class_correlation == pytest.approx(1)

@@ -2,28 +2,29 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from capsx.core.dataset import Dataset
-from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.core.errors import CapsxError, CapsxWarning, NotApplicable
 from capsx.data.splits.duplicates import MAX_IMAGES, duplicates_among
 from capsx.data.views import underlying
 
 COLUMNS = ("picture", "differs_in", "split", "index", "label", "path")
 _MOST_EXAMPLES = 10
+_TOO_MANY = f"Duplicates are not searched for among more than {MAX_IMAGES:,} images."
 
 
-class Copy(NamedTuple):
-    split: str
-    #: Its index in the whole split.
-    place: int
+@dataclass(frozen=True)
+class Copy:
+    split: str  #: empty if the data set lists no splits
+    index: int  #: in the whole split
     label: str
     path: str | None
 
     def __str__(self) -> str:
-        name = Path(self.path).name if self.path else f"image {self.place}"
+        name = Path(self.path).name if self.path else f"image {self.index}"
         return f"{name} [{', '.join(filter(None, [self.label, self.split]))}]"
 
 
@@ -43,7 +44,7 @@ class DuplicateReport:
     def lines(self) -> list[str]:
         """The counts, each followed by its first few pictures."""
         if self.pictures is None:
-            return [f"Duplicates are not searched for among more than {MAX_IMAGES:,} images."]
+            return [_TOO_MANY]
         lines = [f"Pictures that occur more than once: {len(self.pictures):,}"]
         for title, conflicts in (
             ("Pictures with more than one label", self.label_conflicts),
@@ -60,7 +61,7 @@ class DuplicateReport:
         for number, copies in enumerate(ordered, start=1):
             differences = " and ".join(_differences(copies))
             for copy in copies:
-                yield dict(zip(COLUMNS, (number, differences, *copy), strict=True))
+                yield dict(zip(COLUMNS, (number, differences, *astuple(copy)), strict=True))
 
 
 def report_duplicates(
@@ -89,6 +90,50 @@ def report_duplicates(
         return Copy(split, int(part.source_indices[index]), label, part.path(index))
 
     return DuplicateReport([[describe(*places[index]) for index in copies] for copies in found])
+
+
+@dataclass(frozen=True)
+class RepeatedPicture:
+    copies: list[Copy]
+    labels_differ: bool
+    splits_differ: bool
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """What a search for exact and near copies found."""
+
+    splits: list[str]  #: those that were searched together; empty if there was only one
+    repeated_pictures: int
+    #: The repeated pictures whose labels or splits differ, those with two labels first.
+    conflicts: list[RepeatedPicture]
+
+    @property
+    def with_different_labels(self) -> int:
+        return sum(picture.labels_differ for picture in self.conflicts)
+
+    @property
+    def in_different_splits(self) -> int:
+        return sum(picture.splits_differ for picture in self.conflicts)
+
+
+def find_conflicts(data: Dataset) -> Duplicates:
+    """Search a data set, with its other splits, for pictures whose copies' labels or splits differ.
+
+    Raises:
+        NotApplicable: if they hold too many images to search.
+    """
+    pictures = report_duplicates(data).pictures
+    if pictures is None:
+        raise NotApplicable(_TOO_MANY)
+    conflicts = [
+        RepeatedPicture(copies, "label" in differences, "split" in differences)
+        for copies in pictures
+        if (differences := _differences(copies))
+    ]
+    conflicts.sort(key=lambda picture: not picture.labels_differ)
+    splits = [data.split_name, *data.other_splits] if data.other_splits else []
+    return Duplicates(splits, len(pictures), conflicts)
 
 
 def _other_splits(data: Dataset) -> dict[str, Dataset]:

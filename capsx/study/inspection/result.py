@@ -1,28 +1,35 @@
-"""What `inspect` finds, a section at a time."""
+"""What `inspect` finds, and its form in inspect.json."""
 
-from dataclasses import asdict, dataclass, field, replace
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
+from capsx.core import NOT_IN_JSON
+from capsx.data.splits.duplicate_report import Duplicates
 from capsx.stats.classification import Classification
-from capsx.study.inspection.capsule_type_values import CapsuleTypes
-from capsx.study.inspection.duplicate_conflicts import Duplicates
-from capsx.study.inspection.robustness_values import Robustness
-from capsx.study.inspection.routing_values import (
-    Ablation,
-    LayerFigures,
-    ParseTrees,
-    Reconstructions,
-    RoutingConclusion,
-    ViewpointTest,
-)
-from capsx.study.inspection.shortcut_values import Shortcut
 
 FORMAT_VERSION = 1
+#: The analyses whose results are also attributes, in the order of the page.
+ATTRIBUTES = {
+    "classification": "classification",
+    "routing": "routing",
+    "viewpoint": "viewpoint",
+    "capsule-types": "capsule_types",
+    "robustness": "robustness",
+    "shortcut": "shortcut",
+    "duplicates": "duplicates",
+}
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """A model's figures on a data set, with an attribute for each section of the report."""
+    """A model's figures on a data set. An attribute is None if its analysis did not run."""
 
     model: str
     dataset: str
@@ -30,38 +37,74 @@ class Inspection:
     folds: int | None  #: how many models scored the images out of fold; None for one model
     warnings: list[str]
     #: `accuracy`, `balanced_accuracy`, `auc`, `classes`, `confusion_matrix` and `calibration`.
-    classification: Classification
-    #: The pictures that occur under two labels or in two splits. None if they were not searched for.
-    duplicates: Duplicates | None
+    classification: Classification | None = None
+    #: The pictures that occur under two labels or in two splits.
+    duplicates: Duplicates | None = None
     #: The `name`, `tree_score`, `dynamics`, `dead` and `saturated` of each routed layer, in order.
-    #: This and the next five are None with `routing=False`.
-    routing: list[LayerFigures] | None = None
-    routing_conclusion: RoutingConclusion | None = None  #: its `verdict` and its `text`
+    routing: list[Any] | None = None
+    routing_conclusion: Any = None  #: its `verdict` and its `text`
     #: The accuracy `with_routing` and `without_routing`, the `gain`, and the share `changed`.
-    ablation: Ablation | None = None
-    #: The `accuracy` of a sample, and its `views` under rotation, shift and scale.
-    viewpoint: ViewpointTest | None = None
-    reconstructions: Reconstructions | None = None  #: the decoder's `mean_error`, and its `worst`
+    ablation: Any = None
+    viewpoint: Any = None  #: the `accuracy` of a sample, and its `views` under each transform
+    reconstructions: Any = None  #: the decoder's `mean_error`, and its `worst`
     #: The couplings of one image and of its class's mean. They are not in `inspect.json`.
-    parse_trees: ParseTrees | None = field(default=None, repr=False, compare=False)
-    #: Why the model has no `routing`, `ablation` or `reconstructions`, under that name.
+    parse_trees: Any = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
+    #: Why an analysis does not apply, or the model has no `ablation` or `reconstructions`, by name.
     not_measured: dict[str, str] = field(default_factory=dict)
-    #: The images that excite each of the first layer's `types` most. None if they were not asked for.
-    capsule_types: CapsuleTypes | None = None
-    #: A sample's `accuracy`, and its `corrupted` figures. None with `robustness=False`.
-    robustness: Robustness | None = None
+    capsule_types: Any = None  #: the images that excite each of the first layer's `types` most
+    robustness: Any = None  #: a sample's `accuracy`, and its `corrupted` figures
     #: What a stamp or a hidden region changes, as `test` beside `control`, and whether it `matters`.
-    shortcut: Shortcut | None = None
+    shortcut: Any = None
+    #: The error of each analysis from another package that failed, by name.
+    failed: dict[str, str] = field(default_factory=dict)
+    #: Every analysis's result, by name.
+    results: dict[str, Any] = field(
+        default_factory=dict, repr=False, compare=False, metadata=NOT_IN_JSON
+    )
+    #: The lines that the command prints.
+    printed_lines: list[str] = field(default_factory=list, repr=False, metadata=NOT_IN_JSON)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `inspect.json`."""
-        content = {"format_version": FORMAT_VERSION, **asdict(replace(self, parse_trees=None))}
-        del content["classification"]["roc_curves"], content["parse_trees"]
-        if self.reconstructions:
-            for each in content["reconstructions"]["worst"]:
-                del each["picture"], each["reconstruction"]
-                each.update(each.pop("image"))
-        for section in ("capsule_types", "robustness", "shortcut"):
-            if content[section]:
-                del content[section]["pictures"]
-        return content
+        others = {name: each for name, each in self.results.items() if name not in ATTRIBUTES}
+        return {"format_version": FORMAT_VERSION, **as_json(self), **as_json(others)}
+
+
+#: No analysis can have one of these names, since its result would replace that key.
+RESERVED_NAMES = {"format_version", *(each.name for each in fields(Inspection))} - set(ATTRIBUTES)
+
+
+def attributes_of(results: Mapping[str, Any], not_measured: Mapping[str, str]) -> dict[str, Any]:
+    """The attributes of an `Inspection` that hold these results and reasons."""
+    found = {ATTRIBUTES[name]: result for name, result in results.items() if name in ATTRIBUTES}
+    reasons = dict(not_measured)
+    if routing := results.get("routing"):
+        parts = ("routing", "routing_conclusion", "ablation", "reconstructions", "parse_trees")
+        found |= {part: getattr(routing, part) for part in parts}
+        reasons |= routing.not_measured
+    return {**found, "not_measured": reasons}
+
+
+def as_json(value: Any) -> Any:
+    """The value in strict JSON's types, in which NaN and infinity are None."""
+    if is_dataclass(value):
+        stored = [each.name for each in fields(value) if each.metadata.get("in_json", True)]
+        return {name: as_json(getattr(value, name)) for name in stored}
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return as_json(value.tolist())
+    if isinstance(value, Enum):
+        return as_json(value.value)
+    if isinstance(value, Mapping):
+        return {str(as_json(key)): as_json(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [as_json(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    raise TypeError(
+        f"inspect.json cannot hold a {type(value).__name__}. Leave it out with "
+        "field(metadata=capsx.core.NOT_IN_JSON)."
+    )

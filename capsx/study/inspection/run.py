@@ -60,6 +60,7 @@ class StreamingRun(AnalysisRun):
         *,
         collect: Callable[[Any], None] | None = None,
         gradients: bool = False,
+        batch_size: int | None = None,
     ) -> Any:
         return stream(
             self._fold_models,
@@ -68,7 +69,7 @@ class StreamingRun(AnalysisRun):
             indices,
             collect=collect,
             title=self._title,
-            batch_size=self._batch_size,
+            batch_size=min(self._batch_size, batch_size or self._batch_size),
             seed=self.seed,
             gradients=gradients,
         )

@@ -11,3 +11,7 @@ def test_explainer():
 
 def test_metric():
     testing.check_metric("lit-area")
+
+
+def test_analysis():
+    testing.check_analysis("mirror")

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 import torch
 from support import foreign
+from support.analysis_runs import measured
 from support.helpers import SMALL, noise, save_image
 from torch import nn
 
 import capsx
 from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, ArrayDataset, Dataset, Routed, Router, Trace
-from capsx.study.inspection import routing_text
-from capsx.study.inspection.parse_trees import drawn_capsules
-from capsx.study.inspection.routing import measure_routing
+from capsx.plugins.analyses.routing.analysis import RoutingAnalysis
+from capsx.plugins.analyses.routing.layers import reading
+from capsx.plugins.analyses.routing.tree_figures import drawn_capsules
 from capsx.toolkit import DenseVotes, RoutingTally, squash
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
@@ -151,14 +152,16 @@ def test_folds_are_tallied_apart():
 
     models = [Stripes(always(0), classes=2), Stripes(always(1), classes=2)]
     models[1].lengths.data = models[1].lengths.data.flip(0).clamp(max=0.5)
-    found = measure_routing(FoldModels(models, np.array([0] * 30 + [1] * 10)), stripes(40, 2), 35)
-    [layer] = found.layers
+    found = measured(
+        RoutingAnalysis(35), FoldModels(models, np.array([0] * 30 + [1] * 10)), stripes(40, 2)
+    )
+    [layer] = found.routing
     figures = layer.tree_score, layer.dynamics, layer.dead, layer.saturated
     assert figures == pytest.approx((1, 0, 0.25, 0.375))
     assert [fold.images for fold in layer.folds] == [30, 10]
-    assert "too few" in routing_text.reading(layer, "dynamics")
-    assert (found.trees.fold, found.trees.of_class.images) == (2, 5)
-    assert found.trees.of_class.layers[0].couplings[0, 0].tolist() == [0, 1]
+    assert "too few" in reading(layer, "dynamics")
+    assert (found.parse_trees.fold, found.parse_trees.of_class.images) == (2, 5)
+    assert found.parse_trees.of_class.layers[0].couplings[0, 0].tolist() == [0, 1]
 
 
 def test_couplings_that_cannot_be_switched_off_get_a_reason(tmp_path):

@@ -1,0 +1,1 @@
+"""What excites each type of capsule."""

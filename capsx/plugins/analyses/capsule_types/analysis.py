@@ -1,0 +1,117 @@
+"""The section that shows what excites each type of capsule."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from capsx.core import Analysis, AnalysisRun, Section
+from capsx.plugins.analyses.capsule_types.searching import (
+    CapsuleType,
+    CapsuleTypes,
+    TypePictures,
+    search_types,
+)
+from capsx.toolkit import (
+    PictureGrid,
+    counted,
+    cut_name,
+    drawn_names,
+    reduced,
+    render_section,
+    show_heatmap,
+    show_image,
+    styled,
+)
+
+_LONGEST_PICTURE = 112  # pixels, which keeps the page small
+_NEARLY_FULL = 0.95
+
+
+class CapsuleTypesAnalysis(Analysis):
+    """The images that excite each type of the first capsule layer most."""
+
+    def measure(self, run: AnalysisRun) -> CapsuleTypes:
+        return search_types(run)
+
+    def section(self, result: CapsuleTypes) -> Section:
+        return render_section(
+            "Capsule types",
+            conclusion(result),
+            Path(__file__).with_name("capsule_types.html"),
+            found=result,
+            varying=sum(not each.is_constant for each in result.types),
+        )
+
+    def figures(self, result: CapsuleTypes) -> dict[str, Figure]:
+        noun, names = result.noun, drawn_names(result.classes)
+        return {
+            f"The images that excite {noun} {number} most": type_figure(
+                noun, result.types[number], pictures, names
+            )
+            for number, pictures in result.pictures.items()
+        }
+
+
+def conclusion(found: CapsuleTypes) -> list[str]:
+    if found.not_applicable:
+        return [f"There are no capsule types to show: {found.not_applicable}."]
+    count = len(found.types)
+    sentences = [f"The layer {found.layer!r} has {counted(count, found.noun)}."]
+    if found.are_channels:
+        sentences.insert(0, "This model has no capsules, so its channels stand for their types.")
+    varying = [each for each in found.types if not each.is_constant]
+    if varying:
+        sentences += _preferences(found, varying)
+    if len(varying) < count:
+        sentences.append(f"For {count - len(varying):,} of them, every image is equally exciting.")
+    return sentences
+
+
+def _preferences(found: CapsuleTypes, varying: list[CapsuleType]) -> list[str]:
+    listed = len(varying[0].strongest)
+    of_one_label = sum(len({image.label for image in each.strongest}) == 1 for each in varying)
+    sentences = [f"None has its {listed} most exciting images all in one class."]
+    if of_one_label:
+        sentences = [
+            f"For {of_one_label:,} of them, the {listed} most exciting images are all of one class. "
+            f"By chance that would hold for {found.chance_of_one_label * len(varying):.1f}."
+        ]
+    different = len({image.index for each in varying for image in each.strongest})
+    if 3 * different <= min(listed * len(varying), found.images):
+        sentences.append(
+            f"They mostly prefer the same images: their lists hold {different:,} different ones."
+        )
+    saturated = sum(_NEARLY_FULL < each.mean <= 1 for each in varying)
+    if saturated and not found.are_channels:
+        sentences.append(
+            f"For {saturated:,} of them the mean excitation is above {_NEARLY_FULL}, so the "
+            "choice of images says little."
+        )
+    return sentences
+
+
+@styled
+def type_figure(noun: str, found: CapsuleType, pictures: TypePictures, names: list[str]) -> Figure:
+    """A type's most exciting images over their labels and excitations, and its maps under those."""
+    shown = [reduced(image, _LONGEST_PICTURE) for image in pictures.images]
+    height, width = shown[0].shape[1:]
+    last_row = 0 if pictures.maps is None else 1
+    grid = PictureGrid(
+        last_row + 1,
+        max(len(shown), 4),  # room for the title
+        height / width,
+        left=0.06,
+        top=0.28,
+        right=0,
+        bottom=0.34,
+        side=0.72,
+        pixels=width,
+    )
+    title = f"{noun} {found.number}: {found.mean:.3f} ± {found.deviation:.3f} over all images"
+    grid.title(title.capitalize())
+    for column, (image, picture) in enumerate(zip(found.strongest, shown, strict=True)):
+        caption = f"{cut_name(names[image.label], image.label, 11)}\n{image.excitation:.3f}"
+        show_image(grid.cell(0, column, "" if last_row else caption), picture)
+        if pictures.maps is not None:
+            show_heatmap(grid.cell(1, column, caption), picture, pictures.maps[column])
+    return grid.figure

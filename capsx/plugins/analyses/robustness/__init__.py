@@ -1,0 +1,1 @@
+"""Accuracy under noise, blur, lower contrast and rotation."""

@@ -1,0 +1,140 @@
+"""The robustness section: its conclusion, its charts and its table."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from torch import Tensor
+
+from capsx.core import Analysis, AnalysisRun, Section
+from capsx.plugins.analyses.altered_images import describe_sample
+from capsx.plugins.analyses.robustness.measuring import (
+    CorruptedFigures,
+    Robustness,
+    measure_robustness,
+)
+from capsx.toolkit import embedded, in_range, listed, new_figure, render_section, show_image, styled
+
+#: For each corruption: how a strength is written, what it measures, and both in a sentence.
+_WORDS = {
+    "noise": ("{:.0%}", "deviation, of the range from black to white", "noise of {}"),
+    "blur": ("{:.1%}", "deviation, of the shorter side", "a blur of {} of the side"),
+    "contrast": ("{:.0%}", "contrast that is kept", "contrast cut to {}"),
+    "rotation": ("{:.0f}°", "angle, either way", "rotation by {}"),
+}
+
+
+class RobustnessAnalysis(Analysis):
+    """Accuracy under noise, blur, lower contrast and rotation.
+
+    Args:
+        images: the size of the sample; by default 1,000, or 300 above 64 × 64 pixels.
+    """
+
+    def __init__(self, images: int | None = None) -> None:
+        self.images = None if images is None else in_range("images", images, 1)
+
+    def measure(self, run: AnalysisRun) -> Robustness:
+        return measure_robustness(run, self.images)
+
+    def section(self, result: Robustness) -> Section:
+        unaltered, *altered = result.pictures
+        charts = {}
+        for name, series in result.by_corruption().items():
+            pictures = [unaltered, *(altered[result.corrupted.index(each)] for each in series)]
+            charts[name] = embedded(corruption_figure(result, series, pictures))
+        return render_section(
+            "Robustness",
+            conclusion(result),
+            Path(__file__).with_name("robustness.html"),
+            found=result,
+            sample=describe_sample(result.images, result.of_images),
+            charts=charts,
+            rows=[(each, _strength(each), is_loss(each, result)) for each in result.corrupted],
+        )
+
+    def printed_lines(self, result: Robustness) -> list[str]:
+        return conclusion(result)
+
+
+def conclusion(found: Robustness) -> list[str]:
+    """Where the model first loses accuracy beyond doubt, and where it loses most."""
+    if found.chance == 1:
+        opening = ["These images have too few classes to show whether the model tells them apart."]
+    elif (found.balanced_accuracy.low or 0) <= found.chance:
+        opening = ["Even unaltered, these images do not show that the model beats guessing."]
+    else:
+        opening = []
+    losses = [each for each in found.corrupted if is_loss(each, found)]
+    if not losses:
+        most = max(-(each.accuracy_change.low or 0) for each in found.corrupted)
+        return [
+            *opening,
+            "No loss of accuracy is shown under noise, blur, lower contrast or rotation, though "
+            f"this sample cannot rule out one of {100 * most:.1f} points.",
+        ]
+    worst = min(losses, key=lambda each: each.accuracy.value + each.balanced_accuracy.value)
+    sentences = [
+        *opening,
+        f"The model suffers most under {_condition(worst)}, which takes its accuracy from "
+        f"{found.accuracy.value:.1%} to {worst.accuracy.value:.1%}, and its balanced accuracy from "
+        f"{found.balanced_accuracy.value:.1%} to {worst.balanced_accuracy.value:.1%}.",
+    ]
+    mildest: dict[str, CorruptedFigures] = {}
+    for each in losses:
+        mildest.setdefault(each.corruption, each)
+    sentences.append(f"A loss first shows with {listed(map(_condition, mildest.values()))}.")
+    if spared := [name for name in found.by_corruption() if name not in mildest]:
+        names = ["lower contrast" if name == "contrast" else name for name in spared]
+        sentences.append(f"None is shown under {listed(names, last_word='or')}.")
+    return sentences
+
+
+def is_loss(figures: CorruptedFigures, unaltered: Robustness) -> bool:
+    """Balanced accuracy counts too, since losing a small class hardly moves the accuracy."""
+    balanced_high, balanced_low = figures.balanced_accuracy.high, unaltered.balanced_accuracy.low
+    change_high = figures.accuracy_change.high
+    assert change_high is not None and balanced_high is not None and balanced_low is not None
+    return change_high < 0 or balanced_high < balanced_low
+
+
+@styled
+def corruption_figure(
+    found: Robustness, series: list[CorruptedFigures], pictures: list[Tensor]
+) -> Figure:
+    """Both accuracies against one corruption's strength, under an image at each strength."""
+    name = series[0].corruption
+    figure = new_figure(3.1, 3.3)
+    figure.suptitle(name.capitalize(), size=10)
+    cells = figure.add_gridspec(2, len(pictures), height_ratios=(1, 3))
+    for column, picture in enumerate(pictures):
+        axes = figure.add_subplot(cells[0, column])
+        axes.set_axis_off()
+        show_image(axes, picture)
+
+    axes = figure.add_subplot(cells[1, :])
+    steps = np.arange(len(pictures))
+    lines = {
+        "accuracy": [found.accuracy, *(each.accuracy for each in series)],
+        "balanced": [found.balanced_accuracy, *(each.balanced_accuracy for each in series)],
+    }
+    for (label, estimates), shift, marker in zip(lines.items(), (-0.05, 0.05), "os", strict=True):
+        values, lows, highs = np.array([(each.value, each.low, each.high) for each in estimates]).T
+        [line] = axes.plot(steps + shift, values, marker=marker, ms=3.5, lw=1.2, label=label)
+        axes.vlines(steps + shift, lows, highs, lw=1, color=line.get_color())
+    axes.axhline(found.chance, ls=":", color="0.3", lw=1)
+    axes.set_xticks(steps, ["100%" if name == "contrast" else "0", *map(_strength, series)])
+    axes.set(xlabel=_WORDS[name][1], xlim=(-0.5, len(steps) - 0.5), ylim=(-0.02, 1.02))
+    axes.xaxis.label.set_fontsize(8)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside lower center", ncols=2, fontsize=8)
+    return figure
+
+
+def _strength(figures: CorruptedFigures) -> str:
+    return _WORDS[figures.corruption][0].format(figures.strength)
+
+
+def _condition(figures: CorruptedFigures) -> str:
+    return _WORDS[figures.corruption][2].format(_strength(figures))

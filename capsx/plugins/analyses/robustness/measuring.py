@@ -1,0 +1,108 @@
+"""Classify a sample of the images under each corruption."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsx.core import NOT_IN_JSON, AnalysisRun, Architecture, Dataset
+from capsx.plugins.analyses.altered_images import classify_versions, generator_for
+from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS
+from capsx.toolkit import Estimate, balanced_share, difference_of_shares, share_of
+
+#: Each image is classified 14 times, so the sample is smaller where images are large.
+SAMPLE_OF_SMALL_IMAGES, SAMPLE_OF_LARGE_IMAGES = 1000, 300
+_MOST_PIXELS_OF_A_SMALL_IMAGE = 64 * 64
+_CONDITIONS = [
+    (name, strength)
+    for name, corruption in CORRUPTIONS.items()
+    for strength in corruption.strengths
+]
+
+
+@dataclass(frozen=True)
+class CorruptedFigures:
+    """The model's figures under one corruption at one strength."""
+
+    corruption: str  #: `noise`, `blur`, `contrast` or `rotation`
+    strength: float
+    accuracy: Estimate
+    balanced_accuracy: Estimate
+    accuracy_change: Estimate  #: from the same images unaltered, with a paired interval
+    changed: Estimate  #: the share of predictions that differ from the unaltered images'
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """Accuracy on a sample of the images, unaltered and under each corruption."""
+
+    images: int  #: in the sample
+    of_images: int  #: in the data set
+    accuracy: Estimate
+    balanced_accuracy: Estimate
+    chance: float  #: the balanced accuracy of guessing
+    top_k: int
+    corrupted: list[CorruptedFigures]
+    #: (1 + len(corrupted), C, H, W): one image unaltered, and then in each version.
+    pictures: Tensor = field(repr=False, compare=False, metadata=NOT_IN_JSON)
+
+    def by_corruption(self) -> dict[str, list[CorruptedFigures]]:
+        """Each corruption's figures, the mildest first."""
+        grouped: dict[str, list[CorruptedFigures]] = {}
+        for figures in self.corrupted:
+            grouped.setdefault(figures.corruption, []).append(figures)
+        return grouped
+
+
+def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
+    """On `count` images; by default as many as their size allows."""
+    data, indices = run.data, run.sample(count or _default_count(run.models[0]))
+    versions = partial(corrupted_versions, data, run.seed)
+    answers = classify_versions(run, indices, versions)
+    shown = indices[:1].tolist()
+    labels, unaltered = data.labels.numpy()[indices], answers.correct[0]
+    corrupted = [
+        CorruptedFigures(
+            corruption=name,
+            strength=strength,
+            accuracy=share_of(correct),
+            balanced_accuracy=balanced_share(correct, labels),
+            accuracy_change=difference_of_shares(correct, unaltered),
+            changed=share_of(predicted != answers.predicted[0]),
+        )
+        for (name, strength), predicted, correct in zip(
+            _CONDITIONS, answers.predicted[1:], answers.correct[1:], strict=True
+        )
+    ]
+    return Robustness(
+        images=len(indices),
+        of_images=len(data),
+        accuracy=share_of(unaltered),
+        balanced_accuracy=balanced_share(unaltered, labels),
+        chance=min(1.0, data.top_k / len(np.unique(labels))),
+        top_k=data.top_k,
+        corrupted=corrupted,
+        pictures=torch.cat(list(versions(data.batch(shown)[0], shown))),
+    )
+
+
+def corrupted_versions(
+    data: Dataset, seed: int, images: Tensor, indices: list[int]
+) -> Iterator[Tensor]:
+    """The images unaltered, and then under each corruption at each strength."""
+    yield images
+    for name, strength in _CONDITIONS:
+        altered = [
+            CORRUPTIONS[name](image, strength, generator_for(data, index, seed, name))
+            for image, index in zip(images.numpy(), indices, strict=True)
+        ]
+        yield torch.from_numpy(np.stack(altered))
+
+
+def _default_count(model: Architecture) -> int:
+    _, height, width = model.input_shape
+    is_small = height * width <= _MOST_PIXELS_OF_A_SMALL_IMAGE
+    return SAMPLE_OF_SMALL_IMAGES if is_small else SAMPLE_OF_LARGE_IMAGES

@@ -1,0 +1,20 @@
+"""Running one analysis with nothing else of an inspection."""
+
+import html
+
+from capsx.api.fold_models import FoldModels
+from capsx.study.inspection.run import StreamingRun
+
+
+def run_of(models, data, seed=0, batch_size=64):
+    if not isinstance(models, FoldModels):
+        models = FoldModels.single(models, len(data))
+    return StreamingRun(models, data, seed, batch_size)
+
+
+def measured(analysis, models, data, **options):
+    return run_of(models, data, **options).measure("a test", analysis)
+
+
+def text_of(analysis, result):
+    return html.unescape(analysis.section(result).html)
