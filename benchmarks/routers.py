@@ -23,7 +23,6 @@ from capsx.data.splits.folds import assign_folds, split_fold
 from capsx.data.splits.sampling import hold_out
 from capsx.runner.plan.sources import HELD_OUT
 from capsx.runner.results.routing import RouterResult
-from capsx.study.inspection.viewpoint import measure_viewpoints
 from capsx.toolkit import Trunk
 
 MNIST_IMAGES, FOLDS = 10_000, 2
@@ -59,8 +58,9 @@ def study(source: str) -> tuple[dict[str, Any], Dataset, int]:
 
 
 def row_of(found: RouterResult, out: Path, unseen: Dataset, images: int) -> dict[str, str]:
-    models = [capsx.load(out / (seed.folds or [seed])[0].checkpoint) for seed in found.subjects]
-    views = [measure_viewpoints(model, unseen, images) for model in models]
+    models = [capsx.load(out / seed.parts[0].checkpoint) for seed in found.subjects]
+    analyses = [f"viewpoint:images={images}"]
+    views = [capsx.inspect(model, unseen, analyses=analyses).viewpoint for model in models]
     row = {
         "Router": f"`{found.router}`",
         "Balanced accuracy": f"{statistics.fmean(s.balanced_accuracy for s in found.subjects):.1%}",

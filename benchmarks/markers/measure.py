@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 import torch
-from models import MARKERS, SUBJECTS, load, planted
+from models import EXPERIMENTS, MARKERS, load, planted
 from scipy.stats import spearmanr
 from torch import Tensor
 
@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("stage", choices=MARKERS)
     parser.add_argument("table", choices=["peaks", "agreement"])
-    parser.add_argument("models", nargs="+", choices=SUBJECTS)
+    parser.add_argument("models", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--images", type=int, default=200)
     parser.add_argument("--methods", nargs="+", default=["auto", "caps-cam", "centre"])
     arguments = parser.parse_args()

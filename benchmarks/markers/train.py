@@ -9,25 +9,25 @@ from pathlib import Path
 
 import dinov2_capsules
 import torch
-from models import MARKERS, SUBJECTS, load, planted, weights_file
+from models import EXPERIMENTS, MARKERS, load, planted, weights_file
 
 import capsx
 
 
 def train(folder: Path, stage: str, name: str) -> None:
-    subject, out = SUBJECTS[name], weights_file(folder, stage, name)
+    experiment, out = EXPERIMENTS[name], weights_file(folder, stage, name)
     out.parent.mkdir(parents=True, exist_ok=True)
-    data = planted(name, stage, "train", subject.training_images)
-    if subject.architecture:
-        model = capsx.build(subject.architecture, data.preprocessing.shape, 4, seed=0)
-        capsx.train(model, data, out=out, resume=True, **subject.settings)
+    data = planted(name, stage, "train", experiment.training_images)
+    if experiment.architecture:
+        model = capsx.build(experiment.architecture, data.preprocessing.shape, 4, seed=0)
+        capsx.train(model, data, out=out, resume=True, **experiment.settings)
     elif not out.exists():
-        dinov2_capsules.train(data, out, **subject.settings)
+        dinov2_capsules.train(data, out, **experiment.settings)
 
 
 def validation_accuracy(folder: Path, stage: str, name: str) -> float:
     model = load(folder, stage, name)
-    data = planted(name, stage, "validation", 400 if SUBJECTS[name].image_size < 100 else 48)
+    data = planted(name, stage, "validation", 400 if EXPERIMENTS[name].image_size < 100 else 48)
     with torch.no_grad():
         hits = [model(images).argmax(1) == labels for images, labels in data.batches(16)]
     return float(torch.cat(hits).float().mean())
@@ -37,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("stage", choices=MARKERS)
-    parser.add_argument("models", nargs="+", choices=SUBJECTS)
+    parser.add_argument("models", nargs="+", choices=EXPERIMENTS)
     arguments = parser.parse_args()
     for name in arguments.models:
         start = time.process_time()

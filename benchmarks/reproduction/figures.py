@@ -15,9 +15,11 @@ SIDE = 0.62
 
 
 def _axes_of(results: Results) -> tuple[list[str], list[str]]:
-    subjects = results.manifest.subjects
-    datasets = dict.fromkeys(subject.dataset for subject in subjects)
-    return list(datasets), list(dict.fromkeys(subject.architecture for subject in subjects))
+    experiments = results.manifest.subjects
+    datasets = dict.fromkeys(experiment.dataset for experiment in experiments)
+    return list(datasets), list(
+        dict.fromkeys(experiment.architecture for experiment in experiments)
+    )
 
 
 @styled
@@ -25,14 +27,14 @@ def side_by_side(results: Results, columns: dict[str, str]) -> Figure:
     """The explainers on the grid's first architecture, and two images of each data set."""
     datasets, (architecture, *_) = _axes_of(results)
     grid = PictureGrid(2 * len(datasets), len(columns) + 1, left=0.7, top=0.4, side=SIDE)
-    for subject in results.manifest.subjects:
-        if subject.architecture != architecture:
+    for experiment in results.manifest.subjects:
+        if experiment.architecture != architecture:
             continue
-        gallery = results.gallery(subject, "correct")
+        gallery = results.gallery(experiment, "correct")
         raw = {entry.label: maps for entry, maps in gallery.raw}
         for index in range(2):
-            row, image = 2 * datasets.index(subject.dataset) + index, gallery.images[index]
-            grid.title_row(row, subject.dataset)
+            row, image = 2 * datasets.index(experiment.dataset) + index, gallery.images[index]
+            grid.title_row(row, experiment.dataset)
             show_image(grid.cell(row, 0), image)
             for place, label in enumerate(columns, start=1):
                 overlay(grid.cell(row, place), image, raw[label][index], signed=False)
@@ -48,9 +50,12 @@ def mistakes(results: Results) -> Figure:
     grid = PictureGrid(
         len(datasets), 2 * len(architectures), left=0.7, top=0.3, caption=0.18, side=0.85
     )
-    for subject in results.manifest.subjects:
-        gallery, names = results.gallery(subject, "mistakes"), subject.classes
-        row, left = datasets.index(subject.dataset), 2 * architectures.index(subject.architecture)
+    for experiment in results.manifest.subjects:
+        gallery, names = results.gallery(experiment, "mistakes"), experiment.classes
+        row, left = (
+            datasets.index(experiment.dataset),
+            2 * architectures.index(experiment.architecture),
+        )
         raw = next(maps for entry, maps in gallery.raw if entry.label == "caps-cam")
         show_image(grid.cell(row, left, names[gallery.labels[0]]), gallery.images[0])
         taken_for = grid.cell(row, left + 1, f"as {names[gallery.targets[0]]}")
@@ -64,16 +69,16 @@ def mistakes(results: Results) -> Figure:
 
 @styled
 def aopc_curves(results: Results) -> Figure:
-    subjects, styles = results.manifest.subjects, line_styles(results)
+    experiments, styles = results.manifest.subjects, line_styles(results)
     metric = next(
         m for m in results.manifest.metrics if (m.label, m.protocol) == ("aopc", "default")
     )
-    rows = len(subjects) // 3
+    rows = len(experiments) // 3
     figure = new_figure(9, 0.8 + 1.6 * rows)
     panels = figure.subplots(rows, 3, sharex=True, sharey="row", squeeze=False)
-    for subject, axes in zip(subjects, panels.flat, strict=True):
-        axes.set_title(f"{subject.architecture}, {subject.dataset}")
-        for cell in results.column(subject, metric):
+    for experiment, axes in zip(experiments, panels.flat, strict=True):
+        axes.set_title(f"{experiment.architecture}, {experiment.dataset}")
+        for cell in results.column(experiment, metric):
             if cell.explainer.label in (*METHODS, "random", "centre"):
                 style = styles[cell.explainer.key]
                 axes.plot(cell.curve, label=cell.explainer.label, ms=2, lw=1.1, **style)

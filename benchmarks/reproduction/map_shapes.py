@@ -53,11 +53,11 @@ def _largest_part(masks: Tensor) -> Tensor:
 
 def shape_rows(results: Results) -> Iterator[dict[str, Any]]:
     """Means over the maps that are not constant. `even` stands for a map of all ones."""
-    for subject in results.manifest.subjects:
-        found = {e.label: results.maps(subject, e) for e in results.manifest.explainers}
+    for experiment in results.manifest.subjects:
+        found = {e.label: results.maps(experiment, e) for e in results.manifest.explainers}
         first = next(iter(found.values()))
-        images, _ = capsx.dataset(subject.dataset, split="test").batch(first["indices"].tolist())
-        masks = regions(subject.dataset, images)
+        images, _ = capsx.dataset(experiment.dataset, split="test").batch(first["indices"].tolist())
+        masks = regions(experiment.dataset, images)
         measured = {"even": {name: mask.float().mean(dim=(1, 2)) for name, mask in masks.items()}}
         for label, stored in found.items():
             maps = heatmap(stored["raw"])
@@ -68,7 +68,11 @@ def shape_rows(results: Results) -> Iterator[dict[str, Any]]:
             for measure, values in measures.items():
                 if (known := values.isfinite()).any():
                     mean = estimate(values[known].numpy(), first["targets"][known].numpy())
-                    names = {"dataset": subject.dataset, "model": subject.model, "explainer": label}
+                    names = {
+                        "dataset": experiment.dataset,
+                        "model": experiment.model,
+                        "explainer": label,
+                    }
                     yield {
                         **names,
                         "metric": measure,

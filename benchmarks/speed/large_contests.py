@@ -21,7 +21,7 @@ DELETION_STEPS = 12
 
 
 @dataclass(frozen=True)
-class Subject:
+class Experiment:
     """One network, as capsx has it and as the rivals do. Its weights are random."""
 
     model: Architecture
@@ -39,57 +39,64 @@ def speckled_digits(count: int, side: int = SIDE) -> tuple[Tensor, Tensor]:
     return 0.8 * digits + 0.2 * speckle, labels
 
 
-def wrapped(device: torch.device, batch: int) -> Subject:
+def wrapped(device: torch.device, batch: int) -> Experiment:
     torch.manual_seed(0)
     module = CapsulesOnTrunk(TRUNKS["resnet18"]()).to(device).eval()
     images = speckled_digits(batch)[0].to(device)
     model = capsx.wrap(module, images[:1], verbose=False)
-    return Subject(model, module, module.primary, list(module.trunk[-3:]), images)
+    return Experiment(model, module, module.primary, list(module.trunk[-3:]), images)
 
 
-def backbone(device: torch.device, batch: int) -> Subject:
+def backbone(device: torch.device, batch: int) -> Experiment:
     imported("timm")
     model = capsx.build("backbone", (3, SIDE, SIDE), CLASSES, seed=0, pretrained=False)
     network = model.to(device).eval().trunk.network
     stages = [network.layer2, network.layer3, network.layer4]
-    return Subject(model, model, model.primary, stages, speckled_digits(batch)[0].to(device))
+    return Experiment(model, model, model.primary, stages, speckled_digits(batch)[0].to(device))
 
 
 @torch.no_grad()
-def forward_pass(subject: Subject) -> Tensor:
-    return subject.module(subject.images)
+def forward_pass(experiment: Experiment) -> Tensor:
+    return experiment.module(experiment.images)
 
 
-def _against_cam(subject: Subject, method: str, rival: str, layers: list[nn.Module]) -> Contest:
+def _against_cam(
+    experiment: Experiment, method: str, rival: str, layers: list[nn.Module]
+) -> Contest:
     make = getattr(grad_cam_package(), rival)
 
     def theirs() -> None:
-        with make(subject.module, layers) as cam:
-            cam(subject.images, targets=None)
+        with make(experiment.module, layers) as cam:
+            cam(experiment.images, targets=None)
 
-    return {"capsx": lambda: capsx.explain(subject.model, subject.images, method), "rival": theirs}
-
-
-def grad_cam(subject: Subject) -> Contest:
-    return _against_cam(subject, "grad-cam", "GradCAM", [subject.primary])
-
-
-def vote_cam(subject: Subject) -> Contest:
-    return _against_cam(subject, "vote-cam", "LayerCAM", subject.last_stages)
-
-
-def vote_map(subject: Subject) -> Contest:
-    """Captum is told the classes, so it too makes one pass each way."""
-    rival, targets = InputXGradient(subject.module), forward_pass(subject).argmax(dim=1)
     return {
-        "capsx": lambda: capsx.explain(subject.model, subject.images, "vote-map"),
-        "rival": lambda: rival.attribute(subject.images.clone().requires_grad_(), target=targets),
+        "capsx": lambda: capsx.explain(experiment.model, experiment.images, method),
+        "rival": theirs,
     }
 
 
-def deletion(subject: Subject) -> Contest:
+def grad_cam(experiment: Experiment) -> Contest:
+    return _against_cam(experiment, "grad-cam", "GradCAM", [experiment.primary])
+
+
+def vote_cam(experiment: Experiment) -> Contest:
+    return _against_cam(experiment, "vote-cam", "LayerCAM", experiment.last_stages)
+
+
+def vote_map(experiment: Experiment) -> Contest:
+    """Captum is told the classes, so it too makes one pass each way."""
+    rival, targets = InputXGradient(experiment.module), forward_pass(experiment).argmax(dim=1)
+    return {
+        "capsx": lambda: capsx.explain(experiment.model, experiment.images, "vote-map"),
+        "rival": lambda: rival.attribute(
+            experiment.images.clone().requires_grad_(), target=targets
+        ),
+    }
+
+
+def deletion(experiment: Experiment) -> Contest:
     """Both turn the same pixels black in as many steps, and both need a pass for each step."""
-    model, images = subject.model, subject.images
+    model, images = experiment.model, experiment.images
     result = capsx.explain(model, images, "random")
     rival = imported("quantus").PixelFlipping(
         features_in_step=images[0].numel() // DELETION_STEPS, disable_warnings=True
@@ -99,11 +106,11 @@ def deletion(subject: Subject) -> Contest:
     settings = {"channel_first": True, "softmax": False, "device": str(images.device)}
     return {
         "capsx": lambda: capsx.evaluate(model, images, result, metric),
-        "rival": lambda: rival(subject.module, *arrays, **settings),
+        "rival": lambda: rival(experiment.module, *arrays, **settings),
     }
 
 
-def rank(subject: Subject, count: int) -> Contest:
+def rank(experiment: Experiment, count: int) -> Contest:
     """From a folder of PNG files to the page, on which every image has a card with a map."""
     folder = tempfile.TemporaryDirectory()
     for index, (image, label) in enumerate(zip(*speckled_digits(count, 256), strict=True)):
@@ -115,6 +122,6 @@ def rank(subject: Subject, count: int) -> Contest:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", capsx.CapsxWarning)  # random weights are at chance
             data = capsx.dataset(Path(folder.name, "images"), image_size=SIDE)
-            capsx.rank(subject.model, data, Path(folder.name, "ranking"))
+            capsx.rank(experiment.model, data, Path(folder.name, "ranking"))
 
     return {"capsx": ranking}

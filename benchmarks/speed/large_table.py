@@ -7,19 +7,19 @@ from functools import partial
 import large_contests as contests
 import torch
 from contests import Contest, RivalMissing
-from large_contests import Subject
+from large_contests import Experiment
 from measuring import busiest, median_seconds
 from tabulate import tabulate
 
 BATCH, RANKED_IMAGES = 32, 500
-SUBJECTS = {"wrapped": contests.wrapped, "`backbone`": contests.backbone}
+EXPERIMENTS = {"wrapped": contests.wrapped, "`backbone`": contests.backbone}
 HEADERS = ("Work", "Network", "Cost", "Target", "Rival's cost", "Lead", "Target lead", "Met")
 
 
 @dataclass(frozen=True)
 class Row:
     work: str
-    contest: Callable[[Subject], Contest]
+    contest: Callable[[Experiment], Contest]
     most_cost: float
     #: How many times as fast as the rival it must be.
     least_lead: float | None = None
@@ -69,25 +69,25 @@ class LargeTable:
         wanted = [row for row in rows(batch, ranked_images) if only in row.work]
         if not wanted:
             return
-        for name, make in SUBJECTS.items():
+        for name, make in EXPERIMENTS.items():
             try:
-                subject = make(self.device, batch)
+                experiment = make(self.device, batch)
             except RivalMissing as reason:
                 self.notes.append(f"Skipped the {name} network: {reason}.")
                 continue
-            forward = partial(contests.forward_pass, subject)
+            forward = partial(contests.forward_pass, experiment)
             seconds = median_seconds({name: forward}, self.device, self.rounds)[name]
             self.notes.append(f"A pass of the {name} network takes {1000 * seconds:,.0f} ms.")
             for row in wanted:
-                self._measure_row(row, name, subject)
+                self._measure_row(row, name, experiment)
 
-    def _measure_row(self, row: Row, network: str, subject: Subject) -> None:
+    def _measure_row(self, row: Row, network: str, experiment: Experiment) -> None:
         try:
-            contest = row.contest(subject)
+            contest = row.contest(experiment)
         except RivalMissing as reason:
             self.notes.append(f"Skipped {row.work} on the {network} network: {reason}.")
             return
-        contest["forward"] = partial(contests.forward_pass, subject)
+        contest["forward"] = partial(contests.forward_pass, experiment)
         rounds = min(self.rounds, 3) if row.is_slow else self.rounds
         figures, met = cells(row, median_seconds(contest, self.device, rounds))
         self.lines.append([row.work, network, *figures])
