@@ -29,7 +29,7 @@ from capsx.runner.results.manifest import (
     Manifest,
     score_file,
 )
-from capsx.runner.results.measurements import Measurement, StoredAnalyses, warnings_of
+from capsx.runner.results.measurements import ModelMeasurement, StoredAnalyses, warnings_of
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.routing import RouterResult, StoredRouting
 from capsx.runner.results.rule import Recommendation, apply_rule, near_chance_warning
@@ -147,7 +147,7 @@ class Results:
         return [experiment for experiment in self.manifest.subjects if experiment.status == FAILED]
 
     @property
-    def failed_analyses(self) -> list[Measurement]:
+    def failed_analyses(self) -> list[ModelMeasurement]:
         """Each has a `title`, which names the analysis and the model, and a `reason`."""
         return [one for one in self.analyses.measurements if one.status == FAILED]
 

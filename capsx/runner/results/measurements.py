@@ -27,7 +27,7 @@ COLUMNS = Fields("analysis", "names", "values")
 
 
 @dataclass(frozen=True)
-class Measurement:
+class ModelMeasurement:
     """What one task found of one model. With folds, each has its own."""
 
     title: str
@@ -37,7 +37,7 @@ class Measurement:
     warnings: list[str]
 
     @classmethod
-    def read(cls, store: Store, file: str | None, fields: Fields, title: str) -> "Measurement":
+    def read(cls, store: Store, file: str | None, fields: Fields, title: str) -> "ModelMeasurement":
         """With no file it is pending, as in an unfinished or an older run."""
         record = store.record(file) if file else Record()
         status, outcome = record.status(fields.outcome), record.outcomes.get(fields.outcome, {})
@@ -48,7 +48,7 @@ class Measurement:
         return cls(title, status, outcome.get("reason", ""), numbers, outcome.get("warnings", []))
 
 
-def warnings_of(measurements: Iterable[Measurement]) -> list[str]:
+def warnings_of(measurements: Iterable[ModelMeasurement]) -> list[str]:
     messages = []
     for one in measurements:
         messages += one.warnings
@@ -96,11 +96,11 @@ class StoredAnalyses:
         return dict(found.numbers).get(name) if found else None
 
 
-def _measurement(store: Store, part: Experiment, analysis: Entry) -> Measurement:
+def _measurement(store: Store, part: Experiment, analysis: Entry) -> ModelMeasurement:
     title = f"analysis {analysis.label} of {part.title}"
     if analysis.trouble:
-        return Measurement(title, *analysis.trouble, numbers=[], warnings=[])
-    return Measurement.read(store, part.analyses.get(analysis.label), COLUMNS, title)
+        return ModelMeasurement(title, *analysis.trouble, numbers=[], warnings=[])
+    return ModelMeasurement.read(store, part.analyses.get(analysis.label), COLUMNS, title)
 
 
 def _by_heading(

@@ -8,7 +8,12 @@ import numpy as np
 from capsx.core.options import Spec
 from capsx.runner.results.cells import SAME, judge
 from capsx.runner.results.manifest import PENDING, Experiment
-from capsx.runner.results.measurements import TREE_SCORES, Measurement, mean_if_known, warnings_of
+from capsx.runner.results.measurements import (
+    TREE_SCORES,
+    ModelMeasurement,
+    mean_if_known,
+    warnings_of,
+)
 from capsx.runner.results.store import Store
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import across_all_seeds, across_seeds_and_images
@@ -76,7 +81,7 @@ class StoredRouting:
     def __init__(self, store: Store, experiments: Sequence[Experiment]) -> None:
         self._store = store
         self._found = {
-            id(part): Measurement.read(
+            id(part): ModelMeasurement.read(
                 store, part.routing, TREE_SCORES, f"tree score of {part.title}"
             )
             for experiment in experiments
