@@ -165,7 +165,9 @@ def test_the_figures_equal_the_loops(architecture, index):
     dead = [statistics.mean(x) <= 0.01 and statistics.pstdev(x) <= 0.01 for x in of_children]
     saturated = [length > 0.9 for x in of_children for length in x]
     expected = map(statistics.mean, (tree, dynamics, dead, saturated))
-    assert list(vars(tally.figures()).values()) == pytest.approx(list(expected), 1e-3, 1e-6)
+    figures = tally.figures()
+    found = [figures.tree_score, figures.dynamics, figures.dead, figures.saturated]
+    assert found == pytest.approx(list(expected), 1e-3, 1e-6)
 
 
 def test_one_hot_couplings_that_follow_the_image_score_one_and_uniform_ones_zero():
