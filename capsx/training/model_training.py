@@ -86,7 +86,9 @@ def train_models(
 
         for path in [out] if folds is None else paths.values():
             check_curves(path)
-    fit = partial(train, recipe=recipe, resume=resume, device=device, **settings)
+    fit: Callable[..., list[dict[str, Any]]] = partial(
+        train, recipe=recipe, resume=resume, device=device, **settings
+    )
     if folds is not None:
         training = FoldTraining(data, folds, held_out, keep_best, {"split": split, "limit": limit})
         for seed, path in paths.items():

@@ -62,7 +62,7 @@ def test_training_equals_the_cpus_and_a_step_only_uploads_its_batch(simulated, n
     assert error < 0.02 * (weights(on_cpu) - before).norm()
 
     extra = two_steps - waits_of(simulated, build(), 4, **PLAIN)
-    assert extra.total() == 1 and next(iter(extra)).startswith("upload training/uploads"), extra
+    assert extra.total() == 1 and next(iter(extra)).startswith("upload training/gradients"), extra
 
 
 def test_augmentation_and_the_decoder_phase_upload_nothing_more(simulated):
@@ -73,7 +73,7 @@ def test_augmentation_and_the_decoder_phase_upload_nothing_more(simulated):
     assert losses(on_device) == pytest.approx(losses(on_cpu), rel=1e-3)
     extra = longer - waits_of(simulated, small(), 8, **EVERYTHING)
     # One more batch in each phase, and in the pass that stores the capsules.
-    assert extra.total() == 3 and next(iter(extra)).startswith("upload training/uploads"), extra
+    assert extra.total() == 3 and next(iter(extra)).startswith("upload training/gradients"), extra
 
 
 def test_edges_are_filled_as_on_the_cpu(simulated):
