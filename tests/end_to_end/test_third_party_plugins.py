@@ -203,6 +203,7 @@ def test_the_example_package_installed_by_pip(checkpoint, model, tmp_path):
         "ok",
     ]
     assert float(read_csv(tmp_path / "models.csv")[0]["accuracy"]) > 0.5
+    assert 0 < float(read_csv(tmp_path / "models.csv")[0]["mirror_changed"]) <= 1
     assert "<h2>Better than the controls" in (tmp_path / "report.html").read_text()
 
     out = tmp_path / "site/inspection"
