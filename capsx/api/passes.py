@@ -14,7 +14,7 @@ from torch import Tensor
 
 from capsx.api.fold_models import FoldModels
 from capsx.api.plugin_calls import checked_scores
-from capsx.core import Architecture, Dataset, ImageBatch
+from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
 from capsx.core.options import in_range
 from capsx.runtime.devices import BatchLimit
 from capsx.runtime.modes import evaluating
@@ -67,7 +67,7 @@ def stream(
     in_range("batch_size", batch_size, 1, LARGEST_BATCH_SIZE)
     chosen = np.arange(len(images)) if indices is None else np.asarray(indices, dtype=np.int64)
     folds = models if isinstance(models, FoldModels) else FoldModels.single(models, len(images))
-    shares, pieces, done = list(folds.shares(chosen)), [], 0
+    shares, joined, done = list(folds.shares(chosen)), None, 0
     with progress_bar(title if len(chosen) > 1 else None, len(chosen)) as update:
         for model, places in shares:
             with evaluating(model, seed) as ready, torch.set_grad_enabled(gradients):
@@ -76,13 +76,14 @@ def stream(
                     if collect:
                         collect(result)
                     else:
-                        pieces.append(_moved(result, device))
+                        if joined is None:
+                            joined = _room_for(result, len(chosen), device)
+                        _write(joined, slice(done, done + count), result)
                     done += count
                     update(done)
-    if not pieces:
-        return None
-    order = np.concatenate([places for _, places in shares]).argsort() if shares[1:] else None
-    return _joined(pieces, order)
+    if joined is None or len(shares) == 1:
+        return joined
+    return _reordered(joined, np.concatenate([places for _, places in shares]).argsort().tolist())
 
 
 def class_scores(
@@ -139,14 +140,27 @@ def take_rows(images: Any, indices: list[int]) -> Any:
     return images[indices]
 
 
-def _moved(result: Tensor | Mapping[str, Tensor], device: torch.device | str) -> Any:
+def _room_for(result: Any, count: int, device: torch.device | str) -> Any:
+    """Made once: small results that are kept between large batches stop the heap from shrinking."""
     if isinstance(result, Mapping):
-        return {name: _moved(values, device) for name, values in result.items()}
-    # A copy, since a result can be a view that keeps a much larger tensor alive.
-    return result.detach().to(device, copy=True)
+        return {name: _room_for(values, count, device) for name, values in result.items()}
+    return torch.empty(count, *result.shape[1:], dtype=result.dtype, device=device)
 
 
-def _joined(pieces: list[Any], order: np.ndarray | None) -> Any:
-    if isinstance(pieces[0], Mapping):
-        return {name: _joined([piece[name] for piece in pieces], order) for name in pieces[0]}
-    return torch.cat(pieces) if order is None else torch.cat(pieces)[order.tolist()]
+def _write(joined: Any, rows: slice, result: Any) -> None:
+    if isinstance(joined, Mapping):
+        for name, values in joined.items():
+            _write(values, rows, result[name])
+    elif result.shape != joined[rows].shape:
+        raise CapsxError(
+            f"A batch's result has the shape {tuple(result.shape)}, not {tuple(joined[rows].shape)}. "
+            "It must have a row for each image, of the same shape in every batch."
+        )
+    else:
+        joined[rows] = result.detach().to(joined.device)
+
+
+def _reordered(joined: Any, order: list[int]) -> Any:
+    if isinstance(joined, Mapping):
+        return {name: _reordered(values, order) for name, values in joined.items()}
+    return joined[order]

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, StackDataset, default_collate
 
 import capsx
 from capsx.api.inputs import as_dataset, as_inputs
+from capsx.api.passes import stream
 from capsx.core import ArrayDataset, Preprocessing
 from capsx.data.matching import for_model
 
@@ -136,3 +137,8 @@ def test_a_path_never_calibrates_on_the_ranked_images(small, forms):
     ranked, rest = (IMAGES[::2], LABELS[::2]), (IMAGES[1::2], LABELS[1::2])
     by_path = capsx.rank(small, ranked, calibrate=forms[0]["folder"])
     close(by_path.probabilities, capsx.rank(small, ranked, calibrate=rest).probabilities)
+
+
+def test_a_pass_refuses_a_result_with_no_row_for_each_image(small):
+    with pytest.raises(capsx.CapsxError, match="a row for each image"):
+        stream(small, IMAGES, lambda _, batch: batch.images.mean(dim=0, keepdim=True))
