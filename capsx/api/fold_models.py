@@ -1,11 +1,9 @@
 """Which model looks at which image: one at all of them, or each fold's at those it held out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from capsx.core import Architecture
 
@@ -33,12 +31,3 @@ class FoldModels:
             places = np.flatnonzero(self.of_image[indices] == number)
             if len(places):
                 yield model, places
-
-    def gather(
-        self, indices: np.ndarray, compute: Callable[[Architecture, np.ndarray], dict[str, Tensor]]
-    ) -> dict[str, Tensor]:
-        """Call `compute` with each model and its images, and put the rows in the given order."""
-        shares = list(self.shares(indices))
-        parts = [compute(model, indices[places]) for model, places in shares]
-        order = torch.from_numpy(np.concatenate([places for _, places in shares]).argsort())
-        return {name: torch.cat([part[name] for part in parts])[order] for name in parts[0]}

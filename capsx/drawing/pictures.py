@@ -57,7 +57,7 @@ def show_picture(axes: Axes, picture: Picture) -> None:
     _outline(axes, picture)
 
 
-def show_map(axes: Axes, picture: Picture, raw: Tensor, signed: bool, look: Style) -> None:
+def show_map(axes: Axes, picture: Picture, raw: Tensor, signed: bool, style: Style) -> None:
     """An (H, W) map over the part of the picture that the model saw."""
     raw = raw.detach().cpu()
     show_image(axes, picture.pixels.mean(dim=0, keepdim=True))
@@ -69,10 +69,10 @@ def show_map(axes: Axes, picture: Picture, raw: Tensor, signed: bool, look: Styl
     size = (max(len(raw), round(bottom - top)), max(raw.shape[1], round(right - left)))
     axes.imshow(
         _resized(shown[None], size)[0].numpy(),
-        cmap=look.colours(signed),
+        cmap=style.colours(signed),
         vmin=-1 if signed else 0,
         vmax=1,
-        alpha=look.opacity(signed),
+        alpha=style.opacity(signed),
         extent=extent,
         interpolation="none",
     )
