@@ -18,9 +18,9 @@ from torch import Tensor
 
 import capsx
 from capsx.core import Dataset
-from capsx.data.splits.duplicates import find_duplicates
 from capsx.data.splits.folds import assign_folds, split_fold
 from capsx.data.splits.sampling import hold_out
+from capsx.data.splits.splitter import grouped
 from capsx.runner.plan.sources import HELD_OUT
 from capsx.runner.results.routing import RouterResult
 from capsx.toolkit import Trunk
@@ -52,7 +52,8 @@ def study(source: str) -> tuple[dict[str, Any], Dataset, int]:
         return grid, hold_out(data, HELD_OUT, seed=0)[1], 300
     remember_features()
     data = capsx.dataset(source, image_size=224)
-    folds = assign_folds(data, FOLDS, seed=0, duplicates=find_duplicates(data))
+    data = grouped(data)
+    folds = assign_folds(data, FOLDS, seed=0)
     grid = {"datasets": [source], "image_size": 224, "architectures": ["backbone"], "folds": FOLDS}
     return grid, split_fold(data, folds, 0)[1], 120
 

@@ -29,6 +29,12 @@ def a_users_network_and_scans(folder):
     return CapsulesOnTrunk(small_vgg(), 224)
 
 
+def imports_a_moved_name(block):
+    """A released program may break only where the changelog gives the step to take."""
+    imports = re.findall(r"^from (capsx\S*) import (\w+)$", block, re.MULTILINE)
+    return any(f"| `{module}.{name}` |" in PAGES["CHANGELOG.md"] for module, name in imports)
+
+
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
@@ -39,7 +45,8 @@ def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
     if name.endswith("README.md"):
         namespace["your_network"] = a_users_network_and_scans(tmp_path / "scans")
     for block in re.findall(r"```python\n(.*?)```", PROGRAMS[name], re.DOTALL):
-        exec(block, namespace)
+        if not imports_a_moved_name(block):
+            exec(block, namespace)
     printed = capsys.readouterr().out
     for block in re.findall(r"```text\n(.*?)```", PROGRAMS[name], re.DOTALL):
         assert block in printed

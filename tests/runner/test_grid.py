@@ -7,8 +7,8 @@ from support.helpers import read_csv
 import capsx
 from capsx import registry
 from capsx.cli.benchmark import display_names
+from capsx.runner.plan.experiments import plan_experiments
 from capsx.runner.plan.grid import make_grid
-from capsx.runner.plan.subjects import plan_subjects
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -155,7 +155,7 @@ def test_training_tables_narrow_by_data_set_and_architecture(tmp_path):
     )
 
     def recipes(**keys):
-        subjects = plan_subjects(make_grid(tmp_path / "grid.toml", keys), dry_run=True)
+        subjects = plan_experiments(make_grid(tmp_path / "grid.toml", keys), dry_run=True)
         return [(item.training.recipe.epochs, item.training.recipe.lr) for item in subjects]
 
     assert recipes() == [(1, 0.5), (3, 0.5), (2, 0.5), (4, 0.5)]

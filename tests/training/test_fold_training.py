@@ -8,7 +8,7 @@ from support.helpers import as_bytes, close, noise, read_csv
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError, CapsxWarning
-from capsx.study.ranking.examples import examples, own_examples
+from capsx.study.ranking.examples import examples
 from capsx.study.ranking.ranked_images import RankedImages
 from capsx.study.ranking.rows import summary
 from capsx.training.model_training import divide
@@ -59,7 +59,7 @@ def test_folds_are_trained_scored_resumed_and_ranked(cli, refused, scans, tmp_pa
         study = capsx.rank(given, data)
         close(study.lengths, scores)
     indices = np.arange(8)[::-1].copy()
-    decodings = own_examples(study.scorers, study, indices).pictures["own"]
+    decodings = examples(study.scorers, study, indices).pictures["own"]
     for index, own in zip(indices, decodings, strict=True):
         alone = examples(models[study.folds[index] - 1], study, np.array([index]))
         close(own, alone.pictures["own"][0])

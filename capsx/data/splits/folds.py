@@ -1,7 +1,6 @@
 """Stratified folds, in which a group's images and the copies of a picture stay together."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -16,13 +15,11 @@ from capsx.data.splits.splitter import Part, grouped
 MAX_FOLDS = 100
 
 
-def assign_folds(
-    data: Dataset, count: int, seed: int = 0, duplicates: Sequence[Sequence[int]] | None = None
-) -> Tensor:
-    """(N,), each image's fold, from 0. Give `duplicates` if `find_duplicates` has already run."""
+def assign_folds(data: Dataset, count: int, seed: int = 0) -> Tensor:
+    """(N,), each image's fold, from 0."""
     check_fold_count(count)
     check_seed(seed)
-    data = grouped(data, duplicates)
+    data = grouped(data)
     _check_enough(data, count)
     folds = _stratified_folds(data.labels.numpy(), data.group_ids, count, seed)
     if len(folds.unique()) < count:

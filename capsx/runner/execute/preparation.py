@@ -18,9 +18,9 @@ from capsx.runner.execute.selection import ScoredImages, choose_images, select_i
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
 from capsx.runner.keys import annotations_key, data_key, key_of
+from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
-from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
 from capsx.runner.results.measurements import COLUMNS, TREE_SCORES, Fields
 from capsx.runner.results.routing import TREE_SCORE_IMAGES
@@ -46,7 +46,7 @@ class Preparation:
     """Reads one experiment's stored work. It loads and hashes the model once, and writes nothing."""
 
     def __init__(
-        self, plan: Plan, planned: PlannedSubject, store: Store, stored_models: StoredModels
+        self, plan: Plan, planned: PlannedExperiment, store: Store, stored_models: StoredModels
     ) -> None:
         self._stored_models = stored_models
         self._plan, self._planned, self._store = plan, planned, store
@@ -117,7 +117,6 @@ class Preparation:
             file=file,
             stored={file: previous} if previous else {},
             training=training,
-            data=self._planned.source.training_data,
             seed=experiment.seed,
             code=self._model_file.code,
         )

@@ -7,7 +7,7 @@ from typing import Any
 from capsx import registry
 from capsx.api.models import construct, outline
 from capsx.drawing.words import listed
-from capsx.runner.plan.subjects import PlannedSubject
+from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.training.checkpoint import plugins_of
 from capsx.training.plan import choose_recipe
 from capsx.training.recipes import UNRECORDED_SETTINGS
@@ -30,7 +30,7 @@ class TrainingRecord:
     code: dict[str, Any]
 
 
-def planned_record(planned: PlannedSubject, code_key: str) -> TrainingRecord:
+def planned_record(planned: PlannedExperiment, code_key: str) -> TrainingRecord:
     """`code_key` counts only if a third party wrote the architecture or the router."""
     plan, source = planned.training, planned.source
     assert plan is not None

@@ -1,4 +1,4 @@
-"""Finds a subject's model in a run folder by what it was trained from, whatever its file's name."""
+"""Finds an experiment's model in a run folder by what it was trained from, whatever its file's name."""
 
 import json
 import logging
@@ -15,9 +15,9 @@ from capsx.runner.execute.provenance import (
     stored_record,
 )
 from capsx.runner.keys import key_of
+from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.planning import Plan
-from capsx.runner.plan.subjects import PlannedSubject
 from capsx.runner.results.store import Store
 from capsx.runtime.tensor_files import metadata
 from capsx.training.recipes import UNRECORDED_SETTINGS
@@ -25,12 +25,12 @@ from capsx.training.recipes import UNRECORDED_SETTINGS
 
 @dataclass(frozen=True)
 class ModelFile:
-    """Where a subject's model is stored, or will be."""
+    """Where an experiment's model is stored, or will be."""
 
     file: str
     #: What its checkpoint records of the architecture's and the router's code.
     code: dict[str, Any]
-    #: Why an earlier model of this subject cannot be used; empty if there is none, or if it can.
+    #: Why an earlier model of this experiment cannot be used; empty if there is none, or if it can.
     why_retrained: str = ""
 
 
@@ -49,7 +49,7 @@ class StoredModels:
         self._plan, self._store = plan, store
         self._records: dict[int, TrainingRecord] = {}
 
-    def find(self, planned: PlannedSubject) -> ModelFile:
+    def find(self, planned: PlannedExperiment) -> ModelFile:
         wanted = self._record_of(planned)
         matches = [stored for stored in self._stored if stored.record == wanted]
         if matches:
@@ -58,8 +58,8 @@ class StoredModels:
         file = f"models/{wanted.architecture}-{key_of(asdict(wanted))}.safetensors"
         return ModelFile(file, wanted.code, self._why_retrained(planned))
 
-    def _why_retrained(self, planned: PlannedSubject) -> str:
-        """How the most similar stored model differs, unless it serves another subject."""
+    def _why_retrained(self, planned: PlannedExperiment) -> str:
+        """How the most similar stored model differs, unless it serves another experiment."""
         wanted, dataset = self._record_of(planned), planned.source.training_data.name
         in_use = [
             self._record_of(other)
@@ -76,7 +76,7 @@ class StoredModels:
         nearest = min(similar, key=lambda one: (len(differences(one, wanted)), one not in in_use))
         return "" if nearest in in_use else "; ".join(differences(nearest, wanted))
 
-    def _record_of(self, planned: PlannedSubject) -> TrainingRecord:
+    def _record_of(self, planned: PlannedExperiment) -> TrainingRecord:
         assert planned.training is not None
         if id(planned) not in self._records:
             code_key = self._plan.versions.of_blueprint(planned.training.blueprint)
@@ -114,7 +114,7 @@ def with_folders_defaults(grid: Grid, store: Store) -> Grid:
 
 
 def _descriptions(store: Store) -> Iterator[tuple[str, Any]]:
-    """Each checkpoint's file and header. A damaged one is reported if a subject needs it."""
+    """Each checkpoint's file and header. A damaged one is reported if an experiment needs it."""
     for path in sorted(store.folder.glob("models/*.safetensors")):
         try:
             with path.open("rb") as opened:

@@ -45,7 +45,6 @@ class Train(Task):
     kind = "train"
     file: str
     training: TrainingPlan
-    data: Dataset
     seed: int
     #: What the checkpoint records of the architecture's and the router's code.
     code: dict[str, Any]

@@ -17,10 +17,14 @@ from capsx.runner.plan.entries import (
     plan_mask_controls,
     plan_metrics,
 )
+from capsx.runner.plan.experiments import (
+    PlannedExperiment,
+    architectures_left_out,
+    plan_experiments,
+)
 from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.mean_mask import with_mean_masks
 from capsx.runner.plan.sources import DataSource
-from capsx.runner.plan.subjects import PlannedSubject, architectures_left_out, plan_subjects
 from capsx.runner.results.manifest import (
     Experiment,
     Manifest,
@@ -36,7 +40,7 @@ class Plan:
     """All that a benchmark will cross."""
 
     grid: Grid
-    subjects: list[PlannedSubject]
+    subjects: list[PlannedExperiment]
     explainers: list[PlannedEntry]
     metrics: list[PlannedEntry]
     analyses: list[PlannedEntry]
@@ -145,7 +149,7 @@ def make_plan(
     explainers = plan_explainers(grid, versions) if grid.has_cells else []
     metrics = plan_metrics(grid, versions) if grid.has_cells else []
     analyses = plan_analyses(grid, versions)
-    experiments = plan_subjects(grid, dry_run, device)
+    experiments = plan_experiments(grid, dry_run, device)
     if grid.has_cells:
         explainers += plan_mask_controls(grid, any(item.source.has_masks for item in experiments))
     labels = [item.entry.label for item in (*explainers, *metrics, *analyses)]

@@ -145,7 +145,7 @@ class FoldSource(DataSource):
 
 
 def folds_of(source: DataSource, count: int | None) -> list[DataSource]:
-    """A source for each model that a subject needs. All subjects and seeds get the same folds."""
+    """A source for each model that an experiment needs. All experiments and seeds get the same folds."""
     if count is None or source.scored is None:
         return [source]
     assignment = assign_folds(source.whole, count)

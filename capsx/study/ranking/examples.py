@@ -80,9 +80,6 @@ def examples(
     return Examples(indices, stream(models, ranked.data, partial(pictures_of, ranked), indices))
 
 
-own_examples = examples
-
-
 def close_up(model: Architecture, data: Dataset, index: int) -> CloseUp | None:
     """None if the model has no class capsules."""
     image, label = data[index]

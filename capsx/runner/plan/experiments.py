@@ -22,16 +22,16 @@ from capsx.training.plan import TrainingPlan, plan_training
 
 
 @dataclass(frozen=True)
-class PlannedSubject:
-    """A subject, with what it takes to run it: a ready model, or how to train one."""
+class PlannedExperiment:
+    """An experiment, with what it takes to run it: a ready model, or how to train one."""
 
-    subject: Experiment
+    experiment: Experiment
     source: DataSource
     model: Architecture | None = None
     training: TrainingPlan | None = None
 
 
-def plan_subjects(grid: Grid, dry_run: bool, device: str = "cpu") -> list[PlannedSubject]:
+def plan_experiments(grid: Grid, dry_run: bool, device: str = "cpu") -> list[PlannedExperiment]:
     """For each data set in turn: the ready models, then those to train, fold by fold."""
     networks = _networks_to_train(grid)
     if not networks and not grid.models:
@@ -51,8 +51,10 @@ def plan_subjects(grid: Grid, dry_run: bool, device: str = "cpu") -> list[Planne
         if len(seeds) > 1:
             label += f"/seed{seed}"
         for source in folds:
-            subject = Experiment(source.label, label, architecture, router, seed, fold=source.fold)
-            planned.append(_plan_trained(subject, source, grid))
+            experiment = Experiment(
+                source.label, label, architecture, router, seed, fold=source.fold
+            )
+            planned.append(_plan_trained(experiment, source, grid))
     _refuse_if_none_can_run(planned)
     datasets = [source.label for source in sources]
     return sorted(planned, key=lambda item: datasets.index(item.source.label))
@@ -81,7 +83,7 @@ def _needs_pretrained_weights(name: str) -> bool:
         return False  # a broken plugin stays in the grid, where it is reported
 
 
-def _refuse_if_none_can_run(planned: list[PlannedSubject]) -> None:
+def _refuse_if_none_can_run(planned: list[PlannedExperiment]) -> None:
     reasons = [item.subject.trouble[1] for item in planned if item.subject.trouble]
     if len(reasons) == len(planned):
         raise CapsxError(reasons[0])
@@ -115,35 +117,37 @@ def _networks_to_train(grid: Grid) -> list[tuple[str, str]]:
     return networks
 
 
-def _plan_trained(subject: Experiment, source: DataSource, grid: Grid) -> PlannedSubject:
+def _plan_trained(experiment: Experiment, source: DataSource, grid: Grid) -> PlannedExperiment:
     if source.scored is None:
-        return PlannedSubject(subject, source)
-    recipe, settings = train_table.settings_for(grid.train, subject.dataset, subject.architecture)
+        return PlannedExperiment(experiment, source)
+    recipe, settings = train_table.settings_for(
+        grid.train, experiment.dataset, experiment.architecture
+    )
     try:
         training = plan_training(
-            subject.architecture, source.splits, grid.preset, subject.router, recipe, settings
+            experiment.architecture, source.splits, grid.preset, experiment.router, recipe, settings
         )
     except PluginError as error:
-        return PlannedSubject(subject.stopped(FAILED, describe(error)), source)
+        return PlannedExperiment(experiment.stopped(FAILED, describe(error)), source)
     except CapsxError as error:
         # A router that does not suit one architecture is no mistake in a grid that crosses them.
         if grid.architectures is not None and not isinstance(error, NotApplicable):
             raise
-        return PlannedSubject(subject.stopped(NOT_APPLICABLE, describe(error)), source)
-    subject = replace(subject, router=training.blueprint["router"] or "")
-    return PlannedSubject(subject, source, training=training)
+        return PlannedExperiment(experiment.stopped(NOT_APPLICABLE, describe(error)), source)
+    experiment = replace(experiment, router=training.blueprint["router"] or "")
+    return PlannedExperiment(experiment, source, training=training)
 
 
-def _plan_ready(label: str, model: Architecture, source: DataSource) -> PlannedSubject:
+def _plan_ready(label: str, model: Architecture, source: DataSource) -> PlannedExperiment:
     router = model.blueprint.get("router") or ""
     seed = model.history.get("settings", {}).get("seed")
-    subject = Experiment(source.label, label, model.name, router, seed)
+    experiment = Experiment(source.label, label, model.name, router, seed)
     try:
         if source.scored is not None:
             for_model(source.scored, model)[0]  # one image shows whether the data fits the model
     except CapsxError as error:
-        subject = subject.stopped(NOT_APPLICABLE, describe(error))
-    return PlannedSubject(subject, source, model)
+        experiment = experiment.stopped(NOT_APPLICABLE, describe(error))
+    return PlannedExperiment(experiment, source, model)
 
 
 def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[str, Architecture]]:
