@@ -36,7 +36,7 @@ def execute(plan: Plan, store: Store, backend: Backend, environment: dict[str, s
     combinations = itertools.product(manifest.subjects, manifest.explainers, manifest.metrics)
     cells = [cell_names(*combination) for combination in combinations]
     registry.call_hooks("capsx_run_started", out=store.folder, cells=cells)
-    counted = ("Cells", len(cells)) if cells else ("Models", len(plan.subjects))
+    counted = ("Cells", len(cells)) if cells else ("Models", len(plan.experiments))
     with progress_bar(*counted) as show_progress:
         return scheduler.run(show_progress)
 
@@ -45,7 +45,7 @@ def _queues(plan: Plan, store: Store) -> list[TaskQueue]:
     """Every experiment is looked at first, so that run.json never forgets an earlier run's work."""
     stored_models = StoredModels(plan, store)
     queues, waiting_bytes = [], 0
-    for planned in plan.subjects:
+    for planned in plan.experiments:
         preparation = Preparation(plan, planned, store, stored_models)
         queues.append(TaskQueue(preparation, preparation.progress()))
         waiting_bytes += preparation.loaded_bytes

@@ -51,7 +51,7 @@ class Preparation:
         self._stored_models = stored_models
         self._plan, self._planned, self._store = plan, planned, store
         self._model = planned.model
-        experiment = planned.subject
+        experiment = planned.experiment
         self._retrain = plan.recomputes(
             experiment.model, experiment.architecture, experiment.router
         )
@@ -62,7 +62,7 @@ class Preparation:
 
     def progress(self, just_ran: Task | None = None) -> Progress:
         """An error, such as an unreadable image, fails this experiment only."""
-        experiment = self._planned.subject
+        experiment = self._planned.experiment
         try:
             experiment = self._with_unmet_needs(experiment)
             if experiment.trouble or self._planned.source.scored is None:
@@ -99,7 +99,7 @@ class Preparation:
         return replace(progress, experiment=experiment, selection=selection)
 
     def task(self, kind: type[Train] | type[Classify]) -> Task:
-        experiment, training = self._planned.subject, self._planned.training
+        experiment, training = self._planned.experiment, self._planned.training
         if kind is Classify:
             return Classify(
                 title=experiment.title,
@@ -123,7 +123,7 @@ class Preparation:
 
     def measuring_tasks(self) -> Iterator[MeasureModel]:
         """Those of the tree scores and the analyses that are not yet stored."""
-        title, grid = self._planned.subject.title, self._plan.grid
+        title, grid = self._planned.experiment.title, self._plan.grid
         if not self._is_measured(self._routing_file, TREE_SCORES):
             yield MeasureRouting(
                 title=title,

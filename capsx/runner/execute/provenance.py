@@ -39,7 +39,7 @@ def planned_record(planned: PlannedExperiment, code_key: str) -> TrainingRecord:
     recipe, splits = choose_recipe(model, plan.splits, plan.recipe_name, plan.settings)
     data = splits.training
     settings = asdict(recipe)
-    settings |= {"seed": planned.subject.seed, "data_fingerprint": source.fingerprint(data)}
+    settings |= {"seed": planned.experiment.seed, "data_fingerprint": source.fingerprint(data)}
     plugins = {kind: registry.find(kind, spec.name) for kind, spec in plugins_of(blueprint)}
     built_in = all(plugin.package == registry.BUILT_IN for plugin in plugins.values())
     code = {

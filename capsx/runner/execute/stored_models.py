@@ -63,7 +63,7 @@ class StoredModels:
         wanted, dataset = self._record_of(planned), planned.source.training_data.name
         in_use = [
             self._record_of(other)
-            for other in self._plan.subjects
+            for other in self._plan.experiments
             if other.training and other.source.label == planned.source.label
         ]
         similar = []

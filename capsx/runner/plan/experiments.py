@@ -84,7 +84,7 @@ def _needs_pretrained_weights(name: str) -> bool:
 
 
 def _refuse_if_none_can_run(planned: list[PlannedExperiment]) -> None:
-    reasons = [item.subject.trouble[1] for item in planned if item.subject.trouble]
+    reasons = [item.experiment.trouble[1] for item in planned if item.experiment.trouble]
     if len(reasons) == len(planned):
         raise CapsxError(reasons[0])
 

@@ -40,7 +40,7 @@ class Plan:
     """All that a benchmark will cross."""
 
     grid: Grid
-    subjects: list[PlannedExperiment]
+    experiments: list[PlannedExperiment]
     explainers: list[PlannedEntry]
     metrics: list[PlannedEntry]
     analyses: list[PlannedEntry]
@@ -92,8 +92,8 @@ class Plan:
             "explainer": [item.entry.label for item in self.explainers],
             "metric": [item.entry.label for item in self.metrics],
             "analysis": [item.entry.label for item in self.analyses],
-            "architecture": [item.subject.architecture for item in self.subjects],
-            "router": [item.subject.router for item in self.subjects],
+            "architecture": [item.experiment.architecture for item in self.experiments],
+            "router": [item.experiment.router for item in self.experiments],
         }
         used = []
         for kind in labels:
@@ -103,8 +103,8 @@ class Plan:
 
     def datasets(self) -> list[Dataset]:
         """The data sets that a worker must be able to read, each once."""
-        used = [item.source.scored for item in self.subjects]
-        used += [item.source.training_data for item in self.subjects if item.training]
+        used = [item.source.scored for item in self.experiments]
+        used += [item.source.training_data for item in self.experiments if item.training]
         return list({id(data): data for data in used if data is not None}.values())
 
     def pairs_left_out(self) -> list[str]:
@@ -154,7 +154,7 @@ def make_plan(
         explainers += plan_mask_controls(grid, any(item.source.has_masks for item in experiments))
     labels = [item.entry.label for item in (*explainers, *metrics, *analyses)]
     for item in experiments:
-        experiment = item.subject
+        experiment = item.experiment
         labels += [experiment.model, experiment.architecture, experiment.router, experiment.dataset]
     known = sorted(with_bare_names(labels))
     for name in recompute:
