@@ -67,7 +67,7 @@ class SourceFolder:
         """Python asks this first for each import, while the folder is in use."""
         if path is None:
             spec = self._offer(name)
-        elif folder_of(sys.modules.get(name.partition(".")[0])) is self:
+        elif folder_of(sys.modules.get(_top(name))) is self:
             spec = PathFinder.find_spec(name, path)
         else:
             return None
@@ -86,7 +86,7 @@ class SourceFolder:
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         """What `import` does in the folder's files."""
-        if level == 0 and not self._offer(name.partition(".")[0]):
+        if level == 0 and not self._offer(_top(name)):
             return builtins.__import__(name, globals, locals, fromlist, level)
         with self.in_use():
             return builtins.__import__(name, globals, locals, fromlist, level)

@@ -89,20 +89,18 @@ def _checked_metadata(stream: BinaryIO, kind: str, version: int, name: str) -> d
     stream.seek(0)
     try:
         header = metadata(stream)
-        _check_header(header, kind, version, name)
+        if header.get("format") != f"capsx-{kind}":
+            raise CapsxError(
+                f"{name} is a safetensors file, but not a capsx {kind}. {_OWN_WEIGHTS}"
+            )
+        if int(header["format_version"]) > version:
+            raise CapsxError(
+                f"{name} has format version {header['format_version']}, and this capsx reads up "
+                f"to {version}. Upgrade capsx."
+            )
     except _MALFORMED as error:
         raise _damaged(kind, name) from error
     return header
-
-
-def _check_header(header: Mapping[str, str], kind: str, version: int, name: str) -> None:
-    if header.get("format") != f"capsx-{kind}":
-        raise CapsxError(f"{name} is a safetensors file, but not a capsx {kind}. {_OWN_WEIGHTS}")
-    if int(header["format_version"]) > version:
-        raise CapsxError(
-            f"{name} has format version {header['format_version']}, and this capsx reads up "
-            f"to {version}. Upgrade capsx."
-        )
 
 
 def _damaged(kind: str, name: str) -> CapsxError:

@@ -35,11 +35,10 @@ from capsx.kernels.moments import centred_with_squares
 from capsx.kernels.toom_cook import PrimaryConvolution
 from capsx.runtime.modes import full_precision
 from capsx.stats.accuracy import is_correct, is_near_chance
-from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, weigh_by_score
+from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, last_convolutions, weigh_by_score
 from capsx.toolkit.capsules import exponential_squash, squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
 from capsx.toolkit.choosing import Choice, Chooser
-from capsx.toolkit.convolutions import last_convolutions
 from capsx.toolkit.datasets import open_dataset
 from capsx.toolkit.feature_grids import FeatureGrid
 from capsx.toolkit.layers import (
@@ -48,7 +47,7 @@ from capsx.toolkit.layers import (
     quickest_memory_layout,
     random_weights,
 )
-from capsx.toolkit.maps import blur, checked_sigma, upsample
+from capsx.toolkit.maps import blur, checked_sigma, superpixels, upsample
 from capsx.toolkit.matrix_layers import (
     MATRIX_POSE_DIM,
     MatrixClassCapsules,
@@ -56,7 +55,6 @@ from capsx.toolkit.matrix_layers import (
     matrix_votes,
 )
 from capsx.toolkit.routing_figures import RoutingFigures, RoutingTally
-from capsx.toolkit.segmentation import superpixels
 from capsx.toolkit.stamps import Stamp, original_size, read_stamp
 from capsx.toolkit.trunk_traces import TrunkTrace, trunk_grids
 from capsx.toolkit.trunks import Trunk

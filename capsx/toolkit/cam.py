@@ -1,14 +1,15 @@
-"""What the class activation maps share: a capsule layer, its gradient, and two common steps."""
+"""What the class activation maps share: finding their layer, its gradient, and two common steps."""
 
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsx.core import Architecture, Batch, Explainer, NotApplicable, Trace
 from capsx.core.batch import pick
 from capsx.core.errors import unknown_name
 from capsx.core.heatmaps import min_max
+from capsx.runtime.watching import ModuleCall, watching_modules
 from capsx.toolkit.maps import upsample
 from capsx.toolkit.trunk_traces import head_trace
 
@@ -109,15 +110,6 @@ def weigh_by_score(model: Architecture, batch: Batch, masks: Tensor) -> Tensor:
 
     Returns:
         (B, H, W): `Σ_k y(image · mask_k) · mask_k`, where y is the target's score.
-
-    Examples:
-        >>> class Channels(Explainer):
-        ...     def attribute(self, model, batch):
-        ...         return weigh_by_score(model, batch, masks=batch.images)
-        >>> import capsx
-        >>> model = capsx.build("dr", (3, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> capsx.explain(model, torch.rand(2, 3, 28, 28), Channels()).maps.shape
-        torch.Size([2, 28, 28])
     """
 
     def masked_images(part: slice) -> Tensor:
@@ -125,3 +117,36 @@ def weigh_by_score(model: Architecture, batch: Batch, masks: Tensor) -> Tensor:
 
     weights = batch.sweep(model, masks.shape[1], masked_images)
     return (weights[..., None, None] * masks).sum(dim=1)
+
+
+def last_convolutions(model: nn.Module, images: Tensor) -> list[nn.Module]:
+    """Run the model on `images` to find the last Conv2d that gives a grid and feeds the scores.
+
+    Returns:
+        That convolution, and any others that read the same input and give a grid of the same size.
+        The list is empty if there is none.
+
+    Examples:
+        >>> model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Conv2d(2, 4, 3), nn.Flatten())
+        >>> last_convolutions(model, torch.rand(1, 1, 8, 8)) == [model[1]]
+        True
+    """
+    calls: list[ModuleCall] = []
+    convolutions = {
+        name: part for name, part in model.named_modules() if isinstance(part, nn.Conv2d)
+    }
+    with watching_modules(convolutions, on_end=calls.append), torch.enable_grad():
+        total = model(images.detach().requires_grad_()).sum()
+        calls = [call for call in calls if call.output.requires_grad and _grid(call) != (1, 1)]
+        outputs = [call.output for call in calls]
+        gradients = torch.autograd.grad(total, outputs, allow_unused=True) if calls else ()
+    used = [call for call, gradient in zip(calls, gradients, strict=True) if gradient is not None]
+    return [
+        call.module
+        for call in used
+        if call.args[0] is used[-1].args[0] and _grid(call) == _grid(used[-1])
+    ]
+
+
+def _grid(call: ModuleCall) -> torch.Size:
+    return call.output.shape[2:]

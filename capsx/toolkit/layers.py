@@ -48,10 +48,6 @@ def quickest_memory_layout(images: Tensor) -> Tensor:
 
     That is channels last, unless a gradient is taken for the images, which is several times faster
     with channels first.
-
-    Examples:
-        >>> quickest_memory_layout(torch.rand(1, 3, 4, 4)).stride(1)
-        1
     """
     layout = torch.contiguous_format if images.requires_grad else torch.channels_last
     return images.clone(memory_format=layout)

@@ -1,8 +1,9 @@
-"""Enlarging and blurring maps."""
+"""Enlarging and blurring maps, and cutting an image into the regions that a map weighs."""
 
 import math
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from capsx.core.architecture import CellCentres
@@ -71,3 +72,22 @@ def blur(maps: Tensor, sigma: float) -> Tensor:
         return maps.new_zeros(pixels, pixels).scatter_add(1, sources, kernel.expand(pixels, -1))
 
     return matrix(maps.shape[-2]) @ maps @ matrix(maps.shape[-1]).T
+
+
+def superpixels(image: Tensor, segments: int) -> Tensor:
+    """Cut a (C, H, W) image into about `segments` regions of like colour, by SLIC.
+
+    Paper: <https://doi.org/10.1109/TPAMI.2012.120>
+
+    Returns:
+        (H, W) region numbers, from 0 with no gaps.
+
+    Examples:
+        >>> superpixels(torch.zeros(1, 8, 8), 4).unique()
+        tensor([0, 1, 2, 3])
+    """
+    from skimage.segmentation import slic  # slow to import, and few plugins need it
+
+    pixels = rearrange(image.detach(), "c h w -> h w c").cpu().double().numpy()
+    regions = slic(pixels, segments, compactness=0.5, convert2lab=False, start_label=0)
+    return torch.from_numpy(regions).unique(return_inverse=True)[1].to(image.device)

@@ -61,17 +61,6 @@ class MatrixConvCapsules(nn.Module):
         stride: between windows.
         gain: about how much larger a vote is than its child's pose.
         router: a new one, which this layer sets up.
-
-    Examples:
-        >>> class Mean(Router):
-        ...     def forward(self, votes):
-        ...         poses = votes.dense().mean(dim=2)
-        ...         couplings = votes.normalise(votes.zero_logits())
-        ...         return Routed(poses, poses.norm(dim=-1).tanh(), couplings)
-        >>> layer = MatrixConvCapsules(2, (5, 5), types=4, stride=1, gain=1.0, router=Mean())
-        >>> poses, activations = layer(torch.rand(1, 16, 2, 5, 5), torch.rand(1, 2, 5, 5))
-        >>> poses.shape
-        torch.Size([1, 16, 4, 3, 3])
     """
 
     slots: Tensor

@@ -82,15 +82,14 @@ def _with_weights_from(path: Path, name: str, options: dict[str, Any]) -> Any:
         raise CapsxError(
             f"pretrained must be true, false or a weights file, but {path} is no file."
         )
+    complaint = f"{path} does not hold weights of the trunk {name}"
     timm, source = _timm(), {"file": str(path), "custom_load": False}
     try:
         stored = set(timm.models.load_state_dict(str(path), weights_only=True))
         network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **options)
     except Exception as error:  # a damaged file may fail in any way
-        raise CapsxError(
-            f"{path} does not hold weights of the trunk {name}: {describe(error)}"
-        ) from error
-    _check_all_were_loaded(network, stored, f"{path} does not hold weights of the trunk {name}")
+        raise CapsxError(f"{complaint}: {describe(error)}") from error
+    _check_all_were_loaded(network, stored, complaint)
     return network
 
 

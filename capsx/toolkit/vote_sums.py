@@ -1,6 +1,5 @@
 """Whether a model's score is a sum of votes once its routing is held."""
 
-from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -39,12 +38,6 @@ def vote_sum_of(model: Architecture) -> VoteSum:
 
     That is the model's own `vote_sum`. If it declares none, one frozen trace of a fixed image of
     noise settles it, and the answer is kept until the model's layers or weights change.
-
-    Examples:
-        >>> import capsx
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
-        >>> vote_sum_of(model).held
-        True
     """
     if model.vote_sum is not None:
         return model.vote_sum
@@ -86,10 +79,11 @@ def measure_vote_sum(model: Architecture, image: Tensor) -> VoteSum:
         for zero, share in zip(biases.zeros, bias_shares, strict=True)
         if id(zero) not in in_trunk
     ]
+    steps = {step.name().partition("Backward")[0] for step in autograd_steps(score)}
     return _verdict(
         from_pixels=pixel_share + sum(bias_shares),
         from_primary=primary_share + sum(head_shares),
-        not_linear=_not_linear(autograd_steps(score)),
+        not_linear=[title for name, title in _NOT_LINEAR.items() if name in steps],
     )
 
 
@@ -103,8 +97,3 @@ def _verdict(from_pixels: float, from_primary: float, not_linear: list[str]) -> 
             cause = f"the pixels reach it through {listed(not_linear)}"
         return VoteSum(True, False, f"the score is a sum of votes, but {cause}")
     return VoteSum(False, False, "with the routing held, the score is not a sum of votes")
-
-
-def _not_linear(steps: Iterable[Any]) -> list[str]:
-    used = {step.name().partition("Backward")[0] for step in steps}
-    return [title for name, title in _NOT_LINEAR.items() if name in used]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capsx.adapt.detect.habits.devices import refuse_if_it_needs_cuda
 from capsx.adapt.detect.recording import Hints
-from capsx.adapt.record.graph import Graph, Node, ancestors, reach
+from capsx.adapt.record.graph import Graph, Node, ancestors
 from capsx.adapt.record.taps import ARGUMENT, Tap
 from capsx.adapt.run.caller import label_forms
 from capsx.adapt.run.decoding import FORMS, Decoding, WrappedDecoder, resolve
@@ -110,8 +110,9 @@ def _completions(search: _Search, candidate: Decoding) -> Iterator[Decoding]:
             first = next((node for node in steps if node.parameters and node.tap), None)
             if first is None or first.tap is None:
                 continue
-            form = _entry_form(first, capsules, may_mask=_is_one_for_each_class(search))
-            if form is None or (candidate.target is None and _sees_the_image(traced, first, end)):
+            form = _entry_form(first, capsules, may_mask=search.model.scores.has_class_capsules)
+            # If the image gets past the first weights, the capsules do not decide the output.
+            if form is None or (candidate.target is None and traced.is_reached_without(first, end)):
                 continue
             computing = [node for node in steps if not node.moves]
             decoding = replace(
@@ -185,15 +186,6 @@ def _is_meant_as_an_image(search: _Search, decoding: Decoding, first: Node, outp
     is_masked = not first.first_argument.value.all()
     has_class_count = output.numel() == search.graph.batch * search.model.num_classes
     return decoding.ends_in_sigmoid and is_masked and not has_class_count
-
-
-def _is_one_for_each_class(search: _Search) -> bool:
-    return "class-capsules" in search.model.provides
-
-
-def _sees_the_image(traced: Graph, first: Node, end: Node) -> bool:
-    """Whether the image reaches `end` past the first weights, so that capsules do not decide it."""
-    return traced.nodes[0] in reach([end], lambda node: () if node is first else node.parents)
 
 
 def _entry_form(first: Node, capsules: Tensor, may_mask: bool) -> str | None:

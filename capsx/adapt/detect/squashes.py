@@ -67,6 +67,10 @@ def find_squashes(nodes: list[Node]) -> list[Squash]:
     return _without_other_normalisations(list(found.values()), nodes)
 
 
+def sums_to_one(values: torch.Tensor, axis: int) -> bool:
+    return bool((values.sum(dim=axis) - 1).abs().max() < 1e-4)
+
+
 def first_squashes(squashes: list[Squash]) -> list[Squash]:
     """Those with no other squash before them."""
     ends = {squash.after for squash in squashes}
@@ -129,9 +133,8 @@ def _may_be_in_a_squash(node: Node) -> bool:
     if any((constant != constant.flatten()[:1]).any() for constant in constants):
         return False  # weights, or a mask made from labels
     if node.name in PRODUCTS:
-        return (
-            node.name == "einsum" and len(node.parents) == 1 and not constants
-        )  # a squared length
+        # Only a squared length may be a product.
+        return node.name == "einsum" and len(node.parents) == 1 and not constants
     return node.value.is_floating_point() and "softmax" not in node.name
 
 
@@ -155,7 +158,7 @@ def _scaled_axis(before: Node, after: Node, steps: list[Node]) -> int | None:
             continue
         cosines = ((x * y).sum(dim=axis, keepdim=True) / (x_length * y_length))[live]
         gains = (y_length / x_length)[live]
-        is_softmax = x.min() >= 0 and (y.sum(dim=axis) - 1).abs().max() < 1e-4
+        is_softmax = x.min() >= 0 and sums_to_one(y, axis)
         if cosines.median() > 1 - 1e-6 and gains.max() > 1.0001 * gains.min() and not is_softmax:
             return axis
     return None

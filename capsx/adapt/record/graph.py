@@ -99,6 +99,10 @@ def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list
     return sorted(found, key=lambda node: node.order)
 
 
+def value_of(argument: Node | Tensor) -> Tensor:
+    return argument.value if isinstance(argument, Node) else argument
+
+
 def ancestors(*nodes: Node) -> list[Node]:
     return reach(nodes, lambda node: node.parents)
 
@@ -112,11 +116,7 @@ class Graph(TorchFunctionMode):
     """Records `run(given)`. The parameters must not require gradients, and `given` must."""
 
     def __init__(
-        self,
-        run: Callable[[Tensor], Any],
-        given: Tensor,
-        module: nn.Module,
-        notes: dict[str, str] | None = None,
+        self, run: Callable[[Tensor], Any], given: Tensor, module: nn.Module, notes: dict[str, str]
     ) -> None:
         super().__init__()
         self._placement = Placement(given.device, notes)
@@ -143,6 +143,10 @@ class Graph(TorchFunctionMode):
 
     def descendants(self, *nodes: Node) -> list[Node]:
         return reach(nodes, lambda node: self.children[node])
+
+    def is_reached_without(self, skipped: Node, end: Node) -> bool:
+        """Whether the input reaches `end` by a path that does not go through `skipped`."""
+        return self.nodes[0] in reach([end], lambda node: () if node is skipped else node.parents)
 
     def moved_to(self, *nodes: Node) -> list[Node]:
         return reach(nodes, lambda node: (child for child in self.children[node] if child.moves))
@@ -216,12 +220,10 @@ class Graph(TorchFunctionMode):
         call = (function, *substitute((args, kwargs), Tensor, lambda t: self.node_of(t) or t))
         constants = {id(t): node for t in sources if (node := self._constant_of(t))}
         in_place = is_in_place(name, kwargs)
-        changed = args[0] if in_place and args else None  # nn.init passes its tensor by name
-        overwritten = (
-            None if changed is None else self.node_of(changed) or self._constant_of(changed)
-        )
-        if overwritten:
-            self._keep_value(overwritten, args[0], name)
+        if in_place and args:  # nn.init passes its tensor by name
+            overwritten = self.node_of(args[0]) or self._constant_of(args[0])
+            if overwritten:
+                self._keep_value(overwritten, args[0], name)
         result = self._placement.run(function, args, kwargs)
         parameters = [tensor for tensor in given if isinstance(tensor, nn.Parameter)]
         outputs = result if isinstance(result, tuple | list) else [result]

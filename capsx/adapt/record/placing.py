@@ -44,7 +44,8 @@ class Placement:
         name = name_of(function)
         if name in _MOVERS and args and isinstance(args[0], Tensor):
             function, args = self._redirected(name, function, args)
-            kwargs = _without_card(kwargs) if name == "cuda" else kwargs
+            if name == "cuda":
+                kwargs = {key: value for key, value in kwargs.items() if key != "device"}
         if kwargs.get("device") is not None:
             kwargs = kwargs | {"device": self._instead_of(kwargs["device"])}
         elif name in _MAKERS and self.fills_in and kwargs.get("out") is None:
@@ -118,10 +119,6 @@ def users_frame(frames: Iterable[tuple[FrameType, int]]) -> traceback.FrameSumma
         if not any(file.is_relative_to(library) for library in _LIBRARIES):
             return traceback.FrameSummary(str(file), line, frame.f_code.co_name)
     return None
-
-
-def _without_card(kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in kwargs.items() if key != "device"}
 
 
 def _dtype_of_cuda_type(kind: Any) -> torch.dtype | None:

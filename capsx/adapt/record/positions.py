@@ -8,7 +8,7 @@ the values that it is added to or multiplies as it was.
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, ancestors
+from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, ancestors, value_of
 from capsx.adapt.record.windows import Line, has_window, padding_of, window_line
 
 _REORDERINGS = {"flip", "fliplr", "flipud", "roll", "rot90", "channel_shuffle"}
@@ -83,7 +83,7 @@ def _through_window(node: Node, known: dict[Node, Tensor], axis: int) -> Tensor 
 
 def _moved(node: Node, known: dict[Node, Tensor]) -> Tensor | None:
     def stand_in(given: Node | Tensor) -> Tensor:
-        value = given.value if isinstance(given, Node) else given
+        value = value_of(given)
         if not value.is_floating_point():
             return value.cpu()
         positions = known.get(given) if isinstance(given, Node) else None

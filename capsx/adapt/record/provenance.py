@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node
+from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, value_of
 
 #: A tag is `1 + image + _IMAGES · (cell + _CELLS · channel)`, which float64 holds exactly. 0 is none.
 #: Tags stay on the CPU, since MPS has no float64.
@@ -74,7 +74,7 @@ class Provenance:
     def _moved(self, node: Node) -> Tensor | None:
         def stand_in(given: Node | Tensor) -> Tensor:
             tags = self.tags(given) if isinstance(given, Node) and given in node.parents else None
-            value = (given.value if isinstance(given, Node) else given).detach()
+            value = value_of(given).detach()
             if not value.is_floating_point():
                 return value.cpu()
             if tags is None:

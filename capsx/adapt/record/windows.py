@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from capsx.adapt.record.graph import Node
+from capsx.adapt.record.graph import Node, value_of
 
 #: Along one axis, the first cell's centre and the step to the next.
 Line = tuple[float, float]
@@ -56,8 +56,7 @@ def window_line(node: Node, source: Node, axis: int) -> Line:
 
 def _slid(name: str, given: dict[str, Any], axis: int) -> Line:
     if "weight" in given:
-        weight = given["weight"]
-        kernel = (weight.value if isinstance(weight, Node) else weight).shape[axis]
+        kernel = value_of(given["weight"]).shape[axis]
         stride = _along(given.get("stride", 1), axis)
     else:
         kernel = _along(given["kernel_size"], axis)

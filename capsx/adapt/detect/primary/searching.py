@@ -36,20 +36,19 @@ def detect_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
     named = _results_of(hints.layer, recording) if hints.layer else []
     search = _PrimarySearch(recording, model.findings)
     model.layout = layout = search.find(named, hints.layout, model.scores.capsules is not None)
-    if layout:
-        layout.move_to(model.device)
     if layout is None:
         text = "they were not found; name their module with layer=, and its axes with layout="
-        model.lacks["capsule-layers"] = text
-    elif layout.places.shape[2:] == (1, 1):
+        model.lacks["capsule-layers"] = model.found["primary capsules"] = text
+        return
+    layout.move_to(model.device)
+    text = layout.description
+    if layout.places.shape[2:] == (1, 1):
         model.lacks["capsule-layers"] = (
             "the primary capsules have no grid, or one of 1 x 1, so no class activation map "
             "exists; if they do lie on a grid, give layer= and layout="
         )
-        text = layout.description
     else:
         model.provides.add("capsule-layers")
-        text = layout.description
         if search.is_plain_cnn:
             text = f"none, so a plain CNN (if not, give layer=); its last convolution is {text}"
     model.found["primary capsules"] = text

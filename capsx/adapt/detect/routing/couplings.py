@@ -1,8 +1,8 @@
 """Finding the couplings, or checking those that `couplings=` names, and the axis of their softmax."""
 
 from capsx.adapt.detect.recording import Recording
-from capsx.adapt.detect.squashes import first_squashes
-from capsx.adapt.record.graph import Node, calls_of, moved_from, reach
+from capsx.adapt.detect.squashes import first_squashes, sums_to_one
+from capsx.adapt.record.graph import Node, calls_of, moved_from
 from capsx.adapt.record.taps import Tap
 from capsx.core import CapsxError
 
@@ -37,7 +37,7 @@ def is_over_children(coupling: Node, recording: Recording, parents: int) -> bool
         if parents not in values.shape or values.numel() != softmax.value.numel():
             continue
         for axis, size in enumerate(values.shape):
-            if size > 1 and (values.sum(dim=axis) - 1).abs().max() < 1e-4:
+            if size > 1 and sums_to_one(values, axis):
                 if size == parents:
                     return False
                 # Attention among the children has two axes of them.
@@ -60,12 +60,14 @@ def _feeds_last_capsules(softmax: Node, recording: Recording) -> bool:
 
 def named_couplings(recording: Recording, names: list[str]) -> list[Node]:
     """Of what each module returns, the tensors that weigh the votes and do not carry them."""
+    graph, scores = recording.graph, recording.nodes[-1]
     couplings = []
     for name in names:
-        calls = calls_of(recording.graph.module_tensors, name, "couplings")
+        calls = calls_of(graph.module_tensors, name, "couplings")
         # What is returned for inspection may be a view or a copy of what the scores use.
         returned = {made for _, results in calls for node in results for made in moved_from(node)}
-        found = _beside_the_votes([node for node in recording.nodes if node in returned], recording)
+        used = [node for node in recording.nodes if node in returned]
+        found = [node for node in used if graph.is_reached_without(node, scores)]
         if not found:
             raise CapsxError(
                 f"couplings={name!r} returns no couplings: the scores use none of its outputs to "
@@ -73,13 +75,3 @@ def named_couplings(recording: Recording, names: list[str]) -> list[Node]:
             )
         couplings += found
     return couplings
-
-
-def _beside_the_votes(nodes: list[Node], recording: Recording) -> list[Node]:
-    """Those that can be held without cutting the scores off from the image."""
-    image, scores = recording.graph.nodes[0], recording.nodes[-1:]
-
-    def can_hold(held: Node) -> bool:
-        return image in reach(scores, lambda node: () if node is held else node.parents)
-
-    return [node for node in nodes if can_hold(node)]

@@ -16,6 +16,7 @@ from capsx.adapt.record.graph import (
     Graph,
     Node,
     ancestors,
+    value_of,
 )
 from capsx.adapt.run.routed_layers import Elements
 
@@ -66,7 +67,7 @@ def _rerun_step(step: Node, values: Mapping[Node, Tensor]) -> Tensor:
         node = argument if isinstance(argument, Node) else step.constants.get(id(argument))
         if node is not None and node in values:
             return values[node]
-        value = (argument.value if isinstance(argument, Node) else argument).detach().cpu()
+        value = value_of(argument).detach().cpu()
         return value.double() if value.is_floating_point() else value
 
     if step.name in _UNCHANGING:

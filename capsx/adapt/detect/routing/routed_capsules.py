@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from einops import rearrange
 from torch import Tensor
 
 from capsx.adapt.detect.recording import Recording
@@ -32,13 +31,6 @@ class RecordedCapsules:
         found = torch.full((self.node.value.numel(),), -1)
         found[self.indices] = torch.arange(images * count).reshape(images, count, 1)
         return found
-
-
-def primary_capsules(node: Node, indices: Tensor) -> RecordedCapsules:
-    """From the (B, Z, K, H, W) indices of a layout."""
-    _, _, types, height, width = indices.shape
-    in_a_row = rearrange(indices, "b z k h w -> b (k h w) z")
-    return RecordedCapsules(node, in_a_row, (types, height, width))
 
 
 def find_children(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from capsx.adapt.detect.recording import Recording
@@ -13,12 +14,7 @@ from capsx.adapt.detect.routing.pairs import (
     arrange_votes,
     iterations_of,
 )
-from capsx.adapt.detect.routing.routed_capsules import (
-    RecordedCapsules,
-    find_children,
-    find_parents,
-    primary_capsules,
-)
+from capsx.adapt.detect.routing.routed_capsules import RecordedCapsules, find_children, find_parents
 from capsx.adapt.detect.routing.weighted_sums import WeightedSum, find_weighted_sums
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import first_squashes
@@ -69,7 +65,9 @@ class _LayerSearch:
         if model.layout:
             node = next(node for node in self.graph.nodes if node.tap == model.layout.tap)
             indices = model.layout.read(numbered(node), self.graph.batch)
-            self.primary = primary_capsules(node, indices)
+            _, _, types, height, width = indices.shape
+            in_a_row = rearrange(indices, "b z k h w -> b (k h w) z")
+            self.primary = RecordedCapsules(node, in_a_row, (types, height, width))
         if reading.capsules and reading.capsules_node:
             indices = reading.capsules.read(numbered(reading.capsules_node), self.graph.batch)
             self.classes = RecordedCapsules(reading.capsules_node, indices)

@@ -80,7 +80,7 @@ def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: 
 
 
 def describe_scores(reading: Reading) -> str:
-    if reading.place.sizes[0] == 1:
+    if reading.scores().is_binary:
         return f"2 classes, as 1 - p and p, where p is {_BINARY_DESCRIPTIONS[reading.kind]}"
     return f"{reading.num_classes} classes; {DESCRIPTIONS[reading.kind]}"
 

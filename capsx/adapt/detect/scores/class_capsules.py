@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from capsx.adapt.detect.squashes import Squash
+from capsx.adapt.detect.squashes import Squash, sums_to_one
 from capsx.adapt.record.graph import PRODUCTS, Graph, Node, ancestors, calls_of, moved_from, reach
 from capsx.adapt.run.places import Place
 from capsx.core import CapsxError
@@ -119,10 +119,6 @@ def _routes_to(squash: Squash, count: int, other: int) -> bool:
     couplings = softmaxes[-1].value.detach()
     if other not in couplings.shape:
         return count in couplings.shape
-    return (
-        any(
-            size == count and bool((couplings.sum(dim=axis) - 1).abs().max() < 1e-4)
-            for axis, size in enumerate(couplings.shape)
-        )
-        and couplings.shape.count(count) == 1
+    return couplings.shape.count(count) == 1 and sums_to_one(
+        couplings, couplings.shape.index(count)
     )

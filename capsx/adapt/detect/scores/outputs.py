@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from capsx.adapt.detect.scores.class_capsules import arranged, place_of, squash_of
-from capsx.adapt.detect.squashes import Squash
+from capsx.adapt.detect.squashes import Squash, sums_to_one
 from capsx.adapt.record.graph import PRODUCTS, Graph, Node, reach
 from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.places import Place, Scores
@@ -162,7 +162,7 @@ def _kind_of(values: Tensor, steps: list[Node]) -> str:
     in_unit_range = values.min() >= 0 and values.max() <= 1
     names = {step.name for step in steps}
     if values.shape[1] > 1:
-        if in_unit_range and (values.sum(dim=1) - 1).abs().max() < 1e-4:
+        if in_unit_range and sums_to_one(values, 1):
             return "probabilities"
         if values.logsumexp(dim=1).abs().max() < 1e-4:
             return "log-probabilities"
