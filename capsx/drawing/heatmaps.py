@@ -66,12 +66,8 @@ def heatmap_figure(
     masks: Tensor | Sequence[Tensor | None] | None = None,
 ) -> Figure:
     """A row for each image, a column for each method. `masks`, (H, W) each, are outlined."""
-    pictures = [
-        Picture(image, None if mask is None else mask.bool())
-        for image, mask in zip(
-            images, [None] * len(images) if masks is None else masks, strict=True
-        )
-    ]
+    pairs = zip(images, [None] * len(images) if masks is None else masks, strict=True)
+    pictures = [Picture(image, None if mask is None else mask.bool()) for image, mask in pairs]
     return pictures_figure(pictures, titles, columns, Style(size=1))
 
 

@@ -22,13 +22,18 @@ class Calibration:
     ece_one_against_rest: float
 
 
-def _curve(
+def bin_of_each(values: np.ndarray) -> np.ndarray:
+    """The bin in which `calibration_curve` counts each value."""
+    return np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], values)
+
+
+def binned_curve(
     truth: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Each bin's mean value, share of truths and count; and the expected calibration error."""
     values = values.clip(0, 1)
     observed, predicted = calibration_curve(truth, values, pos_label=True, n_bins=BINS)
-    counts = np.bincount(np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], values))
+    counts = np.bincount(bin_of_each(values))
     counts = counts[counts > 0]
     return predicted, observed, counts, float(np.abs(observed - predicted) @ counts / len(values))
 
@@ -40,9 +45,9 @@ def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
 def calibration_of(values: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> Calibration:
     """From (N, J) lengths or probabilities."""
     truth = _one_hot(labels, values.shape[1])
-    predicted, observed, counts, ece_of_all = _curve(truth.ravel(), values.ravel())
+    predicted, observed, counts, ece_of_all = binned_curve(truth.ravel(), values.ravel())
     confidence = values[np.arange(len(values)), predictions]
-    *_, ece = _curve(predictions == labels, confidence)
+    *_, ece = binned_curve(predictions == labels, confidence)
     return Calibration(predicted, observed, counts, ece, ece_of_all)
 
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.calibration import calibration_curve
 from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score, roc_curve
 from torch import Tensor
 
 from capsx.core import NOT_IN_JSON
 from capsx.stats import intervals
 from capsx.stats.accuracy import AccuracySummary, is_correct
-from capsx.stats.calibration import BINS
+from capsx.stats.calibration import bin_of_each, binned_curve
 from capsx.stats.intervals import Estimate
 
 
@@ -180,9 +179,8 @@ def _class_figures(name: str, table: np.ndarray, auc: Estimate | None) -> ClassF
 
 
 def _reliability(confidence: np.ndarray, hits: np.ndarray, seed: int) -> Reliability:
-    accuracies, confidences = calibration_curve(hits, confidence, pos_label=True, n_bins=BINS)
-    bin_of_image = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], confidence)
-    _, counts = np.unique(bin_of_image, return_counts=True)
+    confidences, accuracies, counts, _ = binned_curve(hits, confidence)
+    bin_of_image = bin_of_each(confidence)
     surplus = hits - confidence
 
     def calibration_error(rows: np.ndarray) -> float:

@@ -18,13 +18,9 @@ def check_dataset(
     """Both splits give float images in [0, 1] of one shape, the same each time, with good labels.
 
     `plugin` is a registered name or a class, and `options` go to it. `root` holds its files.
-    Returns nothing if all is well.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
-
-    Example:
-        >>> check_dataset("digits")
     """
     with named("dataset", plugin) as name:
         train, test, again = (

@@ -42,7 +42,6 @@ def check_explainer(plugin: str | type, **options: Any) -> None:
     """Maps are finite, repeatable and independent of the batch, and the model is left alone.
 
     `plugin` is a registered name or a class, and `options` go to it.
-    Returns nothing if all is well.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
@@ -72,13 +71,9 @@ def check_metric(plugin: str | type, **options: Any) -> None:
     """Values are finite, repeatable and independent of the batch, also for constant maps.
 
     `plugin` is a registered name or a class, and `options` go to it.
-    Returns nothing if all is well.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
-
-    Example:
-        >>> check_metric("average-drop")
     """
     with named("metric", plugin) as name:
         metric = registry.create("metric", name, **options)

@@ -24,13 +24,9 @@ def check_architecture(
 
     `plugin` is a registered name or a class, and `options` go to it.
     A network is built and briefly trained for each (C, H, W) in `input_shapes`.
-    Returns nothing if all is well.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
-
-    Example:
-        >>> check_architecture("dr", [(1, 28, 28)], channels=6, types=2)
     """
     with named("architecture", plugin) as name:
         for shape in input_shapes:
@@ -41,13 +37,9 @@ def check_router(plugin: str | type, **options: Any) -> None:
     """It gives the right shapes, stays finite, and works in dense and convolutional layers.
 
     `plugin` is a registered name or a class, and `options` go to it.
-    Returns nothing if all is well.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
-
-    Example:
-        >>> check_router("dynamic")
     """
     with named("router", plugin) as name, seeded(0):
         spec = str(Spec.parse(name, **options))

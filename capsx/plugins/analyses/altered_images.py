@@ -34,12 +34,9 @@ def classify_versions(run: AnalysisRun, indices: np.ndarray, versions: Versions)
             finite(model(images.to(model.device, copy=True)))  # a model may write in its input
             for images in versions(batch.images.cpu(), batch.indices.tolist())
         ]
-        return {
-            "predicted": torch.stack([each.argmax(dim=1) for each in scores], dim=1),
-            "correct": torch.stack(
-                [is_correct(each, labels, run.data.top_k) for each in scores], 1
-            ),
-        }
+        predicted = [each.argmax(dim=1) for each in scores]
+        correct = [is_correct(each, labels, run.data.top_k) for each in scores]
+        return {"predicted": torch.stack(predicted, dim=1), "correct": torch.stack(correct, dim=1)}
 
     found = run.stream(classify, indices)
     return Answers(found["predicted"].numpy().T, found["correct"].numpy().T)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from capsx.core import Analysis, AnalysisRun, Section
@@ -137,13 +138,19 @@ def _commonest_mistakes(figures: Classification) -> list[tuple[str, str, int]]:
     ]
 
 
+def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+    """With these labels on its axes, and a dotted diagonal."""
+    figure = new_figure(3.8, 3.6)
+    axes = figure.add_subplot(xlabel=across, ylabel=up, xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
+    axes.plot([0, 1], [0, 1], ls=":", color="0.3")
+    return figure, axes
+
+
 @styled
 def roc_figure(figures: Classification) -> Figure | None:
     if not figures.roc_curves:
         return None
-    figure = new_figure(3.8, 3.6)
-    axes = figure.add_subplot()
-    axes.plot([0, 1], [0, 1], ls=":", color="0.3")
+    figure, axes = _unit_square("false positive rate", "recall")
     if len(figures.roc_curves) <= MOST_NAMED_CURVES:
         lines = [axes.plot(*rates, lw=1.2)[0] for rates in figures.roc_curves.values()]
         names = drawn_names([each.name for each in figures.classes])
@@ -152,7 +159,6 @@ def roc_figure(figures: Classification) -> Figure | None:
     else:
         for rates in figures.roc_curves.values():
             axes.plot(*rates, lw=0.8, color="C0", alpha=0.3)
-    axes.set(xlabel="false positive rate", ylabel="recall", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     return figure
 
 
@@ -163,13 +169,9 @@ def reliability_figure(figures: Classification) -> Figure:
     accuracy, low, high = np.array(
         [(each.accuracy.value, each.accuracy.low, each.accuracy.high) for each in bins]
     ).T
-    figure = new_figure(3.8, 3.6)
-    axes = figure.add_subplot()
-    axes.plot([0, 1], [0, 1], ls=":", color="0.3")
+    figure, axes = _unit_square("highest score", "share that is right")
     axes.vlines(confidence, low, high, lw=1)
     axes.plot(confidence, accuracy, marker="o", ms=4, lw=1.2)
-    axes.set(xlabel="highest score", ylabel="share that is right")
-    axes.set(xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     return figure
 
 

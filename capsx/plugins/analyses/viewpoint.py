@@ -128,7 +128,15 @@ class ViewpointAnalysis(Analysis):
         found = run.stream(partial(_outcomes, data, directions), sample)
         correct, correlations = found["correct"].numpy(), found["correlations"]
         views = [
-            _viewpoint(transform, correct[:, 0], correct[:, number + 1], correlations[:, number])
+            Viewpoint(
+                name=transform.name,
+                kind=transform.kind,
+                amount=transform.amount,
+                accuracy=share_of(correct[:, number + 1]),
+                change=difference_of_shares(correct[:, number + 1], correct[:, 0]),
+                correlation=_mean_of_defined(correlations[:, number]),
+                correlated_images=int(correlations[:, number].isfinite().sum()),
+            )
             for number, transform in enumerate(TRANSFORMS)
         ]
         # Two folds' capsules have different axes, so an image is compared only within its fold.
@@ -199,20 +207,6 @@ def _standardised(capsules: Tensor) -> Tensor:
     varies = centred.norm(dim=1) > 1e-6 * capsules.norm(dim=1)
     is_defined = varies & (capsules.shape[1] >= _FEWEST_DIMENSIONS)
     return torch.where(is_defined[:, None], F.normalize(centred, dim=1, eps=1e-300), torch.nan)
-
-
-def _viewpoint(
-    transform: AffineTransform, before: np.ndarray, after: np.ndarray, correlations: Tensor
-) -> Viewpoint:
-    return Viewpoint(
-        name=transform.name,
-        kind=transform.kind,
-        amount=transform.amount,
-        accuracy=share_of(after),
-        change=difference_of_shares(after, before),
-        correlation=_mean_of_defined(correlations),
-        correlated_images=int(correlations.isfinite().sum()),
-    )
 
 
 def _mean_of_defined(values: Tensor) -> float | None:

@@ -25,7 +25,8 @@ _LAYERS = {"primary": (5, 2), "conv1": (3, 2), "conv2": (3, 1)}  # kernel and st
 class MatrixCapsules(Architecture):
     """Matrix capsules with convolutional capsule layers (Hinton, Sabour and Frosst 2018).
 
-    A class's score is its capsule's activation. A, B, C and D below are the paper's letters.
+    A class's score is its capsule's activation. The trace has the capsule layers `primary`, `conv1`
+    and `conv2`. A, B, C and D below are the paper's letters.
 
     Paper: <https://openreview.net/forum?id=HJWLfGWRb>
 
@@ -37,12 +38,6 @@ class MatrixCapsules(Architecture):
 
     Raises:
         CapsxError: an option is out of range, or the image is under 17 pixels a side.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("em", (1, 28, 28), 10)
-        >>> list(model.trace(torch.rand(2, 1, 28, 28)).layers)
-        ['primary', 'conv1', 'conv2']
     """
 
     presets = {

@@ -160,10 +160,6 @@ class Pairs(_FromSource):
 
     The mask is the labelled digit's quadrant, and a test image is correct if its label is in the
     top two. The options are `source` and `count`, as for `planted`.
-
-    Examples:
-        >>> int(Pairs(count=4).mask(0).sum())  # 14 × 14
-        196
     """
 
     def __init__(self, **options: Any) -> None:

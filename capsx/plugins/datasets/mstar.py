@@ -58,8 +58,7 @@ class MSTAR(ImageFiles):
         folder = next(filter(Path.is_dir, search_folders(root, "mstar")), None)
         if folder and split in folders_by_split(folder):
             files, classes, unsplit = files_in_class_folders(folder, split)
-        elif folder and any(map(is_phoenix_file, image_files_under(folder))):
-            chips = [file for file in image_files_under(folder) if is_phoenix_file(file)]
+        elif folder and (chips := list(filter(is_phoenix_file, image_files_under(folder)))):
             files, classes, unsplit = self._choose_chips(_sort_chips(chips, variants), split)
         else:
             raise MissingData(

@@ -9,20 +9,13 @@ from capsx.toolkit import strongest_rival
 class SquashRanking(Explainer):
     """The image decoded as its class, its strongest rival, and both (Quetscher et al.).
 
-    The three decodings are the panels. The heatmap, which is the first of them, is our addition, so
-    that the method can be scored.
+    The three decodings are the panels `own`, `rival` and `joint`. The heatmap, which is the first
+    of them, is our addition, so that the method can be scored.
 
     Paper: <https://doi.org/10.5220/0010821600003116>
 
     Raises:
         NotApplicable: the model has no class capsules or no decoder.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> list(capsx.explain(model, images, "squash-ranking").panels)
-        ['own', 'rival', 'joint']
     """
 
     requires = {"class-capsules", "decoder"}

@@ -24,12 +24,6 @@ class TypeMap(ClassActivationMap):
     Raises:
         NotApplicable: the model has no capsules on a grid.
         CapsxError: the layer has no such type.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0)
-        >>> capsx.explain(model, torch.rand(2, 1, 28, 28), "type-map", type=3).extras["types"].shape
-        torch.Size([2, 8, 6, 6])
     """
 
     def __init__(

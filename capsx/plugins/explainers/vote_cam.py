@@ -54,10 +54,8 @@ class VoteCAM(Explainer):
                 "vote-cam is not applicable: it found no grid of features that gradients pass "
                 "through on their way to the image. The method auto picks one that applies."
             )
-        return TrunkTrace.of(model, images, self.layers_among(grids), vote_sum_of(model).held)
-
-    def layers_among(self, grids: Sequence[FeatureGrid]) -> list[FeatureGrid]:
-        return last_of_each_resolution(grids)[: 1 + _FINER_RESOLUTIONS]
+        layers = last_of_each_resolution(grids)[: 1 + _FINER_RESOLUTIONS]
+        return TrunkTrace.of(model, images, layers, vote_sum_of(model).held)
 
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:
         trace = batch.trace

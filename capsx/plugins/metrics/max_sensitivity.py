@@ -29,14 +29,6 @@ class MaxSensitivity(Metric):
     Args:
         samples: how many noisy images, each of which is explained.
         radius: the most that the uniform noise adds to a pixel or takes from it.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> result = capsx.explain(model, images, "centre")
-        >>> capsx.evaluate(model, images, result, "max-sensitivity")
-        tensor([0., 0.])
     """
 
     summary = (

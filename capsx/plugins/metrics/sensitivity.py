@@ -30,14 +30,6 @@ class ClassSensitivity(Metric):
     """The absolute correlation with the map for the strongest rival class.
 
     The value is 1 for an explainer that ignores the class, and for a constant map.
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> result = capsx.explain(model, images, "centre")
-        >>> capsx.evaluate(model, images, result, "class-sensitivity")
-        tensor([1., 1.])
     """
 
     summary = "How alike the maps for two rival classes are, where 1 means the class is ignored."
@@ -57,14 +49,6 @@ class ModelSensitivity(Metric):
     The value is 1 for an explainer that ignores the weights, and for a constant map.
 
     Paper: <https://arxiv.org/abs/1810.03292>
-
-    Examples:
-        >>> import capsx, torch
-        >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> images = torch.rand(2, 1, 28, 28)
-        >>> result = capsx.explain(model, images, "centre")
-        >>> capsx.evaluate(model, images, result, "model-sensitivity")
-        tensor([1., 1.])
     """
 
     summary = "How alike the map stays when the weights are scrambled, where 1 means the model is ignored."

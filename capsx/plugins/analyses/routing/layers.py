@@ -104,10 +104,6 @@ def over_folds(folds: Sequence[LayerFigures]) -> LayerFigures:
     )
 
 
-def shown(value: float | None, form: str = ".3f") -> str:
-    return "not defined" if value is None else f"{value:{form}}"
-
-
 def reading(layer: LayerFigures, figure: str) -> str:
     value = getattr(layer, figure)
     if value is None:
@@ -130,11 +126,12 @@ def reading(layer: LayerFigures, figure: str) -> str:
 def layer_rows(layer: LayerFigures) -> list[dict[str, str]]:
     rows = []
     for figure, (title, form) in LAYER_FIGURES.items():
-        folds = [value for fold in layer.folds if (value := getattr(fold, figure)) is not None]
+        value = getattr(layer, figure)
+        folds = [each for fold in layer.folds if (each := getattr(fold, figure)) is not None]
         rows.append(
             {
                 "title": title,
-                "value": shown(getattr(layer, figure), form),
+                "value": "not defined" if value is None else f"{value:{form}}",
                 "folds": f"{min(folds):{form}} to {max(folds):{form}}" if folds else "",
                 "reading": reading(layer, figure),
             }

@@ -66,10 +66,8 @@ class _RoutingPass:
 
     def __init__(self, run: AnalysisRun, tree_place: int, unreadable: str | None) -> None:
         self._run, self._data, self._tree_place = run, run.data, tree_place
-        self._tree_fold, self._tree_label = (
-            int(run.folds[tree_place]),
-            int(run.data.labels[tree_place]),
-        )
+        self._tree_fold = int(run.folds[tree_place])
+        self._tree_label = int(run.data.labels[tree_place])
         traces: list[Trace] = []
         run.stream(
             lambda model, batch: model.trace(batch.images, routing=unreadable is None),

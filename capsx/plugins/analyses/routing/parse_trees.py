@@ -1,13 +1,13 @@
 """The mean routing of one image and of its class, and how its layers join up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Capsules, CapsxError, Dataset, RoutedLayer, Trace
+from capsx.core import Architecture, CapsxError, Dataset, RoutedLayer, Trace
 from capsx.plugins.analyses.routing.image_names import ImageName
 
 
@@ -61,10 +61,8 @@ class TreeTally:
         mean_layers = [
             RoutedLayer(
                 layer.name,
-                Capsules(
-                    None, means["children", number], layer.children.grid, layer.children.layer
-                ),
-                Capsules(None, means["parents", number], layer.parents.grid, layer.parents.layer),
+                replace(layer.children, poses=None, activations=means["children", number]),
+                replace(layer.parents, poses=None, activations=means["parents", number]),
                 [means["couplings", number]],
                 layer.reach.cpu(),
             )

@@ -92,12 +92,7 @@ def tree_figure(chain: Sequence[RoutedLayer], classes: Sequence[str] | None, lab
     return figure
 
 
-def _draw_couplings(
-    axes: Axes,
-    layer: RoutedLayer,
-    children: Places,
-    parents: Places,
-) -> None:
+def _draw_couplings(axes: Axes, layer: RoutedLayer, children: Places, parents: Places) -> None:
     weak, strong, reached = [], [], layer.parents_reached.tolist()
     for child, start in children.items():
         couplings = layer.couplings[0, child].clamp(0, 1).tolist()
