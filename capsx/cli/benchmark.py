@@ -3,12 +3,15 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
 
 from capsx.cli import options
-from capsx.cli.finishing import finish
+from capsx.cli.flags import with_flags
+
+if TYPE_CHECKING:
+    from capsx.runner.results import Results
 
 Names = list[str] | None
 #: OLD=NEW, where OLD may have options, as in `caps-cam:top_z=4`, and NEW is any text.
@@ -121,3 +124,13 @@ def display_names(renamings: list[str]) -> dict[str, str]:
             raise BadParameter(f"{renaming!r} is not OLD=NEW.", param_hint="--name")
         names[parts[1].strip()] = parts[2].strip()
     return names
+
+
+def finish(results: "Results", out: Path, versus: str | None = None) -> None:
+    """Print a run's conclusions and tables, and exit with 1 if any cell or analysis failed."""
+    from capsx.runner.report.terminal import summary
+
+    print(with_flags(summary(results, versus)))
+    print(f"Report: {out / 'report.html'}")
+    if results.failed or results.failed_analyses:
+        sys.exit(1)

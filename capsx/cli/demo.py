@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from capsx.cli import options
-from capsx.cli.finishing import finish
+from capsx.cli.benchmark import finish
 
 
 def demo(

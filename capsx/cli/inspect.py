@@ -2,33 +2,23 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from capsx.cli import options
 
 
 def inspect(
-    model: Annotated[
-        list[str],
-        Argument(
-            help="A checkpoint or file.py:factory; or all folds, or the --out that named them."
-        ),
-    ],
+    model: options.ModelOrFolds,
     out: options.OutFolder,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
-    split: Annotated[
-        str | None,
-        Option(
-            help="Best one that the model was not trained on. [default: test, or the folds' own]"
-        ),
-    ] = None,
+    split: options.StudiedSplit = None,
     limit: Annotated[int | None, Option(help="Score at most this many images.")] = None,
     analysis: Annotated[
         list[str] | None,
         Option(help="Run only this one, as NAME or NAME:key=value. Repeat it. [default: all]"),
     ] = None,
-    duplicates: Annotated[bool, Option(help="Search for pictures that occur twice.")] = True,
+    duplicates: options.Duplicates = True,
     routing: Annotated[
         bool, Option(help="Measure routing, viewpoints and reconstructions.")
     ] = True,

@@ -1,12 +1,15 @@
 """capsx list"""
 
+import ast
+import importlib.util
 import json as json_format
+from importlib.metadata import EntryPoint
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from capsx import registry
-from capsx.cli.plugin_summaries import summary_of
 
 
 def list_plugins(
@@ -24,7 +27,7 @@ def list_plugins(
             "name": plugin.name,
             "package": plugin.package,
             "version": plugin.version,
-            "summary": registry.clash(plugin) or summary_of(plugin.entry_point),
+            "summary": registry.clash(plugin) or _summary_in_source(plugin.entry_point),
         }
         for each in kinds
         for plugin in registry.plugins(each)
@@ -39,3 +42,23 @@ def list_plugins(
         for row in (row for row in rows if row["kind"] == each):
             package = "" if row["package"] == registry.BUILT_IN else f"[{row['package']}] "
             print(f"  {row['name']:{width}}  {package}{row['summary']}")
+
+
+def _summary_in_source(point: EntryPoint | None) -> str:
+    """The first line of a plugin's docstring, read without importing it."""
+    if point is None:
+        return ""
+    try:
+        top, *rest = point.module.split(".")
+        spec = importlib.util.find_spec(top)  # of a top-level name, this imports nothing
+        if spec is None or spec.origin is None:
+            return ""
+        path = Path(spec.origin).parent.joinpath(*rest) if rest else Path(spec.origin)
+        tree = ast.parse(
+            (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
+        )
+    except (OSError, SyntaxError, ValueError, ImportError):
+        return ""
+    classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
+    node = next((node for node in classes if node.name == point.attr), tree)
+    return (ast.get_docstring(node) or "").partition("\n")[0]

@@ -9,11 +9,20 @@ from capsx.core.errors import CapsxError
 from capsx.core.seeds import LARGEST_SEED, check_seed
 
 Model = Annotated[str, Argument(help="A checkpoint, or file.py:factory.")]
+ModelOrFolds = Annotated[
+    list[str],
+    Argument(help="A checkpoint or file.py:factory; or all folds, or the --out that named them."),
+]
 Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
 OutFolder = Annotated[Path, Option(help="The folder to write to.")]
 DatasetName = Annotated[str, Option(help="A registered name, or a folder, .npz or CSV.")]
 ImagePaths = Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")]
 Split = Annotated[str | None, Option(help="Of the data set. [default: test]")]
+StudiedSplit = Annotated[
+    str | None,
+    Option(help="Best one that the model was not trained on. [default: test, or the folds' own]"),
+]
+Duplicates = Annotated[bool, Option(help="Search for pictures that occur twice.")]
 Invert = Annotated[
     bool, Option("--invert", help="Swap dark and light, as for a scan of ink on paper.")
 ]

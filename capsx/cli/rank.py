@@ -3,27 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from capsx.cli import options
 
 
 def rank(
-    model: Annotated[
-        list[str],
-        Argument(
-            help="A checkpoint or file.py:factory; or all folds, or the --out that named them."
-        ),
-    ],
+    model: options.ModelOrFolds,
     out: options.OutFolder,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
-    split: Annotated[
-        str | None,
-        Option(
-            help="Best one that the model was not trained on. [default: test, or the folds' own]"
-        ),
-    ] = None,
+    split: options.StudiedSplit = None,
     limit: Annotated[int | None, Option(help="Rank at most this many images.")] = None,
     classes: Annotated[
         list[str] | None, Option("--class", help="Draw this class. [default: the first 26]")
@@ -45,7 +35,7 @@ def rank(
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
-    duplicates: Annotated[bool, Option(help="Search for pictures that occur twice.")] = True,
+    duplicates: options.Duplicates = True,
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx.study.opening import open_study

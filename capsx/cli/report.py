@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsx.cli.benchmark import display_names
-from capsx.cli.finishing import finish
+from capsx.cli.benchmark import display_names, finish
 
 
 def report(

@@ -20,6 +20,11 @@ def key_of(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
+def task_file(*parts: Any) -> str:
+    """Where a run folder stores the work that these parts decide."""
+    return f"tasks/{key_of(*parts)}.safetensors"
+
+
 def _plain(value: Any) -> str:
     return checksum({"": value}) if isinstance(value, Tensor) else repr(value)
 

@@ -25,7 +25,7 @@ def is_third_party(cls: type) -> bool:
 def source_digests(classes: Iterable[type]) -> list[str]:
     """A digest of each piece of a third party's source. Where the files lie does not count."""
     own = {base for cls in classes for base in cls.__mro__ if is_third_party(base)}
-    texts = [file.read_bytes() for file in source_files(own)]
+    texts = [file.read_bytes() for file in _source_files(own)]
     for cls in own:
         if module_file(cls) is None:
             texts += _method_sources(cls)
@@ -48,10 +48,9 @@ def _module_globals(cls: type) -> dict[str, Any]:
     return getattr(sys.modules.get(cls.__module__), "__dict__", {})
 
 
-def source_files(classes: Iterable[type]) -> set[Path]:
+def _source_files(classes: set[type]) -> set[Path]:
     """The files that define these classes, and all that those import of their own."""
     found: set[Path] = set()
-    classes = list(classes)
     for cls in classes:
         folder = folder_of(_module_globals(cls))
         if folder:  # all that a factory ran, wherever it lies

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from capsx.runner.keys import key_of
+from capsx.runner.keys import task_file
 from capsx.runner.results.manifest import Experiment
 from capsx.runner.results.records import Record
 from capsx.stats.accuracy import AccuracySummary
@@ -40,7 +40,7 @@ class ModelPredictions:
 
     @property
     def answers_file(self) -> str:
-        return f"tasks/{key_of('answers', self.answers.tensors)}.safetensors"
+        return task_file("answers", self.answers.tensors)
 
     def describe(self, experiment: Experiment) -> Experiment:
         """A copy of `experiment` with these images' figures."""

@@ -85,9 +85,8 @@ def _by_experiment(queues: list[TaskQueue]) -> list[list[TaskQueue]]:
     groups: dict[object, list[TaskQueue]] = defaultdict(list)
     for queue in queues:
         experiment = queue.progress.experiment
-        groups[queue if experiment.fold is None else (experiment.dataset, experiment.model)].append(
-            queue
-        )
+        key = queue if experiment.fold is None else (experiment.dataset, experiment.model)
+        groups[key].append(queue)
     return list(groups.values())
 
 

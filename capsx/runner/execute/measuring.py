@@ -16,8 +16,7 @@ from capsx.core import Architecture, Dataset, ImageBatch, NotApplicable, RoutedL
 from capsx.core.errors import describe
 from capsx.core.options import Spec
 from capsx.runner.analysis_columns import measure_columns
-from capsx.runner.execute.outcomes import OutcomeTask, guarded
-from capsx.runner.execute.tasks import Written
+from capsx.runner.execute.tasks import OutcomeTask, Written, guarded
 from capsx.runner.execute.worker import Worker
 from capsx.runner.results.measurements import COLUMNS, TREE_SCORES, Fields, NamedNumbers
 from capsx.runner.results.records import Record

@@ -17,7 +17,7 @@ from capsx.runner.execute.measuring import MeasureAnalysis, MeasureModel, Measur
 from capsx.runner.execute.selection import ScoredImages, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train
-from capsx.runner.keys import annotations_key, data_key, key_of
+from capsx.runner.keys import annotations_key, data_key, task_file
 from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
@@ -90,7 +90,7 @@ class Preparation:
             self._with_mean_mask(progress.experiment, right),
             shards=[shard.key for shard in selection.shards],
             mistakes=selection.mistakes.key if selection.mistakes else None,
-            examples=f"tasks/{key_of('examples', selection.examples.tensors)}.safetensors",
+            examples=task_file("examples", selection.examples.tensors),
             routing=self._routing_file,
             analyses=self._analysis_files,
             answers=progress.classification.answers_file,
@@ -186,12 +186,12 @@ class Preparation:
 
     @cached_property
     def _classification_file(self) -> str:
-        return f"tasks/{key_of(Classify.kind, self.model_key, data_key(self.data))}.safetensors"
+        return task_file(Classify.kind, self.model_key, data_key(self.data))
 
     @cached_property
     def _routing_file(self) -> str:
         sample = (self._classification_file, self._plan.grid.seed, TREE_SCORE_IMAGES)
-        return f"tasks/{key_of(MeasureRouting.kind, MeasureRouting.revision, sample)}.safetensors"
+        return task_file(MeasureRouting.kind, MeasureRouting.revision, sample)
 
     @cached_property
     def _analysis_files(self) -> dict[str, str]:
@@ -201,8 +201,7 @@ class Preparation:
             return {}
         inputs = (self._classification_file, annotations_key(self.data), self._plan.grid.seed)
         return {
-            entry.label: f"tasks/{key_of(MeasureAnalysis.kind, entry.key, inputs)}.safetensors"
-            for entry in entries
+            entry.label: task_file(MeasureAnalysis.kind, entry.key, inputs) for entry in entries
         }
 
     def _load_finished_model(self) -> bool:

@@ -10,11 +10,10 @@ from capsx import registry
 from capsx.core.errors import WriteError, describe
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.cross_validation import pooled_experiments, select_across_folds
-from capsx.runner.execute.outcomes import OutcomeTask
 from capsx.runner.execute.preparation import TaskQueue
 from capsx.runner.execute.score_task import Score
 from capsx.runner.execute.scoring import scoring_tasks
-from capsx.runner.execute.tasks import Task, Train
+from capsx.runner.execute.tasks import OutcomeTask, Task, Train
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Manifest
 from capsx.runner.results.store import Store
@@ -49,8 +48,7 @@ class Scheduler:
         self._fill_backend()
         while self._running:
             oldest = next(iter(self._running))
-            done = self._cells_done() if self._plan.metrics else self._models_done()
-            show_progress(done, f"{oldest.kind}: {oldest.title}")
+            show_progress(self._count_done(), f"{oldest.kind}: {oldest.title}")
             self._handle(self._backend.next_event())
             self._fill_backend()
             self._log.note_idle(running.queue for running in self._running.values())
@@ -150,11 +148,10 @@ class Scheduler:
             reasons |= {record.outcomes[key]["reason"] for key in failed}
         return sorted(reasons)
 
-    def _models_done(self) -> int:
-        return sum(queue.done for queue in self._queues)
-
-    def _cells_done(self) -> int:
-        """An experiment is done up to the explainer of its oldest running task."""
+    def _count_done(self) -> int:
+        """An experiment's cells are done up to the explainer of its oldest running task."""
+        if not self._plan.metrics:
+            return sum(queue.done for queue in self._queues)
         labels = [item.entry.label for item in self._plan.explainers]
         explainers_done = {queue: len(labels) if queue.done else 0 for queue in self._queues}
         for task, running in reversed(self._running.items()):

@@ -13,10 +13,9 @@ from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.core import Architecture, Explainer, Metric
 from capsx.core.options import Spec
-from capsx.runner.execute.outcomes import OutcomeTask, guarded
 from capsx.runner.execute.selection import Shard, stacked_masks
 from capsx.runner.execute.shared_passes import SharedPasses
-from capsx.runner.execute.tasks import Written
+from capsx.runner.execute.tasks import OutcomeTask, Written, guarded
 from capsx.runner.execute.worker import Worker
 from capsx.runner.keys import key_of
 from capsx.runner.results.manifest import OK

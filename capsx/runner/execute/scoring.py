@@ -34,12 +34,10 @@ def scoring_tasks(
             work.append(([selection.mistakes], []))
         for shards, metrics in work:
             files = [score_file(shard.key, entry) for shard in shards]
-            records = {
-                file: Record()
-                if prepared.rescore
-                else _reusable(store.record(file), explainer, plan)
-                for file in files
-            }
+            if prepared.rescore:
+                records = {file: Record() for file in files}
+            else:
+                records = {file: _reusable(store.record(file), explainer, plan) for file in files}
             if all(_is_complete(record, metrics) for record in records.values()):
                 continue
             yield Score(

@@ -1,15 +1,23 @@
 """The units of work. Each yields new contents for its files, and writes nothing itself."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import torch
+from torch import Tensor
+
+from capsx import registry
 from capsx.api.models import construct
 from capsx.api.passes import class_scores
-from capsx.core import Architecture, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, NotApplicable
+from capsx.core.errors import describe
 from capsx.runner.execute.worker import Worker
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK
 from capsx.runner.results.records import Record
+from capsx.runtime.devices import clock
 from capsx.stats.accuracy import is_correct
 from capsx.training import checkpoint
 from capsx.training.plan import TrainingPlan, start_training
@@ -81,3 +89,41 @@ class Classify(ModelTask):
         correct = is_correct(scores, self.data.labels, self.data.top_k)
         tensors = {"predictions": scores.argmax(dim=1), "correct": correct}
         yield self.file, Record(tensors).to_bytes()
+
+
+@dataclass(kw_only=True, eq=False)
+class OutcomeTask(ModelTask):
+    """Its failure is stored as an outcome, and stops no other work."""
+
+    @abstractmethod
+    def files(self) -> list[str]: ...
+
+    @abstractmethod
+    def outcome_keys(self) -> list[str]:
+        """Each of its files gets an outcome under each of these."""
+
+    def records(self) -> dict[str, Record]:
+        """What each file holds so far."""
+        return {file: Record.from_bytes(self.stored.get(file)) for file in self.files()}
+
+
+def guarded(
+    plugin: registry.Plugin | str, work: Callable[[], dict[str, Tensor]], device: torch.device
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The work's tensors and its outcome, which gives the reason if there are none."""
+    tensors: dict[str, Tensor] = {}
+    outcome: dict[str, Any]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CapsxWarning)
+        try:
+            started = clock(device)
+            tensors = work()
+            outcome = {"status": OK, "seconds": clock(device) - started}
+        except NotApplicable as error:
+            outcome = {"status": NOT_APPLICABLE, "reason": describe(error)}
+        except CapsxError as error:
+            outcome = {"status": FAILED, "reason": describe(error)}
+        except (Exception, SystemExit) as error:
+            outcome = {"status": FAILED, "reason": f"The {plugin} failed: {describe(error)}"}
+    notes = {str(warning.message) for warning in caught if warning.category is CapsxWarning}
+    return tensors, {**outcome, "warnings": sorted(notes)}

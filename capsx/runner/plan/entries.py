@@ -54,7 +54,6 @@ def plan_mask_controls(grid: Grid, has_masks: bool) -> list[PlannedEntry]:
         return []
     control = MeanMask(torch.empty(0))
     entry = _entry_of(control, control.label, key_of(control.label, code_key(MeanMask)))
-    entry = replace(entry, summary=summary_of(control))
     return [PlannedEntry(entry, Spec(control.label), None, from_masks=True)]
 
 
@@ -131,8 +130,7 @@ def _plan_entry(
     try:
         plugin = registry.create(kind, spec)
         entry = _entry_of(plugin, str(spec), key_for(spec))
-        entry = replace(entry, costly=bool(getattr(plugin, "costly", False)), named=named_by_user)
-        return PlannedEntry(replace(entry, summary=summary_of(plugin)), spec, plugin)
+        return PlannedEntry(replace(entry, named=named_by_user), spec, plugin)
     except PluginError as error:
         status, reason = FAILED, describe(error)
     except CapsxError as error:
@@ -145,13 +143,14 @@ def _plan_entry(
 
 def _entry_of(plugin: Explainer | Metric | Analysis, label: str, key: str) -> Entry:
     """All that a report needs of a plugin, so that it can be rebuilt without the plugin."""
+    costly = bool(getattr(plugin, "costly", False))
+    entry = Entry(label, key, summary=summary_of(plugin), costly=costly)
     if isinstance(plugin, Analysis):
-        return Entry(label, key)
+        return entry
     if isinstance(plugin, Explainer):
-        return Entry(label, key, control=bool(plugin.control), signed=bool(plugin.signed))
-    return Entry(
-        label,
-        key,
+        return replace(entry, control=bool(plugin.control), signed=bool(plugin.signed))
+    return replace(
+        entry,
         decides=bool(plugin.decides),
         reruns="explainer" in plugin.requires,
         sanity_limit=None if plugin.sanity_limit is None else float(plugin.sanity_limit),

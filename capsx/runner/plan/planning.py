@@ -58,15 +58,8 @@ class Plan:
             explainers.append(entry)
         metrics = [item.entry for item in self.metrics]
         analyses = [item.entry for item in self.analyses]
-        return Manifest(
-            self._settings(),
-            environment,
-            explainers,
-            metrics,
-            experiments,
-            self.grid.names,
-            analyses,
-        )
+        settings, names = self._settings(), self.grid.names
+        return Manifest(settings, environment, explainers, metrics, experiments, names, analyses)
 
     def recomputes(self, *labels: str) -> bool:
         """Whether `recompute` has any of these labels, with or without their options."""
@@ -139,11 +132,7 @@ class Plan:
 
 
 def make_plan(
-    grid: Grid,
-    versions: Versions,
-    recompute: Collection[str] = (),
-    dry_run: bool = False,
-    device: str = "cpu",
+    grid: Grid, versions: Versions, recompute: Collection[str], dry_run: bool, device: str
 ) -> Plan:
     """Check the whole grid, and write nothing. A dry run downloads no data."""
     explainers = plan_explainers(grid, versions) if grid.has_cells else []

@@ -1,7 +1,8 @@
-"""A benchmark's charts."""
+"""The pictures of one model on a benchmark's page, each with the words that it needs."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from matplotlib import colormaps
@@ -12,6 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from capsx.drawing.figures import new_figure, styled, wrapped
 from capsx.drawing.fonts import drawn_names
 from capsx.drawing.heatmaps import MapColumn, heatmap_figure
+from capsx.drawing.page_figures import PageFigure, whole, with_row_names_apart
+from capsx.runner.report import glossary
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.results import Results
 from capsx.runner.results.cells import Cell
@@ -23,6 +26,51 @@ _GALLERY_COLUMNS = 10
 _CONTROL_GREYS = ("0.1", "0.55", "0.35")
 _CONTROL_DASHES = ((5, 2), (1, 1.5), (5, 1.5, 1, 1.5), (2.5, 3.5), (9, 1.5, 1, 1.5, 1, 1.5))
 _CONTROL_MARKERS = "xsD^ov*"
+
+
+@dataclass
+class FigureGroup:
+    title: str
+    about: str
+    figures: list[PageFigure]
+    terms: dict[str, str] = field(default_factory=dict)
+
+
+def figure_groups(results: Results, experiment: Experiment) -> Iterator[FigureGroup]:
+    manifest = results.manifest
+    yield FigureGroup(
+        "Correctly classified images",
+        "Each row is an image, named by its class, and each column is one explainer's map of it. "
+        "Red marks the pixels that speak most for that class.",
+        _gallery(results, experiment, "correct"),
+        glossary.explainer_lines(results, manifest.explainers),
+    )
+    yield FigureGroup(
+        "Misclassified images, explained for the predicted class",
+        "These show what misled the model. They are not scored.",
+        _gallery(results, experiment, "mistakes"),
+    )
+
+    curves = [(m, curves_figure(results, experiment, [m])) for m in manifest.metrics]
+    yield FigureGroup(
+        "Perturbation curves",
+        "How the model answers as an image is changed in the order of a map, on average. "
+        "The grey, broken lines are the controls.",
+        [whole(figure) for _, figure in curves if figure],
+        glossary.metric_lines(results, [metric for metric, figure in curves if figure]),
+    )
+
+    cost = cost_figure(results, experiment)
+    yield FigureGroup(
+        "Quality against time",
+        "Each explainer's mean, against the time that one map took. The controls are grey.",
+        [whole(cost)] if cost else [],
+        glossary.metric_lines(results, cost_metrics(results)),
+    )
+
+
+def _gallery(results: Results, experiment: Experiment, which: str) -> list[PageFigure]:
+    return list(map(with_row_names_apart, gallery_figures(results, experiment, which)))
 
 
 def line_styles(results: Results) -> dict[str, dict[str, Any]]:

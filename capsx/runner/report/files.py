@@ -11,10 +11,10 @@ from capsx.core import CapsxWarning, Section
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.pages import write_page
 from capsx.runner.report import glossary, tables
+from capsx.runner.report.charts import FigureGroup, figure_groups
 from capsx.runner.report.conclusions import conclusion_terms, shown_conclusions
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.journal_table import journal_table
-from capsx.runner.report.page_figures import FigureGroup, figure_groups
 from capsx.runner.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
 from capsx.runner.results import Results
 from capsx.runner.results.aggregation import RESULT_COLUMNS
@@ -24,17 +24,13 @@ from capsx.runtime.atomic_files import write_file
 
 #: Only so many models get figures, which keeps the page small and quick to build.
 MAX_ILLUSTRATED = 24
+_VALUE_COLUMNS = (*RESULT_COLUMNS[:5], "index", "label", "value")
 
 
 def output_names(versus: str | None) -> list[str]:
-    tables = ["results.csv", "models.csv", "values.csv", "tables.md", "tables.tex", "table.tex"]
-    return [
-        "report.html",
-        "conclusions.csv",
-        "routers.csv",
-        *tables,
-        *(["versus.csv"] if versus else []),
-    ]
+    names = ["report.html", "conclusions.csv", "routers.csv", "results.csv", "models.csv"]
+    names += ["values.csv", "tables.md", "tables.tex", "table.tex"]
+    return [*names, "versus.csv"] if versus else names
 
 
 def write(
@@ -50,11 +46,7 @@ def write(
     write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
     write_csv(out / "models.csv", results.models)
     write_csv(out / "routers.csv", router_rows(results), ROUTER_COLUMNS)
-    write_csv(
-        out / "values.csv",
-        _per_image_rows(results),
-        [*RESULT_COLUMNS[:5], "index", "label", "value"],
-    )
+    write_csv(out / "values.csv", _per_image_rows(results), _VALUE_COLUMNS)
     if compared:
         write_csv(out / "versus.csv", _comparison_rows(compared))
 

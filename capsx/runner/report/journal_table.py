@@ -110,15 +110,11 @@ def _pages(
 ) -> Iterator[list[str]]:
     """The lines of the table's body, for each page. A network's rows stay together if they can."""
     explainers = results.manifest.explainers
+    places = [place for place, row in enumerate(_by_explainer(columns)) if any(row)]
+    places.sort(key=lambda place: explainers[place].control)
     page: list[str] = []
     rows = 0
     for network, seeds in enumerate(networks):
-        places = [
-            place
-            for place in range(len(explainers))
-            if any(block[place] for column in columns for block in column.estimates)
-        ]
-        places.sort(key=lambda place: explainers[place].control)
         for part in _even_parts(places, MAX_ROWS - 1):
             if rows + 1 + len(part) > MAX_ROWS:
                 yield page
@@ -232,21 +228,19 @@ def _caption(results: Results, networks: list[Seeds], columns: list[JournalColum
     if directions != {None}:
         sentences.append("Bold marks each model's best mean, ties included; it is not a test.")
     sentences.append("Italic rows are controls, which never look at the model.")
-    if _has_dash(columns):
+    if any(any(row) and not all(row) for row in _by_explainer(columns)):
         sentences.append("A dash marks what does not apply or was not scored.")
     return latex_text(" ".join(sentences))
 
 
-def _has_dash(columns: list[JournalColumn]) -> bool:
-    rows = zip(*(block for column in columns for block in column.estimates), strict=True)
-    return any(any(row) and not all(row) for row in rows)
+def _by_explainer(columns: list[JournalColumn]) -> Iterator[tuple[Estimate | None, ...]]:
+    """Each explainer's estimates, over all metrics and networks."""
+    return zip(*(block for column in columns for block in column.estimates), strict=True)
 
 
 def _which_images(results: Results, networks: list[Seeds], columns: list[JournalColumn]) -> str:
-    names, experiments = (
-        DisplayNames(results),
-        [experiment for seeds in networks for experiment in seeds],
-    )
+    names = DisplayNames(results)
+    experiments = [experiment for seeds in networks for experiment in seeds]
     descriptions = []
     for column in columns:
         source = results.shared_images() if column.shared else results

@@ -12,7 +12,7 @@ from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.glossary import TREE_SCORE, metric_lines
 from capsx.runner.results import Results
 from capsx.runner.results.aggregation import MODEL_TABLE_HEADINGS
-from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison
+from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison, estimate_text
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Experiment
 from capsx.runner.results.rule import fails_check
 from capsx.stats.intervals import Estimate
@@ -46,22 +46,15 @@ def verdict_class(text: str) -> str:
     return "worse" if text.endswith(("(-)", "(fails)")) or text.startswith(WORSE) else ""
 
 
-def number(value: float | None) -> str:
+def number(value: float) -> str:
     """Three significant digits, with at most three decimals."""
-    if value is None:
-        return ""
     size = abs(float(f"{value:.3g}"))  # 0.9999 is written like 1
     decimals = 2 - math.floor(math.log10(size)) if size else 0
     return f"{value:.{min(3, max(0, decimals))}f}"
 
 
 def with_interval(found: Estimate | None, scale: float = 1) -> str:
-    if found is None:
-        return ""
-    if found.low is None or found.high is None:
-        return number(found.value * scale)
-    mean, low, high = (number(value * scale) for value in (found.value, found.low, found.high))
-    return f"{mean} [{low}, {high}]"
+    return estimate_text(found, lambda value: number(value * scale))
 
 
 def _mean(cell: Cell) -> str:
@@ -181,10 +174,7 @@ def models_table(results: Results) -> Table:
 
 def _significant(found: Estimate | None) -> str:
     """An analysis's numbers have any scale, so a tiny one must not be written as zero."""
-    if found is None:
-        return ""
-    interval = "" if found.low is None else f" [{found.low:.4g}, {found.high:.4g}]"
-    return f"{found.value:.4g}{interval}"
+    return estimate_text(found, "{:.4g}".format)
 
 
 def _models_note(results: Results) -> str:
@@ -238,7 +228,7 @@ def paper_table(results: Results, metric: Entry) -> Table:
 
 
 def unscored_tables(results: Results) -> list[Table]:
-    table_of = unscored_table if results.cells else _stopped_models_table
+    table_of = _unscored_cells_table if results.cells else _stopped_models_table
     tables = [table_of(results, status) for status in (NOT_APPLICABLE, FAILED)]
     return [table for table in tables if table.rows]
 
@@ -256,7 +246,7 @@ def _pending_analyses(results: Results) -> list[str]:
     return [one.title for one in results.analyses.measurements if one.status == PENDING]
 
 
-def unscored_table(results: Results, status: str) -> Table:
+def _unscored_cells_table(results: Results, status: str) -> Table:
     """The cells of one status, grouped by their reason."""
     reasons: dict[str, list[Cell]] = {}
     for cell in results.with_status(status):

@@ -125,12 +125,11 @@ class Results:
     @cached_property
     def findings(self) -> list[Recommendation]:
         """The evidence behind each of the `conclusions`."""
-        if not self.manifest.metrics:
+        metrics = self.manifest.metrics
+        if not metrics:
             return []
         return [
-            apply_rule(
-                experiment, [self.column(experiment, metric) for metric in self.manifest.metrics]
-            )
+            apply_rule(experiment, [self.column(experiment, metric) for metric in metrics])
             for experiment in self.manifest.subjects
         ]
 
@@ -221,10 +220,9 @@ class Results:
 
     @cached_property
     def models(self) -> list[dict[str, Any]]:
-        experiments = self.manifest.subjects
         return [
             self._model_row(one)
-            for experiment in experiments
+            for experiment in self.manifest.subjects
             for one in (experiment, *experiment.folds)
         ]
 
@@ -258,11 +256,10 @@ class Results:
             if experiment.accuracy is None:
                 continue
             if experiment.checkpoint:
-                groups[experiment.dataset, experiment.architecture, experiment.router].append(
-                    experiment
-                )
+                network = [experiment.architecture, experiment.router]
             else:  # a ready model stands alone
-                groups[experiment.dataset, experiment.model].append(experiment)
+                network = [experiment.model]
+            groups[experiment.dataset, *network].append(experiment)
         for group in groups.values():
             times = [s.training_seconds for s in group if s.training_seconds is not None]
             accuracy = across_seeds([s.accuracy for s in group if s.accuracy is not None])

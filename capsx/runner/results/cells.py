@@ -1,6 +1,6 @@
 """One experiment, explainer and metric: its per-image values, and how it compares with another."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -189,3 +189,12 @@ def estimate_columns(found: Estimate | None, mean: str, bounds: str) -> dict[str
         f"{bounds}_low": found.low if found else None,
         f"{bounds}_high": found.high if found else None,
     }
+
+
+def estimate_text(found: Estimate | None, written: Callable[[float], str]) -> str:
+    """As `mean [low, high]`, with each number as `written` gives it."""
+    if found is None:
+        return ""
+    if found.low is None or found.high is None:
+        return written(found.value)
+    return f"{written(found.value)} [{written(found.low)}, {written(found.high)}]"

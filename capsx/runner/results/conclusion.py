@@ -6,7 +6,7 @@ from typing import Any
 
 from capsx.drawing.words import listed, the_classes
 from capsx.runner.results import rule
-from capsx.runner.results.cells import Cell, estimate_columns
+from capsx.runner.results.cells import Cell, estimate_columns, estimate_text
 from capsx.runner.results.manifest import FAILED, OK, PENDING
 from capsx.runner.results.rule import Candidate, Recommendation
 from capsx.stats.intervals import Estimate
@@ -117,9 +117,7 @@ def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> C
 
 
 def lead_text(lead: Estimate) -> str:
-    if lead.low is None or lead.high is None:
-        return f"{lead.value:.3f}"
-    return f"{lead.value:.3f} [{lead.low:.3f}, {lead.high:.3f}]"
+    return estimate_text(lead, "{:.3f}".format)
 
 
 def _classes(names: list[str]) -> str:

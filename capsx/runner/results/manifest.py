@@ -7,7 +7,7 @@ from typing import Any
 
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.core.options import Spec
-from capsx.runner.keys import key_of
+from capsx.runner.keys import task_file
 
 OK, NOT_APPLICABLE, FAILED, PENDING = "ok", "n/a", "failed", "pending"
 LEFT_OUT = "left out as a costly pair; name both the explainer and the metric to run it"
@@ -191,7 +191,7 @@ def as_labelled(name: str, labels: Collection[str]) -> str:
 
 def score_file(shard: str, explainer: Entry) -> str:
     key = explainer.key + explainer.made_from.get(shard, "")
-    return f"tasks/{key_of(shard, key)}.safetensors"
+    return task_file(shard, key)
 
 
 def is_left_out(*entries: Entry) -> bool:

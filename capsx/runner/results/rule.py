@@ -96,19 +96,15 @@ def fails_check(cell: Cell) -> bool:
 def apply_rule(experiment: Experiment, columns: list[list[Cell]]) -> Recommendation:
     """`columns` has, for each metric, every explainer's cell for this model."""
     deciding = [column for column in columns if column and _decides(column[0])]
-    if not deciding:
-        return Recommendation(
-            experiment, NEAR_CHANCE if is_near_chance(experiment) else NO_DECIDING_METRIC
-        )
     # The first is fixed before any result is seen. Taking the kindest would be one more comparison.
-    column = deciding[0]
+    column = deciding[0] if deciding else []
     scored = sorted((cell for cell in column if cell.status == OK), key=merit, reverse=True)
     controls = [cell for cell in scored if cell.explainer.control]
     explainers = [cell for cell in scored if not cell.explainer.control]
     if not controls or not explainers:
-        return Recommendation(
-            experiment, NEAR_CHANCE if is_near_chance(experiment) else NOT_SCORED, column
-        )
+        obstacle = NOT_SCORED if deciding else NO_DECIDING_METRIC
+        outcome = NEAR_CHANCE if is_near_chance(experiment) else obstacle
+        return Recommendation(experiment, outcome, column)
 
     control, comparisons = controls[0], _count_distinct(explainers)
     candidates = [
