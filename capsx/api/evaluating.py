@@ -157,8 +157,13 @@ def measure(
         seed=seed,
         device=inputs.device,
     )
-    if _IS_OTHER in joined:
-        _warn_of_other_images(joined[_IS_OTHER])
+    if _IS_OTHER in joined and (different := int(joined[_IS_OTHER].sum())):
+        message = (
+            f"{different} of the {len(inputs)} images are not those that were explained, so they "
+            "are scored with other images' maps. Give result.images. If this is meant, give "
+            "result.raw and target=result.targets in place of the result."
+        )
+        warnings.warn(message, CapsxWarning, stacklevel=4)
     values = joined["values"]
     if judge.skips_empty_masks and all_masks is not None:
         values = values.masked_fill(_are_empty(all_masks).to(values.device), torch.nan)
@@ -229,13 +234,3 @@ def _are_other_images(explained: Tensor | None, given: ImageBatch) -> dict[str, 
         return {}
     gaps = (rows_of(explained, given).to(given.images) - given.images).abs()
     return {_IS_OTHER: gaps.flatten(1).amax(dim=1) > _ROUNDING}
-
-
-def _warn_of_other_images(given: Tensor) -> None:
-    if different := int(given.sum()):
-        message = (
-            f"{different} of the {len(given)} images are not those that were explained, so they are "
-            "scored with other images' maps. Give result.images. If this is meant, give result.raw "
-            "and target=result.targets in place of the result."
-        )
-        warnings.warn(message, CapsxWarning, stacklevel=5)

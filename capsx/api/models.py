@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any
@@ -16,6 +16,7 @@ from capsx.core.errors import unknown_name
 from capsx.core.memory_limit import memory_limit_gb
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.core.seeds import check_seed
+from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.runtime.seeding import seeded
 from capsx.runtime.torch_internals import prepare_meta_device
 from capsx.toolkit.trunk_loading import without_pretrained_weights
@@ -94,7 +95,7 @@ def make_blueprint(
         "options": resolved,
         "router": routing,
         "input_shape": [int(in_range("Each of input_shape", side, 1)) for side in input_shape],
-        "num_classes": int(in_range("num_classes", num_classes, 2, 10_000)),
+        "num_classes": int(in_range("num_classes", num_classes, 2, MAX_CLASSES)),
     }
 
 
@@ -103,7 +104,7 @@ def takes_router(architecture: str) -> bool:
 
 
 def construct(blueprint: dict[str, Any], seed: int | None = None) -> Architecture:
-    arguments: dict[str, Callable[[], Any]] = {}
+    arguments = {}
     if blueprint["router"]:
         arguments["router"] = partial(registry.create, "router", blueprint["router"])
     with nullcontext() if seed is None else seeded(check_seed(seed)):

@@ -73,10 +73,9 @@ def resolve(kind: str, plugin: Any, base: type, options: dict[str, Any]) -> tupl
 
 def unmet_need(plugin: Any, model: Architecture, at_hand: set[str]) -> str | None:
     """Why this plugin cannot run here, if it cannot."""
-    missing = sorted(set(plugin.requires) - model.capabilities - at_hand)
-    if not missing:
-        return None
-    return _OF_THE_CALL.get(missing[0]) or model.why_not(missing[0])
+    if missing := set(plugin.requires) - model.capabilities - at_hand:
+        return _OF_THE_CALL.get(min(missing)) or model.why_not(min(missing))
+    return None
 
 
 def require(name: str, plugin: Any, model: Architecture, at_hand: set[str]) -> None:

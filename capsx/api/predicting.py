@@ -80,10 +80,8 @@ class Predictions:
                 "score": scores[predicted],
             }
             if self.labels is not None and correct is not None:
-                cells |= {
-                    "label": self.classes[int(self.labels[row])],
-                    "correct": int(correct[row]),
-                }
+                cells["label"] = self.classes[int(self.labels[row])]
+                cells["correct"] = int(correct[row])
             yield cells | dict(zip(score_columns, scores, strict=True))
 
 

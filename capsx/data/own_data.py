@@ -1,5 +1,6 @@
 """A user's own data, by path."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from capsx.core.errors import CapsxError
 from capsx.data.arrays.reading import read_npz
 from capsx.data.folders.reading import read_folder
 from capsx.data.listing import ListingOptions, listings_per_split, read_listing
-from capsx.data.splits.groups import groups_from_names
 from capsx.data.splits.names import choose_split, split_named
 
 _TABLES = (".csv", ".tsv", ".txt")
@@ -39,9 +39,11 @@ def open_path(
     if per_split:
         path = per_split[choose_split(per_split, split, path) or split]
     is_listed = path.is_dir() and bool(listings_per_split(path))
-    if masks and (is_listed or not path.is_dir()):
+    has_class_folders = path.is_dir() and not is_listed
+    is_npz = path.suffix.lower() == ".npz"
+    if masks and not has_class_folders:
         raise CapsxError("masks= is for folders. A CSV has a mask column, a .npz a masks array.")
-    if (classes is not None or channels) and path.suffix.lower() != ".npz":
+    if (classes is not None or channels) and not is_npz:
         raise CapsxError("classes= and channels= are for a .npz.")
     columns = (path_column, label_column, split_column, mask_column)
     listing = ListingOptions(*columns, images, literal_labels, group_column)
@@ -49,24 +51,22 @@ def open_path(
         raise CapsxError(
             f"Those options are for a listing, unlike {path}. Give the listing's path."
         )
-    if (train_folder or validation_folder or test_folder or not splits) and (
-        is_listed or not path.is_dir()
-    ):
+    if (train_folder or validation_folder or test_folder or not splits) and not has_class_folders:
         raise CapsxError(f"splits= and the folders of splits are for class folders, unlike {path}.")
-    if group_pattern is not None and (group_column is not None or path.suffix.lower() == ".npz"):
+    if group_pattern is not None and (group_column is not None or is_npz):
         raise CapsxError(
             "group_pattern= reads the names of image files. It is not for a .npz, which may have "
             "a groups array, nor for use beside group_column=."
         )
     data: Dataset
     try:
-        if path.is_dir() and not is_listed:
+        if has_class_folders:
             named = {"train": train_folder, "validation": validation_folder, "test": test_folder}
             chosen = {part: str(folder) for part, folder in named.items() if folder is not None}
             is_place = masks and not isinstance(masks, bool)
             place = Path(str(masks)).expanduser() if is_place else masks is not False
             data = read_folder(path, split, place, splits, chosen)
-        elif path.suffix.lower() == ".npz":
+        elif is_npz:
             data = read_npz(path, split, classes=classes, channels=channels, per_split=per_split)
         elif is_listed or path.suffix.lower() in _TABLES:
             data = read_listing(path, split, listing)
@@ -76,7 +76,7 @@ def open_path(
         raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
     if group_pattern is not None:
         files = [data.path(index) or "" for index in range(len(data))]
-        data.groups = groups_from_names(files, group_pattern)
+        data.groups = _groups_from_names(files, group_pattern)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
     return data
 
@@ -84,6 +84,25 @@ def open_path(
 def is_data_file(path: Path) -> bool:
     """Whether its name is that of a listing or an archive, and so of no image."""
     return path.suffix.lower() in (".npz", *_TABLES) and not path.expanduser().is_dir()
+
+
+def _groups_from_names(paths: Sequence[str], pattern: str) -> list[str]:
+    """What the pattern's first parentheses match in each file's name; or else the whole match."""
+    try:
+        compiled = re.compile(str(pattern))
+    except re.error as error:
+        raise CapsxError(f"group_pattern={pattern!r} is no regular expression: {error}.") from error
+    groups = []
+    for path in paths:
+        match = compiled.search(Path(path).name)
+        group = match[1 if compiled.groups else 0] if match else None
+        if not group:
+            raise CapsxError(
+                f"group_pattern={pattern!r} finds no group in the name of {path}. For names such "
+                "as patient12_left.png, write ^[^_]+."
+            )
+        groups.append(group)
+    return groups
 
 
 def _files_per_split(folder: Path) -> dict[str, Path]:

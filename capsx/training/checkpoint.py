@@ -15,7 +15,6 @@ from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.errors import describe
 from capsx.core.options import Spec
 from capsx.runtime import tensor_files
-from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.toolkit.trunk_loading import MissingExtra, without_pretrained_weights
@@ -23,10 +22,6 @@ from capsx.training.checkpoint_description import check_description, stored_prep
 
 FORMAT_VERSION = 2
 _OPTIMISER = "optimiser/"  # present only while training is unfinished
-
-
-def save(model: Architecture, path: str | os.PathLike[str]) -> None:
-    write_file(path, to_bytes(model))
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Architecture:

@@ -6,11 +6,11 @@ from typing import Any
 
 from capsx.core import CapsxError, Preprocessing
 from capsx.core.options import Spec, in_range
+from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.data.pixel_range import as_pixel_range
 
 MAX_CHANNELS = 4096
 MAX_PIXELS = 4096 * 4096
-MAX_CLASSES = 10_000
 
 _NOTHING = type(None)
 _Types = Mapping[str, tuple[type, ...]]
@@ -45,10 +45,13 @@ def check_description(about: Mapping[str, Any]) -> None:
     _check_types(about["preprocessing"], _PREPROCESSING)
     history = about["training"]  # empty before training
     _check_types(history, {key: _TRAINING[key] for key in history if key in _TRAINING})
-    _check_plugin(about, "architecture")
-    if about["router"]:
-        _check_plugin(about, "router")
-    _check_classes(about["classes"], about["num_classes"])
+    for kind in ["architecture", "router"] if about["router"] else ["architecture"]:
+        if not Spec.parse(about[kind]).name or not isinstance(about["packages"].get(kind), str):
+            raise CapsxError(f"It does not name its {kind} and the package that has it.")
+    classes = about["classes"]
+    count = in_range("Its num_classes", about["num_classes"], 2, MAX_CLASSES)
+    if len(classes) != count or not all(isinstance(name, str | int) for name in classes):
+        raise CapsxError(f"Its classes must be {count} names, got {reprlib.repr(classes)}.")
     _check_input_shape(about["input_shape"])
     prepared = stored_preprocessing(about["preprocessing"]).shape
     if list(prepared) != about["input_shape"]:
@@ -72,17 +75,6 @@ def _check_types(entries: Mapping[str, Any], expected: _Types) -> None:
             raise CapsxError(f"Its description has no {key}.")
         if type(entries[key]) not in types:
             raise CapsxError(f"Its {key} cannot be {reprlib.repr(entries[key])}.")
-
-
-def _check_plugin(about: Mapping[str, Any], kind: str) -> None:
-    if not Spec.parse(about[kind]).name or not isinstance(about["packages"].get(kind), str):
-        raise CapsxError(f"It does not name its {kind} and the package that has it.")
-
-
-def _check_classes(classes: list[Any], count: int) -> None:
-    in_range("Its num_classes", count, 2, MAX_CLASSES)
-    if len(classes) != count or not all(isinstance(name, str | int) for name in classes):
-        raise CapsxError(f"Its classes must be {count} names, got {reprlib.repr(classes)}.")
 
 
 def _check_input_shape(shape: list[Any]) -> None:

@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from capsx.core import CapsxError
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import new_figure, save_figure, styled
 from capsx.drawing.words import counted
 from capsx.runtime.unrecorded_outputs import is_own_figure, starts_with
+from capsx.training.saving import beside, check_replaceable
 
+_TABLE, _FIGURE = "-curves.csv", "-curves.png"
 Histories = Mapping[int, list[dict[str, Any]]]
 #: For each panel, its lines as (label, phase, column).
 _PANELS = {
@@ -33,29 +34,18 @@ _PANELS = {
 
 def check_curves(out: Path) -> None:
     """Refuse to write curves over files that are not earlier curves."""
-    table, figure = _files_beside(out)
-    for file, is_own in (
-        (table, starts_with(table, b"seed,epoch,") or starts_with(table, b"fold,epoch,")),
-        (figure, is_own_figure(figure)),
-    ):
-        if file.exists() and not is_own:
-            raise CapsxError(
-                f"The learning curves would replace {file}, which capsx did not write. Move that "
-                "file, or choose another out= name."
-            )
+    table, figure = beside(out, _TABLE), beside(out, _FIGURE)
+    is_own_table = starts_with(table, b"seed,epoch,") or starts_with(table, b"fold,epoch,")
+    check_replaceable(table, is_own_table, "The learning curves")
+    check_replaceable(figure, is_own_figure(figure), "The learning curves")
 
 
 def write_curves(histories: Histories, out: Path, unit: str = "seed") -> Path:
     """Write a table and a figure, and return the figure's path. `unit` says what the keys are."""
     rows = [{unit: key, **row} for key, history in histories.items() for row in history]
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    table, figure = _files_beside(out)
-    write_csv(table, rows, columns)
-    return save_figure(learning_figure(histories, unit), figure)
-
-
-def _files_beside(out: Path) -> tuple[Path, Path]:
-    return out.with_name(f"{out.stem}-curves.csv"), out.with_name(f"{out.stem}-curves.png")
+    write_csv(beside(out, _TABLE), rows, columns)
+    return save_figure(learning_figure(histories, unit), beside(out, _FIGURE))
 
 
 @styled

@@ -82,13 +82,13 @@ def load_folds(source: Any, device: str = "cpu") -> list[Architecture] | None:
         source = [model, *(fold_path(out, number) for number in range(2, count + 1))]
     if not isinstance(source, list | tuple):
         return None
-    by_number = []
+    models = []
     for place, each in enumerate(source, start=1):
         is_path = isinstance(each, str | os.PathLike)
         model = load(each, device) if is_path else check_model(each)
-        record = _record_of(model, str(each) if is_path else f"Model {place} of the list")
-        by_number.append((record["number"], model))
-    models = [model for _, model in sorted(by_number, key=lambda pair: pair[0])]
+        _record_of(model, str(each) if is_path else f"Model {place} of the list")
+        models.append(model)
+    models.sort(key=lambda model: model.history["fold"]["number"])
     _check_complete(models)
     return models
 

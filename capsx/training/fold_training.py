@@ -24,7 +24,7 @@ from capsx.runtime.unrecorded_outputs import starts_with
 from capsx.stats.accuracy import AccuracySummary
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, fold_path, fold_record
 from capsx.training.plan import Splits
-from capsx.training.saving import check_destination, save
+from capsx.training.saving import beside, check_destination, check_replaceable, save
 
 _DUPLICATES_SUFFIX = "-duplicates.csv"
 #: How each table that lies beside the checkpoints begins.
@@ -60,23 +60,15 @@ def check_fold_outputs(out: Path, count: int) -> None:
     for number in range(1, count + 1):
         check_destination(fold_path(out, number))
     for suffix, heading in _HEADINGS.items():
-        table = check_writable(_beside(out, suffix))
-        if table.exists() and not starts_with(table, heading):
-            raise CapsxError(
-                f"The folds would replace {table}, which capsx did not write. Move that file, or "
-                "choose another out= name."
-            )
+        table = check_writable(beside(out, suffix))
+        check_replaceable(table, starts_with(table, heading), "The folds")
 
 
 class FoldTraining:
     """The folds of a data set. They are the same for every model and seed, so that those compare.
 
-    Args:
-        data: all the images.
-        count: the number of folds.
-        validation: a split to validate on, or a share of each fold's training images.
-        keep_best: whether each fold needs validation images.
-        source: how `data` was opened, for the checkpoints to record.
+    `validation` is a split to validate on, or a share of each fold's training images. `source` is
+    how `data` was opened, for the checkpoints to record.
     """
 
     def __init__(
@@ -126,9 +118,9 @@ class FoldTraining:
             from capsx.training.curves import write_curves
 
             curves = write_curves(histories, out, unit="fold")
-        scores_file = write_csv(_beside(out, SCORES_SUFFIX), self._rows(scores))
+        scores_file = write_csv(beside(out, SCORES_SUFFIX), self._rows(scores))
         duplicates_file = write_csv(
-            _beside(out, _DUPLICATES_SUFFIX), self.duplicates.rows(), duplicate_report.COLUMNS
+            beside(out, _DUPLICATES_SUFFIX), self.duplicates.rows(), duplicate_report.COLUMNS
         )
         description = f"all {len(data):,} images, each scored out of its fold"
         yield Pooled(
@@ -151,7 +143,3 @@ class FoldTraining:
 
 def _summary(scores: Tensor, data: Dataset) -> AccuracySummary:
     return AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k)
-
-
-def _beside(out: Path, suffix: str) -> Path:
-    return out.with_name(f"{out.stem}{suffix}")

@@ -93,10 +93,6 @@ def is_uneven(labels: Tensor) -> bool:
     return max(counts) > max(UNEVEN_RATIO * min(counts), min(counts) + 1)
 
 
-def shuffled_order(count: int, seed: int) -> Tensor:
-    return torch.randperm(count, generator=torch.Generator().manual_seed(seed))
-
-
 def balanced_order(labels: Tensor, seed: int) -> Tensor:
     """As many indices as labels, with the classes taking turns, so every batch is balanced too.
 

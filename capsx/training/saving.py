@@ -22,7 +22,7 @@ def save(model: Architecture, path: str | os.PathLike[str]) -> None:
         CapsxError: for a wrapped model, or if the file cannot be written, is in use by a training,
             or exists and is not a checkpoint.
     """
-    checkpoint.save(model, check_destination(path))
+    write_file(check_destination(path), checkpoint.to_bytes(model))
 
 
 def check_destination(out: str | os.PathLike[str]) -> Path:
@@ -36,6 +36,19 @@ def check_destination(out: str | os.PathLike[str]) -> Path:
     if os.path.exists(_lock_file(check_writable(path))):
         _acquire(path).release()
     return path
+
+
+def beside(out: Path, suffix: str) -> Path:
+    """A file that belongs to the checkpoint `out`."""
+    return out.with_name(f"{out.stem}{suffix}")
+
+
+def check_replaceable(file: Path, is_own: bool, what: str) -> None:
+    if file.exists() and not is_own:
+        raise CapsxError(
+            f"{what} would replace {file}, which capsx did not write. Move that file, or choose "
+            "another out= name."
+        )
 
 
 @contextmanager

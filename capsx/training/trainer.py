@@ -13,12 +13,13 @@ from torch import Tensor
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
+from capsx.data.splits.sampling import shuffled_order
 from capsx.drawing.words import listed
 from capsx.runtime.modes import in_mode
 from capsx.training.augment import parse_augmentations
 from capsx.training.fixed_features import frozen_part
 from capsx.training.gradients import Gradients
-from capsx.training.images import TrainingBatch, TrainingImages, balanced_order, shuffled_order
+from capsx.training.images import TrainingBatch, TrainingImages, balanced_order
 from capsx.training.optimiser import Optimiser
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
 from capsx.training.validation import BestEpoch, Validation

@@ -59,14 +59,14 @@ def read_folder(
     present = files.keys() - {WHOLE}
     used = {path for pairs in files.values() for path, _ in pairs}
     unused = [file for file in tree.files() if file not in used] + found.unused
-    unused += [
-        mask for image in found.of_image if image not in used for mask in found.of_image[image]
-    ]
+    for image, its_masks in found.of_image.items():
+        if image not in used:
+            unused += its_masks
     data.unsplit = len(files) < 2
     data.split_sizes = {name: len(pairs) for name, pairs in files.items() if name in present}
     data.notes = [*layout.notes, *split_notes(present, split), *found.notes]
     if orphans := [str(file) for file in found.unused if not is_document(file)]:
-        data.notes = [*data.notes, f"These masks are matched to no image: {by_kind(orphans)}."]
+        data.notes.append(f"These masks are matched to no image: {by_kind(orphans)}.")
     data.passed_over = [str(file) for file in unused]
     return data
 

@@ -83,10 +83,8 @@ def _group(scan: Any, name: str) -> Any:
 def _rescaled(pixels: np.ndarray, scan: Any) -> StoredImage:
     """In the modality's units, such as Hounsfield's, across the range of the stored bits."""
     tags = _group(scan, "PixelValueTransformationSequence")
-    slope, intercept = (
-        float(tags.get("RescaleSlope") or 1),
-        float(tags.get("RescaleIntercept") or 0),
-    )
+    slope = float(tags.get("RescaleSlope") or 1)
+    intercept = float(tags.get("RescaleIntercept") or 0)
 
     def rescale(stored: np.ndarray) -> np.ndarray:
         if tags.get("ModalityLUTSequence"):

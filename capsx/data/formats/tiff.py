@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +58,7 @@ def read(path: Path) -> StoredImage:
 
 def _pictures(file: tifffile.TiffFile) -> list[Any]:
     """The pages that are pictures of their own: no thumbnail, pyramid level or mask."""
-    pages: list[Any] = []
-    for page in file.pages:
-        pages.append(page)
-        if len(pages) == _MOST_PAGES:
-            break
+    pages: list[Any] = list(islice(file.pages, _MOST_PAGES))
     if not pages:
         raise ValueError("it has no pages")
     first, *rest = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]

@@ -97,12 +97,11 @@ def _names_splits(column: ListingColumn) -> bool:
 
 
 def _is_split_flag(column: ListingColumn, free: list[ListingColumn]) -> bool:
-    words = [
-        word for word in headings.words(column.heading or "") if word not in ("is", "in", "for")
-    ]
+    all_words = headings.words(column.heading or "")
+    words = [word for word in all_words if word not in ("is", "in", "for")]
     if not split_named("".join(words)):
         return False
-    if words != headings.words(column.heading or "") or not is_flags(column):
+    if words != all_words or not is_flags(column):
         # An is_train with a stray value is taken too, so that the value is named.
         return any(flag(cell) is not None for cell in column.cells)
     flags = [[bool(flag(cell)) for cell in other.cells] for other in free if is_flags(other)]

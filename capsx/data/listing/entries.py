@@ -97,14 +97,9 @@ def read_entries(
 
 def _roles(table: ListingTable, options: ListingOptions, finder: ImageFinder) -> _Roles:
     """The columns that the user chose, and then the other roles among the columns left."""
+    choices = (options.path_column, options.split_column, options.mask_column, options.group_column)
     path, split, mask, group = (
-        None if choice is None or choice is False else table.column(choice)
-        for choice in (
-            options.path_column,
-            options.split_column,
-            options.mask_column,
-            options.group_column,
-        )
+        None if choice is None or choice is False else table.column(choice) for choice in choices
     )
     choice = options.label_column
     labels = [] if choice is None else chosen_label_columns(table, choice)

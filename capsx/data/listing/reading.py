@@ -48,7 +48,8 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
     everything = entries + related
     if not options.literal_labels:
         _check_spellings(everything)
-    classes = _classes(listing, everything)
+    further = {entry.label for entry in everything}.difference(listing.one_hot_classes)
+    classes = listing.one_hot_classes + ordered_classes(further)
     if {"-1", "0", "1"} <= set(classes):
         notes.append("The label -1, which often means unknown, is a class of its own.")
     training = [entry for entry in everything if entry.split == "train"] or entries
@@ -83,11 +84,6 @@ def _read_others(
             except CapsxError as error:
                 notes.append(f"{file.name} is not used: {error}")
     return others
-
-
-def _classes(listing: Listing, entries: list[ListedImage]) -> list[str]:
-    further = {entry.label for entry in entries}.difference(listing.one_hot_classes)
-    return listing.one_hot_classes + ordered_classes(further)
 
 
 def _check_split_column(entries: list[ListedImage], file_split: str | None) -> None:

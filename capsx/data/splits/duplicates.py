@@ -12,7 +12,7 @@ A distance is one minus a correlation.
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -44,9 +44,14 @@ def find_copies(data: Dataset, most_compared: int = MAX_IMAGES) -> list[list[int
         f"{data.name} has over {most_compared:,} images, so only its groups and exact copies are "
         "kept together. Give altered copies of a picture the same group."
     )
+    return _repeated(image_digests(data))
+
+
+def _repeated(keys: Iterable[Hashable]) -> list[list[int]]:
+    """The indices of each key that occurs more than once."""
     members = defaultdict(list)
-    for index, digest in enumerate(image_digests(data)):
-        members[digest].append(index)
+    for index, key in enumerate(keys):
+        members[key].append(index)
     return [indices for indices in members.values() if len(indices) > 1]
 
 
@@ -72,12 +77,8 @@ def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
     distinct = torch.tensor(list(firsts.values()))
     searched = int((distinct < len(parts[0])).sum())
     links += distinct[_near_pairs(small[distinct], searched)].tolist()
-    members = defaultdict(list)
-    for index, picture in enumerate(connected(count, links).tolist()):
-        members[picture].append(index)
-    return [
-        indices for indices in members.values() if len(indices) > 1 and indices[0] < len(parts[0])
-    ]
+    pictures = _repeated(connected(count, links).tolist())
+    return [indices for indices in pictures if indices[0] < len(parts[0])]
 
 
 def connected(count: int, links: Sequence[Sequence[int]]) -> np.ndarray:

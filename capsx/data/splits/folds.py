@@ -62,7 +62,6 @@ def _stratified_folds(labels: np.ndarray, group_ids: np.ndarray, count: int, see
 
 def _check_enough(data: Part, count: int) -> None:
     labels, group_ids = data.labels.numpy(), data.group_ids
-    sizes = {int(label): len(np.unique(group_ids[labels == label])) for label in np.unique(labels)}
     kind = f"{data.group_noun}s"
     total, largest = data.group_count, int(np.bincount(labels).max())
     if total < count:
@@ -72,8 +71,8 @@ def _check_enough(data: Part, count: int) -> None:
             f"{count} folds need a class of {count} images, and the largest of {data.name} has "
             f"{largest}. Lower folds=."
         )
-    for label, size in sizes.items():
-        if size < 2:
+    for label in np.unique(labels).tolist():
+        if len(np.unique(group_ids[labels == label])) < 2:
             raise CapsxError(
                 f"Each class needs at least two {kind}, to be learnt from one and scored on "
                 f"another, and {data.classes[label]!r} has one. Add to it, or leave it out."

@@ -16,11 +16,13 @@ from capsx.data.views import View
 MOST_COMPARED_FOR_A_SHARE = 20_000
 
 
+def shuffled_order(count: int, seed: int) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+
+
 def stratified_order(labels: Tensor, seed: int, balanced: bool = False) -> Tensor:
     """A seeded order of which every prefix has the classes in proportion, or else equally."""
-    shuffled = torch.randperm(
-        len(labels), generator=torch.Generator().manual_seed(check_seed(seed))
-    )
+    shuffled = shuffled_order(len(labels), check_seed(seed))
     labels = labels.cpu()[shuffled]
     counts = labels.bincount()
     by_class = labels.argsort(stable=True)

@@ -74,7 +74,7 @@ def _alignment(fixed: Tensor, moving: Tensor) -> Tensor:
     movement = torch.zeros(len(fixed), 4)
     for side in _ALIGNMENT_SIDES:
         side = min(side, fixed.shape[-1])
-        target, source = (_shapes(_resized(images, side)) for images in (fixed, moving))
+        target, source = (_contrast(_resized(images, side), 7) for images in (fixed, moving))
         warped, overlap = _warped(source, movement)
         down, across = torch.gradient((warped + target) / 2, spacing=2 / side, dim=(2, 3))
         place = (2 * torch.arange(side) + 1) / side - 1
@@ -97,16 +97,13 @@ def _warped(images: Tensor, movement: Tensor) -> tuple[Tensor, Tensor]:
     return warped, ((x.abs() < 1) & (y.abs() < 1))[:, None]
 
 
-def _shapes(images: Tensor) -> Tensor:
-    return _softened(images - _local_mean(images, 7))
-
-
 def _detail(images: Tensor) -> Tensor:
-    return _softened(images - _local_mean(images, 5))
+    return _contrast(images, 5)
 
 
-def _softened(contrast: Tensor) -> Tensor:
-    """Limit the contrast, so that bright text or a caliper does not outweigh the picture."""
+def _contrast(images: Tensor, width: int) -> Tensor:
+    """It is limited, so that bright text or a caliper does not outweigh the picture."""
+    contrast = images - _local_mean(images, width)
     usual = contrast.abs().mean((2, 3), keepdim=True)
     return torch.tanh(contrast / (2 * usual + 1e-2))
 

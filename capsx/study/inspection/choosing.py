@@ -21,10 +21,9 @@ def choose_analyses(
     """
 
     def with_options(spec: Spec) -> Spec:
-        passed = options.get(spec.name, {}).items()
-        return Spec(
-            spec.name, {key: each for key, each in passed if each is not None} | {**spec.options}
-        )
+        passed = options.get(spec.name, {})
+        defaults = {key: value for key, value in passed.items() if value is not None}
+        return Spec(spec.name, {**defaults, **spec.options})
 
     if given is None:
         installed = registry.available("analysis")

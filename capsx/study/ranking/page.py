@@ -36,19 +36,15 @@ class ShownImages:
 def select(study: RankedImages, room: int) -> ShownImages:
     """At most `room` images: all if they fit, and else a fair share for each view."""
     if len(study.labels) <= room:
-        return _everything(study)
+        classes = {label: study.ranking(label) for label in np.flatnonzero(study.counts).tolist()}
+        cells = {cell: study.with_rival(*cell) for cell in _cells_by_size(study)}
+        return ShownImages(study.suspects, study.ambiguous, classes, cells)
     listed = min(LONGEST_LIST, room // 10)
     suspects, ambiguous = study.suspects[:listed], study.ambiguous[:listed]
     room -= len(suspects) + len(ambiguous)
     classes = _share_among_classes(study, 2 * room // 5)
     room -= sum(map(len, classes.values()))
     return ShownImages(suspects, ambiguous, classes, _share_among_cells(study, room))
-
-
-def _everything(study: RankedImages) -> ShownImages:
-    classes = {label: study.ranking(label) for label in np.flatnonzero(study.counts).tolist()}
-    cells = {cell: study.with_rival(*cell) for cell in _cells_by_size(study)}
-    return ShownImages(study.suspects, study.ambiguous, classes, cells)
 
 
 def _cells_by_size(study: RankedImages) -> list[tuple[int, int]]:

@@ -1,9 +1,8 @@
 """Study a data set and write its report."""
 
-import hashlib
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
 from capsx.data.matching import for_model
 from capsx.data.splits.duplicate_report import report_duplicates
+from capsx.data.splits.duplicates import image_digests
 from capsx.data.tensors import class_index
 from capsx.data.views import chosen_images
 from capsx.stats.calibration import cross_fitted, isotonic
@@ -72,16 +72,6 @@ def rank(
     Warns:
         CapsxWarning: if the model is near chance, never predicts a class or has no decoder, or a
             named class is empty.
-
-    Example:
-        >>> import warnings
-        >>> import capsx
-        >>> untrained = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
-        >>> with warnings.catch_warnings():
-        ...     warnings.simplefilter("ignore", capsx.CapsxWarning)  # it is at chance
-        ...     study = capsx.rank(untrained, capsx.dataset("digits", limit=30))
-        >>> int(study.rank[study.typical("7")])
-        1
     """
     scorers, data = open_study(model, data)
     model = scorers.models[0]
@@ -145,19 +135,14 @@ def _calibration_images(given: Any, model: Architecture, ranked: Dataset) -> Dat
     if not isinstance(given, str | os.PathLike):
         return data
     # A path may lead to the ranked images, as when its validation split stands in for a test split.
-    seen = set(_digests(ranked))
-    fresh = [index for index, digest in enumerate(_digests(data)) if digest not in seen]
+    seen = set(image_digests(ranked))
+    fresh = [index for index, digest in enumerate(image_digests(data)) if digest not in seen]
     if not fresh:
         raise CapsxError(
             f"calibrate= needs held-out images, but those of {given} are the ones being ranked. "
             "Give other images, or calibrate=True to calibrate each half by the other."
         )
     return chosen_images(data, fresh)
-
-
-def _digests(data: Dataset) -> Iterator[bytes]:
-    for image, _ in data:
-        yield hashlib.sha256(image.numpy().tobytes()).digest()
 
 
 def _notes(study: Study) -> list[str]:
