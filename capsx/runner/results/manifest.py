@@ -89,6 +89,13 @@ class Experiment:
     answers: str = ""
     #: By an analysis's label, the file with its columns.
     analyses: dict[str, str] = field(default_factory=dict)
+    #: The independent unit of each of its shards' images, numbered alike for a data set's models.
+    #: Older folders have none, and count images.
+    group_ids: list[int] = field(default_factory=list)
+    #: `AccuracySummary.is_near_chance` of the images that it classified. Older folders have None.
+    near_chance: bool | None = None
+    #: Sentences that every report shows, such as how many training images were set apart.
+    notes: list[str] = field(default_factory=list)
 
     @property
     def title(self) -> str:
