@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from capsx.drawing.csv_files import write_csv
-from capsx.drawing.figures import new_figure, save_figure, styled
+from capsx.drawing.csv_files import write_own_csv
+from capsx.drawing.figures import figure_bytes, new_figure, styled
 from capsx.drawing.words import counted
+from capsx.runtime.own_files import write_own_file
 from capsx.runtime.unrecorded_outputs import is_own_figure, starts_with
 from capsx.training.saving import beside, check_replaceable
 
@@ -44,8 +45,8 @@ def write_curves(histories: Histories, out: Path, unit: str = "seed") -> Path:
     """Write a table and a figure, and return the figure's path. `unit` says what the keys are."""
     rows = [{unit: key, **row} for key, history in histories.items() for row in history]
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    write_csv(beside(out, _TABLE), rows, columns)
-    return save_figure(learning_figure(histories, unit), beside(out, _FIGURE))
+    write_own_csv(beside(out, _TABLE), rows, columns)
+    return write_own_file(beside(out, _FIGURE), figure_bytes(learning_figure(histories, unit)))
 
 
 @styled
