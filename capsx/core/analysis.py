@@ -35,6 +35,14 @@ class AnalysisRun(ABC):
     def scores(self) -> Tensor:
         """(N, J) on the CPU, each image's from the model of its fold. All analyses share one pass."""
 
+    @property
+    @abstractmethod
+    def group_ids(self) -> np.ndarray:
+        """(N,), each image's independent unit: one patient's images, or copies, share a number.
+
+        Give them to every interval, which is too narrow without them.
+        """
+
     @abstractmethod
     def sample(self, count: int) -> np.ndarray:
         """The indices of at most `count` images in order: seeded, with the classes in proportion."""

@@ -20,11 +20,16 @@ def is_correct(scores: Tensor, labels: Tensor, top_k: int) -> Tensor:
     return (scores.topk(top_k, dim=1).indices == labels[:, None]).any(dim=1)
 
 
-def is_near_chance(accuracy: float, balanced: float | None, chance: float) -> bool:
-    """Whether either accuracy is less than a fifth of the way from chance to perfect.
+def is_near_chance(
+    accuracy: float, balanced: float | None, chance: float, balanced_low: float | None = None
+) -> bool:
+    """Whether the model is not shown to beat guessing, or beats it by little.
 
-    Both count, because a model that always names the largest class has a high plain one.
+    It is not shown if the balanced accuracy's interval, from `balanced_low`, reaches down to chance.
+    Little is less than a fifth of the way from chance to perfect, in either accuracy.
     """
+    if balanced_low is not None and balanced_low <= chance:
+        return True
     return min(accuracy, accuracy if balanced is None else balanced) < chance + 0.2 * (1 - chance)
 
 
@@ -60,16 +65,31 @@ class AccuracySummary:
     majority_share: float
     #: The names of the classes that have images and that the model gives to none.
     never_predicted: tuple[str, ...] = ()
-    #: The accuracy of guessing evenly among the classes.
+    #: The balanced accuracy of guessing among the classes that have images. If those are too few
+    #: for such a guess to be wrong, it is that of guessing among all the classes.
     chance: float = 0.0
+    #: The lower end of the balanced accuracy's 95% interval.
+    balanced_low: float | None = None
+    #: How many independent units, such as patients, the images come from.
+    units: int | None = None
 
     @classmethod
     def of_scores(
-        cls, scores: Tensor, labels: Tensor, classes: Sequence[str], top_k: int = 1
+        cls,
+        scores: Tensor,
+        labels: Tensor,
+        classes: Sequence[str],
+        top_k: int = 1,
+        group_ids: PerImage | None = None,
     ) -> "AccuracySummary":
         """From (N, J) scores. An image is right if its label is among the `top_k` highest."""
         return cls.of(
-            labels, scores.argmax(dim=1), classes, is_correct(scores, labels, top_k), top_k
+            labels,
+            scores.argmax(dim=1),
+            classes,
+            is_correct(scores, labels, top_k),
+            top_k,
+            group_ids,
         )
 
     @classmethod
@@ -80,18 +100,26 @@ class AccuracySummary:
         classes: Sequence[str],
         correct: PerImage | None = None,
         top_k: int = 1,
+        group_ids: PerImage | None = None,
     ) -> "AccuracySummary":
         """From class indices. Give `correct` where more than the top class counts as right."""
+        from capsx.stats.intervals import balanced_share  # SciPy is slow to import
+        from capsx.stats.units import count_units
+
+        ids = None if group_ids is None else _as_integers(group_ids)
         true_classes, top_classes = _as_integers(labels), _as_integers(predicted)
         hits = true_classes == top_classes if correct is None else _as_integers(correct) > 0
         balanced = balanced_accuracy(true_classes, hits)
         unused = np.setdiff1d(true_classes, np.union1d(top_classes, true_classes[hits]))
+        present = len(np.unique(true_classes))
         return cls(
             accuracy=float(hits.mean()),
             balanced_accuracy=balanced,
             majority_share=float(np.bincount(true_classes).max() / len(true_classes)),
             never_predicted=tuple(str(classes[index]) for index in unused.tolist()),
-            chance=min(1.0, top_k / len(classes)),
+            chance=min(1.0, top_k / (present if present > top_k else len(classes))),
+            balanced_low=balanced_share(hits, true_classes, ids).low,
+            units=count_units(len(hits), ids),
         )
 
     def __str__(self) -> str:
@@ -102,7 +130,8 @@ class AccuracySummary:
 
     @property
     def is_near_chance(self) -> bool:
-        return is_near_chance(self.accuracy, self.balanced_accuracy, self.chance)
+        """The one rule, which allows for the number of units and for uneven classes."""
+        return is_near_chance(self.accuracy, self.balanced_accuracy, self.chance, self.balanced_low)
 
     def chance_warning(self, model_name: str) -> str | None:
         """A warning if the model does little better than guessing."""
@@ -112,6 +141,8 @@ class AccuracySummary:
             f"accuracy {self.accuracy:.1%}, balanced accuracy {self.balanced_accuracy:.1%}, "
             f"majority's share {self.majority_share:.1%}, chance {self.chance:.1%}"
         )
+        if self.balanced_low is not None and self.balanced_low <= self.chance:
+            figures += f"; the balanced accuracy may be as low as {self.balanced_low:.1%}"
         return chance_warning(model_name, figures)
 
     def warning(self, model_name: str) -> str | None:

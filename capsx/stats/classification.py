@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score, roc_curve
+from sklearn.metrics import roc_auc_score, roc_curve
 from torch import Tensor
 
 from capsx.core import NOT_IN_JSON
 from capsx.stats import intervals
-from capsx.stats.accuracy import AccuracySummary, is_correct
+from capsx.stats.accuracy import AccuracySummary
 from capsx.stats.calibration import bin_of_each, binned_curve
 from capsx.stats.intervals import Estimate
+from capsx.stats.units import count_units, ids_among
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ClassFigures:
     specificity: Estimate | None
     f1: float | None
     auc: Estimate | None
+    units: int  #: how many independent units have an image with this label
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class ConfidenceBin:
 class Reliability:
     """Each image's highest score, read as the chance that its class is right."""
 
-    ece: Estimate  #: the expected calibration error
+    #: The expected calibration error. Few images inflate it, so it has no interval.
+    ece: Estimate
     mean_confidence: float
     bins: list[ConfidenceBin]  #: of ten equal bins, those that have images
 
@@ -50,9 +53,12 @@ class Classification:
     """A classifier's figures on labelled images, with 95% intervals."""
 
     images: int
+    units: int  #: how many independent ones, such as patients, the intervals rest on
     accuracy: Estimate
     balanced_accuracy: Estimate  #: the mean recall of the classes that have images
     majority_share: float
+    chance: float  #: the balanced accuracy of guessing
+    near_chance: bool  #: whether the model is not shown to beat that, or beats it by little
     #: The mean of the classes' AUCs, each against the rest. None if only one class has images.
     auc: Estimate | None
     classes: list[ClassFigures]
@@ -83,49 +89,55 @@ def measure_classification(
     classes: Sequence[str],
     correct: np.ndarray | None = None,
     top_k: int = 1,
-    seed: int = 0,
+    group_ids: np.ndarray | None = None,
 ) -> Classification:
     """From (N, J) scores and (N,) labels. With `top_k` above 1, `correct` says which are right."""
     predicted = scores.argmax(axis=1)
     hits = predicted == labels if correct is None else correct
-    summary = AccuracySummary.of(labels, predicted, classes, hits)
+    summary = AccuracySummary.of(labels, predicted, classes, hits, top_k, group_ids)
     score_kind, confidences = _in_unit_range(scores.astype(np.float64))
     shares = _as_shares(confidences)
     present = np.unique(labels).tolist()
     rankable = present if len(present) > 1 else []
-    class_aucs, mean_auc = _aucs(shares, labels, rankable)
-    tables = multilabel_confusion_matrix(labels, predicted, labels=range(len(classes)))
+    class_aucs, mean_auc = _aucs(shares, labels, rankable, group_ids)
     matrix = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(matrix, (labels, predicted), 1)
     return Classification(
         images=len(labels),
-        accuracy=intervals.share_of(hits),
-        balanced_accuracy=intervals.balanced_share(hits, labels),
+        units=count_units(len(labels), group_ids),
+        accuracy=intervals.share_of(hits, group_ids),
+        balanced_accuracy=intervals.balanced_share(hits, labels, group_ids),
+        chance=summary.chance,
+        near_chance=summary.is_near_chance,
         majority_share=summary.majority_share,
         auc=mean_auc,
         classes=[
-            _class_figures(name, tables[label], class_aucs.get(label))
+            _class_figures(
+                name, labels == label, predicted == label, class_aucs.get(label), group_ids
+            )
             for label, name in enumerate(classes)
         ],
         never_predicted=list(summary.never_predicted),
         confusion_matrix=matrix.tolist(),
-        calibration=_reliability(confidences.max(axis=1), predicted == labels, seed),
+        calibration=_reliability(confidences.max(axis=1), predicted == labels, group_ids),
         score_kind=score_kind,
         top_k=top_k,
         roc_curves={label: roc_curve(labels == label, shares[:, label])[:2] for label in rankable},
     )
 
 
-def why_not_learnt(scores: Tensor, labels: Tensor, top_k: int = 1) -> str | None:
+def why_not_learnt(
+    scores: Tensor, labels: Tensor, top_k: int = 1, group_ids: np.ndarray | None = None
+) -> str | None:
     """A clause, unless the (N, J) scores show that the model tells the images' classes apart."""
     classes = len(labels.unique())
     if classes == 1:
         return "all the images are of one class"
     if len(scores.argmax(dim=1).unique()) == 1:
         return "the model gives every image the same class"
-    balanced = intervals.balanced_share(is_correct(scores, labels, top_k).numpy(), labels.numpy())
-    if balanced.low is None or balanced.low <= min(1.0, top_k / classes):
-        return "these images do not show that the model does better than guessing"
+    names = list(map(str, range(scores.shape[1])))
+    if AccuracySummary.of_scores(scores, labels, names, top_k, group_ids).is_near_chance:
+        return "these images do not show that the model does clearly better than guessing"
     return None
 
 
@@ -146,7 +158,7 @@ def _as_shares(scores: np.ndarray) -> np.ndarray:
 
 
 def _aucs(
-    shares: np.ndarray, labels: np.ndarray, rankable: Sequence[int]
+    shares: np.ndarray, labels: np.ndarray, rankable: Sequence[int], group_ids: np.ndarray | None
 ) -> tuple[dict[int, Estimate], Estimate | None]:
     """Each class's AUC against the rest, and their mean."""
     if not rankable:
@@ -156,39 +168,50 @@ def _aucs(
         is_positive = labels == label
         auc = float(roc_auc_score(is_positive, shares[:, label]))
         influence = intervals.auc_influence(is_positive, shares[:, label])
-        aucs[label] = intervals.auc_with_interval(auc, influence, is_positive)
+        aucs[label] = intervals.auc_with_interval(auc, influence, is_positive, group_ids)
         total_influence += influence
     mean = float(np.mean([auc.value for auc in aucs.values()]))
-    return aucs, intervals.auc_with_interval(mean, total_influence / len(rankable), labels)
+    return aucs, intervals.auc_with_interval(
+        mean, total_influence / len(rankable), labels, group_ids
+    )
 
 
-def _class_figures(name: str, table: np.ndarray, auc: Estimate | None) -> ClassFigures:
-    (true_negatives, false_positives), (false_negatives, true_positives) = table.tolist()
-    images, predicted = true_positives + false_negatives, true_positives + false_positives
-    others = true_negatives + false_positives
+def _class_figures(
+    name: str,
+    is_labelled: np.ndarray,
+    is_predicted: np.ndarray,
+    auc: Estimate | None,
+    group_ids: np.ndarray | None,
+) -> ClassFigures:
+    def share_among(hits: np.ndarray, chosen: np.ndarray) -> Estimate | None:
+        if not chosen.any():
+            return None
+        return intervals.share_of(hits[chosen], ids_among(group_ids, chosen))
+
+    images, predicted = int(is_labelled.sum()), int(is_predicted.sum())
     return ClassFigures(
         name=name,
         images=images,
         predicted=predicted,
-        precision=intervals.share(true_positives, predicted) if predicted else None,
-        recall=intervals.share(true_positives, images) if images else None,
-        specificity=intervals.share(true_negatives, others) if others else None,
-        f1=2 * true_positives / (images + predicted) if images else None,
+        precision=share_among(is_labelled, is_predicted),
+        recall=share_among(is_predicted, is_labelled),
+        specificity=share_among(~is_predicted, ~is_labelled),
+        f1=2 * int((is_labelled & is_predicted).sum()) / (images + predicted) if images else None,
         auc=auc,
+        units=count_units(images, ids_among(group_ids, is_labelled)),
     )
 
 
-def _reliability(confidence: np.ndarray, hits: np.ndarray, seed: int) -> Reliability:
-    confidences, accuracies, counts, _ = binned_curve(hits, confidence)
+def _reliability(
+    confidence: np.ndarray, hits: np.ndarray, group_ids: np.ndarray | None
+) -> Reliability:
+    confidences, _, counts, ece = binned_curve(hits, confidence)
     bin_of_image = bin_of_each(confidence)
-    surplus = hits - confidence
-
-    def calibration_error(rows: np.ndarray) -> float:
-        return float(np.abs(np.bincount(bin_of_image[rows], surplus[rows])).sum() / len(rows))
-
+    members = [bin_of_image == number for number in np.unique(bin_of_image)]
     bins = [
-        ConfidenceBin(int(count), float(mean), intervals.share(round(accuracy * count), count))
-        for count, mean, accuracy in zip(counts, confidences, accuracies, strict=True)
+        ConfidenceBin(
+            int(count), float(mean), intervals.share_of(hits[each], ids_among(group_ids, each))
+        )
+        for count, mean, each in zip(counts, confidences, members, strict=True)
     ]
-    ece = intervals.bootstrapped(calibration_error, len(hits), seed)
-    return Reliability(ece, float(confidence.mean()), bins)
+    return Reliability(Estimate(ece), float(confidence.mean()), bins)

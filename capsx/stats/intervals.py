@@ -1,13 +1,16 @@
-"""95% confidence intervals for a classifier's figures. All take the images to be independent."""
+"""95% confidence intervals for a classifier's figures. `units.py` says what `group_ids` are."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special, stats
 
-CONFIDENCE = 0.95
-RESAMPLES = 1000
+from capsx.stats.units import CONFIDENCE, Units, count_units, ids_among, normal_quantile
+
+#: With no more hits or misses than this, Wilson's bound on that side is too near.
+_FEW_EVENTS = 2
 
 
 @dataclass(frozen=True)
@@ -30,24 +33,48 @@ class Estimate:
         return f"{self.value:{form}} ({self.low:{form}} to {self.high:{form}})"
 
 
-def share(hits: int, count: int) -> Estimate:
-    """`hits / count`, with Wilson's interval."""
-    interval = stats.binomtest(int(hits), int(count)).proportion_ci(CONFIDENCE, method="wilson")
-    return Estimate(float(hits / count), float(interval.low), float(interval.high))
+def share(hits: float, count: float) -> Estimate:
+    """`hits / count`, of independent images or of an effective number of them.
+
+    The interval is Wilson's, with Poisson's bound where hits or misses are very few ([Brown, Cai
+    and DasGupta 2001](https://doi.org/10.1214/ss/1009213286)).
+    """
+    misses = max(0.0, count - hits)
+    low, high = _fewest_events(hits, count) / count, 1 - _fewest_events(misses, count) / count
+    return Estimate(float(hits / count), float(low), float(high))
 
 
-def share_of(hits: np.ndarray) -> Estimate:
-    """The share of an (N,) bool array that is true, with Wilson's interval."""
-    return share(hits.sum(), len(hits))
+def _fewest_events(events: float, count: float) -> float:
+    """The lower bound of the expected number."""
+    if events < 1e-9:
+        return 0.0
+    z = normal_quantile()
+    reach = z * math.sqrt(max(0.0, events * (1 - events / count)) + z**2 / 4)
+    wilson = (events + z**2 / 2 - reach) / (1 + z**2 / count)
+    if round(events) > _FEW_EVENTS:
+        return wilson
+    return min(wilson, float(special.gammaincinv(events, 1 - CONFIDENCE)))
 
 
-def balanced_share(hits: np.ndarray, labels: np.ndarray) -> Estimate:
+def share_of(hits: np.ndarray, group_ids: np.ndarray | None = None) -> Estimate:
+    """The share of an (N,) bool array that is true. Images with one group id count as one unit."""
+    effect = Units(np.zeros(len(hits)), group_ids).design_effect(hits)
+    found = share(hits.sum() / effect, len(hits) / effect)
+    return Estimate(float(hits.sum() / len(hits)), found.low, found.high)
+
+
+def balanced_share(
+    hits: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None = None
+) -> Estimate:
     """The mean of each class's `share_of`. Where `hits` marks the right images, balanced accuracy."""
-    by_class = [hits[labels == label] for label in np.unique(labels)]
-    return mean_of_shares(list(map(share_of, by_class)), list(map(len, by_class)))
+    effect = Units(labels, group_ids).design_effect(hits)
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    hits_by_class, counts = np.bincount(classes, hits), (sizes / effect).tolist()
+    found = mean_of_shares(list(map(share, (hits_by_class / effect).tolist(), counts)), counts)
+    return Estimate(float(np.mean(hits_by_class / sizes)), found.low, found.high)
 
 
-def mean_of_shares(shares: Sequence[Estimate], counts: Sequence[int]) -> Estimate:
+def mean_of_shares(shares: Sequence[Estimate], counts: Sequence[float]) -> Estimate:
     """The mean of independent shares, each of so many images. Its interval spans two others.
 
     1. The shares' distances to their own bounds add in quadrature ([Zou and Donner
@@ -58,10 +85,15 @@ def mean_of_shares(shares: Sequence[Estimate], counts: Sequence[int]) -> Estimat
     values, lows, highs = np.array([(each.value, each.low, each.high) for each in shares]).T
     mean = float(values.mean())
     below, above = (float(np.linalg.norm(ends - values)) / len(shares) for ends in (lows, highs))
-    effective_count = max(1, round(len(counts) * float(stats.hmean(counts))))
-    pooled = stats.binomtest(round(mean * effective_count), effective_count)
-    low, high = pooled.proportion_ci(CONFIDENCE, method="wilson")
-    return Estimate(mean, min(mean - below, float(low)), max(mean + above, float(high)))
+    effective_count = len(counts) ** 2 / sum(1 / count for count in counts)
+    pooled = share(mean * effective_count, effective_count)
+    return spanning(Estimate(mean, mean - below, mean + above), pooled)
+
+
+def spanning(first: Estimate, second: Estimate) -> Estimate:
+    """The first's value, with an interval that holds both of theirs."""
+    ends = [end for each in (first, second) for end in (each.low, each.high) if end is not None]
+    return Estimate(first.value, min(ends), max(ends))
 
 
 def auc_influence(is_positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -77,36 +109,22 @@ def auc_influence(is_positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return influence
 
 
-def auc_with_interval(auc: float, influence: np.ndarray, groups: np.ndarray) -> Estimate:
-    """DeLong's interval, on the logit scale, for images that were sampled within `groups`.
+def auc_with_interval(
+    auc: float, influence: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None = None
+) -> Estimate:
+    """DeLong's interval on the logit scale, widened by the units' design effect.
 
-    There is none if a group has one image, or if the images show no spread, as at an AUC of 1.
+    That sums the terms of each unit, as [Obuchowski 1997](https://doi.org/10.2307/2533958) does.
+    There is none if a class has one unit, or if the images show no spread, as at an AUC of 1.
     """
-    terms = [influence[groups == group] for group in np.unique(groups)]
-    if min(map(len, terms)) < 2:
+    members = [labels == label for label in np.unique(labels)]
+    if min(count_units(int(each.sum()), ids_among(group_ids, each)) for each in members) < 2:
         return Estimate(auc)
-    error = np.sqrt(sum(len(group) * group.var(ddof=1) for group in terms))
-    if error < 1e-12:
+    variance = sum(each.sum() * influence[each].var(ddof=1) for each in members)
+    if variance < 1e-24:
         return Estimate(auc)
-    reach = stats.norm.ppf((1 + CONFIDENCE) / 2) * error / (auc * (1 - auc))
+    units = Units(labels, group_ids)
+    error = math.sqrt(variance * units.design_effect(influence / units.weights))
+    reach = normal_quantile() * error / (auc * (1 - auc))
     low, high = special.expit(special.logit(auc) + np.array([-reach, reach]))
     return Estimate(auc, float(low), float(high))
-
-
-def bootstrapped(statistic: Callable[[np.ndarray], float], count: int, seed: int) -> Estimate:
-    """A percentile interval for a statistic of row numbers, widened to hold its own value."""
-    rows = np.arange(count)
-    value = statistic(rows)
-    if count < 2:
-        return Estimate(value)
-    interval = stats.bootstrap(
-        (rows,),
-        statistic,
-        n_resamples=RESAMPLES,
-        batch=10,
-        vectorized=False,
-        confidence_level=CONFIDENCE,
-        method="percentile",
-        rng=np.random.default_rng(seed),
-    ).confidence_interval
-    return Estimate(value, min(value, float(interval.low)), max(value, float(interval.high)))

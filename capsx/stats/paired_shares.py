@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from scipy import stats
 
-from capsx.stats.intervals import CONFIDENCE, Estimate
+from capsx.stats.intervals import Estimate
+from capsx.stats.units import Units, normal_quantile
 
 
 def paired_difference(
-    only_first: int, only_second: int, count: int, chosen_among: int = 1
+    only_first: float, only_second: float, count: float, chosen_among: int = 1
 ) -> Estimate:
     """The first share less the second, from the images that only one of the two counts.
 
@@ -19,15 +19,24 @@ def paired_difference(
     """
     first, second = (only_first + 1) / (count + 2), (only_second + 1) / (count + 2)
     error = math.sqrt((first + second - (first - second) ** 2) / (count + 2))
-    reach = float(stats.norm.isf((1 - CONFIDENCE) / 2 / chosen_among)) * error
+    reach = normal_quantile(chosen_among) * error
     low, high = max(-1.0, first - second - reach), min(1.0, first - second + reach)
     return Estimate((only_first - only_second) / count, low, high)
 
 
-def difference_of_shares(first: np.ndarray, second: np.ndarray, chosen_among: int = 1) -> Estimate:
+def difference_of_shares(
+    first: np.ndarray,
+    second: np.ndarray,
+    chosen_among: int = 1,
+    group_ids: np.ndarray | None = None,
+) -> Estimate:
     """The first share less the second, from two (N,) bool arrays, with a paired interval."""
     only_first, only_second = int((first & ~second).sum()), int((second & ~first).sum())
-    return paired_difference(only_first, only_second, len(first), chosen_among)
+    effect = Units(np.zeros(len(first)), group_ids).design_effect(first.astype(float) - second)
+    found = paired_difference(
+        only_first / effect, only_second / effect, len(first) / effect, chosen_among
+    )
+    return Estimate((only_first - only_second) / len(first), found.low, found.high)
 
 
 def in_points(difference: Estimate) -> str:

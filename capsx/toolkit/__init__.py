@@ -34,7 +34,7 @@ from capsx.drawing.words import counted, cut_name, listed
 from capsx.kernels.moments import centred_with_squares
 from capsx.kernels.toom_cook import PrimaryConvolution
 from capsx.runtime.modes import full_precision
-from capsx.stats.accuracy import is_correct, is_near_chance
+from capsx.stats.accuracy import AccuracySummary, is_correct
 from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, last_convolutions, weigh_by_score
 from capsx.toolkit.capsules import exponential_squash, squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
@@ -154,7 +154,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "balanced_share",
     "difference_of_shares",
     "is_correct",
-    "is_near_chance",
+    "AccuracySummary",
     "why_not_learnt",
     "Classification",
     "measure_classification",

@@ -14,7 +14,6 @@ from capsx.toolkit import (
     drawn_names,
     embedded,
     is_correct,
-    is_near_chance,
     listed,
     measure_classification,
     new_figure,
@@ -22,8 +21,8 @@ from capsx.toolkit import (
     styled,
 )
 
-#: A class with fewer images than this is pointed out.
-FEW_IMAGES = 10
+#: A class with fewer independent units than this is pointed out.
+FEW_UNITS = 10
 #: Beyond this many classes, colours repeat, and so the curves are not named.
 MOST_NAMED_CURVES = 10
 _MOST_NAMED, _MOST_MISTAKES, _MOST_CLASSES_IN_A_TABLE = 3, 10, 30
@@ -37,7 +36,12 @@ class ClassificationAnalysis(Analysis):
         data, scores = run.data, run.scores
         correct = is_correct(scores, data.labels, data.top_k)
         found = measure_classification(
-            scores.numpy(), data.labels.numpy(), data.classes, correct.numpy(), data.top_k, run.seed
+            scores.numpy(),
+            data.labels.numpy(),
+            data.classes,
+            correct.numpy(),
+            data.top_k,
+            run.group_ids,
         )
         scope = f" of the {data.split_name} split" if data.split_name else ""
         if len(run.models) > 1:
@@ -84,22 +88,23 @@ def _conclusion(figures: Classification) -> list[str]:
         sentences.append(
             f"There are no images of {_some_classes(absent)}, which averages leave out."
         )
-    if few := [each.name for each in present if each.images < FEW_IMAGES]:
+    if few := [each.name for each in present if each.units < FEW_UNITS]:
+        noun = "images" if figures.units == figures.images else "independent units"
         sentences.append(
-            f"The figures for {_some_classes(few)} rest on fewer than {FEW_IMAGES} images per class."
+            f"The figures for {_some_classes(few)} rest on fewer than {FEW_UNITS} {noun} per class."
         )
     return sentences
 
 
 def _against_guessing(figures: Classification) -> str:
     predicted = [each.name for each in figures.classes if each.predicted]
-    balanced = figures.balanced_accuracy
-    chance = min(1.0, figures.top_k / len(figures.present))
+    balanced, chance = figures.balanced_accuracy, figures.chance
     if len(predicted) == 1:
         verdict = f"The model gives every image the class {predicted[0]!r}"
+    elif not figures.near_chance:
+        verdict = "The model does better than guessing"
     elif balanced.low is not None and balanced.low > chance:
-        is_near = is_near_chance(figures.accuracy.value, balanced.value, chance)
-        verdict = f"The model does {'only a little ' if is_near else ''}better than guessing"
+        verdict = "The model does only a little better than guessing"
     elif balanced.high is not None and balanced.high < chance:
         verdict = "The model does worse than guessing"
     else:
@@ -119,6 +124,7 @@ def _overall(figures: Classification) -> dict[str, str]:
     top = f" (top {figures.top_k})" if figures.top_k > 1 else ""
     return {
         "Images": f"{figures.images:,} {figures.scope}".strip(),
+        "Independent units": f"{figures.units:,} (a patient's images, or copies, are one)",
         f"Accuracy{top}": figures.accuracy.describe(),
         f"Balanced accuracy{top}": figures.balanced_accuracy.describe(),
         "Majority's share": f"{figures.majority_share:.1%}",

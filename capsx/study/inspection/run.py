@@ -14,6 +14,7 @@ from capsx.core import Analysis, AnalysisRun, Architecture, Dataset, ImageBatch
 from capsx.core.errors import NotApplicable, PluginError
 from capsx.core.origins import origin
 from capsx.data.splits.sampling import stratified_order
+from capsx.data.splits.splitter import grouped
 
 
 class StreamingRun(AnalysisRun):
@@ -25,6 +26,7 @@ class StreamingRun(AnalysisRun):
         self.data, self.seed, self.models, self.folds = data, seed, models.models, models.of_image
         self._fold_models, self._batch_size = models, batch_size
         self._scores: Tensor | None = None
+        self._group_ids: np.ndarray | None = None
         self._title = ""
 
     def measure(self, name: str, analysis: Analysis) -> Any:
@@ -49,6 +51,12 @@ class StreamingRun(AnalysisRun):
                 self._fold_models, self.data, title="Predicting", batch_size=self._batch_size
             )
         return self._scores.clone()  # one analysis cannot spoil another's
+
+    @property
+    def group_ids(self) -> np.ndarray:
+        if self._group_ids is None:
+            self._group_ids = grouped(self.data).group_ids
+        return self._group_ids.copy()
 
     def sample(self, count: int) -> np.ndarray:
         return stratified_order(self.data.labels, self.seed)[:count].sort().values.numpy()
