@@ -1,4 +1,5 @@
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 import capsx
 from capsx.core import ArrayDataset
+from capsx.data.splits import duplicates
 from capsx.data.splits.duplicate_report import report_duplicates
 from capsx.data.splits.duplicates import find_duplicates
 
@@ -73,3 +75,36 @@ def test_busi_has_one_picture_with_two_labels(data_root):
         pytest.skip("the data root has no busi folder")
     lines = report_duplicates(capsx.dataset(data_root / "busi")).lines()
     assert "  benign (433).png [benign] = malignant (145).png [malignant]" in lines
+
+
+def test_copies_in_every_orientation_are_found(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+    originals = [scan(seed).crop((0, 0, 128, 90)) for seed in range(30)]
+    for seed, image in enumerate(originals):
+        image.save(tmp_path / f"a/{seed}.png")
+    changes = [lambda image: image, recompressed, lambda image: image.resize((70, 60))]
+    for seed, (way, change) in enumerate(itertools.product(Image.Transpose, changes)):
+        change(originals[seed].transpose(way)).save(tmp_path / f"b/{seed}.png")
+    assert find_duplicates(capsx.dataset(tmp_path)) == [[seed, 30 + seed] for seed in range(21)]
+
+
+def test_a_turned_character_is_a_copy_only_under_the_same_label(digits):
+    images, labels = digits.batch(range(100))
+    images = torch.cat([images, images[:10].flip(3), images[10:20].flip(2, 3)])
+    labels = torch.cat([labels, labels[:10], (labels[10:20] + 3) % 10])
+    found = find_duplicates(ArrayDataset(images, labels, digits.classes))
+    assert found == [[index, 100 + index] for index in range(10)]
+
+
+def test_the_same_images_are_searched_once_and_an_edited_file_again(tmp_path, monkeypatch):
+    searches, search = [], duplicates._search
+    monkeypatch.setattr(duplicates, "_search", lambda *given: searches.append(1) or search(*given))
+    (tmp_path / "a").mkdir()
+    for seed in range(3):
+        scan(200 + seed).save(tmp_path / f"a/{seed}.png")
+    for size in (16, 32):
+        assert find_duplicates(capsx.dataset(tmp_path, image_size=size)) == []
+    assert len(searches) == 1
+    scan(200).save(tmp_path / "a/2.png")
+    assert find_duplicates(capsx.dataset(tmp_path)) == [[0, 2]]

@@ -5,9 +5,10 @@ from support.helpers import as_bytes, noise, save_image
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError
-from capsx.data.splits import sampling
+from capsx.data.splits import duplicates
 from capsx.data.splits.folds import assign_folds
 from capsx.data.splits.sampling import hold_out
+from capsx.data.splits.splitter import grouped, overlap
 
 
 def patients():
@@ -46,10 +47,8 @@ def test_a_held_out_share_divides_no_group(share):
     assert len(held) and abs(len(held) - 60 * share) <= 4 and len(rest.labels.unique()) == 2
 
 
-@pytest.mark.parametrize(("most_compared", "brightness"), [(60, 0.9), (59, 1.0)])
-def test_a_held_out_share_divides_no_picture(monkeypatch, most_compared, brightness):
-    """Past the limit of the search, exact copies still stay together."""
-    monkeypatch.setattr(sampling, "MOST_COMPARED_FOR_A_SHARE", most_compared)
+@pytest.mark.parametrize("brightness", [0.9, 1.0])
+def test_a_held_out_share_divides_no_picture(brightness):
     images = noise(30, 1, 16, 16)
     data = ArrayDataset(torch.cat([images, brightness * images]), torch.arange(60) % 2, "ab")
     rest, held = hold_out(data, 0.2, seed=0)
@@ -57,6 +56,38 @@ def test_a_held_out_share_divides_no_picture(monkeypatch, most_compared, brightn
     for part in (held, inner):
         first, second = part.source_indices.view(2, 6)
         assert torch.equal(first + 30, second) and part.groups is None
+
+
+def test_data_too_large_to_search_is_not_divided(monkeypatch):
+    monkeypatch.setattr(duplicates, "MAX_IMAGES", 59)
+    with pytest.raises(CapsxError, match="limit="):
+        hold_out(patients(), 0.2, seed=0)
+
+
+def named(images, groups):
+    data = ArrayDataset(images, torch.zeros(len(images)), "ab")
+    data.groups = groups
+    return data
+
+
+def test_spellings_of_one_group_are_one():
+    data = named(noise(6, 1, 16, 16), ["P 1", "p2", "p1 ", torch.tensor(7), 7.0, "7"])
+    assert grouped(data).group_ids.tolist() == [0, 1, 0, 2, 2, 2]
+
+
+@pytest.mark.parametrize("blank", [" ", None, float("nan"), "N/A"])
+def test_a_blank_group_is_refused(blank):
+    with pytest.raises(CapsxError, match="image 1 .* names nobody"):
+        grouped(named(noise(3, 1, 16, 16), ["a", blank, blank]))
+
+
+def test_overlap_follows_groups_and_copies():
+    images = noise(16, 1, 16, 16)
+    images[11] = 0.9 * images[3].flip(2)
+    training = named(images[:10], list("abcdefghij"))
+    other = named(images[10:], ["A ", "x", "x", "y", "y", "z"])
+    assert overlap(training, other).tolist() == [True, True, True, False, False, False]
+    assert overlap(training, named(images[10:], None)).nonzero()[0].tolist() == [1]
 
 
 def test_groups_are_read_from_names_a_column_and_an_array(tmp_path):

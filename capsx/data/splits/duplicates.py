@@ -6,11 +6,13 @@
 4. They are one picture if the detail agrees, and agrees far better than with the image's ordinary
    neighbours. So a crowd of similar images, such as handwritten ones, is not chained together.
 
+Mirrored and quarter-turned copies take one more search in step 2, by outlines that are the same in
+all eight orientations. Each neighbour is then turned to fit, and goes through steps 3 and 4.
+
 A distance is one minus a correlation.
 """
 
 import hashlib
-import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -20,7 +22,15 @@ from torch import Tensor
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
-from capsx.data.splits.thumbnails import detail_distances, outlines, richness, thumbnails
+from capsx.data.splits.thumbnails import (
+    are_drawings,
+    best_orientations,
+    detail_distances,
+    outlines,
+    richness,
+    thumbnails,
+    unoriented,
+)
 
 MAX_IMAGES = 300_000
 #: The nearest neighbours may be copies. The next few show what an ordinary neighbour is like.
@@ -29,6 +39,9 @@ _CANDIDATES, _ORDINARY = 12, 3
 #: ordinary neighbour's. So are the few thousand nearest of those under the second.
 _CLEAR_RATIO, _DOUBTFUL_RATIO, _MOST_DOUBTFUL = 0.4, 0.9, 5000
 _SIMILARITIES_AT_ONCE = 2**24
+#: The latest searches' results, by a digest of all that they depend on.
+_remembered: dict[bytes, list[list[int]]] = {}
+_MOST_REMEMBERED = 32
 
 
 def find_duplicates(data: Dataset) -> list[list[int]]:
@@ -36,15 +49,7 @@ def find_duplicates(data: Dataset) -> list[list[int]]:
     return duplicates_among([data])
 
 
-def find_copies(data: Dataset, most_compared: int = MAX_IMAGES) -> list[list[int]]:
-    """As `find_duplicates`, at any size: past `most_compared` images it finds exact copies only."""
-    if len(data) <= most_compared:
-        return find_duplicates(data)
-    logging.getLogger("capsx").warning(
-        f"{data.name} has over {most_compared:,} images, so only its groups and exact copies are "
-        "kept together. Give altered copies of a picture the same group."
-    )
-    return _repeated(image_digests(data))
+find_copies = find_duplicates
 
 
 def _repeated(keys: Iterable[Hashable]) -> list[list[int]]:
@@ -64,21 +69,34 @@ def image_digests(data: Dataset) -> list[bytes]:
 def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
     """The copies of the first part's images, with all parts' numbered one after another."""
     count = sum(map(len, parts))
-    if count > MAX_IMAGES:
+    searched = len(parts[0])
+    if searched * count > MAX_IMAGES**2:
         raise CapsxError(
-            f"Duplicates are searched for among at most {MAX_IMAGES:,} images, and "
-            f"{parts[0].name} has {count:,}. Use fewer with limit=."
+            f"{parts[0].name} is too large to be searched for copies of a picture, without which "
+            f"a split may leak: {searched:,} images would be compared with {count:,}, and the most "
+            f"is {MAX_IMAGES:,} with as many. Use fewer with limit=."
         )
     if count < 2:
         return []
     small, digests = thumbnails(parts)
+    names = [str(part.classes[label]) for part in parts for label in part.labels.tolist()]
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    labels = np.array([numbers[name] for name in names])
+    key = hashlib.sha256(b"".join([b"%d," % searched, *digests, labels.tobytes()])).digest()
+    if key not in _remembered:
+        if len(_remembered) >= _MOST_REMEMBERED:
+            del _remembered[next(iter(_remembered))]
+        _remembered[key] = _search(small, digests, torch.from_numpy(labels), searched)
+    return [list(indices) for indices in _remembered[key]]
+
+
+def _search(small: Tensor, digests: list[bytes], labels: Tensor, searched: int) -> list[list[int]]:
     firsts: dict[bytes, int] = {}
     links = [(firsts.setdefault(digest, index), index) for index, digest in enumerate(digests)]
     distinct = torch.tensor(list(firsts.values()))
-    searched = int((distinct < len(parts[0])).sum())
-    links += distinct[_near_pairs(small[distinct], searched)].tolist()
-    pictures = _repeated(connected(count, links).tolist())
-    return [indices for indices in pictures if indices[0] < len(parts[0])]
+    pairs = _near_pairs(small[distinct], labels[distinct], int((distinct < searched).sum()))
+    pictures = _repeated(connected(len(small), links + distinct[pairs].tolist()).tolist())
+    return [indices for indices in pictures if indices[0] < searched]
 
 
 def connected(count: int, links: Sequence[Sequence[int]]) -> np.ndarray:
@@ -91,15 +109,21 @@ def connected(count: int, links: Sequence[Sequence[int]]) -> np.ndarray:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def _near_pairs(small: Tensor, searched: int) -> Tensor:
+def _near_pairs(small: Tensor, labels: Tensor, searched: int) -> Tensor:
     """(P, 2) indices of thumbnails that are one picture, and not both past the first `searched`."""
     if len(small) < 2:
         return torch.empty(0, 2, dtype=torch.long)
     vectors = outlines(small)
     # In a handful of images, the only neighbours may all be copies.
     has_ordinary = len(small) > 2 * _ORDINARY
-    pairs = _candidates(*_nearest(vectors, torch.arange(searched)), has_ordinary)
-    detail = detail_distances(small, pairs)
+    distances, neighbours = _nearest(vectors, torch.arange(searched))
+    upright = _candidates(distances, neighbours, has_ordinary)
+    reach = distances[:, -_ORDINARY] * _CLEAR_RATIO if has_ordinary else torch.ones(searched)
+    turned, orientations = _turned_candidates(small, vectors, labels, reach)
+    pairs = torch.cat([upright, turned])
+    detail = torch.cat(
+        [detail_distances(small, upright), detail_distances(small, turned, orientations)]
+    )
     agrees = detail < _limit_by_richness(richness(small)[pairs].amin(1))
     pairs, detail = pairs[agrees], detail[agrees]
     if not len(pairs) or not has_ordinary:
@@ -136,6 +160,20 @@ def _candidates(distances: Tensor, neighbours: Tensor, has_ordinary: bool) -> Te
     images, places = chosen // ratios.shape[1], chosen % ratios.shape[1]
     pairs = torch.stack([images, neighbours[images, places]], 1).sort(1).values
     return pairs.unique(dim=0) if len(pairs) else pairs
+
+
+def _turned_candidates(
+    small: Tensor, vectors: Tensor, labels: Tensor, reach: Tensor
+) -> tuple[Tensor, Tensor]:
+    """(P, 2) pairs whose outlines are within `reach` once the second is turned, and (P,) how."""
+    images = torch.arange(len(reach))
+    neighbours = _nearest(unoriented(vectors), images)[1]
+    distances, orientations = best_orientations(vectors, neighbours)
+    images, places = ((orientations > 0) & (distances < reach[:, None])).nonzero().T
+    pairs = torch.stack([images, neighbours[images, places]], 1)
+    # A drawing that has another label when it is turned is another sign, as 6 and 9 are.
+    is_other_sign = (labels[pairs[:, 0]] != labels[pairs[:, 1]]) & are_drawings(small)[pairs].all(1)
+    return pairs[~is_other_sign], orientations[images, places][~is_other_sign]
 
 
 def _nearest(vectors: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,13 +7,8 @@ from torch import Tensor
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.core.seeds import check_seed
-from capsx.data.splits.duplicates import find_copies
 from capsx.data.splits.splitter import Part, grouped
 from capsx.data.views import View
-
-#: The search for altered copies grows with the square of the images. A validation share, which
-#: any training may ask for, waits for it only up to this many.
-MOST_COMPARED_FOR_A_SHARE = 20_000
 
 
 def shuffled_order(count: int, seed: int) -> Tensor:
@@ -40,9 +35,8 @@ def subset(data: Dataset, limit: int | None, seed: int) -> Dataset:
 
 def hold_out(data: Dataset, share: float, seed: int) -> tuple[Part, Part]:
     """Split into (the rest, about `share` of each class). Every class stays in the rest."""
-    if not isinstance(data, Part):
-        data = grouped(data, find_copies(data, MOST_COMPARED_FOR_A_SHARE))
-    if data.groups is not None or data.group_count < len(data):
+    data = grouped(data)
+    if data.group_count < len(data):
         return data.split_off(np.isin(data.group_ids, _held_groups(data, share, seed)))
     cut = max(len(data.labels.unique()), len(data) - max(1, round(share * len(data))))
     if cut >= len(data):

@@ -4,14 +4,15 @@
 knowledge, so a part is divided again with no second search.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import torch
 
 from capsx.core.dataset import Dataset
-from capsx.core.errors import CapsxError
-from capsx.data.splits.duplicates import connected, find_copies
+from capsx.data.splits.duplicates import connected, duplicates_among, find_duplicates
+from capsx.data.splits.groups import group_name as group_name
+from capsx.data.splits.groups import group_names
 from capsx.data.views import View
 
 
@@ -42,19 +43,44 @@ def grouped(data: Dataset, duplicates: Sequence[Sequence[int]] | None = None) ->
     """All of `data`, ready to divide. Give `duplicates` if they have been searched for already."""
     if isinstance(data, Part):
         return data
-    links = _links_within_groups(data)
-    for copies in find_copies(data) if duplicates is None else duplicates:
-        links += [(copies[0], index) for index in copies[1:]]
+    links = _links_between_equals(group_names(data) or ())
+    if (known := _known_ids(data)) is not None:
+        links += _links_between_equals(known.tolist())
+    else:
+        links += _links_within(find_duplicates(data) if duplicates is None else duplicates)
     return Part(data, np.ones(len(data), dtype=bool), connected(len(data), links))
 
 
-def _links_within_groups(data: Dataset) -> list[tuple[int, int]]:
-    if data.groups is None:
-        return []
-    if len(data.groups) != len(data):
-        raise CapsxError(
-            f"There are {len(data):,} images but {len(data.groups):,} groups in "
-            f"{data.description}. Each image needs one."
-        )
-    firsts: dict[str, int] = {}
-    return [(firsts.setdefault(str(group), i), i) for i, group in enumerate(data.groups)]
+def overlap(training: Dataset, other: Dataset) -> np.ndarray:
+    """(len(other),) bool, the images of `other` that a group or a picture ties to `training`.
+
+    A tie may lead through `other`: one copied scan marks all the scans of its patient.
+    """
+    count = len(other)
+    if not count or not len(training):
+        return np.zeros(count, dtype=bool)
+    # An image with no named group stands alone under its number.
+    names = [*(group_names(other) or range(count)), *(group_names(training) or ())]
+    links = _links_between_equals(names) + _links_within(duplicates_among([other, training]))
+    if (known := _known_ids(other)) is not None:
+        links += _links_between_equals(known.tolist())
+    ids = connected(count + len(training), links)
+    return np.isin(ids[:count], ids[count:])
+
+
+def _known_ids(data: Dataset) -> np.ndarray | None:
+    """The `group_ids` that a view has from the `Part` that it was cut from, if there is one."""
+    if isinstance(data, Part):
+        return data.group_ids
+    if isinstance(data, View) and (known := _known_ids(data.source)) is not None:
+        return known[data.indices.numpy()]
+    return None
+
+
+def _links_between_equals(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
+    firsts: dict[Hashable, int] = {}
+    return [(firsts.setdefault(key, index), index) for index, key in enumerate(keys)]
+
+
+def _links_within(pictures: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
+    return [(copies[0], index) for copies in pictures for index in copies[1:]]

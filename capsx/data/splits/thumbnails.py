@@ -2,15 +2,17 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+import os
+from collections.abc import Hashable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capsx.core.dataset import Dataset
+from capsx.core.dataset import Dataset, redefines
 from capsx.data.file_values import even_sample
-from capsx.data.views import View
+from capsx.data.image_dataset import ImageFiles
+from capsx.data.views import View, underlying
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 8, 64
 _BATCH = 256
@@ -18,6 +20,10 @@ _BATCH = 256
 _ALIGNMENT_SIDES = (12, 12, 12, 24, 24, 32)
 #: The most that a copy is shifted or stretched, as a share of half its side.
 _MOST_MOVEMENT = 0.3
+_OUTLINE_SIDE, _ORIENTATIONS = 12, 8
+#: The thumbnail and digest of files that were read, since decoding is most of a small search.
+_of_files: dict[Hashable, tuple[Tensor, bytes]] = {}
+_MOST_FILES = 50_000
 
 
 def thumbnails(parts: Sequence[Dataset]) -> tuple[Tensor, list[bytes]]:
@@ -30,19 +36,85 @@ def thumbnails(parts: Sequence[Dataset]) -> tuple[Tensor, list[bytes]]:
     digests: list[bytes] = []
     for part in parts:
         resized = dataclasses.replace(part.preprocessing, size=(side, side))
-        for images, _ in View(part, preprocessing=resized).batches(_BATCH):
-            grey = images.mean(1, keepdim=True)
-            grey = grey - grey.amin((2, 3), keepdim=True)
-            grey = grey / grey.amax((2, 3), keepdim=True).clamp(min=1e-4)
-            small[len(digests) : len(digests) + len(images)] = (grey * 255).round()
-            digests += [hashlib.sha256(image.numpy().tobytes()).digest() for image in images]
+        for thumbnail, digest in _each_thumbnail(View(part, preprocessing=resized)):
+            small[len(digests)] = thumbnail
+            digests.append(digest)
     return small, digests
+
+
+def _each_thumbnail(resized: View) -> Iterator[tuple[Tensor, bytes]]:
+    for start in range(0, len(resized), _BATCH):
+        indices = range(start, min(start + _BATCH, len(resized)))
+        keys = _file_keys(resized, indices)
+        if keys and all(key in _of_files for key in keys):
+            yield from [_of_files[key] for key in keys]
+            continue
+        images = resized.batch(indices)[0].detach()
+        grey = images.mean(1, keepdim=True)
+        grey = grey - grey.amin((2, 3), keepdim=True)
+        grey = grey / grey.amax((2, 3), keepdim=True).clamp(min=1e-4)
+        digests = [hashlib.sha256(image.numpy().tobytes()).digest() for image in images]
+        made = list(zip((grey * 255).round().byte(), digests, strict=True))
+        if len(_of_files) > _MOST_FILES:
+            _of_files.clear()
+        _of_files.update(zip(keys, made, strict=False))
+        yield from made
+
+
+def _file_keys(resized: View, indices: range) -> list[Hashable]:
+    """What decides each thumbnail, if they come straight from files; otherwise nothing."""
+    files = underlying(resized)
+    if not isinstance(files, ImageFiles) or redefines(files, ImageFiles, "original", "prepared"):
+        return []
+    paths = [str(resized.path(index)) for index in indices]
+    if not all(map(os.path.exists, paths)):  # reading will name the one that is gone
+        return []
+    reading = (resized.preprocessing, files.preprocessing.pixel_range)
+    return [
+        (path, status.st_ctime_ns, status.st_size, reading)
+        for path, status in zip(paths, map(os.stat, paths), strict=True)
+    ]
 
 
 def outlines(small: Tensor) -> Tensor:
     """(N, 144) unit vectors of each image's coarse shapes, which a slight crop hardly changes."""
-    coarse = torch.cat([_resized(chunk.float(), 12) for chunk in small.split(_BATCH)])
+    coarse = torch.cat([_resized(chunk.float(), _OUTLINE_SIDE) for chunk in small.split(_BATCH)])
     return F.normalize((coarse - _local_mean(coarse, 7)).flatten(1), dim=1)
+
+
+def unoriented(vectors: Tensor) -> Tensor:
+    """Outlines as unit vectors that are the same in all eight orientations.
+
+    Mirroring changes only the signs of a cosine transform, and a quarter turn also transposes it.
+    """
+    from scipy.fft import dctn  # slow to import
+
+    squares = vectors.view(-1, _OUTLINE_SIDE, _OUTLINE_SIDE).numpy()
+    sizes = torch.from_numpy(dctn(squares, axes=(1, 2), norm="ortho")).abs()
+    folded = torch.maximum(sizes, sizes.mT).triu() + torch.minimum(sizes, sizes.mT).tril(-1)
+    return folded.flatten(1)
+
+
+def best_orientations(vectors: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
+    """For the first images' (M, K) neighbours, the least distance of outlines and its orientation."""
+    similarities = []
+    for images in torch.arange(len(neighbours)).split(_BATCH):
+        others = vectors[neighbours[images]].unflatten(2, (_OUTLINE_SIDE, _OUTLINE_SIDE))
+        turned = torch.stack([_turned(others, way) for way in range(_ORIENTATIONS)], 2)
+        similarities.append(torch.einsum("mkwd,md->mkw", turned.flatten(3), vectors[images]))
+    best = torch.cat(similarities).max(2)
+    return 1 - best.values, best.indices
+
+
+def _turned(images: Tensor, orientation: int) -> Tensor:
+    """Orientation 0 is upright, 1 to 3 are quarter turns, and 4 to 7 are those of the mirror image."""
+    return (images.flip(-1) if orientation >= 4 else images).rot90(orientation % 4, (-2, -1))
+
+
+def are_drawings(small: Tensor) -> Tensor:
+    """(N,), whether most of each image is black or white, as a character and its ground are."""
+    chunks = (((chunk < 32) | (chunk > 223)).float() for chunk in small.split(_BATCH))
+    return torch.cat([chunk.mean((1, 2, 3)) > 0.5 for chunk in chunks])
 
 
 def richness(small: Tensor) -> Tensor:
@@ -54,11 +126,17 @@ def richness(small: Tensor) -> Tensor:
     return torch.cat(counts)
 
 
-def detail_distances(small: Tensor, pairs: Tensor) -> Tensor:
-    """For (P, 2) indices, one minus the correlation of the two images' fine detail."""
+def detail_distances(small: Tensor, pairs: Tensor, orientations: Tensor | None = None) -> Tensor:
+    """For (P, 2) indices, one minus the correlation of the two images' fine detail.
+
+    `orientations` says how the second of each pair is turned first.
+    """
     distances = [torch.empty(0)]
-    for chunk in pairs.split(_BATCH) if len(pairs) else ():
-        fixed, moving = small[chunk[:, 0]].float(), small[chunk[:, 1]].float()
+    for rows in torch.arange(len(pairs)).split(_BATCH) if len(pairs) else ():
+        fixed, moving = small[pairs[rows, 0]].float(), small[pairs[rows, 1]].float()
+        if orientations is not None:
+            ways = orientations[rows].tolist()
+            moving = torch.stack(list(map(_turned, moving, ways)))
         aligned, overlap = _warped(moving, _alignment(fixed, moving))
         target = _detail(fixed)
         moved = F.cosine_similarity(

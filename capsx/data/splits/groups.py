@@ -1,0 +1,56 @@
+"""The names of groups, such as patients: their one spelling, and those that name nobody."""
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError
+
+_BLANKS = {"", "nan", "none", "null", "n/a", "#n/a", "<na>", "na", "?", "-", "unknown"}
+
+
+def group_name(text: Any) -> str:
+    """The one spelling, whatever the letter case and the spaces.
+
+    >>> group_name(" P 01"), group_name(7.0)
+    ('p01', '7')
+    """
+    if isinstance(text, Tensor | np.ndarray | np.generic):
+        text = text.tolist()
+    if isinstance(text, bytes):
+        text = text.decode(errors="replace")
+    if isinstance(text, float) and text.is_integer():
+        text = int(text)
+    return "".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def is_blank(group: Any) -> bool:
+    """Whether it says that the group is not known."""
+    return group_name(group) in _BLANKS
+
+
+def group_names(data: Dataset) -> list[str] | None:
+    """Each image's group in its one spelling; None if the data names no groups."""
+    if data.groups is None:
+        return None
+    check_group_count(data)
+    names = [group_name(group) for group in data.groups]
+    for index, name in enumerate(names):
+        if name in _BLANKS:
+            raise CapsxError(
+                f"The group of {data.path(index) or f'image {index}'} in {data.description} is "
+                f"{name!r}, which names nobody. Give each image its group, or one of its own if "
+                "it is known to stand alone."
+            )
+    return names
+
+
+def check_group_count(data: Dataset) -> None:
+    if data.groups is not None and len(data.groups) != len(data):
+        raise CapsxError(
+            f"There are {len(data):,} images but {len(data.groups):,} groups in "
+            f"{data.description}. Each image needs one."
+        )
