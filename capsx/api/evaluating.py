@@ -1,7 +1,6 @@
 """Running a metric."""
 
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from capsx.api.explaining import explain
 from capsx.api.inputs import Images, Inputs, as_inputs
-from capsx.api.passes import BATCH_SIZE, stream
+from capsx.api.passes import BATCH_SIZE, class_scores, stream
 from capsx.api.plugin_batches import PluginBatches, rows_of
 from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
 from capsx.api.protocols import SoftmaxScores, protocol_named
@@ -26,7 +25,8 @@ from capsx.core import (
     Metric,
     MetricBatch,
 )
-from capsx.core.errors import CapsxError, CapsxWarning, NotApplicable
+from capsx.core.batch import pick
+from capsx.core.errors import CapsxError, NotApplicable
 from capsx.core.seeds import check_seed
 from capsx.core.source import true_masks
 from capsx.data.tensors import Targets, as_maps, as_targets, as_tensor
@@ -34,7 +34,11 @@ from capsx.runtime.modes import check_model
 
 #: Images may differ by so much, as after a round trip through bytes, and be the same.
 _ROUNDING = 1 / 255
-_IS_OTHER = "is another image"
+#: But by no more than this share of their contrast, or all faint images would be alike.
+_SHARE_OF_CONTRAST = 0.1
+#: A model is known by its scores for so many images. Devices round them differently.
+_SCORES_COMPARED, _SCORE_TOLERANCE = 8, 1e-3
+_ON_PURPOSE = "If this is meant, give result.raw and target=result.targets in place of the result."
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,8 @@ class Maps:
     targets: Any = None
     explainer: Explainer | None = None
     seed: int = 0
-    #: The images that were explained, where those that are scored may be others.
-    images: Tensor | None = None
+    #: The whole result, where the images or the model that are scored may be others than its own.
+    result: Explanation | None = None
 
 
 def evaluate(
@@ -84,7 +88,8 @@ def evaluate(
 
     Raises:
         NotApplicable: if the metric needs masks, or an explanation, and has none.
-        CapsxError: for maps that do not fit the images, or an unknown name or option.
+        CapsxError: for a result of other images or of another model, maps that do not fit the
+            images, or an unknown name or option.
 
     Examples:
         >>> import capsx
@@ -98,7 +103,7 @@ def evaluate(
     if isinstance(result, Explanation):
         if target is not None:
             raise CapsxError("target= is for plain maps; an explanation has its own targets.")
-        maps = Maps(result.raw, result.targets, result.explainer, result.seed, result.images)
+        maps = Maps(result.raw, result.targets, result.explainer, result.seed, result)
     inputs = as_inputs(images, check_model(model), pixel_range)
     measured = measure(model, inputs, maps, metric, protocol, seed, masks, batch_size, options)
     return measured.values
@@ -130,6 +135,11 @@ def measure(
     all_masks = None if masks is None else torch.as_tensor(as_maps(masks, shape, "Masks") != 0)
     targets = as_targets(maps.targets, len(inputs), model.classes, model.device)
     batches = PluginBatches(targets, check_seed(seed), inputs.device, run_model=run)
+    pixels: Inputs | Tensor = inputs
+    if maps.result is not None:
+        pixels = inputs.read_all()  # no more than the result holds
+        _check_same_images(maps.result, pixels)
+        _check_same_model(maps.result, model, batch_size)
 
     def measure_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
         scorer = rules.scorer(ready)
@@ -143,27 +153,19 @@ def measure(
                 masks=None if all_masks is None else rows_of(all_masks, given).to(ready.device),
                 explain=_Rerun(maps, ready, batch),
             )
-            is_other = _are_other_images(maps.images, given)
-            return is_other | _checked_measurement(judge, scorer, rules.prepare(with_maps), checks)
+            return _checked_measurement(judge, scorer, rules.prepare(with_maps), checks)
 
         return batches.call(scorer, given, take_metric)
 
     joined = stream(
         model,
-        inputs,
+        pixels,
         measure_batch,
         title="Scoring",
         batch_size=batch_size,
         seed=seed,
         device=inputs.device,
     )
-    if _IS_OTHER in joined and (different := int(joined[_IS_OTHER].sum())):
-        message = (
-            f"{different} of the {len(inputs)} images are not those that were explained, so they "
-            "are scored with other images' maps. Give result.images. If this is meant, give "
-            "result.raw and target=result.targets in place of the result."
-        )
-        warnings.warn(message, CapsxWarning, stacklevel=4)
     values = joined["values"]
     if judge.skips_empty_masks and all_masks is not None:
         values = values.masked_fill(_are_empty(all_masks).to(values.device), torch.nan)
@@ -229,8 +231,38 @@ class _Rerun:
         )
 
 
-def _are_other_images(explained: Tensor | None, given: ImageBatch) -> dict[str, Tensor]:
-    if explained is None or explained.shape[1:] != given.images.shape[1:]:
-        return {}
-    gaps = (rows_of(explained, given).to(given.images) - given.images).abs()
-    return {_IS_OTHER: gaps.flatten(1).amax(dim=1) > _ROUNDING}
+def _check_same_images(result: Explanation, images: Tensor) -> None:
+    different = len(images)
+    if result.images.shape == images.shape:
+        pairs = zip(result.images.split(BATCH_SIZE), images.split(BATCH_SIZE), strict=True)
+        different = sum(int(_differ(explained, given).sum()) for explained, given in pairs)
+    if different:
+        raise CapsxError(
+            f"{different} of the {len(images)} images are not those that were explained, or are in "
+            f"another order, so the maps are not theirs. Give result.images. {_ON_PURPOSE}"
+        )
+
+
+def _differ(explained: Tensor, given: Tensor) -> Tensor:
+    first, second = explained.to(given).flatten(1), given.flatten(1)
+    contrast = first.amax(dim=1) - first.amin(dim=1)
+    return (first - second).abs().amax(dim=1) > (_SHARE_OF_CONTRAST * contrast).clamp(
+        1e-6, _ROUNDING
+    )
+
+
+def _check_same_model(result: Explanation, model: Architecture, batch_size: int) -> None:
+    images, targets, stored = (
+        values[:_SCORES_COMPARED] for values in (result.images, result.targets, result.scores)
+    )
+    scores = class_scores(model, images, batch_size=batch_size, seed=result.seed)
+    tolerance = _SCORE_TOLERANCE * scores.abs().amax(dim=1)
+    if ((pick(scores, targets.cpu()) - stored.cpu()).abs() <= tolerance).all():
+        return
+    # A model whose scores are random, or depend on the batch, cannot be known by them.
+    again = class_scores(model, images, batch_size=1, seed=0 if result.seed else 1)
+    if ((again - scores).abs().amax(dim=1) <= tolerance / 10).all():
+        raise CapsxError(
+            "This model's scores are not those in the result, so the maps are of another model, or "
+            f"of this one before it changed. Explain the images again. {_ON_PURPOSE}"
+        )

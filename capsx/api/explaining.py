@@ -6,12 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx import registry
 from capsx.api.inputs import Images, as_inputs
 from capsx.api.passes import BATCH_SIZE, stream
 from capsx.api.plugin_batches import PluginBatches
 from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
-from capsx.core import Architecture, Attribution, Batch, Explainer, Explanation, ImageBatch
+from capsx.core import (
+    Architecture,
+    Attribution,
+    Batch,
+    CapsxError,
+    Explainer,
+    Explanation,
+    ImageBatch,
+)
 from capsx.core.heatmaps import heatmap, is_constant
+from capsx.core.options import parameters_of
 from capsx.core.seeds import check_seed
 from capsx.data.folders.file_finding import FileFinder
 from capsx.data.tensors import Targets, as_targets
@@ -25,7 +35,7 @@ _PANEL, _EXTRA = "panel/", "extra/"
 def explain(
     model: Architecture,
     images: Images,
-    method: str | Explainer = "caps-cam",
+    method: str | Explainer = "auto",
     target: Targets = None,
     *,
     seed: int = 0,
@@ -47,7 +57,7 @@ def explain(
             It does not change the maps.
         pixel_range: the stored values that are black and white in files, as `(0, 4095)`. By
             default those of the model's training images.
-        options: the explainer's, such as `top_z=4`.
+        options: the explainer's, such as `top_z=4` with `method="caps-cam"`.
 
     Returns:
         The maps, with the classes that they explain and those classes' scores.
@@ -63,6 +73,7 @@ def explain(
         >>> capsx.explain(model, images, "caps-cam", target=labels, top_z=4).method
         'caps-cam:top_z=4'
     """
+    _refuse_other_methods_options(method, options)
     explainer, name = resolve("explainer", method, Explainer, options)
     require(name, explainer, check_model(model), set())
     details: dict[str, Any] = {}
@@ -76,7 +87,7 @@ def explain(
 
     inputs = as_inputs(images, model, pixel_range, FileFinder(limited=True))
     targets = as_targets(target, len(inputs), model.classes, model.device)
-    pixels = inputs.read_all()  # the result holds them all
+    pixels = inputs.read_all().detach().clone()  # the result holds its own copy of them all
     batches = PluginBatches(targets, seed, pixels.device, explainer.first_pass)
 
     def explain_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
@@ -117,6 +128,16 @@ def explain(
         details=details,
         sources=inputs.sources(),
     )
+
+
+def _refuse_other_methods_options(method: str | Explainer, options: dict[str, Any]) -> None:
+    if method == "auto" and options:
+        own = parameters_of(registry.load("explainer", "auto"))
+        if misplaced := [name for name in options if name not in own]:
+            raise CapsxError(
+                f"The default method, auto, has no option {misplaced[0]}. Name the method that the "
+                'option is for, as in method="caps-cam".'
+            )
 
 
 def _checked_attribution(

@@ -29,7 +29,7 @@ def explain(
     split: options.Split = None,
     data_root: options.DataRoot = None,
     method: Annotated[
-        list[str] | None, Option(help="As caps-cam:top_z=4; repeat for more. [default: caps-cam]")
+        list[str] | None, Option(help="As caps-cam:top_z=4; repeat for more. [default: auto]")
     ] = None,
     target: Annotated[
         str | None, Option(help="A class name or number. [default: the predicted class]")
@@ -76,7 +76,7 @@ def explain(
         opened = load_model_for(given, model, weights, device, scale, invert)
     else:
         raise CapsxError("Give image files or folders, or --dataset with --index.")
-    methods = method or ["caps-cam"]
+    methods = method or ["auto"]
     lines = explain_files(
         opened, given, methods, out, target, invert, format.value, seed, voters, style, scale
     )

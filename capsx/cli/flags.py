@@ -11,6 +11,7 @@ FLAGS = {
     "device": "--device",
     "folds": "--folds",
     "image_size": "--image-size",
+    "include_seen": "--include-seen",
     "invert": "--invert",
     "keep_best": "--keep-best",
     "limit": "--limit",

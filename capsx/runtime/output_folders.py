@@ -1,23 +1,23 @@
 """A command's output folder, in which it replaces its own earlier outputs and nothing else."""
 
-import hashlib
 import json
-import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from capsx.core.errors import CapsxError, WriteError
+from capsx.runtime import own_files
 from capsx.runtime.atomic_files import make_folder, unused_name, write_file
-from capsx.runtime.unrecorded_outputs import recognise
+from capsx.runtime.own_files import digest, has_digest, naming_failures
+from capsx.runtime.unrecorded_outputs import add_seal, recognise, sealed_digests
 
 FORMAT_VERSION = 1
-#: For each command, its files and the digests that each may have. A working file has none.
+#: For each command, its files and the digests that each may have.
 Record = dict[str, dict[str, list[str]]]
+#: Marks a working file's digest, which then matches nothing, so that the file is never stale.
+_WORKING = "working:"
 
 
 class OutputFolder:
@@ -40,6 +40,7 @@ class OutputFolder:
             raise WriteError(f"Cannot use {self.path} as an output folder: it is a file.")
         self._private = self.path / ".capsx"
         self._record = self._read_record()
+        self._claimed: list[str] = []
         given = set(map(os.path.realpath, inputs)) if self._own else set()
         self._inputs = {name for name in self._own if os.path.realpath(self.path / name) in given}
 
@@ -64,8 +65,15 @@ class OutputFolder:
 
     def claim(self, working_file: str) -> None:
         """Record a file that the command keeps up to date in place, and that is never stale."""
+        file = self.path / working_file
         with self._locked():
+            # It has no digest while a run is under way, or after one was killed.
+            digests = [each.removeprefix(_WORKING) for each in self._own.get(working_file, [])]
+            if digests and file.is_file() and not has_digest(file, digests):
+                kept = write_file(unused_name(file, "edited"), file.read_bytes())
+                own_files.announce_kept(file, kept)
             self._write_record({**self._own, working_file: []})
+        self._claimed.append(working_file)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -75,7 +83,7 @@ class OutputFolder:
             shutil.rmtree(staging, ignore_errors=True)  # a killed run leaves one
             try:
                 yield make_folder(staging)
-                with self._naming_failures():
+                with naming_failures(self.path):
                     self._replace_outputs(staging)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
@@ -85,58 +93,38 @@ class OutputFolder:
         return self._record.get(self.command, {})
 
     @contextmanager
-    def _naming_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise WriteError(f"Cannot write in {self.path}: {error.strerror}.") from error
-
-    @contextmanager
     def _locked(self) -> Iterator[None]:
-        make_folder(self.path)
-        lock = FileLock(make_folder(self._private) / "lock")
-        with self._naming_failures():
-            lock.acquire()
-        try:
+        with own_files.locked(self._private):
             self._record = self._read_record()  # another run may have ended meanwhile
             yield
-        finally:
-            lock.release()
 
     def _replace_outputs(self, staging: Path) -> None:
         files = (file for file in sorted(staging.rglob("*")) if file.is_file())
-        new = {file.relative_to(staging).as_posix(): [_digest(file)] for file in files}
-        self.check(self._inputs & new.keys())
-        for name in new:
-            if os.path.lexists(self.path / name) and not self._is_as_written(name):
-                self._set_aside(self.path / name)
-        earlier = self._own
+        names = [file.relative_to(staging).as_posix() for file in files]
+        self.check(self._inputs.intersection(names))
+        add_seal(staging, names)
+        new, earlier = {name: [digest(staging / name)] for name in names}, self._own
+        both = {name: earlier.get(name, []) + new[name] for name in new}
+        for name, digests in both.items():
+            own_files.keep_if_edited(self.path / name, digests)
         # While files move, both versions are recorded, so that a kill disowns neither.
-        self._write_record(earlier | {name: earlier.get(name, []) + new[name] for name in new})
+        self._write_record(earlier | both)
         for name in new:
             make_folder((self.path / name).parent)
             shutil.move(staging / name, self.path / name)
         for name in earlier.keys() - new.keys() - self._inputs:
-            if self._is_as_written(name):
+            if has_digest(self.path / name, earlier[name]):
                 (self.path / name).unlink()
         kept = {name: earlier[name] for name in earlier if os.path.lexists(self.path / name)}
+        for name in kept.keys() & self._claimed:
+            kept[name] = [_WORKING + digest(self.path / name)]
         self._write_record(kept | new)
-
-    def _is_as_written(self, name: str) -> bool:
-        file = self.path / name
-        return name in self._own and file.is_file() and _digest(file) in self._own[name]
-
-    def _set_aside(self, file: Path) -> None:
-        kept = file.rename(unused_name(file, "edited"))
-        logging.getLogger("capsx").warning(
-            f"{file} is not as capsx wrote it, so it is kept as {kept.name}."
-        )
 
     def _read_record(self) -> Record:
         record = _stored_record(self.path)
         if record is None:
             record = {
-                command: {name: [_digest(self.path / name)] for name in found.outputs}
+                command: sealed_digests(self.path, found.outputs)
                 | {name: [] for name in found.working_files}
                 for command, found in recognise(self.path, self.command).items()
             }
@@ -179,8 +167,3 @@ def _stored_record(folder: Path) -> Record | None:
 
 def _is_inside(name: str) -> bool:
     return not Path(name).anchor and ".." not in Path(name).parts
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -16,15 +16,15 @@ from filelock import FileLock
 from capsx.core.errors import WriteError
 from capsx.runtime.atomic_files import check_writable, make_folder, unused_name, write_file
 
-#: The hidden folder, beside the outputs, that holds their digests.
-RECORDS = ".capsx"
+#: Holds the digests of the single files beside it. A `.capsx` folder would mark an output folder.
+_RECORDS = ".capsx-files"
 
 
 def write_own_file(file: str | os.PathLike[str], content: bytes) -> Path:
     """Write a file that lies outside an output folder."""
     path = check_writable(file)
-    record_file, new = path.parent / RECORDS / "files.json", hashlib.sha256(content).hexdigest()
-    with locked(path.parent):
+    record_file, new = path.parent / _RECORDS / "files.json", hashlib.sha256(content).hexdigest()
+    with locked(record_file.parent):
         record = _read_record(record_file)
         known = [*record.get(path.name, []), new]
         keep_if_edited(path, known)
@@ -58,10 +58,11 @@ def digest(file: Path) -> str:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer of this folder's records."""
-    lock = FileLock(make_folder(make_folder(folder) / RECORDS) / "lock")
-    with naming_failures(folder):
+def locked(records: Path) -> Iterator[None]:
+    """Be the only writer of this hidden folder's records."""
+    make_folder(records.parent)
+    lock = FileLock(make_folder(records) / "lock")
+    with naming_failures(records.parent):
         lock.acquire()
     try:
         yield

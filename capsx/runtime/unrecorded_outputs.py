@@ -1,14 +1,20 @@
 """Recognises, by names and contents, the outputs in a folder that has no record of them.
 
-The first release kept no record, and a copy of a folder may lack its hidden files.
+The first release kept no record, and a copy of a folder may lack its hidden files. That an
+output is unedited is known only from the seal: a line at the end of the folder's main file, with a
+short digest of each output.
 """
 
+import hashlib
 import os
 import re
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from capsx.runtime.own_files import digest
 
 _RANKING_PARTS = (
     "ranking label-errors ambiguous runners-up morph calibration length-ssim correlations "
@@ -22,6 +28,10 @@ _FIGURE_MARKS = {
     ".pdf": b"/FontFile2",
     ".svg": b"<!-- image -->",
 }
+_SEALED_FILES = ("report.html", "maps.npz")
+_SEAL = re.compile(rb"\n<!-- capsx wrote ([0-9a-f ]*) -->\n")
+#: Readers look for an archive's index in its last 64 kB, which a longer seal would fill.
+_MOST_SEALED = 3500
 
 
 class Found(NamedTuple):
@@ -40,10 +50,39 @@ def recognise(folder: Path, asking: str) -> dict[str, Found]:
         tables = [name for name in _TABLES if os.path.isfile(folder / name)]
         if starts_with(folder / "table.tex", b"% Written by capsx."):
             tables.append("table.tex")
+        if starts_with(folder / "routers.csv", b"dataset,"):
+            tables.append("routers.csv")
         if starts_with(folder / "conclusions.csv", b"dataset,model,outcome,"):
             tables.append("conclusions.csv")
         found[command] = Found(tables + _page(folder, b"capsx benchmark"), ("run.json",))
     return {command: files for command, files in found.items() if any(files)}
+
+
+def add_seal(folder: Path, names: Sequence[str]) -> None:
+    """Seal these new outputs, if a main file is among them."""
+    for main in set(_SEALED_FILES).intersection(names):
+        marks = " ".join(_mark(name, digest(folder / name)) for name in names[-_MOST_SEALED:])
+        with (folder / main).open("ab") as stream:
+            stream.write(f"\n<!-- capsx wrote {marks} -->\n".encode())
+
+
+def sealed_digests(folder: Path, names: Sequence[str]) -> dict[str, list[str]]:
+    """Each output's digest if the seal shows that it is unedited, and otherwise none."""
+    digests = {name: digest(folder / name) for name in names}
+    before_sealing, marks = dict(digests), set()
+    for main in set(_SEALED_FILES).intersection(names):
+        content = (folder / main).read_bytes()
+        marks.update(b" ".join(_SEAL.findall(content)).decode().split())
+        before_sealing[main] = hashlib.sha256(_SEAL.sub(b"", content)).hexdigest()
+    return {
+        name: [digests[name]] if _mark(name, before_sealing[name]) in marks else []
+        for name in names
+    }
+
+
+def _mark(name: str, content_digest: str) -> str:
+    """The name counts, so that a user's copy of an output is the user's."""
+    return hashlib.sha256(os.fsencode(name + content_digest)).hexdigest()[:16]
 
 
 def is_own_figure(file: Path) -> bool:

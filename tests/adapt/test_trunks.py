@@ -105,7 +105,7 @@ def test_a_mirrored_grid_is_given_no_centres():
     network = on_trunk(lambda: nn.Sequential(nn.Conv2d(3, 4, 8, 8), Flipped()))
     model = capsx.wrap(network, IMAGES, verbose=False)
     with pytest.raises(capsx.NotApplicable, match="could not be followed"):
-        capsx.explain(model, IMAGES, align="receptive-field")
+        capsx.explain(model, IMAGES, "caps-cam", align="receptive-field")
 
 
 class Unfollowed(nn.Module):

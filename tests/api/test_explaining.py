@@ -153,7 +153,7 @@ def test_no_pass_is_larger_than_the_batch_size(explain, model, digits):
 )
 def test_bad_names_and_options(model, images, keywords, message):
     with pytest.raises(capsx.CapsxError, match=message):
-        capsx.explain(model, images, **keywords)
+        capsx.explain(model, images, **{"method": "caps-cam", **keywords})
 
 
 def test_a_thousand_calls_of_a_careless_plugin(model, images):
@@ -200,3 +200,10 @@ def test_an_explainer_can_return_more_than_a_map(model, images):
     close(result.extras["scores"], model(images))
     close(result.extras["ink"], images.sum(dim=(1, 2, 3)))
     assert result.details == {"exact": False}
+
+
+def test_the_default_is_auto_and_caps_cams_options_name_their_method(model, images):
+    assert capsx.explain(model, images).raw.equal(capsx.explain(model, images, "auto").raw)
+    for options in ({"top_z": 4}, {"layer": "primary"}, {"align": "receptive-field"}):
+        with pytest.raises(capsx.CapsxError, match='method="caps-cam"'):
+            capsx.explain(model, images, **options)

@@ -115,7 +115,7 @@ def test_images_of_a_data_set_by_index(cli, checkpoint, model, scans, tmp_path, 
     stored = np.load(tmp_path / "out/maps.npz")
     assert (stored["indices"].tolist(), stored["labels"].tolist()) == ([1, 0], ["1", "0"])
     whole = capsx.explain(model, capsx.dataset(scans))
-    assert np.allclose(stored["caps-cam"], whole.maps.flip(0), atol=1e-4)
+    assert np.allclose(stored["auto"], whole.maps.flip(0), atol=1e-4)
     assert outline_bounds(whole.plot().axes[0]) == pytest.approx([59.5, 39.5, 99.5, 79.5])
 
 

@@ -37,7 +37,7 @@ def test_every_form_of_one_image_gets_the_same_map(cli, checkpoint, model, pixel
 
     result = cli("explain", checkpoint, folder, "--out", tmp_path / "out")
     assert (result.status, result.err) == (0, "")
-    maps = np.load(tmp_path / "out/maps.npz")["caps-cam"]
+    maps = np.load(tmp_path / "out/maps.npz")["auto"]
     close(maps, capsx.explain(model, grey).maps.expand(9, -1, -1), 1e-3)
     assert len(list((tmp_path / "out").glob("*.png"))) == 9 + 1
 
@@ -58,7 +58,7 @@ def test_dark_on_light_is_noticed_and_invert_mends_it(cli, checkpoint, model, im
     scan = save_image(tmp_path / "scan.png", 1 - clean)
     assert "Try with --invert" in cli("explain", checkpoint, scan, "--out", tmp_path / "a").err
     assert cli("explain", checkpoint, scan, "--invert", "--out", tmp_path / "b").err == ""
-    close(np.load(tmp_path / "b/maps.npz")["caps-cam"], capsx.explain(model, clean).maps, 1e-3)
+    close(np.load(tmp_path / "b/maps.npz")["auto"], capsx.explain(model, clean).maps, 1e-3)
 
 
 @pytest.mark.parametrize("form", ["pdf", "svg"])
@@ -85,7 +85,7 @@ def test_names_never_collide_and_maps_keep_argument_order(
     assert len(list((tmp_path / "o").glob(f"*.{form}"))) == 3
     maps = np.load(tmp_path / "o/maps.npz")
     assert list(maps)[:2] == ["grad-cam", "caps-cam:top_z=3"]
-    close(maps["caps-cam:top_z=3"], capsx.explain(model, files, target=4, top_z=3).maps)
+    close(maps["caps-cam:top_z=3"], capsx.explain(model, files, "caps-cam", 4, top_z=3).maps)
 
 
 def test_an_image_is_never_overwritten_by_a_figure(cli, checkpoint, images, tmp_path):

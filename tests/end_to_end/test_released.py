@@ -51,6 +51,8 @@ def test_names_parameters_and_members(released):
         for name, old in released["names"].items()
         if name in current or f"`{name}`" not in CHANGELOG
     }
+    if 'method="caps-cam"' in CHANGELOG:  # the step that gives the earlier default back
+        found["capsx.explain"].remove("method has another default")
     assert {name: breaks for name, breaks in found.items() if breaks} == {}
 
 

@@ -84,7 +84,9 @@ def test_a_deeper_capsule_layer(images, layer):
 
 def test_a_grid_of_one_cell_has_no_map():
     with pytest.raises(capsx.NotApplicable, match="1 x 1"):
-        capsx.explain(capsx.build("dr", (1, 17, 17), 2, decoder=False), noise(1, 17, 17))
+        capsx.explain(
+            capsx.build("dr", (1, 17, 17), 2, decoder=False), noise(1, 17, 17), "caps-cam"
+        )
 
 
 def test_the_controls(model, images):

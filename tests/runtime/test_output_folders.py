@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 
 from capsx import CapsxError
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.output_folders import OutputFolder
+from capsx.runtime.own_files import write_own_file
 
 
 def run(out, files, command="explain", inputs=()):
@@ -48,3 +51,51 @@ def test_another_commands_folder_is_refused_until_it_is_emptied(tmp_path):
     (tmp_path / "a.txt").unlink()
     run(tmp_path, {"b.txt": "2"}, "rank")
     assert contents(tmp_path) == {"b.txt": "2"}
+
+
+@pytest.mark.parametrize("edited", [None, "report.html", "results.csv", "versus.csv"])
+def test_without_its_record_a_folder_loses_no_edit_and_gains_no_litter(tmp_path, edited):
+    def outputs(version, *tables):
+        page = f"<title>capsx benchmark</title>{version}"
+        return {"report.html": page, **dict.fromkeys(tables, version)}
+
+    write_file(tmp_path / "run.json", '{"format_version": 1}')
+    run(tmp_path, outputs("1", "results.csv", "versus.csv"), "benchmark")
+    shutil.rmtree(tmp_path / ".capsx")
+    if edited:
+        write_file(tmp_path / edited, (tmp_path / edited).read_text() + "my note")
+    run(tmp_path, outputs("2", "results.csv"), "benchmark")
+    others = [
+        file.read_text()
+        for file in tmp_path.glob("[!.]*")
+        if file.name not in ("run.json", "report.html", "results.csv")
+    ]
+    assert [text.endswith("my note") for text in others] == [True] * bool(edited)
+    assert (tmp_path / "results.csv").read_text() == "2"
+
+
+def test_an_edited_working_file_is_kept(tmp_path):
+    def work(text):
+        folder = OutputFolder(tmp_path, "benchmark")
+        folder.claim("run.txt")
+        write_file(tmp_path / "run.txt", text)
+        with folder.writing():
+            pass
+
+    work("1")
+    work("2")
+    run(tmp_path, {}, "benchmark")  # as a report does
+    assert contents(tmp_path) == {"run.txt": "2"}
+    write_file(tmp_path / "run.txt", "notes")
+    work("3")
+    assert contents(tmp_path) == {"run.txt": "3", "run.edited-1.txt": "notes"}
+
+
+def test_a_single_file_is_replaced_only_if_it_is_as_written(tmp_path):
+    file = write_file(tmp_path / "a.txt", "mine")
+    for content in (b"1", b"2"):
+        write_own_file(file, content)
+    assert contents(tmp_path) == {"a.txt": "2", "a.edited-1.txt": "mine"}
+    write_file(file, "notes")
+    write_own_file(file, b"3")
+    assert contents(tmp_path) == {"a.txt": "3", "a.edited-1.txt": "mine", "a.edited-2.txt": "notes"}

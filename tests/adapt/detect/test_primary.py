@@ -18,7 +18,7 @@ def test_caps_cam_equals_the_reference_that_knows_the_layout(name):
     assert model.findings == NETWORKS[name]
     close(model(IMAGES[:3]), torch.cat([run_alone(network, image[None]) for image in IMAGES[:3]]))
     for images in (IMAGES[:1], IMAGES[1:]):
-        result = capsx.explain(model, images)
+        result = capsx.explain(model, images, "caps-cam")
         close(result.raw[-1], true_caps_cam(network, images[-1], result.targets[-1]), 1e-3)
     if name != "DimensionsFirst":  # whose squash spreads every pixel over the whole grid
         assert model.centres["primary"] == capsx.core.CellCentres((6.5, 6.5), (2, 2))
@@ -27,7 +27,7 @@ def test_caps_cam_equals_the_reference_that_knows_the_layout(name):
 def test_a_grid_of_one_cell_has_no_cam_but_a_vote_map():
     model = capsx.wrap(make("OneCell"), IMAGES)
     with pytest.raises(capsx.NotApplicable, match="1 x 1"):
-        capsx.explain(model, IMAGES)
+        capsx.explain(model, IMAGES, "caps-cam")
     assert not capsx.explain(model, IMAGES, "vote-map").degenerate.any()
 
 

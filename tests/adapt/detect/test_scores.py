@@ -20,7 +20,9 @@ def test_it_never_guesses_between_two_heads():
     with pytest.raises(capsx.CapsxError, match="scores="):
         capsx.wrap(network, IMAGES)
     for scores in (1, -1, lambda output: output[1]):
-        raw = capsx.explain(capsx.wrap(network, IMAGES, scores=scores), IMAGES[0], target=1).raw
+        raw = capsx.explain(
+            capsx.wrap(network, IMAGES, scores=scores), IMAGES[0], "caps-cam", 1
+        ).raw
         close(raw[0], true_caps_cam(network, IMAGES[0], 1), 1e-3)
 
 
