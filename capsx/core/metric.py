@@ -102,7 +102,7 @@ class Metric(ABC):
     costly = False
     #: True if a report's conclusion rests on it.
     decides = False
-    #: For a sanity check, the mean above which an explainer fails it.
+    #: For a sanity check, the mean above which an explainer fails it. A recommendation needs a pass.
     sanity_limit: float | None = None
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Explanation, Metric, MetricBatch
+from capsx.core import Architecture, Explanation, Measurement, Metric, MetricBatch
 from capsx.toolkit import heatmap, is_constant, strongest_rival
 
 #: At this correlation, one map accounts for about two thirds of the other's variance.
@@ -48,6 +48,9 @@ class ModelSensitivity(Metric):
     Every parameter is drawn anew, from a normal with its own tensor's mean and deviation.
     The value is 1 for an explainer that ignores the weights, and for a constant map.
 
+    An explainer with noise of its own gets less, whether or not it looks at the model. So the curve
+    starts with the correlation for the unchanged weights, and a report judges the checks by that.
+
     Paper: <https://arxiv.org/abs/1810.03292>
     """
 
@@ -55,11 +58,15 @@ class ModelSensitivity(Metric):
     higher_is_better = False
     sanity_limit = _SANITY_LIMIT
     requires = {"explainer"}
+    curve_axes = ("weights (0 trained, 1 randomised)", "correlation")
+    revision = 2
 
-    def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
+    def measure(self, model: Architecture, batch: MetricBatch) -> Measurement:
         randomised = copy.deepcopy(model)
         generator = torch.Generator().manual_seed(batch.seed)
         for parameter in filter(torch.is_floating_point, randomised.parameters()):
             noise = torch.randn(parameter.shape, generator=generator).to(parameter)
             parameter.copy_(parameter.mean() + parameter.std(correction=0) * noise)
-        return likeness(batch, batch.explain(model=randomised))
+        values = likeness(batch, batch.explain(model=randomised))
+        repeats = likeness(batch, batch.explain())
+        return Measurement(values, torch.stack([repeats, values], dim=1))

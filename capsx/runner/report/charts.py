@@ -151,8 +151,11 @@ def _draw_curve(axes: Axes, cell: Cell, style: dict[str, Any]) -> None:
 
 
 def cost_metrics(results: Results) -> list[Entry]:
-    """Under the first protocol: the deciding metrics, or else all that have a better direction."""
-    metrics = results.manifest.metrics
+    """Under the first protocol: the deciding metrics, or else all that have a better direction.
+
+    A sanity check is passed or failed, and is no measure of quality.
+    """
+    metrics = [metric for metric in results.manifest.metrics if metric.sanity_limit is None]
     directed = [
         metric
         for metric in metrics

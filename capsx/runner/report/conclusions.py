@@ -62,4 +62,6 @@ def _standing(candidate: Candidate, finding: Recommendation, names: DisplayNames
         return "does not beat the controls"
     if failed := [names(check.metric.label) for check in candidate.failed_checks]:
         return f"beats the controls, but fails {listed(failed)}"
+    if candidate.awaits_checks:
+        return "beats the controls, but lacks a sanity check"
     return "beats the controls, but is behind the best"

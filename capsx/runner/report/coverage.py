@@ -4,23 +4,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from capsx.drawing.words import counted, listed
+from capsx.drawing.words import listed
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.results import Results
+from capsx.runner.results.cells import Cell
+from capsx.runner.results.conclusion import images_and_units
 from capsx.runner.results.manifest import OK, Entry, Experiment
 
-#: A class with fewer images than this is pointed out, since it weighs as much as any other.
-FEW_IMAGES = 5
+#: A class with fewer independent units than this is pointed out, since it weighs as much as any other.
+FEW_UNITS = 5
 MOST_LISTED = 4
 
 
-def describe_images(labels: np.ndarray, classes: Sequence[str], left_out: int = 0) -> str:
-    """How many images there are, and which classes have none or few of them."""
-    counts = np.bincount(labels.astype(int), minlength=len(classes)).tolist()
-    by_class = list(zip(classes, counts, strict=True))
+def describe_images(cell: Cell, left_out: int = 0) -> str:
+    """How many images and independent units it has, and which classes have none or few units."""
+    units = np.arange(len(cell.labels)) if cell.group_ids is None else cell.group_ids
+    by_class = [
+        (name, len(np.unique(units[cell.labels == label])))
+        for label, name in enumerate(cell.subject.classes)
+    ]
     absent = [name for name, count in by_class if not count]
-    few = [f"{name} ({count})" for name, count in by_class if 0 < count < FEW_IMAGES]
-    parts = [counted(len(labels), "image")]
+    few = [f"{name} ({count})" for name, count in by_class if 0 < count < FEW_UNITS]
+    parts = [images_and_units(len(cell.labels), cell.known_units)]
     if absent:
         parts.append(f"none of {_classes(absent)}")
     if few:
@@ -44,11 +49,24 @@ def by_metric(descriptions: Sequence[tuple[str, str]]) -> str:
     return " ".join(f"For {listed(names, MOST_LISTED)}: {text}." for text, names in metrics.items())
 
 
+def model_notes(results: Results, experiments: Sequence[Experiment]) -> list[str]:
+    """Each of these models' notes once. It names its models, unless it holds for all."""
+    names = DisplayNames(results)
+    models: dict[str, list[str]] = {}
+    for experiment in experiments:
+        for note in results.notes_of(experiment):
+            models.setdefault(note, []).append(names.experiment(experiment))
+    return [
+        note if len(titles) == len(experiments) else f"{listed(titles)}: {note}"
+        for note, titles in models.items()
+    ]
+
+
 def experiment_note(results: Results, experiment: Experiment, metrics: Sequence[Entry]) -> str:
     """What one model's cells rest on."""
     names = DisplayNames(results)
     descriptions = [
-        (names(metric.label), describe_images(cell.labels, experiment.classes, cell.left_out))
+        (names(metric.label), describe_images(cell, cell.left_out))
         for metric in metrics
         for cell in results.column(experiment, metric)
         if cell.status == OK

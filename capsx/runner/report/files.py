@@ -9,10 +9,13 @@ from capsx import registry
 from capsx.api.protocols import PROTOCOLS
 from capsx.core import CapsxWarning, Section
 from capsx.drawing.csv_files import write_csv
+from capsx.drawing.latex import latex_text
 from capsx.drawing.pages import write_page
+from capsx.drawing.tables import Table
 from capsx.runner.report import glossary, tables
 from capsx.runner.report.charts import FigureGroup, figure_groups
 from capsx.runner.report.conclusions import conclusion_terms, shown_conclusions
+from capsx.runner.report.coverage import model_notes
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.journal_table import journal_table
 from capsx.runner.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
@@ -73,7 +76,9 @@ def write(
     ]
     every = [models, *([routers] if routers.rows else []), *by_metric, *per_model]
     write_file(out / "tables.md", "\n".join(table.markdown() for table in every))
-    write_file(out / "tables.tex", "\n".join(table.latex() for table in every))
+    notes = model_notes(results, manifest.subjects)
+    paragraphs = [f"{latex_text(note)}\n" for note in notes]
+    write_file(out / "tables.tex", "\n".join([*map(_latex_with_note, every), *paragraphs]))
     write_file(out / "table.tex", journal_table(results))
 
     write_page(
@@ -82,6 +87,7 @@ def write(
         title="capsx benchmark",
         links=links or {},
         conclusions=shown_conclusions(results),
+        notes=notes,
         conclusion_terms=conclusion_terms(results),
         table_terms=glossary.metric_lines(results, manifest.metrics)
         | glossary.control_lines(results)
@@ -102,6 +108,10 @@ def write(
         sections=[*extra, *_hook_sections(results)],
         settings={**manifest.settings, **manifest.environment},
     )
+
+
+def _latex_with_note(table: Table) -> str:
+    return table.latex() + (f"% {latex_text(table.note)}\n" if table.note else "")
 
 
 def _figures(results: Results, experiment: Experiment) -> list[FigureGroup]:

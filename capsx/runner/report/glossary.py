@@ -21,14 +21,17 @@ TREE_SCORE = (
     f"picks one. It is measured on up to {TREE_SCORE_IMAGES} images a model, and averaged over "
     "routed layers, folds and seeds. It is blank for a model with no routing."
 )
+UNIT = "A patient, a group of copies, or an image that has neither. Intervals count these."
 CONCLUSION_TERMS = {
     "explainer": "A method that draws a map of the pixels behind a model's answer.",
     "score": "In a metric's description, the model's confidence in the explained class.",
     "control": CONTROL,
+    "independent unit": UNIT,
 }
 TABLE_TERMS = {
     "↑ and ↓": "Whether higher or lower is better.",
-    "[low, high]": "A 95% bootstrap interval of the mean, in which every class weighs the same.",
+    "[low, high]": "A 95% interval of the mean, in which every class weighs the same.",
+    "independent unit": UNIT,
     "degenerate": "How many of the maps are constant, and so show nothing.",
     "n/a": "Not scored. The reason is listed after the tables.",
 }
@@ -40,6 +43,8 @@ def metric_lines(results: Results, metrics: Iterable[Entry]) -> dict[str, str]:
         line = _summary("metric", metric)
         if metric.sanity_limit is not None:
             line += f" It is a sanity check, which a mean above {metric.sanity_limit:g} fails."
+        if _has_unsteady_maps(results, metric):
+            line += " The limit is lower for an explainer whose maps differ from run to run."
         if _has_unbeatable_control(results, metric):
             line += (
                 " A control that ignores the image gets a perfect 0, so the explainers are not "
@@ -62,6 +67,10 @@ def explainer_lines(results: Results, explainers: Iterable[Entry]) -> dict[str, 
 def control_lines(results: Results) -> dict[str, str]:
     controls = (entry for entry in results.manifest.explainers if entry.control)
     return explainer_lines(results, controls)
+
+
+def _has_unsteady_maps(results: Results, metric: Entry) -> bool:
+    return any(cell.metric is metric and cell.is_unsteady for cell in results.cells)
 
 
 def _has_unbeatable_control(results: Results, metric: Entry) -> bool:

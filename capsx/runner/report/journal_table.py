@@ -17,6 +17,8 @@ from capsx.runner.report import coverage
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.tables import shares
 from capsx.runner.results import Results
+from capsx.runner.results.cells import Cell
+from capsx.runner.results.conclusion import images_and_units
 from capsx.runner.results.manifest import Entry, Experiment
 from capsx.runner.results.sharing import common_images, mean_cell
 from capsx.stats.intervals import Estimate
@@ -31,11 +33,12 @@ PREAMBLE = r"% Written by capsx. Needs \usepackage{booktabs} and \usepackage{gra
 
 @dataclass
 class JournalColumn:
-    """One metric. `estimates` and `labels` have an entry for each network."""
+    """One metric. Each list has an entry for each network."""
 
     metric: Entry
     estimates: list[list[Estimate | None]]  #: for each explainer
-    labels: list[np.ndarray]  #: the classes of the images that are averaged
+    failed: list[list[bool]]  #: for each explainer, whether it fails this sanity check
+    samples: list[Cell | None]  #: any one cell, which tells the images that are averaged
     shared: bool  #: whether those are the same images for all networks
 
     @property
@@ -92,16 +95,22 @@ def _column(results: Results, networks: list[Seeds], metric: Entry) -> JournalCo
         return common_images([cell for one in experiments for cell in results.column(one, metric)])
 
     common = images_of([experiment for seeds in networks for experiment in seeds])
-    column = JournalColumn(metric, [], [], shared=len(common) > 0)
+    column = JournalColumn(metric, [], [], [], shared=len(common) > 0)
     for seeds in networks:
         images = common if column.shared else images_of(seeds)
-        by_explainer = zip(
-            *(results.column(experiment, metric) for experiment in seeds), strict=True
-        )
+        by_seed = [results.column(experiment, metric) for experiment in seeds]
+        by_explainer = list(zip(*by_seed, strict=True))
         samples = [mean_cell(cells, images) for cells in by_explainer]
         estimates = [one.estimate if one else None for one in samples]
         column.estimates.append([e if e and math.isfinite(e.value) else None for e in estimates])
-        column.labels.append(next((one.labels for one in samples if one), np.empty(0)))
+        column.samples.append(next(filter(None, samples), None))
+        # Neither a mean over seeds nor a choice of images may hide a failure.
+        column.failed.append(
+            [
+                any(cell.fails_check for cell in (*cells, sample) if cell)
+                for cells, sample in zip(by_explainer, samples, strict=True)
+            ]
+        )
     return column
 
 
@@ -162,7 +171,9 @@ def _entry(column: JournalColumn, network: int, place: int) -> str:
         return r"\multicolumn{2}{c@{}}{--} &"
     whole, point, fraction = _number(found.value, column.decimals).partition(".")
     digits = [whole.replace("-", "$-$"), point + fraction]
-    if column.is_best(network, found):
+    if column.failed[network][place]:
+        digits[1] += r"$^\dagger$"
+    elif column.is_best(network, found):
         digits = [rf"\textbf{{{part}}}" for part in digits]
     interval = ""
     if found.low is not None and found.high is not None:
@@ -207,13 +218,14 @@ def _caption(results: Results, networks: list[Seeds], columns: list[JournalColum
     names, first = DisplayNames(results), networks[0][0]
     folds, split = len(first.folds), results.manifest.settings.get("split")
     source = f"{folds}-fold cross-validation" if folds else f"{split} split"
-    sizes = " or ".join(dict.fromkeys(f"{seeds[0].images:,}" for seeds in networks))
+    counts = [(seeds[0].images or 0, results.units_of(seeds[0])) for seeds in networks]
+    sizes = " or ".join(dict.fromkeys(images_and_units(*count) for count in counts))
     sentences = [
-        f"Explanation quality on {names(first.dataset)} ({source}, {sizes} images), "
+        f"Explanation quality on {names(first.dataset)} ({source}, {sizes}), "
         f"under the {names(columns[0].metric.protocol)} protocol.",
-        "Values are means within each class and then over classes, with 95% bootstrap intervals "
-        "over images in brackets.",
+        "Values are means within each class and then over classes, with 95% intervals in brackets.",
         _which_images(results, networks, columns),
+        *coverage.model_notes(results, [one for seeds in networks for one in seeds]),
     ]
     if any(len(seeds) > 1 for seeds in networks):
         sentences.append("Seeds are averaged first, so the intervals leave out their spread.")
@@ -227,6 +239,8 @@ def _caption(results: Results, networks: list[Seeds], columns: list[JournalColum
             sentences.append(sentence)
     if directions != {None}:
         sentences.append("Bold marks each model's best mean, ties included; it is not a test.")
+    if any(any(block) for column in columns for block in column.failed):
+        sentences.append("A dagger marks a failed sanity check, which is never bold.")
     sentences.append("Italic rows are controls, which never look at the model.")
     if any(any(row) and not all(row) for row in _by_explainer(columns)):
         sentences.append("A dash marks what does not apply or was not scored.")
@@ -249,10 +263,10 @@ def _which_images(results: Results, networks: list[Seeds], columns: list[Journal
         )
         left_out = max(cell.left_out for cell in cells)
         if column.shared:
-            labels = max(column.labels, key=len)
-            text = coverage.describe_images(labels, experiments[0].classes, left_out)
+            text = coverage.describe_images(next(filter(None, column.samples)), left_out)
         else:
-            counts = listed((str(len(labels)) for labels in column.labels), coverage.MOST_LISTED)
+            sizes = (str(len(one.labels) if one else 0) for one in column.samples)
+            counts = listed(sizes, coverage.MOST_LISTED)
             text = f"{counts} images; the models share none, so they cannot be compared"
             if left_out:
                 text += ", and empty masks are left out"

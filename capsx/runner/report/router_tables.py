@@ -17,10 +17,11 @@ ROUTER_COLUMNS = (
     *("tree_score", "tree_score_low", "tree_score_high", "paired_seeds", "paired_images"),
     *("accuracy_difference", "accuracy_difference_low", "accuracy_difference_high"),
     *("balanced_difference", "balanced_difference_low", "balanced_difference_high", "verdict"),
+    "paired_units",
 )
 _ABOUT = (
     "Each router minus uniform, which does no routing, in percentage points: the same architecture, "
-    "seeds and images. The 95% interval allows for the spread over seeds and over images, and a "
+    "seeds and images. The 95% interval allows for the spread over seeds and over independent units, and a "
     "verdict of better or worse needs it to exclude zero."
 )
 _ONE_SEED = (
@@ -83,6 +84,7 @@ def router_rows(results: Results) -> Iterator[dict[str, Any]]:
         }
         if versus:
             row |= {"paired_seeds": versus.seeds, "paired_images": versus.images}
+            row["paired_units"] = versus.units
             differences = {
                 "accuracy_difference": versus.accuracy,
                 "balanced_difference": versus.balanced_accuracy,

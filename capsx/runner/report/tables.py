@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from capsx.drawing.tables import Table
 from capsx.drawing.words import counted, listed
-from capsx.runner.report.coverage import describe_images, experiment_note
+from capsx.runner.report.coverage import describe_images, experiment_note, model_notes
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.glossary import TREE_SCORE, metric_lines
 from capsx.runner.results import Results
 from capsx.runner.results.aggregation import MODEL_TABLE_HEADINGS
-from capsx.runner.results.cells import BETTER, SAME, WORSE, Cell, Comparison, estimate_text
+from capsx.runner.results.cells import BETTER, FAILS, SAME, WORSE, Cell, Comparison, estimate_text
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Experiment
-from capsx.runner.results.rule import fails_check
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import across_all_seeds
 
@@ -43,7 +42,7 @@ def verdict_class(text: str) -> str:
         return ""
     if text.endswith(("(+)", "(passes)")) or text.startswith((BETTER, "recommended")):
         return "better"
-    return "worse" if text.endswith(("(-)", "(fails)")) or text.startswith(WORSE) else ""
+    return "worse" if text.endswith(("(-)", "(fails)")) or text.startswith((WORSE, FAILS)) else ""
 
 
 def number(value: float) -> str:
@@ -90,7 +89,7 @@ def _in_reading_order(metrics: list[Entry]) -> list[Entry]:
 def _marked_value(results: Results, cell: Cell, intervals: bool) -> str:
     value = with_interval(cell.estimate) if intervals and cell.estimate else _mean(cell)
     if cell.estimate and cell.metric.sanity_limit is not None and not cell.explainer.control:
-        return f"{value} ({'fails' if fails_check(cell) else 'passes'})"
+        return f"{value} ({'fails' if cell.fails_check else 'passes'})"
     comparison = results.against_controls.get(cell)
     return f"{value} ({MARKS[comparison.verdict]})" if comparison else value
 
@@ -177,11 +176,21 @@ def _significant(found: Estimate | None) -> str:
     return estimate_text(found, "{:.4g}".format)
 
 
+def _unit_counts(results: Results) -> list[str]:
+    names = DisplayNames(results)
+    sentences = (
+        f"The {one.images:,} images of {names(one.dataset)} are {counted(units, 'independent unit')}."
+        for one in results.manifest.subjects
+        if (units := results.units_of(one))
+    )
+    return list(dict.fromkeys(sentences))
+
+
 def _models_note(results: Results) -> str:
     classified = [
         experiment for experiment in results.manifest.subjects if experiment.accuracy is not None
     ]
-    sentences = []
+    sentences = [*model_notes(results, results.manifest.subjects), *_unit_counts(results)]
     if folds := max((len(experiment.folds) for experiment in classified), default=0):
         sentences.append(
             f"Cross-validated over {folds} folds: each image is classified and explained by the "
@@ -217,7 +226,7 @@ def paper_table(results: Results, metric: Entry) -> Table:
         rows.append([names(experiment.dataset), names.model(experiment), *map(_mean, cells)])
         own = results.column(experiment, metric)
         if scored := next((cell for cell in cells if cell.status == OK), None):
-            images[experiment.dataset] = describe_images(scored.labels, experiment.classes)
+            images[experiment.dataset] = describe_images(scored)
         elif any(cell.status == OK for cell in own):
             images.setdefault(experiment.dataset, "no image")
     headings = ["data set", "model", *(names(entry.label) for entry in manifest.explainers)]

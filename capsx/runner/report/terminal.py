@@ -20,7 +20,7 @@ def summary(results: Results, versus: str | None = None) -> str:
     shown = shown_conclusions(results)
     terms = glossary.metric_lines(results, results.manifest.metrics)
     terms |= {"control": glossary.CONTROL, **glossary.control_lines(results)}
-    terms["degenerate"] = glossary.TABLE_TERMS["degenerate"]
+    terms |= {term: glossary.TABLE_TERMS[term] for term in ("degenerate", "independent unit")}
     blocks = [
         *map(_conclusion, shown),
         *_model_tables(results),

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.runner.results.answers import classified_units, is_near_chance, near_chance_warning
 from capsx.runner.results.cells import (
     Cell,
     Comparison,
@@ -32,7 +33,7 @@ from capsx.runner.results.manifest import (
 from capsx.runner.results.measurements import ModelMeasurement, StoredAnalyses, warnings_of
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.routing import RouterResult, StoredRouting
-from capsx.runner.results.rule import Recommendation, apply_rule, near_chance_warning
+from capsx.runner.results.rule import Recommendation, apply_rule
 from capsx.runner.results.sharing import shared_indices
 from capsx.runner.results.store import Store
 from capsx.stats.intervals import Estimate
@@ -43,6 +44,7 @@ RESULT_COLUMNS = (
     *("ci_low", "ci_high", "best_control", "difference", "difference_low", "difference_high"),
     *("verdict", "degenerate", "seconds_per_image", "architecture", "router", "seed", "reason"),
     *("left_out", "class_counts", "shared_n", "shared_mean", "shared_ci_low", "shared_ci_high"),
+    *("units", "shared_units"),
 )
 _MODEL_COLUMNS = (
     *("dataset", "model", "architecture", "router", "seed", "accuracy", "images", "parameters"),
@@ -55,7 +57,12 @@ MODEL_TABLE_HEADINGS = (
 )
 #: The column of models.csv that says what a row that pools folds has of the analyses.
 _POOLED_AS = "analyses_pooled_as"
-_TAKEN = {*_MODEL_COLUMNS, "tree_score", "layer_tree_scores", _POOLED_AS, *MODEL_TABLE_HEADINGS}
+_TAKEN = {*_MODEL_COLUMNS, *MODEL_TABLE_HEADINGS, _POOLED_AS}
+_TAKEN |= {"tree_score", "layer_tree_scores", "units", "notes"}
+COUNTS_IMAGES = (
+    "This run folder does not record patients or copies, so its intervals count images and may be "
+    "too narrow. Run the benchmark again to count independent units."
+)
 
 
 @dataclass
@@ -83,15 +90,16 @@ class Results:
         self._store, self.manifest, self.out = store, manifest, store.folder
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
-        notes = [near_chance_warning(experiment) for experiment in manifest.subjects]
+        self._near_chance = {id(one): is_near_chance(store, one) for one in manifest.subjects}
+        notes = [near_chance_warning(s) for s in manifest.subjects if self._near_chance[id(s)]]
         for position, experiment in enumerate(manifest.subjects):
             notes += experiment.warnings
             for explainer in manifest.explainers:
                 records = [self._without_maps(shard, explainer) for shard in experiment.shards]
-                for metric in manifest.metrics:
-                    cell = gather(experiment, explainer, metric, records, self._only.get(position))
+                counted = self._only.get(position)
+                for cell in gather(experiment, explainer, manifest.metrics, records, counted):
                     self.cells.append(cell)
-                    self._by_metric[id(experiment), metric.key].append(cell)
+                    self._by_metric[id(experiment), cell.metric.key].append(cell)
                 notes += _stored_warnings(records, manifest.metrics)
         self._routing = StoredRouting(store, manifest.subjects)
         self.analyses = StoredAnalyses(store, manifest, _TAKEN)
@@ -103,6 +111,17 @@ class Results:
         record = self._store.record(score_file(shard, explainer))
         record.tensors.pop("raw", None)
         return record
+
+    def units_of(self, subject: Experiment) -> int | None:
+        """How many independent units its accuracy rests on; None if the folder does not say."""
+        return classified_units(self._store, subject)
+
+    def notes_of(self, subject: Experiment) -> list[str]:
+        """What every report says beside this model's results."""
+        notes = [note for one in (subject, *subject.folds) for note in one.notes]
+        if subject.accuracy is not None and not subject.group_ids and not self.units_of(subject):
+            notes.append(COUNTS_IMAGES)
+        return list(dict.fromkeys(notes))
 
     def shared_images(self) -> "Results":
         """The same cells, in the same order, from only the images that a data set's models share.
@@ -129,7 +148,11 @@ class Results:
         if not metrics:
             return []
         return [
-            apply_rule(experiment, [self.column(experiment, metric) for metric in metrics])
+            apply_rule(
+                experiment,
+                [self.column(experiment, metric) for metric in metrics],
+                self._near_chance[id(experiment)],
+            )
             for experiment in self.manifest.subjects
         ]
 
@@ -216,6 +239,8 @@ class Results:
             "class_counts": json.dumps(cell.class_counts, ensure_ascii=False),
             "shared_n": len(shared.values),
             **estimate_columns(shared.estimate, "shared_mean", "shared_ci"),
+            "units": cell.known_units,
+            "shared_units": shared.known_units,
         }
 
     @cached_property
@@ -233,6 +258,8 @@ class Results:
         layers = [[name, round(score, 8)] for name, score in self._routing.layer_scores(experiment)]
         row["tree_score"] = self._routing.tree_score(experiment)
         row["layer_tree_scores"] = json.dumps(layers, ensure_ascii=False) if layers else None
+        row["units"] = self.units_of(experiment)
+        row["notes"] = " ".join(self.notes_of(experiment))
         row |= self.analyses.values(experiment)
         if self.analyses.columns and any(one.folds for one in self.manifest.subjects):
             row[_POOLED_AS] = f"mean of {len(experiment.folds)} folds" if experiment.folds else None

@@ -18,9 +18,14 @@ from capsx.runner.results.manifest import (
 )
 from capsx.runner.results.records import MAPS, Record
 from capsx.stats.intervals import Estimate
-from capsx.stats.means import class_weights, estimate
+from capsx.stats.means import class_weights, estimate, simultaneous
 
 BETTER, SAME, WORSE = "better", "no different", "worse"
+#: The verdict of a cell that fails its sanity check, however it compares with another.
+FAILS = "fails the check"
+MODEL_CHECK, CLASS_CHECK = "model-sensitivity", "class-sensitivity"
+#: Nothing is recommended without these.
+REQUIRED_CHECKS = (MODEL_CHECK, CLASS_CHECK)
 
 
 def _nothing() -> np.ndarray:
@@ -52,6 +57,9 @@ class Cell:
     seconds_per_image: float | None = None  #: to make a map
     left_out: int = 0  #: how many more images the metric gave no value, since their masks are empty
     chosen_method: str = ""  #: the method that made the maps, if the explainer chose another
+    group_ids: np.ndarray | None = None  #: each image's independent unit; None in an older folder
+    #: For a required check, each map's correlation with a rerun in which nothing was changed.
+    repeats: np.ndarray | None = None
 
     @property
     def names(self) -> dict[str, str]:
@@ -67,7 +75,45 @@ class Cell:
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        return estimate(self.values, self.labels) if self.status == OK else None
+        if self.status != OK:
+            return None
+        return estimate(self.values, self.labels, group_ids=self.group_ids)
+
+    @property
+    def known_units(self) -> int | None:
+        """How many independent units were scored, if the run folder says."""
+        return None if self.group_ids is None else len(np.unique(self.group_ids))
+
+    @property
+    def units(self) -> int:
+        """What its intervals count: its independent units, or in an older folder its images."""
+        return self.known_units or len(self.values)
+
+    @property
+    def mean(self) -> float:
+        """The `estimate`'s value, without the work of its interval."""
+        return float(class_weights(self.labels) @ self.values.astype(np.float64))
+
+    @property
+    def is_unsteady(self) -> bool:
+        """Whether its explainer is known to give other maps when nothing is changed."""
+        return self.repeats is not None and not np.allclose(self.repeats, 1, atol=1e-3)
+
+    @property
+    def fails_check(self) -> bool:
+        """Whether it is a scored sanity check, which its explainer does not pass.
+
+        Maps that differ from run to run also differ under any check. So their limit shrinks with
+        their likeness to a plain rerun, and the check must change them clearly more than that does.
+        """
+        limit = self.metric.sanity_limit
+        if limit is None or self.status != OK:
+            return False
+        if self.repeats is None or not self.is_unsteady:
+            return self.mean > limit
+        change = simultaneous(self.repeats - self.values, self.labels, 1, group_ids=self.group_ids)
+        repeatability = float(class_weights(self.labels) @ self.repeats)
+        return self.mean > limit * repeatability or judge(change) != BETTER
 
 
 @dataclass(frozen=True)
@@ -84,8 +130,10 @@ def compare(cell: Cell, other: Cell) -> Comparison | None:
     direction = cell.metric.higher_is_better
     if cell is other or cell.status != OK or other.status != OK or direction is None:
         return None
-    difference = estimate(cell.values.astype(np.float64) - other.values, cell.labels)
-    return Comparison(other, difference, judge(difference, direction))
+    differences = cell.values.astype(np.float64) - other.values
+    difference = estimate(differences, cell.labels, group_ids=cell.group_ids)
+    verdict = FAILS if cell.fails_check else judge(difference, direction)
+    return Comparison(other, difference, verdict)
 
 
 def judge(difference: Estimate, higher_is_better: bool = True) -> str:
@@ -104,19 +152,34 @@ def is_unbeatable(control: Cell) -> bool:
 
 def merit(cell: Cell) -> float:
     """A sort key under which better is larger."""
-    if cell.estimate is None:
+    if cell.status != OK:
         return -np.inf
-    return -cell.estimate.value if cell.metric.higher_is_better is False else cell.estimate.value
+    return -cell.mean if cell.metric.higher_is_better is False else cell.mean
 
 
 def gather(
     experiment: Experiment,
     explainer: Entry,
-    metric: Entry,
+    metrics: list[Entry],
     records: list[Record],
     only: Collection[int] | None = None,
+) -> list[Cell]:
+    """An explainer's cells from its shards' records; with `only`, from the images at those indices."""
+    cells = [_cell(experiment, explainer, metric, records, only) for metric in metrics]
+    repeats = {cell.metric.protocol: cell.repeats for cell in cells if cell.repeats is not None}
+    for cell in cells:
+        if Spec.name_in(cell.metric.label) == CLASS_CHECK:  # it compares maps in the same way
+            cell.repeats = repeats.get(cell.metric.protocol)
+    return cells
+
+
+def _cell(
+    experiment: Experiment,
+    explainer: Entry,
+    metric: Entry,
+    records: list[Record],
+    only: Collection[int] | None,
 ) -> Cell:
-    """A cell from the records of its shards; with `only`, from the images at those indices."""
     unscored = why_not_scored(experiment, explainer, metric) or _why_incomplete(records, metric)
     if unscored:
         status, reason = unscored
@@ -130,7 +193,9 @@ def gather(
         reason = "every image's mask is empty" if left_out else "the models share no image"
         return Cell(experiment, explainer, metric, NOT_APPLICABLE, reason, left_out=left_out)
     labels = _joined(records, "targets")[kept]
-    curves = _curves(records, metric)
+    curves, repeats = _curves(records, metric), None
+    if curves is not None and Spec.name_in(metric.label) == MODEL_CHECK:
+        curves, repeats = None, curves[kept, 0]
     seconds = sum(record.outcomes[MAPS]["seconds"] for record in records)
     return Cell(
         experiment,
@@ -145,6 +210,8 @@ def gather(
         seconds_per_image=seconds / len(indices),
         left_out=left_out,
         chosen_method=_chosen_method(explainer, records),
+        group_ids=np.array(experiment.group_ids)[kept] if experiment.group_ids else None,
+        repeats=repeats,
     )
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from capsx.drawing.words import listed, the_classes
+from capsx.drawing.words import counted, listed, the_classes
 from capsx.runner.results import rule
-from capsx.runner.results.cells import Cell, estimate_columns, estimate_text
+from capsx.runner.results.answers import chance_figures
+from capsx.runner.results.cells import REQUIRED_CHECKS, Cell, estimate_columns, estimate_text
 from capsx.runner.results.manifest import FAILED, OK, PENDING
 from capsx.runner.results.rule import Candidate, Recommendation
 from capsx.stats.intervals import Estimate
@@ -17,6 +18,7 @@ _MOST_CLASSES_NAMED = 4
 _HEADLINES = {
     rule.NONE_BEATS: "None beats the controls.",
     rule.NONE_SANE: "None both beats the controls and passes the sanity checks.",
+    rule.UNCHECKED: "Run the sanity checks before choosing an explainer.",
     rule.TOO_FEW: "There are too few images to recommend an explainer.",
     rule.NEAR_CHANCE: "Improve the model before choosing an explainer.",
     rule.NO_DECIDING_METRIC: "This run cannot recommend an explainer.",
@@ -35,6 +37,8 @@ class Conclusion:
         tied: the others that qualify, and cannot be told from it.
         trust: `firm` or `tentative`; None if the run allows no comparison.
         images: how many the comparison rests on.
+        units: how many independent patients or groups of copies those are; None if the run
+            folder does not say.
         metric: the one that decided.
         best_control: the control with the best mean on that metric.
         lead: over that control, of `explainer` or else of the best one, with its corrected interval.
@@ -51,6 +55,7 @@ class Conclusion:
     tied: list[str]
     trust: str | None
     images: int
+    units: int | None
     metric: str | None
     best_control: str | None
     lead: Estimate | None
@@ -63,7 +68,8 @@ class Conclusion:
         """How far to trust it, in a sentence."""
         if self.trust is None:
             return ""
-        return f"This conclusion is {self.trust}, and rests on {self.images:,} images."
+        sample = images_and_units(self.images, self.units)
+        return f"This conclusion is {self.trust}, and rests on {sample}."
 
     @property
     def sentences(self) -> list[str]:
@@ -87,6 +93,7 @@ class Conclusion:
             "best_control": self.best_control,
             **estimate_columns(self.lead, "lead", "lead"),
             "text": str(self),
+            "units": self.units,
         }
 
 
@@ -98,6 +105,7 @@ def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> C
     trust = TENTATIVE if cautions else FIRM
     winners = [winner.cell.explainer.label for winner in finding.winners]
     leader = next(iter(finding.winners or finding.candidates), None)
+    control = finding.control
     return Conclusion(
         dataset=finding.subject.dataset,
         model=finding.subject.model,
@@ -106,14 +114,21 @@ def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> C
         same=winners[1:],
         tied=[other.cell.explainer.label for other in finding.tied],
         trust=trust if is_compared else None,
-        images=len(finding.control.values) if finding.control else 0,
+        images=len(control.values) if control else 0,
+        units=control.known_units if control else None,
         metric=finding.column[0].metric.label if finding.column else None,
-        best_control=finding.control.explainer.label if finding.control else None,
+        best_control=control.explainer.label if control else None,
         lead=leader.lead if leader else None,
         headline=words.headline(),
-        reasons=words.comparison() if is_compared else [words.obstacle()],
+        reasons=words.comparison() if is_compared else words.obstacles(),
         cautions=cautions,
     )
+
+
+def images_and_units(images: int, units: int | None) -> str:
+    """As `60 images (20 independent units)`."""
+    text = counted(images, "image")
+    return text if units is None else f"{text} ({counted(units, 'independent unit')})"
 
 
 def lead_text(lead: Estimate) -> str:
@@ -124,6 +139,15 @@ def _classes(names: list[str]) -> str:
     if len(names) > _MOST_CLASSES_NAMED:
         return f"{len(names):,} of the classes"
     return the_classes(names)
+
+
+def _advice_to_add(metrics: list[str]) -> str:
+    noun = "metric" if len(metrics) == 1 else "metrics"
+    return f"Add the {noun} {listed(metrics)}, and run the benchmark again. Finished work is kept."
+
+
+def _why_unscored(cell: Cell) -> str:
+    return "the run is not finished" if cell.status == PENDING else cell.reason.rstrip(".")
 
 
 class _Wording:
@@ -142,26 +166,49 @@ class _Wording:
             text += f" (or {self._explainers(alike, 'or')}, with the same score on every image)"
         return f"{text}."
 
-    def obstacle(self) -> str:
-        """Why the explainers could not be compared, and what to do."""
+    def obstacles(self) -> list[str]:
+        """Why no explainer could be chosen, and what to do."""
+        if self._finding.outcome != rule.UNCHECKED:
+            return [self._obstacle()]
+        waiting = [one for one in self._finding.candidates if one.awaits_checks]
+        sentences = [
+            f"No explainer is recommended until it passes the sanity checks. Although "
+            f"{self._explainers([waiting[0].cell])} beats the controls, so can a map that ignores "
+            "the model."
+        ]
+        if absent := waiting[0].absent_checks:
+            sentences.append(_advice_to_add(absent))
+        return sentences + self._unscored_checks(waiting)
+
+    def _unscored_checks(self, candidates: list[Candidate]) -> list[str]:
+        return [
+            f"The sanity check {self._metrics([check])} has no score for "
+            f"{self._explainers([check])}: {_why_unscored(check)}."
+            for candidate in candidates
+            for check in candidate.unscored_checks
+        ]
+
+    def _obstacle(self) -> str:
         finding = self._finding
         if finding.outcome == rule.NEAR_CHANCE:
-            figures = rule.chance_figures(finding.subject)
+            figures = chance_figures(finding.subject)
             return f"It is near chance ({figures}), so no explanation of it means much."
         if finding.outcome == rule.NO_DECIDING_METRIC:
             return (
-                "Add the metric relevance-gain, on which a conclusion rests, and run the benchmark "
-                "again. Finished work is kept."
+                "Add the metric relevance-gain, on which a conclusion rests, with the sanity checks "
+                f"{listed(REQUIRED_CHECKS)}, and run the benchmark again. Finished work is kept."
             )
-        if finding.control:
+        if control := finding.control:
             return (
-                f"A conclusion needs at least {rule.FEWEST_IMAGES} correctly classified images, "
-                f"and this run scored {len(finding.control.values)}."
+                f"A conclusion needs at least {rule.FEWEST_UNITS} independent, correctly classified "
+                f"images, and this run scored {images_and_units(len(control.values), control.known_units)}."
             )
         explainers = [cell for cell in finding.column if not cell.explainer.control]
         if not explainers:
             return "It has only controls. Add the explainers to choose among."
         has_explainer = any(cell.status == OK for cell in explainers)
+        if has_explainer and any(c.explainer.control and c.status == OK for c in finding.column):
+            return "Some controls have no score yet, since the run is not finished."
         missing = next(
             (c for c in finding.column if c.status != OK and c.explainer.control == has_explainer),
             None,
@@ -170,14 +217,13 @@ class _Wording:
         text = f"No {kind} has a score on {self._metrics(explainers)}"
         if missing is None:
             return f"{text}."
-        reason = "the run is not finished" if missing.status == PENDING else missing.reason
-        return f"{text}: {reason.rstrip('.')}."
+        return f"{text}: {_why_unscored(missing)}."
 
     def comparison(self) -> list[str]:
         finding = self._finding
         sentences = []
         if finding.winners:
-            sentences += [self._lead_of(finding.winners[0], "It"), *self._passed_checks()]
+            sentences += [self._lead_of(finding.winners[0], "It"), self._passed_checks()]
             if finding.tied:
                 tied = self._explainers(other.cell for other in finding.tied)
                 sentences.append(f"These images cannot tell it from {tied}.")
@@ -214,22 +260,20 @@ class _Wording:
         return sentences
 
     def _few_images(self, cell: Cell) -> list[str]:
-        count, worth = len(cell.values), effective_size(cell.labels)
-        advice = f"A firm conclusion needs {rule.ENOUGH_IMAGES}"
-        if count < rule.ENOUGH_IMAGES:
-            return [f"{count} images are few. {advice}: raise limit= if the data have more."]
-        if worth < rule.ENOUGH_IMAGES:
-            return [f"The classes are so uneven that the images count as {int(worth)}. {advice}."]
+        count, worth = len(cell.values), effective_size(cell.labels, cell.group_ids)
+        advice = f"A firm conclusion needs {rule.ENOUGH_UNITS}"
+        if cell.units < rule.ENOUGH_UNITS:
+            few = f"{count} images" if cell.units == count else f"{cell.units} independent units"
+            return [f"{few} are few. {advice}: raise limit= if the data have more."]
+        if worth < rule.ENOUGH_UNITS:
+            uneven = "classes" if cell.units == count else "classes or units"
+            return [f"The {uneven} are so uneven that the images count as {int(worth)}. {advice}."]
         return []
 
     def _doubts_of(self, winner: Candidate) -> list[str]:
-        sentences = []
-        if not winner.checks:
-            sentences.append(
-                "No sanity check ran. Add the metrics model-sensitivity and class-sensitivity."
-            )
-        if unchecked := [check for check in winner.checks if check.status != OK]:
-            sentences.append(f"It has no score on the sanity check {self._metrics(unchecked)}.")
+        candidates = self._finding.candidates
+        ahead = candidates[: candidates.index(winner)]
+        sentences = self._unscored_checks([one for one in ahead if one.awaits_checks])
         if blank := winner.cell.degenerate:
             sentences.append(f"Its map is constant, and shows nothing, on {blank:,} of the images.")
         return sentences
@@ -246,12 +290,8 @@ class _Wording:
             f"{ahead:,} of the {len(cell.values):,} images."
         )
 
-    def _passed_checks(self) -> list[str]:
-        passed = [check for check in self._finding.winners[0].checks if check.status == OK]
-        if not passed:
-            return []
-        noun = "check" if len(passed) == 1 else "checks"
-        return [f"It passes the sanity {noun} {self._metrics(passed)}."]
+    def _passed_checks(self) -> str:
+        return f"It passes the sanity checks {self._metrics(self._finding.winners[0].checks)}."
 
     def _disqualified(self) -> list[str]:
         """Those that a sanity check keeps from being the answer."""

@@ -1,11 +1,12 @@
 """What each router does, and whether it classifies better than no routing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from capsx.core.options import Spec
+from capsx.runner.results.answers import stored_answers
 from capsx.runner.results.cells import SAME, judge
 from capsx.runner.results.manifest import PENDING, Experiment
 from capsx.runner.results.measurements import (
@@ -35,6 +36,7 @@ class AgainstUniform:
     images: int
     accuracy: Estimate
     balanced_accuracy: Estimate
+    units: int | None = None  #: the independent ones among the images; None in an older folder
 
     @property
     def verdict(self) -> str:
@@ -120,9 +122,10 @@ class StoredRouting:
         for experiment in group:
             if experiment.seed not in partners:
                 continue
-            own, other = self._answers(experiment), self._answers(partners[experiment.seed])
+            own = stored_answers(self._store, experiment)
+            other = stored_answers(self._store, partners[experiment.seed])
             if own and other:
-                labels = own["labels"]
+                labels, group_ids = own["labels"], own.get("group_ids")
                 differences.append(own["correct"].astype(np.float64) - other["correct"])
         if not differences:
             return None
@@ -130,20 +133,10 @@ class StoredRouting:
         return AgainstUniform(
             seeds=len(by_seed),
             images=len(labels),
-            accuracy=across_seeds_and_images(by_seed, np.zeros_like(labels)),
-            balanced_accuracy=across_seeds_and_images(by_seed, labels),
+            accuracy=across_seeds_and_images(by_seed, np.zeros_like(labels), group_ids),
+            balanced_accuracy=across_seeds_and_images(by_seed, labels, group_ids),
+            units=None if group_ids is None else len(np.unique(group_ids)),
         )
-
-    def _answers(self, experiment: Experiment) -> Mapping[str, np.ndarray]:
-        """`labels` and `correct`, in an order that a data set's trained models share.
-
-        Empty unless every fold's are stored.
-        """
-        parts = experiment.parts
-        folds = [self._store.record(part.answers).tensors if part.answers else {} for part in parts]
-        if not all(folds):
-            return {}
-        return {name: np.concatenate([fold[name].numpy() for fold in folds]) for name in folds[0]}
 
 
 def is_comparable(experiment: Experiment) -> bool:

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from capsx.runner.results.cells import BETTER, Cell, judge, merit
-from capsx.runner.results.manifest import OK, Experiment
-from capsx.stats import accuracy
+from capsx.core.options import Spec
+from capsx.runner.results.cells import BETTER, REQUIRED_CHECKS, Cell, judge, merit
+from capsx.runner.results.manifest import OK, PENDING, Experiment
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import simultaneous
 
-#: With fewer images nothing is recommended, and with fewer than enough only tentatively.
-FEWEST_IMAGES, ENOUGH_IMAGES = 10, 30
+#: With fewer independent units nothing is recommended, and with fewer than enough only tentatively.
+FEWEST_UNITS, ENOUGH_UNITS = 10, 30
 
 RECOMMENDED = "recommended"
 NONE_BEATS = "none beats the controls"
 NONE_SANE = "none passes the sanity checks"
+UNCHECKED = "sanity checks missing"
 TOO_FEW = "too few images"
 NEAR_CHANCE = "model near chance"
 NO_DECIDING_METRIC = "no deciding metric"
@@ -37,11 +38,27 @@ class Candidate:
 
     @property
     def failed_checks(self) -> list[Cell]:
-        return [check for check in self.checks if fails_check(check)]
+        return [check for check in self.checks if check.fails_check]
+
+    @property
+    def absent_checks(self) -> list[str]:
+        """The required checks that are not among the run's metrics."""
+        present = {Spec.name_in(check.metric.label) for check in self.checks}
+        return [name for name in REQUIRED_CHECKS if name not in present]
+
+    @property
+    def unscored_checks(self) -> list[Cell]:
+        return [check for check in self.checks if check.status != OK]
+
+    @property
+    def awaits_checks(self) -> bool:
+        """Whether only a check that has not run keeps it from qualifying."""
+        is_incomplete = bool(self.absent_checks or self.unscored_checks)
+        return self.beats_controls and not self.failed_checks and is_incomplete
 
     @property
     def qualifies(self) -> bool:
-        return self.beats_controls and not self.failed_checks
+        return self.beats_controls and not self.failed_checks and not self.awaits_checks
 
     @property
     def may_yet_qualify(self) -> bool:
@@ -64,36 +81,9 @@ class Recommendation:
     tied: list[Candidate] = field(default_factory=list)
 
 
-def is_near_chance(experiment: Experiment) -> bool:
-    if experiment.accuracy is None:
-        return False
-    chance = experiment.top_k / len(experiment.classes)
-    return accuracy.is_near_chance(experiment.accuracy, experiment.balanced_accuracy, chance)
-
-
-def chance_figures(experiment: Experiment) -> str:
-    """The figures that show it, as far as the run folder holds them."""
-    shares = {
-        "accuracy": experiment.accuracy,
-        "balanced accuracy": experiment.balanced_accuracy,
-        "majority's share": experiment.majority_share,
-        "chance": experiment.top_k / len(experiment.classes),
-    }
-    return ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
-
-
-def near_chance_warning(experiment: Experiment) -> str | None:
-    if not is_near_chance(experiment):
-        return None
-    return accuracy.chance_warning(experiment.title, chance_figures(experiment))
-
-
-def fails_check(cell: Cell) -> bool:
-    limit = cell.metric.sanity_limit
-    return limit is not None and cell.estimate is not None and cell.estimate.value > limit
-
-
-def apply_rule(experiment: Experiment, columns: list[list[Cell]]) -> Recommendation:
+def apply_rule(
+    experiment: Experiment, columns: list[list[Cell]], is_near_chance: bool
+) -> Recommendation:
     """`columns` has, for each metric, every explainer's cell for this model."""
     deciding = [column for column in columns if column and _decides(column[0])]
     # The first is fixed before any result is seen. Taking the kindest would be one more comparison.
@@ -101,9 +91,11 @@ def apply_rule(experiment: Experiment, columns: list[list[Cell]]) -> Recommendat
     scored = sorted((cell for cell in column if cell.status == OK), key=merit, reverse=True)
     controls = [cell for cell in scored if cell.explainer.control]
     explainers = [cell for cell in scored if not cell.explainer.control]
-    if not controls or not explainers:
+    # A control that is still to come may be the best, so the bar is not yet known.
+    lacks_bar = any(cell.explainer.control and cell.status == PENDING for cell in column)
+    if lacks_bar or not controls or not explainers:
         obstacle = NOT_SCORED if deciding else NO_DECIDING_METRIC
-        outcome = NEAR_CHANCE if is_near_chance(experiment) else obstacle
+        outcome = NEAR_CHANCE if is_near_chance else obstacle
         return Recommendation(experiment, outcome, column)
 
     control, comparisons = controls[0], _count_distinct(explainers)
@@ -111,7 +103,7 @@ def apply_rule(experiment: Experiment, columns: list[list[Cell]]) -> Recommendat
         Candidate(cell, _lead(cell, control, comparisons), _checks_of(cell, columns))
         for cell in explainers
     ]
-    outcome = _outcome(experiment, control, candidates)
+    outcome = NEAR_CHANCE if is_near_chance else _outcome(control, candidates)
     finding = Recommendation(experiment, outcome, column, control, candidates, comparisons)
     if outcome == RECOMMENDED:
         finding.winners, finding.tied = _winners_and_ties(candidates, comparisons)
@@ -128,13 +120,13 @@ def _decides(cell: Cell) -> bool:
     return cell.metric.decides and cell.metric.higher_is_better is not None
 
 
-def _outcome(experiment: Experiment, control: Cell, candidates: list[Candidate]) -> str:
-    if is_near_chance(experiment):
-        return NEAR_CHANCE
-    if len(control.values) < FEWEST_IMAGES:
+def _outcome(control: Cell, candidates: list[Candidate]) -> str:
+    if control.units < FEWEST_UNITS:
         return TOO_FEW
     if any(candidate.qualifies for candidate in candidates):
         return RECOMMENDED
+    if any(candidate.awaits_checks for candidate in candidates):
+        return UNCHECKED
     return NONE_SANE if any(candidate.beats_controls for candidate in candidates) else NONE_BEATS
 
 
@@ -158,7 +150,9 @@ def _winners_and_ties(
 def _lead(cell: Cell, other: Cell, comparisons: int) -> Estimate:
     if _score_alike(cell, other):  # a steady rounding error is no lead
         return Estimate(0.0, 0.0, 0.0)
-    return simultaneous(differences(cell, other), cell.labels, comparisons)
+    return simultaneous(
+        differences(cell, other), cell.labels, comparisons, group_ids=cell.group_ids
+    )
 
 
 def _score_alike(cell: Cell, other: Cell) -> bool:

@@ -70,4 +70,6 @@ def mean_cell(cells: Sequence[Cell], images: np.ndarray) -> Cell | None:
         indices=first.indices[kept],
         labels=first.labels[kept],
         values=np.mean(values, axis=0),
+        group_ids=None if first.group_ids is None else first.group_ids[kept],
+        repeats=None,
     )

@@ -1,0 +1,66 @@
+"""Which images a model classified correctly, as stored, and whether that is near chance."""
+
+import numpy as np
+
+from capsx.runner.results.manifest import Experiment
+from capsx.runner.results.store import Store
+from capsx.stats.accuracy import AccuracySummary, chance_warning
+
+
+def stored_answers(store: Store, experiment: Experiment) -> dict[str, np.ndarray]:
+    """`labels`, `correct` and `group_ids`, in an order that a data set's trained models share.
+
+    Empty unless every fold's are stored. An older folder has no `group_ids`.
+    """
+    folds = [store.record(one.answers).tensors if one.answers else {} for one in experiment.parts]
+    names = [name for name in folds[0] if all(name in fold for fold in folds)]
+    return {name: np.concatenate([fold[name].numpy() for fold in folds]) for name in names}
+
+
+def classified_units(store: Store, experiment: Experiment) -> int | None:
+    """How many independent units its accuracy rests on; None if the folder does not say."""
+    group_ids = stored_answers(store, experiment).get("group_ids")
+    return None if group_ids is None else len(np.unique(group_ids))
+
+
+def is_near_chance(store: Store, experiment: Experiment) -> bool:
+    """As the run found it. An older folder's answers are put to the same rule."""
+    if experiment.near_chance is not None:
+        return experiment.near_chance
+    if experiment.accuracy is None:
+        return False
+    answers = stored_answers(store, experiment) or _answers_from_counts(experiment)
+    labels, correct = answers["labels"], answers["correct"]
+    summary = AccuracySummary.of(
+        labels, labels, experiment.classes, correct, experiment.top_k, answers.get("group_ids")
+    )
+    return summary.is_near_chance
+
+
+def _answers_from_counts(experiment: Experiment) -> dict[str, np.ndarray]:
+    """Answers with the majority's share and the lower of the accuracies that the folder holds."""
+    assert experiment.images and experiment.accuracy is not None
+    count, classes = experiment.images, len(experiment.classes)
+    majority = round(count * (experiment.majority_share or 1 / classes))
+    others = 1 + np.arange(count - majority) % max(1, classes - 1)
+    labels = np.sort(np.concatenate([np.zeros(majority, dtype=int), others]))
+    accuracies = (experiment.accuracy, experiment.balanced_accuracy)
+    share = min(accuracy for accuracy in accuracies if accuracy is not None)
+    # The right answers are spread evenly, so that every class has that share of them.
+    correct = np.diff(np.round(share * np.arange(count + 1))) > 0
+    return {"labels": labels, "correct": correct}
+
+
+def chance_figures(experiment: Experiment) -> str:
+    """The figures that show it, as far as the run folder holds them."""
+    shares = {
+        "accuracy": experiment.accuracy,
+        "balanced accuracy": experiment.balanced_accuracy,
+        "majority's share": experiment.majority_share,
+        "chance": experiment.top_k / len(experiment.classes),
+    }
+    return ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
+
+
+def near_chance_warning(experiment: Experiment) -> str:
+    return chance_warning(experiment.title, chance_figures(experiment))
