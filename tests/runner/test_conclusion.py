@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 from support.made_up_runs import made_up, subject
 
 import capsx
+from capsx.core import Explainer
+from capsx.runner.results.records import Record
 from capsx.stats.means import effective_size, simultaneous
 
-GAIN, CHECK = "relevance-gain", "model-sensitivity"
+GAIN, CHECK, CLASS_CHECK = "relevance-gain", "model-sensitivity", "class-sensitivity"
+METRICS = (GAIN, CHECK, CLASS_CHECK)
 
 
 def gains(seed, mean, spread=0.05, images=60):
@@ -20,10 +24,12 @@ def gains(seed, mean, spread=0.05, images=60):
 CONTROLS = {"random": gains(100, 0.0), "ink": gains(101, 0.2)}
 
 
-def concluded(values, checks=None, metrics=(GAIN, CHECK), images=range(60), **about_model):
+def concluded(values, checks=None, metrics=METRICS, images=range(60), **about_model):
     """`values` has each explainer's gains, or None if it fails. `checks` has its sanity value."""
 
     def value(model, explainer, metric, index):
+        if metric == CLASS_CHECK:
+            return 0.1
         if metric == CHECK:
             return (checks or {}).get(explainer, 0.1)
         return None if values[explainer] is None else values[explainer][index]
@@ -65,7 +71,7 @@ def test_the_best_explainer_is_recommended_over_the_best_control():
     assert (found.trust, found.images, found.best_control) == ("firm", 60, "ink")
     expected = stats.ttest_rel(values["best"], values["ink"]).confidence_interval(1 - 0.05 / 3)
     assert (found.lead.mean, found.lead.low, found.lead.high) == pytest.approx((0.3, *expected))
-    for words in ("Use best.", "60 images", "control, ink,", "3 comparisons", f"check {CHECK}"):
+    for words in ("Use best.", "60 images", "control, ink,", "3 comparisons", f"checks {CHECK}"):
         assert words in str(found)
 
 
@@ -106,8 +112,7 @@ def test_ties_are_named_and_copies_are_one_comparison():
 @pytest.mark.parametrize(
     ("changes", "caution"),
     [
-        ({"metrics": [GAIN]}, "No sanity check ran."),
-        ({"checks": {"good": None}}, "no score on the sanity check"),
+        ({"group_ids": [index % 15 for index in range(60)]}, "15 independent units are few."),
         ({"images": range(27)}, "27 images are few."),
         ({"images": [*range(0, 60, 3), *range(1, 60, 3), 2]}, "count as 8."),
         ({"images": [*range(0, 60, 3), *range(1, 60, 3)]}, "No image of the class 'normal'"),
@@ -130,6 +135,12 @@ def test_a_failed_rival_or_control_is_a_caution():
     ("changes", "outcome", "advice"),
     [
         ({"metrics": ["insertion"]}, "no deciding metric", "Add the metric relevance-gain"),
+        ({"metrics": [GAIN]}, "sanity checks missing", f"metrics {CHECK} and {CLASS_CHECK},"),
+        ({"metrics": [GAIN, CHECK]}, "sanity checks missing", f"Add the metric {CLASS_CHECK},"),
+        ({"checks": {"good": None}}, "sanity checks missing", f"{CHECK} has no score for good"),
+        ({"unmet": {CHECK: "it has no weights"}}, "sanity checks missing", "it has no weights"),
+        ({"group_ids": [index % 9 for index in range(60)]}, "too few images", "9 independent"),
+        ({"near_chance": True}, "model near chance", "cannot be told from it"),
         ({"images": range(9)}, "too few images", "at least 10"),
         ({"balanced_accuracy": 0.34}, "model near chance", "balanced accuracy 34.0%"),
         ({"values": CONTROLS}, "not scored", "only controls"),
@@ -141,6 +152,83 @@ def test_a_run_that_cannot_conclude_says_why(changes, outcome, advice):
     found = concluded(**{"values": {"good": gains(1, 0.6), **CONTROLS}} | changes)
     assert (found.outcome, found.explainer, found.trust) == (outcome, None, None)
     assert advice in str(found)
+
+
+def test_a_lead_is_a_t_test_of_the_patients_means():
+    patients = np.arange(60) % 12
+    values = {"lucky": CONTROLS["ink"] + gains(1, 0.02, images=12)[patients], **CONTROLS}
+    assert concluded(values).explainer == "lucky"
+    found = concluded(values, group_ids=patients.tolist())
+    expected = stats.ttest_1samp(gains(1, 0.02, images=12), 0).confidence_interval()
+    assert (found.lead.low, found.lead.high) == pytest.approx(tuple(expected), abs=1e-6)
+    assert (found.outcome, found.images, found.units) == ("none beats the controls", 60, 12)
+
+
+@pytest.mark.parametrize("has_answers", [True, False])
+@pytest.mark.parametrize(("count", "is_near"), [(20, True), (400, False)])
+def test_an_older_folder_is_near_chance_by_its_sample(count, is_near, has_answers):
+    places = torch.arange(count)
+    answers = Record({"labels": places % 2, "correct": places < 0.65 * count})
+    model = subject("dr", [0, 1], accuracy=0.65, balanced_accuracy=0.65, majority_share=0.5)
+    model.classes, model.images, model.answers = ["a", "b"], count, "answers" * has_answers
+    results = made_up([model], ["a", "ink"], METRICS, lambda *_: 0.1, files={"answers": answers})
+    assert (results.conclusions[0].outcome == "model near chance") == is_near
+
+
+@pytest.mark.parametrize(
+    ("explainer", "metric", "outcome"),
+    [("ink", GAIN, "not scored"), ("good", CHECK, "sanity checks missing")],
+)
+def test_nothing_is_recommended_while_a_control_or_a_check_is_pending(explainer, metric, outcome):
+    scores = {"good": gains(1, 0.6), **CONTROLS}
+    results = made_up([subject("dr", range(60))], scores, METRICS, lambda *c: scores[c[1]][c[3]])
+    (cell,) = (c for c in results.cells if (c.explainer.key, c.metric.key) == (explainer, metric))
+    cell.status = "pending"
+    (found,) = results.conclusions
+    assert found.outcome == outcome and "the run is not finished" in str(found)
+
+
+@pytest.mark.filterwarnings("ignore:.*probe images")
+def test_explainers_that_never_look_at_the_model_fail_its_check(model, tmp_path, no_figures):
+    own = torch.Generator().manual_seed(0)  # which no rerun sets back
+
+    def own_noise(batch):
+        return torch.rand(batch.images[:, 0].shape, generator=own)
+
+    class Blind(Explainer):
+        def __init__(self, mixed: str = "nothing"):
+            self.mixed = mixed
+
+        def attribute(self, model, batch):
+            image = batch.images[:, 0]
+            is_trained = torch.equal(next(model.parameters()), trained)
+            stripes = torch.sin(torch.arange(28) * (1 + batch.targets[:, None, None]))
+            return {
+                "nothing": image.clone(),
+                "target": image * (1.2 + stripes),
+                "seeded": image + batch.rand(28, 28),
+                "own": image * own_noise(batch) ** 4,
+                "own-and-target": image * own_noise(batch) * (1.2 + stripes),
+                "constant": image if is_trained else torch.ones_like(image),
+            }[self.mixed]
+
+    class Honest(Explainer):
+        def attribute(self, model, batch):
+            maps = capsx.explain(model, batch.images, "vote-map", batch.targets).maps
+            return maps + 0.05 * own_noise(batch)
+
+    trained = next(model.parameters())
+    capsx.register("explainer", "blind", Blind)
+    capsx.register("explainer", "honest", Honest)
+    kinds = ["nothing", "target", "seeded", "own", "own-and-target", "constant"]
+    explainers = [*(f"blind:mixed={kind}" for kind in kinds), "honest"]
+    results = capsx.benchmark(
+        out=tmp_path, models=[model], explainers=explainers, metrics=METRICS, limit=20
+    )
+    checks = {c.explainer.label: c for c in results.cells if c.metric.label == CHECK}
+    assert [label for label, cell in checks.items() if not cell.fails_check] == ["honest"]
+    assert checks["blind:mixed=own"].mean < 0.8 and checks["honest"].is_unsteady
+    assert results.conclusions[0].explainer == "honest"
 
 
 def test_a_control_that_never_changes_is_no_bar_for_steadiness():

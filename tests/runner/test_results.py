@@ -66,7 +66,7 @@ def test_a_cell_is_the_class_balanced_mean_over_correct_images(
     assert 'src="http' not in page
 
 
-def test_the_interval_of_one_class_is_scipys_bootstrap():
+def test_the_interval_of_one_class_is_near_scipys_bootstrap():
     values = np.random.default_rng(1).exponential(size=200)
     ours = estimate(values, np.zeros(200))
     theirs = scipy.stats.bootstrap(

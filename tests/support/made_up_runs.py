@@ -22,7 +22,10 @@ CONTROLS = ("centre", "constant", "ink", "random")
 
 
 def subject(model, images, **fields):
-    """A model that scored these images. An image's class is its index modulo 3."""
+    """A model that scored these images. An image's class is its index modulo 3.
+
+    Without `group_ids` and `near_chance`, it is as an older run folder has it.
+    """
     described = {
         "dataset": "scans",
         "classes": CLASSES,
@@ -36,14 +39,17 @@ def subject(model, images, **fields):
     return Experiment(model=model, shards=[model], indices=list(images), **described | fields)
 
 
-def made_up(subjects, explainers, metrics, value, names=None):
-    """`value(model, explainer, metric, index)` gives each score. A None fails its cell."""
+def made_up(subjects, explainers, metrics, value, names=None, files=None):
+    """`value(model, explainer, metric, index)` gives each score. A None fails its cell.
+
+    `files` has further records, by their file's name.
+    """
     explainers = [Entry(name, name, control=name in CONTROLS) for name in explainers]
     metrics = [
         Entry(name, name, protocol="default", **{"higher_is_better": True} | DECLARED.get(name, {}))
         for name in metrics
     ]
-    records = {}
+    records = dict(files or {})
     for one in subjects:
         indices = torch.tensor(one.indices)
         for explainer in explainers:

@@ -91,7 +91,8 @@ class Results:
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
         self._near_chance = {id(one): is_near_chance(store, one) for one in manifest.subjects}
-        notes = [near_chance_warning(s) for s in manifest.subjects if self._near_chance[id(s)]]
+        guessing = [one for one in manifest.subjects if self._near_chance[id(one)]]
+        notes = [near_chance_warning(store, experiment) for experiment in guessing]
         for position, experiment in enumerate(manifest.subjects):
             notes += experiment.warnings
             for explainer in manifest.explainers:

@@ -27,14 +27,34 @@ def is_near_chance(store: Store, experiment: Experiment) -> bool:
     """As the run found it. An older folder's answers are put to the same rule."""
     if experiment.near_chance is not None:
         return experiment.near_chance
-    if experiment.accuracy is None:
-        return False
+    return experiment.accuracy is not None and _summary(store, experiment).is_near_chance
+
+
+def near_chance_warning(store: Store, experiment: Experiment) -> str:
+    """With the figures that show it, as far as the run folder holds them."""
+    summary = _summary(store, experiment)
+    chance = f"chance {summary.chance:.1%}"
+    if summary.balanced_low is not None and summary.balanced_low <= summary.chance:
+        chance += f"; the balanced accuracy may be as low as {summary.balanced_low:.1%}"
+    return chance_warning(experiment.title, f"{accuracy_figures(experiment)}, {chance}")
+
+
+def accuracy_figures(experiment: Experiment) -> str:
+    shares = {
+        "accuracy": experiment.accuracy,
+        "balanced accuracy": experiment.balanced_accuracy,
+        "majority's share": experiment.majority_share,
+    }
+    return ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
+
+
+def _summary(store: Store, experiment: Experiment) -> AccuracySummary:
+    """The predicted classes are not stored, so its `never_predicted` says nothing."""
     answers = stored_answers(store, experiment) or _answers_from_counts(experiment)
     labels, correct = answers["labels"], answers["correct"]
-    summary = AccuracySummary.of(
+    return AccuracySummary.of(
         labels, labels, experiment.classes, correct, experiment.top_k, answers.get("group_ids")
     )
-    return summary.is_near_chance
 
 
 def _answers_from_counts(experiment: Experiment) -> dict[str, np.ndarray]:
@@ -49,18 +69,3 @@ def _answers_from_counts(experiment: Experiment) -> dict[str, np.ndarray]:
     # The right answers are spread evenly, so that every class has that share of them.
     correct = np.diff(np.round(share * np.arange(count + 1))) > 0
     return {"labels": labels, "correct": correct}
-
-
-def chance_figures(experiment: Experiment) -> str:
-    """The figures that show it, as far as the run folder holds them."""
-    shares = {
-        "accuracy": experiment.accuracy,
-        "balanced accuracy": experiment.balanced_accuracy,
-        "majority's share": experiment.majority_share,
-        "chance": experiment.top_k / len(experiment.classes),
-    }
-    return ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
-
-
-def near_chance_warning(experiment: Experiment) -> str:
-    return chance_warning(experiment.title, chance_figures(experiment))

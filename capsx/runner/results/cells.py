@@ -195,7 +195,8 @@ def _cell(
     labels = _joined(records, "targets")[kept]
     curves, repeats = _curves(records, metric), None
     if curves is not None and Spec.name_in(metric.label) == MODEL_CHECK:
-        curves, repeats = None, curves[kept, 0]
+        repeats = curves[kept, 0]
+        curves = None  # it is no curve to draw
     seconds = sum(record.outcomes[MAPS]["seconds"] for record in records)
     return Cell(
         experiment,

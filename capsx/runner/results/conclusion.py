@@ -6,7 +6,7 @@ from typing import Any
 
 from capsx.drawing.words import counted, listed, the_classes
 from capsx.runner.results import rule
-from capsx.runner.results.answers import chance_figures
+from capsx.runner.results.answers import accuracy_figures
 from capsx.runner.results.cells import REQUIRED_CHECKS, Cell, estimate_columns, estimate_text
 from capsx.runner.results.manifest import FAILED, OK, PENDING
 from capsx.runner.results.rule import Candidate, Recommendation
@@ -191,8 +191,10 @@ class _Wording:
     def _obstacle(self) -> str:
         finding = self._finding
         if finding.outcome == rule.NEAR_CHANCE:
-            figures = chance_figures(finding.subject)
-            return f"It is near chance ({figures}), so no explanation of it means much."
+            return (
+                f"On {counted(finding.subject.images or 0, 'image')} it is near chance, or cannot be "
+                f"told from it ({accuracy_figures(finding.subject)}), so no explanation of it means much."
+            )
         if finding.outcome == rule.NO_DECIDING_METRIC:
             return (
                 "Add the metric relevance-gain, on which a conclusion rests, with the sanity checks "

@@ -19,7 +19,8 @@ SCRIPT = "</script><script>document.title = 'broken'</script>"
 LONG = "invasive ductal carcinoma with microcalcifications of the upper outer quadrant, grade "
 UNBROKEN = "Pneumonoultramicroscopicsilicovolcanoconiosis_" * 2
 CLASSES = [f"{LONG}1", f"{LONG}2", UNBROKEN, SCRIPT, *"456789"]
-METRICS = ["relevance-gain", "class-sensitivity", "max-sensitivity:samples=1", "localisation"]
+METRICS = ["relevance-gain", "class-sensitivity", "model-sensitivity"]
+METRICS += ["max-sensitivity:samples=1", "localisation"]
 PHONE = {"width": 390, "height": 800}
 
 

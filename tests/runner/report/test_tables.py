@@ -1,12 +1,18 @@
 import math
 
+import numpy as np
 import pytest
+import torch
+from scipy import stats
+from support.helpers import read_csv
 from support.made_up_runs import made_up, subject
 
 from capsx.core import CapsxError
 from capsx.runner.report import charts, tables, terminal
 from capsx.runner.report import files as benchmark_report
 from capsx.runner.report.display_names import DisplayNames, with_names
+from capsx.runner.results.aggregation import COUNTS_IMAGES
+from capsx.runner.results.records import Record
 
 
 def by_index(model, explainer, metric, index):
@@ -73,6 +79,69 @@ def test_a_plugins_name_serves_it_with_options_and_keeps_variants_apart():
 def test_a_name_may_give_its_options_in_any_order():
     results = made_up([subject("dr", range(9))], ["cam:a=1,b=2"], ["m"], by_index)
     assert with_names(results.manifest, {"cam:b=2,a=1": "CAM"}).names == {"cam:a=1,b=2": "CAM"}
+
+
+def written(results, folder, versus=None):
+    """The text of each of a run's reports."""
+    benchmark_report.write(results, folder, versus)
+    files = ["report.html", "tables.md", "tables.tex", "table.tex", "models.csv"]
+    texts = [(folder / name).read_text(encoding="utf-8") for name in files]
+    return [" ".join(text.split()) for text in (*texts, terminal.summary(results))]
+
+
+def test_every_interval_counts_patients(tmp_path, no_figures):
+    of_patient = np.random.default_rng(0).normal(size=12)
+
+    def model(name, images):  # all of one class, and four from each patient
+        return subject(name, [3 * i for i in images], group_ids=[i // 4 for i in images])
+
+    def value(model, explainer, metric, index):
+        return of_patient[index // 12] if explainer == "a" else 0.0
+
+    results = made_up([model("dr", range(48)), model("cnn", range(32))], ["a", "ink"], ["m"], value)
+    own, shared = (stats.ttest_1samp(of_patient[:n], 0).confidence_interval() for n in (12, 8))
+    row = results.rows[0]
+    for name, expected in (("ci", own), ("difference", own), ("shared_ci", shared)):
+        assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(expected, abs=1e-6)
+    assert (row["n"], row["units"], row["shared_units"]) == (48, 12, 8)
+    page, markdown, latex, journal, _, shown = written(results, tmp_path, versus="ink")
+    assert float(read_csv(tmp_path / "versus.csv")[0]["difference_low"]) == pytest.approx(own.low)
+    assert f"[{shared.low:.3f}, {shared.high:.3f}]" in journal and "8 independent units" in journal
+    assert all("12 independent units" in text for text in (page, markdown, latex, shown))
+    assert COUNTS_IMAGES not in page
+
+
+def test_routers_are_compared_over_patients():
+    def verdict(**units):
+        places, models, files = torch.arange(100), [], {}
+        for router, wrong in (("em", 0), ("uniform", 20)):
+            files[router] = Record({"labels": places * 0, "correct": places >= wrong, **units})
+            trained = {"architecture": "dr", "router": router, "checkpoint": "file"}
+            models.append(subject(router, [0], answers=router, **trained))
+        return made_up(models, [], [], by_index, files=files).routers[0].against_uniform.verdict
+
+    assert verdict() == "better, on one seed"
+    assert verdict(group_ids=torch.arange(100) // 10) == "no clear difference"
+
+
+def test_every_report_has_a_models_notes_and_says_if_it_counts_images(tmp_path, no_figures):
+    note = "Its 7 training images are included."
+    results = made_up([subject("dr", range(9), notes=[note])], ["a"], ["m"], by_index)
+    assert all(note in text and COUNTS_IMAGES in text for text in written(results, tmp_path))
+
+
+def test_a_failed_check_is_never_green_bold_or_better(tmp_path, no_figures):
+    def value(model, explainer, metric, index):
+        return {"a": 0.85, "b": 0.95, "ink": 1.0}[explainer] - index / 1000
+
+    model = subject("dr", range(12))
+    results = made_up([model], ["a", "b", "ink"], ["model-sensitivity"], value)
+    page, _, _, journal, _, shown = written(results, tmp_path, versus="b")
+    assert 'class="better"' not in page and "better than" not in page + shown
+    assert r"\textbf" not in journal and journal.count(r"\dagger") == 3
+    rows = read_csv(tmp_path / "results.csv")[:2] + read_csv(tmp_path / "versus.csv")
+    assert {row["verdict"] for row in rows} == {"fails the check"}
+    assert charts.cost_figure(results, model) is None
 
 
 def test_a_number_has_three_digits_after_rounding():
