@@ -89,6 +89,17 @@ class CellCentres:
         return CellCentres(first, (down * stride, across * stride))
 
 
+@dataclass(frozen=True, eq=False)
+class SeenImages:
+    """The images that shaped a model's weights, in a form that holds no pixels and no names."""
+
+    signatures: Tensor  #: (N, P) float16, a few projections of each image
+    groups: Tensor  #: (G,) int64, a salted digest of each group's name
+    salt: str
+    #: False if the model had been trained before, on images of which there is no record.
+    is_complete: bool = True
+
+
 def margin_loss(scores: Tensor, labels: Tensor) -> Tensor:
     """Sabour's loss: the true class above 0.9, the others below 0.1 at half weight.
 
@@ -154,6 +165,8 @@ class Architecture(nn.Module):
     floats_per_image = 0
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
+    #: What capsx trained it on, or chose its best epoch on; None if there is no record.
+    seen_images: SeenImages | None = None
 
     baseline: Tensor  #: (C,), the neutral colour: the mean of the training data
     #: (2, C), each channel's mean and deviation over the training data; None if not standardised.

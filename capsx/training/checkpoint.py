@@ -12,15 +12,18 @@ from torch.nn.parameter import is_lazy
 from capsx import registry
 from capsx.api.models import construct, has_trunk, outline
 from capsx.core import Architecture, CapsxError, CapsxWarning
+from capsx.core.architecture import SeenImages
 from capsx.core.errors import describe
 from capsx.core.options import Spec
+from capsx.data.splits.seen import PROJECTIONS
 from capsx.runtime import tensor_files
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.toolkit.trunk_loading import MissingExtra, without_pretrained_weights
 from capsx.training.checkpoint_description import check_description, stored_preprocessing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_SEEN = "seen/"
 _OPTIMISER = "optimiser/"  # present only while training is unfinished
 
 
@@ -34,14 +37,25 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Ar
         CapsxWarning: if its training did not finish.
     """
     model, _ = read(path)
-    if model.history.get("finished") is False:
-        message = (
-            f"The training of {path} did not finish: it stopped after "
-            f"{model.history.get('step', 0):,} steps, so results are those of a half-trained "
-            "model. To finish it, repeat the training with resume=True."
-        )
+    if message := _unfinished(model, str(path)):
         warnings.warn(message, CapsxWarning, stacklevel=2)
     return model.to(choose_device(device))
+
+
+def check_finished(model: Architecture, name: str) -> None:
+    """Refuse to score a half-trained model."""
+    if message := _unfinished(model, name):
+        raise CapsxError(message)
+
+
+def _unfinished(model: Architecture, name: str) -> str | None:
+    if model.history.get("finished") is not False:
+        return None
+    return (
+        f"The training of {name} did not finish: it stopped after "
+        f"{model.history.get('step', 0):,} steps, so the model is half trained. To finish it, "
+        "repeat the training with resume=True."
+    )
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Architecture, dict[str, Tensor]]:
@@ -70,7 +84,10 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
     extra = {_OPTIMISER + name: value for name, value in (optimiser or {}).items()}
     # Version 2 adds a pixel range and input statistics. Without them, a model is version 1.
     has_neither = model.preprocessing.pixel_range is None and model.input_statistics is None
-    version = 1 if has_neither else FORMAT_VERSION
+    version = 1 if has_neither else 2
+    if seen := model.seen_images:  # version 3 adds it
+        version, about["seen"] = 3, {"salt": seen.salt, "complete": seen.is_complete}
+        extra |= {f"{_SEEN}signatures": seen.signatures, f"{_SEEN}groups": seen.groups}
     return tensor_files.pack("checkpoint", version, {**model.state_dict(), **extra}, about)
 
 
@@ -89,6 +106,7 @@ def _restore(
     }
     try:
         check_description(about)
+        seen_images = _take_seen_images(stored, about)
     except CapsxError as error:
         raise CapsxError(f"{name} is damaged: {error} Copy or make it again.") from error
     packages, classes, steps, history = (
@@ -115,7 +133,26 @@ def _restore(
         ) from error
     model.classes, model.history = [str(each) for each in classes], history
     model.preprocessing = stored_preprocessing(steps)
+    model.seen_images = seen_images
     return model.eval(), optimiser
+
+
+def _take_seen_images(stored: dict[str, Tensor], about: dict[str, Any]) -> SeenImages | None:
+    """Take the record of seen images out of a checkpoint's tensors and description."""
+    signatures, groups = (stored.pop(_SEEN + name, None) for name in ("signatures", "groups"))
+    described = about.pop("seen", None)
+    if signatures is None and groups is None and described is None:
+        return None
+    if (
+        signatures is None
+        or groups is None
+        or described is None
+        or (signatures.dtype, signatures.shape[1:]) != (torch.float16, (PROJECTIONS,))
+        or (groups.dtype, groups.ndim) != (torch.int64, 1)
+        or not signatures.isfinite().all()
+    ):
+        raise CapsxError("Its record of the images that it has seen is not whole.")
+    return SeenImages(signatures, groups, described["salt"], described["complete"])
 
 
 def _check_shapes(blueprint: dict[str, Any], stored: Mapping[str, Tensor]) -> None:

@@ -37,12 +37,16 @@ _TRAINING: _Types = {
     "epochs": (list,),
     "code": (dict,),
 }
+_SEEN: _Types = {"salt": (str,), "complete": (bool,)}
 
 
 def check_description(about: Mapping[str, Any]) -> None:
     """Raise a CapsxError that names the first missing, mistyped or absurd entry."""
     _check_types(about, _DESCRIPTION)
     _check_types(about["preprocessing"], _PREPROCESSING)
+    if "seen" in about:
+        _check_types(about, {"seen": (dict,)})
+        _check_types(about["seen"], _SEEN)
     history = about["training"]  # empty before training
     _check_types(history, {key: _TRAINING[key] for key in history if key in _TRAINING})
     for kind in ["architecture", "router"] if about["router"] else ["architecture"]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Dataset
+from capsx.data.splits.seen import signatures_of
 from capsx.runtime.progress import progress_bar
 
 #: A set up to this size is kept in memory; a larger one is read again each epoch.
@@ -36,11 +37,12 @@ class TrainingImages:
         shape = (len(data), *data.preprocessing.shape)
         self._cache = torch.empty(shape) if 4 * math.prod(shape) <= CACHE_BYTES else None
         digest, total, done = hashlib.sha256(), torch.zeros(shape[1], dtype=torch.float64), 0
-        all_labels, squares = [], torch.zeros_like(total)
+        all_labels, signatures, squares = [], [], torch.zeros_like(total)
         with progress_bar("Reading", len(data)) as update:
             for images, labels in data.batches(256):
                 images, labels = images.detach().cpu(), labels.cpu()
                 all_labels.append(labels)
+                signatures.append(signatures_of(images))
                 digest.update(images.numpy().tobytes() + labels.numpy().tobytes())
                 total += images.mean(dim=(2, 3)).sum(dim=0)
                 squares += images.square().mean(dim=(2, 3)).double().sum(dim=0)
@@ -48,7 +50,7 @@ class TrainingImages:
                     self._cache[done : done + len(images)] = images
                 done += len(images)
                 update(done)
-        self.labels = torch.cat(all_labels)
+        self.labels, self.signatures = torch.cat(all_labels), torch.cat(signatures)
         self.mean_colour = (total / len(data)).float()
         variance = squares / len(data) - (total / len(data)).square()
         #: (C,). A channel that hardly varies is left at its scale, and not magnified into noise.

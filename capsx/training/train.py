@@ -169,5 +169,5 @@ def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
         )
     model.load_state_dict(stored.state_dict())
     model.classes, model.preprocessing = stored.classes, stored.preprocessing
-    model.history = stored.history
+    model.history, model.seen_images = stored.history, stored.seen_images
     return optimiser_state

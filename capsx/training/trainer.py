@@ -14,6 +14,7 @@ from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
 from capsx.data.splits.sampling import shuffled_order
+from capsx.data.splits.seen import with_images
 from capsx.drawing.words import listed
 from capsx.runtime.modes import in_mode
 from capsx.training.augment import parse_augmentations
@@ -72,6 +73,8 @@ class Trainer:
     def start(self) -> None:
         """Begin a new run from the model's present weights."""
         data, earlier = self.training_images.data, self.model.history
+        # Weights that came by `load_state_dict` have no history, but bring their baseline.
+        was_trained = bool(earlier) or bool(self.model.baseline.any())
         self.model.classes, self.model.preprocessing = list(data.classes), data.preprocessing
         if self.recipe.epochs:
             self.model.baseline = self.training_images.mean_colour.to(self.model.baseline)
@@ -92,6 +95,7 @@ class Trainer:
         self._prepare_validation()
         if self._validation and self.recipe.keep_best:
             self.model.history["validation_fingerprint"] = self._validation.fingerprint
+        self._record_seen_images(was_trained)
         self._compute_fixed_features()
 
     def resume(self, optimiser_state: Mapping[str, Tensor]) -> None:
@@ -112,8 +116,20 @@ class Trainer:
             )
         if moments := self._best.take_from(optimiser_state):
             self.optimiser.load_named_state(moments)
+        if self.model.seen_images is None:
+            self._record_seen_images(was_trained="earlier" in self.model.history)
         if not self.finished:
             self._compute_fixed_features()
+
+    def _record_seen_images(self, was_trained: bool) -> None:
+        """Validation images count only if they choose the epoch that is kept."""
+        earlier, images = self.model.seen_images, self.training_images
+        record = with_images(earlier, images.data, images.signatures)
+        if self._validation and self.recipe.keep_best:
+            record = with_images(record, self._validation.data)
+        if was_trained and earlier is None:
+            record = dataclasses.replace(record, is_complete=False)
+        self.model.seen_images = record
 
     def _prepare_validation(self) -> None:
         """The model must have its classes and preprocessing by now."""

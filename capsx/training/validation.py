@@ -10,9 +10,9 @@ from torch import Tensor
 from capsx.api.passes import class_scores, stream
 from capsx.core import Architecture, Dataset, ImageBatch, margin_loss
 from capsx.data.matching import for_model
+from capsx.data.splits.seen import fingerprint
 from capsx.stats.accuracy import AccuracySummary
 from capsx.training.fixed_features import BATCH_SIZE, FrozenPart
-from capsx.training.images import TrainingImages
 
 _PREFIX = "best/"
 
@@ -21,19 +21,19 @@ class Validation:
     """A model's validation images, or their fixed features where the model has them."""
 
     def __init__(self, model: Architecture, data: Dataset) -> None:
-        self._model, self._data = model, for_model(data, model)
+        self._model, self.data = model, for_model(data, model)
         self._features: Tensor | None = None
 
     @cached_property
     def fingerprint(self) -> str:
-        return TrainingImages(self._data).fingerprint
+        return fingerprint(self.data)
 
     def use_features_of(self, frozen: FrozenPart) -> None:
-        self._features = torch.stack(frozen.features(self._data))
+        self._features = torch.stack(frozen.features(self.data))
 
     def validate(self) -> dict[str, float]:
         """The accuracy, balanced accuracy and margin loss of the model as it is now."""
-        data = self._data
+        data = self.data
         if self._features is None:
             scores = class_scores(self._model, data)
         else:

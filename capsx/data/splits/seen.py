@@ -1,0 +1,235 @@
+"""Which images a model has seen: the record that training makes, and its match with any images.
+
+An image's signature is a few fixed random projections of its thumbnail, which hardly move when
+the image is rounded, compressed or resized. Stored checkpoints depend on how they are made.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capsx.core.architecture import Architecture, SeenImages
+from capsx.core.dataset import Dataset
+from capsx.core.errors import CapsxError
+from capsx.data.splits.sampling import stratified_order, subset
+from capsx.data.splits.splitter import group_name, grouped
+from capsx.data.views import View, underlying
+from capsx.drawing.words import counted
+
+PROJECTIONS = 24
+_SIDE = 12
+_BATCH = 256
+#: Distances between signatures estimate the root mean square difference of the thumbnails.
+#: Up to the first, images are the same; beyond the second, they differ.
+_SAME, _DIFFERENT = 2e-4, 0.012
+#: Between the two, a copy is this much nearer than the `_CROWD`th nearest of the seen images.
+#: That keeps apart distinct images that are all faint or all alike.
+_NEARER, _CROWD = 0.25, 10
+#: Resizing rounds differently on other machines, so a fold's signatures have a tolerance too.
+_FOLD_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class UnseenPart:
+    """The images on which a model is scored."""
+
+    data: Dataset
+    kept: np.ndarray  #: their indices in the data that was given
+    #: How many of the given images the model has seen; None if it cannot tell.
+    seen: int | None
+    note: str | None  #: the sentence for reports
+
+
+def unseen_part(model: Architecture, data: Dataset, include_seen: bool = False) -> UnseenPart:
+    """Set apart what the model has seen, or refuse if that is all. `data` must suit the model."""
+    part = without_seen(data, seen_flags(model, data), model.name, include_seen)
+    if part.seen and (model.seen_images is None or not model.seen_images.is_complete):
+        doubt = "Its record of its training is partial, so capsx cannot tell of the other images."
+        return replace(part, note=f"{part.note} {doubt}")
+    return part
+
+
+def without_seen(
+    data: Dataset, flags: np.ndarray | None, name: str, include_seen: bool
+) -> UnseenPart:
+    """`unseen_part`, for images whose `flags` are known. `name` is the model's."""
+    every = np.arange(len(data))
+    if flags is None:
+        note = (
+            f"capsx cannot tell whether {name} has seen these images, since it has no full record "
+            "of its training. If it has, the figures flatter it."
+        )
+        return UnseenPart(data, every, None, note)
+    seen = int(flags.sum())
+    if not seen:
+        return UnseenPart(data, every, 0, None)
+    share = "these very images" if flags.all() else f"{seen:,} of these {len(data):,} images"
+    found = f"{name} was trained on {share}, or on their copies or groups"
+    if include_seen:
+        note = f"{found}. Seen images are included, as asked, so the figures flatter it."
+        return UnseenPart(data, every, seen, note)
+    if flags.all():
+        raise CapsxError(
+            f"{found}, so {data.name} has no unseen image to score. Give images that were held "
+            "out, or train with folds= and give all the folds. To score seen images, which "
+            "flatters the model, give include_seen=True."
+        )
+    kept = every[~flags]
+    note = f"{found}. Those are set apart, which leaves {counted(len(kept), 'unseen image')}."
+    return UnseenPart(View(data, torch.from_numpy(kept)), kept, seen, note)
+
+
+def seen_flags(
+    model: Architecture, images: Dataset | Tensor, groups: Sequence[str] | None = None
+) -> np.ndarray | None:
+    """(N,) bool, the images that the model has seen; None if it cannot tell.
+
+    `images` is a data set that suits the model, or a (B, C, H, W) tensor of its inputs. In a data
+    set, an image is seen too if a group or a picture ties it to a seen one.
+    """
+    record = model.seen_images
+    if record is None and isinstance(images, Dataset):
+        record = _proved_record(model.history, images)
+    if record is None:
+        return None
+    if isinstance(images, Dataset):
+        groups = images.groups if groups is None else groups
+    flags = _recognised(record.signatures, _thumbnails_of(images))
+    if groups is not None:
+        is_named = np.array([bool(group_name(str(group))) for group in groups], dtype=bool)
+        flags |= is_named & np.isin(_group_digests(groups, record.salt), record.groups.numpy())
+    if isinstance(images, Dataset) and flags.any() and not flags.all():
+        group_ids = grouped(images).group_ids
+        flags = np.isin(group_ids, group_ids[flags])
+    return flags if record.is_complete or flags.any() else None
+
+
+def signatures_of(images: Tensor) -> Tensor:
+    """(B, PROJECTIONS) float16, from (B, C, H, W) images."""
+    return _projected(_thumbnails_of(images))
+
+
+def with_images(
+    record: SeenImages | None, data: Dataset, signatures: Tensor | None = None
+) -> SeenImages:
+    """The record with `data` added. Give the images' `signatures` if they are at hand."""
+    if signatures is None:
+        signatures = _projected(_thumbnails_of(data))
+    if record is None:
+        # A salt that comes from the images differs between studies, and keeps training repeatable.
+        salt = hashlib.sha256(signatures.numpy().tobytes()).hexdigest()[:32]
+        record = SeenImages(signatures[:0], torch.empty(0, dtype=torch.int64), salt)
+    digests = _group_digests(() if data.groups is None else data.groups, record.salt)
+    # Sorting drops repeats, and the order of the images, which might reveal their classes.
+    rows = np.unique(torch.cat([record.signatures, signatures]).float().numpy(), axis=0)
+    return replace(
+        record,
+        signatures=torch.from_numpy(rows).half(),
+        groups=torch.from_numpy(np.union1d(record.groups.numpy(), digests)),
+    )
+
+
+def fingerprint(data: Dataset) -> str:
+    """A digest of exactly these pixels and labels, in this order."""
+    digest = hashlib.sha256()
+    for images, labels in data.batches(_BATCH):
+        digest.update(images.detach().cpu().numpy().tobytes() + labels.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def fold_signatures(data: Dataset) -> np.ndarray:
+    """(N,), each image projected on one fixed direction, by which a fold knows what it held out."""
+    size = int(np.prod(data.preprocessing.shape))
+    direction = np.random.RandomState(0).standard_normal(size) / np.sqrt(size)  # a frozen stream
+    batches = View(data).batches(64)
+    return np.concatenate([images.flatten(1).numpy() @ direction for images, _ in batches])
+
+
+def differs_from_fold(fold: Mapping[str, Any], data: Dataset) -> np.ndarray:
+    """For each image that a fold held out, whether `data` has other pixels at its index."""
+    found = fold_signatures(View(data, torch.tensor(fold["held_out"])))
+    return np.abs(found - fold["signatures"]) > _FOLD_TOLERANCE
+
+
+def _thumbnails_of(images: Dataset | Tensor) -> Tensor:
+    """(N, _SIDE, _SIDE), grey."""
+    batches: Iterable[Tensor]
+    if isinstance(images, Dataset):
+        batches = (batch for batch, _ in images.batches(_BATCH))
+    else:
+        batches = images.split(_BATCH)
+    greys = (batch.detach().cpu().float().mean(1, keepdim=True) for batch in batches)
+    small = [F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True) for grey in greys]
+    return torch.cat(small)[:, 0]
+
+
+def _projected(thumbnails: Tensor) -> Tensor:
+    frozen_stream = np.random.RandomState(0)
+    directions = frozen_stream.standard_normal((_SIDE**2, PROJECTIONS))
+    directions /= _SIDE * np.sqrt(PROJECTIONS)
+    return (thumbnails.flatten(1).double() @ torch.from_numpy(directions)).half()
+
+
+def _recognised(signatures: Tensor, thumbnails: Tensor) -> np.ndarray:
+    """Whether each thumbnail has one of these signatures, if it is mirrored or turned at will."""
+    from scipy.spatial import KDTree  # slow to import
+
+    tree, flags = KDTree(signatures.double().numpy()), np.zeros(len(thumbnails), dtype=bool)
+    crowd = max(2, min(_CROWD, len(signatures)))
+    for side in (thumbnails, thumbnails.flip(2)):
+        for turns in range(4):
+            rows = np.flatnonzero(~flags)
+            points = _projected(side[rows].rot90(turns, (1, 2))).double().numpy()
+            nearest = tree.query(points, distance_upper_bound=_DIFFERENT)[0]
+            is_copy = nearest <= _SAME
+            unsure = ~is_copy & np.isfinite(nearest)
+            others = tree.query(points[unsure], [crowd], distance_upper_bound=_DIFFERENT / _NEARER)
+            is_copy[unsure] = nearest[unsure] < _NEARER * others[0][:, 0]
+            flags[rows] = is_copy
+    return flags
+
+
+def _group_digests(groups: Iterable[str], salt: str) -> np.ndarray:
+    texts = (f"{salt}{group_name(str(group))}".encode(errors="surrogatepass") for group in groups)
+    return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), "<i8")
+
+
+def _proved_record(history: Mapping[str, Any], data: Dataset) -> SeenImages | None:
+    """What a checkpoint of format 1 or 2 proves that it has seen of `data` or of its whole split."""
+    if not history:
+        return None
+    whole = View(underlying(data), None, data.preprocessing)
+    pools = [data] if len(data) == len(whole) else [data, whole]
+    if isinstance(fold := history.get("fold"), dict):
+        pools.insert(0, subset(whole, fold.get("limit"), seed=0))
+    for pool in pools:
+        with suppress(CapsxError):  # an unreadable image that is not among those scored
+            if proved := list(_proved_indices(history, pool)):
+                return replace(with_images(None, View(pool, torch.cat(proved))), is_complete=False)
+    return None
+
+
+def _proved_indices(history: Mapping[str, Any], pool: Dataset) -> Iterator[Tensor]:
+    fold, settings = history.get("fold"), history.get("settings", {})
+    if isinstance(fold, dict) and (held_out := fold.get("held_out")):
+        if max(held_out) < len(pool) > len(held_out) and not differs_from_fold(fold, pool).any():
+            yield torch.from_numpy(np.setdiff1d(np.arange(len(pool)), held_out))
+        return
+    count = settings.get("images")
+    if not count or count > len(pool):
+        return
+    # Both `limit=` and a held-out share keep the start of this order.
+    order = stratified_order(pool.labels, seed=0)
+    training, rest = order[:count].sort().values, order[count:].sort().values
+    if fingerprint(View(pool, training)) == settings.get("data_fingerprint"):
+        yield training
+        chosen_on = history.get("validation_fingerprint")
+        if chosen_on and fingerprint(View(pool, rest)) == chosen_on:
+            yield rest
