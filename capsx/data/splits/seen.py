@@ -103,7 +103,7 @@ def seen_flags(
         groups = images.groups if groups is None else groups
     flags = _recognised(record.signatures, _thumbnails_of(images))
     if groups is not None:
-        is_named = np.array([bool(group_name(str(group))) for group in groups], dtype=bool)
+        is_named = np.array([bool(group_name(group)) for group in groups], dtype=bool)
         flags |= is_named & np.isin(_group_digests(groups, record.salt), record.groups.numpy())
     if isinstance(images, Dataset) and flags.any() and not flags.all():
         group_ids = grouped(images).group_ids
@@ -197,7 +197,7 @@ def _recognised(signatures: Tensor, thumbnails: Tensor) -> np.ndarray:
 
 
 def _group_digests(groups: Iterable[str], salt: str) -> np.ndarray:
-    texts = (f"{salt}{group_name(str(group))}".encode(errors="surrogatepass") for group in groups)
+    texts = (f"{salt}{group_name(group)}".encode(errors="surrogatepass") for group in groups)
     return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), "<i8")
 
 
