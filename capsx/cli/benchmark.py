@@ -63,6 +63,7 @@ def benchmark(
         Option(help="Cross-validate on the train split: train this many models, and pool them."),
     ] = None,
     name: Annotated[Names, Option(help="A display name for the tables, as OLD=NEW.")] = None,
+    include_seen: options.IncludeSeen = False,
 ) -> None:
     """Cross models, explainers and metrics, and write a report.
 
@@ -102,6 +103,7 @@ def benchmark(
             batch_size=batch_size,
             seed=seed,
             folds=folds,
+            include_seen=include_seen or None,  # without the flag, the grid's key holds
             names=display_names(name or []),
         )
     except KeyboardInterrupt:

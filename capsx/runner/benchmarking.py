@@ -56,7 +56,8 @@ def benchmark(
         sections: more parts for the report.
         keys: grid keys, over the file's. `models` and `datasets` may hold objects. With
             `explainers="none"`, the models are only trained and compared. `analyses` add
-            columns to models.csv; by default every analysis that has any does.
+            columns to models.csv; by default every analysis that has any does. A model is
+            scored only on images that it has not seen, unless `include_seen=True`.
 
     Returns:
         The `conclusions`, the `routers`' figures, and every cell's result. A cell that fails raises
@@ -64,8 +65,9 @@ def benchmark(
         `failed_analyses`.
 
     Raises:
-        CapsxError: for a mistake in the grid, which is found before any work starts, or if the run
-            folder is in use, is another command's or cannot be written.
+        CapsxError: before any work starts, for a mistake in the grid, or a given model that is
+            unfinished or has seen every image; or if the run folder is in use, is another command's
+            or cannot be written.
 
     Examples:
         >>> import capsx

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -42,7 +44,20 @@ def plugin_key(kind: str, spec: Spec) -> str:
     cls = plugin.load()
     # One file may hold several classes, any of which can be given this name.
     class_name = None if plugin.package == registry.BUILT_IN else cls.__qualname__
-    return key_of(kind, spec.name, dict(spec.options), class_name, code_key(cls))
+    key = key_of(kind, spec.name, dict(spec.options), class_name, code_key(cls))
+    files = file_digests(spec.options)
+    return key_of(key, files) if files else key
+
+
+def file_digests(options: Mapping[str, Any]) -> dict[str, str]:
+    """By its name, a digest of each file that an option names, since a file may be replaced."""
+    digests = {}
+    for value in options.values():
+        for name in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(name, str | os.PathLike) and os.path.isfile(os.path.expanduser(name)):
+                with open(os.path.expanduser(name), "rb") as stream:
+                    digests[os.fspath(name)] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return digests
 
 
 def model_key(model: Architecture) -> str:

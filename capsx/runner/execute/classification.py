@@ -18,6 +18,8 @@ class ModelPredictions:
 
     #: Where the images are in the data set.
     indices: Tensor
+    #: The independent units, numbered over the whole data set.
+    group_ids: Tensor
     labels: Tensor
     predictions: Tensor
     correct: Tensor
@@ -28,6 +30,7 @@ class ModelPredictions:
         indices, order = torch.cat([fold.indices for fold in folds]).sort()
         return cls(
             indices,
+            group_ids=torch.cat([fold.group_ids for fold in folds])[order],
             labels=torch.cat([fold.labels for fold in folds])[order],
             predictions=torch.cat([fold.predictions for fold in folds])[order],
             correct=torch.cat([fold.correct for fold in folds])[order],
@@ -36,7 +39,7 @@ class ModelPredictions:
     @property
     def answers(self) -> Record:
         """What a report needs to compare two models image by image."""
-        return Record({"labels": self.labels, "correct": self.correct})
+        return Record({"labels": self.labels, "correct": self.correct, "group_ids": self.group_ids})
 
     @property
     def answers_file(self) -> str:
@@ -45,7 +48,12 @@ class ModelPredictions:
     def describe(self, experiment: Experiment) -> Experiment:
         """A copy of `experiment` with these images' figures."""
         summary = AccuracySummary.of(
-            self.labels, self.predictions, experiment.classes, self.correct
+            self.labels,
+            self.predictions,
+            experiment.classes,
+            self.correct,
+            experiment.top_k,
+            self.group_ids.numpy(),
         )
         warning = summary.warning(experiment.title)
         return replace(
@@ -54,6 +62,7 @@ class ModelPredictions:
             accuracy=summary.accuracy,
             balanced_accuracy=summary.balanced_accuracy,
             majority_share=summary.majority_share,
+            near_chance=bool(summary.is_near_chance),
             never_predicted=list(summary.never_predicted),
             warnings=[*experiment.warnings, warning] if warning else experiment.warnings,
         )

@@ -24,7 +24,7 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
         if not parts or any(queue.progress.selection for queue in folds):
             continue
         whole = ModelPredictions.pooled(parts)
-        right, wrong = choose_images(whole.labels, whole.correct, grid)
+        right, wrong = choose_images(whole, grid)
         # A gallery shows one model, so only one fold's mistakes need maps.
         most_mistaken = max(parts, key=lambda part: int((~part.correct).sum()))
         for queue, part in zip(folds, parts, strict=True):
@@ -74,6 +74,7 @@ def _pooled(queues: list[TaskQueue]) -> Experiment:
         checkpoint="; ".join(fold.checkpoint for fold in folds),
         shards=[shard for fold in folds for shard in fold.shards],
         indices=[index for fold in folds for index in fold.indices],
+        group_ids=[unit for fold in folds for unit in fold.group_ids],
     )
     experiment = ModelPredictions.pooled(parts).describe(experiment)
     if not experiment.never_predicted:  # the other folds can hide one that collapsed

@@ -84,17 +84,18 @@ class Preparation:
     def select(self, progress: Progress, right: Tensor, wrong: Tensor) -> Progress:
         """Go on from a classified experiment, with `right` to score and some of `wrong` to show."""
         assert progress.classification is not None
-        predictions, seed = progress.classification.predictions, self._plan.grid.seed
-        selection = select_images(self.data, predictions, right, wrong, self.model_key, seed)
+        found, seed = progress.classification, self._plan.grid.seed
+        selection = select_images(self.data, found.predictions, right, wrong, self.model_key, seed)
         experiment = replace(
-            self._with_mean_mask(progress.experiment, right),
+            self._with_mean_mask(progress.experiment, found.indices[right]),
             shards=[shard.key for shard in selection.shards],
             mistakes=selection.mistakes.key if selection.mistakes else None,
             examples=task_file("examples", selection.examples.tensors),
             routing=self._routing_file,
             analyses=self._analysis_files,
-            answers=progress.classification.answers_file,
-            indices=[] if self._held_out is None else self._held_out[right].tolist(),
+            answers=found.answers_file,
+            indices=[] if self._planned.indices is None else found.indices[right].tolist(),
+            group_ids=found.group_ids[right].tolist(),
         )
         return replace(progress, experiment=experiment, selection=selection)
 
@@ -171,10 +172,8 @@ class Preparation:
     @cached_property
     def data(self) -> Dataset:
         """The images to classify and score, as the model takes them."""
-        source = self._planned.source
-        data = source.test_data if self._planned.training else source.scored
-        assert data is not None
-        return for_model(data, self.model())
+        assert self._planned.data is not None
+        return for_model(self._planned.data, self.model())
 
     @cached_property
     def _model_file(self) -> ModelFile:
@@ -247,9 +246,12 @@ class Preparation:
         classified = self._store.record(self._classification_file)
         if not classified.tensors or (self.rescore and not isinstance(just_ran, Classify)):
             return _waiting_for(Classify, experiment, just_ran)
-        held_out = self._held_out
+        indices = self._planned.indices
+        if indices is None:
+            indices = torch.arange(len(self.data))
         found = ModelPredictions(
-            indices=torch.arange(len(self.data)) if held_out is None else held_out,
+            indices=indices,
+            group_ids=torch.from_numpy(self._planned.source.whole.group_ids)[indices],
             labels=self.data.labels,
             predictions=classified.tensors["predictions"],
             correct=classified.tensors["correct"],
@@ -259,11 +261,7 @@ class Preparation:
             return progress  # its images are chosen once every fold is classified
         if not found.correct.any():
             return Progress(progress.experiment.stopped(NOT_APPLICABLE, NONE_CORRECT))
-        return self.select(progress, *choose_images(found.labels, found.correct, self._plan.grid))
-
-    @property
-    def _held_out(self) -> Tensor | None:
-        return self._planned.source.held_out if self._planned.training else None
+        return self.select(progress, *choose_images(found, self._plan.grid))
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from typing import Any
 from capsx import registry
 from capsx.api.models import construct, outline
 from capsx.drawing.words import listed
+from capsx.runner.keys import file_digests
 from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.training.checkpoint import plugins_of
 from capsx.training.plan import choose_recipe
@@ -26,7 +27,8 @@ class TrainingRecord:
     options: dict[str, Any]
     #: Hashes of the training and any validation images, with their classes and preprocessing.
     data: dict[str, Any]
-    #: The `revisions` of the architecture and the router, and a key of any `third_party_code`.
+    #: The `revisions` of the architecture and the router, a key of any `third_party_code`, and
+    #: digests of any `files` that their options name.
     code: dict[str, Any]
 
 
@@ -42,10 +44,15 @@ def planned_record(planned: PlannedExperiment, code_key: str) -> TrainingRecord:
     settings |= {"seed": planned.experiment.seed, "data_fingerprint": source.fingerprint(data)}
     plugins = {kind: registry.find(kind, spec.name) for kind, spec in plugins_of(blueprint)}
     built_in = all(plugin.package == registry.BUILT_IN for plugin in plugins.values())
-    code = {
+    code: dict[str, Any] = {
         "revisions": {kind: plugin.load().revision for kind, plugin in plugins.items()},
         "third_party_code": None if built_in else code_key,
     }
+    files = file_digests(blueprint["options"])
+    for _, spec in plugins_of(blueprint):
+        files |= file_digests(spec.options)
+    if files:
+        code["files"] = files
     history: dict[str, Any] = {"settings": settings, "code": code}
     if splits.validation is not None:
         history["validation_fingerprint"] = source.fingerprint(splits.validation)
@@ -103,6 +110,12 @@ def differences(stored: TrainingRecord, wanted: TrainingRecord) -> list[str]:
         found.append("the stored model does not record its plugins' code")
     elif stored.code["third_party_code"] != wanted.code["third_party_code"]:
         found.append("the code of its architecture or router has changed")
+    before, now = stored.code.get("files", {}), wanted.code.get("files", {})
+    for file in {**before, **now}:
+        if file not in before:
+            found.append(f"the stored model does not record what {file} held")
+        elif before[file] != now.get(file):
+            found.append(f"the file {file} has changed")
     return found
 
 

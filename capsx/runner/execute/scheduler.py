@@ -17,6 +17,7 @@ from capsx.runner.execute.tasks import OutcomeTask, Task, Train
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Manifest
 from capsx.runner.results.store import Store
+from capsx.training.saving import keep_earlier
 
 #: How often a task is started before the deaths of its workers are taken to be its fault.
 ATTEMPTS = 3
@@ -108,6 +109,8 @@ class Scheduler:
         task, running = event.task, self._running[event.task]
         if event.written is not None:
             file, content = event.written
+            if isinstance(task, Train) and file not in task.stored:  # it began anew
+                keep_earlier(self._store.folder / file)
             self._store.write(file, content)
             task.stored[file] = content
         elif event.lost and running.attempt < ATTEMPTS:

@@ -1,5 +1,6 @@
 """Which of an experiment's images are scored, and which are shown in its gallery."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from capsx.core import Dataset
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.splits.sampling import stratified_order
+from capsx.runner.execute.classification import ModelPredictions
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid
 from capsx.runner.results.records import Record
@@ -35,14 +37,30 @@ class ScoredImages:
     examples: Record
 
 
-def choose_images(labels: Tensor, correct: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+def choose_images(found: ModelPredictions, grid: Grid) -> tuple[Tensor, Tensor]:
     """The indices of the images to score, and of every misclassified one, in a seeded order.
 
-    The order depends on the labels alone. So two models differ only where one of them is wrong,
+    The order depends on the labels and groups alone. So two models differ only where one is wrong,
     and a model's images do not depend on which other models the grid has.
     """
-    order = stratified_order(labels, grid.seed, balanced=True)
-    return order[correct[order]][: grid.images_per_cell], order[~correct[order]]
+    order = _spread_over_groups(stratified_order(found.labels, grid.seed, balanced=True), found)
+    correct = found.correct[order]
+    return order[correct][: grid.images_per_cell], order[~correct]
+
+
+def _spread_over_groups(order: Tensor, found: ModelPredictions) -> Tensor:
+    """Within each class, every group gives an image before any gives a second."""
+    labels, groups = found.labels[order], found.group_ids[order]
+    met: Counter[tuple[int, int]] = Counter()
+    turns = []
+    for pair in zip(labels.tolist(), groups.tolist(), strict=True):
+        turns.append(met[pair])
+        met[pair] += 1
+    spread, turn = order.clone(), torch.tensor(turns)
+    for label in labels.unique():
+        places = labels == label
+        spread[places] = order[places][turn[places].argsort(stable=True)]
+    return spread
 
 
 def select_images(

@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from capsx.api.models import construct
+from capsx.core import Architecture
 from capsx.runner.execute.provenance import (
     TrainingRecord,
     differences,
@@ -19,7 +21,10 @@ from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.planning import Plan
 from capsx.runner.results.store import Store
-from capsx.runtime.tensor_files import metadata
+from capsx.runtime.atomic_files import unused_name
+from capsx.runtime.tensor_files import checksum, metadata
+from capsx.toolkit import Trunk
+from capsx.training import checkpoint
 from capsx.training.recipes import UNRECORDED_SETTINGS
 
 
@@ -51,12 +56,30 @@ class StoredModels:
 
     def find(self, planned: PlannedExperiment) -> ModelFile:
         wanted = self._record_of(planned)
-        matches = [stored for stored in self._stored if stored.record == wanted]
+        matches = [stored for stored in self._stored if self._serves(stored, planned)]
         if matches:
             furthest = max(matches, key=lambda stored: stored.steps)
             return ModelFile(furthest.file, wanted.code)
         file = f"models/{wanted.architecture}-{key_of(asdict(wanted))}.safetensors"
+        if file in self._headers:  # another model was put there
+            file = f"models/{unused_name(self._store.folder / file, 'again').name}"
         return ModelFile(file, wanted.code, self._why_retrained(planned))
+
+    def _serves(self, stored: _StoredModel, planned: PlannedExperiment) -> bool:
+        """Where no digest of a trunk's file was recorded, an unchanged trunk vouches for it."""
+        wanted = self._record_of(planned)
+        if stored.record == wanted:
+            return True
+        code = dict(wanted.code)
+        files = list(code.pop("files", {}))
+        if files != [wanted.options.get("pretrained")]:
+            return False
+        if stored.record != replace(wanted, code=code):
+            return False
+        assert planned.training is not None
+        read = self._store.read(stored.file, checkpoint.from_bytes)
+        trunks = _trunk_checksums(read[0]) if read else []
+        return bool(trunks) and trunks == _trunk_checksums(construct(planned.training.blueprint, 0))
 
     def _why_retrained(self, planned: PlannedExperiment) -> str:
         """How the most similar stored model differs, unless it serves another experiment."""
@@ -84,13 +107,23 @@ class StoredModels:
         return self._records[id(planned)]
 
     @cached_property
+    def _headers(self) -> dict[str, Any]:
+        return dict(_descriptions(self._store))
+
+    @cached_property
     def _stored(self) -> list[_StoredModel]:
+        """Without those that `recompute` has replaced, and those that were trained once more."""
         found = []
-        for file, description in _descriptions(self._store):
+        for file, description in self._headers.items():
             with suppress(KeyError, TypeError):  # not a trained model
                 record, history = stored_record(description), description["training"]
-                found.append(_StoredModel(file, record, history["dataset"], history["step"]))
+                if ".earlier-" not in file and "earlier" not in history:
+                    found.append(_StoredModel(file, record, history["dataset"], history["step"]))
         return found
+
+
+def _trunk_checksums(model: Architecture) -> list[str]:
+    return [checksum(part.state_dict()) for part in model.modules() if isinstance(part, Trunk)]
 
 
 def with_folders_defaults(grid: Grid, store: Store) -> Grid:

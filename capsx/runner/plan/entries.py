@@ -151,6 +151,8 @@ def _entry_of(plugin: Explainer | Metric | Analysis, label: str, key: str) -> En
         return replace(entry, control=bool(plugin.control), signed=bool(plugin.signed))
     return replace(
         entry,
+        # Without its sanity checks, a costly explainer could never be recommended.
+        costly=costly and plugin.sanity_limit is None,
         decides=bool(plugin.decides),
         reruns="explainer" in plugin.requires,
         sanity_limit=None if plugin.sanity_limit is None else float(plugin.sanity_limit),

@@ -7,17 +7,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from capsx import registry
 from capsx.api.models import make_blueprint, takes_router
 from capsx.core import Architecture, CapsxError, Dataset, NotApplicable, PluginError
 from capsx.core.errors import describe
 from capsx.data.matching import for_model
+from capsx.data.splits.seen import unseen_part
+from capsx.data.views import View
 from capsx.loading import examples_of, is_factory, load_model
 from capsx.runner.plan import train_table
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open_sources
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
 from capsx.runtime.modes import check_model
+from capsx.training.checkpoint import check_finished
 from capsx.training.plan import TrainingPlan, plan_training
 
 
@@ -29,6 +35,9 @@ class PlannedExperiment:
     source: DataSource
     model: Architecture | None = None
     training: TrainingPlan | None = None
+    #: The images on which its model may be scored, and where they are in the split, if not all.
+    data: Dataset | None = None
+    indices: Tensor | None = None
 
 
 def plan_experiments(grid: Grid, dry_run: bool, device: str = "cpu") -> list[PlannedExperiment]:
@@ -41,7 +50,7 @@ def plan_experiments(grid: Grid, dry_run: bool, device: str = "cpu") -> list[Pla
 
     planned = []
     for label, model in _ready_models(grid, sources[0].scored, device):
-        on_each_source = [_plan_ready(label, model, source) for source in sources]
+        on_each_source = [_plan_ready(label, model, source, grid) for source in sources]
         _refuse_if_none_can_run(on_each_source)
         planned += on_each_source
     seeds = list(dict.fromkeys(grid.seeds))
@@ -134,20 +143,33 @@ def _plan_trained(experiment: Experiment, source: DataSource, grid: Grid) -> Pla
         if grid.architectures is not None and not isinstance(error, NotApplicable):
             raise
         return PlannedExperiment(experiment.stopped(NOT_APPLICABLE, describe(error)), source)
-    experiment = replace(experiment, router=training.blueprint["router"] or "")
-    return PlannedExperiment(experiment, source, training=training)
+    division = source.division
+    experiment = replace(
+        experiment, router=training.blueprint["router"] or "", notes=list(division.notes)
+    )
+    return PlannedExperiment(experiment, source, None, training, division.test, division.indices)
 
 
-def _plan_ready(label: str, model: Architecture, source: DataSource) -> PlannedExperiment:
+def _plan_ready(
+    label: str, model: Architecture, source: DataSource, grid: Grid
+) -> PlannedExperiment:
     router = model.blueprint.get("router") or ""
     seed = model.history.get("settings", {}).get("seed")
     experiment = Experiment(source.label, label, model.name, router, seed)
+    data = source.scored
+    if data is None:
+        return PlannedExperiment(experiment, source, model)
     try:
-        if source.scored is not None:
-            for_model(source.scored, model)[0]  # one image shows whether the data fits the model
+        suited = for_model(data, model)
+        suited[0]  # one image shows whether the data fits the model
+        unseen = unseen_part(model, suited, grid.include_seen)
     except CapsxError as error:
-        experiment = experiment.stopped(NOT_APPLICABLE, describe(error))
-    return PlannedExperiment(experiment, source, model)
+        return PlannedExperiment(experiment.stopped(NOT_APPLICABLE, describe(error)), source, model)
+    experiment = replace(experiment, notes=[unseen.note] if unseen.note else [])
+    if len(unseen.kept) == len(data):
+        return PlannedExperiment(experiment, source, model, data=data)
+    kept = torch.as_tensor(unseen.kept)
+    return PlannedExperiment(experiment, source, model, data=View(data, kept), indices=kept)
 
 
 def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[str, Architecture]]:
@@ -171,6 +193,9 @@ def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[s
         else:
             models.append(check_model(given))
             labels.append(label or given.name)
+        check_finished(
+            models[-1], str(given) if isinstance(given, str | os.PathLike) else labels[-1]
+        )
     return list(zip(number_repeats(labels), models, strict=True))
 
 

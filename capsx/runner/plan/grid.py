@@ -54,6 +54,7 @@ class Grid:
     folds: int | None = None
     names: dict[str, str] = field(default_factory=dict)
     analyses: list[Any] | None = None
+    include_seen: bool = False
 
     @property
     def images_per_cell(self) -> int:
@@ -108,7 +109,7 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
         check_fold_count(grid.folds)
         if grid.models:
             raise CapsxError(
-                "folds= trains a model for each fold, and a given model may have seen any image. "
+                "folds= trains a model for each fold, and a given model belongs to no fold. "
                 "Leave out models= or folds=."
             )
     return grid

@@ -122,6 +122,8 @@ class Plan:
             del settings["images per cell"]
         if grid.preset:
             settings["preset"] = grid.preset
+        if grid.include_seen:
+            settings["include seen"] = True
         if grid.folds:
             settings["folds"] = grid.folds
         if left_out := architectures_left_out(grid):

@@ -3,9 +3,11 @@
 import os
 import warnings
 from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from capsx import api, registry
@@ -15,8 +17,9 @@ from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.splits.folds import assign_folds, split_fold
+from capsx.data.splits.names import split_named
 from capsx.data.splits.sampling import hold_out
-from capsx.data.splits.splitter import Part, grouped
+from capsx.data.splits.splitter import Part, grouped, overlap
 from capsx.data.views import View
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.mean_mask import MeanMask
@@ -27,6 +30,22 @@ from capsx.training.plan import Splits
 HELD_OUT = 0.2
 
 
+@dataclass(frozen=True)
+class Division:
+    """The images that a run's own models learn from, and those on which they are scored."""
+
+    training: Dataset
+    test: Dataset
+    #: Where the images of `test` are in the scored split; None if they are all of it.
+    indices: Tensor | None = None
+    notes: list[str] = field(default_factory=list)
+    scores_seen_images: bool = False
+
+    @classmethod
+    def of_parts(cls, training: Part, test: Part) -> "Division":
+        return cls(training, test, test.indices)
+
+
 class DataSource:
     """One data set of the grid, as the user gave it: a name, a path or an object."""
 
@@ -35,7 +54,7 @@ class DataSource:
 
     def __init__(self, given: Any, grid: Grid, dry_run: bool) -> None:
         self._given, self._grid, self._dry_run = given, grid, dry_run
-        self._mean_masks: dict[str, MeanMask] = {}
+        self._mean_masks: dict[tuple[Dataset, str], MeanMask] = {}
         self._fingerprints: dict[Dataset, str] = {}
         #: The grid's split. None in a dry run, if the data is not on this machine.
         self.scored: Dataset | None = None
@@ -49,20 +68,7 @@ class DataSource:
 
     @property
     def training_data(self) -> Dataset:
-        return self._training_and_test_data[0]
-
-    @property
-    def test_data(self) -> Dataset:
-        """The images on which a model that the run trains is scored."""
-        return self._training_and_test_data[1]
-
-    @property
-    def held_out(self) -> Tensor | None:
-        """Where the images of `test_data` are in `scored`; None if they are all of it."""
-        if self.test_data is self.scored:
-            return None
-        assert isinstance(self.test_data, View)
-        return self.test_data.indices
+        return self.division.training
 
     @cached_property
     def has_masks(self) -> bool:
@@ -70,28 +76,39 @@ class DataSource:
         return data is not None and any(data.mask(i) is not None for i in range(len(data)))
 
     def mean_mask(self, preprocessing: Preprocessing, scored: Tensor, trained: bool) -> MeanMask:
-        """Of the training images. Where those are not set apart, of all but the `scored` ones.
+        """Of the training images, or else of the split's others; never of a `scored` image's group.
 
-        `trained` says whether the run trains the model, and so holds images out for it.
+        `scored` are indices in the split, and `trained` says whether the run trains the model.
         """
-        assert self.scored is not None
-        if not ((trained and self.held_out is not None) or self._has_a_training_split_apart()):
+        is_apart = trained and not self.division.scores_seen_images
+        training = self.training_data if is_apart else self._unrelated_training_images
+        if not training:
             others, _ = self.whole.split_off(scored)
             return MeanMask.of(View(others, None, preprocessing))
-        key = repr(preprocessing)
+        key = (training, repr(preprocessing))
         if key not in self._mean_masks:
-            self._mean_masks[key] = MeanMask.of(View(self.training_data, None, preprocessing))
+            self._mean_masks[key] = MeanMask.of(View(training, None, preprocessing))
         return self._mean_masks[key]
 
-    def _has_a_training_split_apart(self) -> bool:
-        assert self.scored is not None
-        if self._is_one_set or self._grid.split == "train":
-            return False
+    @cached_property
+    def _unrelated_training_images(self) -> Dataset | None:
+        """Those of a training split that share no group and no picture with the scored split."""
+        if self._is_one_set or self._scores_training_split:
+            return None
         try:
-            training = self.training_data
+            training = self._training_split
         except CapsxError:  # a given model needs no training split
-            return False
-        return not training.split_name or training.split_name != self.scored.split_name
+            return None
+        unrelated = torch.from_numpy(~overlap(self.whole, training))
+        return View(training, unrelated.nonzero()[:, 0]) if unrelated.any() else None
+
+    @cached_property
+    def _training_split(self) -> Dataset:
+        return self._open("train")
+
+    @property
+    def _scores_training_split(self) -> bool:
+        return split_named(self._grid.split) == "train"
 
     @property
     def _is_one_set(self) -> bool:
@@ -116,11 +133,38 @@ class DataSource:
         return self._fingerprints[part]
 
     @cached_property
-    def _training_and_test_data(self) -> tuple[Dataset, Dataset]:
-        assert self.scored is not None
+    def division(self) -> Division:
         if self._is_one_set:
-            return hold_out(self.whole, HELD_OUT, seed=0)
-        return self._open("train"), self.scored
+            return Division.of_parts(*hold_out(self.whole, HELD_OUT, seed=0))
+        if self._scores_training_split and not self._grid.include_seen:
+            rest, held = hold_out(self.whole, HELD_OUT, seed=0)
+            note = (
+                f"Of the {len(self.whole):,} images of the training split, {len(held):,} are held "
+                "out of training, and only those are scored."
+            )
+            return Division(rest, held, held.indices, [note])
+        return self._without_overlap(self._training_split)
+
+    def _without_overlap(self, training: Dataset) -> Division:
+        """The user's own splits. The training split stays whole, and the scored one gives way."""
+        assert self.scored is not None
+        shared = overlap(training, self.whole)
+        if not shared.any():
+            return Division(training, self.scored)
+        rest, seen = self.whole.split_off(shared)
+        found = (
+            f"{len(seen):,} of the {len(self.whole):,} images of the {self._grid.split} split "
+            "share a group or a picture with the training images"
+        )
+        if self._grid.include_seen:
+            note = f"{found}. These seen images are included, so the results flatter the model."
+            return Division(training, self.scored, None, [note], scores_seen_images=True)
+        if not len(rest):
+            raise CapsxError(
+                f"In {self.label}, {found}, so none is left to score. Divide the training split "
+                "with folds=5, or score seen images with include_seen=True."
+            )
+        return Division(training, rest, rest.indices, [f"{found}, and are set apart."])
 
     def _open(self, split: str) -> Dataset:
         given, root = self._given, self._grid.data_root
@@ -141,7 +185,7 @@ class FoldSource(DataSource):
         self.scored, self.label, self.fold = source.scored, source.label, fold
         self.has_masks, self.whole = source.has_masks, source.whole
         self._mean_masks, self._fingerprints = {}, {}
-        self._training_and_test_data = split_fold(source.whole, assignment, fold - 1)
+        self.division = Division.of_parts(*split_fold(source.whole, assignment, fold - 1))
 
 
 def folds_of(source: DataSource, count: int | None) -> list[DataSource]:
