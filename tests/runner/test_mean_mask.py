@@ -130,3 +130,14 @@ def test_without_masks_it_is_absent_or_says_why(model, tmp_path):
     masked.masks[:] = False
     results = run(tmp_path, models=[model], datasets=[masked])
     assert [cell.status for cell in results.cells] == ["ok"] * 4 + ["n/a"]
+
+
+def test_a_training_image_of_a_scored_patient_lends_no_mask(model, tasks, tmp_path):
+    class Split(Masked):
+        def __init__(self, root, split):
+            super().__init__(seed=3 if split == "train" else 0)
+            self.groups = [str(index + 12 * (split == "test")) for index in range(20)]
+
+    capsx.register("dataset", "split", Split)
+    run(tmp_path, models=[model], datasets=["split"])
+    close(tasks[-1].ready_made.mask, mean_of(Masked(3).masks[:12])[::2, ::2])

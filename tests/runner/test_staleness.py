@@ -278,3 +278,19 @@ def test_an_explainer_is_probed_once_in_a_run(versions):
     capsx.register("explainer", "mine", Watching)
     run = versions()
     assert run.of_explainer(MINE) == run.of_explainer(MINE) and seen == [probes.PROBE_SIZE]
+
+
+def test_a_file_that_an_option_names_counts_by_its_content(versions, tmp_path):
+    class Mine(Explainer):
+        def __init__(self, table: str):
+            self.table = table
+
+        def attribute(self, model, batch):
+            return batch.images[:, 0]
+
+    capsx.register("explainer", "mine", Mine)
+    file, keys = tmp_path / "table.txt", []
+    for text in ("one", "other", "one"):
+        file.write_text(text)
+        keys.append(versions().of_explainer(Spec("mine", {"table": str(file)})))
+    assert keys[0] == keys[2] != keys[1]

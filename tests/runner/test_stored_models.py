@@ -6,6 +6,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 import capsx
 from capsx import registry
@@ -14,6 +16,7 @@ from capsx.runner.report import tables
 from capsx.runner.versions import Versions
 from capsx.runtime import tensor_files
 from capsx.training import checkpoint
+from capsx.training.checkpoint import FORMAT_VERSION
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:The accuracy"),
@@ -109,7 +112,7 @@ def test_a_best_epoch_that_was_chosen_on_other_images_is_not_reused(tmp_path):
     capsx.benchmark(GRID, tmp_path, **keys)
     assert first_subject(tmp_path, **keys).checkpoint
     file = finished_file(tmp_path)
-    edit_description(file, lambda about: about["training"].update(validation_fingerprint="0"), 2)
+    edit_description(file, lambda about: about["training"].update(validation_fingerprint="0"), FORMAT_VERSION)
     file.rename(file.with_stem("earlier"))
     subject = first_subject(tmp_path, **keys)
     assert subject.checkpoint == "" and "other validation images" in subject.why_retrained
@@ -172,3 +175,47 @@ def test_the_first_releases_average_drop_is_still_shown_beside_density(folder):
     subject, (drop, density) = results.manifest.subjects[0], results.manifest.metrics
     assert "density" in tables.leaderboard(results, subject, drop, None).headings
     assert "density" not in tables.leaderboard(results, subject, density, None).headings
+
+
+def test_recompute_keeps_the_checkpoint_that_it_replaces(folder, trained):
+    file = finished_file(folder)
+    content = file.read_bytes()
+    capsx.benchmark(GRID, folder, seeds=[0], explainers="none", recompute="dr")
+    (kept,) = folder.glob("models/*.earlier-*")
+    assert kept.read_bytes() == content != file.read_bytes() and len(trained) == 1
+    assert folder / first_subject(folder).checkpoint == file
+
+
+def test_another_model_under_a_stored_ones_name_is_neither_used_nor_lost(tmp_path, trained):
+    keys = {"datasets": [capsx.dataset("digits", limit=50)], "explainers": "none"}
+    results = capsx.benchmark(GRID, tmp_path, **keys)
+    first, second = (tmp_path / model["checkpoint"] for model in results.models)
+    shutil.copy(second, first)
+    for _ in range(2):
+        file = tmp_path / capsx.benchmark(GRID, tmp_path, **keys).models[0]["checkpoint"]
+        assert capsx.load(file).history["settings"]["seed"] == 0 and len(trained) == 3
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_trunks_weights_count_by_their_content(tmp_path):
+    timm = pytest.importorskip("timm")
+    file, out = tmp_path / "trunk.safetensors", tmp_path / "run"
+    keys = {"datasets": [capsx.dataset("digits", limit=20)], "seeds": [0], "explainers": "none"}
+    keys["architectures"] = [{"name": "cnn", "trunk": "test_resnet", "pretrained": str(file)}]
+    keys["train"] = {"epochs": 1}
+
+    def replace_weights(seed):
+        torch.manual_seed(seed)
+        save_file(timm.create_model("test_resnet").state_dict(), file)
+
+    replace_weights(0)
+    capsx.benchmark(GRID, out, **keys)
+    replace_weights(1)
+    assert first_subject(out, **keys).why_retrained == f"the file {file} has changed"
+    # The last release recorded no digest, so the frozen trunk itself is compared.
+    edit_description(
+        finished_file(out), lambda about: about["training"]["code"].pop("files"), FORMAT_VERSION
+    )
+    assert "does not record" in first_subject(out, **keys).why_retrained
+    replace_weights(0)
+    assert first_subject(out, **keys).checkpoint
