@@ -52,3 +52,14 @@ def test_a_costly_pair_runs_only_when_both_are_named(model, tmp_path, monkeypatc
     assert row["status"] == "n/a" and "left out" in row["reason"]
     assert "left out as a costly pair" in (tmp_path / "report.html").read_text()
     assert capsx.benchmark(**keys, metrics=["dear"]).rows[0]["status"] == "ok"
+
+
+def test_a_sanity_check_is_never_left_out(tmp_path):
+    class Dear(registry.load("metric", "class-sensitivity")):
+        costly = True
+
+    capsx.register("metric", "dear", Dear)
+    cells = capsx.benchmark(out=tmp_path, architectures=["dr"], dry_run=True).cells
+    checks = [c for c in cells if c.explainer.label == "lime" and c.metric.sanity_limit]
+    assert {"dear", "class-sensitivity", "model-sensitivity"} <= {c.metric.label for c in checks}
+    assert {cell.status for cell in checks} == {"pending"}
