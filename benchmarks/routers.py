@@ -49,7 +49,7 @@ def study(source: str) -> tuple[dict[str, Any], Dataset, int]:
     if source == "mnist":
         data = capsx.dataset("mnist", split="train", limit=MNIST_IMAGES)
         grid = {"datasets": [data], "architectures": ["dr:decoder=false"], "train": {"epochs": 2}}
-        return grid, hold_out(grouped(data), HELD_OUT, seed=0)[1], 300
+        return grid, hold_out(data, HELD_OUT, seed=0)[1], 300
     remember_features()
     data = capsx.dataset(source, image_size=224)
     data = grouped(data)
