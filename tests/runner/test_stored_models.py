@@ -112,7 +112,9 @@ def test_a_best_epoch_that_was_chosen_on_other_images_is_not_reused(tmp_path):
     capsx.benchmark(GRID, tmp_path, **keys)
     assert first_subject(tmp_path, **keys).checkpoint
     file = finished_file(tmp_path)
-    edit_description(file, lambda about: about["training"].update(validation_fingerprint="0"), FORMAT_VERSION)
+    edit_description(
+        file, lambda about: about["training"].update(validation_fingerprint="0"), FORMAT_VERSION
+    )
     file.rename(file.with_stem("earlier"))
     subject = first_subject(tmp_path, **keys)
     assert subject.checkpoint == "" and "other validation images" in subject.why_retrained
