@@ -38,13 +38,14 @@ def from_factory(
 def from_factory_for(
     text: str, weights: Path | None, example: Any, device: torch.device = CPU
 ) -> Architecture:
-    """For images like `example`, as `wrap` takes it. With None, the size is a guess, and it warns."""
+    """For images like `example`, as `wrap` takes it. With None, it takes the one usual size that fits."""
     with _made_by(text, weights, device) as (made, notes):
         if isinstance(made, Architecture):
             return made
         if example is not None:
             return _wrap_noting(made, example, notes)
         model = _wrap_at_its_size(made, [], notes)
+        _refuse_if_size_is_free(made, model, "Give example=images, at the size of its training.")
     message = (
         f"The input size of {text} is not known. capsx took {model.input_shape}, the first usual "
         "size at which it runs, and a grey baseline. To choose, give example=images."
@@ -153,6 +154,8 @@ def _wrap_at_its_size(
             errors.append(error)
             continue
         if examples and size not in native:
+            advice = "Have the factory return capsx.wrap(module, example=images) of the right size."
+            _refuse_if_size_is_free(module, model, advice)
             message = (
                 f"Images are resized to {size[0]} x {size[1]}, the first size at which the model "
                 "runs. To choose, have the factory return capsx.wrap(module, example=...)."
@@ -160,3 +163,17 @@ def _wrap_at_its_size(
             warnings.warn(message, CapsxWarning, stacklevel=1)
         return model
     raise CapsxError(f"{errors[0]} Have the factory return capsx.wrap(module, example=images).")
+
+
+def _refuse_if_size_is_free(module: nn.Module, model: Wrapped, advice: str) -> None:
+    """A network that also runs at the next usual size gives no sign of the one that it knows."""
+    channels, side, _ = model.input_shape
+    if larger := next((other for other in _USUAL_SIDES if other > side), None):
+        try:
+            wrap(module, torch.full((channels, larger, larger), 0.5), verbose=False)
+        except WrongExample:
+            return
+        raise CapsxError(
+            f"{model.name} runs at {side} pixels a side and at {larger}, so capsx cannot tell the "
+            f"size of its input. {advice}"
+        )

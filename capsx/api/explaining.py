@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.api.inputs import Images, as_inputs
+from capsx.api.marking import SeenMarker, is_unfinished
 from capsx.api.passes import BATCH_SIZE, stream
 from capsx.api.plugin_batches import PluginBatches
 from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
@@ -127,6 +128,8 @@ def explain(
         extras=_under(_EXTRA, joined),
         details=details,
         sources=inputs.sources(),
+        unfinished=is_unfinished(model),
+        mark_seen=SeenMarker(model.seen_images),
     )
 
 

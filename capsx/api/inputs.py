@@ -114,6 +114,7 @@ class _LabelledInputs(Inputs):
 
     def __init__(self, data: Dataset, model: Architecture) -> None:
         self.data, self._input_shape = for_model(data, model), model.input_shape
+        self._groups = self.data.groups
 
     def __len__(self) -> int:
         return len(self.data)
@@ -130,6 +131,7 @@ class _LabelledInputs(Inputs):
             read=partial(data.original, index),
             read_mask=partial(data.original_mask, index),
             preprocessing=data.preprocessing,
+            group=None if self._groups is None else self._groups[index],
         )
 
 

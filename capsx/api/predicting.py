@@ -12,16 +12,29 @@ import torch
 from torch import Tensor
 
 from capsx.api.inputs import Images, as_inputs
+from capsx.api.marking import CANNOT_TELL, SeenMarker, Units, is_unfinished, previews_of
 from capsx.api.passes import BATCH_SIZE, batch_scores, stream
 from capsx.core import Architecture, CapsxError, ImageBatch
 from capsx.data.polarity import warn_of_polarity
-from capsx.drawing.csv_files import write_csv
+from capsx.data.splits.seen import _thumbnails_of
+from capsx.drawing.csv_files import write_own_csv
+from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import check_writable
 from capsx.runtime.modes import check_model
 from capsx.stats.accuracy import AccuracySummary, is_correct
 
 _FIRST_COLUMNS = ["index", "path", "predicted", "score"]
-_LABEL_COLUMNS = ["label", "correct"]
+_OTHER_COLUMNS = ["label", "correct", "seen", "training"]
+
+
+@dataclass(frozen=True)
+class PredictedAccuracy(AccuracySummary):
+    """An accuracy that says which images it counts."""
+
+    note: str | None = None
+
+    def __str__(self) -> str:
+        return ". ".join(filter(None, [super().__str__(), self.note]))
 
 
 @dataclass
@@ -37,6 +50,11 @@ class Predictions:
     labels: Tensor | None = None  #: (N,) class indices, if a data set gave them
     #: An image counts as correct if its label is among this many top classes.
     top_k: int = 1
+    #: (N,) bool: the model was trained on the image or its group. None if it cannot tell.
+    seen: Tensor | None = field(default=None, repr=False)
+    include_seen: bool = False  #: whether `accuracy` counts seen images
+    unfinished: bool = False  #: the model's training had not finished
+    units: Units | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -52,19 +70,51 @@ class Predictions:
         return None if self.labels is None else is_correct(self.scores, self.labels, self.top_k)
 
     @property
-    def accuracy(self) -> AccuracySummary | None:
-        """Accuracy, balanced accuracy and the majority's share, or None without labels."""
+    def accuracy(self) -> PredictedAccuracy | None:
+        """Accuracy, balanced accuracy and the majority's share, or None without labels.
+
+        Seen images are left out, and the result's `note` says how many.
+
+        Raises:
+            CapsxError: if the model has seen every image, unless `include_seen` was given.
+        """
         if self.labels is None:
             return None
-        return AccuracySummary.of_scores(self.scores, self.labels, self.classes, self.top_k)
+        kept = torch.ones(len(self), dtype=torch.bool)
+        if self.seen is not None and not self.include_seen:
+            kept = ~self.seen
+        if not kept.any():
+            raise CapsxError(
+                "No accuracy is given, since the model was trained on all these images, or on "
+                "their groups. To count them, which flatters the model, give include_seen=True."
+            )
+        group_ids = self.units.group_ids[kept.numpy()] if self.units else None
+        summary = AccuracySummary.of_scores(
+            self.scores[kept], self.labels[kept], self.classes, self.top_k, group_ids
+        )
+        return PredictedAccuracy(**vars(summary), note=self._accuracy_note())
+
+    def _accuracy_note(self) -> str | None:
+        if self.seen is None:
+            return CANNOT_TELL
+        if not (count := int(self.seen.sum())):
+            return None
+        if self.include_seen:
+            return (
+                f"It includes {counted(count, 'seen image')}, as asked, and so flatters the model."
+            )
+        return (
+            f"It is that of {counted(len(self) - count, 'unseen image')}, with "
+            f"{counted(count, 'seen image')} left out."
+        )
 
     def save(self, file: str | os.PathLike[str]) -> Path:
-        """Write a CSV file with a row for each image.
+        """Write a CSV file with a row for each image. An earlier one that was edited is kept.
 
         Raises:
             CapsxError: if the file exists and is not an earlier one of predictions.
         """
-        return write_csv(check_destination(file), self._rows())
+        return write_own_csv(check_destination(file), self._rows())
 
     def _rows(self) -> Iterator[dict[str, Any]]:
         score_columns = [f"score_{name}" for name in self.classes]
@@ -82,7 +132,11 @@ class Predictions:
             if self.labels is not None and correct is not None:
                 cells["label"] = self.classes[int(self.labels[row])]
                 cells["correct"] = int(correct[row])
-            yield cells | dict(zip(score_columns, scores, strict=True))
+            cells |= dict(zip(score_columns, scores, strict=True))
+            cells["seen"] = "unknown" if self.seen is None else int(self.seen[row])
+            if self.unfinished:
+                cells["training"] = "unfinished"
+            yield cells
 
 
 def predict(
@@ -92,6 +146,7 @@ def predict(
     invert: bool = False,
     batch_size: int = BATCH_SIZE,
     pixel_range: str | Sequence[float] | None = None,
+    include_seen: bool = False,
 ) -> Predictions:
     """Classify images, reading one batch at a time.
 
@@ -103,9 +158,10 @@ def predict(
         invert: swap dark and light, as for a scan of ink on paper.
         batch_size: halved whenever the device runs out of memory.
         pixel_range: as for `explain`.
+        include_seen: count the images that the model was trained on in the result's `accuracy`.
 
     Returns:
-        `Predictions`, with `scores` (N, J), `predicted` (N,) and `save`.
+        `Predictions`, with `scores` (N, J), `predicted` (N,), `seen` (N,) and `save`.
 
     Raises:
         CapsxError: if an image cannot be read or does not fit, the model does not know a data
@@ -118,19 +174,40 @@ def predict(
             batch = replace(batch, images=1 - batch.images)
         # An image's median shows whether its background is light.
         medians = batch.images.flatten(1).cpu().median(dim=1).values
-        return {"medians": medians, "scores": batch_scores(ready, batch)}
+        found = {"medians": medians, "thumbnails": _thumbnails_of(batch.images)}
+        if inputs.data is not None:
+            found["previews"] = previews_of(batch.images)
+        return found | {"scores": batch_scores(ready, batch)}
 
     found = stream(model, inputs, score, title="Predicting", batch_size=batch_size)
     scores, data = found["scores"], inputs.data
     paths = [inputs.source(index).file for index in range(len(inputs))]
+    groups = None if data is None else data.groups
+    seen = SeenMarker(model.seen_images)(found["thumbnails"][:, None], groups)
+    predictions = Predictions(
+        scores,
+        list(model.classes),
+        paths,
+        torch.arange(len(scores)),
+        seen=seen,
+        include_seen=include_seen,
+        unfinished=is_unfinished(model),
+    )
     if data is not None:
-        return Predictions(
-            scores, list(data.classes), paths, data.source_indices, data.labels, data.top_k
+        units = Units(data, found["previews"])
+        return replace(
+            predictions,
+            classes=list(data.classes),
+            indices=data.source_indices,
+            labels=data.labels,
+            top_k=data.top_k,
+            seen=None if seen is None else units.tied_to(seen),
+            units=units,
         )
     if files := [row for row, path in enumerate(paths) if path]:
         names = [Path(str(paths[row])).name for row in files]
         warn_of_polarity(model, found["medians"][files, None], names, invert)
-    return Predictions(scores, list(model.classes), paths, torch.arange(len(scores)))
+    return predictions
 
 
 def check_destination(
@@ -156,6 +233,6 @@ def _holds_predictions(path: Path) -> bool:
         with suppress(OSError, ValueError, csv.Error), path.open(encoding="utf-8") as stream:
             columns = next(csv.reader([stream.readline(2**22)]))
             first, others = columns[: len(_FIRST_COLUMNS)], columns[len(_FIRST_COLUMNS) :]
-            are_ours = all(name in _LABEL_COLUMNS or name.startswith("score_") for name in others)
+            are_ours = all(name in _OTHER_COLUMNS or name.startswith("score_") for name in others)
             return path.stat().st_size == 0 or (first == _FIRST_COLUMNS and are_ours)
     return False

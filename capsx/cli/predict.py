@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from capsx.cli import options
+from capsx.cli.flags import with_flags
 from capsx.core.errors import CapsxError, CapsxWarning
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ def predict(
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
+    include_seen: Annotated[
+        bool, Option("--include-seen", help="Count the model's training images in the accuracy.")
+    ] = False,
 ) -> None:
     """Write each image's predicted class and scores to a CSV file."""
     if bool(images) == (dataset is not None):
@@ -56,19 +60,32 @@ def predict(
         given = FileFinder().find_all(images or [])
         predicting.check_destination(out, [model, *(file.path for file in given)])
     opened = load_model_for(given, model, weights, device, scale, invert)
-    found = predicting.predict(opened, given, invert=invert, pixel_range=scale)
+    found = predicting.predict(
+        opened, given, invert=invert, pixel_range=scale, include_seen=include_seen
+    )
     found.save(out)
     _show(found, opened.name)
     print(f"Wrote {out}")
 
 
 def _show(found: "Predictions", model_name: str) -> None:
+    from capsx.api.marking import UNFINISHED, seen_sentence
+
     print(f"Images: {len(found):,}")
     indices, counts = found.predicted.unique(return_counts=True)
     if len(indices) <= _MOST_CLASSES_SHOWN:
         for index, count in zip(indices.tolist(), counts.tolist(), strict=True):
             print(f"Predicted as {found.classes[index]}: {count:,}")
-    if accuracy := found.accuracy:
+    if found.seen is not None or found.labels is None:  # otherwise the accuracy says it
+        print(seen_sentence(found.seen))
+    if found.unfinished:
+        print(UNFINISHED)
+    try:
+        accuracy = found.accuracy
+    except CapsxError as refusal:  # the predictions stand without it
+        print(with_flags(str(refusal)))
+        return
+    if accuracy:
         print(accuracy)
-        if warning := accuracy.warning(model_name):
+        if warning := accuracy.warning(model_name) or accuracy.chance_warning(model_name):
             warnings.warn(warning, CapsxWarning, stacklevel=1)

@@ -1,7 +1,7 @@
 """The result of `capsx.explain`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +35,16 @@ class Explanation:
     extras: dict[str, Tensor] = field(default_factory=dict)  #: the explainer's own, (B, ...) each
     details: dict[str, str | bool | float] = field(default_factory=dict)  #: how it made the maps
     sources: Sequence[Source] = ()  #: where each image came from
+    unfinished: bool = False  #: the model's training had not finished
+    #: Finds `seen` from the images and their groups, when it is first asked for.
+    mark_seen: Callable[[Tensor, Sequence[str] | None], Tensor | None] | None = None
+
+    @cached_property
+    def seen(self) -> Tensor | None:
+        """(B,) bool: the model was trained on the image or its group. None if it cannot tell."""
+        groups = [source.group for source in self.sources if source.group is not None]
+        flags = self.mark_seen(self.images, groups or None) if self.mark_seen else None
+        return None if flags is None else flags.to(self.maps.device)
 
     @property
     def files(self) -> list[str | None]:

@@ -20,6 +20,7 @@ class Source:
     read_mask: Callable[[], Tensor | None] | None = None  #: the original's true mask, (H, W)
     preprocessing: Preprocessing | None = None  #: what made the input from the original
     inverted: bool = False  #: dark and light were swapped after that
+    group: str | None = None  #: its patient or other group
 
     def prepared_mask(self) -> Tensor | None:
         """The true mask, cropped and resized as the image was."""

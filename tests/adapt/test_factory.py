@@ -9,6 +9,7 @@ from support import foreign
 from support.foreign import IMAGES, SIDE, J, make
 from support.helpers import noise, read_csv
 
+import capsx
 from capsx.adapt.factory import from_factory
 from capsx.core import ArrayDataset
 
@@ -101,3 +102,16 @@ def test_an_edit_that_keeps_the_files_time_and_length_is_seen(folder):
         file.write_text(f"from torch import nn\ndef make():\n    return nn.Sequential({layers})\n")
         os.utime(file, (1e9, 1e9))
         assert from_factory(f"{file}:make", None, [IMAGES[0]]).num_classes == classes
+
+
+def test_the_size_of_a_network_that_takes_any_is_not_guessed(folder):
+    (folder / "pooled.py").write_text(
+        "from torch import nn\ndef make():\n    return nn.Sequential(nn.Conv2d(1, 4, 3), "
+        "nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))\n"
+    )
+    factory = f"{folder}/pooled.py:make"
+    assert from_factory(factory, None, [noise(1, 30, 30)]).input_shape == (1, 30, 30)
+    with pytest.raises(capsx.CapsxError, match="cannot tell the size"):
+        from_factory(factory, None, [noise(1, 300, 300)])
+    with pytest.raises(capsx.CapsxError, match="example=images"):
+        capsx.load(factory)

@@ -95,7 +95,7 @@ def test_save_writes_what_the_command_does(cli, checkpoint, model, scans):
     assert {file.name: file.read_bytes() for file in out.glob("*.png")} == written
     stored = np.load(out / "maps.npz")
     assert stored["files"].tolist() == result.files
-    for key, values in [("caps-cam", result.maps), ("targets", result.targets)]:
+    for key, values in [(result.method, result.maps), ("targets", result.targets)]:
         assert np.array_equal(stored[key], values)
     assert np.array_equal(stored["scores"], result.scores)
 

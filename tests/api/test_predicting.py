@@ -62,6 +62,17 @@ def test_only_earlier_predictions_are_replaced(model, files, tmp_path):
         assert file.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    "edit", [lambda text: text + "9,mine\n", lambda text: text.replace("0.png", "x")]
+)
+def test_an_added_row_or_a_changed_cell_is_kept(model, files, tmp_path, edit):
+    found, out = capsx.predict(model, files), tmp_path / "found.csv"
+    out.write_text(edited := edit(found.save(out).read_text()))
+    found.save(out)
+    capsx.predict(model, files[:2]).save(out)
+    assert [file.read_text() for file in tmp_path.glob("*.csv") if file != out] == [edited]
+
+
 def test_the_command_on_files(cli, checkpoint, model, pixels, files, tmp_path):
     assert cli("predict", checkpoint, files[0].parent, "--out", tmp_path / "a.csv").status == 0
     rows = read_csv(tmp_path / "a.csv")

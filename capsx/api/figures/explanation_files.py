@@ -130,6 +130,10 @@ def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
     if all(source.index is not None for source in sources):
         facts["indices"] = np.array([source.index for source in sources])
         facts["labels"] = np.array([source.label for source in sources], dtype=str)
+    if first.seen is not None:
+        facts["seen"] = first.seen.cpu().numpy()
+    if first.unfinished:
+        facts["training"] = np.array("unfinished")
     for method, result in results.items():
         if not result.targets.equal(first.targets):
             facts[f"targets/{method}"] = result.targets.cpu().numpy()
@@ -156,7 +160,9 @@ def _titles(result: Explanation) -> list[str]:
     for row, (source, target) in enumerate(zip(_sources(result), targets, strict=True)):
         name = _name(source) if can_draw(_name(source)) else f"image {row + 1}"
         label = "" if source.label is None else f"true {drawn.get(source.label, source.label)}"
-        titles.append("\n".join(filter(None, [name, label, target])))
+        seen = "seen in training" if result.seen is not None and result.seen[row] else ""
+        unfinished = "unfinished model" if result.unfinished else ""
+        titles.append("\n".join(filter(None, [name, label, target, seen, unfinished])))
     return titles
 
 

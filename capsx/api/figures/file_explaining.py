@@ -7,6 +7,7 @@ from pathlib import Path
 from capsx import api, registry
 from capsx.api.figures.explanation_files import OVERVIEW_ROWS, explain_folder, write_explanations
 from capsx.api.inputs import as_inputs
+from capsx.api.marking import CANNOT_TELL, UNFINISHED
 from capsx.core import Architecture, Dataset, Explanation
 from capsx.core.options import Spec
 from capsx.data.folders.file_finding import FileFinder, FoundFile, check_count
@@ -53,6 +54,10 @@ def explain_files(
     lines += [_how_made(result.method, result.details) for result in made if result.details]
     if votes:
         lines.append(_how_made("voters", votes.details))
+    if made[0].seen is None:
+        lines.append(CANNOT_TELL)
+    if made[0].unfinished:
+        lines.append(UNFINISHED)
     part = f" (the first {OVERVIEW_ROWS} images)" if len(names) > OVERVIEW_ROWS else ""
     return [*lines, f"Wrote a figure for each image, {overview}{part} and maps.npz in {out}"]
 
@@ -70,5 +75,7 @@ def _finding(results: Sequence[Explanation], row: int) -> str:
     finding = f"class {first.classes[int(first.targets[row])]}, score {first.scores[row]:.2f}"
     if (label := first.sources[row].label) is not None:
         finding += f", true class {label}"
+    if first.seen is not None and first.seen[row]:
+        finding += ", seen in training"
     constant = [result.method for result in results if result.degenerate[row]]
     return f"{finding}; constant map from {', '.join(constant)}" if constant else finding
