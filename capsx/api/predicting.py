@@ -54,6 +54,8 @@ class Predictions:
     seen: Tensor | None = field(default=None, repr=False)
     include_seen: bool = False  #: whether `accuracy` counts seen images
     unfinished: bool = False  #: the model's training had not finished
+    #: The record of training has gaps, so images that are not marked may have been seen too.
+    partial_record: bool = False
     units: Units | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
@@ -103,9 +105,10 @@ class Predictions:
             return (
                 f"It includes {counted(count, 'seen image')}, as asked, and so flatters the model."
             )
+        doubt = " capsx cannot tell whether it has seen the others." if self.partial_record else ""
         return (
             f"It is that of {counted(len(self) - count, 'unseen image')}, with "
-            f"{counted(count, 'seen image')} left out."
+            f"{counted(count, 'seen image')} left out.{doubt}"
         )
 
     def save(self, file: str | os.PathLike[str]) -> Path:
@@ -192,6 +195,7 @@ def predict(
         seen=seen,
         include_seen=include_seen,
         unfinished=is_unfinished(model),
+        partial_record=model.seen_images is not None and not model.seen_images.is_complete,
     )
     if data is not None:
         units = Units(data, found["previews"])

@@ -68,8 +68,8 @@ class OutputFolder:
         file = self.path / working_file
         with self._locked():
             # It has no digest while a run is under way, or after one was killed.
-            digests = [each.removeprefix(_WORKING) for each in self._own.get(working_file, [])]
-            if digests and file.is_file() and not has_digest(file, digests):
+            left = self._working_digests().get(working_file)
+            if left is not None and file.is_file() and digest(file) != left:
                 kept = write_file(unused_name(file, "edited"), file.read_bytes())
                 own_files.announce_kept(file, kept)
             self._write_record({**self._own, working_file: []})
@@ -102,7 +102,8 @@ class OutputFolder:
         files = (file for file in sorted(staging.rglob("*")) if file.is_file())
         names = [file.relative_to(staging).as_posix() for file in files]
         self.check(self._inputs.intersection(names))
-        add_seal(staging, names)
+        working = {name: digest(self.path / name) for name in self._claimed}
+        add_seal(staging, names, working | self._working_digests())
         new, earlier = {name: [digest(staging / name)] for name in names}, self._own
         both = {name: earlier.get(name, []) + new[name] for name in new}
         for name, digests in both.items():
@@ -116,18 +117,24 @@ class OutputFolder:
             if has_digest(self.path / name, earlier[name]):
                 (self.path / name).unlink()
         kept = {name: earlier[name] for name in earlier if os.path.lexists(self.path / name)}
-        for name in kept.keys() & self._claimed:
-            kept[name] = [_WORKING + digest(self.path / name)]
-        self._write_record(kept | new)
+        self._write_record(kept | new | {name: [_WORKING + working[name]] for name in working})
+
+    def _working_digests(self) -> dict[str, str]:
+        """Those that earlier runs left."""
+        return {
+            name: digests[0].removeprefix(_WORKING)
+            for name, digests in self._own.items()
+            if digests and digests[0].startswith(_WORKING)
+        }
 
     def _read_record(self) -> Record:
         record = _stored_record(self.path)
         if record is None:
-            record = {
-                command: sealed_digests(self.path, found.outputs)
-                | {name: [] for name in found.working_files}
-                for command, found in recognise(self.path, self.command).items()
-            }
+            record = {}
+            for command, found in recognise(self.path, self.command).items():
+                working = [name for name in found.working_files if (self.path / name).is_file()]
+                record[command] = files = sealed_digests(self.path, [*found.outputs, *working])
+                files |= {name: [_WORKING + "".join(files[name])] for name in working}
         # A command whose files are all gone has no claim left.
         record = {
             command: files

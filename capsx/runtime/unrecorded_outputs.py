@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -58,10 +58,11 @@ def recognise(folder: Path, asking: str) -> dict[str, Found]:
     return {command: files for command, files in found.items() if any(files)}
 
 
-def add_seal(folder: Path, names: Sequence[str]) -> None:
-    """Seal these new outputs, if a main file is among them."""
+def add_seal(folder: Path, names: Sequence[str], others: Mapping[str, str]) -> None:
+    """Seal these new outputs, if a main file is among them. `others` are more files' digests."""
     for main in set(_SEALED_FILES).intersection(names):
-        marks = " ".join(_mark(name, digest(folder / name)) for name in names[-_MOST_SEALED:])
+        digests = {name: digest(folder / name) for name in names[-_MOST_SEALED:]} | dict(others)
+        marks = " ".join(_mark(name, digests[name]) for name in digests)
         with (folder / main).open("ab") as stream:
             stream.write(f"\n<!-- capsx wrote {marks} -->\n".encode())
 

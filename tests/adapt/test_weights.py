@@ -39,6 +39,7 @@ def test_a_factory_with_weights(cli, tmp_path, saved):
     image = save_image(tmp_path / "a.png", IMAGES[0])
     result = cli(
         "explain",
+        "--method=caps-cam",
         FACTORY,
         image,
         "--weights",

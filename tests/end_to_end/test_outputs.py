@@ -23,6 +23,27 @@ def test_explain_replaces_its_figures(cli, refused, checkpoint, images, tmp_path
     assert {file.name for file in out.glob("*.png")} == {"1-b.png", "3-mine.png", "overview.png"}
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("explain", "MODEL", "--dataset", "digits", "--index", 0),
+        ("inspect", "MODEL", "--limit", 20, "--analysis", "classification"),
+        ("benchmark", "--model", "MODEL", "--explainer", "none", "--limit", 4),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_no_edit_is_lost_with_the_record_gone(cli, checkpoint, tmp_path, arguments):
+    command = [checkpoint if each == "MODEL" else each for each in arguments]
+    assert cli(*command, "--out", tmp_path).status == 0
+    edited = set()
+    for file in tmp_path.glob("[!.]*.*"):
+        file.write_bytes(file.read_bytes() + b" \n")
+        edited.add(file.read_bytes())
+    shutil.rmtree(tmp_path / ".capsx")
+    assert cli(*command, "--out", tmp_path).status == 0
+    assert edited <= {file.read_bytes() for file in tmp_path.glob("[!.]*.*")}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_names_that_are_not_utf8_and_an_ascii_console(cli, tmp_path, monkeypatch):
     odd = os.fsdecode(b"caf\xe9")
