@@ -21,7 +21,15 @@ _RANKING_PARTS = (
     "capsules sweep"
 )
 _RANKING_HEADING = b"index,label,length,rank,"
-_TABLES = ("results.csv", "models.csv", "values.csv", "versus.csv", "tables.md", "tables.tex")
+_TABLES = [
+    "results.csv",
+    "models.csv",
+    "routers.csv",
+    "values.csv",
+    "versus.csv",
+    "tables.md",
+    "tables.tex",
+]
 #: What tells capsx's figures from most others by Matplotlib: 130 dpi, TrueType, a column's title.
 _FIGURE_MARKS = {
     ".png": b"pHYs" + struct.pack(">II", 5118, 5118),
@@ -50,12 +58,16 @@ def recognise(folder: Path, asking: str) -> dict[str, Found]:
         tables = [name for name in _TABLES if os.path.isfile(folder / name)]
         if starts_with(folder / "table.tex", b"% Written by capsx."):
             tables.append("table.tex")
-        if starts_with(folder / "routers.csv", b"dataset,"):
-            tables.append("routers.csv")
         if starts_with(folder / "conclusions.csv", b"dataset,model,outcome,"):
             tables.append("conclusions.csv")
         found[command] = Found(tables + _page(folder, b"capsx benchmark"), ("run.json",))
-    return {command: files for command, files in found.items() if any(files)}
+    found = {command: files for command, files in found.items() if any(files)}
+    for files in found.values():
+        if "report.html" in files.outputs:  # its seal knows tables of any name and heading
+            tables = [file.name for file in _matching(folder, r".*\.csv") if file.is_file()]
+            sealed = sealed_digests(folder, ["report.html", *tables])
+            files.outputs.extend(name for name in tables if sealed[name])
+    return found
 
 
 def add_seal(folder: Path, names: Sequence[str], others: Mapping[str, str]) -> None:

@@ -28,7 +28,17 @@ def test_explain_replaces_its_figures(cli, refused, checkpoint, images, tmp_path
     [
         ("explain", "MODEL", "--dataset", "digits", "--index", 0),
         ("inspect", "MODEL", "--limit", 20, "--analysis", "classification"),
-        ("benchmark", "--model", "MODEL", "--explainer", "none", "--limit", 4),
+        (
+            "benchmark",
+            "--model",
+            "MODEL",
+            "--explainer",
+            "ink",
+            "--metric",
+            "density",
+            "--limit",
+            4,
+        ),
     ],
     ids=lambda arguments: arguments[0],
 )
