@@ -38,7 +38,7 @@ def dataset(
         seed: for `limit`.
         image_size: resize to this, as `32`, `(40, 56)` or `"40x56"`.
         pixel_range: the stored values that are black and white, as `(0, 4095)` or `"0..4095"`.
-            By default one range that fits all splits, or that of the model that is given the data.
+            By default the range that fits the training split, or that of the model that is given the data.
         options: the data set's own, such as `classes` to name those of a `.npz`.
 
     Returns:

@@ -2,12 +2,11 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.core.errors import CapsxError
 from capsx.data.images import StoredRange, stored_range
 from capsx.data.pixel_range import (
     EIGHT_BITS,
@@ -56,7 +55,7 @@ def range_for_files(paths: Sequence[Path]) -> PixelRange | None:
     if not values.readable:
         return fitting
     if has_eight_bits or values.own is None:  # no one range suits several kinds or windows
-        _warn_of_dark_sixteen_bits(found)
+        _refuse_dark_sixteen_bits(found)
         return None
     if values.own not in PLAIN_RANGES:  # a DICOM window, or the bits that a file declares
         black, white = values.own
@@ -64,14 +63,13 @@ def range_for_files(paths: Sequence[Path]) -> PixelRange | None:
     return None if fitting == values.own or values.high == 0 else fitting
 
 
-def _warn_of_dark_sixteen_bits(found: Sequence[StoredRange]) -> None:
+def _refuse_dark_sixteen_bits(found: Sequence[StoredRange]) -> None:
     highest = max((each.high for each in found if each.own == SIXTEEN_BITS), default=0)
     if highest and fitting_range(0, highest) != SIXTEEN_BITS:
-        message = (
+        raise CapsxError(
             f"The data set mixes depths. Its 16-bit images reach only {highest:.0f} of 65535, and "
-            f"stay dark. {_ADVICE}"
+            f"would stay dark. {_ADVICE}"
         )
-        warnings.warn(message, CapsxWarning, stacklevel=1)
 
 
 def _ranges(paths: Sequence[Path] | Sequence[str]) -> list[StoredRange]:
@@ -87,5 +85,5 @@ def _ranges(paths: Sequence[Path] | Sequence[str]) -> list[StoredRange]:
 
 @functools.lru_cache(maxsize=2**20)
 def _remembered_range(path: str, changed: int, size: int) -> StoredRange:
-    """Each split asks for the files of all. The time and size make an edited file a new one."""
+    """Each split asks for the training files. The time and size make an edited file a new one."""
     return stored_range(path)

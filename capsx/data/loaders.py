@@ -6,7 +6,7 @@ import torch
 from torch.utils import data as torch_data
 
 from capsx.core import CapsxError, Dataset
-from capsx.data.torch_datasets import class_names_of
+from capsx.data.torch_datasets import class_names_of, groups_of
 from capsx.data.views import View
 from capsx.runtime.seeding import seeded
 
@@ -53,7 +53,7 @@ class CollatedItems(torch_data.Dataset[Any]):
     def __init__(self, items: Any, loader: torch_data.DataLoader[Any]) -> None:
         self._items, self._loader = items, loader
         self.classes = class_names_of(items)
-        self.groups = items.groups if isinstance(items, Dataset) else None
+        self.groups = groups_of(items)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -24,7 +24,7 @@ def for_model(data: Dataset, model: Architecture) -> Dataset:
     # A model with no names may still be matched to folders that are named by its indices.
     may_renumber = data_is_named and (model_is_named or not from_torch)
     if not model_is_named and not from_torch:
-        _warn_of_torchvisions_order(data, model)
+        _check_order_is_known(data, model)
 
     if list(data.classes) == list(model.classes):
         return View(data, None, model.preprocessing, model.classes)
@@ -32,7 +32,7 @@ def for_model(data: Dataset, model: Architecture) -> Dataset:
         return _renumbered(data, model, from_torch)
     if _are_indices(model.classes) and len(data.classes) == model.num_classes:
         if model_is_named and not from_torch:
-            _warn_of_torchvisions_order(data, model)
+            _check_order_is_known(data, model)
         return View(data, None, model.preprocessing)
     if len(data.classes) <= model.num_classes:
         if _are_indices(data.classes):
@@ -72,16 +72,15 @@ def _renumbered(data: Dataset, model: Architecture, from_torch: bool) -> View:
     return View(data, None, model.preprocessing, model.classes, torch.tensor(places))
 
 
-def _warn_of_torchvisions_order(data: Dataset, model: Architecture) -> None:
+def _check_order_is_known(data: Dataset, model: Architecture) -> None:
     """ImageFolder sorts by character code, which puts 10 before 2, and Z before a."""
     theirs = sorted(data.classes)
     if data.path(0) is not None and theirs != list(data.classes):
-        message = (
-            f"{model.name} has no class names, so its outputs are taken to be in the order "
+        raise CapsxError(
+            f"{model.name} has no class names, so its outputs may be in the order "
             f"{_in_order(data.classes)}. If it was trained on torchvision's ImageFolder, they are "
             f"{_in_order(theirs)}. Say which with capsx.wrap(..., classes=[...])."
         )
-        warnings.warn(message, CapsxWarning, stacklevel=1)
 
 
 def _in_order(classes: Sequence[str]) -> str:

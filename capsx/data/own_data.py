@@ -1,5 +1,6 @@
 """A user's own data, by path."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +8,17 @@ from pathlib import Path
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.reading import read_npz
+from capsx.data.file_values import even_sample
 from capsx.data.folders.reading import read_folder
+from capsx.data.formats import dicom
+from capsx.data.formats.kinds import reader_for
+from capsx.data.image_dataset import ImageFiles
 from capsx.data.listing import ListingOptions, listings_per_split, read_listing
+from capsx.data.splits.groups import group_name, is_blank
 from capsx.data.splits.names import choose_split, split_named
 
 _TABLES = (".csv", ".tsv", ".txt")
+_GLANCE = 8
 
 
 def open_path(
@@ -30,7 +37,7 @@ def open_path(
     train_folder: str | int | None = None,
     validation_folder: str | int | None = None,
     test_folder: str | int | None = None,
-    group_column: str | int | None = None,
+    group_column: str | int | bool | None = None,
     group_pattern: str | None = None,
 ) -> Dataset:
     """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
@@ -46,6 +53,8 @@ def open_path(
     if (classes is not None or channels) and not is_npz:
         raise CapsxError("classes= and channels= are for a .npz.")
     columns = (path_column, label_column, split_column, mask_column)
+    has_no_groups = group_column is False  # which may be said of any kind of data
+    group_column = None if has_no_groups else group_column
     listing = ListingOptions(*columns, images, literal_labels, group_column)
     if listing != ListingOptions() and not is_listed and path.suffix.lower() not in _TABLES:
         raise CapsxError(
@@ -58,6 +67,8 @@ def open_path(
             "group_pattern= reads the names of image files. It is not for a .npz, which may have "
             "a groups array, nor for use beside group_column=."
         )
+    if has_no_groups or group_pattern is not None:
+        listing = dataclasses.replace(listing, group_column=False)
     data: Dataset
     try:
         if has_class_folders:
@@ -77,6 +88,10 @@ def open_path(
     if group_pattern is not None:
         files = [data.path(index) or "" for index in range(len(data))]
         data.groups = _groups_from_names(files, group_pattern)
+    elif has_no_groups:
+        data.groups = None
+    elif data.groups is None and isinstance(data, ImageFiles):
+        data.groups = _dicom_patients(data.paths)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
     return data
 
@@ -96,13 +111,36 @@ def _groups_from_names(paths: Sequence[str], pattern: str) -> list[str]:
     for path in paths:
         match = compiled.search(Path(path).name)
         group = match[1 if compiled.groups else 0] if match else None
-        if not group:
+        if group is None or is_blank(group):
             raise CapsxError(
                 f"group_pattern={pattern!r} finds no group in the name of {path}. For names such "
                 "as patient12_left.png, write ^[^_]+."
             )
         groups.append(group)
     return groups
+
+
+def _dicom_patients(paths: Sequence[str]) -> list[str] | None:
+    """Each file's PatientID. One that all files share is taken for an anonymiser's placeholder."""
+    if not any(map(_patient_id, even_sample(paths, _GLANCE))):
+        return None
+    patients = [_patient_id(path) for path in paths]
+    if len({group_name(patient) for patient in patients if patient}) < 2:
+        return None
+    if "" in patients:
+        raise CapsxError(
+            f"{paths[patients.index('')]} has no PatientID, unlike other files. Name the patients "
+            "with group_pattern=, or write group_column=false if the images are independent."
+        )
+    return patients
+
+
+def _patient_id(path: str) -> str:
+    try:
+        patient = dicom.patient_id(Path(path)) if reader_for(Path(path)) is dicom else ""
+    except Exception:  # reading its image will say what is wrong
+        return ""
+    return "" if is_blank(patient) else patient
 
 
 def _files_per_split(folder: Path) -> dict[str, Path]:

@@ -30,15 +30,23 @@ class StoredValues:
     #: False if the files cannot be read without a range, as signed values cannot.
     readable: bool = True
 
+    def exceed(self, pixel_range: PixelRange | None) -> bool:
+        """Whether some are clipped when they are read in this range."""
+        used = pixel_range or self.own
+        if used is None:
+            return False
+        black, white = used
+        rounding = 1e-5 * (white - black)
+        return self.low < black - rounding or self.high > white + rounding
+
     def misfit(self, pixel_range: PixelRange | None) -> str | None:
         """A clause on what goes wrong when they are read in this range, if anything does."""
         used = pixel_range or self.own
         if used is None:
             return None
         black, white = used
-        rounding = 1e-5 * (white - black)
         values = f"its values run from {self.low:.7g} to {self.high:.7g}"
-        if self.low < black - rounding or self.high > white + rounding:
+        if self.exceed(used):
             return f"{values}, so those outside {written(used)} are clipped"
         if self.high > self.low and self.high - black < _NEARLY_BLACK * (white - black):
             return f"{values}, so in the range {written(used)} its images are nearly black"

@@ -2,18 +2,20 @@
 
 import copy
 import dataclasses
+import statistics
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from capsx.core.architecture import Architecture
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
-from capsx.data.file_values import are_ordinary, file_values, range_for_files
+from capsx.data.file_values import are_ordinary, even_sample, file_values, range_for_files
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.pixel_range import PLAIN_RANGES, PixelRange, Rescalable, range_note, written
 from capsx.data.views import View
 
+_GLANCE = 8
 _ADVICE = "Say which values are black and white with pixel_range=LOW..HIGH."
 
 
@@ -31,18 +33,18 @@ def on_given_scale(data: Dataset, pixel_range: PixelRange) -> Dataset:
     return data
 
 
-def on_fitting_scale(data: Dataset, every_split: Callable[[], Iterable[Dataset]]) -> Dataset:
-    """The other splits are opened only if this one is not of ordinary 8-bit files."""
+def on_fitting_scale(data: Dataset, training: Callable[[], Dataset]) -> Dataset:
+    """The data in the range that fits its training images, which no other split can change."""
     if not isinstance(data, Rescalable):
         return data
     if isinstance(data, ImageFiles):
-        if are_ordinary(data.paths):
+        trained = training()
+        assert isinstance(trained, ImageFiles)
+        if are_ordinary(trained.paths):
             data.warns_of_dark_files = True
             return data
-        splits = [each for each in every_split() if isinstance(each, ImageFiles)]
-        paths = sorted({Path(path) for each in (data, *splits) for path in each.paths})
-        pixel_range = range_for_files(paths)
-        values = file_values(paths)
+        pixel_range = range_for_files([Path(path) for path in trained.paths])
+        values = file_values(data.paths)
         data = data.with_pixel_range(pixel_range)
         data.stored_values = values
         if pixel_range:
@@ -52,7 +54,7 @@ def on_fitting_scale(data: Dataset, every_split: Callable[[], Iterable[Dataset]]
             data.notes = [*data.notes, note]
             return data
     if misfit := data.stored_values.misfit(data.preprocessing.pixel_range):
-        _warn(f"{data.name}: {misfit}. {_ADVICE}")
+        _report_misfit(data, f"{data.name}: {misfit}. {_ADVICE}")
     return data
 
 
@@ -76,15 +78,25 @@ def on_models_scale(data: Dataset, model: Architecture) -> Dataset:
     values = data.stored_values
     if models is None and not values.readable:
         assert ours is not None
-        _warn(
-            f"{model.name} has no pixel range of its own, so {data.name} is read in "
-            f"{written(ours)}, which may not be how its training images were scaled. {_ADVICE}"
+        raise CapsxError(
+            f"{model.name} has no pixel range of its own, and {written(ours)}, which fits "
+            f"{data.name}, may not be how its training images were scaled. {_ADVICE}"
         )
-        return data
+    data = data.with_pixel_range(models)
     if misfit := values.misfit(models):
-        _warn(f"{data.name} is read as the model's training images were, but {misfit}. {_ADVICE}")
-    return data.with_pixel_range(models)
+        message = (
+            f"{data.name} is read as the model's training images were, but {misfit}. {_ADVICE}"
+        )
+        if not values.exceed(models):  # so they are nearly black, or blank
+            raise CapsxError(message)
+        _report_misfit(data, message)
+    return data
 
 
-def _warn(message: str) -> None:
+def _report_misfit(data: Rescalable, message: str) -> None:
+    """Refuse images that are mostly clipped to white. A few outliers only give a warning."""
+    if data.stored_values.exceed(data.preprocessing.pixel_range):
+        sample = [data.original(index) for index in even_sample(range(len(data)), _GLANCE)]
+        if statistics.fmean(float((image == 1).float().mean()) for image in sample) > 0.5:
+            raise CapsxError(message)
     warnings.warn(message, CapsxWarning, stacklevel=1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxWarning
+from capsx.data.splits.groups import group_name
 
 _MOST_CLASSES, _MOST_KINDS = 12, 5
 #: Files of these kinds lie beside most data sets, and are no images.
@@ -50,7 +51,7 @@ def summary(data: Dataset, split: str) -> list[str]:
         sizes = ", ".join(f"{name} ({size:,})" for name, size in data.split_sizes.items())
         reading.insert(0, f"Splits: {sizes}.")
     if data.groups is not None:
-        reading.append(f"The images are in {len(set(data.groups)):,} groups.")
+        reading.append(f"The images are in {len(set(map(group_name, data.groups))):,} groups.")
     if data.passed_over:
         reading.append(f"Passed over: {by_kind(data.passed_over)}.")
     return [images, "  " + " ".join(reading)] if reading else [images]

@@ -1,5 +1,6 @@
 """Any map-style torch Dataset, as a capsx one."""
 
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.arrays.labels import MAX_CLASSES
+from capsx.data.splits.groups import check_group_count
 from capsx.data.tensors import one_image
 
 
@@ -20,6 +22,27 @@ def class_names_of(source: Any) -> Any:
     while isinstance(source, torch.utils.data.Subset) and not hasattr(source, "classes"):
         source = source.dataset
     return getattr(source, "classes", None)
+
+
+def groups_of(source: Any) -> list[Any] | None:
+    """Each item's group, from its `groups` or from those of the data sets that it wraps."""
+    if isinstance(source, torch.utils.data.Subset) and "groups" not in vars(source):
+        whole = groups_of(source.dataset)
+        return None if whole is None else [whole[int(index)] for index in source.indices]
+    if isinstance(source, torch.utils.data.ConcatDataset) and not hasattr(source, "groups"):
+        parts = [groups_of(part) for part in source.datasets]
+        if all(part is None for part in parts):
+            return None
+        # A part with no groups gets blank ones, which are refused where groups matter.
+        sizes = np.diff([0, *source.cumulative_sizes]).tolist()
+        return [
+            name for part, size in zip(parts, sizes, strict=True) for name in part or [""] * size
+        ]
+    groups = getattr(source, "groups", None)
+    if not isinstance(groups, Collection) or isinstance(groups, str | Mapping):
+        return None
+    check_group_count(groups, len(source), type(source).__name__)
+    return groups.tolist() if isinstance(groups, Tensor | np.ndarray) else list(groups)
 
 
 def _whole_number(label: Any) -> int:
@@ -35,6 +58,7 @@ class TorchDataset(Dataset):
 
     def __init__(self, source: Any) -> None:
         self.source, self.name = source, type(source).__name__
+        self.groups = groups_of(source)
         names = class_names_of(source)
         count = int(self.labels.max()) + 1
         if count > MAX_CLASSES:

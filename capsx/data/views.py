@@ -12,7 +12,7 @@ from capsx.core.preprocessing import Preprocessing
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.tensors import without_second_crop
-from capsx.data.torch_datasets import TorchDataset
+from capsx.data.torch_datasets import TorchDataset, groups_of
 
 
 class View(Dataset):
@@ -36,8 +36,8 @@ class View(Dataset):
         self.notes, self.thread_safe = source.notes, source.thread_safe
         self.split_name, self.other_splits = source.split_name, source.other_splits
         self.source_indices = source.source_indices[self.indices]
-        if source.groups is not None:
-            self.groups = [source.groups[index] for index in self.indices.tolist()]
+        if (groups := groups_of(source)) is not None:
+            self.groups = [groups[index] for index in self.indices.tolist()]
         labels = source.labels.cpu()[self.indices]
         self.labels = labels if renumber is None else renumber[labels]
 

@@ -15,7 +15,7 @@ from capsx.core.origins import origin
 from capsx.data.own_data import open_path
 from capsx.data.pixel_range import PixelRange, as_pixel_range
 from capsx.data.scaling import on_fitting_scale, on_given_scale
-from capsx.data.splits.names import choose_split
+from capsx.data.splits.names import choose_split, split_named
 from capsx.data.splits.sampling import made_up_split
 from capsx.data.views import View
 
@@ -87,7 +87,7 @@ def open_name_or_path(name: Any, root: Path | None, split: str, options: dict[st
     if pixel_range:
         data = on_given_scale(data, pixel_range)
     else:
-        data = on_fitting_scale(data, lambda: [] if data.unsplit else _every_split(path, options))
+        data = on_fitting_scale(data, partial(_training_split, data, path, split, options))
     if len(data.split_sizes) > 1:
         data.split_name = choose_split(data.split_sizes, split, path) or ""
         scale = data.preprocessing.pixel_range
@@ -107,13 +107,12 @@ def _other_split(
     return on_given_scale(data, pixel_range) if pixel_range else data
 
 
-def _every_split(path: Path, options: dict[str, Any]) -> list[Dataset]:
-    """Those that are there. A split's faults are reported when it is asked for."""
-    found = []
-    for split in ("train", "validation", "test"):
+def _training_split(data: Dataset, path: Path, split: str, options: dict[str, Any]) -> Dataset:
+    """`data` itself if there is no other. A split's faults are reported when it is asked for."""
+    if not data.unsplit and split_named(split) != "train":
         with contextlib.suppress(CapsxError), warnings.catch_warnings(action="ignore"):
-            found.append(open_path(path, split, **options))
-    return found
+            return open_path(path, "train", **options)
+    return data
 
 
 def _checked(data: Dataset) -> Dataset:

@@ -91,6 +91,7 @@ def test_a_file_for_each_split_shares_scale_and_classes(tmp_path):
         (GREY, [0, 1, np.nan, 0], "missing.*image 2"),
         (GREY, [[1, 0], [0, 0], [0, 1], [1, 0]], "missing.*image 1"),
         (GREY, [[1, 0], [1, 1], [0, 1], [1, 0]], "multi-label"),
+        (GREY, ["cat", "Cat", "dog", "dog"], "only in case"),
         (np.zeros((2, 8, 8, 8)), [0, 1], "volumes"),
         (np.zeros((2, 1, 8, 8, 8)), [0, 1], "volumes"),
     ],

@@ -107,3 +107,18 @@ def test_mask_values(tmp_path, suffix, picture):
     picture.save(tmp_path / f"m.{suffix}")
     image = save_image(tmp_path / "x.png", noise(1, 16, 16))
     assert np.array_equal(read_mask([tmp_path / f"m.{suffix}"], image), MARKED)
+
+
+def test_versions_are_not_taken_for_classes(tmp_path):
+    write(tmp_path, "raw/{}/1.png", "augmented/{}/1.png")
+    with pytest.raises(capsx.CapsxError, match="splits or versions"):
+        capsx.dataset(tmp_path)
+    assert capsx.dataset(tmp_path, splits=False).classes == ["augmented", "raw"]
+
+
+@pytest.mark.parametrize(("mask", "message"), [(GREY + 1, "no zero"), (GREY[:10], "cropped")])
+def test_a_mask_that_would_mark_the_wrong_pixels_is_refused(tmp_path, mask, message):
+    Image.fromarray(mask).save(tmp_path / "m.png")
+    image = save_image(tmp_path / "x.png", noise(1, 16, 16))
+    with pytest.raises(capsx.CapsxError, match=message):
+        read_mask([tmp_path / "m.png"], image)

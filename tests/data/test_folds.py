@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 from support.helpers import as_bytes, noise, save_image
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, default_collate
 
 import capsx
+from capsx.api.inputs import as_dataset
 from capsx.core import ArrayDataset, CapsxError
 from capsx.data.splits import duplicates
 from capsx.data.splits.folds import assign_folds
@@ -102,3 +104,32 @@ def test_groups_are_read_from_names_a_column_and_an_array(tmp_path):
         assert capsx.dataset(f"{tmp_path}/{source}", image_size=4).groups == groups
     with pytest.raises(CapsxError, match="finds no group"):
         capsx.dataset(tmp_path / "scans", group_pattern="patient")
+
+
+def test_groups_survive_torchs_wrappers():
+    plain = TensorDataset(noise(3, 1, 8, 8), torch.arange(3))
+    plain.groups = torch.tensor([5, 5, 6])
+    both = ConcatDataset([Subset(plain, [2, 0]), named(noise(2, 1, 8, 8), ["a", "b"])])
+    collated = DataLoader(both, sampler=[0, 3], collate_fn=lambda items: default_collate(items))
+    assert as_dataset(DataLoader(both, shuffle=True)).groups == [6, 5, "a", "b"]
+    assert as_dataset(collated).groups == [6, "b"]
+    with pytest.raises(CapsxError, match="names nobody"):
+        grouped(as_dataset(ConcatDataset([plain, named(noise(2, 1, 8, 8), None)])))
+
+
+@pytest.mark.parametrize("name", ["planted", "pairs"])
+def test_made_images_keep_their_sources_patients(tmp_path, name):
+    patients = np.arange(40) // 2
+    images = as_bytes(noise(40, 1, 16, 16)).numpy()
+    np.savez(tmp_path / "a.npz", images=images, labels=patients % 2, patient_id=patients)
+    train, test = (
+        capsx.dataset(name, split=split, source=tmp_path / "a.npz", count=60)
+        for split in ("train", "test")
+    )
+    assert len(set(test.groups)) == 4 and not set(train.groups) & set(test.groups)
+
+
+def test_pairs_of_one_digit_are_a_group():
+    data = capsx.dataset("pairs", count=200)
+    sums = data.batch(range(200))[0].double().sum((1, 2, 3)).numpy().round(6)
+    assert len(set(data.groups)) == len(set(zip(data.groups, sums, strict=True))) == len(set(sums))

@@ -178,6 +178,20 @@ def test_dicom_windows_agree_with_pydicom(tmp_path, function):
     check(file, (units / 500).clip(0, 1), pixel_range=(0, 500))
 
 
+def test_dicom_names_its_patients(tmp_path):
+    def opened(*patients, **options):
+        for index, patient in enumerate(patients):
+            write_dicom(tmp_path / f"a/{index}.dcm", TWELVE, PatientID=patient)
+        return capsx.dataset(tmp_path, **options)
+
+    (tmp_path / "a").mkdir()
+    assert opened("p1", "p2", "p1").groups == ["p1", "p2", "p1"]
+    assert opened("anon", "anon", "anon").groups is None
+    with pytest.raises(CapsxError, match="2.dcm has no PatientID"):
+        opened("p1", "p2", "")
+    assert opened(group_column=False).groups is None
+
+
 def test_dicom_without_a_window(tmp_path, monkeypatch):
     check(write_dicom(tmp_path / "a", TWELVE, "MONOCHROME1"), 1 - TWELVE / 4095)
     check(write_dicom(tmp_path / "a", RGB, "RGB", 8), RGB / 255)

@@ -52,11 +52,11 @@ def test_named_classes_are_matched_by_name_also_through_a_subset(tmp_path):
 
 
 @pytest.mark.parametrize("classes", [NUMBERS, ["apple", "Zebra"], ["type2", "type10"]])
-def test_a_model_with_no_names_hears_where_torchvisions_order_differs(tmp_path, classes):
+def test_a_model_with_no_names_is_refused_where_torchvisions_order_differs(tmp_path, classes):
     data = capsx.dataset(folder_of(tmp_path, classes))
     theirs = ImageFolder(tmp_path).classes
-    with pytest.warns(capsx.CapsxWarning, match=f"ImageFolder, they are {', '.join(theirs)}"):
-        assert labels(data, len(classes)) == data.labels.tolist()
+    with pytest.raises(capsx.CapsxError, match=f"ImageFolder, they are {', '.join(theirs)}"):
+        labels(data, len(classes))
     assert labels(data, theirs) == [theirs.index(data.classes[label]) for label in data.labels]
 
 

@@ -51,30 +51,51 @@ def test_the_range_fits_the_values(tmp_path, kind, low, high, expected):
     assert np.allclose(pixels(data), (stored.astype(float) - black) / (white - black))
 
 
-def test_the_files_of_all_splits_share_one_range(tmp_path):
+@pytest.mark.filterwarnings("ignore:.*are clipped")
+@pytest.mark.parametrize(
+    ("write", "kind", "white"), [(folder, "u2", 4095), (npz, "u2", 4095), (npz, "f4", 1)]
+)
+def test_no_test_pixel_changes_the_range(tmp_path, write, kind, white):
+    stored = (RAMP * 0.9 * white).astype(kind)
+    with_metal = stored.copy()
+    with_metal[0, 0, 0] = 30_000
+    write(tmp_path / "train", stored), write(tmp_path / "test", with_metal)
+    assert np.allclose(pixels(capsx.dataset(tmp_path)), stored / white)
+    test = capsx.dataset(tmp_path, split="test")
+    assert np.allclose(pixels(test), (with_metal / white).clip(0, 1))
+
+
+@pytest.mark.parametrize("write", [folder, npz])
+def test_a_test_split_on_another_scale_is_refused(tmp_path, write):
     dim = (RAMP * 200).astype("u2")
-    folder(tmp_path / "train", dim), folder(tmp_path / "test", dim * 20)
-    data = capsx.dataset(tmp_path)
-    assert np.allclose(pixels(data), dim / 4095) and "0..4095" in data.notes[-1]
+    write(tmp_path / "train", dim), write(tmp_path / "test", dim * 20)
+    assert np.allclose(pixels(capsx.dataset(tmp_path)), dim / 255)
+    with pytest.raises(capsx.CapsxError, match="outside 0..255 are clipped.*pixel_range="):
+        capsx.dataset(tmp_path, split="test")
 
 
 def test_a_model_keeps_its_range_unless_another_is_given(tmp_path):
     capsx.save(trained_on(npz(tmp_path / "a.npz", (RAMP * 4000).astype("u2"))), tmp_path / "m")
-    model, stored = capsx.load(tmp_path / "m"), (RAMP * 9000).astype("u2")
+    model, stored = capsx.load(tmp_path / "m"), (RAMP * 6000).astype("u2")
     later = folder(tmp_path / "later", stored)
     with pytest.warns(capsx.CapsxWarning, match="outside 0..4095 are clipped"):
         data = for_model(capsx.dataset(later, image_size=28), model)
     assert np.allclose(pixels(data), (stored / 4095).clip(0, 1))
-    given = for_model(capsx.dataset(later, pixel_range="0..9000"), model)
-    assert np.allclose(pixels(given), stored / 9000)
+    given = for_model(capsx.dataset(later, pixel_range="0..6000"), model)
+    assert np.allclose(pixels(given), stored / 6000)
 
 
-def test_a_model_without_a_range_reads_files_by_their_kind(tmp_path):
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [((RAMP * 4000).astype("u2"), "nearly black"), (RAMP - 0.5, "no pixel range of its own")],
+)
+def test_a_model_without_a_range_refuses_values_of_an_unknown_scale(tmp_path, stored, message):
     model = trained_on(npz(tmp_path / "a.npz", (RAMP * 255).astype("u1")))
-    stored = (RAMP * 4000).astype("u2")
-    with pytest.warns(capsx.CapsxWarning, match="nearly black"):
-        data = for_model(capsx.dataset(folder(tmp_path / "later", stored)), model)
-    assert np.allclose(pixels(data), stored / 65535)
+    with pytest.raises(capsx.CapsxError, match=f"{message}.*pixel_range="):
+        for_model(capsx.dataset(npz(tmp_path / "later.npz", stored)), model)
+    deep = (RAMP * 40_000).astype("u2")
+    data = for_model(capsx.dataset(folder(tmp_path / "deep", deep)), model)
+    assert np.allclose(pixels(data), deep / 65535)
 
 
 def test_the_flag(cli, refused, tmp_path):
@@ -91,5 +112,9 @@ def test_a_dark_deep_file_among_8_bit_ones_is_named(tmp_path, count):
     for index in range(count):
         stored = (RAMP[1] * 4000).astype("u2") if index == 1 else (RAMP[1] * 255).astype("u1")
         Image.fromarray(stored).save(tmp_path / "0" / f"{index}.png")
-    with pytest.warns(capsx.CapsxWarning, match="stay dark|nearly black"):
+    if count == 2:  # so few that opening them reads all
+        with pytest.raises(capsx.CapsxError, match="stay dark"):
+            capsx.dataset(tmp_path)
+        return
+    with pytest.warns(capsx.CapsxWarning, match="nearly black"):
         assert capsx.dataset(tmp_path)[1][0].max() == pytest.approx(4000 / 65535)

@@ -1,8 +1,8 @@
 """Images as they are saved in arrays: their axes, and the values that they store."""
 
+import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -60,22 +60,25 @@ def _channels_are_last(shape: tuple[int, ...], channels: str | None) -> bool:
 
 
 def values_and_range(
-    images: np.ndarray, others: Sequence[StoredArray]
+    images: np.ndarray, training: StoredArray | None
 ) -> tuple[StoredValues, PixelRange | None]:
-    """What all splits store, and the range that fits it; None for 8 bits and floats in 0 to 1."""
-    low, high = _extremes(images, "Images")
-    types = {images.dtype, *(other.dtype for other in others)}
-    if types == {np.dtype(np.uint8)} and fitting_range(low, high) == EIGHT_BITS:
-        return StoredValues(low, high, EIGHT_BITS), None  # no other split can change this
-    spans = [(images.dtype, low, high)]
-    for other in others:
-        if other.dtype.kind in "biuf" and other.size:
-            spans.append((other.dtype, *_extremes(other.read(), f"Its {other.name}")))
-    low, high = min(span[1] for span in spans), max(span[2] for span in spans)
-    own_ranges = {_own_range(*span) for span in spans}
-    if own_ranges == {UNIT, EIGHT_BITS} and high > 1:
-        # One split was already divided by 255, and each type says how it is read.
-        return StoredValues(*spans[0][1:], _own_range(*spans[0])), None
+    """What a split stores, and the range that fits the training images, if it is not those itself.
+
+    The range is None for 8 bits and for floats in 0 to 1.
+    """
+    values, pixel_range = _fitted(images, "Images")
+    if training is None or training.dtype.kind not in "biuf" or not training.size:
+        return values, pixel_range
+    if images.dtype == training.dtype == np.uint8 and pixel_range is None:
+        return values, None  # ordinary bytes, for which a large training split need not be read
+    trained, trained_range = _fitted(training.read(), f"Its {training.name}")
+    if pixel_range is None and trained_range is None:
+        return values, None  # one split may be divided by 255 already, and each type says so
+    return dataclasses.replace(trained, low=values.low, high=values.high), trained_range
+
+
+def _fitted(images: np.ndarray, what: str) -> tuple[StoredValues, PixelRange | None]:
+    low, high = _extremes(images, what)
     own = _own_range(images.dtype, low, high)
     values = StoredValues(low, high, own, readable=own is not None)
     are_bytes = own == EIGHT_BITS and high > 1

@@ -1,7 +1,6 @@
 """Labels as they are saved in arrays: numbers, text, a column, or one-hot rows."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.core.errors import CapsxError
 from capsx.data.image_dataset import ordered_classes
 from capsx.drawing.words import listed
 
@@ -100,11 +99,11 @@ def _from_text(
     if strangers := every - set(names):
         raise CapsxError(f"The label {min(strangers)!r} is not among its classes.")
     spellings = Counter(name.casefold() for name in names)
-    alike = [name for name in names if spellings[name.casefold()] > 1]
+    alike = [name for name in names if spellings[name.casefold()] > 1 and len(name) > 1]
     if alike and not classes:
-        message = (
-            f"These labels differ only in case, and are separate classes: {listed(alike, 10)}."
+        raise CapsxError(
+            f"These labels differ only in case: {listed(alike, 10)}. Spell a class one way, or "
+            "name all the classes with classes=."
         )
-        warnings.warn(message, CapsxWarning, stacklevel=1)
     numbers = {name: index for index, name in enumerate(names)}
     return torch.tensor([numbers[name] for name in labels], dtype=torch.long), names

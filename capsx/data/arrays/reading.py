@@ -17,6 +17,7 @@ from capsx.data.arrays.archive import StoredArray, arrays_in
 from capsx.data.arrays.images import read_images, scaled, values_and_range
 from capsx.data.arrays.labels import as_class_names, numbered, texts
 from capsx.data.pixel_range import UNIT, PixelRange, Rescalable, StoredValues, range_note
+from capsx.data.splits.groups import is_blank
 from capsx.data.splits.names import choose_split, split_named, split_notes
 
 _ROLES = {
@@ -25,6 +26,9 @@ _ROLES = {
     "classes": ("classes", "names", "class_names", "label_names", "target_names"),
     "masks": ("masks", "mask"),
     "groups": ("groups", "group"),
+    "patients": tuple(
+        f"{who}{ending}" for who in ("patient", "subject") for ending in ("", "s", "_id", "_ids")
+    ),
 }
 #: For each split, or for None where there are no splits, its arrays by role.
 _Layout = dict[str | None, dict[str, StoredArray]]
@@ -103,13 +107,17 @@ def _read(
     with arrays["images"].in_memory():
         images = read_images(arrays["images"], channels)
         labels = {part: each["labels"].read() for part, each in layout.items() if "labels" in each}
-        others = [layout[part]["images"] for part in splits if part != chosen]
-        values, pixel_range = values_and_range(images, others)
+        training = layout["train"]["images"] if "train" in splits and chosen != "train" else None
+        values, pixel_range = values_and_range(images, training)
         data = NpzData(images, *numbered(labels, chosen, classes), values, pixel_range)
         if "masks" in arrays:
             data.masks = _masks(arrays["masks"], images.shape)
-        if "groups" in arrays:
-            data.groups = _groups(arrays["groups"], len(images))
+        if groups := arrays.get("groups") or arrays.get("patients"):
+            data.groups = _groups(groups, len(images))
+        elif chosen and "groups" in layout.get(None, {}) and "images" not in layout[None]:
+            if len(splits) > 1:
+                raise CapsxError("Its groups are of no split. Name them train_groups and so on.")
+            data.groups = _groups(layout[None]["groups"], len(images))
     data.unsplit = len(splits) < 2
     data.split_sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
     data.notes = split_notes(splits, split)
@@ -127,7 +135,7 @@ def _layout(path: Path) -> _Layout:
         if role is None:
             continue
         rival = layout.setdefault(split, {}).setdefault(role, array)
-        if rival is array:
+        if rival is array or role == "patients":
             continue
         # Beside class_names, an array called names is more likely the images' own.
         if role != "classes" or "names" not in (rival.name, array.name):
@@ -170,7 +178,7 @@ def _groups(stored: StoredArray, count: int) -> list[str]:
             f"{stored.shape}."
         )
     groups = texts(stored.read().ravel())
-    if {"", "nan"} & set(groups):
+    if any(map(is_blank, groups)):
         raise CapsxError(f"Its {stored.name} has gaps. Give each image a group.")
     return groups
 

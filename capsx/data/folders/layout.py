@@ -168,11 +168,16 @@ def _classes_of_splits(top: Folder) -> FolderLayout | None:
 def _only_classes(top: Folder) -> FolderLayout:
     folders = top.image_folders
     nested = len(folders) > 1 and all(_same_subfolders(folders[0], other) for other in folders[1:])
-    if nested or len({split_named(folder.name) for folder in folders} - {None}) > 1:
+    if nested:
+        raise CapsxError(
+            f"{_names(folders)} in {top.path} hold the same subfolders, so they may be splits or "
+            "versions of the data. Name the splits with train_folder= and test_folder=, or give "
+            f"the path of one version, or {_AS_CLASSES}."
+        )
+    if len({split_named(folder.name) for folder in folders} - {None}) > 1:
         warnings.warn(
-            f"{_names(folders)} in {top.path} are read as classes, but may be splits or versions "
-            "of the data. Name the splits with train_folder= and test_folder=, or give the path "
-            f"of one version, or {_AS_CLASSES}.",
+            f"{_names(folders)} in {top.path} are read as classes, since they hold no class "
+            f"folders. If they are splits, list the labels in a CSV; write {_AS_CLASSES}.",
             CapsxWarning,
             stacklevel=2,
         )

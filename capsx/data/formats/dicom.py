@@ -38,6 +38,11 @@ def size(path: Path) -> tuple[int, int]:
     return header.Rows, header.Columns
 
 
+def patient_id(path: Path) -> str:
+    header = _pydicom().dcmread(path, stop_before_pixels=True, force=True)
+    return str(header.get("PatientID") or "")
+
+
 def read(path: Path) -> StoredImage:
     height, width = size(path)
     scan = _pydicom().dcmread(path, force=True)

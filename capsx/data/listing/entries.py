@@ -19,7 +19,9 @@ from capsx.data.listing.labels import (
     one_hot_name,
     read_labels,
 )
+from capsx.data.listing.patients import find_group_column
 from capsx.data.listing.table import ListingColumn, ListingTable, read_table
+from capsx.data.splits.groups import is_blank
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def read_entries(
 ) -> Listing:
     """`file_split` is the split that the file is named for, which may tell images apart."""
     table = read_cub(file.parent) if is_cub(file) else read_table(file, finder)
-    roles = _roles(table, options, finder)
+    roles = _roles(table, options, finder, is_one_split=file_split is not None)
     labels = read_labels(table, roles.labels, options.literal_labels)
     splits = read_splits(table, roles.split, bool(options.split_column)) if roles.split else None
 
@@ -88,14 +90,19 @@ def read_entries(
         if mask == path:
             raise CapsxError(f"{table.at(row)}: {path} is both the image and its mask.")
         group = roles.group.cells[row] if roles.group else None
-        if group == "":
-            raise CapsxError(f"{table.at(row)}: the group is empty. Fill it or remove the row.")
+        if group is not None and is_blank(group):
+            raise CapsxError(
+                f"{table.at(row)}: the group is empty or unknown in {roles.group}. Fill it or "
+                "remove the row, or write group_column=false if the images are independent."
+            )
         entries.append(ListedImage(table.at(row), path, label, split, mask, group))
     one_hot = [one_hot_name(column) for column in roles.labels] if len(roles.labels) > 1 else []
     return Listing(entries, one_hot, _note(file, roles))
 
 
-def _roles(table: ListingTable, options: ListingOptions, finder: ImageFinder) -> _Roles:
+def _roles(
+    table: ListingTable, options: ListingOptions, finder: ImageFinder, is_one_split: bool
+) -> _Roles:
     """The columns that the user chose, and then the other roles among the columns left."""
     choices = (options.path_column, options.split_column, options.mask_column, options.group_column)
     path, split, mask, group = (
@@ -114,6 +121,8 @@ def _roles(table: ListingTable, options: ListingOptions, finder: ImageFinder) ->
     if options.split_column is None:
         split = find_split_column(table, free(), needs_label=not labels)
     labels = labels or find_label_columns(table, free())
+    if options.group_column is None:
+        group = find_group_column(table, free(), is_one_split)
     return _Roles(path, labels, split, mask, group)
 
 

@@ -40,10 +40,10 @@ def looks_like_mask(file: Path) -> bool:
 def _marked_pixels(file: Path) -> Tensor:
     levels = _levels(file)
     if levels.min() > 0 and levels.min() != levels.max():
-        message = (
-            f"Masks in {file.parent} have no zero for the background, so they mark every pixel."
+        raise CapsxError(
+            f"The mask {file} has no zero for the background, so it would mark every pixel. Save "
+            "the background as 0, or use no masks with masks=false or mask_column=false."
         )
-        warnings.warn(message, CapsxWarning, stacklevel=2)
     return torch.from_numpy(levels > 0)
 
 
@@ -105,6 +105,11 @@ def _fitted(mask: Tensor, size: tuple[int, int], file: Path, image: Path) -> Ten
             raise CapsxError(
                 f"The mask {file} is {height} x {width}, but {image.name} is {image_height} x "
                 f"{image_width} when upright. Turn the mask as the image is turned."
+            )
+        if height != width:  # a square one was most likely stretched for a network
+            raise CapsxError(
+                f"The mask {file} is {height} x {width}, and {image.name} is {image_height} x "
+                f"{image_width}, so one of them may be cropped. Save the mask at its image's size."
             )
         warnings.warn(
             f"The mask {file} is {height} x {width}, and is stretched to fit {image.name}, which "

@@ -1,6 +1,8 @@
 """The names of groups, such as patients: their one spelling, and those that name nobody."""
 
+import re
 import unicodedata
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -22,9 +24,8 @@ def group_name(text: Any) -> str:
         text = text.tolist()
     if isinstance(text, bytes):
         text = text.decode(errors="replace")
-    if isinstance(text, float) and text.is_integer():
-        text = int(text)
-    return "".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+    name = "".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+    return re.sub(r"^(\d+)\.0$", r"\1", name)  # as a whole number is saved from floats
 
 
 def is_blank(group: Any) -> bool:
@@ -36,7 +37,7 @@ def group_names(data: Dataset) -> list[str] | None:
     """Each image's group in its one spelling; None if the data names no groups."""
     if data.groups is None:
         return None
-    check_group_count(data)
+    check_group_count(data.groups, len(data), data.description)
     names = [group_name(group) for group in data.groups]
     for index, name in enumerate(names):
         if name in _BLANKS:
@@ -48,9 +49,8 @@ def group_names(data: Dataset) -> list[str] | None:
     return names
 
 
-def check_group_count(data: Dataset) -> None:
-    if data.groups is not None and len(data.groups) != len(data):
+def check_group_count(groups: Sized, count: int, owner: str) -> None:
+    if len(groups) != count:
         raise CapsxError(
-            f"There are {len(data):,} images but {len(data.groups):,} groups in "
-            f"{data.description}. Each image needs one."
+            f"There are {count:,} images but {len(groups):,} groups in {owner}. Each image needs one."
         )

@@ -44,6 +44,10 @@ class _FromSource(Dataset):
         generator = torch.Generator().manual_seed(derive_seed(type(self).__name__, split))
         # Four random numbers for each image, which `compose` turns into pictures and places.
         self._draws = torch.randint(2**31, (count, 4), generator=generator)
+        self._pictures = self._draws[:, 0] % len(self.source)
+        if self.source.groups is not None:
+            groups = list(self.source.groups)
+            self.groups = [groups[picture] for picture in self._pictures.tolist()]
 
     def __len__(self) -> int:
         return len(self._draws)
@@ -168,7 +172,10 @@ class Pairs(_FromSource):
             raise CapsxError(f"{self.source.name} needs two classes to be a source of pairs.")
         self.classes = self.source.classes
         self.top_k = 1 if self.split == "train" else 2
-        self.labels = self.source.labels[self._draws[:, 0] % len(self.source)]
+        self.labels = self.source.labels[self._pictures]
+        if self.groups is None:  # a digit comes again in other quadrants, where no search finds it
+            whose = f"{self.source.name} {self.split}"
+            self.groups = [f"{whose} #{picture}" for picture in self._pictures.tolist()]
 
     def compose(self, index: int) -> tuple[Tensor, tuple[slice, slice]]:
         digit, quadrant, other_digit, further = self._draws[index].tolist()

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import capsx
+from capsx.data.splits.splitter import overlap
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*files are not used")
 FILES = ["images/a.png", "images/b.png", "images/c.png", "images/my d.png", "images/e.png"]
@@ -15,7 +16,7 @@ FILES = ["images/a.png", "images/b.png", "images/c.png", "images/my d.png", "ima
 def write_images(folder, names):
     for shade, name in enumerate(names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("L", (4, 4), shade).save(folder / name)
+        Image.new("L", (4, 4), 100 + shade).save(folder / name)
 
 
 def write(file, text):
@@ -213,3 +214,43 @@ def test_a_damaged_listing_is_read_or_refused(folder, content, edits):
     with contextlib.suppress(capsx.CapsxError):
         data = capsx.dataset(folder / "damaged.csv")
         assert all(Path(data.path(index)).is_file() for index in range(len(data)))
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "groups"),
+    [
+        *[(name, "p1 p1 p2", "p1 p1 p2") for name in ("patient", "PatientID", "Subject", "case")],
+        ("lesion_id,patient_id", "1,x 2,x 1,y", "x x y"),
+        ("slide_id,case_id", "s1,c1 s2,c1 s3,c2", "c1 c1 c2"),
+        ("Patient Age", "40 40 50", None),
+        ("lesion_id", "1 2 3", None),
+    ],
+)
+def test_a_patient_column_gives_the_groups(folder, headings, cells, groups):
+    rows = [f"{name},0,{cell}" for name, cell in zip("abc", cells.split(), strict=True)]
+    text = " / ".join([f"file,label,{headings}", *rows])
+    assert read(folder, text).groups == (groups and groups.split())
+    assert read(folder, text, group_column=False).groups is None
+    assert read(folder, text, group_pattern="^.").groups == list("abc")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label,case / a,0,upper / b,1,upper / c,0,lower",
+        "file,label,patient_id,subject_id / a,0,1,1 / b,1,1,2 / c,0,2,2",
+        "file,label,patient_id / a,0,1 / b,1,1 / c,0,",
+        "file,label,patient_id / a,0,1 / b,1,1 / c,0,unknown",
+    ],
+)
+def test_unclear_patients_are_asked_about(folder, text):
+    with pytest.raises(capsx.CapsxError, match="group_column=false"):
+        read(folder, text)
+
+
+def test_a_patient_may_occur_once_in_each_listing(tmp_path):
+    write_images(tmp_path, ["a.png", "b.png", "c.png"])
+    write(tmp_path / "train.csv", "file,label,case_id / a,0,C 1")
+    write(tmp_path / "test.csv", "file,label,case_id / b,0,c1 / c,0,c2")
+    splits = [capsx.dataset(tmp_path, split=split) for split in ("train", "test")]
+    assert overlap(*splits).tolist() == [True, False]
