@@ -43,7 +43,9 @@ def test_a_named_layer(layout):
 def test_wrapping_our_own_networks_finds_their_layers(architecture, images):
     ours = capsx.build(architecture, (1, 28, 28), 10, seed=0, channels=8, types=2).eval()
     close(
-        capsx.explain(capsx.wrap(ours, images), images).raw, capsx.explain(ours, images).raw, 1e-3
+        capsx.explain(capsx.wrap(ours, images), images).raw,
+        capsx.explain(ours, images, "caps-cam").raw,
+        1e-3,
     )
 
 
