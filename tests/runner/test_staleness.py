@@ -294,3 +294,17 @@ def test_a_file_that_an_option_names_counts_by_its_content(versions, tmp_path):
         file.write_text(text)
         keys.append(versions().of_explainer(Spec("mine", {"table": str(file)})))
     assert keys[0] == keys[2] != keys[1]
+
+
+def test_replaced_weights_of_a_given_model_are_scored_again(tasks, tmp_path):
+    factory, weights, path = (tmp_path / name for name in ("net.py", "w.pt", "m.safetensors"))
+    build = f"capsx.build({TINY!r}, (1, 28, 28), 10, seed=0)"
+    factory.write_text(f"import capsx\ndef make():\n    return {build}\n")
+    keys = {"datasets": [capsx.dataset("digits", limit=20)], "explainers": "none"}
+    for seed, passes in ((0, 1), (1, 2), (0, 2)):
+        model = capsx.build(TINY, (1, 28, 28), 10, seed=seed)
+        torch.save(model.state_dict(), weights)
+        capsx.save(model, path)
+        capsx.benchmark(keys, tmp_path / "one", models=[f"{factory}:make"], weights=[weights])
+        capsx.benchmark(keys, tmp_path / "other", models=[path])
+        assert tasks.count("survey") == 2 * passes

@@ -115,6 +115,15 @@ def test_test_images_that_overlap_the_training_split_are_set_apart(tmp_path):
         run(tmp_path, two_splits(tmp_path, np.arange(10)), **TRAINED)
 
 
+def test_a_model_that_cannot_tell_is_kept_from_copies_of_the_training_split(tmp_path):
+    file = two_splits(tmp_path, np.r_[0:4, 20:36])
+    model = trained_on(capsx.dataset(file))
+    model.seen_images = None  # as in a checkpoint of format 2
+    (found,) = run(tmp_path, file, models=[model]).manifest.subjects
+    assert found.images == 16 and min(scored_indices(tmp_path)) >= 4
+    assert "cannot tell" in (tmp_path / "run/report.html").read_text()
+
+
 def test_the_split_that_chose_the_best_epoch_is_not_scored(tmp_path):
     file = two_splits(tmp_path, np.arange(20, 40), "val")
     chosen_on = capsx.dataset(file, split="validation")

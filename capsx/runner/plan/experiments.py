@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -163,13 +164,22 @@ def _plan_ready(
         suited = for_model(data, model)
         suited[0]  # one image shows whether the data fits the model
         unseen = unseen_part(model, suited, grid.include_seen)
+        kept, notes = unseen.kept, [unseen.note] if unseen.note else []
+        knows_what_it_saw = model.seen_images is not None and model.seen_images.is_complete
+        if not knows_what_it_saw and "train" in data.other_splits:
+            division = source.division  # it may well have learnt from that training split
+            notes += division.notes
+            if division.indices is not None:
+                kept = np.intersect1d(kept, division.indices.numpy())
+            if not len(kept):
+                raise CapsxError(f"{label} has no unseen image to score without include_seen=True.")
     except CapsxError as error:
         return PlannedExperiment(experiment.stopped(NOT_APPLICABLE, describe(error)), source, model)
-    experiment = replace(experiment, notes=[unseen.note] if unseen.note else [])
-    if len(unseen.kept) == len(data):
+    experiment = replace(experiment, notes=notes)
+    if len(kept) == len(data):
         return PlannedExperiment(experiment, source, model, data=data)
-    kept = torch.as_tensor(unseen.kept)
-    return PlannedExperiment(experiment, source, model, data=View(data, kept), indices=kept)
+    part = View(data, torch.from_numpy(kept))
+    return PlannedExperiment(experiment, source, model, data=part, indices=part.indices)
 
 
 def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[str, Architecture]]:

@@ -109,7 +109,7 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
         check_fold_count(grid.folds)
         if grid.models:
             raise CapsxError(
-                "folds= trains a model for each fold, and a given model belongs to no fold. "
+                "folds= trains a model for each fold, and a given model may have seen any image. "
                 "Leave out models= or folds=."
             )
     return grid
