@@ -47,7 +47,7 @@ def test_a_cell_is_the_class_balanced_mean_over_correct_images(
             if (v["explainer"], v["protocol"]) == (row["explainer"], row["protocol"])
         ]
         images, labels = digits.batch([int(value["index"]) for value in mine])
-        explained = capsx.explain(model, images, top_z=3)
+        explained = capsx.explain(model, images, "caps-cam", top_z=3)
         assert torch.equal(explained.targets, labels) and (row["status"], row["n"]) == ("ok", "35")
         direct = capsx.evaluate(model, images, explained, "aopc", row["protocol"], seed=2)
         close([float(value["value"]) for value in mine], direct, 1e-3)

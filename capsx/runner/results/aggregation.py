@@ -33,7 +33,7 @@ from capsx.runner.results.manifest import (
 from capsx.runner.results.measurements import ModelMeasurement, StoredAnalyses, warnings_of
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.routing import RouterResult, StoredRouting
-from capsx.runner.results.rule import Recommendation, apply_rule
+from capsx.runner.results.rule import FEWEST_UNITS, Recommendation, apply_rule
 from capsx.runner.results.sharing import shared_indices
 from capsx.runner.results.store import Store
 from capsx.stats.intervals import Estimate
@@ -145,17 +145,15 @@ class Results:
     @cached_property
     def findings(self) -> list[Recommendation]:
         """The evidence behind each of the `conclusions`."""
-        metrics = self.manifest.metrics
-        if not metrics:
+        if not self.manifest.metrics:
             return []
-        return [
-            apply_rule(
-                experiment,
-                [self.column(experiment, metric) for metric in metrics],
-                self._near_chance[id(experiment)],
-            )
-            for experiment in self.manifest.subjects
-        ]
+        return list(map(self._finding, self.manifest.subjects))
+
+    def _finding(self, experiment: Experiment) -> Recommendation:
+        columns = [self.column(experiment, metric) for metric in self.manifest.metrics]
+        # On a sample too small for any conclusion, even a perfect model may be near chance.
+        has_sample = (self.units_of(experiment) or experiment.images or 0) >= FEWEST_UNITS
+        return apply_rule(experiment, columns, has_sample and self._near_chance[id(experiment)])
 
     def with_status(self, status: str) -> list[Cell]:
         return [cell for cell in self.cells if cell.status == status]
