@@ -42,11 +42,8 @@ def test_a_named_layer(layout):
 @pytest.mark.parametrize("architecture", ["dr", "dr-conv", "dr-tra", "em"])
 def test_wrapping_our_own_networks_finds_their_layers(architecture, images):
     ours = capsx.build(architecture, (1, 28, 28), 10, seed=0, channels=8, types=2).eval()
-    close(
-        capsx.explain(capsx.wrap(ours, images), images).raw,
-        capsx.explain(ours, images, "caps-cam").raw,
-        1e-3,
-    )
+    wrapped = capsx.explain(capsx.wrap(ours, images), images, "caps-cam")
+    close(wrapped.raw, capsx.explain(ours, images, "caps-cam").raw, 1e-3)
 
 
 def check_layout(name, **hints):
