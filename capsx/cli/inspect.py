@@ -54,6 +54,7 @@ def inspect(
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
+    include_seen: options.IncludeSeen = False,
 ) -> None:
     """Measure a model class by class, show what its routing does, and list duplicate images."""
     from capsx.study.inspection.inspecting import inspect as run
@@ -85,6 +86,7 @@ def inspect(
         shortcut=shortcut,
         shortcut_region=shortcut_region,
         seed=seed,
+        include_seen=include_seen,
     )
     print(*inspection.printed_lines, f"Report: {out / 'report.html'}", sep="\n")
     if inspection.failed:

@@ -20,7 +20,11 @@ ImagePaths = Annotated[list[Path] | None, Argument(help="Image files, or folders
 Split = Annotated[str | None, Option(help="Of the data set. [default: test]")]
 StudiedSplit = Annotated[
     str | None,
-    Option(help="Best one that the model was not trained on. [default: test, or the folds' own]"),
+    Option(help="Of the data set. [default: test, or the folds' own]"),
+]
+IncludeSeen = Annotated[
+    bool,
+    Option("--include-seen", help="Score images that the model has seen too, which flatters it."),
 ]
 Duplicates = Annotated[bool, Option(help="Search for pictures that occur twice.")]
 Invert = Annotated[

@@ -36,6 +36,7 @@ def rank(
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
     duplicates: options.Duplicates = True,
+    include_seen: options.IncludeSeen = False,
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx.study.opening import open_study
@@ -64,5 +65,8 @@ def rank(
         invert=invert,
         seed=seed,
         duplicates=duplicates,
+        include_seen=include_seen,
     )
+    if study.seen_note:
+        print(study.seen_note)
     print(*summary(study), f"Report: {out / 'report.html'}", sep="\n")

@@ -9,10 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from capsx.cli import options
-from capsx.cli.flags import with_flags
 
 if TYPE_CHECKING:
     from capsx.stats.accuracy import AccuracySummary
+
+_NOTHING_HELD_OUT = (
+    "No image was held out, so there is no accuracy to give. For one, add --validation 0.2, or "
+    "--folds 5."
+)
 
 
 def train(
@@ -99,14 +103,18 @@ def train(
                 print(_spread(trained.folds, "folds"))
             else:
                 print(f"Saved {trained.path} after {trained.seconds:.0f} s of training.")
-            print(f"{trained.summary} on {with_flags(trained.measured_on)}.", flush=True)
+            if trained.summary is None:
+                print(_NOTHING_HELD_OUT, flush=True)
+            else:
+                print(f"{trained.summary} on {trained.measured_on}.", flush=True)
             if not isinstance(trained, TrainedFold):
                 finished.append(trained)
     except KeyboardInterrupt:
         print("Interrupted. Add --resume to go on from the last checkpoint.", file=sys.stderr)
         sys.exit(130)
-    if len(finished) > 1:
-        print(_spread([each.summary for each in finished], "seeds"))
+    summaries = [each.summary for each in finished if each.summary is not None]
+    if len(summaries) > 1:
+        print(_spread(summaries, "seeds"))
     for curves in dict.fromkeys(each.curves for each in finished if each.curves):
         print(f"Curves: {curves}")
 

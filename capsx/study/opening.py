@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from capsx import api
 from capsx.api.fold_models import FoldModels
 from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.matching import for_model
+from capsx.data.splits.seen import UnseenPart, unseen_part, without_seen
+from capsx.data.splits.splitter import grouped
 from capsx.loading import load_model_for
 from capsx.runtime.modes import check_model
+from capsx.training.checkpoint import check_finished
 from capsx.training.fold_checkpoints import load_folds, out_of_fold
 
 #: One model or its file; or the folds of one training, as a list or as the path that named them.
@@ -56,6 +61,25 @@ def open_study(
         data = for_model(data, folds[0])
         return out_of_fold(folds, data), data
     if isinstance(model, str | os.PathLike):
-        model = load_model_for(data, model, weights, device)
-    model = check_model(model)
+        name, model = str(model), load_model_for(data, model, weights, device)
+    else:
+        model = check_model(model)
+        name = model.name
+    check_finished(model, name)
     return FoldModels.single(model, len(data)), for_model(data, model)
+
+
+def unseen_study(
+    models: FoldModels, data: Dataset, include_seen: bool
+) -> tuple[FoldModels, UnseenPart]:
+    """The images that their own model has not seen, and which model scores each."""
+    first = models.models[0]
+    if models.are_folds:
+        # The data may have groups, or copies, that were not known when the folds were made.
+        group_ids = grouped(data).group_ids
+        placings = np.unique(np.stack([group_ids, models.of_image]), axis=1)
+        is_divided = np.bincount(placings[0])[group_ids] > 1
+        part = without_seen(data, is_divided, f"{first.name}, in its folds,", include_seen)
+    else:
+        part = unseen_part(first, data, include_seen)
+    return FoldModels(models.models, models.of_image[part.kept]), part

@@ -1,25 +1,30 @@
 """A fold's checkpoint: its name, its record of what it held out, and its match with the data."""
 
+import hashlib
+import inspect
+import json
 import os
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from capsx import registry
 from capsx.api.fold_models import FoldModels
-from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
+from capsx.core import Architecture, CapsxError, Dataset
+from capsx.data.splits.seen import differs_from_fold, fold_signatures
 from capsx.data.views import View
 from capsx.drawing.words import listed
 from capsx.runtime.modes import check_model
-from capsx.training.checkpoint import load
+from capsx.training.checkpoint import check_finished, load, plugins_of
+from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
 
 SCORES_SUFFIX = "-out-of-fold.csv"
 _RECORD = {"number": int, "count": int, "held_out": list, "labels": list, "signatures": list}
-#: Resizing rounds differently on other machines, so signatures are compared with a tolerance.
-_SIGNATURE_TOLERANCE = 1e-3
 
 
 def fold_path(out: Path, number: int) -> Path:
@@ -27,12 +32,18 @@ def fold_path(out: Path, number: int) -> Path:
     return out.with_stem(f"{out.stem}-fold{number}")
 
 
-def signatures(data: Dataset) -> np.ndarray:
-    """(N,), each image projected on one fixed direction, by which it is recognised later."""
-    size = int(np.prod(data.preprocessing.shape))
-    direction = np.random.RandomState(0).standard_normal(size) / np.sqrt(size)  # a frozen stream
-    batches = View(data).batches(64)
-    return np.concatenate([images.flatten(1).numpy() @ direction for images, _ in batches])
+def training_digest(blueprint: dict[str, Any], recipe: Recipe, seed: int, inputs: Any) -> str:
+    """What the folds of one training share, and those of no other."""
+    code = []
+    for kind, spec in plugins_of(blueprint):
+        for base in registry.load(kind, spec.name).__mro__:
+            code.append(vars(base).get("revision"))
+            # As in a benchmark, capsx's own classes count by their revisions alone.
+            if base.__module__.partition(".")[0] not in ("capsx", "torch"):
+                with suppress(OSError, TypeError):  # a class that has no source file
+                    code.append(Path(inspect.getfile(base)).read_text("utf-8", "replace"))
+    text = json.dumps([blueprint, asdict(recipe), seed, inputs, code], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 def fold_record(data: Dataset, held_out: np.ndarray, number: int, count: int) -> dict[str, Any]:
@@ -43,7 +54,7 @@ def fold_record(data: Dataset, held_out: np.ndarray, number: int, count: int) ->
         "count": count,
         "held_out": held_out.tolist(),
         "labels": part.labels.tolist(),
-        "signatures": signatures(part).round(5).tolist(),
+        "signatures": fold_signatures(part).round(5).tolist(),
     }
 
 
@@ -62,12 +73,10 @@ def first_fold_named_by(source: str | os.PathLike[str]) -> Path | None:
     if not fold_path(path, 1).is_file():
         return None
     if path.exists():
-        message = (
-            f"{path} is ranked alone. For the folds that lie beside it, give "
-            f"{path.stem}{SCORES_SUFFIX} or all their checkpoints."
+        raise CapsxError(
+            f"{path} is one model, and folds of the same name lie beside it. For the folds, give "
+            f"{path.stem}{SCORES_SUFFIX} or all their checkpoints. For the one model, rename it."
         )
-        warnings.warn(message, CapsxWarning, stacklevel=1)
-        return None
     return fold_path(path, 1)
 
 
@@ -79,7 +88,13 @@ def load_folds(source: Any, device: str = "cpu") -> list[Architecture] | None:
             return None
         out, model = first.with_stem(first.stem.removesuffix("-fold1")), load(first, device)
         count = _record_of(model, str(first))["count"]
-        source = [model, *(fold_path(out, number) for number in range(2, count + 1))]
+        others = [fold_path(out, number) for number in range(2, count + 1)]
+        if missing := [path.name for path in others if not path.exists()]:
+            raise CapsxError(
+                f"The training of {out} did not finish, since it lacks {listed(missing, 5)}. To "
+                "finish it, repeat the training with resume=True."
+            )
+        source = [model, *others]
     if not isinstance(source, list | tuple):
         return None
     models = []
@@ -103,10 +118,10 @@ def out_of_fold(models: Sequence[Architecture], data: Dataset) -> FoldModels:
             f"The folds were made of {count:,} images of {models[0].history.get('dataset')}, and "
             f"{data.name} has {len(data):,}. {advice}"
         )
-    of_image, found = np.empty(count, np.int64), signatures(data)
+    of_image = np.empty(count, np.int64)
     for place, record in enumerate(records):
         held_out = np.array(record["held_out"])
-        differs = np.abs(found[held_out] - record["signatures"]) > _SIGNATURE_TOLERANCE
+        differs = differs_from_fold(record, data)
         differs |= data.labels.numpy()[held_out] != record["labels"]
         if differs.any():
             index = int(held_out[differs.argmax()])
@@ -119,6 +134,7 @@ def out_of_fold(models: Sequence[Architecture], data: Dataset) -> FoldModels:
 
 
 def _record_of(model: Architecture, name: str) -> dict[str, Any]:
+    check_finished(model, name)
     record = model.history.get("fold")
     if record is None:
         raise CapsxError(
@@ -137,20 +153,34 @@ def _check_complete(models: Sequence[Architecture]) -> None:
     if not models:
         raise CapsxError("The list of models is empty. Give one model, or those of all folds.")
     records = [model.history["fold"] for model in models]
+    mixed = CapsxError(
+        "These folds come from different trainings. Give those of one. If a retraining was "
+        "interrupted, repeat it with resume=True."
+    )
+    if any(_training_of(model) != _training_of(models[0]) for model in models):
+        raise mixed
     numbers, count = [record["number"] for record in records], records[0]["count"]
     if len(numbers) != count or numbers != list(range(1, count + 1)):
         raise CapsxError(
             f"Give each of the {count} folds once; these are folds {listed(map(str, numbers))}."
         )
     held_out = sorted(index for record in records for index in record["held_out"])
-    if held_out != list(range(len(held_out))) or any(
-        _training_of(model) != _training_of(models[0]) for model in models
-    ):
-        raise CapsxError("These folds come from different trainings. Give those of one.")
+    if held_out != list(range(len(held_out))):
+        raise mixed
 
 
 def _training_of(model: Architecture) -> list[Any]:
-    """What the folds of one training share."""
-    settings = model.history.get("settings", {})
-    shared = [settings.get(name) for name in ("seed", "epochs", "lr")]
-    return [model.name, list(model.classes), model.preprocessing, *shared]
+    """What the folds of one training share. Those of format 2 have no digest of it."""
+    history, fold = model.history, model.history["fold"]
+    own = {"images", "data_fingerprint"}
+    if "training" in fold:  # the defaults of these follow each fold's own images
+        own |= {"epochs", "balance"}
+    settings = {**UNRECORDED_SETTINGS, **history.get("settings", {})}
+    return [
+        model.blueprint,
+        list(model.classes),
+        model.preprocessing,
+        {name: value for name, value in settings.items() if name not in own},
+        history.get("code"),
+        [fold.get(name) for name in ("count", "training")],
+    ]

@@ -9,22 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.api.models import construct
 from capsx.api.passes import class_scores
-from capsx.core import CapsxError, CapsxWarning, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
 from capsx.data.splits import duplicate_report
 from capsx.data.splits.duplicates import find_copies
 from capsx.data.splits.folds import assign_folds, check_fold_count, split_fold
-from capsx.data.splits.splitter import grouped
-from capsx.drawing.csv_files import write_csv
+from capsx.data.splits.seen import fingerprint
+from capsx.data.splits.splitter import Part, grouped
+from capsx.drawing.csv_files import write_own_csv
 from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import check_writable
 from capsx.runtime.unrecorded_outputs import starts_with
 from capsx.stats.accuracy import AccuracySummary
-from capsx.training.fold_checkpoints import SCORES_SUFFIX, fold_path, fold_record
-from capsx.training.plan import Splits
-from capsx.training.saving import beside, check_destination, check_replaceable, save
+from capsx.training.fold_checkpoints import SCORES_SUFFIX, fold_path, fold_record, training_digest
+from capsx.training.plan import Splits, apart_from
+from capsx.training.recipes import Recipe
+from capsx.training.saving import beside, check_destination, check_replaceable
 
 _DUPLICATES_SUFFIX = "-duplicates.csv"
 #: How each table that lies beside the checkpoints begins.
@@ -83,27 +84,40 @@ class FoldTraining:
         self.data, self.source = grouped(data, copies), source
         self.folds = assign_folds(self.data, count)
         self.duplicates = duplicate_report.report_duplicates(data, copies)
+        #: All that decides what the folds learn from.
+        self._inputs: list[Any] = [fingerprint(data), list(data.classes), self.folds.tolist()]
+        if isinstance(validation, Dataset):
+            validation = apart_from([self.data], validation, "validation")
+            self._inputs.append(fingerprint(validation) if keep_best else None)
+        else:
+            self._inputs.append(validation or None)
         self._parts = []
         for fold in range(count):
             rest, own = split_fold(self.data, self.folds, fold)
-            splits = Splits.of(rest, validation)
+            if isinstance(validation, Dataset):
+                splits = Splits(rest, validation)
+            else:
+                splits = Splits.of(rest, validation)
             self._parts.append((splits.for_keep_best if keep_best else splits, own))
 
     def run(
-        self, blueprint: dict[str, Any], fit: Callable[..., Any], seed: int, out: Path
+        self,
+        blueprint: dict[str, Any],
+        recipe: Recipe,
+        fit: Callable[..., Architecture],
+        seed: int,
+        out: Path,
     ) -> Iterator[TrainedFold | Pooled]:
-        """`fit` is `capsx.train` with its settings."""
+        """`fit` trains a model from its splits, its seed, its path and its record of its fold."""
         data, count = self.data, len(self._parts)
         scores = torch.empty(len(data), len(data.classes))
         histories, summaries = {}, []
+        shared = {**self.source, "training": training_digest(blueprint, recipe, seed, self._inputs)}
         for number, (splits, scored) in enumerate(self._parts, start=1):
-            path, model = fold_path(out, number), construct(blueprint, seed)
-            held_out, training, validation = scored.indices, splits.training, splits.validation
-            histories[number] = fit(model, training, seed=seed, validation=validation, out=path)
-            record = {**fold_record(data, held_out.numpy(), number, count), **self.source}
-            if model.history.get("fold") != record:  # a finished fold that is resumed has it
-                model.history["fold"] = record
-                save(model, path)
+            path, held_out = fold_path(out, number), scored.indices
+            record = fold_record(data, held_out.numpy(), number, count) | shared
+            model = fit(splits, seed, path, record)
+            histories[number] = model.history["epochs"]
             scores[held_out] = class_scores(model, for_model(scored, model))
             summaries.append(_summary(scores[held_out], scored))
             if warning := summaries[-1].warning(path.name):
@@ -114,12 +128,12 @@ class FoldTraining:
         pooled, curves = _summary(scores, data), None
         if warning := pooled.chance_warning("the folds"):
             warnings.warn(warning, CapsxWarning, stacklevel=1)
-        if validation is not None:
+        if splits.validation is not None:
             from capsx.training.curves import write_curves
 
             curves = write_curves(histories, out, unit="fold")
-        scores_file = write_csv(beside(out, SCORES_SUFFIX), self._rows(scores))
-        duplicates_file = write_csv(
+        scores_file = write_own_csv(beside(out, SCORES_SUFFIX), self._rows(scores))
+        duplicates_file = write_own_csv(
             beside(out, _DUPLICATES_SUFFIX), self.duplicates.rows(), duplicate_report.COLUMNS
         )
         description = f"all {len(data):,} images, each scored out of its fold"
@@ -141,5 +155,5 @@ class FoldTraining:
             }
 
 
-def _summary(scores: Tensor, data: Dataset) -> AccuracySummary:
-    return AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k)
+def _summary(scores: Tensor, data: Part) -> AccuracySummary:
+    return AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k, data.group_ids)

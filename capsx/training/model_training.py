@@ -1,27 +1,36 @@
 """From names to trained checkpoints, one per seed or fold, with their curves."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from capsx import api
 from capsx.api.models import construct
 from capsx.api.passes import class_scores
-from capsx.core import CapsxError, CapsxWarning, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
 from capsx.data.splits.names import split_named
+from capsx.data.splits.splitter import grouped
 from capsx.drawing.words import counted
 from capsx.runtime.devices import choose_device
 from capsx.stats.accuracy import AccuracySummary
+from capsx.training import checkpoint
 from capsx.training.fold_training import FoldTraining, Pooled, TrainedFold, check_fold_outputs
-from capsx.training.plan import LARGEST_SHARE, Splits, check_validation_split, plan_network
+from capsx.training.plan import (
+    LARGEST_SHARE,
+    Splits,
+    apart_from,
+    check_validation_split,
+    plan_network,
+)
 from capsx.training.recipes import check_settings
 from capsx.training.saving import check_destination
-from capsx.training.train import train
+from capsx.training.train import train_on
+from capsx.training.trainer import DifferentRun
 
 OpenSplit = Callable[[str], Dataset]
 
@@ -30,7 +39,7 @@ OpenSplit = Callable[[str], Dataset]
 class Trained:
     path: Path
     seconds: float
-    summary: AccuracySummary
+    summary: AccuracySummary | None  #: None if no image was held out
     measured_on: str
     curves: Path | None
 
@@ -60,7 +69,7 @@ def train_models(
     With `folds`, each of those becomes `dr-fold1.safetensors` and so on.
     """
     settings = check_settings(recipe, settings)
-    choose_device(device)
+    chosen_device = choose_device(device)
     out = out.expanduser()
     paths = {
         seed: out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out for seed in seeds
@@ -86,54 +95,78 @@ def train_models(
 
         for path in [out] if folds is None else paths.values():
             check_curves(path)
-    fit: Callable[..., list[dict[str, Any]]] = partial(
-        train, recipe=recipe, resume=resume, device=device, **settings
-    )
+    has_begun = False
+
+    def fit(
+        splits: Splits, seed: int, path: Path, fold: dict[str, Any] | None = None
+    ) -> Architecture:
+        """An interrupted retraining leaves files of the training before it, which are kept."""
+        nonlocal has_begun
+        model = construct(blueprint, seed).to(chosen_device)
+        try:
+            train_on(model, splits, recipe, settings, seed, path, resume, fold)
+        except DifferentRun:
+            if not has_begun and checkpoint.read(path)[0].history.get("finished") is False:
+                raise  # more likely, a flag of the run that is to be resumed was forgotten
+            logging.getLogger("capsx").warning(f"{path} is of another training, so it starts anew.")
+            model = construct(blueprint, seed).to(chosen_device)
+            train_on(model, splits, recipe, settings, seed, path, resume=False, fold=fold)
+        has_begun = True
+        return model
+
     if folds is not None:
         training = FoldTraining(data, folds, held_out, keep_best, {"split": split, "limit": limit})
         for seed, path in paths.items():
-            yield from training.run(blueprint, fit, seed, path)
+            yield from training.run(blueprint, planned, fit, seed, path)
         return
 
-    splits, scored, description = divide(data, held_out, keep_best, open_split)
+    is_on_test_split = split_named(split) == "test"
+    splits, scored, description = divide(
+        data, held_out, keep_best, None if is_on_test_split else open_split
+    )
     histories = {}
     for seed, path in paths.items():
-        model = construct(blueprint, seed)
-        histories[seed] = fit(
-            model, splits.training, seed=seed, validation=splits.validation, out=path
-        )
+        model = fit(splits, seed, path)
+        histories[seed] = model.history["epochs"]
         curves = write_curves(histories, out) if has_curves else None
-        images = for_model(scored, model)
-        scores = class_scores(model, images)
-        summary = AccuracySummary.of_scores(scores, images.labels, images.classes, images.top_k)
-        for warning in (summary.chance_warning(path.name), summary.warning(path.name)):
-            if warning:
-                warnings.warn(warning, CapsxWarning, stacklevel=1)
+        summary = None if scored is None else _summary(model, scored, path.name)
         yield Trained(path, model.history["seconds"], summary, description, curves)
 
 
+def _summary(model: Architecture, scored: Dataset, name: str) -> AccuracySummary:
+    images = for_model(scored, model)
+    scores, group_ids = class_scores(model, images), grouped(scored).group_ids
+    summary = AccuracySummary.of_scores(
+        scores, images.labels, images.classes, images.top_k, group_ids
+    )
+    for warning in (summary.chance_warning(name), summary.warning(name)):
+        if warning:
+            warnings.warn(warning, CapsxWarning, stacklevel=1)
+    return summary
+
+
 def divide(
-    data: Dataset, validation: Dataset | float, keep_best: bool, open_split: OpenSplit
-) -> tuple[Splits, Dataset, str]:
-    """The splits of a training without folds, the images to score at its end, and what those are.
+    data: Dataset, validation: Dataset | float, keep_best: bool, open_split: OpenSplit | None
+) -> tuple[Splits, Dataset | None, str]:
+    """The splits of a training without folds, any images to score at its end, and what those are.
 
     The best epoch is never chosen on what is scored.
     """
     splits, test = Splits.of(data, validation), _test_split(data, open_split)
-    if test is not None:
-        scored, description = test, counted(len(test), "test image")
-        scores_validation = isinstance(validation, Dataset) and test.split_name == "validation"
-    elif splits.validation is not None:
-        scored, description = splits.validation, counted(len(splits.validation), "validation image")
-        scores_validation = True
-    else:
-        splits = splits.for_keep_best if keep_best else splits
-        advice = "none were held out, so add validation=0.1 for a fair figure"
-        description = f"the {counted(len(splits.training), 'training image')}; {advice}"
-        return splits, splits.training, description
+    if test is None:
+        if splits.validation is None:
+            return splits.for_keep_best if keep_best else splits, None, ""
+        scored = splits.validation
+        splits = Splits(splits.training).for_keep_best if keep_best else splits
+        return splits, scored, counted(len(scored), "validation image")
     if keep_best:
+        scores_validation = isinstance(validation, Dataset) and test.split_name == "validation"
         splits = (Splits(splits.training) if scores_validation else splits).for_keep_best
-    return splits, scored, description
+    learnt = [splits.training]
+    if keep_best and splits.validation is not None:
+        learnt.append(splits.validation)
+    scored = apart_from(learnt, test, "test")
+    return splits, scored, counted(len(scored), "test image")
 
 
 def _read_validation(
@@ -152,8 +185,8 @@ def _read_validation(
     )
 
 
-def _test_split(data: Dataset, open_split: OpenSplit) -> Dataset | None:
-    if data.unsplit:
+def _test_split(data: Dataset, open_split: OpenSplit | None) -> Dataset | None:
+    if data.unsplit or open_split is None:
         return None
     try:
         return open_split("test")

@@ -3,18 +3,23 @@
 It decides which images are held out, what the recipe is, and how a stored run goes on.
 """
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from capsx import registry
 from capsx.api.models import check_size, make_blueprint
-from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.splits.names import split_named
 from capsx.data.splits.sampling import hold_out
+from capsx.data.splits.splitter import overlap
+from capsx.data.views import View
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe, make_recipe, network_options
 from capsx.training.trainer import Trainer
 
@@ -34,13 +39,32 @@ class Splits:
     def of(cls, data: Dataset, validation: Dataset | float) -> "Splits":
         """`validation` is other images, or the share of `data` to hold out, which may be 0."""
         if isinstance(validation, Dataset):
-            return cls(data, validation)
+            return cls(data, apart_from([data], validation, "validation"))
         return cls(*hold_out(data, validation, seed=0)) if validation else cls(data)
 
     @cached_property
     def for_keep_best(self) -> "Splits":
         """These splits, with a share held out if they have no validation images."""
         return Splits.of(self.training, KEEP_BEST_SHARE) if self.validation is None else self
+
+
+def apart_from(learnt: Sequence[Dataset], other: Dataset, role: str) -> Dataset:
+    """The images of `other`, the user's own split, that share no group or picture with `learnt`."""
+    shared = np.any([overlap(part, other) for part in learnt], axis=0)
+    if shared.all():
+        raise CapsxError(
+            f"The {role} data gives the training images again, or their copies or groups, so a "
+            "figure on it would flatter the model. Give other images; or give data without that "
+            "split, and hold a share out with validation=0.1."
+        )
+    if not shared.any():
+        return other
+    message = (
+        f"{shared.sum():,} of the {len(other):,} {role} images share a group or a picture with the "
+        "training images, and are set apart."
+    )
+    warnings.warn(message, CapsxWarning, stacklevel=1)
+    return View(other, torch.from_numpy(np.flatnonzero(~shared)))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Writing a checkpoint without losing what was at its path."""
 
+import io
 import logging
 import os
 from collections.abc import Iterator
@@ -16,13 +17,18 @@ from capsx.training import checkpoint
 
 
 def save(model: Architecture, path: str | os.PathLike[str]) -> None:
-    """Write a model made by `build` or `load` to one file. It replaces only a checkpoint.
+    """Write a model made by `build` or `load` to one file.
+
+    Another model's checkpoint at that path is kept beside it, as `NAME.earlier-1.safetensors`.
 
     Raises:
         CapsxError: for a wrapped model, or if the file cannot be written, is in use by a training,
             or exists and is not a checkpoint.
     """
-    write_file(check_destination(path), checkpoint.to_bytes(model))
+    file, content = check_destination(path), checkpoint.to_bytes(model)
+    if _header_of(file).get("checksum") != metadata(io.BytesIO(content))["checksum"]:
+        keep_earlier(file)
+    write_file(file, content)
 
 
 def check_destination(out: str | os.PathLike[str]) -> Path:
@@ -90,8 +96,13 @@ def _is_checkpoint_or_empty(path: Path) -> bool:
     """An empty file, as `tempfile` makes, has nothing to lose."""
     if not path.is_file():
         return False
+    return not path.stat().st_size or _header_of(path).get("format") == "capsx-checkpoint"
+
+
+def _header_of(path: Path) -> dict[str, str]:
+    """Empty if there is no such safetensors file."""
     try:
         with path.open("rb") as stream:
-            return not path.stat().st_size or metadata(stream).get("format") == "capsx-checkpoint"
+            return metadata(stream)
     except (OSError, ValueError, TypeError):
-        return False
+        return {}

@@ -1,6 +1,7 @@
 """Training from Python."""
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,7 @@ from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
-from capsx.data.splits.duplicates import image_digests
 from capsx.data.splits.names import split_named
-from capsx.data.views import View
 from capsx.drawing.words import listed
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
@@ -24,7 +23,7 @@ from capsx.training import checkpoint
 from capsx.training.plan import LARGEST_SHARE, Splits, check_validation_split, start_training
 from capsx.training.recipes import check_settings, make_recipe
 from capsx.training.saving import check_destination, keep_earlier, reserved
-from capsx.training.trainer import RESUME_ADVICE, Diverged, Trainer
+from capsx.training.trainer import DifferentRun, Diverged, Trainer
 
 
 def train(
@@ -53,6 +52,7 @@ def train(
         validation: what is measured after each epoch. It is a share of `data` to hold out, with
             groups and a picture's copies kept together; or other labelled images, of which a path
             gives its validation split if it has splits; or a split's name, if `data` is a path.
+            Those that share a group or a picture with `data` are set apart.
         out: a checkpoint to write after each epoch and at least once a minute. An earlier
             checkpoint there is kept beside it, and any other file is refused.
         resume: go on from `out` if it exists.
@@ -65,8 +65,8 @@ def train(
         For each epoch its `loss` and `accuracy`, and those on any validation images.
 
     Raises:
-        CapsxError: if the data does not suit the model, or the loss stops being finite. The last
-            good checkpoint is then kept.
+        CapsxError: if the data does not suit the model, or all validation images overlap it; or if
+            the loss stops being finite. The last good checkpoint is then kept.
 
     Examples:
         >>> import capsx
@@ -86,13 +86,32 @@ def train(
     if device is not None:
         model.to(choose_device(device))
     splits = Splits.of(images, _read_validation(validation, data, images, keep_best))
+    train_on(model, splits, recipe, settings, seed, out, resume)
+    return model.history["epochs"]
 
+
+def train_on(
+    model: Architecture,
+    splits: Splits,
+    recipe: str,
+    settings: Mapping[str, Any],
+    seed: int,
+    out: str | os.PathLike[str] | None,
+    resume: bool,
+    fold: Mapping[str, Any] | None = None,
+) -> None:
+    """`train`, once all is checked and divided. `fold` is the record that a fold keeps."""
     with nullcontext() if out is None else reserved(out) as path:
         optimiser_state = _take_over(model, path) if resume and path and path.exists() else None
         trainer = start_training(model, splits, recipe, settings, seed, optimiser_state)
+        if fold and (stored := model.history.get("fold", {})) != fold:
+            if stored.get("training", fold["training"]) != fold["training"]:
+                raise DifferentRun.because("its folds have other data, settings or code")
+            model.history["fold"] = fold
+            if path and trainer.finished:  # an older release trained it
+                write_file(path, checkpoint.to_bytes(model))
         _run(trainer, path, has_checkpoint=optimiser_state is not None)
     model.eval()
-    return model.history["epochs"]
 
 
 def _run(trainer: Trainer, path: Path | None, has_checkpoint: bool) -> None:
@@ -143,20 +162,7 @@ def _read_validation(
             )
         check_validation_split(validation, data, "train", keep_best)
         return as_dataset(given, validation)
-    images = as_dataset(validation, "validation")
-    if isinstance(validation, str | os.PathLike) and _are_mostly_the_same(images, data):
-        raise CapsxError(
-            f"validation={str(validation)!r} gives the training images. Hold a share out with "
-            "validation=0.1, or choose a split with capsx.dataset(..., split=...)."
-        )
-    return images
-
-
-def _are_mostly_the_same(images: Dataset, data: Dataset) -> bool:
-    """Published splits often share a few pictures, so a few do not count."""
-    ours = set(image_digests(View(data)))
-    theirs = set(image_digests(View(images, preprocessing=data.preprocessing)))
-    return 2 * len(ours & theirs) > min(len(ours), len(theirs))
+    return as_dataset(validation, "validation")
 
 
 def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
@@ -164,9 +170,7 @@ def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
     stored, optimiser_state = checkpoint.read(path)
     changed = [key for key, value in stored.blueprint.items() if model.blueprint.get(key) != value]
     if changed:
-        raise CapsxError(
-            f"Cannot resume from {path}: its model has another {listed(changed)}. {RESUME_ADVICE}"
-        )
+        raise DifferentRun.because(f"the model in {path} has another {listed(changed)}")
     model.load_state_dict(stored.state_dict())
     model.classes, model.preprocessing = stored.classes, stored.preprocessing
     model.history, model.seen_images = stored.history, stored.seen_images

@@ -29,7 +29,17 @@ from capsx.training.validation import BestEpoch, Validation
 STRETCH_SECONDS = 60.0
 #: Reading a loss makes the host wait for a GPU, so those of this many steps are read together.
 STEPS_PER_CHECK = 50
-RESUME_ADVICE = "Repeat the first command, or train to another file."
+
+
+class DifferentRun(CapsxError):
+    """What is stored belongs to another training than the one that is to be resumed."""
+
+    @classmethod
+    def because(cls, reason: str) -> "DifferentRun":
+        return cls(
+            f"Cannot resume a different run: {reason}. Repeat the first command, or start anew "
+            "without resume=True."
+        )
 
 
 class Diverged(CapsxError):
@@ -106,14 +116,11 @@ class Trainer:
             told = listed(
                 f"{key} was {before.get(key)} and is {self.settings[key]}" for key in changed
             )
-            raise CapsxError(f"Cannot resume a different run: {told}. {RESUME_ADVICE}")
+            raise DifferentRun.because(told)
         self._prepare_validation()
         chosen_on = self.model.history.get("validation_fingerprint")
         if chosen_on and self._validation and chosen_on != self._validation.fingerprint:
-            raise CapsxError(
-                "Cannot resume a different run: its best epoch is chosen on other validation "
-                f"images. {RESUME_ADVICE}"
-            )
+            raise DifferentRun.because("its best epoch is chosen on other validation images")
         if moments := self._best.take_from(optimiser_state):
             self.optimiser.load_named_state(moments)
         if self.model.seen_images is None:

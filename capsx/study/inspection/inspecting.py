@@ -18,8 +18,7 @@ from capsx.study.inspection.outcomes import Outcomes
 from capsx.study.inspection.report import NUMBERS, PAGE, write_inspection
 from capsx.study.inspection.result import Inspection, attributes_of
 from capsx.study.inspection.run import StreamingRun
-from capsx.study.inspection.seen_images import seen_warning
-from capsx.study.opening import Models, open_study
+from capsx.study.opening import Models, open_study, unseen_study
 
 #: The confusion matrix grows with the square of this.
 MAX_CLASSES = 2000
@@ -41,6 +40,7 @@ def inspect(
     shortcut: Any = None,
     shortcut_region: Sequence[float] | str | None = None,
     seed: int = 0,
+    include_seen: bool = False,
 ) -> Inspection:
     """Measure how well a model classifies a data set and what its routing does; find duplicates.
 
@@ -68,6 +68,7 @@ def inspect(
         shortcut_region: left, top, right and bottom, as shares of the image. The stamp is put
             there. With no stamp, the region is hidden, beside an equal one elsewhere.
         seed: for the calibration error's bootstrap and the viewpoint test's sample.
+        include_seen: score the images that the model has seen too. By default they are set apart.
 
     Returns:
         An `Inspection`, with each analysis's result in `results`, and a built-in's as an attribute.
@@ -76,10 +77,10 @@ def inspect(
         CapsxError: for an unknown analysis or a bad option,
             if the model does not know the data's classes or has more than 2,000, or if
             `out` cannot be written or is another command's, or if folds are given with other data
-            than they were made of.
+            than they were made of; or if its training did not finish, or it has seen every image.
 
     Warns:
-        CapsxWarning: if the model was trained on these images, never predicts some class, or is
+        CapsxWarning: if the model has seen some of these images, never predicts some class, or is
             near chance; and if an analysis from another package fails, which loses no other section.
     """
     check_seed(seed)
@@ -111,15 +112,17 @@ def inspect(
         raise CapsxError(
             f"The model has {model.num_classes:,} classes; the limit is {MAX_CLASSES:,}."
         )
-    run = StreamingRun(models, data, seed)
-    outcomes = Outcomes(run)
+    scorers, unseen = unseen_study(models, data, include_seen)
+    run = StreamingRun(scorers, unseen.data, seed)
+    outcomes = Outcomes(run, StreamingRun(models, data, seed))
     ready = outcomes.prepare(chosen)
     folder = None
     if out is not None:
         folder = OutputFolder(out, "inspect").check([PAGE, NUMBERS])
         make_folder(folder.path)
 
-    concerns = _concerns(run)
+    notes = [unseen.note] if unseen.note else []
+    concerns = [*(notes if unseen.seen else []), *_concerns(run)]
     for name, analysis in ready.items():
         outcomes.measure(name, analysis, draw=folder is not None)
     reasons = [f"Not measured: {name}: {reason}" for name, reason in outcomes.not_measured.items()]
@@ -131,7 +134,10 @@ def inspect(
         warnings=[*concerns, *outcomes.failed.values()],
         failed=outcomes.failed,
         results=outcomes.results,
-        printed_lines=[*outcomes.printed_lines, *reasons],
+        printed_lines=[*notes, *outcomes.printed_lines, *reasons],
+        seen_images=unseen.seen,
+        include_seen=include_seen,
+        seen_note=unseen.note,
         **attributes_of(outcomes.results, outcomes.not_measured),
     )
     if folder:
@@ -148,12 +154,10 @@ def _concerns(run: StreamingRun) -> list[str]:
     are_folds = len(run.models) > 1
 
     def summary(rows: np.ndarray | slice) -> AccuracySummary:
-        return AccuracySummary.of_scores(scores[rows], data.labels[rows], data.classes, data.top_k)
+        labels, group_ids = data.labels[rows], run.group_ids[rows]
+        return AccuracySummary.of_scores(scores[rows], labels, data.classes, data.top_k, group_ids)
 
-    concerns = [
-        None if are_folds else seen_warning(run.models[0], data),
-        summary(slice(None)).chance_warning(name),
-    ]
+    concerns = [summary(slice(None)).chance_warning(name)]
     # Each model is judged alone, since pooled scores would hide one fold that has collapsed.
     for fold in np.unique(run.folds):
         whose = f"fold {fold + 1} of {name}" if are_folds else name

@@ -19,6 +19,8 @@ class Outcomes:
     """Each analysis ends in `results`, `not_measured` or `failed`, under its name."""
 
     run: StreamingRun
+    #: With the seen images too, since the copies that set an image apart must still be listed.
+    whole_run: StreamingRun
     results: dict[str, Any] = field(default_factory=dict)
     not_measured: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
@@ -41,7 +43,7 @@ class Outcomes:
 
     def measure(self, name: str, analysis: Analysis, draw: bool) -> None:
         with self._noting(name):
-            result = self.run.measure(name, analysis)
+            result = (self.whole_run if name == "duplicates" else self.run).measure(name, analysis)
             as_json(result)  # so that a result that cannot be stored fails alone
             lines = list(analysis.printed_lines(result))
             if draw:

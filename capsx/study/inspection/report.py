@@ -41,7 +41,7 @@ def write_inspection(
         out / PAGE,
         Path(__file__).parent / "templates/inspection.html",
         title=f"{inspection.model} on {inspection.dataset}: capsx inspect",
-        warnings=inspection.warnings,
+        warnings=list(dict.fromkeys(filter(None, [inspection.seen_note, *inspection.warnings]))),
         sections={ATTRIBUTES.get(name, name): drawn for name, drawn in sections.items()},
         reasons=reasons,
     )

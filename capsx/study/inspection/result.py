@@ -57,6 +57,11 @@ class Inspection:
     shortcut: Any = None
     #: The error of each analysis from another package that failed, by name.
     failed: dict[str, str] = field(default_factory=dict)
+    #: How many of the given images the model has seen; None if it cannot tell.
+    seen_images: int | None = None
+    #: Whether those were to be scored too. If not, they were set apart.
+    include_seen: bool = False
+    seen_note: str | None = None  #: that, in a sentence; None if it has seen none
     #: Every analysis's result, by name.
     results: dict[str, Any] = field(
         default_factory=dict, repr=False, compare=False, metadata=NOT_IN_JSON

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from capsx.api.fold_models import FoldModels
 from capsx.api.inputs import as_dataset
-from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
+from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
 from capsx.data.matching import for_model
 from capsx.data.splits.duplicate_report import report_duplicates
-from capsx.data.splits.duplicates import image_digests
+from capsx.data.splits.seen import seen_flags
+from capsx.data.splits.splitter import overlap
 from capsx.data.tensors import class_index
 from capsx.data.views import chosen_images
 from capsx.stats.calibration import cross_fitted, isotonic
-from capsx.study.opening import Models, open_study
+from capsx.study.opening import Models, open_study, unseen_study
 from capsx.study.ranking import morph as morphing
 from capsx.study.ranking.measuring import measure
 from capsx.study.ranking.study import Study
@@ -40,6 +42,7 @@ def rank(
     seed: int = 0,
     duplicates: bool | None = None,
     links: Mapping[str, str] | None = None,
+    include_seen: bool = False,
 ) -> Study:
     """Rank every image by the length of its labelled class's capsule.
 
@@ -52,7 +55,7 @@ def rank(
         classes: those to draw a figure of; by default the first 26.
         calibrate: held-out images to fit an isotonic calibration on; or True, to calibrate each
             half of `data` by the other. A path gives its validation split, or all of data that
-            has no splits, without any image that is ranked.
+            has no splits. Images that the model has seen, or that are ranked, are set apart.
         morph: a folder of frames, or the frames themselves.
         morph_between: two images or class names, to cross-fade between.
         invert: swap dark and light in the morph's own images.
@@ -60,6 +63,7 @@ def rank(
         seed: for the halves of `calibrate=True`.
         duplicates: search for pictures that occur more than once. By default only with `out`.
         links: other pages to link to at the top of report.html, as text to relative address.
+        include_seen: use the images that the model has seen too. By default they are set apart.
 
     Returns:
         A `Study`, with each image's lengths, its rank in its class, and its strongest rival.
@@ -67,13 +71,16 @@ def rank(
     Raises:
         CapsxError: if the model does not know the data's classes, a named class does not exist,
             a morph's images cannot be read, or `out` cannot be written or is another command's;
-            or if folds are given with other data than they were made of.
+            or if folds are given with other data than they were made of; or if its training did
+            not finish, or it has seen every image.
 
     Warns:
-        CapsxWarning: if the model is near chance, never predicts a class or has no decoder, or a
-            named class is empty.
+        CapsxWarning: if the model has seen some of these images, is near chance, never predicts a
+            class or has no decoder, or a named class is empty.
     """
-    scorers, data = open_study(model, data)
+    scorers, given = open_study(model, data)
+    scorers, unseen = unseen_study(scorers, given, include_seen)
+    data = unseen.data
     model = scorers.models[0]
     in_range("page_images", page_images, 20)
     check_seed(seed)
@@ -83,13 +90,13 @@ def rank(
     chosen = list(dict.fromkeys(class_index(name, data.classes) for name in names))
     if morph is not None and morph_between is not None:
         raise CapsxError("Give a morph's frames or its two ends, not both.")
-    frames = ends = held_out = None
+    frames = ends = held_out = calibration_note = None
     if morph is not None:
         frames = morphing.read_frames(model, morph, invert)
     if morph_between is not None:
         ends = morphing.read_ends(model, data.classes, morph_between, invert)
     if not isinstance(calibrate, bool | None):
-        held_out = _calibration_images(calibrate, model, data)
+        held_out, calibration_note = _calibration_images(calibrate, scorers, data, include_seen)
     if calibrate is True and len(data) < 2:
         raise CapsxError("Calibrating one half of the images by the other needs at least two.")
     folder = None
@@ -98,11 +105,12 @@ def rank(
 
         with_morph = frames is not None or ends is not None
         end_files = () if morph_between is None else morph_between
-        folder = ranking_folder(out, data, with_morph, end_files)
+        folder = ranking_folder(out, given, with_morph, end_files)
 
     study = Study(model, data, scorers if scorers.are_folds else None)
+    study.seen_images, study.seen_note, study.include_seen = unseen.seen, unseen.note, include_seen
     if duplicates or (duplicates is None and folder):
-        study.duplicates = report_duplicates(data)
+        study.duplicates = report_duplicates(given)
     if held_out is not None:
         lengths = [measure(each, held_out, decode=False)[0] for each in study.scorers.models]
         labels = np.tile(held_out.labels.numpy(), len(lengths))
@@ -114,7 +122,8 @@ def rank(
     if frames is not None:
         study.morph = morphing.follow(model, frames)
 
-    notes = _notes(study)
+    notes = [note for note in (unseen.note if unseen.seen else None, calibration_note) if note]
+    notes += _notes(study)
     for label in chosen:
         if not study.counts[label]:
             notes.append(f"The class {study.classes[label]!r} has no images.")
@@ -125,24 +134,38 @@ def rank(
 
         present = np.flatnonzero(study.counts).tolist()
         drawn = [label for label in chosen if study.counts[label]] or present[:CLASS_FIGURES]
+        if unseen.note and unseen.note not in notes:
+            notes.insert(0, unseen.note)
         with folder.writing() as staging:
             write_study(study, staging, drawn, notes, page_images, links or {})
     return study
 
 
-def _calibration_images(given: Any, model: Architecture, ranked: Dataset) -> Dataset:
-    data = for_model(as_dataset(given, "validation"), model)
-    if not isinstance(given, str | os.PathLike):
-        return data
-    # A path may lead to the ranked images, as when its validation split stands in for a test split.
-    seen = set(image_digests(ranked))
-    fresh = [index for index, digest in enumerate(image_digests(data)) if digest not in seen]
-    if not fresh:
+def _calibration_images(
+    given: Any, scorers: FoldModels, ranked: Dataset, include_seen: bool
+) -> tuple[Dataset, str | None]:
+    """Those that are neither ranked nor seen, and a sentence on the others."""
+    data = for_model(as_dataset(given, "validation"), scorers.models[0])
+    seen = np.zeros(len(data), dtype=bool)
+    for model in scorers.models:
+        if (flags := seen_flags(model, data)) is not None:
+            seen |= flags
+    unfit = overlap(ranked, data) | (seen & (not include_seen))
+    if unfit.all():
         raise CapsxError(
-            f"calibrate= needs held-out images, but those of {given} are the ones being ranked. "
-            "Give other images, or calibrate=True to calibrate each half by the other."
+            f"calibrate= needs held-out images, but those of {data.name} are the ones being ranked, "
+            "or the model has seen them. Give other images, or calibrate=True to calibrate each "
+            "half by the other."
         )
-    return chosen_images(data, fresh)
+    sentences = []
+    if unfit.any():
+        sentences.append(
+            f"{unfit.sum():,} of the {len(data):,} calibration images are ranked or were seen by "
+            "the model, and are set apart."
+        )
+    if included := (seen & ~unfit).sum():
+        sentences.append(f"As asked, the calibration includes seen images: {included:,}.")
+    return chosen_images(data, np.flatnonzero(~unfit).tolist()), " ".join(sentences) or None
 
 
 def _notes(study: Study) -> list[str]:
@@ -151,11 +174,6 @@ def _notes(study: Study) -> list[str]:
     notes = [study.accuracy_summary.chance_warning(model.name)]
     if study.folds is None:
         notes.append(study.accuracy_summary.warning(model.name))
-        if "fold" in model.history:
-            notes.append(
-                "This model is one fold of several. To search the images that the folds were made "
-                "of, give all of them, so that no image is scored by a model that learnt it."
-            )
     else:
         for fold, summary in enumerate(study.fold_summaries, start=1):
             notes.append(summary.warning(f"fold {fold} of {model.name}"))

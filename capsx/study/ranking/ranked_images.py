@@ -10,6 +10,7 @@ from scipy import stats
 
 from capsx.core import CapsxError, Dataset
 from capsx.data.splits.duplicate_report import DuplicateReport
+from capsx.data.splits.splitter import grouped
 from capsx.data.tensors import class_index
 from capsx.stats.accuracy import AccuracySummary
 from capsx.stats.calibration import Calibration, calibration_of
@@ -65,7 +66,13 @@ class RankedImages:
 
     def _summary_of(self, rows: np.ndarray | slice) -> AccuracySummary:
         lengths, labels = torch.tensor(self.lengths[rows]), torch.tensor(self.labels[rows])
-        return AccuracySummary.of_scores(lengths, labels, self.classes, self.data.top_k)
+        top_k, group_ids = self.data.top_k, self.group_ids[rows]
+        return AccuracySummary.of_scores(lengths, labels, self.classes, top_k, group_ids)
+
+    @cached_property
+    def group_ids(self) -> np.ndarray:
+        """(N,), a number that images share if a group or a picture ties them together."""
+        return grouped(self.data).group_ids
 
     @cached_property
     def _fold_members(self) -> list[np.ndarray]:

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 
 class Study(RankedImages):
-    """What `capsx.rank` returns. The arrays have an entry per image, in the data set's order.
+    """What `capsx.rank` returns. The arrays have an entry per ranked image, in `data`'s order.
 
     Attributes:
+        data: the ranked images. Their `source_indices` are those of the whole split.
         lengths: (N, J), of every class capsule.
         labels: the labelled classes.
         length: of the labelled class's capsule.
@@ -29,6 +30,9 @@ class Study(RankedImages):
         morph: the frames, lengths and jumps of a morph, if one was asked for.
         folds: each image's fold, from 1, if it was scored out of fold. `model` is then the first's.
         duplicates: the pictures that occur more than once, if they were searched for.
+        seen_images: how many of the given images the model has seen; None if it cannot tell.
+        include_seen: whether those were to be ranked too. If not, they were set apart.
+        seen_note: that, in a sentence; None if it has seen none.
 
     A method that takes a class takes its name or its index, and raises `CapsxError` if there is
     no such class.
@@ -51,12 +55,19 @@ class Study(RankedImages):
         lengths, ssim = measure(self.scorers, data, decodes)
         super().__init__(data, lengths, ssim, decodes, scorers.of_image + 1 if scorers else None)
         self.morph: Morph | None = None
+        self.seen_images: int | None = None
+        self.include_seen = False
+        self.seen_note: str | None = None
 
     def __repr__(self) -> str:
         summary = self.accuracy_summary
+        seen = (
+            f", {self.seen_images:,} of them seen" if self.include_seen and self.seen_images else ""
+        )
         return (
-            f"Study({len(self.labels):,} images of {self.data.name}, accuracy {self.accuracy:.1%}, "
-            f"balanced {summary.balanced_accuracy:.1%}, majority {summary.majority_share:.1%})"
+            f"Study({len(self.labels):,} images of {self.data.name}{seen}, "
+            f"accuracy {self.accuracy:.1%}, balanced {summary.balanced_accuracy:.1%}, "
+            f"majority {summary.majority_share:.1%})"
         )
 
     @property
