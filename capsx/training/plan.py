@@ -50,7 +50,11 @@ class Splits:
 
 def apart_from(learnt: Sequence[Dataset], other: Dataset, role: str) -> Dataset:
     """The images of `other`, the user's own split, that share no group or picture with `learnt`."""
-    shared = np.any([overlap(part, other) for part in learnt], axis=0)
+    return without_shared(other, np.any([overlap(part, other) for part in learnt], axis=0), role)
+
+
+def without_shared(other: Dataset, shared: np.ndarray, role: str) -> Dataset:
+    """Set apart the images that the model learns from, saying so, or refuse if none remain."""
     if shared.all():
         raise CapsxError(
             f"The {role} data gives the training images again, or their copies or groups, so a "

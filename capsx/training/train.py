@@ -14,13 +14,21 @@ from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
 from capsx.data.splits.names import split_named
+from capsx.data.splits.seen import seen_flags
+from capsx.data.views import View
 from capsx.drawing.words import listed
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.runtime.progress import progress_bar
 from capsx.training import checkpoint
-from capsx.training.plan import LARGEST_SHARE, Splits, check_validation_split, start_training
+from capsx.training.plan import (
+    LARGEST_SHARE,
+    Splits,
+    check_validation_split,
+    start_training,
+    without_shared,
+)
 from capsx.training.recipes import check_settings, make_recipe
 from capsx.training.saving import check_destination, keep_earlier, reserved
 from capsx.training.trainer import DifferentRun, Diverged, Trainer
@@ -86,6 +94,8 @@ def train(
     if device is not None:
         model.to(choose_device(device))
     splits = Splits.of(images, _read_validation(validation, data, images, keep_best))
+    if splits.validation is not None and not keep_best:
+        splits = Splits(splits.training, _new_to(model, splits.validation))
     train_on(model, splits, recipe, settings, seed, out, resume)
     return model.history["epochs"]
 
@@ -163,6 +173,19 @@ def _read_validation(
         check_validation_split(validation, data, "train", keep_best)
         return as_dataset(given, validation)
     return as_dataset(validation, "validation")
+
+
+def _new_to(model: Architecture, validation: Dataset) -> Dataset:
+    """The validation images that no earlier training has shown to the model."""
+    seen = seen_flags(model, View(validation, None, model.preprocessing))
+    if seen is None:
+        return validation
+    if seen.all():
+        raise CapsxError(
+            f"An earlier training showed {model.name} all the validation images, so a figure on "
+            "them would flatter it. Give new images as validation=, or none."
+        )
+    return without_shared(validation, seen, "validation")
 
 
 def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:

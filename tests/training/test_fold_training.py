@@ -77,6 +77,50 @@ def test_folds_are_trained_scored_resumed_and_ranked(cli, refused, scans, tmp_pa
         capsx.rank([models[0], models[0]], data)
 
 
+@pytest.mark.parametrize(
+    "change", [("--router", "uniform"), ("--validation", 0.3), ("--limit", 40), ("--folds", 3)]
+)
+def test_folds_of_two_trainings_are_refused_until_resumed(cli, scans, tmp_path, change):
+    out, second = tmp_path / "m.safetensors", tmp_path / "m-fold2.safetensors"
+    command = ("train", *TINY, "--folds", 2, "--dataset", scans, "--out", out)
+    cli(*command, *change)
+    stale = second.read_bytes()
+    cli(*command)
+    expected = capsx.load(second).state_dict()
+    second.write_bytes(stale)  # as an interruption after the first fold leaves it
+    with pytest.raises(CapsxError, match="different trainings"):
+        capsx.rank(out, scans)
+    assert cli(*command, "--resume").status == 0
+    torch.testing.assert_close(capsx.load(second).state_dict(), expected, rtol=0, atol=0)
+    assert (tmp_path / "m-fold2.earlier-2.safetensors").read_bytes() == stale
+    assert len(capsx.rank(out, scans).labels) == 60
+
+
+def test_what_folds_may_not_hide(cli, scans, tmp_path, monkeypatch):
+    out, table = tmp_path / "m.safetensors", tmp_path / "m-out-of-fold.csv"
+    command = ("train", *TINY, "--folds", 2, "--dataset", scans, "--out", out)
+    cli(*command)
+    assert not list(tmp_path.glob("*earlier*"))
+    table.write_text(notes := table.read_text() + "checked")
+    cli(*command, "--resume")
+    assert notes in [file.read_text() for file in tmp_path.glob("*.csv")]
+
+    data, folds = capsx.dataset(scans), [row["fold"] for row in read_csv(table)]
+    pair = [folds.index("1", 1), folds.index("2", 1)]
+    data.groups = ["both" if index in pair else f"p{index}" for index in range(60)]
+    ranked = [row["index"] for row in capsx.rank(out, data).rows()]
+    assert ranked == [index for index in range(60) if index not in pair]
+
+    first = capsx.load(tmp_path / "m-fold1.safetensors")
+    capsx.save(first, out)
+    with pytest.raises(CapsxError, match="folds of the same name"):
+        capsx.rank(out, scans)
+    monkeypatch.setattr(type(first), "revision", 99, raising=False)
+    assert "starts anew" in cli(*command, "--resume").err
+    with pytest.raises(CapsxError, match="different trainings"):
+        capsx.rank([first, tmp_path / "m-fold2.safetensors"], scans)
+
+
 def test_bad_folds_are_refused_before_training(refused, scans, tmp_path):
     command = ("train", *TINY, "--dataset", scans, "--out", tmp_path / "dr.safetensors")
     assert "folds" in refused(*command, "--folds", 1)
@@ -90,13 +134,15 @@ def test_bad_folds_are_refused_before_training(refused, scans, tmp_path):
 def test_the_best_epoch_is_not_chosen_on_what_is_scored(scans, validation):
     splits, scored, _ = divide(capsx.dataset(scans), validation, True, None)
     chosen_on = set(splits.validation.source_indices.tolist())
-    for other in (scored, splits.training):
+    assert (scored is None) == (not validation)
+    for other in filter(None, (scored, splits.training)):
         assert chosen_on and not chosen_on & set(other.source_indices.tolist())
 
 
 def test_the_best_epoch_is_not_chosen_on_the_test_split_or_its_stand_in(tmp_path):
     images, labels = as_bytes(noise(20, 1, 8, 8)).numpy(), np.arange(20) % 2
-    np.savez(tmp_path / "a.npz", x_train=images, y_train=labels, x_val=images, y_val=labels)
+    others = as_bytes(noise(20, 1, 8, 8, seed=1)).numpy()
+    np.savez(tmp_path / "a.npz", x_train=images, y_train=labels, x_val=others, y_val=labels)
 
     def open_split(name):
         return capsx.dataset(tmp_path / "a.npz", split=name)

@@ -28,6 +28,33 @@ def test_every_earlier_checkpoint_is_kept(cli, tmp_path):
     assert [kept.read_bytes() for kept in sorted(tmp_path.glob("m.earlier-*"))] == versions[:2]
 
 
+def test_save_keeps_another_model_and_no_copy_of_the_same(model, checkpoint, tmp_path):
+    file = tmp_path / "m.safetensors"
+    file.write_bytes(checkpoint.read_bytes())
+    capsx.save(model, file)
+    assert not list(tmp_path.glob("m.earlier-*"))
+    trained = file.read_bytes()
+    capsx.save(capsx.build("dr:types=2,channels=4", (1, 28, 28), 10), file)
+    assert (tmp_path / "m.earlier-1.safetensors").read_bytes() == trained
+
+
+def test_resume_finishes_a_retraining_but_drops_no_unfinished_run(cli, refused, tmp_path):
+    file = tmp_path / "m.safetensors"
+    cli(*TRAIN, "--out", file)
+    earlier, command = file.read_bytes(), (*TRAIN, "--out", file, "--resume")
+    assert cli(*command, "--lr", 0.1).status == 0
+    assert (tmp_path / "m.earlier-1.safetensors").read_bytes() == earlier
+    model = capsx.load(file)
+    assert model.history["settings"]["lr"] == 0.1
+
+    model.history["finished"] = False
+    capsx.save(model, file)
+    assert "lr was 0.1" in refused(*command)
+    for study in (capsx.inspect, capsx.rank):
+        with pytest.raises(capsx.CapsxError, match="did not finish"):
+            study(model, "digits")
+
+
 def test_two_trainings_cannot_share_a_file(cli, refused, tmp_path):
     with reserved(tmp_path / "m"):
         assert "Another training" in refused(*TRAIN, "--out", tmp_path / "m")

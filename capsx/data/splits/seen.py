@@ -219,8 +219,9 @@ def _proved_record(history: Mapping[str, Any], data: Dataset) -> SeenImages | No
 def _proved_indices(history: Mapping[str, Any], pool: Dataset) -> Iterator[Tensor]:
     fold, settings = history.get("fold"), history.get("settings", {})
     if isinstance(fold, dict) and (held_out := fold.get("held_out")):
-        if max(held_out) < len(pool) > len(held_out) and not differs_from_fold(fold, pool).any():
-            yield torch.from_numpy(np.setdiff1d(np.arange(len(pool)), held_out))
+        others = torch.from_numpy(np.setdiff1d(np.arange(len(pool)), held_out))
+        if len(others) and max(held_out) < len(pool) and not differs_from_fold(fold, pool).any():
+            yield others
         return
     count = settings.get("images")
     if not count or count > len(pool):

@@ -50,20 +50,32 @@ def test_a_collapsed_model_with_awkward_names(count, tmp_path):
     assert (stored["majority_share"], stored["auc"]["value"]) == (0.75, 0.5)
 
 
-def test_training_images_are_noticed():
+def test_training_images_are_set_apart():
     data = ArrayDataset(noise(20, 1, 28, 28), torch.arange(20) % 2, "ab")
     fresh = ArrayDataset(noise(20, 1, 28, 28, seed=1), data.labels, "ab")
-    for validation, words in ((None, "these very images"), (0.2, "16 of these 20 images")):
-        model = tiny("ab")
-        capsx.train(model, data, epochs=1, validation=validation)
-        with pytest.warns(capsx.CapsxWarning, match=words):
-            capsx.inspect(model, data, duplicates=False)
-        assert "trained on" not in str(capsx.inspect(model, fresh, duplicates=False).warnings)
+    model, only = tiny("ab"), {"analyses": ["classification"]}
+    assert "cannot tell" in capsx.inspect(model, data, **only).printed_lines[0]
+    history = capsx.train(model, data, epochs=1, validation=0.2)
+    with pytest.warns(capsx.CapsxWarning, match="16 of these 20 images"):
+        found = capsx.inspect(model, data, **only)
+    assert np.sum(found.classification.confusion_matrix) == 4 and found.seen_images == 16
+    assert found.classification.accuracy.value == history[-1]["validation_accuracy"]
+    found = capsx.inspect(model, fresh, **only)
+    assert (found.seen_images, found.seen_note) == (0, None)
 
 
-def test_a_sample_of_the_training_images_is_noticed(model):
-    found = capsx.inspect(model, capsx.dataset("digits", limit=20), duplicates=False)
-    assert "trained on these very images" in found.warnings[0]
+@pytest.mark.parametrize("command", [("inspect", "--analysis", "classification"), ("rank",)])
+def test_training_images_are_scored_only_when_asked(cli, refused, tmp_path, command):
+    data = ArrayDataset(as_bytes(noise(8, 1, 28, 28)), torch.arange(8) % 2, "01")
+    np.savez(tmp_path / "a.npz", images=data.images[:4, 0].numpy(), labels=[0, 1, 1, 0])
+    capsx.train(tiny("01"), data, 1, out=tmp_path / "m")
+    command = (*command, tmp_path / "m", "--dataset", tmp_path / "a.npz", "--out", tmp_path / "out")
+    assert "--include-seen" in refused(*command)
+    assert "Seen images are included" in cli(*command, "--include-seen").out
+    assert "Seen images are included" in (tmp_path / "out/report.html").read_text()
+    if command[0] == "inspect":
+        stored = strict_json(tmp_path / "out")
+        assert (stored["seen_images"], stored["include_seen"]) == (4, True)
 
 
 @pytest.mark.parametrize("held_out", ["test", "val"])
@@ -119,5 +131,6 @@ def test_folds_score_the_images_that_they_held_out(cli, tmp_path):
     assert strict_json(tmp_path / "out")["classification"]["confusion_matrix"] == expected.tolist()
     [layer] = strict_json(tmp_path / "out")["routing"]
     assert [fold["images"] for fold in layer["folds"]] == [20, 20]
-    with pytest.warns(capsx.CapsxWarning, match="one fold of several"):
-        capsx.inspect(tmp_path / "dr-fold1.safetensors", capsx.dataset(scans, limit=40))
+    study = capsx.rank(tmp_path / "dr-fold1.safetensors", capsx.dataset(scans, limit=40))
+    held_out = [int(row["index"]) for row in rows if row["fold"] == "1"]
+    assert [row["index"] for row in study.rows()] == held_out

@@ -1,0 +1,135 @@
+"""A model knows which images it has seen, and no figure is made of those."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors import safe_open
+from support.helpers import as_bytes, noise
+
+import capsx
+from capsx.core import ArrayDataset, CapsxError, CapsxWarning
+from capsx.data.splits.sampling import hold_out
+from capsx.data.splits.seen import seen_flags, unseen_part
+from capsx.runner.keys import model_key
+from capsx.training.fold_checkpoints import fold_record
+
+pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+NETWORK = "dr:channels=2,types=1,primary_dim=2,class_dim=2,decoder=false"
+IMAGES = noise(40, 1, 17, 17)
+
+
+def part(start, stop, groups=None):
+    data = ArrayDataset(IMAGES[start:stop], torch.arange(stop - start) % 2, "ab")
+    data.groups = groups
+    return data
+
+
+def trained(data, model=None, **keys):
+    model = model or capsx.build(NETWORK, (1, 17, 17), 2, seed=0)
+    capsx.train(model, data, 1, **keys)
+    return model
+
+
+def seen_indices(model):
+    return np.flatnonzero(seen_flags(model, IMAGES)).tolist()
+
+
+def through_pillow(images, change):
+    pictures = [change(Image.fromarray(image[0].numpy())) for image in as_bytes(images)]
+    return torch.from_numpy(np.stack(pictures))[:, None] / 255
+
+
+def as_jpeg(picture):
+    picture.save(stream := io.BytesIO(), "JPEG", quality=80)
+    return Image.open(stream)
+
+
+def resized_twice(picture):
+    return picture.resize((70, 70), Image.LANCZOS).resize(picture.size, Image.BICUBIC)
+
+
+def test_altered_copies_are_recognised_and_other_digits_are_not(model, digits):
+    images = capsx.dataset("digits").batch(range(100))[0]
+    for copies in (
+        images.flip(0),
+        images.flip(3),
+        images.rot90(1, (2, 3)),
+        images.mT,
+        *(through_pillow(images, change) for change in (np.array, as_jpeg, resized_twice)),
+    ):
+        assert seen_flags(model, copies).all()
+    assert not seen_flags(model, digits).any()
+
+
+def test_faint_images_are_told_apart():
+    faint = 0.5 + IMAGES / 50
+    model = trained((faint[:20], torch.arange(20) % 2))
+    assert seen_flags(model, faint).tolist() == [True] * 20 + [False] * 20
+
+
+def test_what_counts_as_seen():
+    assert seen_indices(trained(part(0, 8), validation=part(8, 12))) == list(range(8))
+    model = trained(part(0, 8), validation=part(8, 12), keep_best=True)
+    assert seen_indices(model) == list(range(12))
+    assert seen_indices(trained(part(12, 20), model)) == list(range(20))
+    with pytest.warns(CapsxWarning, match="4 of the 8 validation images"):
+        trained(part(30, 34), model, validation=part(16, 24))
+
+
+def test_groups_are_known_but_not_stored_and_ties_count(tmp_path):
+    model = trained(part(0, 4, ["Ada Byron", "Ada Byron", "x", "y"]), out=tmp_path / "m")
+    assert b"byron" not in (tmp_path / "m").read_bytes().lower()
+    scored = part(3, 9, ["new", "new", "ADA  byron", "u", "v", "w"])
+    for each in (model, capsx.load(tmp_path / "m")):
+        assert unseen_part(each, scored).kept.tolist() == [3, 4, 5]
+
+
+def test_the_record_changes_only_the_format(tmp_path):
+    model, versions = trained(part(0, 4)), []
+    key = model_key(model)
+    for name in ("with", "without"):
+        capsx.save(model, tmp_path / name)
+        assert model_key(capsx.load(tmp_path / name)) == key
+        with safe_open(tmp_path / name, "pt") as file:
+            versions.append(file.metadata()["format_version"])
+        model.seen_images = None
+    assert versions == ["3", "2"]
+
+
+def test_an_old_model_acts_on_what_it_can_prove():
+    data = part(0, 20)
+    model = trained(data, validation=0.2)
+    model.seen_images = None
+    assert unseen_part(model, data).kept.tolist() == hold_out(data, 0.2, 0)[1].indices.tolist()
+    assert unseen_part(model, part(20, 40)).seen is None
+    model.history["fold"] = fold_record(data, np.array([1, 4, 5]), 1, 2)
+    assert unseen_part(model, data).kept.tolist() == [1, 4, 5]
+
+    trained(part(20, 30), model)
+    found = unseen_part(model, part(0, 40))
+    assert found.seen == 10 and "cannot tell" in found.note
+    assert unseen_part(model, data).seen is None
+
+
+def test_calibration_uses_neither_seen_nor_ranked_images():
+    model, ranked = trained(part(0, 10)), part(10, 20)
+    expected = capsx.rank(model, ranked, calibrate=part(20, 40)).probabilities
+    assert np.array_equal(capsx.rank(model, ranked, calibrate=part(0, 40)).probabilities, expected)
+    with pytest.raises(CapsxError, match="needs held-out images"):
+        capsx.rank(model, ranked, calibrate=part(0, 10))
+
+
+def test_the_command_scores_no_training_image(cli, refused, tmp_path):
+    images, labels = as_bytes(IMAGES).numpy(), np.arange(10) % 2
+    command = ("train", "--architecture", NETWORK, "--epochs", 1, "--out", tmp_path / "m")
+    for start in (0, 4):
+        test = {"x_test": images[start : start + 10], "y_test": labels}
+        np.savez(tmp_path / f"{start}.npz", x_train=images[:10], y_train=labels, **test)
+    assert "gives the training images" in refused(*command, "--dataset", tmp_path / "0.npz")
+    assert not (tmp_path / "m").exists()
+    assert "on 4 test images" in cli(*command, "--dataset", tmp_path / "4.npz").out
+    said = cli(*command, "--dataset", tmp_path / "4.npz", "--split", "test").out
+    assert "%" not in said and "--validation" in said
