@@ -54,21 +54,21 @@ def patients_file(tmp_path):
 
 @pytest.fixture
 def study(cli, tmp_path, monkeypatch):
-    """Gives the models of the command and of a benchmark, each of which may search only once."""
+    """Gives the models of the command and of a benchmark, each of which may search `most` times."""
     searches, search = [], duplicates.thumbnails
     monkeypatch.setattr(duplicates, "thumbnails", lambda parts: searches.append(1) or search(parts))
 
-    def run(file, *flags, keep_best, folds=None):
+    def run(file, *flags, keep_best, folds=None, most=1):
         flags += ("--keep-best",) * keep_best + (("--folds", folds) if folds else ())
         out = tmp_path / "command.safetensors"
         command = ("train", "--architecture", NETWORK, "--dataset", file, "--epochs", 2)
         result = cli(*command, *flags, "--out", out)
-        assert result.status == 0 and len(searches) <= 1, result.err
+        assert result.status == 0 and len(searches) <= most, result.err
         searches.clear()
         grid = {"architectures": [NETWORK], "datasets": [str(file)], "seeds": [0, 1]}
         grid["train"] = {"epochs": 2, "keep_best": keep_best}
         assert not capsx.benchmark(grid, tmp_path / "run", explainers="none", folds=folds).failed
-        assert len(searches) <= 1
+        assert len(searches) <= most
         stored = map(capsx.load, (tmp_path / "run/models").glob("*.safetensors"))
         return (
             [capsx.load(path) for path in sorted(tmp_path.glob("command*.safetensors"))],
@@ -80,7 +80,8 @@ def study(cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("keep_best", [False, True])
 def test_a_data_set_with_splits(study, split_file, keep_best):
-    (command,), (benchmark,) = study(split_file, keep_best=keep_best)
+    # The test split is searched alone and against each part that the model sees.
+    (command,), (benchmark,) = study(split_file, keep_best=keep_best, most=4 if keep_best else 2)
     assert_same(command, benchmark, trained(split_file, keep_best=keep_best))
     assert command.history["settings"]["images"] == (36 if keep_best else 40)
 
@@ -125,6 +126,8 @@ def test_a_path_as_validation_is_never_the_training_images(split_file, patients_
     with pytest.raises(capsx.CapsxError, match="no validation split"):
         trained(split_file, validation=split_file)
     with pytest.raises(capsx.CapsxError, match="gives the training images"):
+        trained(patients_file, validation=patients_file)
+    with pytest.warns(capsx.CapsxWarning, match="set apart"):
         trained(capsx.dataset(patients_file, limit=10), validation=patients_file)
     for index, image in enumerate(noise(4, *SHAPE, seed=1)):
         save_image(tmp_path / f"others/{index % 2}/{index}.png", image)
