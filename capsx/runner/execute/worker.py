@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import weakref
+from collections import defaultdict
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -70,11 +71,10 @@ class _KeptModel:
             return False
         # Values are compared, because a tensor's version does not count changes through `.data`.
         pairs = zip(now.tensors, _ModelState(self._spare).tensors, strict=True)
-        equal = [
-            (one.to_dense() == other.to_dense()).all().to(self._spare.device)
-            for one, other in pairs
-        ]
-        return not equal or bool(torch.stack(equal).all())
+        equal: dict[torch.device, list[Tensor]] = defaultdict(list)
+        for one, other in pairs:  # some stay on the CPU, as the record of seen images does
+            equal[one.device].append((one.to_dense() == other.to_dense()).all())
+        return all(torch.stack(flags).all() for flags in equal.values())
 
 
 class _ModelState(pickle.Pickler):
