@@ -63,9 +63,7 @@ def benchmark(
         Option(help="Cross-validate on the train split: train this many models, and pool them."),
     ] = None,
     name: Annotated[Names, Option(help="A display name for the tables, as OLD=NEW.")] = None,
-    include_seen: Annotated[
-        bool, Option("--include-seen", help="Also score images that a model has seen.")
-    ] = False,
+    include_seen: options.IncludeSeen = False,
 ) -> None:
     """Cross models, explainers and metrics, and write a report.
 
