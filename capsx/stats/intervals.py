@@ -10,7 +10,7 @@ from scipy import special, stats
 from capsx.stats.units import CONFIDENCE, Units, count_units, ids_among, normal_quantile
 
 #: With no more hits or misses than this, Wilson's bound on that side is too near.
-_FEW_EVENTS = 2
+_FEW_EVENTS = 3
 
 
 @dataclass(frozen=True)

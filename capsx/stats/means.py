@@ -66,18 +66,26 @@ def across_seeds_and_images(
     """The mean of (seeds, images) differences between two classifiers, each −1, 0 or 1.
 
     Every seed meets the same images, so neither spread shows the other. Each gives Student's margin,
-    and the two are added in quadrature, which errs on the wide side. One seed has no margin.
+    and the two are added in quadrature. The noise that both hold is counted once, as in two-way
+    clustering (Cameron, Gelbach and Miller 2011). One seed has no margin.
     """
     over_images = simultaneous(differences.mean(axis=0), labels, 1, group_ids)
-    over_seeds = across_seeds((differences @ class_weights(labels)).tolist())
     mean = over_images.value
     if over_images.high is None:
         return Estimate(mean)
     # One unit more is the correction for continuity. Without it, four units could decide.
     image_margin = over_images.high - mean + 1 / effective_size(labels, group_ids)
-    seed_margin = 0.0 if over_seeds.high is None else over_seeds.high - over_seeds.value
-    margin = float(np.hypot(image_margin, seed_margin))
+    margin = float(np.hypot(image_margin, _seed_margin(differences, Units(labels, group_ids))))
     return Estimate(mean, max(-1.0, mean - margin), min(1.0, mean + margin))
+
+
+def _seed_margin(differences: np.ndarray, units: Units) -> float:
+    seeds = len(differences)
+    if seeds < 2:
+        return 0.0
+    noise = sum(map(units.variance, differences - differences.mean(axis=0))) / (seeds - 1)
+    variance = max(0.0, float(np.var(differences @ units.weights, ddof=1)) - noise) / seeds
+    return student_quantile(seeds - 1) * variance**0.5
 
 
 def effective_size(labels: np.ndarray, group_ids: np.ndarray | None = None) -> float:

@@ -60,8 +60,9 @@ class Units:
         they are taken from (after Bell and McCaffrey 2002). With one class and an image in each
         unit, this is the usual s² / n.
         """
-        residuals = self._residuals(values, within_classes)
-        return float(np.sum(np.bincount(self._unit, self.weights * residuals) ** 2))
+        residuals, leverage = self._residuals(values, within_classes)
+        terms = self.weights * residuals / np.sqrt(1 - leverage)
+        return float(np.sum(np.bincount(self._unit, terms) ** 2))
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -81,30 +82,20 @@ class Units:
         most = float(1 / np.sum(self.weights**2) / self.effective_count)
         if self.count == 1:
             return most
-        residuals = self._residuals(values, within_classes=True)
+        residuals, _ = self._residuals(values, within_classes=True)
         if np.abs(residuals).max() < 1e-12:
             return most
         measured = self.variance(values) / np.sum((self.weights * residuals) ** 2)
-        # That is too low if no large unit happened to err, which the correlation does not need.
-        modelled = 1 + self._correlation(values) * (most - 1)
-        few_units = (student_quantile(self.degrees_of_freedom) / normal_quantile()) ** 2
-        return float(min(most, max(1.0, max(measured, modelled) * few_units)))
+        # A few rare events say little of how they cluster. Of hits and misses, this counts the rarer.
+        events = np.sum(residuals**2) ** 2 / np.sum(residuals**4)
+        quantile = student_quantile(min(self.degrees_of_freedom, events))
+        return float(min(most, max(1.0, measured * (quantile / normal_quantile()) ** 2)))
 
-    def _class_means(self, values: np.ndarray) -> np.ndarray:
-        return (np.bincount(self._class, values) / self._class_sizes)[self._class]
-
-    def _residuals(self, values: np.ndarray, within_classes: bool) -> np.ndarray:
+    def _residuals(self, values: np.ndarray, within_classes: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each value less a mean, and the share of that mean which the value's unit holds."""
         # A class of one unit shows no spread about its own mean, so the overall mean stands in.
         by_class = within_classes & (self._leverage < 1)
-        centres = np.where(by_class, self._class_means(values), self.weights @ values)
+        class_means = np.bincount(self._class, values) / self._class_sizes
+        centres = np.where(by_class, class_means[self._class], self.weights @ values)
         leverage = np.where(by_class, self._leverage, self._unit_weights[self._unit])
-        return (values - centres) / np.sqrt(1 - leverage)
-
-    def _correlation(self, values: np.ndarray) -> float:
-        """The intraclass correlation: the share of the variance that is not within units."""
-        centred = values - self._class_means(values)
-        if np.abs(centred).max() < 1e-12:
-            return 1.0
-        unit_means = np.bincount(self._unit, centred) / np.bincount(self._unit)
-        within = np.sum((centred - unit_means[self._unit]) ** 2) / (len(values) - self.count)
-        return float(1 - within / centred.var(ddof=1))
+        return values - centres, leverage

@@ -44,7 +44,7 @@ def test_calibration_reads_lengths_as_the_ranking_does():
     lengths, labels = lengths_and_labels([60, 25, 15])
     found = measure_classification(lengths, labels, "abc").calibration
     expected = calibration_of(lengths, labels, lengths.argmax(axis=1)).ece
-    assert found.ece.low < found.ece.value == pytest.approx(expected)
+    assert found.ece.value == pytest.approx(expected) and found.ece.low is None
     gaps = [each.images * abs(each.confidence - each.accuracy.value) for each in found.bins]
     assert sum(gaps) / 100 == pytest.approx(expected)
 
@@ -63,9 +63,9 @@ def test_a_binary_auc_has_delongs_interval():
 
 
 def test_a_share_has_wilsons_interval():
-    found = intervals.share(7, 10)
+    found = intervals.share(14, 20)
     for bound in (found.low, found.high):
-        assert abs(0.7 - bound) == pytest.approx(Z * np.sqrt(bound * (1 - bound) / 10))
+        assert abs(0.7 - bound) == pytest.approx(Z * np.sqrt(bound * (1 - bound) / 20))
 
 
 def test_the_coverage_of_balanced_accuracys_interval_with_a_small_class():

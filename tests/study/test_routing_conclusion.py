@@ -10,14 +10,16 @@ from capsx.plugins.analyses.routing.layers import LayerFigures
 from capsx.stats.classification import why_not_learnt
 from capsx.stats.paired_shares import paired_difference
 
-LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 8, 2, True, False)
+LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 1000, 8, 2, True, False)
 
 
 def conclusion(labels, routed, unrouted, layer=LAYER):
     predicted = np.stack([routed, unrouted])
-    ablation = compare_predictions(predicted, predicted == labels, labels, "ab")
+    ablation = compare_predictions(
+        predicted, predicted == labels, labels, "ab", np.arange(len(labels))
+    )
     doubt = why_not_learnt(torch.eye(2)[routed], torch.tensor(labels))
-    return conclude([replace(layer, images=len(labels))], ablation, doubt, "")
+    return conclude([replace(layer, images=len(labels), units=len(labels))], ablation, doubt, "")
 
 
 def wrong_on(labels, start, stop):

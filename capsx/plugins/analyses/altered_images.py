@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import AnalysisRun, Architecture, CapsxError, Dataset, ImageBatch
-from capsx.toolkit import derive_seed, is_correct
+from capsx.toolkit import counted, derive_seed, is_correct
 
 #: From (B, C, H, W) images on the CPU and their indices in the data, each version of those images.
 Versions = Callable[[Tensor, list[int]], Iterable[Tensor]]
@@ -51,9 +51,9 @@ def finite(scores: Tensor) -> Tensor:
     return scores.float().cpu()
 
 
-def describe_sample(images: int, of_images: int) -> str:
+def describe_sample(images: int, of_images: int, units: int) -> str:
     if images == of_images:
-        return "the 1 image" if images == 1 else f"all {images:,} images"
-    return (
-        f"a seeded sample of {images:,} of the {of_images:,} images, with the classes in proportion"
-    )
+        sample = "the 1 image" if images == 1 else f"all {images:,} images"
+    else:
+        sample = f"a seeded sample of {images:,} of the {of_images:,} images, with the classes in proportion"
+    return f"{sample} ({counted(units, 'independent unit')})"

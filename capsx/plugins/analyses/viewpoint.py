@@ -31,8 +31,8 @@ from capsx.toolkit import (
     why_not_learnt,
 )
 
-#: With fewer images than this, figures are given but not read.
-FEW_IMAGES = 30
+#: With fewer independent units than this, figures are given but not read.
+FEW_UNITS = 30
 SAMPLE_SIZE, LARGEST_SAMPLE = 300, 100_000
 #: Right, left, down and up. The even ones also turn clockwise, and the odd ones the other way.
 _DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1))
@@ -96,6 +96,7 @@ class Viewpoint:
 @dataclass(frozen=True)
 class ViewpointTest:
     images: int
+    units: int  #: the independent ones among them
     accuracy: Estimate  #: on the originals
     mean_accuracy: float  #: over all the views
     mean_correlation: float | None
@@ -127,13 +128,14 @@ class ViewpointAnalysis(Analysis):
         directions[sample] = generator.integers(len(_DIRECTIONS), size=len(sample))
         found = run.stream(partial(_outcomes, data, directions), sample)
         correct, correlations = found["correct"].numpy(), found["correlations"]
+        ids = run.group_ids[sample]
         views = [
             Viewpoint(
                 name=transform.name,
                 kind=transform.kind,
                 amount=transform.amount,
-                accuracy=share_of(correct[:, number + 1]),
-                change=difference_of_shares(correct[:, number + 1], correct[:, 0]),
+                accuracy=share_of(correct[:, number + 1], ids),
+                change=difference_of_shares(correct[:, number + 1], correct[:, 0], group_ids=ids),
                 correlation=_mean_of_defined(correlations[:, number]),
                 correlated_images=int(correlations[:, number].isfinite().sum()),
             )
@@ -143,13 +145,14 @@ class ViewpointAnalysis(Analysis):
         groups = run.folds[sample] * len(data.classes) + data.labels.numpy()[sample]
         return ViewpointTest(
             images=len(sample),
-            accuracy=share_of(correct[:, 0]),
+            units=len(np.unique(ids)),
+            accuracy=share_of(correct[:, 0], ids),
             mean_accuracy=fmean(view.accuracy.value for view in views),
             mean_correlation=_mean_of_defined(correlations),
             same_class_correlation=_within_groups(found["capsules"], groups),
             views=views,
             of_images=len(data),
-            doubt=why_not_learnt(run.scores, data.labels, data.top_k),
+            doubt=why_not_learnt(run.scores, data.labels, data.top_k, run.group_ids),
         )
 
     def section(self, result: ViewpointTest) -> Section:
@@ -231,8 +234,9 @@ def _conclusion(test: ViewpointTest) -> str:
         f"On {counted(test.images, 'image')}, accuracy is {test.accuracy.value:.1%} as they are and "
         f"{test.mean_accuracy:.1%} on average over the new views."
     )
-    if test.images < FEW_IMAGES:
-        return f"It takes at least {FEW_IMAGES} images to judge the effect of viewpoint. {facts}"
+    if test.units < FEW_UNITS:
+        noun = "images" if test.units == test.images else "independent units"
+        return f"It takes at least {FEW_UNITS} {noun} to judge the effect of viewpoint. {facts}"
     if test.doubt:
         return f"The effect of viewpoint cannot be judged: {test.doubt}. {facts}"
     harmful = [view for view in test.views if (view.change.high or 0) < 0]

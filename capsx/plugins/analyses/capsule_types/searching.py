@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -55,7 +56,8 @@ class CapsuleTypes:
     fold: int | None = None  #: whose model was used, on the images that it held out
     images: int = 0
     classes: list[str] = field(default_factory=list)
-    #: The chance that as many images as are listed for a type, drawn at random, share a label.
+    #: The chance that as many independent units as a type's list holds, drawn at random, share a
+    #: label. It is the mean over the types that vary.
     chance_of_one_label: float = 0.0
     types: list[CapsuleType] = field(default_factory=list)
     #: By number, for the types that are drawn: those whose excitation varies most.
@@ -121,6 +123,12 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
         align = "receptive-field" if layer in model.centres else "stretch"
     varying = sorted((each for each in types if not each.is_constant), key=lambda t: -t.deviation)
     drawn = sorted(each.number for each in varying[:MOST_DRAWN_TYPES])
+    ids = run.group_ids
+    listed_units = [
+        len(np.unique(ids[excitations.indices[:, each.number].numpy()]))
+        for each in varying or types
+    ]
+    unit_labels = data.labels[searched[np.unique(ids[searched], return_index=True)[1]]]
     return CapsuleTypes(
         layer=layer,
         grid=(type_count, rows, columns),
@@ -129,7 +137,9 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
         fold=1 if len(run.models) > 1 else None,
         images=len(searched),
         classes=list(data.classes),
-        chance_of_one_label=_chance_of_one_label(data.labels[searched], len(excitations.values)),
+        chance_of_one_label=fmean(
+            _chance_of_one_label(unit_labels, count) for count in listed_units
+        ),
         types=types,
         pictures={
             number: _pictures(run, excitations.indices[:, number].tolist(), layer, number, align)

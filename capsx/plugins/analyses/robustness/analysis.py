@@ -49,7 +49,7 @@ class RobustnessAnalysis(Analysis):
             conclusion(result),
             Path(__file__).with_name("robustness.html"),
             found=result,
-            sample=describe_sample(result.images, result.of_images),
+            sample=describe_sample(result.images, result.of_images, result.units),
             charts=charts,
             rows=[(each, _strength(each), is_loss(each, result)) for each in result.corrupted],
         )
@@ -62,8 +62,10 @@ def conclusion(found: Robustness) -> list[str]:
     """Where the model first loses accuracy beyond doubt, and where it loses most."""
     if found.chance == 1:
         opening = ["These images have too few classes to show whether the model tells them apart."]
-    elif (found.balanced_accuracy.low or 0) <= found.chance:
-        opening = ["Even unaltered, these images do not show that the model beats guessing."]
+    elif found.near_chance:
+        opening = [
+            "Even unaltered, these images do not show that the model clearly beats guessing."
+        ]
     else:
         opening = []
     losses = [each for each in found.corrupted if is_loss(each, found)]

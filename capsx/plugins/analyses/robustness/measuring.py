@@ -11,7 +11,7 @@ from torch import Tensor
 from capsx.core import NOT_IN_JSON, AnalysisRun, Architecture, Dataset
 from capsx.plugins.analyses.altered_images import classify_versions, generator_for
 from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS
-from capsx.toolkit import Estimate, balanced_share, difference_of_shares, share_of
+from capsx.toolkit import AccuracySummary, Estimate, balanced_share, difference_of_shares, share_of
 
 #: Each image is classified 14 times, so the sample is smaller where images are large.
 SAMPLE_OF_SMALL_IMAGES, SAMPLE_OF_LARGE_IMAGES = 1000, 300
@@ -41,9 +41,11 @@ class Robustness:
 
     images: int  #: in the sample
     of_images: int  #: in the data set
+    units: int  #: the independent ones in the sample
     accuracy: Estimate
     balanced_accuracy: Estimate
     chance: float  #: the balanced accuracy of guessing
+    near_chance: bool  #: on the unaltered images
     top_k: int
     corrupted: list[CorruptedFigures]
     #: (1 + len(corrupted), C, H, W): one image unaltered, and then in each version.
@@ -64,14 +66,18 @@ def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
     answers = classify_versions(run, indices, versions)
     shown = indices[:1].tolist()
     labels, unaltered = data.labels.numpy()[indices], answers.correct[0]
+    ids = run.group_ids[indices]
+    summary = AccuracySummary.of(
+        labels, answers.predicted[0], data.classes, unaltered, data.top_k, ids
+    )
     corrupted = [
         CorruptedFigures(
             corruption=name,
             strength=strength,
-            accuracy=share_of(correct),
-            balanced_accuracy=balanced_share(correct, labels),
-            accuracy_change=difference_of_shares(correct, unaltered),
-            changed=share_of(predicted != answers.predicted[0]),
+            accuracy=share_of(correct, ids),
+            balanced_accuracy=balanced_share(correct, labels, ids),
+            accuracy_change=difference_of_shares(correct, unaltered, group_ids=ids),
+            changed=share_of(predicted != answers.predicted[0], ids),
         )
         for (name, strength), predicted, correct in zip(
             _CONDITIONS, answers.predicted[1:], answers.correct[1:], strict=True
@@ -80,9 +86,11 @@ def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
     return Robustness(
         images=len(indices),
         of_images=len(data),
-        accuracy=share_of(unaltered),
-        balanced_accuracy=balanced_share(unaltered, labels),
+        units=len(np.unique(ids)),
+        accuracy=share_of(unaltered, ids),
+        balanced_accuracy=balanced_share(unaltered, labels, ids),
         chance=min(1.0, data.top_k / len(np.unique(labels))),
+        near_chance=summary.is_near_chance,
         top_k=data.top_k,
         corrupted=corrupted,
         pictures=torch.cat(list(versions(data.batch(shown)[0], shown))),

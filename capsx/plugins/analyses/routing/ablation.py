@@ -24,22 +24,26 @@ class Ablation:
 
 
 def compare_predictions(
-    predicted: np.ndarray, correct: np.ndarray, labels: np.ndarray, classes: Sequence[str]
+    predicted: np.ndarray,
+    correct: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    group_ids: np.ndarray,
 ) -> Ablation:
     """`predicted` and `correct` are (2, N): with routing, and without it."""
     is_changed = predicted[0] != predicted[1]
     by_class = {
-        classes[label]: share_of(is_changed[labels == label])
+        classes[label]: share_of(is_changed[labels == label], group_ids[labels == label])
         for label in np.unique(labels[is_changed])
     }
     most = max(by_class, key=lambda name: by_class[name].low or 0, default=None)
     return Ablation(
         images=len(labels),
-        with_routing=share_of(correct[0]),
-        without_routing=share_of(correct[1]),
-        gain=difference_of_shares(correct[0], correct[1]),
+        with_routing=share_of(correct[0], group_ids),
+        without_routing=share_of(correct[1], group_ids),
+        gain=difference_of_shares(correct[0], correct[1], group_ids=group_ids),
         changed_images=int(is_changed.sum()),
-        changed=share_of(is_changed),
+        changed=share_of(is_changed, group_ids),
         most_changed_class=most,
         changed_in_that_class=None if most is None else by_class[most],
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from capsx.plugins.analyses.routing.ablation import Ablation
-from capsx.plugins.analyses.routing.layers import FEW_IMAGES, HIGH, LOW, LayerFigures
+from capsx.plugins.analyses.routing.layers import FEW_UNITS, HIGH, LOW, LayerFigures
 from capsx.toolkit import in_points
 
 #: Routing does little if the whole interval of the share of changed predictions is under this.
@@ -44,8 +44,11 @@ def _verdict(
             "uniform",
             "The model does not route these images: its couplings are uniform, to 0.1%.",
         )
-    if layers[0].images < FEW_IMAGES:
-        return "too-few-images", f"It takes at least {FEW_IMAGES} images to judge routing."
+    if layers[0].units < FEW_UNITS:
+        return (
+            "too-few-images",
+            f"It takes at least {FEW_UNITS} {layers[0].unit_noun} to judge routing.",
+        )
     if doubt:
         return "not-learnt", f"Whether routing helps cannot be judged: {doubt}."
     if ablation is None:
@@ -76,7 +79,7 @@ def _ablation_sentence(ablation: Ablation) -> str:
 def _tree_sentences(layers: Sequence[LayerFigures]) -> list[str]:
     """On the layer with the highest tree score."""
     scored = [layer for layer in layers if layer.tree_score is not None]
-    if not scored or layers[0].images_per_model < FEW_IMAGES:
+    if not scored or layers[0].units_per_model < FEW_UNITS:
         return []
     best = max(scored, key=lambda layer: layer.tree_score or 0)
     tree_score, dynamics = best.tree_score or 0, best.dynamics or 0

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+import numpy as np
+
 from capsx.core import RoutedLayer
 from capsx.toolkit import RoutingTally
 
-#: With fewer images than this, figures are given but not read.
-FEW_IMAGES = 30
+#: With fewer independent units than this, figures are given but not read.
+FEW_UNITS = 30
 #: A tree score or dynamics is low under the first of these, and high from the second.
 LOW, HIGH = 0.1, 0.5
 
@@ -55,6 +57,7 @@ class LayerFigures:
     dead: float
     saturated: float
     images: int
+    units: int  #: the independent ones, such as patients, among them
     children: int
     parents: int
     #: Whether each child's couplings were never negative and always summed to 1.
@@ -64,17 +67,23 @@ class LayerFigures:
     folds: list["LayerFigures"] = field(default_factory=list)
 
     @property
-    def images_per_model(self) -> int:
-        """The fewest images that any of the models saw."""
-        return min(each.images for each in self.folds or [self])
+    def units_per_model(self) -> int:
+        """The fewest independent units that any of the models saw."""
+        return min(each.units for each in self.folds or [self])
+
+    @property
+    def unit_noun(self) -> str:
+        return "images" if self.units == self.images else "independent units"
 
 
-def layer_figures(tally: RoutingTally, layer: RoutedLayer, images: int) -> LayerFigures:
-    """Of one model, which saw so many images. `layer`, of any batch, gives the name and sizes."""
+def layer_figures(tally: RoutingTally, layer: RoutedLayer, group_ids: np.ndarray) -> LayerFigures:
+    """Of one model, which saw images of these units. `layer`, of any batch, gives name and sizes."""
+    images = len(group_ids)
     found = tally.figures()
     return LayerFigures(
         name=layer.name,
         images=images,
+        units=len(np.unique(group_ids)),
         children=layer.children.activations.shape[1],
         parents=layer.parents.activations.shape[1],
         **vars(found if images > 1 else replace(found, dynamics=None)),
@@ -98,6 +107,7 @@ def over_folds(folds: Sequence[LayerFigures]) -> LayerFigures:
         dead=fmean([fold.dead for fold in folds], images),
         saturated=fmean([fold.saturated for fold in folds], images),
         images=sum(images),
+        units=sum(fold.units for fold in folds),
         couplings_are_shares=are_shares,
         is_uniform=all(fold.is_uniform for fold in folds),
         folds=list(folds),
@@ -114,9 +124,9 @@ def reading(layer: LayerFigures, figure: str) -> str:
         return "It takes two images to see a change."
     if layer.is_uniform and figure in ("tree_score", "dynamics"):
         return "Every coupling is uniform, to 0.1%."
-    if layer.images_per_model < FEW_IMAGES:
+    if layer.units_per_model < FEW_UNITS:
         seen = "A fold has" if layer.folds else "There are"
-        return f"{seen} fewer than {FEW_IMAGES} images, which is too few for a reading."
+        return f"{seen} fewer than {FEW_UNITS} {layer.unit_noun}, which is too few for a reading."
     low, middling, high = _READINGS[figure]
     if value < LOW:
         return low

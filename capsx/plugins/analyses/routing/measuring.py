@@ -91,10 +91,13 @@ class _RoutingPass:
             most = max(1, _MOST_COUPLINGS // max(1, couplings))
             self._run.stream(self._trace, collect=self._count, batch_size=most)
         layers, ablation = self._layers(), None
+        ids = self._run.group_ids
         if "ablation" not in reasons:
             labels = data.labels.numpy()
-            ablation = compare_predictions(self._predicted, self._correct, labels, data.classes)
-        doubt = why_not_learnt(self._run.scores, data.labels, data.top_k)
+            ablation = compare_predictions(
+                self._predicted, self._correct, labels, data.classes, ids
+            )
+        doubt = why_not_learnt(self._run.scores, data.labels, data.top_k, ids)
         return MeasuredRouting(
             routing=layers,
             routing_conclusion=conclude(layers, ablation, doubt, reasons.get("ablation", "")),
@@ -164,13 +167,12 @@ class _RoutingPass:
             )
 
     def _layers(self) -> list[LayerFigures]:
-        sizes = np.bincount(self._run.folds).tolist()
+        ids, fold_of_image = self._run.group_ids, self._run.folds
         layers = []
         for number, layer in enumerate(self._example.routing):
             folds = [
-                layer_figures(self._tallies[fold][number], layer, size)
-                for fold, size in enumerate(sizes)
-                if size
+                layer_figures(self._tallies[fold][number], layer, ids[fold_of_image == fold])
+                for fold in np.unique(fold_of_image)
             ]
             layers.append(over_folds(folds) if len(self._run.models) > 1 else folds[0])
         return layers

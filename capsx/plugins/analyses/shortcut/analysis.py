@@ -75,7 +75,7 @@ class ShortcutAnalysis(Analysis):
             conclusion(result),
             Path(__file__).with_name("shortcut.html"),
             found=result,
-            sample=describe_sample(result.images, result.of_images),
+            sample=describe_sample(result.images, result.of_images, result.units),
             headings=_HEADINGS[result.kind],
             labels=sorted(moved[:_MOST_CLASSES]),
             left_out=len(moved[_MOST_CLASSES:]),

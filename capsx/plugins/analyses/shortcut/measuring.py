@@ -44,6 +44,7 @@ class Shortcut:
     seen_size: tuple[float, float]
     images: int  #: in the sample
     of_images: int  #: in the data set
+    units: int  #: the independent ones in the sample
     classes: list[str]
     predicted: list[int]  #: for each class, its predictions among the unaltered images
     accuracy: Estimate  #: of the unaltered images
@@ -69,10 +70,10 @@ def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
         return torch.stack(list(map(trial.versions, images, rows)), dim=1)
 
     answers = classify_versions(run, indices, versions)
-    predicted = answers.predicted
+    predicted, ids = answers.predicted, run.group_ids[indices]
     is_changed = predicted != predicted[_UNALTERED]
-    test, control = (_effect(answers, version, class_count) for version in (_TEST, _CONTROL))
-    excess = difference_of_shares(is_changed[_TEST], is_changed[_CONTROL])
+    test, control = (_effect(answers, version, class_count, ids) for version in (_TEST, _CONTROL))
+    excess = difference_of_shares(is_changed[_TEST], is_changed[_CONTROL], group_ids=ids)
 
     extra_gains = np.subtract(test.gained, control.gained)
     towards, excess_towards = None, None
@@ -80,7 +81,7 @@ def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
         towards = int(extra_gains.argmax())
         moved = is_changed & (predicted == towards)
         excess_towards = difference_of_shares(
-            moved[_TEST], moved[_CONTROL], chosen_among=class_count
+            moved[_TEST], moved[_CONTROL], chosen_among=class_count, group_ids=ids
         )
 
     shown = _example_places(is_changed, data.labels.numpy()[indices])
@@ -91,9 +92,10 @@ def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
         seen_size=trial.seen_size,
         images=len(indices),
         of_images=len(data),
+        units=len(np.unique(ids)),
         classes=list(data.classes),
         predicted=np.bincount(predicted[_UNALTERED], minlength=class_count).tolist(),
-        accuracy=share_of(answers.correct[_UNALTERED]),
+        accuracy=share_of(answers.correct[_UNALTERED], ids),
         test=test,
         control=control,
         excess=excess,
@@ -112,13 +114,13 @@ def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
     )
 
 
-def _effect(answers: Answers, version: int, class_count: int) -> Effect:
+def _effect(answers: Answers, version: int, class_count: int, group_ids: np.ndarray) -> Effect:
     before, after = answers.predicted[_UNALTERED], answers.predicted[version]
     is_changed = after != before
     return Effect(
         changes=int(is_changed.sum()),
-        changed=share_of(is_changed),
-        accuracy=share_of(answers.correct[version]),
+        changed=share_of(is_changed, group_ids),
+        accuracy=share_of(answers.correct[version], group_ids),
         gained=np.bincount(after[is_changed], minlength=class_count).tolist(),
         lost=np.bincount(before[is_changed], minlength=class_count).tolist(),
     )
