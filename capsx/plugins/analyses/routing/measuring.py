@@ -97,12 +97,15 @@ class _RoutingPass:
             ablation = compare_predictions(
                 self._predicted, self._correct, labels, data.classes, ids
             )
+        units = len(np.unique(ids))
         doubt = why_not_learnt(self._run.scores, data.labels, data.top_k, ids)
         return MeasuredRouting(
             routing=layers,
             routing_conclusion=conclude(layers, ablation, doubt, reasons.get("ablation", "")),
             ablation=ablation,
-            reconstructions=None if "reconstructions" in reasons else self._decodings.figures(),
+            reconstructions=None
+            if "reconstructions" in reasons
+            else self._decodings.figures(units),
             not_measured=reasons,
             parse_trees=self._trees() if layers else None,
             classes=data.classes,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from capsx.core import NOT_IN_JSON
 from capsx.plugins.analyses.routing.image_names import ImageName
-from capsx.plugins.analyses.routing.layers import FEW_IMAGES
+from capsx.plugins.analyses.routing.layers import FEW_UNITS
 from capsx.toolkit import counted
 
 WORST_LISTED = 12
@@ -30,6 +30,7 @@ class Reconstructions:
     """Each image decoded from its labelled class's capsule."""
 
     images: int
+    units: int  #: the independent ones among them
     mean_error: float
     mean_image_error: float  #: that of always drawing the mean of these images
     worst: list[Reconstruction]
@@ -62,17 +63,20 @@ class ReconstructionTally:
         self._worst.sort(key=lambda each: -each.error)
         del self._worst[WORST_LISTED:]
 
-    def figures(self) -> Reconstructions:
+    def figures(self, units: int) -> Reconstructions:
         square_of_mean = float((self._pixels / self._images).square().mean())
         variance = max(0.0, self._squares / self._images - square_of_mean)
-        return Reconstructions(self._images, self._errors / self._images, variance, self._worst)
+        return Reconstructions(
+            self._images, units, self._errors / self._images, variance, self._worst
+        )
 
 
 def reconstructions_conclusion(found: Reconstructions) -> str:
     images = counted(found.images, "image")
     facts = f"Over {images} the mean squared error is {found.mean_error:.4f}"
-    if found.images < FEW_IMAGES:
-        return f"{facts}. It takes at least {FEW_IMAGES} to judge the decoder."
+    if found.units < FEW_UNITS:
+        enough = FEW_UNITS if found.units == found.images else f"{FEW_UNITS} independent units"
+        return f"{facts}. It takes at least {enough} to judge the decoder."
     facts += f", where always drawing their mean gives {found.mean_image_error:.4f}."
     if found.mean_error >= found.mean_image_error:
         return f"The decoder does no better than the mean image, so its worst say little. {facts}"
