@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
-from support.analysis_runs import measured, text_of
+from support.analysis_runs import count_each_image_alone, measured, text_of
 from support.helpers import close, noise
 from support.rule_models import Rule
 
@@ -95,7 +95,8 @@ def test_the_figures_equal_scikit_learns(model, digits):
     assert found.corrupted[-1].accuracy.value < found.accuracy.value
 
 
-def test_a_model_that_needs_contrast_is_found_out():
+def test_a_model_that_needs_contrast_is_found_out(monkeypatch):
+    count_each_image_alone(monkeypatch)
     model = Rule(lambda images: images[..., 12:16, 12:16].mean(dim=(1, 2, 3)) > 0.6)
     found = measure(model, dark_and_light(150, 50), count=80)
     assert (found.images, found.of_images) == (80, 200)
@@ -107,7 +108,9 @@ def test_a_model_that_needs_contrast_is_found_out():
     assert "80 of the 200 images" in page and page.count("worse") == 2
 
 
-def test_each_fold_answers_for_its_own_images_and_may_write_in_them():
+def test_each_fold_answers_for_its_own_images_and_may_write_in_them(monkeypatch):
+    count_each_image_alone(monkeypatch)
+
     def always(label):
         return Rule(lambda images: images.zero_()[:, 0, 0, 0] + label)
 

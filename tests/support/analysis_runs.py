@@ -2,6 +2,8 @@
 
 import html
 
+import numpy as np
+
 from capsx.api.fold_models import FoldModels
 from capsx.study.inspection.run import StreamingRun
 
@@ -18,3 +20,8 @@ def measured(analysis, models, data, **options):
 
 def text_of(analysis, result):
     return html.unescape(analysis.section(result).html)
+
+
+def count_each_image_alone(monkeypatch):
+    """For made-up images that are copies, and stand for independent ones."""
+    monkeypatch.setattr(StreamingRun, "group_ids", property(lambda run: np.arange(len(run.data))))

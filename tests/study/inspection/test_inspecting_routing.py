@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support import foreign
-from support.analysis_runs import measured
+from support.analysis_runs import count_each_image_alone, measured
 from support.helpers import SMALL, noise, save_image
 from torch import nn
 
@@ -63,7 +63,8 @@ def stored(folder):
     return json.loads((folder / "inspect.json").read_text(), parse_constant=pytest.fail)
 
 
-def test_one_hot_couplings_that_follow_the_image_score_one(tmp_path):
+def test_one_hot_couplings_that_follow_the_image_score_one(tmp_path, monkeypatch):
+    count_each_image_alone(monkeypatch)
     found = capsx.inspect(Stripes(), stripes(100), tmp_path, **QUICK)
     [layer] = stored(tmp_path)["routing"]
     figures = [layer[name] for name in ("tree_score", "dynamics", "dead", "saturated")]
@@ -164,7 +165,8 @@ def test_folds_are_tallied_apart():
     assert found.parse_trees.of_class.layers[0].couplings[0, 0].tolist() == [0, 1]
 
 
-def test_couplings_that_cannot_be_switched_off_get_a_reason(tmp_path):
+def test_couplings_that_cannot_be_switched_off_get_a_reason(tmp_path, monkeypatch):
+    count_each_image_alone(monkeypatch)
     model = Stripes(lambda logits: logits.softmax(dim=1))
     found = capsx.inspect(model, stripes(40), tmp_path, **QUICK)
     assert (found.ablation, found.routing_conclusion.verdict) == (None, "not-tested")
@@ -292,7 +294,8 @@ class Watched(Dataset):
         return noise(1, 28, 28, seed=index), int(self.labels[index])
 
 
-def test_memory_does_not_grow_with_the_data(model):
+def test_memory_does_not_grow_with_the_data(model, monkeypatch):
+    count_each_image_alone(monkeypatch)  # the search for copies keeps a thumbnail of each
     small, large = Watched(128), Watched(640)
     for data in (small, large):
         capsx.inspect(model, data, duplicates=False, viewpoint_images=10)

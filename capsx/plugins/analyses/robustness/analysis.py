@@ -64,7 +64,7 @@ def conclusion(found: Robustness) -> list[str]:
         opening = ["These images have too few classes to show whether the model tells them apart."]
     elif found.near_chance:
         opening = [
-            "Even unaltered, these images do not show that the model clearly beats guessing."
+            "Even unaltered, these images do not show that the model beats guessing by much."
         ]
     else:
         opening = []
