@@ -14,9 +14,9 @@ from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.matching import for_model
 from capsx.data.splits.seen import UnseenPart, unseen_part, without_seen
 from capsx.data.splits.splitter import grouped
-from capsx.loading import load_model_for
+from capsx.loading import is_factory, load_model_for
 from capsx.runtime.modes import check_model
-from capsx.training.checkpoint import check_finished
+from capsx.training.checkpoint import check_finished, load_finished
 from capsx.training.fold_checkpoints import load_folds, out_of_fold
 
 #: One model or its file; or the folds of one training, as a list or as the path that named them.
@@ -61,11 +61,12 @@ def open_study(
         data = for_model(data, folds[0])
         return out_of_fold(folds, data), data
     if isinstance(model, str | os.PathLike):
-        name, model = str(model), load_model_for(data, model, weights, device)
-    else:
-        model = check_model(model)
-        name = model.name
-    check_finished(model, name)
+        if is_factory(model) or weights:
+            model = load_model_for(data, model, weights, device)
+        else:
+            model = load_finished(model, device)
+    model = check_model(model)
+    check_finished(model, model.name)
     return FoldModels.single(model, len(data)), for_model(data, model)
 
 

@@ -42,6 +42,13 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Ar
     return model.to(choose_device(device))
 
 
+def load_finished(path: str | os.PathLike[str], device: str) -> Architecture:
+    """`load`, for a model that is to be scored."""
+    model, _ = read(path)
+    check_finished(model, str(path))
+    return model.to(choose_device(device))
+
+
 def check_finished(model: Architecture, name: str) -> None:
     """Refuse to score a half-trained model."""
     if message := _unfinished(model, name):

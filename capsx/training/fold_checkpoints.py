@@ -20,7 +20,7 @@ from capsx.data.splits.seen import differs_from_fold, fold_signatures
 from capsx.data.views import View
 from capsx.drawing.words import listed
 from capsx.runtime.modes import check_model
-from capsx.training.checkpoint import check_finished, load, plugins_of
+from capsx.training.checkpoint import check_finished, load_finished, plugins_of
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
 
 SCORES_SUFFIX = "-out-of-fold.csv"
@@ -86,7 +86,10 @@ def load_folds(source: Any, device: str = "cpu") -> list[Architecture] | None:
         first = first_fold_named_by(source)
         if first is None:
             return None
-        out, model = first.with_stem(first.stem.removesuffix("-fold1")), load(first, device)
+        out, model = (
+            first.with_stem(first.stem.removesuffix("-fold1")),
+            load_finished(first, device),
+        )
         count = _record_of(model, str(first))["count"]
         others = [fold_path(out, number) for number in range(2, count + 1)]
         if missing := [path.name for path in others if not path.exists()]:
@@ -100,7 +103,7 @@ def load_folds(source: Any, device: str = "cpu") -> list[Architecture] | None:
     models = []
     for place, each in enumerate(source, start=1):
         is_path = isinstance(each, str | os.PathLike)
-        model = load(each, device) if is_path else check_model(each)
+        model = load_finished(each, device) if is_path else check_model(each)
         _record_of(model, str(each) if is_path else f"Model {place} of the list")
         models.append(model)
     models.sort(key=lambda model: model.history["fold"]["number"])

@@ -48,7 +48,7 @@ def test_missing_truncated_damaged_and_foreign_files(explain_with, checkpoint, m
     assert "not a capsx checkpoint" in explain_with(path)
     torch.save(model.state_dict(), path)
     assert "--weights" in explain_with(path)
-    path.write_bytes(content.replace(b'"format_version":"2"', b'"format_version":"9"'))
+    path.write_bytes(content.replace(b'"format_version":"3"', b'"format_version":"9"'))
     assert "Upgrade capsx" in explain_with(path)
 
 
@@ -82,12 +82,12 @@ def with_description(source, target, about):
     return target
 
 
-def test_only_a_pixel_range_or_input_statistics_need_version_2(checkpoint, tmp_path):
+def test_a_model_is_written_in_the_oldest_version_that_holds_it(checkpoint, tmp_path):
     model = capsx.load(Path(__file__).parents[1] / "format-2/dr.safetensors")
     capsx.save(model, tmp_path / "ranged")
     capsx.save(capsx.build("dr", (1, 28, 28), 3, channels=4, types=2), tmp_path / "plain")
     paths = (tmp_path / "plain", tmp_path / "ranged", checkpoint)
-    assert [header_of(path)["format_version"] for path in paths] == ["1", "2", "2"]
+    assert [header_of(path)["format_version"] for path in paths] == ["1", "2", "3"]
 
 
 def test_version_2_opens_with_its_range_and_scores():

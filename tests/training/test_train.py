@@ -34,7 +34,7 @@ def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path, monkeypatch, stop_
         "decoder_epochs": 1,
         "batch_size": 20,
         "augment": True,
-        "validation": data,
+        "validation": capsx.dataset("digits", split="test", limit=20),
     }
     unbroken = fresh()
     history = capsx.train(unbroken, data, **settings)
