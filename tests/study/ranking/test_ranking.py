@@ -73,8 +73,9 @@ def test_calibration_on_known_numbers():
 
 
 def test_isotonic_calibration_is_fitted_on_other_images(model, digits):
-    held_out = capsx.dataset("digits", limit=300)
-    study, fitted = capsx.rank(model, digits, calibrate=held_out), capsx.rank(model, held_out)
+    others = capsx.dataset("digits", limit=300)
+    study = capsx.rank(model, digits, calibrate=others, include_seen=True)
+    fitted = capsx.rank(model, others, include_seen=True)
     curve = IsotonicRegression(out_of_bounds="clip").fit(
         fitted.lengths.ravel(), np.eye(10)[fitted.labels].ravel()
     )
@@ -131,7 +132,11 @@ def test_a_model_with_no_decoder_is_told_what_it_lacks(model, tmp_path):
     model.decoder = None
     with pytest.warns(capsx.CapsxWarning, match="no decodings, SSIM"):
         capsx.rank(
-            model, capsx.dataset("digits", limit=30), tmp_path, classes="1", morph_between=(0, 1)
+            model,
+            capsx.dataset("digits", split="test", limit=30),
+            tmp_path,
+            classes="1",
+            morph_between=(0, 1),
         )
     rows = read_csv(tmp_path / "ranking.csv")
     assert len(rows) == 30 and {row["ssim"] for row in rows} == {""}
