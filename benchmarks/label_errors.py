@@ -20,7 +20,7 @@ def main(path: str, name: str) -> None:
     study = capsx.rank(
         capsx.load(path), ArrayDataset(images, labels % len(data.classes), data.classes)
     )
-    found = np.isin(study.suspects[: len(flipped)], flipped).sum()
+    found = np.isin(study.data.source_indices[study.suspects[: len(flipped)]], flipped).sum()
     print(f"{found} of the top {len(flipped)} suspects were flipped: {found / len(flipped):.1%}")
 
 

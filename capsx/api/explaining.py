@@ -1,6 +1,7 @@
 """Running an explainer."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.api.inputs import Images, as_inputs
-from capsx.api.marking import SeenMarker, is_unfinished
+from capsx.api.marking import is_unfinished, mark_seen
 from capsx.api.passes import BATCH_SIZE, stream
 from capsx.api.plugin_batches import PluginBatches
 from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
@@ -129,7 +130,7 @@ def explain(
         details=details,
         sources=inputs.sources(),
         unfinished=is_unfinished(model),
-        mark_seen=SeenMarker(model.seen_images),
+        mark_seen=partial(mark_seen, model.seen_images),
     )
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ import torch
 from torch import Tensor
 
 from capsx.api.inputs import Images, as_inputs
-from capsx.api.marking import CANNOT_TELL, SeenMarker, Units, is_unfinished, previews_of
+from capsx.api.marking import CANNOT_TELL, is_unfinished
 from capsx.api.passes import BATCH_SIZE, batch_scores, stream
-from capsx.core import Architecture, CapsxError, ImageBatch
+from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
 from capsx.data.polarity import warn_of_polarity
-from capsx.data.splits.seen import _thumbnails_of
+from capsx.data.splits.seen import Recogniser
+from capsx.data.splits.splitter import grouped
 from capsx.drawing.csv_files import write_own_csv
 from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import check_writable
@@ -56,7 +58,8 @@ class Predictions:
     unfinished: bool = False  #: the model's training had not finished
     #: The record of training has gaps, so images that are not marked may have been seen too.
     partial_record: bool = False
-    units: Units | None = field(default=None, repr=False)
+    #: The data set, whose independent units `accuracy` counts.
+    data: Dataset | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -71,7 +74,7 @@ class Predictions:
         """(N,) bool, or None without labels."""
         return None if self.labels is None else is_correct(self.scores, self.labels, self.top_k)
 
-    @property
+    @cached_property
     def accuracy(self) -> PredictedAccuracy | None:
         """Accuracy, balanced accuracy and the majority's share, or None without labels.
 
@@ -90,7 +93,7 @@ class Predictions:
                 "No accuracy is given, since the model was trained on all these images, or on "
                 "their groups. To count them, which flatters the model, give include_seen=True."
             )
-        group_ids = self.units.group_ids[kept.numpy()] if self.units else None
+        group_ids = None if self.data is None else grouped(self.data).group_ids[kept.numpy()]
         summary = AccuracySummary.of_scores(
             self.scores[kept], self.labels[kept], self.classes, self.top_k, group_ids
         )
@@ -171,42 +174,41 @@ def predict(
             set's classes, or a score is not finite.
     """
     inputs = as_inputs(images, check_model(model), pixel_range)
+    recogniser = None if model.seen_images is None else Recogniser(model.seen_images)
 
     def score(ready: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
         if invert:
             batch = replace(batch, images=1 - batch.images)
         # An image's median shows whether its background is light.
         medians = batch.images.flatten(1).cpu().median(dim=1).values
-        found = {"medians": medians, "thumbnails": _thumbnails_of(batch.images)}
-        if inputs.data is not None:
-            found["previews"] = previews_of(batch.images)
+        found = {"medians": medians}
+        if recogniser:
+            found["known"] = torch.from_numpy(recogniser.knows_images(batch.images))
         return found | {"scores": batch_scores(ready, batch)}
 
     found = stream(model, inputs, score, title="Predicting", batch_size=batch_size)
     scores, data = found["scores"], inputs.data
     paths = [inputs.source(index).file for index in range(len(inputs))]
     groups = None if data is None else data.groups
-    seen = SeenMarker(model.seen_images)(found["thumbnails"][:, None], groups)
+    seen = recogniser.settled(found["known"].numpy(), groups, data) if recogniser else None
     predictions = Predictions(
         scores,
         list(model.classes),
         paths,
         torch.arange(len(scores)),
-        seen=seen,
+        seen=None if seen is None else torch.from_numpy(seen),
         include_seen=include_seen,
         unfinished=is_unfinished(model),
         partial_record=model.seen_images is not None and not model.seen_images.is_complete,
     )
     if data is not None:
-        units = Units(data, found["previews"])
         return replace(
             predictions,
             classes=list(data.classes),
             indices=data.source_indices,
             labels=data.labels,
             top_k=data.top_k,
-            seen=None if seen is None else units.tied_to(seen),
-            units=units,
+            data=data,
         )
     if files := [row for row, path in enumerate(paths) if path]:
         names = [Path(str(paths[row])).name for row in files]

@@ -6,6 +6,8 @@ import numpy as np
 from sklearn.calibration import calibration_curve
 from sklearn.isotonic import IsotonicRegression
 
+from capsx.core import CapsxError
+
 BINS = 10
 
 
@@ -60,9 +62,18 @@ def isotonic(fit_lengths: np.ndarray, fit_labels: np.ndarray, lengths: np.ndarra
     return curve.predict(lengths.ravel()).reshape(lengths.shape)
 
 
-def cross_fitted(lengths: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Each random half of the images is calibrated by a curve fitted to the other half."""
-    first, second = np.array_split(np.random.default_rng(seed).permutation(len(labels)), 2)
+def cross_fitted(
+    lengths: np.ndarray, labels: np.ndarray, seed: int, group_ids: np.ndarray | None = None
+) -> np.ndarray:
+    """Each random half of the units is calibrated by a curve fitted to the other half."""
+    ids = np.arange(len(labels)) if group_ids is None else group_ids
+    units = np.random.default_rng(seed).permutation(np.unique(ids))
+    if len(units) < 2:
+        raise CapsxError(
+            "Calibrating one half of the images by the other needs at least two that are neither "
+            "copies nor of one group."
+        )
+    first, second = (np.isin(ids, half) for half in np.array_split(units, 2))
     probabilities = np.empty_like(lengths)
     for fitted, applied in ((first, second), (second, first)):
         probabilities[applied] = isotonic(lengths[fitted], labels[fitted], lengths[applied])

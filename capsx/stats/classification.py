@@ -53,12 +53,9 @@ class Classification:
     """A classifier's figures on labelled images, with 95% intervals."""
 
     images: int
-    units: int  #: how many independent ones, such as patients, the intervals rest on
     accuracy: Estimate
     balanced_accuracy: Estimate  #: the mean recall of the classes that have images
     majority_share: float
-    chance: float  #: the balanced accuracy of guessing
-    near_chance: bool  #: whether the model is not shown to beat that, or beats it by little
     #: The mean of the classes' AUCs, each against the rest. None if only one class has images.
     auc: Estimate | None
     classes: list[ClassFigures]
@@ -76,6 +73,9 @@ class Classification:
     )
     #: Which images these are, in words such as `of the test split`.
     scope: str = field(default="", compare=False, metadata=NOT_IN_JSON)
+    units: int = 0  #: how many independent ones, such as patients, the intervals rest on
+    chance: float = 0.0  #: the balanced accuracy of guessing
+    near_chance: bool = False  #: whether the model is not shown to beat that, or beats it by little
 
     @property
     def present(self) -> list[ClassFigures]:

@@ -13,7 +13,7 @@ from capsx.api.passes import class_scores
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
 from capsx.data.splits import duplicate_report
-from capsx.data.splits.duplicates import find_copies
+from capsx.data.splits.duplicates import find_duplicates
 from capsx.data.splits.folds import assign_folds, check_fold_count, split_fold
 from capsx.data.splits.seen import fingerprint
 from capsx.data.splits.splitter import Part, grouped
@@ -80,7 +80,7 @@ class FoldTraining:
         keep_best: bool,
         source: Mapping[str, Any],
     ) -> None:
-        copies = find_copies(data)
+        copies = find_duplicates(data)
         self.data, self.source = grouped(data, copies), source
         self.folds = assign_folds(self.data, count)
         self.duplicates = duplicate_report.report_duplicates(data, copies)

@@ -69,7 +69,7 @@ def test_explanations_mark_seen_images(cli, trained, tmp_path):
 def test_marking_waits_until_it_is_asked_for(trained, monkeypatch):
     model = capsx.load(trained)
     with monkeypatch.context() as patch:
-        patch.setattr(marking, "seen_flags", lambda *_: pytest.fail("images were marked"))
+        patch.setattr(marking, "Recogniser", lambda *_: pytest.fail("images were marked"))
         result = capsx.explain(model, PIXELS[7:9], "saliency")
         capsx.evaluate(model, result.images, result, "class-sensitivity")
     capsx.train(model, data_of([8, 9], None), epochs=1)

@@ -89,7 +89,7 @@ def test_a_model_blind_explainer_scores_one(model, images, metric, protocol):
 
 def test_class_sensitivity_is_pearsons_r_under_either_protocol(model, images):
     first, second = (
-        capsx.explain(model, images, target=t) for t in model(images).topk(2).indices.T
+        capsx.explain(model, images, "caps-cam", target=t) for t in model(images).topk(2).indices.T
     )
     pairs = zip(first.maps.flatten(1), second.maps.flatten(1), strict=True)
     expected = [abs(np.corrcoef(a, b)[0, 1]) for a, b in pairs]

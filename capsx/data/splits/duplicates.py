@@ -49,21 +49,12 @@ def find_duplicates(data: Dataset) -> list[list[int]]:
     return duplicates_among([data])
 
 
-find_copies = find_duplicates
-
-
 def _repeated(keys: Iterable[Hashable]) -> list[list[int]]:
     """The indices of each key that occurs more than once."""
     members = defaultdict(list)
     for index, key in enumerate(keys):
         members[key].append(index)
     return [indices for indices in members.values() if len(indices) > 1]
-
-
-def image_digests(data: Dataset) -> list[bytes]:
-    """A digest of each image, which its exact copies share."""
-    images = (image for batch, _ in data.batches(256) for image in batch)
-    return [hashlib.sha256(image.detach().numpy().tobytes()).digest() for image in images]
 
 
 def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:

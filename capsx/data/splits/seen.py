@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -99,21 +100,66 @@ def seen_flags(
         record = _proved_record(model.history, images)
     if record is None:
         return None
+    recogniser = Recogniser(record)
+    flags = np.concatenate([recogniser.knows_images(batch) for batch in _batches(images)])
     if isinstance(images, Dataset):
-        groups = images.groups if groups is None else groups
-    flags = _recognised(record.signatures, _thumbnails_of(images))
-    if groups is not None:
-        is_named = np.array([bool(group_name(group)) for group in groups], dtype=bool)
-        flags |= is_named & np.isin(_group_digests(groups, record.salt), record.groups.numpy())
-    if isinstance(images, Dataset) and flags.any() and not flags.all():
-        group_ids = grouped(images).group_ids
-        flags = np.isin(group_ids, group_ids[flags])
-    return flags if record.is_complete or flags.any() else None
+        return recogniser.settled(flags, images.groups if groups is None else groups, images)
+    return recogniser.settled(flags, groups)
+
+
+class Recogniser:
+    """Matches images with a record, a batch at a time."""
+
+    def __init__(self, record: SeenImages) -> None:
+        self._record = record
+
+    @cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree  # slow to import
+
+        return KDTree(self._record.signatures.double().numpy())
+
+    def knows_images(self, images: Tensor) -> np.ndarray:
+        """(B,) bool, whether each image is in the record, if it is mirrored or turned at will."""
+        thumbnails, flags = _thumbnails(images), np.zeros(len(images), dtype=bool)
+        for side in (thumbnails, thumbnails.flip(2)):
+            for turns in range(4):
+                rows = np.flatnonzero(~flags)
+                flags[rows] = self._are_copies(_projected(side[rows].rot90(turns, (1, 2))))
+        return flags
+
+    def _are_copies(self, signatures: Tensor) -> np.ndarray:
+        points, crowd = signatures.double().numpy(), max(2, min(_CROWD, self._tree.n))
+        nearest = self._tree.query(points, distance_upper_bound=_DIFFERENT)[0]
+        is_copy = nearest <= _SAME
+        unsure = ~is_copy & np.isfinite(nearest)
+        others = self._tree.query(
+            points[unsure], [crowd], distance_upper_bound=_DIFFERENT / _NEARER
+        )
+        is_copy[unsure] = nearest[unsure] < _NEARER * others[0][:, 0]
+        return is_copy
+
+    def settled(
+        self, flags: np.ndarray, groups: Sequence[str] | None, data: Dataset | None = None
+    ) -> np.ndarray | None:
+        """The known images, those of known groups, and those that `data` ties to either.
+
+        None if there are none and the record has gaps, so that it cannot tell.
+        """
+        record = self._record
+        if groups is not None:
+            is_named = np.array([bool(group_name(group)) for group in groups], dtype=bool)
+            is_known = np.isin(_group_digests(groups, record.salt), record.groups.numpy())
+            flags = flags | (is_named & is_known)
+        if data is not None and flags.any() and not flags.all():
+            group_ids = grouped(data).group_ids
+            flags = np.isin(group_ids, group_ids[flags])
+        return flags if record.is_complete or flags.any() else None
 
 
 def signatures_of(images: Tensor) -> Tensor:
     """(B, PROJECTIONS) float16, from (B, C, H, W) images."""
-    return _projected(_thumbnails_of(images))
+    return _projected(_thumbnails(images))
 
 
 def with_images(
@@ -121,7 +167,7 @@ def with_images(
 ) -> SeenImages:
     """The record with `data` added. Give the images' `signatures` if they are at hand."""
     if signatures is None:
-        signatures = _projected(_thumbnails_of(data))
+        signatures = torch.cat([signatures_of(batch) for batch in _batches(data)])
     if record is None:
         # A salt that comes from the images differs between studies, and keeps training repeatable.
         salt = hashlib.sha256(signatures.numpy().tobytes()).hexdigest()[:32]
@@ -158,16 +204,16 @@ def differs_from_fold(fold: Mapping[str, Any], data: Dataset) -> np.ndarray:
     return np.abs(found - fold["signatures"]) > _FOLD_TOLERANCE
 
 
-def _thumbnails_of(images: Dataset | Tensor) -> Tensor:
-    """(N, _SIDE, _SIDE), grey."""
-    batches: Iterable[Tensor]
+def _batches(images: Dataset | Tensor) -> Iterable[Tensor]:
     if isinstance(images, Dataset):
-        batches = (batch for batch, _ in images.batches(_BATCH))
-    else:
-        batches = images.split(_BATCH)
-    greys = (batch.detach().cpu().float().mean(1, keepdim=True) for batch in batches)
-    small = [F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True) for grey in greys]
-    return torch.cat(small)[:, 0]
+        return (batch for batch, _ in images.batches(_BATCH))
+    return images.split(_BATCH)
+
+
+def _thumbnails(images: Tensor) -> Tensor:
+    """(B, _SIDE, _SIDE), grey."""
+    grey = images.detach().cpu().float().mean(1, keepdim=True)
+    return F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True)[:, 0]
 
 
 def _projected(thumbnails: Tensor) -> Tensor:
@@ -175,25 +221,6 @@ def _projected(thumbnails: Tensor) -> Tensor:
     directions = frozen_stream.standard_normal((_SIDE**2, PROJECTIONS))
     directions /= _SIDE * np.sqrt(PROJECTIONS)
     return (thumbnails.flatten(1).double() @ torch.from_numpy(directions)).half()
-
-
-def _recognised(signatures: Tensor, thumbnails: Tensor) -> np.ndarray:
-    """Whether each thumbnail has one of these signatures, if it is mirrored or turned at will."""
-    from scipy.spatial import KDTree  # slow to import
-
-    tree, flags = KDTree(signatures.double().numpy()), np.zeros(len(thumbnails), dtype=bool)
-    crowd = max(2, min(_CROWD, len(signatures)))
-    for side in (thumbnails, thumbnails.flip(2)):
-        for turns in range(4):
-            rows = np.flatnonzero(~flags)
-            points = _projected(side[rows].rot90(turns, (1, 2))).double().numpy()
-            nearest = tree.query(points, distance_upper_bound=_DIFFERENT)[0]
-            is_copy = nearest <= _SAME
-            unsure = ~is_copy & np.isfinite(nearest)
-            others = tree.query(points[unsure], [crowd], distance_upper_bound=_DIFFERENT / _NEARER)
-            is_copy[unsure] = nearest[unsure] < _NEARER * others[0][:, 0]
-            flags[rows] = is_copy
-    return flags
 
 
 def _group_digests(groups: Iterable[str], salt: str) -> np.ndarray:

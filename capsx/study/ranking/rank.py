@@ -97,8 +97,6 @@ def rank(
         ends = morphing.read_ends(model, data.classes, morph_between, invert)
     if not isinstance(calibrate, bool | None):
         held_out, calibration_note = _calibration_images(calibrate, scorers, data, include_seen)
-    if calibrate is True and len(data) < 2:
-        raise CapsxError("Calibrating one half of the images by the other needs at least two.")
     folder = None
     if out is not None:
         from capsx.study.ranking.files import ranking_folder
@@ -116,7 +114,7 @@ def rank(
         labels = np.tile(held_out.labels.numpy(), len(lengths))
         study.probabilities = isotonic(np.concatenate(lengths), labels, study.lengths)
     elif calibrate:
-        study.probabilities = cross_fitted(study.lengths, study.labels, seed)
+        study.probabilities = cross_fitted(study.lengths, study.labels, seed, study.group_ids)
     if ends is not None:
         frames = morphing.fade(study, ends)
     if frames is not None:

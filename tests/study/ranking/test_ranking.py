@@ -90,6 +90,14 @@ def test_isotonic_calibration_is_fitted_on_other_images(model, digits):
     assert np.array_equal(before[0], after[0]) and not np.array_equal(before, after)
 
 
+def test_no_image_is_calibrated_by_the_labels_of_its_own_group():
+    lengths, labels = noise(60, 2).numpy(), np.arange(60) % 2
+    patients = np.arange(60) // 10
+    relabelled = np.where(patients == 0, 1 - labels, labels)
+    before, after = (cross_fitted(lengths, each, 0, patients) for each in (labels, relabelled))
+    assert np.array_equal(before[:10], after[:10]) and not np.array_equal(before, after)
+
+
 def test_flipped_labels_head_the_suspects(model, digits):
     labels, flipped = digits.labels.clone(), torch.arange(0, 360, 18)
     labels[flipped] = (labels[flipped] + 1 + flipped % 7) % 10
@@ -218,7 +226,9 @@ def other_bytes_per_image(model):
 
 
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
-def test_memory_grows_only_by_numbers(model):
+def test_memory_grows_only_by_numbers(model, monkeypatch):
+    assert other_bytes_per_image(model) < 1500  # with the search for copies, which units need
+    monkeypatch.setattr("capsx.data.splits.splitter.find_duplicates", lambda data: [])
     assert tensor_bytes_per_image(model) < 300  # one image is 3,136
     assert other_bytes_per_image(model) < 300
 
