@@ -67,7 +67,7 @@ def inspect(
             channel is alpha. It is put on each image before that is resized for the model.
         shortcut_region: left, top, right and bottom, as shares of the image. The stamp is put
             there. With no stamp, the region is hidden, beside an equal one elsewhere.
-        seed: for the calibration error's bootstrap and the viewpoint test's sample.
+        seed: for the analyses' samples and noise.
         include_seen: score the images that the model has seen too. By default they are set apart.
 
     Returns:
