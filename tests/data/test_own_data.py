@@ -76,6 +76,6 @@ def test_a_models_classes_are_matched_by_name(folder):
 def test_training_on_a_folder_with_image_size(cli, folder, tmp_path):
     options = ("--image-size", "18x22", "--epochs", 1, "--architecture", "dr:decoder=false")
     result = cli("train", "--dataset", folder, *options, "--out", tmp_path / "m")
-    assert result.status == 0 and "none were held out" in result.out
+    assert result.status == 0 and "No image was held out" in result.out
     model = capsx.load(tmp_path / "m")
     assert (model.input_shape, model.classes) == ((3, 18, 22), ["café, big", "cat"])

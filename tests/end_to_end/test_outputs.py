@@ -61,14 +61,15 @@ def test_names_that_are_not_utf8_and_an_ascii_console(cli, tmp_path, monkeypatch
     for seed, name in enumerate([odd, "tea"] * 2):
         save_image(data / name / f"{odd}{seed}.png", noise(1, 20, 20, seed=seed))
     small = ("--architecture", "dr:types=2,channels=4,decoder=false", "--epochs", 1)
+    seen = ("--dataset", data, "--include-seen")
     assert cli("train", *small, "--dataset", data, "--out", model).status == 0
     assert "caf\\xe90.png" in cli("explain", model, data, "--out", tmp_path / "maps").out
-    assert cli("rank", model, "--dataset", data, "--out", tmp_path / "rank").status == 0
+    assert cli("rank", model, *seen, "--out", tmp_path / "rank").status == 0
     assert "caf\\xe9/caf\\xe90.png" in (tmp_path / "rank/ranking.csv").read_text()
 
     console = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
     monkeypatch.setattr("sys.stdout", console)
-    grid = ["--model", model, "--dataset", data, "--explainer", "ink", "--metric", "deletion"]
+    grid = ["--model", model, *seen, "--explainer", "ink", "--metric", "deletion"]
     with pytest.raises(SystemExit, match="0"):
         main(list(map(str, ["benchmark", *grid, "--out", tmp_path / f"{odd}-run"])))
     show("drop ↓")

@@ -16,7 +16,7 @@ import pytest
 import torch
 from support.foreign import IMAGES, make
 from support.grids import GRID, values
-from support.helpers import noise, save_image
+from support.helpers import noise
 from support.model_columns import Confidence
 from support.older_architectures import WithoutPoses
 from support.source_trees import helper, network, write_tree
@@ -197,9 +197,15 @@ def test_workers_that_lack_a_plugin_or_the_data_are_found_first(
     with pytest.raises(capsx.CapsxError, match=r"cannot run this grid.*'lonely'"):
         capsx.benchmark(grid, tmp_path / "a", backend="ray")
 
-    files = [save_image(tmp_path / f"data/{name}/x.png", noise(1, 28, 28)) for name in "01"]
-    data = capsx.dataset(tmp_path / "data")
-    files[1].unlink()
+    driver = os.getpid()
+
+    class OnlyHere(capsx.core.ArrayDataset):
+        def __getitem__(self, index):
+            if os.getpid() != driver:
+                raise capsx.CapsxError("Cannot read the image x.png.")
+            return super().__getitem__(index)
+
+    data = OnlyHere(noise(2, 1, 28, 28), torch.arange(2), ["0", "1"])
     with pytest.raises(capsx.CapsxError, match=r"cannot run this grid.*x\.png"):
         capsx.benchmark(grid, tmp_path / "b", backend="ray", datasets=[data], metrics=["density"])
     assert not list(tmp_path.glob("?/tasks"))

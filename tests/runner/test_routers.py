@@ -90,7 +90,17 @@ def slow_difference(differences, labels):
     of_images = stats.t.ppf(0.975, size - 1) * math.sqrt(variance) + 1 / size
     of_seeds = 0
     if len(by_seed) > 1:
-        of_seeds = stats.ttest_1samp(by_seed, 0).confidence_interval().high - mean
+        # The images' own noise is in the spread of the seeds too, and is counted once.
+        noise = 0
+        for row in differences:
+            rest = [d - usual for d, usual in zip(row, by_image, strict=True)]
+            for label in set(labels):
+                own = [i for i, each in enumerate(labels) if each == label]
+                weight = sum(weights[i] for i in own)
+                noise += weight**2 * statistics.variance(rest[i] for i in own) / len(own)
+        seeds = len(by_seed)
+        spread = max(0, statistics.variance(by_seed) - noise / (seeds - 1))
+        of_seeds = stats.t.ppf(0.975, seeds - 1) * math.sqrt(spread / seeds)
     margin = math.sqrt(of_images**2 + of_seeds**2)
     return pytest.approx((mean, max(-1, mean - margin), min(1, mean + margin)), abs=1e-7)
 

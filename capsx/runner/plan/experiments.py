@@ -24,7 +24,7 @@ from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open_sources
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
 from capsx.runtime.modes import check_model
-from capsx.training.checkpoint import check_finished
+from capsx.training.checkpoint import check_finished, load_finished
 from capsx.training.plan import TrainingPlan, plan_training
 
 
@@ -195,17 +195,18 @@ def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[s
     weights_files = iter(grid.weights)
     labels, models = [], []
     for label, given in labelled:
-        if isinstance(given, str | os.PathLike):
-            weights = next(weights_files, None) if is_factory(given) else None
-            model = load_model(given, weights, device if is_factory(given) else "cpu", examples)
-            models.append(model.cpu())  # it waits for its turn off the device
-            labels.append(label or Path(given).name.removesuffix(".safetensors"))
+        if _names_a_factory(given):
+            # It waits for its turn off the device.
+            model = load_model(given, next(weights_files, None), device, examples).cpu()
+        elif isinstance(given, str | os.PathLike):
+            model = load_finished(given, "cpu")
         else:
-            models.append(check_model(given))
-            labels.append(label or given.name)
-        check_finished(
-            models[-1], str(given) if isinstance(given, str | os.PathLike) else labels[-1]
-        )
+            model = check_model(given)
+        is_file = isinstance(given, str | os.PathLike)
+        name = Path(given).name.removesuffix(".safetensors") if is_file else model.name
+        check_finished(model, label or name)
+        labels.append(label or name)
+        models.append(model)
     return list(zip(number_repeats(labels), models, strict=True))
 
 
