@@ -55,8 +55,9 @@ def patients_file(tmp_path):
 @pytest.fixture
 def study(cli, tmp_path, monkeypatch):
     """Gives the models of the command and of a benchmark, each of which may search `most` times."""
-    searches, search = [], duplicates.thumbnails
-    monkeypatch.setattr(duplicates, "thumbnails", lambda parts: searches.append(1) or search(parts))
+    searches, search = [], duplicates._search
+    monkeypatch.setattr(duplicates, "_search", lambda *given: searches.append(1) or search(*given))
+    monkeypatch.setattr(duplicates, "_remembered", {})
 
     def run(file, *flags, keep_best, folds=None, most=1):
         flags += ("--keep-best",) * keep_best + (("--folds", folds) if folds else ())
@@ -65,6 +66,7 @@ def study(cli, tmp_path, monkeypatch):
         result = cli(*command, *flags, "--out", out)
         assert result.status == 0 and len(searches) <= most, result.err
         searches.clear()
+        duplicates._remembered.clear()
         grid = {"architectures": [NETWORK], "datasets": [str(file)], "seeds": [0, 1]}
         grid["train"] = {"epochs": 2, "keep_best": keep_best}
         assert not capsx.benchmark(grid, tmp_path / "run", explainers="none", folds=folds).failed

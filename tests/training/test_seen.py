@@ -133,3 +133,14 @@ def test_the_command_scores_no_training_image(cli, refused, tmp_path):
     assert "on 4 test images" in cli(*command, "--dataset", tmp_path / "4.npz").out
     said = cli(*command, "--dataset", tmp_path / "4.npz", "--split", "test").out
     assert "%" not in said and "--validation" in said
+
+
+def test_a_shifted_copy_in_the_test_split_is_seen(tmp_path):
+    pictures = torch.nn.functional.interpolate(noise(30, 1, 24, 24), 68, mode="bilinear")[:, 0]
+    training, test = pictures[:20, :64, :64], pictures[18:, 2:66, 1:65]
+    labels = {"y_train": np.arange(20) % 2, "y_test": np.arange(12) % 2}
+    np.savez(tmp_path / "d.npz", x_train=training, x_test=test, **labels)
+    model = capsx.build(NETWORK, (1, 32, 32), 2, seed=0)
+    capsx.train(model, capsx.dataset(tmp_path / "d.npz", image_size=32), 1)
+    seen = capsx.predict(model, capsx.dataset(tmp_path / "d.npz", split="test")).seen
+    assert seen.tolist() == [True] * 2 + [False] * 10

@@ -20,7 +20,7 @@ from capsx.core.architecture import Architecture, SeenImages
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.data.splits.sampling import stratified_order, subset
-from capsx.data.splits.splitter import group_name, grouped
+from capsx.data.splits.splitter import group_name, grouped, overlap
 from capsx.data.views import View, underlying
 from capsx.drawing.words import counted
 
@@ -180,6 +180,22 @@ def with_images(
         signatures=torch.from_numpy(rows).half(),
         groups=torch.from_numpy(np.union1d(record.groups.numpy(), digests)),
     )
+
+
+def with_copies_in_other_splits(record: SeenImages, data: Dataset) -> SeenImages:
+    """The record with the images of `data`'s other splits that are copies of its own.
+
+    A shifted or cropped copy is found only beside the picture itself, which no record holds.
+    """
+    for open_split in data.other_splits.values():
+        with suppress(CapsxError):  # a split that cannot be read cannot be scored either
+            other = open_split()
+            copies = torch.from_numpy(np.flatnonzero(overlap(data, other)))
+            if len(copies):
+                part = View(other, copies, data.preprocessing)
+                part.groups = None  # the model has not seen the other images of their groups
+                record = with_images(record, part)
+    return record
 
 
 def fingerprint(data: Dataset) -> str:
