@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from capsx import registry
+from capsx.api.marking import is_unfinished
 from capsx.api.models import construct, has_trunk, outline
 from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.architecture import SeenImages
@@ -56,7 +57,7 @@ def check_finished(model: Architecture, name: str) -> None:
 
 
 def _unfinished(model: Architecture, name: str) -> str | None:
-    if model.history.get("finished") is not False:
+    if not is_unfinished(model):
         return None
     return (
         f"The training of {name} did not finish: it stopped after "

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from capsx import api
+from capsx.api.marking import is_unfinished
 from capsx.api.models import construct
 from capsx.api.passes import class_scores
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
@@ -106,7 +107,7 @@ def train_models(
         try:
             train_on(model, splits, recipe, settings, seed, path, resume, fold)
         except DifferentRun:
-            if not has_begun and checkpoint.read(path)[0].history.get("finished") is False:
+            if not has_begun and is_unfinished(checkpoint.read(path)[0]):
                 raise  # more likely, a flag of the run that is to be resumed was forgotten
             logging.getLogger("capsx").warning(f"{path} is of another training, so it starts anew.")
             model = construct(blueprint, seed).to(chosen_device)

@@ -19,8 +19,9 @@ from torch import Tensor
 from capsx.core.architecture import Architecture, SeenImages
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
+from capsx.data.splits.groups import group_name
 from capsx.data.splits.sampling import stratified_order, subset
-from capsx.data.splits.splitter import group_name, grouped, overlap
+from capsx.data.splits.splitter import grouped, overlap
 from capsx.data.views import View, underlying
 from capsx.drawing.words import counted
 

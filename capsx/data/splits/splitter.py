@@ -11,7 +11,6 @@ import torch
 
 from capsx.core.dataset import Dataset
 from capsx.data.splits.duplicates import connected, duplicates_among, find_duplicates
-from capsx.data.splits.groups import group_name as group_name
 from capsx.data.splits.groups import group_names
 from capsx.data.views import View
 
