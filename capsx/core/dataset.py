@@ -26,8 +26,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     unsplit = False
     #: How many images each split has, where the reader saw them all.
     split_sizes: Mapping[str, int] = {}
-    #: Which of `split_sizes` this is, and how to open each of the others to look for duplicates.
+    #: Which of `split_sizes` this is, if the reader saw them all.
     split_name = ""
+    #: How to open each of the other splits, to look for copies of these images.
     other_splits: Mapping[str, Callable[[], "Dataset"]] = {}
     #: Files that the reader found and did not use, leaving out hidden ones.
     passed_over: Sequence[str] = ()

@@ -5,7 +5,7 @@ import os
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from capsx import registry
 from capsx.core.dataset import Dataset
@@ -65,13 +65,7 @@ def open_name_or_path(name: Any, root: Path | None, split: str, options: dict[st
         raise CapsxError(f"Expected a data set's name or path, got {name!r}.")
     names = [plugin.name for plugin in registry.plugins("dataset")]
     if isinstance(name, str) and Spec.name_in(name) in names:
-        spec = Spec.parse(name, **options)
-        options, pixel_range = dict(spec.options), None
-        if "pixel_range" not in parameters_of(registry.load("dataset", spec.name)):
-            pixel_range = as_pixel_range(options.pop("pixel_range", None))
-        data = registry.create("dataset", Spec(spec.name, options), root=root, split=split)
-        data.name, data.description = str(spec), f"the {origin(type(data))}"
-        return _checked(on_given_scale(data, pixel_range) if pixel_range else data)
+        return _open_registered(Spec.parse(name, **options), root, split)
     spec = Spec.parse_path(str(name), **options)
     text, options = spec.name, dict(spec.options)
     path = Path(text).expanduser()
@@ -97,6 +91,31 @@ def open_name_or_path(name: Any, root: Path | None, split: str, options: dict[st
             if other != data.split_name
         }
     return data
+
+
+def _open_registered(spec: Spec, root: Path | None, split: str) -> Dataset:
+    options, pixel_range = dict(spec.options), None
+    parameters = parameters_of(registry.load("dataset", spec.name))
+    if "pixel_range" not in parameters:
+        pixel_range = as_pixel_range(options.pop("pixel_range", None))
+    data = registry.create("dataset", Spec(spec.name, options), root=root, split=split)
+    data.name, data.description = str(spec), f"the {origin(type(data))}"
+    data = _checked(on_given_scale(data, pixel_range) if pixel_range else data)
+    if not data.unsplit and not data.other_splits:
+        # Those on which models are scored. A training split is large, and may not be at hand.
+        declared = get_args(parameters["split"].annotation) if "split" in parameters else ()
+        held_out = ["validation", "test"] if "validation" in declared else ["test"]
+        data.other_splits = {
+            other: partial(_other_registered_split, spec, root and root.absolute(), other)
+            for other in held_out
+            if other != split_named(split)
+        }
+    return data
+
+
+def _other_registered_split(spec: Spec, root: Path | None, split: str) -> Dataset:
+    with warnings.catch_warnings(action="ignore"):
+        return _open_registered(spec, root, split)
 
 
 def _other_split(

@@ -163,8 +163,6 @@ def divide(
     if keep_best:
         scores_validation = isinstance(validation, Dataset) and test.split_name == "validation"
         splits = (Splits(splits.training) if scores_validation else splits).for_keep_best
-    # So the checkpoint records its copies among the test images of a registered data set too.
-    splits.training.other_splits = splits.training.other_splits or {"test": lambda: test}
     learnt = [splits.training]
     if keep_best and splits.validation is not None:
         learnt.append(splits.validation)

@@ -13,8 +13,9 @@ from torch import Tensor
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
+from capsx.data.splits.copies_elsewhere import signatures_of_copies
 from capsx.data.splits.sampling import shuffled_order
-from capsx.data.splits.seen import with_copies_in_other_splits, with_images
+from capsx.data.splits.seen import with_images, with_signatures
 from capsx.drawing.words import listed
 from capsx.runtime.modes import in_mode
 from capsx.training.augment import parse_augmentations
@@ -132,7 +133,7 @@ class Trainer:
         """Validation images count only if they choose the epoch that is kept."""
         earlier, images = self.model.seen_images, self.training_images
         record = with_images(earlier, images.data, images.signatures)
-        record = with_copies_in_other_splits(record, images.data)
+        record = with_signatures(record, signatures_of_copies(images.data))
         if self._validation and self.recipe.keep_best:
             record = with_images(record, self._validation.data)
         if was_trained and earlier is None:

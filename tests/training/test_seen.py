@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 from support.helpers import as_bytes, noise
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError, CapsxWarning
@@ -15,6 +16,7 @@ from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.seen import seen_flags, unseen_part
 from capsx.runner.keys import model_key
 from capsx.training.fold_checkpoints import fold_record
+from capsx.training.model_training import train_models
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 NETWORK = "dr:channels=2,types=1,primary_dim=2,class_dim=2,decoder=false"
@@ -135,12 +137,65 @@ def test_the_command_scores_no_training_image(cli, refused, tmp_path):
     assert "%" not in said and "--validation" in said
 
 
+def with_shifted_copies():
+    """20 images and then 12, whose first two are the 19th and the 20th, shifted."""
+    pictures = torch.nn.functional.interpolate(noise(30, 1, 24, 24), 68, mode="bilinear")
+    return torch.cat([pictures[:20, :, :64, :64], pictures[18:, :, 2:66, 1:65]])
+
+
+def seen_after_training(training, test):
+    model = capsx.build(NETWORK, (1, 64, 64), 2, seed=0)
+    capsx.train(model, training, 1)
+    return np.flatnonzero(capsx.predict(model, test).seen).tolist()
+
+
+@pytest.fixture
+def opened_splits():
+    """Registers the data set `shifted`, and lists each split that it opens."""
+    images, opened = with_shifted_copies(), []
+
+    class Shifted(ArrayDataset):
+        def __init__(self, root=None, split="train"):
+            opened.append(split)
+            chosen = images[:20] if split == "train" else images[20:]
+            super().__init__(chosen, torch.arange(len(chosen)) % 2, "ab")
+
+    capsx.register("dataset", "shifted", Shifted)
+    return opened
+
+
 def test_a_shifted_copy_in_the_test_split_is_seen(tmp_path):
-    pictures = torch.nn.functional.interpolate(noise(30, 1, 24, 24), 68, mode="bilinear")[:, 0]
-    training, test = pictures[:20, :64, :64], pictures[18:, 2:66, 1:65]
+    training, test = with_shifted_copies()[:, 0].split(20)
     labels = {"y_train": np.arange(20) % 2, "y_test": np.arange(12) % 2}
     np.savez(tmp_path / "d.npz", x_train=training, x_test=test, **labels)
     model = capsx.build(NETWORK, (1, 32, 32), 2, seed=0)
     capsx.train(model, capsx.dataset(tmp_path / "d.npz", image_size=32), 1)
     seen = capsx.predict(model, capsx.dataset(tmp_path / "d.npz", split="test")).seen
     assert seen.tolist() == [True] * 2 + [False] * 10
+
+
+def test_a_shifted_copy_in_a_registered_test_split_is_seen(opened_splits):
+    training, test = capsx.dataset("shifted"), capsx.dataset("shifted", split="test")
+    assert seen_after_training(training, test) == [0, 1]
+    assert seen_after_training(Subset(training, range(19)), test) == [0]
+
+
+def test_a_shifted_copy_in_what_the_user_split_off_is_seen():
+    images, labels = with_shifted_copies(), torch.arange(32) % 2
+    plain, ours = TensorDataset(images, labels), ArrayDataset(images, labels, "ab")
+    for training in (
+        Subset(plain, range(20)),
+        ConcatDataset([Subset(plain, range(10)), Subset(plain, range(10, 20))]),
+        DataLoader(ours, sampler=range(20)),
+    ):
+        assert seen_after_training(training, images[20:]) == [0, 1]
+
+
+def test_folds_and_seeds_share_one_search_and_record_their_own_copies(opened_splits, tmp_path):
+    list(train_models(NETWORK, "shifted", tmp_path / "m.safetensors", [0, 1], folds=2, epochs=1))
+    assert opened_splits == ["train", "test"]
+    checkpoints = list(tmp_path.glob("*.safetensors"))
+    assert len(checkpoints) == 4
+    for path in checkpoints:
+        seen = seen_flags(capsx.load(path), with_shifted_copies()).tolist()
+        assert seen[20:] == seen[18:20] + [False] * 10

@@ -71,7 +71,7 @@ def report_duplicates(
 
     Give `found` if `find_duplicates(data)` has already run.
     """
-    if len(data) + sum(data.split_sizes[split] for split in data.other_splits) > MAX_IMAGES:
+    if len(data) + sum(data.split_sizes[split] for split in _listed_splits(data)) > MAX_IMAGES:
         return DuplicateReport(None)
     others = _other_splits(data)
     if found is None or others:
@@ -132,15 +132,21 @@ def find_conflicts(data: Dataset) -> Duplicates:
         if (differences := _differences(copies))
     ]
     conflicts.sort(key=lambda picture: not picture.labels_differ)
-    splits = [data.split_name, *data.other_splits] if data.other_splits else []
+    others = _listed_splits(data)
+    splits = [data.split_name, *others] if others else []
     return Duplicates(splits, len(pictures), conflicts)
+
+
+def _listed_splits(data: Dataset) -> list[str]:
+    """The other splits that the reader saw beside this one, as it does in a user's own data."""
+    return list(data.other_splits) if data.split_name else []
 
 
 def _other_splits(data: Dataset) -> dict[str, Dataset]:
     opened = {}
-    for split, open_split in data.other_splits.items():
+    for split in _listed_splits(data):
         try:
-            opened[split] = open_split()
+            opened[split] = data.other_splits[split]()
         except CapsxError as error:
             message = f"The {split} split is not searched for duplicates. {error}"
             warnings.warn(message, CapsxWarning, stacklevel=1)

@@ -26,11 +26,15 @@ def stratified_order(labels: Tensor, seed: int, balanced: bool = False) -> Tenso
     return shuffled[turn.argsort(stable=True)]
 
 
+class Limited(View):
+    """What a limit leaves of a data set. The other images are not read, which is its purpose."""
+
+
 def subset(data: Dataset, limit: int | None, seed: int) -> Dataset:
     """At most `limit` images, seeded and stratified, in their original order."""
     if limit is None or limit >= len(data):
         return data
-    return View(data, stratified_order(data.labels, seed)[:limit].sort().values)
+    return Limited(data, stratified_order(data.labels, seed)[:limit].sort().values)
 
 
 def hold_out(data: Dataset, share: float, seed: int) -> tuple[Part, Part]:

@@ -21,7 +21,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.data.splits.groups import group_name
 from capsx.data.splits.sampling import stratified_order, subset
-from capsx.data.splits.splitter import grouped, overlap
+from capsx.data.splits.splitter import grouped
 from capsx.data.views import View, underlying
 from capsx.drawing.words import counted
 
@@ -158,9 +158,9 @@ class Recogniser:
         return flags if record.is_complete or flags.any() else None
 
 
-def signatures_of(images: Tensor) -> Tensor:
-    """(B, PROJECTIONS) float16, from (B, C, H, W) images."""
-    return _projected(_thumbnails(images))
+def signatures_of(images: Dataset | Tensor) -> Tensor:
+    """(N, PROJECTIONS) float16, from a data set or (N, C, H, W) images."""
+    return torch.cat([_projected(_thumbnails(batch)) for batch in _batches(images)])
 
 
 def with_images(
@@ -168,35 +168,21 @@ def with_images(
 ) -> SeenImages:
     """The record with `data` added. Give the images' `signatures` if they are at hand."""
     if signatures is None:
-        signatures = torch.cat([signatures_of(batch) for batch in _batches(data)])
+        signatures = signatures_of(data)
     if record is None:
         # A salt that comes from the images differs between studies, and keeps training repeatable.
         salt = hashlib.sha256(signatures.numpy().tobytes()).hexdigest()[:32]
         record = SeenImages(signatures[:0], torch.empty(0, dtype=torch.int64), salt)
     digests = _group_digests(() if data.groups is None else data.groups, record.salt)
+    groups = torch.from_numpy(np.union1d(record.groups.numpy(), digests))
+    return with_signatures(replace(record, groups=groups), signatures)
+
+
+def with_signatures(record: SeenImages, signatures: Tensor) -> SeenImages:
+    """The record with more images, and no more groups."""
     # Sorting drops repeats, and the order of the images, which might reveal their classes.
     rows = np.unique(torch.cat([record.signatures, signatures]).float().numpy(), axis=0)
-    return replace(
-        record,
-        signatures=torch.from_numpy(rows).half(),
-        groups=torch.from_numpy(np.union1d(record.groups.numpy(), digests)),
-    )
-
-
-def with_copies_in_other_splits(record: SeenImages, data: Dataset) -> SeenImages:
-    """The record with the images of `data`'s other splits that are copies of its own.
-
-    A shifted or cropped copy is found only beside the picture itself, which no record holds.
-    """
-    for open_split in data.other_splits.values():
-        with suppress(CapsxError):  # a split that cannot be read cannot be scored either
-            other = open_split()
-            copies = torch.from_numpy(np.flatnonzero(overlap(data, other)))
-            if len(copies):
-                part = View(other, copies, data.preprocessing)
-                part.groups = None  # the model has not seen the other images of their groups
-                record = with_images(record, part)
-    return record
+    return replace(record, signatures=torch.from_numpy(rows).half())
 
 
 def fingerprint(data: Dataset) -> str:

@@ -55,16 +55,24 @@ def overlap(training: Dataset, other: Dataset) -> np.ndarray:
 
     A tie may lead through `other`: one copied scan marks all the scans of its patient.
     """
-    count = len(other)
-    if not count or not len(training):
-        return np.zeros(count, dtype=bool)
+    if not len(other) or not len(training):
+        return np.zeros(len(other), dtype=bool)
+    return np.isin(*joint_ids(other, training))
+
+
+def joint_ids(first: Dataset, second: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """For the images of each, a number that they share if a group or a picture ties them.
+
+    Copies that lie only within `second` are not looked for.
+    """
+    count = len(first)
     # An image with no named group stands alone under its number.
-    names = [*(group_names(other) or range(count)), *(group_names(training) or ())]
-    links = _links_between_equals(names) + _links_within(duplicates_among([other, training]))
-    if (known := _known_ids(other)) is not None:
+    names = [*(group_names(first) or range(count)), *(group_names(second) or ())]
+    links = _links_between_equals(names) + _links_within(duplicates_among([first, second]))
+    if (known := _known_ids(first)) is not None:
         links += _links_between_equals(known.tolist())
-    ids = connected(count + len(training), links)
-    return np.isin(ids[:count], ids[count:])
+    ids = connected(count + len(second), links)
+    return ids[:count], ids[count:]
 
 
 def _known_ids(data: Dataset) -> np.ndarray | None:
