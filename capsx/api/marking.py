@@ -7,9 +7,9 @@ from torch import Tensor
 
 from capsx.core import Architecture
 from capsx.core.architecture import SeenImages
-from capsx.data.splits.seen import Recogniser
+from capsx.data.splits.seen import Recogniser, cannot_tell
 
-CANNOT_TELL = "capsx cannot tell whether the model has seen these images."
+CANNOT_TELL = cannot_tell("the model")
 UNFINISHED = "The model's training is unfinished, so these are a half-trained model's results."
 
 

@@ -40,7 +40,7 @@ def open_study(
     seed: int = 0,
     **reading: Any,
 ) -> tuple[FoldModels, Dataset]:
-    """Which model scores which image, and the data as those models need it.
+    """Which model scores which image, and the data as those models need it, searched for copies.
 
     The keywords are a command's. A name or a path is opened at the split and the limit that folds
     were made of, and else at its test split.
@@ -59,15 +59,23 @@ def open_study(
     data = as_dataset(data)
     if folds:
         data = for_model(data, folds[0])
-        return out_of_fold(folds, data), data
-    if isinstance(model, str | os.PathLike):
-        if is_factory(model) or weights:
-            model = load_model_for(data, model, weights, device)
+        return out_of_fold(folds, data), grouped(data)
+    model = finished_model(model, data, weights, device)
+    return FoldModels.single(model, len(data)), grouped(for_model(data, model))
+
+
+def finished_model(
+    given: Any, data: Dataset | None, weights: str | os.PathLike[str] | None, device: str
+) -> Architecture:
+    """A model to score: itself, its checkpoint, or its factory's with examples from `data`."""
+    if isinstance(given, str | os.PathLike):
+        if is_factory(given) or weights:
+            given = load_model_for(data or (), given, weights, device)
         else:
-            model = load_finished(model, device)
-    model = check_model(model)
+            given = load_finished(given, device)
+    model = check_model(given)
     check_finished(model, model.name)
-    return FoldModels.single(model, len(data)), for_model(data, model)
+    return model
 
 
 def unseen_study(

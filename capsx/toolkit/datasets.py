@@ -15,6 +15,7 @@ from capsx.core.origins import origin
 from capsx.data.own_data import open_path
 from capsx.data.pixel_range import PixelRange, as_pixel_range
 from capsx.data.scaling import on_fitting_scale, on_given_scale
+from capsx.data.splits.groups import with_group_prefix
 from capsx.data.splits.names import choose_split, split_named
 from capsx.data.splits.sampling import made_up_split
 from capsx.data.views import View
@@ -63,11 +64,22 @@ def open_name_or_path(name: Any, root: Path | None, split: str, options: dict[st
     """A whole split, at its own size. A path that is not found is looked for under `root`."""
     if not isinstance(name, str | os.PathLike) or not str(name):
         raise CapsxError(f"Expected a data set's name or path, got {name!r}.")
-    names = [plugin.name for plugin in registry.plugins("dataset")]
-    if isinstance(name, str) and Spec.name_in(name) in names:
-        return _open_registered(Spec.parse(name, **options), root, split)
-    spec = Spec.parse_path(str(name), **options)
-    text, options = spec.name, dict(spec.options)
+    if isinstance(name, str) and Spec.name_in(name) in _registered_names():
+        spec, open_spec = Spec.parse(name, **options), _open_registered
+    else:
+        spec, open_spec = Spec.parse_path(str(name), **options), _open_own
+    options = dict(spec.options)
+    prefix = options.pop("group_prefix", None)
+    data = open_spec(Spec(spec.name, options), root, split)
+    return data if prefix is None else with_group_prefix(data, prefix)
+
+
+def _registered_names() -> list[str]:
+    return [plugin.name for plugin in registry.plugins("dataset")]
+
+
+def _open_own(spec: Spec, root: Path | None, split: str) -> Dataset:
+    text, options, names = spec.name, dict(spec.options), _registered_names()
     path = Path(text).expanduser()
     if not path.exists() and root and (root / path).exists():
         path = root / path

@@ -1,6 +1,7 @@
 """A model knows which images it has seen, and no figure is made of those."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError, CapsxWarning
+from capsx.data.splits import splitter
 from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.seen import seen_flags, unseen_part
 from capsx.runner.keys import model_key
@@ -87,6 +89,48 @@ def test_groups_are_known_but_not_stored_and_ties_count(tmp_path):
     scored = part(3, 9, ["new", "new", "ADA  byron", "u", "v", "w"])
     for each in (model, capsx.load(tmp_path / "m")):
         assert unseen_part(each, scored).kept.tolist() == [3, 4, 5]
+
+
+def test_a_second_study_whose_patients_have_the_same_numbers(tmp_path):
+    def study(name, images, patients):
+        arrays = {"images": as_bytes(images).numpy(), "labels": np.arange(len(images)) % 2}
+        np.savez(tmp_path / name, groups=patients, **arrays)
+        return tmp_path / name
+
+    model = trained(capsx.dataset(study("first.npz", IMAGES[:4], [0, 1, 2, 3])))
+    # Its first image is a copy of one of the first study's.
+    second = study("second.npz", IMAGES[3:9], [0, 0, 1, 2, 4, 5])
+    found = unseen_part(model, capsx.dataset(second))
+    assert found.kept.tolist() == [4, 5]
+    assert "For 2 images, only a group's name" in found.note and "group_prefix=" in found.note
+    with pytest.raises(CapsxError, match="group_prefix="):
+        unseen_part(model, part(10, 14, [0, 1, 2, 3]))
+
+    for renamed in (
+        capsx.dataset(second, group_prefix="b"),
+        capsx.dataset(f"{second}:group_prefix=b"),
+    ):
+        found = unseen_part(model, renamed)
+        assert found.kept.tolist() == [2, 3, 4, 5] and "group_prefix=" not in found.note
+    with pytest.raises(CapsxError, match="has none"):
+        capsx.dataset("digits", group_prefix="b")
+
+
+def test_a_prefix_keeps_a_patient_of_two_splits_one_patient(tmp_path):
+    images, labels = as_bytes(IMAGES).numpy(), np.arange(4) % 2
+    training = {"x_train": images[:4], "y_train": labels, "train_groups": [0, 1, 2, 3]}
+    test = {"x_test": images[4:8], "y_test": labels, "test_groups": [3, 4, 5, 6]}
+    np.savez(tmp_path / "d.npz", **training, **test)
+    model = trained(capsx.dataset(tmp_path / "d.npz", group_prefix="a"))
+    assert seen_indices(model) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("verb", [partial(capsx.inspect, analyses=["classification"]), capsx.rank])
+def test_a_study_is_searched_for_copies_once(verb, monkeypatch):
+    model, searched = trained(part(0, 10)), []
+    monkeypatch.setattr(splitter, "find_duplicates", lambda data: searched.append(len(data)) or [])
+    verb(model, part(5, 20))
+    assert searched == [15]
 
 
 def test_the_record_changes_only_the_format(tmp_path):

@@ -34,6 +34,10 @@ class _Copies:
     ids: np.ndarray  #: the same for each copy
     signatures: Tensor
 
+    def tied_to(self, rows: np.ndarray) -> Tensor:
+        """The signatures of the copies of these images of the pool."""
+        return self.signatures[torch.from_numpy(np.isin(self.ids, self.pool_ids[rows]))]
+
 
 #: By the `id` of each living pool, so that all its folds and seeds share one search.
 _found: dict[int, list[_Copies]] = {}
@@ -43,13 +47,14 @@ def signatures_of_copies(training: Dataset) -> Tensor:
     """(M, PROJECTIONS), of the images elsewhere that a group or a picture ties to `training`."""
     pool, rows = training, np.arange(len(training))
     while isinstance(pool, Part):  # capsx's own division leaves no copy on the other side
-        pool, rows = pool.source, pool.indices.numpy()[rows]
+        rows = pool.indices.numpy()[rows]
+        pool = pool.source
     if id(pool) not in _found:
         # A user's data set may draw random numbers as it is read.
         with seeded_with_numpy(0, torch.device("cpu")):
             _found[id(pool)] = list(_search(pool))
         weakref.finalize(pool, _found.pop, id(pool))
-    tied = [each.signatures[np.isin(each.ids, each.pool_ids[rows])] for each in _found[id(pool)]]
+    tied = [copies.tied_to(rows) for copies in _found[id(pool)]]
     return torch.cat([torch.empty(0, PROJECTIONS, dtype=torch.half), *tied])
 
 

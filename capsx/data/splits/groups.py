@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sized
+from collections.abc import Callable, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,26 @@ def group_names(data: Dataset) -> list[str] | None:
                 "it is known to stand alone."
             )
     return names
+
+
+def with_group_prefix(data: Dataset, prefix: str | int) -> Dataset:
+    """The data, whose groups and those of its other splits no longer share another study's names."""
+    if isinstance(prefix, bool) or not isinstance(prefix, str | int) or not group_name(prefix):
+        raise CapsxError(f"group_prefix= takes a name for the study, got {prefix!r}.")
+    names = group_names(data)
+    if names is None:
+        raise CapsxError(f"group_prefix= is for data with groups, and {data.name} has none.")
+    data.groups = [f"{prefix}/{name}" for name in names]
+    data.other_splits = {
+        split: partial(_opened_with_prefix, open_split, prefix)
+        for split, open_split in data.other_splits.items()
+    }
+    return data
+
+
+def _opened_with_prefix(open_split: Callable[[], Dataset], prefix: str | int) -> Dataset:
+    data = open_split()
+    return data if data.groups is None else with_group_prefix(data, prefix)
 
 
 def check_group_count(groups: Sized, count: int, owner: str) -> None:

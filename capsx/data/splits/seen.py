@@ -36,6 +36,10 @@ _SAME, _DIFFERENT = 2e-4, 0.012
 _NEARER, _CROWD = 0.25, 10
 #: Resizing rounds differently on other machines, so a fold's signatures have a tolerance too.
 _FOLD_TOLERANCE = 1e-3
+NAMESAKES = (
+    "If this is another study, whose groups merely have the same names, open it with "
+    "group_prefix=NAME, or give its groups other names."
+)
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,21 @@ class UnseenPart:
     note: str | None  #: the sentence for reports
 
 
+def cannot_tell(name: str) -> str:
+    return f"capsx cannot tell whether {name} has seen these images."
+
+
 def unseen_part(model: Architecture, data: Dataset, include_seen: bool = False) -> UnseenPart:
     """Set apart what the model has seen, or refuse if that is all. `data` must suit the model."""
-    part = without_seen(data, seen_flags(model, data), model.name, include_seen)
+    recogniser = _recogniser_for(model, data)
+    if recogniser is None:
+        return without_seen(data, None, model.name, include_seen)
+    known = recogniser.knows_images(data)
+    flags = recogniser.settled(known, data.groups, data)
+    by_name = 0
+    if flags is not None and data.groups is not None:
+        by_name = int((flags & ~_with_ties(known, data)).sum())
+    part = without_seen(data, flags, model.name, include_seen, by_name)
     if part.seen and (model.seen_images is None or not model.seen_images.is_complete):
         doubt = "Its record of its training is partial, so capsx cannot tell of the other images."
         return replace(part, note=f"{part.note} {doubt}")
@@ -59,32 +75,36 @@ def unseen_part(model: Architecture, data: Dataset, include_seen: bool = False) 
 
 
 def without_seen(
-    data: Dataset, flags: np.ndarray | None, name: str, include_seen: bool
+    data: Dataset, flags: np.ndarray | None, name: str, include_seen: bool, by_name: int = 0
 ) -> UnseenPart:
-    """`unseen_part`, for images whose `flags` are known. `name` is the model's."""
+    """`unseen_part`, for images whose `flags` are known.
+
+    `name` is the model's, and `by_name` counts the images that only their group's name marks.
+    """
     every = np.arange(len(data))
     if flags is None:
-        note = (
-            f"capsx cannot tell whether {name} has seen these images, since it has no full record "
-            "of its training. If it has, the figures flatter it."
-        )
-        return UnseenPart(data, every, None, note)
+        reason = "It has no full record of its training, and seen images would flatter it."
+        return UnseenPart(data, every, None, f"{cannot_tell(name)} {reason}")
     seen = int(flags.sum())
     if not seen:
         return UnseenPart(data, every, 0, None)
     share = "these very images" if flags.all() else f"{seen:,} of these {len(data):,} images"
-    found = f"{name} was trained on {share}, or on their copies or groups"
+    found = f"{name} was trained on {share}, or on their copies or groups."
+    if by_name:
+        found += f" For {counted(by_name, 'image')}, only a group's name says so. {NAMESAKES}"
     if include_seen:
-        note = f"{found}. Seen images are included, as asked, so the figures flatter it."
+        note = f"{found} Seen images are included, as asked, so the figures flatter it."
         return UnseenPart(data, every, seen, note)
     if flags.all():
         raise CapsxError(
-            f"{found}, so {data.name} has no unseen image to score. Give images that were held "
+            f"{found} So {data.name} has no unseen image to score. Give images that were held "
             "out, or train with folds= and give all the folds. To score seen images, which "
             "flatters the model, give include_seen=True."
         )
     kept = every[~flags]
-    note = f"{found}. Those are set apart, which leaves {counted(len(kept), 'unseen image')}."
+    note = (
+        f"{found} The seen images are set apart, which leaves {counted(len(kept), 'unseen image')}."
+    )
     return UnseenPart(View(data, torch.from_numpy(kept)), kept, seen, note)
 
 
@@ -96,16 +116,28 @@ def seen_flags(
     `images` is a data set that suits the model, or a (B, C, H, W) tensor of its inputs. In a data
     set, an image is seen too if a group or a picture ties it to a seen one.
     """
-    record = model.seen_images
-    if record is None and isinstance(images, Dataset):
-        record = _proved_record(model.history, images)
-    if record is None:
+    recogniser = _recogniser_for(model, images)
+    if recogniser is None:
         return None
-    recogniser = Recogniser(record)
-    flags = np.concatenate([recogniser.knows_images(batch) for batch in _batches(images)])
+    flags = recogniser.knows_images(images)
     if isinstance(images, Dataset):
         return recogniser.settled(flags, images.groups if groups is None else groups, images)
     return recogniser.settled(flags, groups)
+
+
+def _recogniser_for(model: Architecture, images: Dataset | Tensor) -> "Recogniser | None":
+    record = model.seen_images
+    if record is None and isinstance(images, Dataset):
+        record = _proved_record(model.history, images)
+    return None if record is None else Recogniser(record)
+
+
+def _with_ties(flags: np.ndarray, data: Dataset) -> np.ndarray:
+    """The flagged images, and those that a group or a picture ties to them."""
+    if flags.all() or not flags.any():
+        return flags
+    group_ids = grouped(data).group_ids
+    return np.isin(group_ids, group_ids[flags])
 
 
 class Recogniser:
@@ -120,8 +152,11 @@ class Recogniser:
 
         return KDTree(self._record.signatures.double().numpy())
 
-    def knows_images(self, images: Tensor) -> np.ndarray:
-        """(B,) bool, whether each image is in the record, if it is mirrored or turned at will."""
+    def knows_images(self, images: Dataset | Tensor) -> np.ndarray:
+        """(N,) bool, whether each image is in the record, if it is mirrored or turned at will."""
+        return np.concatenate([self._knows_batch(batch) for batch in _batches(images)])
+
+    def _knows_batch(self, images: Tensor) -> np.ndarray:
         thumbnails, flags = _thumbnails(images), np.zeros(len(images), dtype=bool)
         for side in (thumbnails, thumbnails.flip(2)):
             for turns in range(4):
@@ -152,9 +187,8 @@ class Recogniser:
             is_named = np.array([bool(group_name(group)) for group in groups], dtype=bool)
             is_known = np.isin(_group_digests(groups, record.salt), record.groups.numpy())
             flags = flags | (is_named & is_known)
-        if data is not None and flags.any() and not flags.all():
-            group_ids = grouped(data).group_ids
-            flags = np.isin(group_ids, group_ids[flags])
+        if data is not None:
+            flags = _with_ties(flags, data)
         return flags if record.is_complete or flags.any() else None
 
 
