@@ -1,57 +1,73 @@
 """Does the map change when it should? One that ignores the class or the weights scores 1."""
 
-import copy
-
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Explanation, Measurement, Metric, MetricBatch
+from capsx.core import Architecture, Measurement, Metric, MetricBatch, NotApplicable
+from capsx.plugins.metrics.randomising import randomised
 from capsx.toolkit import heatmap, is_constant, strongest_rival
 
 #: At this correlation, one map accounts for about two thirds of the other's variance.
 _SANITY_LIMIT = 0.8
+#: How many random networks are tried for an image whose map they leave constant.
+_DRAWS = 8
 
 
-def absolute_correlation(first: Tensor, second: Tensor) -> Tensor:
-    """|Pearson's r| of (B, H, W) maps; 1 where either is constant."""
-    centred = [maps.flatten(1) - maps.mean(dim=(1, 2))[:, None] for maps in (first, second)]
+def likeness(batch: MetricBatch, rerun: Tensor) -> Tensor:
+    """|Pearson's r| of the batch's heatmaps with a rerun's (B, H, W) heatmaps.
+
+    It is 1 where the batch's own is constant, and else 0 where the rerun's is.
+    """
+    own = _own_heatmaps(batch)
+    centred = [maps.flatten(1) - maps.mean(dim=(1, 2))[:, None] for maps in (own, rerun)]
     correlation = torch.cosine_similarity(centred[0], centred[1], eps=1e-30).abs().clamp(max=1)
-    return torch.where(is_constant(first) | is_constant(second), 1, correlation)
+    return torch.where(is_constant(own), 1, correlation)
 
 
-def likeness(batch: MetricBatch, rerun: Explanation) -> Tensor:
-    """The absolute correlation of the batch's heatmaps with a rerun's, under any protocol."""
+def _own_heatmaps(batch: MetricBatch) -> Tensor:
     # Ranks would make two sparse maps alike, through the order that their ties share.
-    maps = heatmap(batch.raw) if batch.ranked else batch.maps
-    return absolute_correlation(maps, heatmap(rerun.raw))
+    return heatmap(batch.raw) if batch.ranked else batch.maps
+
+
+def _rerun_heatmaps(raw: Tensor) -> Tensor:
+    """A map with no positive part still has a shape, and a change of sign alone must not pass."""
+    has_positive_part = raw.amax(dim=(1, 2), keepdim=True) > 0
+    return heatmap(torch.where(has_positive_part, raw, -raw))
 
 
 class ClassSensitivity(Metric):
     """The absolute correlation with the map for the strongest rival class.
 
-    The value is 1 for an explainer that ignores the class, and for a constant map.
+    The value is 1 for an explainer that ignores the class, and for a constant map. It is 0 where
+    only the rival's map is constant, since the explainer has then told the classes apart.
     """
 
     summary = "How alike the maps for two rival classes are, where 1 means the class is ignored."
     higher_is_better = False
     sanity_limit = _SANITY_LIMIT
     requires = {"explainer"}
+    revision = 2
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         rivals = strongest_rival(batch.scores, batch.targets)
-        return likeness(batch, batch.explain(targets=rivals))
+        return likeness(batch, _rerun_heatmaps(batch.explain(targets=rivals).raw))
 
 
 class ModelSensitivity(Metric):
     """The absolute correlation with the map from randomised weights (Adebayo et al. 2018).
 
     Every parameter is drawn anew, from a normal with its own tensor's mean and deviation.
+    Batch norms get statistics that suit the new weights, and a layer that blows up is scaled back.
     The value is 1 for an explainer that ignores the weights, and for a constant map.
 
     An explainer with noise of its own gets less, whether or not it looks at the model. So the curve
     starts with the correlation for the unchanged weights, and a report judges the checks by that.
 
     Paper: <https://arxiv.org/abs/1810.03292>
+
+    Raises:
+        NotApplicable: an image's map is constant under each of eight random networks, though not
+            under the trained one.
     """
 
     summary = "How alike the map stays when the weights are scrambled, where 1 means the model is ignored."
@@ -59,14 +75,31 @@ class ModelSensitivity(Metric):
     sanity_limit = _SANITY_LIMIT
     requires = {"explainer"}
     curve_axes = ("weights (0 trained, 1 randomised)", "correlation")
-    revision = 2
+    revision = 3
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Measurement:
-        randomised = copy.deepcopy(model)
-        generator = torch.Generator().manual_seed(batch.seed)
-        for parameter in filter(torch.is_floating_point, randomised.parameters()):
-            noise = torch.randn(parameter.shape, generator=generator).to(parameter)
-            parameter.copy_(parameter.mean() + parameter.std(correction=0) * noise)
-        values = likeness(batch, batch.explain(model=randomised))
-        repeats = likeness(batch, batch.explain())
+        values = likeness(batch, _heatmaps_under_random_weights(model, batch))
+        repeats = likeness(batch, _rerun_heatmaps(batch.explain().raw))
         return Measurement(values, torch.stack([repeats, values], dim=1))
+
+
+def _heatmaps_under_random_weights(model: Architecture, batch: MetricBatch) -> Tensor:
+    """A dead or saturated network gives constant maps whatever the explainer, so it is redrawn."""
+    generator = torch.Generator().manual_seed(batch.seed)
+    maps = torch.zeros_like(batch.raw)
+    wanted = ~is_constant(_own_heatmaps(batch))
+    for draw in range(_DRAWS):
+        if not wanted.any():
+            break
+        network = randomised(model, generator, centred=draw > 0)
+        raw = batch.explain(
+            model=network, images=batch.images[wanted], targets=batch.targets[wanted]
+        ).raw
+        maps[wanted] = _rerun_heatmaps(raw)
+        wanted &= is_constant(maps)
+    if wanted.any():
+        raise NotApplicable(
+            f"an image's map is constant under each of {_DRAWS} draws of random weights, so there "
+            "is nothing to compare the trained model's map with"
+        )
+    return maps
