@@ -9,6 +9,7 @@ from typing import Any
 
 from capsx.core import CapsxError, Dataset
 from capsx.core.options import in_range
+from capsx.data.image_dataset import ImageFiles
 from capsx.data.splits.sampling import subset
 from capsx.data.summary import announce
 from capsx.data.views import View
@@ -57,6 +58,8 @@ def dataset(
     if len(data) == 0:
         raise CapsxError(f"The {split} split of {data.name} has no images.")
     if size:
+        if isinstance(data, ImageFiles):
+            data.size_is_fitted = False
         if hasattr(data, "redrawn"):
             data = data.redrawn(size)
         data = View(data, preprocessing=dataclasses.replace(data.preprocessing, size=size))

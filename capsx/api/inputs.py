@@ -142,7 +142,7 @@ class _ListedInputs(Inputs):
         self._items = [
             item if _is_decoded_later(item) else as_stack(item, model.input_shape) for item in items
         ]
-        self._preprocessing = model.preprocessing
+        self._preprocessing, self._refuses_dark = model.preprocessing, scale is None
         if scale:
             if not all(map(_is_decoded_later, items)):
                 raise CapsxError(
@@ -167,7 +167,7 @@ class _ListedInputs(Inputs):
             for item in items
             if _is_decoded_later(item)
         ]
-        decoded, parts = iter(read_all_prepared(files, self._preprocessing)), []
+        decoded, parts = iter(read_all_prepared(files, self._preprocessing, self._refuses_dark)), []
         for item, (number, run) in zip(items, runs, strict=True):
             if _is_decoded_later(item):
                 parts += [next(decoded)[None]] * len(run)

@@ -35,15 +35,17 @@ def are_ordinary(paths: Sequence[str]) -> bool:
 def file_values(paths: Sequence[Path] | Sequence[str]) -> StoredValues:
     found = _ranges(paths)
     kinds = {each.own for each in found}
+    highest = max((each.high for each in found), default=0)
     return StoredValues(
         min((each.low for each in found), default=0),
-        max((each.high for each in found), default=0),
+        highest,
         own=next(iter(kinds)) if len(kinds) == 1 else None,
         readable=None not in kinds,
+        are_bytes=kinds == {EIGHT_BITS} and highest > 1,
     )
 
 
-def range_for_files(paths: Sequence[Path]) -> PixelRange | None:
+def range_for_files(paths: Sequence[str]) -> PixelRange | None:
     """None if each file is best read in the range of its own kind."""
     found, values = _ranges(paths), file_values(paths)
     fitting = fitting_range(values.low, values.high)

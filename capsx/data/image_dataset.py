@@ -14,12 +14,12 @@ from torch import Tensor
 from capsx.core.dataset import checked_batch, redefines
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.file_values import even_sample, file_values
+from capsx.data.file_values import are_ordinary, even_sample, file_values, range_for_files
 from capsx.data.folders.tree import natural_order
 from capsx.data.images import read_all_prepared, read_image, read_prepared, stored_range
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.masks.reading import read_mask
-from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues, fitting_range
+from capsx.data.pixel_range import EIGHT_BITS, PixelRange, Rescalable, StoredValues, fitting_range
 
 _SAMPLE = 64
 
@@ -55,8 +55,12 @@ def _on_any_scale(path: Path) -> Tensor:
 class ImageFiles(Rescalable):
     """`files` pairs each path with a class name; `masks`, if given, has each one's mask files."""
 
-    #: True where only a few files were looked at, so that a dark one must still be named.
-    warns_of_dark_files = False
+    #: True where only a few files were looked at, so that a dark one must still be refused.
+    refuses_dark_files = False
+    #: True if capsx chose its size, as the commonest of its images.
+    size_is_fitted = False
+    #: True if a square mask is known to show the whole of its oblong image.
+    stretches_masks = False
 
     def __init__(
         self,
@@ -80,6 +84,12 @@ class ImageFiles(Rescalable):
         """From a sample, unless all files were read to choose a range."""
         return file_values(even_sample(self._paths, _SAMPLE))
 
+    def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
+        paths = [self._paths[index] for index in indices]
+        if are_ordinary(paths):
+            return StoredValues(*EIGHT_BITS, own=EIGHT_BITS, are_bytes=True), None
+        return file_values(paths), range_for_files(paths)
+
     def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
         data = copy.copy(self)
         data.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
@@ -96,7 +106,7 @@ class ImageFiles(Rescalable):
         reads_its_own_way = redefines(self, ImageFiles, "original")
         if reads_its_own_way or preprocessing.pixel_range != self.preprocessing.pixel_range:
             return preprocessing(self.original(index))
-        return read_prepared(self._paths[index], preprocessing, warn=self.warns_of_dark_files)
+        return read_prepared(self._paths[index], preprocessing, self.refuses_dark_files)
 
     @cached_property
     def thread_safe(self) -> bool:
@@ -114,8 +124,8 @@ class ImageFiles(Rescalable):
         if reads_its_own_way or preprocessing.pixel_range != self.preprocessing.pixel_range:
             return torch.stack([self.prepared(index, preprocessing) for index in indices])
         paths = [self._paths[index] for index in indices]
-        warn = self.warns_of_dark_files
-        return torch.stack(read_all_prepared(paths, preprocessing, warn=warn, name_each=True))
+        images = read_all_prepared(paths, preprocessing, self.refuses_dark_files, name_each=True)
+        return torch.stack(images)
 
     def original(self, index: int) -> Tensor:
         return read_image(self._paths[index], self.preprocessing.pixel_range, warn=False)
@@ -126,7 +136,7 @@ class ImageFiles(Rescalable):
     def original_mask(self, index: int) -> Tensor | None:
         if not self._masks:
             return None
-        return read_mask(self._masks[index], Path(self._paths[index]))
+        return read_mask(self._masks[index], Path(self._paths[index]), self.stretches_masks)
 
     def path(self, index: int) -> str | None:
         return self._paths[index]

@@ -22,6 +22,7 @@ from capsx.data.formats.stored import StoredImage, finite_extremes
 
 File = str | os.PathLike[str]
 _MOST_THREADS = 8
+_RANGE_ADVICE = "Give the values for black and white as pixel_range=LOW..HIGH"
 #: Fewer threads decode large images, so that about this many values are in memory at once.
 _VALUES_AT_ONCE = 2**26
 
@@ -70,57 +71,64 @@ def read_image(
         image = _stored(file)
         pixels = scaled(image, pixel_range)
     _warn_once([(file, image.left_out)])
-    if warn and pixel_range is None:
-        _warn_once([(file, faintness(image, None))])
+    if warn and pixel_range is None and (faint := faintness(image, None)):
+        _warn_once([(file, f"{faint}. {_RANGE_ADVICE}")])
     return pixels
 
 
-def read_prepared(file: File, preprocessing: Preprocessing, *, warn: bool = True) -> Tensor:
+def read_unless_dark(file: File | Image.Image, advice: str) -> Tensor:
+    """`read_image`, where no range can be given. `advice` says what to do instead."""
+    with _naming(file):
+        image = _stored(file)
+        _refuse_dark(image, None, advice)
+        pixels = scaled(image, None)
+    _warn_once([(file, image.left_out)])
+    return pixels
+
+
+def read_prepared(file: File, preprocessing: Preprocessing, refuse_dark: bool = True) -> Tensor:
     """The file as a model's input. A large one is never whole in floats."""
-    return read_all_prepared([file], preprocessing, warn=warn)[0]
+    return read_all_prepared([file], preprocessing, refuse_dark)[0]
 
 
 def read_all_prepared(
     files: Sequence[File | Image.Image],
     preprocessing: Preprocessing,
+    refuse_dark: bool = True,
     *,
-    warn: bool = True,
     name_each: bool = False,
 ) -> list[Tensor]:
-    """Each as a model's input, with one warning of a kind for them all unless `name_each` is on.
+    """Each as a model's input, with one warning for them all unless `name_each` is on.
 
     Files are decoded on threads. Warnings and errors still come in the files' order.
     """
-    inputs, left_out, faint = [], [], []
-    with closing(_decode_all(files, preprocessing, warn)) as results:
+    inputs, left_out = [], []
+    with closing(_decode_all(files, preprocessing, refuse_dark)) as results:
         for file, decoded in zip(files, results, strict=True):
             inputs.append(decoded.pixels)
             left_out.append((file, decoded.left_out))
-            faint.append((file, decoded.faintness))
             if name_each:
                 _warn_once([left_out.pop()])
-                _warn_once([faint.pop()])
     _warn_once(left_out)
-    _warn_once(faint)
     return inputs
 
 
 class _Decoded(NamedTuple):
     pixels: Tensor
     left_out: str
-    faintness: str
     stored_size: int
 
 
 def _decode_all(
-    files: Sequence[File | Image.Image], preprocessing: Preprocessing, warn: bool
+    files: Sequence[File | Image.Image], preprocessing: Preprocessing, refuse_dark: bool
 ) -> Generator[_Decoded, None, None]:
     def decode(file: File | Image.Image) -> _Decoded:
         with _naming(file):
             image = _stored(file)
+            if refuse_dark:
+                _refuse_dark(image, preprocessing.pixel_range, _RANGE_ADVICE)
             pixels = prepared(image, preprocessing)
-        faint = faintness(image, preprocessing.pixel_range) if warn else ""
-        return _Decoded(pixels, image.left_out, faint, image.values.size)
+        return _Decoded(pixels, image.left_out, image.values.size)
 
     # A Pillow image may be given twice, and two threads must not load it at once.
     if len(files) < 2 or any(isinstance(file, Image.Image) for file in files):
@@ -130,6 +138,11 @@ def _decode_all(
     threads = min(_MOST_THREADS, os.cpu_count() or 1, _VALUES_AT_ONCE // first.stored_size)
     with ThreadPoolExecutor(max(1, threads), "capsx-decode") as pool:
         yield from pool.map(decode, files[1:])
+
+
+def _refuse_dark(image: StoredImage, pixel_range: tuple[float, float] | None, advice: str) -> None:
+    if faint := faintness(image, pixel_range):
+        raise CapsxError(f"it {faint}. {advice}")
 
 
 def _stored(file: File | Image.Image) -> StoredImage:

@@ -39,6 +39,7 @@ def open_path(
     test_folder: str | int | None = None,
     group_column: str | int | bool | None = None,
     group_pattern: str | None = None,
+    stretch_masks: bool = False,
 ) -> Dataset:
     """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
     name = path.resolve().name if path.is_dir() else path.stem
@@ -52,6 +53,8 @@ def open_path(
         raise CapsxError("masks= is for folders. A CSV has a mask column, a .npz a masks array.")
     if (classes is not None or channels) and not is_npz:
         raise CapsxError("classes= and channels= are for a .npz.")
+    if stretch_masks and is_npz:
+        raise CapsxError("stretch_masks= is for mask files, unlike the arrays of a .npz.")
     columns = (path_column, label_column, split_column, mask_column)
     has_no_groups = group_column is False  # which may be said of any kind of data
     group_column = None if has_no_groups else group_column
@@ -85,6 +88,8 @@ def open_path(
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
     except OSError as error:
         raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+    if isinstance(data, ImageFiles):
+        data.stretches_masks, data.size_is_fitted = stretch_masks, True
     if group_pattern is not None:
         files = [data.path(index) or "" for index in range(len(data))]
         data.groups = _groups_from_names(files, group_pattern)

@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -29,6 +30,8 @@ class StoredValues:
     own: PixelRange | None
     #: False if the files cannot be read without a range, as signed values cannot.
     readable: bool = True
+    #: True for 8-bit images of more than zeros and ones. If those are dark, they truly are.
+    are_bytes: bool = False
 
     def exceed(self, pixel_range: PixelRange | None) -> bool:
         """Whether some are clipped when they are read in this range."""
@@ -48,6 +51,8 @@ class StoredValues:
         values = f"its values run from {self.low:.7g} to {self.high:.7g}"
         if self.exceed(used):
             return f"{values}, so those outside {written(used)} are clipped"
+        if self.are_bytes and used == EIGHT_BITS:
+            return None
         if self.high > self.low and self.high - black < _NEARLY_BLACK * (white - black):
             return f"{values}, so in the range {written(used)} its images are nearly black"
         if 0 < self.high - self.low < _NEARLY_BLACK**2 * (white - black):
@@ -60,9 +65,15 @@ class Rescalable(Dataset):
 
     #: True if the user chose its range, which then holds even against a model's.
     range_is_given = False
+    #: True if capsx chose its range from its values, and so chooses again for a part of it.
+    range_is_fitted = False
 
     @cached_property
     def stored_values(self) -> StoredValues:
+        raise NotImplementedError
+
+    def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
+        """What these images store, and the range that they would get if there were no others."""
         raise NotImplementedError
 
     def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
@@ -111,5 +122,6 @@ def fitting_range(low: float, high: float) -> PixelRange:
 def range_note(values: StoredValues, pixel_range: PixelRange) -> str:
     return (
         f"Values run from {values.low:.7g} to {values.high:.7g}, and {written(pixel_range)} is read "
-        "as black to white in every split; pixel_range= says otherwise."
+        "as black to white. A model takes its range from the images that it learns from; "
+        "pixel_range= says otherwise."
     )

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.core.preprocessing import Preprocessing, unit_floats
-from capsx.data.images import read_image
+from capsx.data.images import read_unless_dark
 
 _FILE_OR_PILLOW = (str, os.PathLike, Image.Image)
 #: A class's index or name, one for each image, or None for the predicted classes.
@@ -35,7 +35,7 @@ def as_tensor(value: Any, what: str) -> Tensor:
 def one_image(image: Any, what: str) -> Tensor:
     """(C, H, W) floats from a tensor, an array, a Pillow image or a path."""
     if isinstance(image, _FILE_OR_PILLOW):
-        return read_image(image)
+        return read_unless_dark(image, "Scale it to a tensor in [0, 1] yourself")
     pixels = as_tensor(image, what)
     if pixels.ndim not in (2, 3) or pixels.numel() == 0:
         raise CapsxError(f"{what} must be (C, H, W), got {tuple(pixels.shape)}.")

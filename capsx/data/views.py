@@ -1,7 +1,10 @@
 """A data set seen through another choice of images, preprocessing or class numbers."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,7 +12,7 @@ from torch import Tensor
 from capsx.core.dataset import ArrayDataset, Dataset, checked_batch, redefines
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.image_dataset import ImageFiles
+from capsx.data.image_dataset import ImageFiles, usual_shape
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.tensors import without_second_crop
 from capsx.data.torch_datasets import TorchDataset, groups_of
@@ -96,6 +99,25 @@ def underlying(data: Dataset) -> Dataset:
     while isinstance(data, View):
         data = data.source
     return data
+
+
+def rows_in_underlying(data: Dataset) -> list[int]:
+    """Each image's index in the data set at the bottom of any views."""
+    rows = torch.arange(len(data))
+    while isinstance(data, View):
+        rows, data = data.indices[rows], data.source
+    return rows.tolist()
+
+
+def in_own_size(training: Dataset) -> Dataset:
+    """A part of a data set, at the size that it would get if there were no other images."""
+    files = underlying(training)
+    if not isinstance(files, ImageFiles) or not files.size_is_fitted:
+        return training
+    paths = [Path(files.paths[row]) for row in rows_in_underlying(training)]
+    resized = copy.copy(training)
+    resized.preprocessing = replace(training.preprocessing, size=usual_shape(paths).size)
+    return resized
 
 
 def _suited_to(data: Dataset, preprocessing: Preprocessing) -> Preprocessing:

@@ -12,6 +12,7 @@ from torch import Tensor
 from capsx.api.passes import class_scores
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
+from capsx.data.scaling import on_fixed_scale
 from capsx.data.splits import duplicate_report
 from capsx.data.splits.duplicates import find_duplicates
 from capsx.data.splits.folds import assign_folds, check_fold_count, split_fold
@@ -80,6 +81,7 @@ class FoldTraining:
         keep_best: bool,
         source: Mapping[str, Any],
     ) -> None:
+        data = on_fixed_scale(data)  # a study reads the images of all folds in one range
         copies = find_duplicates(data)
         self.data, self.source = grouped(data, copies), source
         self.folds = assign_folds(self.data, count)

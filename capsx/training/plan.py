@@ -16,6 +16,7 @@ from torch import Tensor
 from capsx import registry
 from capsx.api.models import check_size, make_blueprint
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
+from capsx.data.scaling import in_pixel_range, on_own_scale
 from capsx.data.splits.names import split_named
 from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.splitter import overlap
@@ -28,12 +29,18 @@ KEEP_BEST_SHARE = 0.1
 LARGEST_SHARE = 0.9
 
 
-@dataclass(frozen=True)
+@dataclass
 class Splits:
-    """The images that a training learns from, and those that it is measured on after each epoch."""
+    """The images that a training learns from, and those that it is measured on after each epoch.
+
+    The first get the pixel range that fits them alone. The model stores it, and reads others in it.
+    """
 
     training: Dataset
     validation: Dataset | None = None
+
+    def __post_init__(self) -> None:
+        self.training = on_own_scale(self.training)
 
     @classmethod
     def of(cls, data: Dataset, validation: Dataset | float) -> "Splits":
@@ -50,7 +57,10 @@ class Splits:
 
 def apart_from(learnt: Sequence[Dataset], other: Dataset, role: str) -> Dataset:
     """The images of `other`, the user's own split, that share no group or picture with `learnt`."""
-    return without_shared(other, np.any([overlap(part, other) for part in learnt], axis=0), role)
+    shared = [
+        overlap(part, in_pixel_range(other, part.preprocessing.pixel_range)) for part in learnt
+    ]
+    return without_shared(other, np.any(shared, axis=0), role)
 
 
 def without_shared(other: Dataset, shared: np.ndarray, role: str) -> Dataset:

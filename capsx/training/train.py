@@ -13,6 +13,7 @@ from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
+from capsx.data.scaling import in_pixel_range
 from capsx.data.splits.names import split_named
 from capsx.data.splits.seen import seen_flags
 from capsx.data.views import View
@@ -177,7 +178,10 @@ def _read_validation(
 
 def _new_to(model: Architecture, validation: Dataset) -> Dataset:
     """The validation images that no earlier training has shown to the model."""
-    seen = seen_flags(model, View(validation, None, model.preprocessing))
+    pixel_range = getattr(model.preprocessing, "pixel_range", None)  # a user's callable has none
+    seen = seen_flags(
+        model, View(in_pixel_range(validation, pixel_range), None, model.preprocessing)
+    )
     if seen is None:
         return validation
     if seen.all():

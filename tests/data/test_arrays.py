@@ -80,9 +80,12 @@ def test_medmnist_names_with_given_classes_and_masks(tmp_path):
 def test_a_file_for_each_split_shares_scale_and_classes(tmp_path):
     np.savez(tmp_path / "train.npz", x=GREY[:2].astype("u2") * 16, y=["ant", "bee"])
     np.savez(tmp_path / "test.npz", x=GREY[:1].astype("u2"), y=["bee"])
+    with pytest.raises(capsx.CapsxError, match="0..4095 its images are nearly black"):
+        capsx.dataset(tmp_path, split="test")
+    np.savez(tmp_path / "test.npz", x=GREY[:1].astype("u2") * 3, y=["bee"])
     data = capsx.dataset(tmp_path, split="test")
     assert data.classes == ["ant", "bee"] and data.labels.tolist() == [1]
-    assert np.allclose(data[0][0], GREY[:1] / 4095)
+    assert np.allclose(data[0][0], GREY[:1] / 4095 * 3)
 
 
 @pytest.mark.parametrize(

@@ -122,3 +122,16 @@ def test_a_mask_that_would_mark_the_wrong_pixels_is_refused(tmp_path, mask, mess
     image = save_image(tmp_path / "x.png", noise(1, 16, 16))
     with pytest.raises(capsx.CapsxError, match=message):
         read_mask([tmp_path / "m.png"], image)
+
+
+def test_a_square_mask_of_an_oblong_image_is_stretched_only_if_asked(tmp_path):
+    mask = np.zeros((10, 10), np.uint8)
+    mask[2:4, 5:] = 255
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        Image.new("L", (20, 10), 99).save(tmp_path / name / "scan.png")
+        Image.fromarray(mask).save(tmp_path / name / "scan_mask.png")
+    with pytest.raises(capsx.CapsxError, match="stretch_masks=true"):
+        capsx.dataset(tmp_path).mask(0)
+    stretched = capsx.dataset(f"{tmp_path}:stretch_masks=true").mask(0)
+    assert np.array_equal(stretched, mask.repeat(2, axis=1) > 0)

@@ -228,19 +228,20 @@ def test_which_files_are_images(tmp_path):
 
 
 @pytest.mark.parametrize("pixels", [TWELVE, GREY // 128])
-def test_nearly_black_files_give_one_warning(tmp_path, pixels):
+def test_a_nearly_black_file_is_refused_until_a_range_is_given(tmp_path, pixels):
     file, white = tmp_path / "a.png", int(pixels.max())
     Image.fromarray(pixels).save(file)
-    with pytest.warns(CapsxWarning, match="nearly black.*pixel_range=.*2 more") as seen:
+    with pytest.raises(CapsxError, match="nearly black.*pixel_range="):
         read_all_prepared([file] * 3, Preprocessing(1, (8, 8)))
-    assert len(seen) == 1
+    with pytest.warns(CapsxWarning, match="nearly black.*pixel_range="):
+        read_image(file)
     found = read_prepared(file, Preprocessing(1, (16, 24), pixel_range=(0, white)))
     assert np.allclose(found[0], pixels / white)
 
 
 def test_an_eight_bit_file_for_a_twelve_bit_model(tmp_path):
     Image.fromarray(GREY).save(tmp_path / "a.png")
-    with pytest.warns(CapsxWarning, match="only 0 to 255"):
+    with pytest.raises(CapsxError, match="only 0 to 255.*pixel_range="):
         read_prepared(tmp_path / "a.png", Preprocessing(1, (8, 8), pixel_range=(0, 4095)))
 
 

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 import capsx
+from capsx.api.inputs import as_inputs
 from capsx.data.matching import for_model
 
 RAMP = np.linspace(0, 1, 2 * 28 * 28).reshape(2, 28, 28)
@@ -107,7 +108,7 @@ def test_the_flag(cli, refused, tmp_path):
 
 
 @pytest.mark.parametrize("count", [2, 40])
-def test_a_dark_deep_file_among_8_bit_ones_is_named(tmp_path, count):
+def test_a_dark_deep_file_among_8_bit_ones_is_refused(tmp_path, count):
     folder(tmp_path, (RAMP * 255).astype("u1"))
     for index in range(count):
         stored = (RAMP[1] * 4000).astype("u2") if index == 1 else (RAMP[1] * 255).astype("u1")
@@ -116,5 +117,30 @@ def test_a_dark_deep_file_among_8_bit_ones_is_named(tmp_path, count):
         with pytest.raises(capsx.CapsxError, match="stay dark"):
             capsx.dataset(tmp_path)
         return
-    with pytest.warns(capsx.CapsxWarning, match="nearly black"):
-        assert capsx.dataset(tmp_path)[1][0].max() == pytest.approx(4000 / 65535)
+    with pytest.raises(capsx.CapsxError, match="nearly black.*pixel_range="):
+        capsx.dataset(tmp_path)[1]
+    given = capsx.dataset(tmp_path, pixel_range="0..65535")
+    assert given[1][0].max() == pytest.approx(4000 / 65535)
+
+
+@pytest.mark.parametrize("stored", [RAMP / 16, (30_000 + RAMP * 500).astype("u2")])
+def test_a_set_that_shows_nothing_is_refused_until_a_range_is_given(tmp_path, stored):
+    path = npz(tmp_path / "a.npz", stored)
+    with pytest.raises(capsx.CapsxError, match="nearly bla.*pixel_range="):
+        capsx.dataset(path)
+    data = capsx.dataset(path, pixel_range=(stored.min(), stored.max()))
+    assert np.allclose(pixels(data), RAMP, atol=0.003)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("write", [folder, npz])
+def test_dark_8_bit_images_are_truly_dark(tmp_path, write):
+    stored = (RAMP * 9).astype("u1")
+    path = write(tmp_path / ("a.npz" if write is npz else "a"), stored)
+    assert np.allclose(pixels(for_model(capsx.dataset(path), trained_on(path))), stored / 255)
+
+
+def test_a_given_range_holds_for_a_file_that_it_makes_dark(tmp_path):
+    stored, model = (RAMP * 255).astype("u1"), capsx.build(TINY, (1, 28, 28), 2, seed=0)
+    inputs = as_inputs(folder(tmp_path, stored) / "1/scan.png", model, "0..4095")
+    assert np.allclose(inputs.read_all()[0, 0], stored[1] / 4095)

@@ -66,22 +66,23 @@ def values_and_range(
 
     The range is None for 8 bits and for floats in 0 to 1.
     """
-    values, pixel_range = _fitted(images, "Images")
+    values, pixel_range = fitted(images, "Images")
     if training is None or training.dtype.kind not in "biuf" or not training.size:
         return values, pixel_range
     if images.dtype == training.dtype == np.uint8 and pixel_range is None:
         return values, None  # ordinary bytes, for which a large training split need not be read
-    trained, trained_range = _fitted(training.read(), f"Its {training.name}")
+    trained, trained_range = fitted(training.read(), f"Its {training.name}")
     if pixel_range is None and trained_range is None:
         return values, None  # one split may be divided by 255 already, and each type says so
-    return dataclasses.replace(trained, low=values.low, high=values.high), trained_range
+    return dataclasses.replace(values, own=trained.own, readable=trained.readable), trained_range
 
 
-def _fitted(images: np.ndarray, what: str) -> tuple[StoredValues, PixelRange | None]:
+def fitted(images: np.ndarray, what: str) -> tuple[StoredValues, PixelRange | None]:
+    """What the images store, and the range that fits them."""
     low, high = _extremes(images, what)
     own = _own_range(images.dtype, low, high)
-    values = StoredValues(low, high, own, readable=own is not None)
     are_bytes = own == EIGHT_BITS and high > 1
+    values = StoredValues(low, high, own, readable=own is not None, are_bytes=are_bytes)
     if own == UNIT or high == low == 0 or (are_bytes and images.dtype.itemsize != 2):
         return values, None
     return values, (0.0, 255.0) if are_bytes else fitting_range(low, high)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from capsx.core.dataset import ArrayDataset
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.archive import StoredArray, arrays_in
-from capsx.data.arrays.images import read_images, scaled, values_and_range
+from capsx.data.arrays.images import fitted, read_images, scaled, values_and_range
 from capsx.data.arrays.labels import as_class_names, numbered, texts
 from capsx.data.pixel_range import UNIT, PixelRange, Rescalable, StoredValues, range_note
 from capsx.data.splits.groups import is_blank
@@ -36,6 +37,7 @@ _Layout = dict[str | None, dict[str, StoredArray]]
 
 class NpzData(ArrayDataset, Rescalable):
     masks: Tensor | None = None
+    range_is_fitted = True
 
     def __init__(
         self,
@@ -51,6 +53,14 @@ class NpzData(ArrayDataset, Rescalable):
 
     def mask(self, index: int) -> Tensor | None:
         return None if self.masks is None else self.masks[index]
+
+    def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
+        return fitted(self._extremes[list(indices)], "Images")
+
+    @cached_property
+    def _extremes(self) -> np.ndarray:
+        """(N, 2), each image's lowest and highest value, in the stored type."""
+        return np.stack([self._stored.min((1, 2, 3)), self._stored.max((1, 2, 3))], axis=1)
 
     def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
         data = copy.copy(self)

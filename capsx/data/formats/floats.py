@@ -99,7 +99,7 @@ def faintness(image: StoredImage, pixel_range: _Range) -> str:
             return ""
         return (
             f"can hold only {image.own[0]:g} to {image.own[1]:g}, so it is nearly black under the "
-            f"model's pixel_range={black:g}..{white:g}. Give a file like those it was trained on"
+            f"model's pixel_range={black:g}..{white:g}"
         )
     if image.windowed or depth < 255:
         return ""
@@ -110,5 +110,5 @@ def faintness(image: StoredImage, pixel_range: _Range) -> str:
     shade = "flat" if image.own[0] < 0 else "white" if image.inverted else "black"
     return (
         f"is nearly {shade}: its values run from {low:g} to {high:g}, in a file that can hold "
-        f"{image.own[0]:g} to {image.own[1]:g}. Give the values for black and white as pixel_range="
+        f"{image.own[0]:g} to {image.own[1]:g}"
     )

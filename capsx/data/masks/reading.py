@@ -1,7 +1,6 @@
 """Reading the files that mark where the evidence is."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,19 +10,22 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
-from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.core.errors import CapsxError
 from capsx.data.formats.stored import MAX_PIXELS
 from capsx.data.images import image_size, read_image
 
 _MOST_MASK_LEVELS = 8
 
 
-def read_mask(files: Sequence[Path], image: Path) -> Tensor | None:
-    """The union of an image's masks, as (H, W) bool at the image's size; None if it has none."""
+def read_mask(files: Sequence[Path], image: Path, stretch: bool = False) -> Tensor | None:
+    """The union of an image's masks, as (H, W) bool at the image's size; None if it has none.
+
+    With `stretch`, a square mask is taken to show the whole of an oblong image.
+    """
     if not files:
         return None
     size = image_size(image)
-    masks = [_fitted(_marked_pixels(file), size, file, image) for file in files]
+    masks = [_fitted(_marked_pixels(file), size, file, image, stretch) for file in files]
     return torch.stack(masks).any(dim=0)
 
 
@@ -95,7 +97,7 @@ def _picture_levels(picture: Image.Image) -> np.ndarray:
     return levels * visible if visible.all() or black_ground else visible
 
 
-def _fitted(mask: Tensor, size: tuple[int, int], file: Path, image: Path) -> Tensor:
+def _fitted(mask: Tensor, size: tuple[int, int], file: Path, image: Path, stretch: bool) -> Tensor:
     """The mask at its image's size."""
     (height, width), (image_height, image_width) = mask.shape, size
     if (height, width) == size:
@@ -106,17 +108,17 @@ def _fitted(mask: Tensor, size: tuple[int, int], file: Path, image: Path) -> Ten
                 f"The mask {file} is {height} x {width}, but {image.name} is {image_height} x "
                 f"{image_width} when upright. Turn the mask as the image is turned."
             )
-        if height != width:  # a square one was most likely stretched for a network
+        if height != width:
             raise CapsxError(
                 f"The mask {file} is {height} x {width}, and {image.name} is {image_height} x "
                 f"{image_width}, so one of them may be cropped. Save the mask at its image's size."
             )
-        warnings.warn(
-            f"The mask {file} is {height} x {width}, and is stretched to fit {image.name}, which "
-            f"is {image_height} x {image_width}. That is wrong if either was cropped.",
-            CapsxWarning,
-            stacklevel=2,
-        )
+        if not stretch:
+            raise CapsxError(
+                f"The mask {file} is {height} x {width}, and {image.name} is {image_height} x "
+                f"{image_width}, so it was cropped, padded or stretched. If it was stretched, open "
+                "the data set with stretch_masks=true. If not, save it at its image's size."
+            )
     coverage = functional.interpolate(mask[None, None].float(), size, mode="area")[0, 0]
     # Relative to the peak, so that a small mask survives shrinking.
     return (coverage >= coverage.max() / 2) & (coverage > 0)

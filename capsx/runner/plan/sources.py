@@ -20,7 +20,7 @@ from capsx.data.splits.folds import assign_folds, split_fold
 from capsx.data.splits.names import split_named
 from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.splitter import Part, grouped, overlap
-from capsx.data.views import View
+from capsx.data.views import View, in_own_size
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.training.images import TrainingImages
@@ -124,7 +124,8 @@ class DataSource:
     @cached_property
     def splits(self) -> Splits:
         """What every training on this source starts from, so that all hold the same images out."""
-        return Splits(self.training_data)
+        # The results of folds are pooled, so their networks have one size.
+        return Splits(self.training_data if self.fold else in_own_size(self.training_data))
 
     def fingerprint(self, part: Dataset) -> str:
         """The hash that a checkpoint records of some of this source's images."""
