@@ -163,8 +163,10 @@ def divide(
     if keep_best:
         scores_validation = isinstance(validation, Dataset) and test.split_name == "validation"
         splits = (Splits(splits.training) if scores_validation else splits).for_keep_best
-    learnt = [splits.training]
-    if keep_best and splits.validation is not None:
+    # The images on which the best epoch is chosen shape the model too.
+    learnt = [data if keep_best else splits.training]
+    if keep_best and isinstance(validation, Dataset) and test.split_name != "validation":
+        assert splits.validation is not None
         learnt.append(splits.validation)
     scored = apart_from(learnt, test, "test")
     return splits, scored, counted(len(scored), "test image")

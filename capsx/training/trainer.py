@@ -15,7 +15,7 @@ from capsx.core.origins import plugins_sentence
 from capsx.core.seeds import derive_seed
 from capsx.data.splits.copies_elsewhere import signatures_of_copies
 from capsx.data.splits.sampling import shuffled_order
-from capsx.data.splits.seen import with_images, with_signatures
+from capsx.data.splits.seen import is_known_again, with_images, with_signatures
 from capsx.drawing.words import listed
 from capsx.runtime.modes import in_mode
 from capsx.training.augment import parse_augmentations
@@ -126,6 +126,11 @@ class Trainer:
             self.optimiser.load_named_state(moments)
         if self.model.seen_images is None:
             self._record_seen_images(was_trained="earlier" in self.model.history)
+        else:  # the same images may have been given groups since
+            images = self.training_images
+            self.model.seen_images = with_images(
+                self.model.seen_images, images.data, images.signatures
+            )
         if not self.finished:
             self._compute_fixed_features()
 
@@ -133,10 +138,10 @@ class Trainer:
         """Validation images count only if they choose the epoch that is kept."""
         earlier, images = self.model.seen_images, self.training_images
         record = with_images(earlier, images.data, images.signatures)
-        record = with_signatures(record, signatures_of_copies(images.data))
+        record = with_signatures(record, signatures_of_copies(images.data, self._validation_data))
         if self._validation and self.recipe.keep_best:
             record = with_images(record, self._validation.data)
-        if was_trained and earlier is None:
+        if (was_trained and earlier is None) or not is_known_again(record, images.data):
             record = dataclasses.replace(record, is_complete=False)
         self.model.seen_images = record
 

@@ -187,9 +187,9 @@ def with_shifted_copies():
     return torch.cat([pictures[:20, :, :64, :64], pictures[18:, :, 2:66, 1:65]])
 
 
-def seen_after_training(training, test):
+def seen_after_training(training, test, **keys):
     model = capsx.build(NETWORK, (1, 64, 64), 2, seed=0)
-    capsx.train(model, training, 1)
+    capsx.train(model, training, 1, **keys)
     return np.flatnonzero(capsx.predict(model, test).seen).tolist()
 
 
@@ -233,6 +233,32 @@ def test_a_shifted_copy_in_what_the_user_split_off_is_seen():
         DataLoader(ours, sampler=range(20)),
     ):
         assert seen_after_training(training, images[20:]) == [0, 1]
+
+
+def test_a_shifted_copy_that_was_set_apart_from_validation_is_seen():
+    training, other = (
+        (each, torch.arange(len(each)) % 2) for each in with_shifted_copies().split(20)
+    )
+    assert seen_after_training(training, other[0], validation=other) == [0, 1]
+
+
+def test_a_model_that_learnt_from_random_crops_cannot_tell():
+    class RandomCrops(TensorDataset):
+        def __getitem__(self, index):
+            image, label = super().__getitem__(index)
+            top, left = torch.randint(5, (2,))
+            return image[:, top : top + 17, left : left + 17], label
+
+    torch.manual_seed(0)
+    labels = torch.arange(20) % 2
+    assert not trained(RandomCrops(noise(20, 1, 21, 21), labels)).seen_images.is_complete
+    assert trained(TensorDataset(IMAGES[:20], labels)).seen_images.is_complete
+
+
+def test_groups_that_are_named_on_resuming_are_known(tmp_path):
+    trained(part(0, 4), out=tmp_path / "m")
+    model = trained(part(0, 4, list("abcd")), out=tmp_path / "m", resume=True)
+    assert unseen_part(model, part(4, 8, list("defg"))).kept.tolist() == [1, 2, 3]
 
 
 def test_folds_and_seeds_share_one_search_and_record_their_own_copies(opened_splits, tmp_path):

@@ -6,7 +6,7 @@ training looks for such copies while it has both, and records them as seen.
 
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from capsx.data.splits.sampling import Limited
 from capsx.data.splits.seen import PROJECTIONS, signatures_of
 from capsx.data.splits.splitter import Part, joint_ids
 from capsx.data.torch_datasets import TorchDataset
-from capsx.data.views import View
+from capsx.data.views import View, underlying
 from capsx.runtime.seeding import seeded_with_numpy
 
 
@@ -39,27 +39,36 @@ class _Copies:
         return self.signatures[torch.from_numpy(np.isin(self.ids, self.pool_ids[rows]))]
 
 
-#: By the `id` of each living pool, so that all its folds and seeds share one search.
-_found: dict[int, list[_Copies]] = {}
+_Open = Callable[[], Dataset | None]
+#: By the `id` of a living pool and of its validation images, so folds and seeds share one search.
+_found: dict[tuple[int, int], list[_Copies]] = {}
 
 
-def signatures_of_copies(training: Dataset) -> Tensor:
-    """(M, PROJECTIONS), of the images elsewhere that a group or a picture ties to `training`."""
+def signatures_of_copies(training: Dataset, validation: Dataset | None) -> Tensor:
+    """(M, PROJECTIONS), of the images elsewhere that a group or a picture ties to `training`.
+
+    Those that were set apart from the user's own `validation` images are among them.
+    """
     pool, rows = training, np.arange(len(training))
     while isinstance(pool, Part):  # capsx's own division leaves no copy on the other side
         rows = pool.indices.numpy()[rows]
         pool = pool.source
-    if id(pool) not in _found:
+    if validation is None or isinstance(validation, Part):
+        validation = pool
+    key = (id(pool), id(validation))
+    if key not in _found:
+        others = [*_images_beside(pool), *([] if validation is pool else _cut_off(validation))]
         # A user's data set may draw random numbers as it is read.
         with seeded_with_numpy(0, torch.device("cpu")):
-            _found[id(pool)] = list(_search(pool))
-        weakref.finalize(pool, _found.pop, id(pool))
-    tied = [copies.tied_to(rows) for copies in _found[id(pool)]]
+            _found[key] = list(_search(pool, others))
+        for data in (pool, validation):
+            weakref.finalize(data, _found.pop, key, None)
+    tied = [copies.tied_to(rows) for copies in _found[key]]
     return torch.cat([torch.empty(0, PROJECTIONS, dtype=torch.half), *tied])
 
 
-def _search(pool: Dataset) -> Iterator[_Copies]:
-    for open_other in _images_beside(pool):
+def _search(pool: Dataset, others: Iterable[_Open]) -> Iterator[_Copies]:
+    for open_other in others:
         try:
             other = open_other()
             if other is not None and (copies := _copies_in(other, pool)):
@@ -85,12 +94,11 @@ def _copies_in(other: Dataset, pool: Dataset) -> _Copies | None:
     return _Copies(pool_ids, ids[tied], signatures_of(copies))
 
 
-def _images_beside(data: Any) -> Iterator[Callable[[], Dataset | None]]:
+def _images_beside(data: Any) -> Iterator[_Open]:
     """How to open the rest of each data set that `data` was cut from, and their other splits."""
     if isinstance(data, View):
-        if not isinstance(data, Limited | Part) and (rest := _rest(data.source, data.indices)):
-            yield partial(View, data.source, torch.tensor(rest))
-        yield from _images_beside(data.source)
+        yield from _cut_off(data)
+        yield from _images_beside(underlying(data))
     elif isinstance(data, TorchDataset):
         yield from _images_beside(data.source)
     elif isinstance(data, Dataset):
@@ -104,8 +112,16 @@ def _images_beside(data: Any) -> Iterator[Callable[[], Dataset | None]]:
             yield from _images_beside(part)
 
 
+def _cut_off(data: Dataset) -> Iterator[_Open]:
+    """How to open what each view leaves out of its source."""
+    while isinstance(data, View):
+        if not isinstance(data, Limited | Part) and (rest := _rest(data.source, data.indices)):
+            yield partial(View, data.source, torch.tensor(rest))
+        data = data.source
+
+
 def _rest(whole: Any, indices: Any) -> list[int]:
-    return sorted(set(range(len(whole))) - set(map(int, indices)))
+    return np.setdiff1d(np.arange(len(whole)), torch.as_tensor(indices).cpu()).tolist()
 
 
 def _if_present(open_split: Callable[[], Dataset]) -> Dataset | None:

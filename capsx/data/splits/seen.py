@@ -19,11 +19,13 @@ from torch import Tensor
 from capsx.core.architecture import Architecture, SeenImages
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
+from capsx.data.file_values import even_sample
 from capsx.data.splits.groups import group_name
 from capsx.data.splits.sampling import stratified_order, subset
 from capsx.data.splits.splitter import grouped
 from capsx.data.views import View, underlying
 from capsx.drawing.words import counted
+from capsx.runtime.seeding import seeded_with_numpy
 
 PROJECTIONS = 24
 _SIDE = 12
@@ -36,6 +38,8 @@ _SAME, _DIFFERENT = 2e-4, 0.012
 _NEARER, _CROWD = 0.25, 10
 #: Resizing rounds differently on other machines, so a fold's signatures have a tolerance too.
 _FOLD_TOLERANCE = 1e-3
+#: The seed must not be the one under which a user's random crops were first drawn.
+_READ_AGAIN, _UNUSUAL_SEED = 16, 918_273_645
 NAMESAKES = (
     "If this is another study, whose groups merely have the same names, open it with "
     "group_prefix=NAME, or give its groups other names."
@@ -217,6 +221,15 @@ def with_signatures(record: SeenImages, signatures: Tensor) -> SeenImages:
     # Sorting drops repeats, and the order of the images, which might reveal their classes.
     rows = np.unique(torch.cat([record.signatures, signatures]).float().numpy(), axis=0)
     return replace(record, signatures=torch.from_numpy(rows).half())
+
+
+def is_known_again(record: SeenImages, data: Dataset) -> bool:
+    """Whether recorded images are recognised when they are read anew, unlike random crops."""
+    if data.thread_safe:  # so it draws no random numbers
+        return True
+    sample = View(data, torch.tensor(even_sample(range(len(data)), _READ_AGAIN)))
+    with seeded_with_numpy(_UNUSUAL_SEED, torch.device("cpu")):
+        return bool(Recogniser(record).knows_images(sample).all())
 
 
 def fingerprint(data: Dataset) -> str:
