@@ -8,35 +8,35 @@ from capsx.stats.intervals import Estimate
 from capsx.stats.units import Units, normal_quantile
 
 
-def paired_difference(
-    only_first: float, only_second: float, count: float, chosen_among: int = 1
-) -> Estimate:
-    """The first share less the second, from the images that only one of the two counts.
-
-    The interval is Bonett and Price's: Wald's, with one image added to each kind of disagreement.
-    It keeps a width where no image differs, which a bootstrap's does not. For the largest of
-    `chosen_among` differences, it is widened by Bonferroni's rule.
-    """
-    first, second = (only_first + 1) / (count + 2), (only_second + 1) / (count + 2)
-    error = math.sqrt((first + second - (first - second) ** 2) / (count + 2))
-    reach = normal_quantile(chosen_among) * error
-    low, high = max(-1.0, first - second - reach), min(1.0, first - second + reach)
-    return Estimate((only_first - only_second) / count, low, high)
-
-
 def difference_of_shares(
     first: np.ndarray,
     second: np.ndarray,
     chosen_among: int = 1,
     group_ids: np.ndarray | None = None,
+    labels: np.ndarray | None = None,
 ) -> Estimate:
-    """The first share less the second, from two (N,) bool arrays, with a paired interval."""
-    only_first, only_second = int((first & ~second).sum()), int((second & ~first).sum())
-    effect = Units(np.zeros(len(first)), group_ids).design_effect(first.astype(float) - second)
-    found = paired_difference(
-        only_first / effect, only_second / effect, len(first) / effect, chosen_among
+    """The first share less the second, from two (N,) bool arrays, with a paired interval.
+
+    The interval is Bonett and Price's: Wald's, with one image added to each kind of disagreement.
+    It keeps a width where no image differs, which a bootstrap's does not. For one of `chosen_among`
+    differences that are judged together, it is widened by Bonferroni's rule. With `labels` the
+    classes weigh equally, as in balanced accuracy, and the added images are shared among them.
+    """
+    if labels is None:
+        labels = np.zeros(len(first))
+    differences = first.astype(float) - second
+    effect = Units(labels, group_ids).design_effect(differences)
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    added = 1 / len(sizes)
+    counts = sizes / effect + 2 * added
+    only_first, only_second = (
+        (np.bincount(classes, differences == sign) / effect + added) / counts for sign in (1, -1)
     )
-    return Estimate((only_first - only_second) / len(first), found.low, found.high)
+    variances = (only_first + only_second - (only_first - only_second) ** 2) / counts
+    reach = normal_quantile(chosen_among) * math.sqrt(variances.sum()) / len(sizes)
+    centre = float(np.mean(only_first - only_second))
+    value = float(np.mean(np.bincount(classes, differences) / sizes))
+    return Estimate(value, max(-1.0, centre - reach), min(1.0, centre + reach))
 
 
 def in_points(difference: Estimate) -> str:

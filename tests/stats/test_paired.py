@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -33,3 +35,22 @@ def test_the_interval_covers_the_truth(chances):
                 cells = [first, second, count - first - second]
                 covered += stats.multinomial.pmf(cells, count, [*chances, 1 - sum(chances)])
     assert covered > 0.93
+
+
+@pytest.mark.parametrize(
+    ("count", "first", "second"), [(40, 0.2, 0.05), (300, 0.01, 0.002), (1000, 0.1, 0.1)]
+)
+def test_the_paired_interval_holds_the_truth_95_times_in_100(count, first, second):
+    draws = np.random.default_rng(0).multinomial(count, [first, second, 1 - first - second], 1500)
+    interval = functools.cache(lambda *only: difference_of_shares(*outcomes(*only, count)))
+    found = [interval(only_first, only_second) for only_first, only_second, _ in draws]
+    assert 0.935 <= np.mean([each.low <= first - second <= each.high for each in found]) <= 0.995
+    assert all(each.low <= each.value <= each.high for each in found)
+
+
+def test_a_balanced_difference_worked_by_hand():
+    # Each class gets half an image of each kind: 4.5 and 0.5 of 10, and 0.5 and 0.5 of 100.
+    first, second = outcomes(4, 0, 108)
+    found = difference_of_shares(first, second, labels=np.arange(108) >= 9)
+    reach = stats.norm.ppf(0.975) * np.sqrt((0.5 - 0.4**2) / 10 + 0.01 / 100) / 2
+    assert (found.value, found.low, found.high) == pytest.approx((2 / 9, 0.2 - reach, 0.2 + reach))

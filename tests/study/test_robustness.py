@@ -14,6 +14,7 @@ from capsx.data.views import View
 from capsx.plugins.analyses.robustness import measuring
 from capsx.plugins.analyses.robustness.analysis import RobustnessAnalysis, conclusion
 from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS
+from capsx.stats.paired_shares import difference_of_shares
 
 
 def corrupt(name, image, strength, seed=0):
@@ -124,3 +125,15 @@ def test_each_fold_answers_for_its_own_images_and_may_write_in_them(monkeypatch)
 def test_a_model_that_guesses_is_not_praised():
     found = measure(Rule(lambda images: torch.zeros(len(images))), dark_and_light(10, 10))
     assert "do not show that the model beats guessing" in conclusion(found)[0]
+
+
+@pytest.mark.parametrize(("lost", "is_shown"), [(7, False), (14, True)])
+def test_a_loss_allows_for_the_number_of_corruptions(monkeypatch, lost, is_shown):
+    count_each_image_alone(monkeypatch)
+    data = dark_and_light(50, 50)
+    data.images[50 + lost :] = 0.9  # lower contrast leaves these as they are
+    model = Rule(lambda images: images[..., 12:16, 12:16].mean(dim=(1, 2, 3)) > 0.6)
+    found = measure(model, data)
+    assert found.by_corruption()["contrast"][-1].balanced_change.value == pytest.approx(-lost / 100)
+    assert difference_of_shares(np.arange(100) >= lost, np.full(100, True)).high < 0
+    assert conclusion(found)[0].startswith("The model suffers") == is_shown

@@ -8,7 +8,6 @@ from capsx.plugins.analyses.routing.ablation import compare_predictions
 from capsx.plugins.analyses.routing.conclusion import conclude
 from capsx.plugins.analyses.routing.layers import LayerFigures
 from capsx.stats.classification import why_not_learnt
-from capsx.stats.paired_shares import paired_difference
 
 LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 1000, 8, 2, True, False)
 
@@ -65,15 +64,3 @@ def test_a_collapsed_model_or_one_class_is_not_judged():
 def test_a_fixed_or_faint_tree_is_not_called_a_parse_tree(tree_score, dynamics, words):
     labels, layer = np.arange(40) % 2, replace(LAYER, tree_score=tree_score, dynamics=dynamics)
     assert words in conclusion(labels, labels, labels, layer).text
-
-
-@pytest.mark.parametrize(
-    ("count", "first", "second"), [(40, 0.2, 0.05), (300, 0.01, 0.002), (1000, 0.1, 0.1)]
-)
-def test_the_paired_interval_holds_the_truth_95_times_in_100(count, first, second):
-    draws = np.random.default_rng(0).multinomial(count, [first, second, 1 - first - second], 1500)
-    found = [
-        paired_difference(only_first, only_second, count) for only_first, only_second, _ in draws
-    ]
-    assert 0.935 <= np.mean([each.low <= first - second <= each.high for each in found]) <= 0.995
-    assert all(each.low <= each.value <= each.high for each in found)

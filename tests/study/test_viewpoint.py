@@ -110,3 +110,10 @@ def test_capsules_are_compared_within_a_fold():
     scorers = FoldModels([Fixed([1.0, 2.0, 4.0]), Fixed([4.0, 2.0, 1.0])], np.arange(24) // 12)
     found = measure_viewpoints(scorers, greys(24), 24, seed=0)
     assert found.same_class_correlation == pytest.approx(1)
+
+
+def test_a_change_allows_for_the_number_of_views():
+    # No image differs, so Bonett and Price's adjusted shares are both 1 / 42.
+    found = measure_viewpoints(Fixed([1.0, 2.0, 4.0]), greys(40))
+    reach = stats.norm.isf(0.025 / 7) * 2**0.5 / 42
+    assert [view.change.high for view in found.views] == pytest.approx([reach] * 7)

@@ -87,7 +87,8 @@ class Viewpoint:
     kind: str  #: "rotation", "shift" or "scale"
     amount: float  #: in degrees, as a share of the side, or as a factor
     accuracy: Estimate
-    change: Estimate  #: from the originals' accuracy, with a paired interval
+    #: From the originals' accuracy. The paired intervals of all the views hold together.
+    change: Estimate
     #: The mean of Pearson's correlation between the labelled class's capsule and the original's.
     correlation: float | None
     correlated_images: int  #: those for which it is defined
@@ -135,7 +136,9 @@ class ViewpointAnalysis(Analysis):
                 kind=transform.kind,
                 amount=transform.amount,
                 accuracy=share_of(correct[:, number + 1], ids),
-                change=difference_of_shares(correct[:, number + 1], correct[:, 0], group_ids=ids),
+                change=difference_of_shares(
+                    correct[:, number + 1], correct[:, 0], len(TRANSFORMS), ids
+                ),
                 correlation=_mean_of_defined(correlations[:, number]),
                 correlated_images=int(correlations[:, number].isfinite().sum()),
             )

@@ -51,7 +51,7 @@ class RobustnessAnalysis(Analysis):
             found=result,
             sample=describe_sample(result.images, result.of_images, result.units),
             charts=charts,
-            rows=[(each, _strength(each), is_loss(each, result)) for each in result.corrupted],
+            rows=[(each, _strength(each), is_loss(each)) for each in result.corrupted],
         )
 
     def printed_lines(self, result: Robustness) -> list[str]:
@@ -68,7 +68,7 @@ def conclusion(found: Robustness) -> list[str]:
         ]
     else:
         opening = []
-    losses = [each for each in found.corrupted if is_loss(each, found)]
+    losses = [each for each in found.corrupted if is_loss(each)]
     if not losses:
         most = max(-(each.accuracy_change.low or 0) for each in found.corrupted)
         return [
@@ -93,12 +93,9 @@ def conclusion(found: Robustness) -> list[str]:
     return sentences
 
 
-def is_loss(figures: CorruptedFigures, unaltered: Robustness) -> bool:
+def is_loss(figures: CorruptedFigures) -> bool:
     """Balanced accuracy counts too, since losing a small class hardly moves the accuracy."""
-    balanced_high, balanced_low = figures.balanced_accuracy.high, unaltered.balanced_accuracy.low
-    change_high = figures.accuracy_change.high
-    assert change_high is not None and balanced_high is not None and balanced_low is not None
-    return change_high < 0 or balanced_high < balanced_low
+    return any((each.high or 0) < 0 for each in (figures.accuracy_change, figures.balanced_change))
 
 
 @styled

@@ -31,7 +31,9 @@ class CorruptedFigures:
     strength: float
     accuracy: Estimate
     balanced_accuracy: Estimate
-    accuracy_change: Estimate  #: from the same images unaltered, with a paired interval
+    #: From the same images unaltered. The paired intervals of all the corruptions hold together.
+    accuracy_change: Estimate
+    balanced_change: Estimate  #: the same, of the balanced accuracy
     changed: Estimate  #: the share of predictions that differ from the unaltered images'
 
 
@@ -76,7 +78,8 @@ def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
             strength=strength,
             accuracy=share_of(correct, ids),
             balanced_accuracy=balanced_share(correct, labels, ids),
-            accuracy_change=difference_of_shares(correct, unaltered, group_ids=ids),
+            accuracy_change=difference_of_shares(correct, unaltered, len(_CONDITIONS), ids),
+            balanced_change=difference_of_shares(correct, unaltered, len(_CONDITIONS), ids, labels),
             changed=share_of(predicted != answers.predicted[0], ids),
         )
         for (name, strength), predicted, correct in zip(
