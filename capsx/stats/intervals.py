@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from capsx.stats.units import CONFIDENCE, Units, count_units, ids_among, normal_quantile
 
@@ -112,19 +112,41 @@ def auc_influence(is_positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def auc_with_interval(
     auc: float, influence: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None = None
 ) -> Estimate:
-    """DeLong's interval on the logit scale, widened by the units' design effect.
+    """A score interval, for the AUC of two classes or the mean AUC of more.
 
-    That sums the terms of each unit, as [Obuchowski 1997](https://doi.org/10.2307/2533958) does.
-    There is none if a class has one unit, or if the images show no spread, as at an AUC of 1.
+    It holds each true AUC under which the one found is near enough ([Newcombe
+    2006](https://doi.org/10.1002/sim.2324)). The variance at each is that of normal scores, scaled
+    up if DeLong's is larger. DeLong's alone is too small where few pairs are wrongly ordered. The
+    units' design effect sums the terms of each, as [Obuchowski
+    1997](https://doi.org/10.2307/2533958) does. There is no interval if a class has one unit.
     """
     members = [labels == label for label in np.unique(labels)]
     if min(count_units(int(each.sum()), ids_among(group_ids, each)) for each in members) < 2:
         return Estimate(auc)
-    variance = sum(each.sum() * influence[each].var(ddof=1) for each in members)
-    if variance < 1e-24:
-        return Estimate(auc)
+    sizes = np.array([each.sum() for each in members], dtype=float)
+    # Two classes have one AUC between them. The AUCs of more are taken as independent here.
+    rivals = sizes[:1] if len(sizes) == 2 else sizes
+    pairs = len(rivals) ** 2 / np.sum(1 / (rivals * (len(labels) - rivals)))
+
+    def normal_variance(true_auc: float) -> float:
+        of_a_pair = true_auc * (1 - true_auc)
+        of_pairs_that_share_an_image = of_a_pair - 2 * special.owens_t(
+            special.ndtri(true_auc), 3**-0.5
+        )
+        return (of_a_pair + (len(labels) - 2) * max(0.0, of_pairs_that_share_an_image)) / pairs
+
     units = Units(labels, group_ids)
-    error = math.sqrt(variance * units.design_effect(influence / units.weights))
-    reach = normal_quantile() * error / (auc * (1 - auc))
-    low, high = special.expit(special.logit(auc) + np.array([-reach, reach]))
-    return Estimate(auc, float(low), float(high))
+    scale = units.design_effect(influence / units.weights)
+    if 0 < auc < 1:
+        delong = sum(each.sum() * influence[each].var(ddof=1) for each in members)
+        scale *= max(1.0, delong / normal_variance(auc))
+
+    def lower_bound(found: float) -> float:
+        def beyond_reach(true_auc: float) -> float:
+            error = math.sqrt(scale * normal_variance(true_auc))
+            return found - true_auc - normal_quantile() * error
+
+        # An AUC of 1 is itself a root, so the search stops short of it.
+        return float(optimize.brentq(beyond_reach, 0, min(found, 1 - 1e-12)))
+
+    return Estimate(auc, lower_bound(auc), 1 - lower_bound(1 - auc))

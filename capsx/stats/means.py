@@ -7,6 +7,9 @@ import numpy as np
 from capsx.stats.intervals import Estimate, balanced_share, spanning
 from capsx.stats.units import Units, student_quantile
 
+#: What a metric gives for a hit: a share or a percentage.
+_HITS = (1, 100)
+
 
 def class_weights(labels: np.ndarray) -> np.ndarray:
     """Weights that average within each class, then over classes."""
@@ -16,17 +19,53 @@ def class_weights(labels: np.ndarray) -> np.ndarray:
 def estimate(
     values: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None = None
 ) -> Estimate:
-    """Student's interval over the units. Give it differences for a paired comparison."""
+    """A metric's mean. Hits and misses get a share's interval, and other values Student's.
+
+    A value that is the same on every image cannot show how far another image's might lie from it,
+    so it gets no interval, unless it is a hit.
+    """
     values, units = values.astype(np.float64), Units(labels, group_ids)
+    if units.count > 1 and _only_value_besides_zero(values) in _HITS:
+        return _mean_of_hits(values, labels, group_ids)
+    return _students_interval(values, units)
+
+
+def paired_estimate(
+    differences: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None = None
+) -> Estimate:
+    """The mean of two metrics' differences on the same images, with Student's interval."""
+    differences, units = differences.astype(np.float64), Units(labels, group_ids)
+    student = _students_interval(differences, units)
+    if units.count > 1 and _only_value_besides_zero(differences):
+        # Student's interval is missing if all differ alike. A share's alone would never hold zero.
+        return spanning(student, _mean_of_hits(differences, labels, group_ids))
+    return student
+
+
+def _only_value_besides_zero(values: np.ndarray) -> float | None:
+    others = np.unique(values[values != 0])
+    return float(others[0]) if len(others) == 1 else None
+
+
+def _mean_of_hits(values: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None) -> Estimate:
+    hit, found = float(values[values != 0][0]), balanced_share(values != 0, labels, group_ids)
+    assert found.low is not None and found.high is not None
+    return Estimate(hit * found.value, *sorted((hit * found.low, hit * found.high)))
+
+
+def _students_interval(values: np.ndarray, units: Units) -> Estimate:
+    """Lengthened towards a long tail by [Johnson's term](https://doi.org/10.2307/2286597)."""
     mean = float(units.weights @ values)
     if units.count < 2:
         return Estimate(mean)
-    margin = student_quantile(units.degrees_of_freedom) * units.variance(values) ** 0.5
-    if values.any() and np.isin(values, (0, 1)).all():
-        # Hits or misses: Student's interval alone would have no width where all are hits.
-        student = Estimate(mean, max(0.0, mean - margin), min(1.0, mean + margin))
-        return spanning(student, balanced_share(values, labels, group_ids))
-    return Estimate(mean, mean - margin, mean + margin)
+    terms = units.terms(values)
+    error = float(np.linalg.norm(terms))
+    if error <= 1e-12 * abs(mean):
+        return Estimate(mean)
+    quantile = student_quantile(units.degrees_of_freedom)
+    shift = float(np.sum((terms / error) ** 3)) * (2 * quantile**2 + 1) / 6
+    below, above = quantile + max(0.0, -shift), quantile + max(0.0, shift)
+    return Estimate(mean, mean - below * error, mean + above * error)
 
 
 def across_seeds(values: list[float]) -> Estimate:

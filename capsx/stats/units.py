@@ -53,16 +53,18 @@ class Units:
         #: For each image, the share of its class that its unit holds.
         self._leverage = cell_sizes[cell] / self._class_sizes[self._class]
 
-    def variance(self, values: np.ndarray, within_classes: bool = True) -> float:
-        """The cluster-robust variance of the mean, for two units or more.
+    def terms(self, values: np.ndarray, within_classes: bool = True) -> np.ndarray:
+        """Each unit's term in the error of the mean, for two units or more.
 
         Each unit's residuals are added up, and are enlarged by the unit's pull on the mean that
-        they are taken from (after Bell and McCaffrey 2002). With one class and an image in each
-        unit, this is the usual s² / n.
+        they are taken from (after Bell and McCaffrey 2002).
         """
         residuals, leverage = self._residuals(values, within_classes)
-        terms = self.weights * residuals / np.sqrt(1 - leverage)
-        return float(np.sum(np.bincount(self._unit, terms) ** 2))
+        return np.bincount(self._unit, self.weights * residuals / np.sqrt(1 - leverage))
+
+    def variance(self, values: np.ndarray, within_classes: bool = True) -> float:
+        """The cluster-robust variance of the mean. For one class of lone images, it is s² / n."""
+        return float(np.sum(self.terms(values, within_classes) ** 2))
 
     @property
     def degrees_of_freedom(self) -> float:

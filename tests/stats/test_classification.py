@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 from sklearn import metrics
 
 from capsx.stats import intervals
@@ -49,17 +49,43 @@ def test_calibration_reads_lengths_as_the_ranking_does():
     assert sum(gaps) / 100 == pytest.approx(expected)
 
 
-def test_a_binary_auc_has_delongs_interval():
-    lengths, labels = lengths_and_labels([30, 12])
-    shares = lengths[:, 1] / lengths.sum(axis=1)
+def variance_for_normal_scores(auc, positives, negatives):
+    """Hanley and McNeil's formula, with the chance of beating two rivals by integration."""
+    gap = 2**0.5 * special.ndtri(auc)
+    beats_two, _ = integrate.quad(
+        lambda score: np.exp(-((score - gap) ** 2) / 2) * special.ndtr(score) ** 2, -12, 12
+    )
+    shared = beats_two / np.sqrt(2 * np.pi) - auc**2
+    return (auc * (1 - auc) + (positives + negatives - 2) * shared) / (positives * negatives)
+
+
+@pytest.mark.parametrize(("spread", "delongs_is_larger"), [(0.2, False), (3, True)])
+def test_a_binary_auc_has_a_score_interval(spread, delongs_is_larger):
+    labels = np.repeat([0, 1], [30, 12])
+    noise = np.random.default_rng(0).normal(size=42)
+    shares = special.expit(np.where(labels, 1 + spread * noise, noise)).round(2)
     pairs = itertools.product(shares[labels == 1], shares[labels == 0])
     wins = np.array([(a > b) + (a == b) / 2 for a, b in pairs]).reshape(12, 30)
-    auc = wins.mean()
-    error = np.sqrt(wins.mean(1).var(ddof=1) / 12 + wins.mean(0).var(ddof=1) / 30)
-    low, high = special.expit(special.logit(auc) + np.array([-Z, Z]) * error / auc / (1 - auc))
-    found = measure_classification(lengths, labels, "ab")
+    auc, delong = wins.mean(), wins.mean(1).var(ddof=1) / 12 + wins.mean(0).var(ddof=1) / 30
+    scale = max(1, delong / variance_for_normal_scores(auc, 12, 30))
+    assert (scale > 1) == delongs_is_larger
+    found = measure_classification(np.stack([1 - shares, shares], axis=1), labels, "ab")
     for each in (found.auc, found.classes[1].auc):
-        assert (each.value, each.low, each.high) == pytest.approx((auc, low, high))
+        assert each.low < each.value == pytest.approx(auc) and each.value < each.high
+        for bound in (each.low, each.high):
+            error = np.sqrt(scale * variance_for_normal_scores(bound, 12, 30))
+            assert abs(auc - bound) == pytest.approx(Z * error)
+
+
+def test_a_perfect_order_of_few_images_is_not_certain():
+    labels = np.arange(20) % 2
+    right, wrong = (
+        measure_classification(np.eye(2)[predicted], labels, "ab").auc
+        for predicted in (labels, 1 - labels)
+    )
+    assert 1 - right.low == pytest.approx(Z * variance_for_normal_scores(right.low, 10, 10) ** 0.5)
+    assert right.low < 0.9 and right.high == 1
+    assert (wrong.low, wrong.high) == pytest.approx((0, 1 - right.low))
 
 
 def test_a_share_has_wilsons_interval():

@@ -35,10 +35,41 @@ def test_copies_add_nothing(wrong):
 
 
 def test_a_mean_has_students_interval_of_the_patients_means():
-    values = np.random.default_rng(0).normal(size=(12, 5))
+    half = np.random.default_rng(0).normal(size=(6, 5))
+    values = 1 + np.concatenate([half, -half])
     expected = stats.ttest_1samp(values.mean(axis=1), 0).confidence_interval()
     found = means.estimate(values.ravel(), np.zeros(60), np.arange(12).repeat(5))
     assert (found.low, found.high) == pytest.approx(tuple(expected))
+
+
+def test_a_skewed_mean_reaches_further_towards_its_tail():
+    values, labels = np.random.default_rng(0).exponential(size=20), np.zeros(20)
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    quantile = stats.t.ppf(0.975, 19)
+    high += stats.sem(values) * stats.skew(values) * (2 * quantile**2 + 1) / (6 * 20**0.5)
+    assert ends(means.estimate(values, labels))[1:] == pytest.approx((low, high))
+    assert ends(means.estimate(-values, labels))[1:] == pytest.approx((-high, -low))
+
+
+@pytest.mark.parametrize("hit", [1, 100])
+@pytest.mark.parametrize("count", [1, 12, 20])
+def test_a_metric_of_hits_has_a_shares_interval(hit, count):
+    found = means.estimate(hit * (np.arange(20) < count), np.zeros(20))
+    assert ends(found) == pytest.approx(hit * np.array(ends(intervals.share(count, 20))))
+
+
+@pytest.mark.parametrize("value", [0, 0.3, -7])
+def test_a_constant_metric_has_no_interval(value):
+    found = means.estimate(np.full(21, value), np.arange(21) % 2)
+    assert ends(found) == (pytest.approx(value), None, None)
+
+
+@pytest.mark.parametrize("step", [-100, -0.3, 1])
+def test_a_difference_on_every_image_decides_and_one_on_a_single_image_does_not(step):
+    always = means.paired_estimate(np.full(20, step), np.zeros(20))
+    assert always.low < always.high and always.low * always.high > 0
+    once = means.paired_estimate(step * (np.arange(20) == 0), np.zeros(20))
+    assert once.low < 0 < once.high
 
 
 def test_one_patient_shows_next_to_nothing():

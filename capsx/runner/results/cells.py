@@ -18,7 +18,7 @@ from capsx.runner.results.manifest import (
 )
 from capsx.runner.results.records import MAPS, Record
 from capsx.stats.intervals import Estimate
-from capsx.stats.means import class_weights, estimate, simultaneous
+from capsx.stats.means import class_weights, estimate, paired_estimate, simultaneous
 
 BETTER, SAME, WORSE = "better", "no different", "worse"
 #: The verdict of a cell that fails its sanity check, however it compares with another.
@@ -131,7 +131,7 @@ def compare(cell: Cell, other: Cell) -> Comparison | None:
     if cell is other or cell.status != OK or other.status != OK or direction is None:
         return None
     differences = cell.values.astype(np.float64) - other.values
-    difference = estimate(differences, cell.labels, group_ids=cell.group_ids)
+    difference = paired_estimate(differences, cell.labels, group_ids=cell.group_ids)
     verdict = FAILS if cell.fails_check else judge(difference, direction)
     return Comparison(other, difference, verdict)
 
