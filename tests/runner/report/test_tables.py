@@ -90,7 +90,8 @@ def written(results, folder, versus=None):
 
 
 def test_every_interval_counts_patients(tmp_path, no_figures):
-    of_patient = np.random.default_rng(0).normal(size=12)
+    # In mirrored pairs, since Student's interval is the reference only where there is no skew.
+    of_patient = 0.2 + np.outer(np.random.default_rng(0).normal(size=6), [1, -1]).ravel()
 
     def model(name, images):  # all of one class, and four from each patient
         return subject(name, [3 * i for i in images], group_ids=[i // 4 for i in images])
