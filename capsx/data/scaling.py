@@ -74,12 +74,11 @@ def on_own_scale(training: Dataset) -> Dataset:
         return training
     refitted = copy.copy(whole)
     refitted.stored_values = values
-    part = _seen_through(training, refitted.with_pixel_range(pixel_range))
-    part.other_splits = {
+    refitted.other_splits = {
         name: partial(_opened_in, open_split, pixel_range)
-        for name, open_split in training.other_splits.items()
+        for name, open_split in whole.other_splits.items()
     }
-    return part
+    return _seen_through(training, refitted.with_pixel_range(pixel_range))
 
 
 def in_pixel_range(data: Dataset, pixel_range: PixelRange | None) -> Dataset:

@@ -7,7 +7,9 @@ from PIL import Image
 
 import capsx
 from capsx.data.matching import for_model
+from capsx.data.splits.copies_elsewhere import signatures_of_copies
 from capsx.data.splits.sampling import hold_out
+from capsx.data.splits.seen import signatures_of
 from capsx.training.plan import Splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
@@ -86,6 +88,17 @@ def test_a_further_training_knows_the_images_that_it_read_in_another_range(tmp_p
     capsx.train(model, path, epochs=1, validation=0.1)
     with pytest.warns(capsx.CapsxWarning, match="8 of the 10 validation images"):
         capsx.train(model, path, epochs=1, validation=0.5)
+
+
+def test_copies_in_the_test_split_are_recorded_in_the_models_range(tmp_path):
+    rest, held = hold_out(capsx.dataset(arrays(tmp_path / "plain", SIGNED)), 0.2, seed=0)
+    test = SIGNED[rest.indices[:2]]
+    images, path = with_outlier(SIGNED, held.indices[0]), tmp_path / "both.npz"
+    np.savez(path, x_train=images, y_train=LABELS, x_test=test, y_test=rest.labels[:2])
+    training = Splits.of(capsx.dataset(path), 0.2).training
+    assert torch.equal(
+        signatures_of_copies(training, None), signatures_of(training.batch([0, 1])[0])
+    )
 
 
 def test_a_given_range_is_kept(tmp_path):
