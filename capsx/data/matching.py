@@ -11,11 +11,11 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.scaling import on_models_scale
 from capsx.data.torch_datasets import TorchDataset
-from capsx.data.views import View, underlying
+from capsx.data.views import Interleaved, View, underlying
 from capsx.drawing.words import listed
 
 
-def for_model(data: Dataset, model: Architecture) -> Dataset:
+def for_model(data: Dataset, model: Architecture) -> View:
     """Labels are matched by name where both sides have names, and else keep their indices."""
     data = on_models_scale(data, model)
     from_torch = isinstance(underlying(data), TorchDataset)
@@ -45,6 +45,21 @@ def for_model(data: Dataset, model: Architecture) -> Dataset:
         f"The model does not know these classes of {data.name}: {listed(strangers, 10)}. Its "
         f"{model.num_classes} classes are {listed(model.classes, 30)}. Use matching data."
     )
+
+
+def for_folds(data: Dataset, models: Sequence[Architecture]) -> View:
+    """`for_model`, with each image in the pixel range of the fold that held it out."""
+    by_range = {model.preprocessing.pixel_range: model for model in models}
+    readings = [for_model(data, model) for model in by_range.values()]
+    if len(readings) == 1:
+        return readings[0]
+    choices = {
+        index: list(by_range).index(model.preprocessing.pixel_range)
+        for model in models
+        for index in model.history["fold"]["held_out"]
+    }
+    # Data of another length is refused once it is compared with the folds' records.
+    return Interleaved(readings, [choices.get(index, 0) for index in range(len(data))])
 
 
 def _are_indices(classes: Sequence[str]) -> bool:

@@ -93,14 +93,14 @@ def _opened_in(open_split: Callable[[], Dataset], pixel_range: PixelRange | None
     return in_pixel_range(open_split(), pixel_range)
 
 
-def on_fixed_scale(data: Dataset) -> Dataset:
-    """The data in its present range, which its parts then keep."""
-    whole = underlying(data)
-    if not isinstance(whole, Rescalable):
+def on_trained_scale(data: Dataset, training: Dataset) -> Dataset:
+    """`data` as a model will read it, once it has learnt from the part `training`."""
+    whole, learnt = underlying(data), underlying(training)
+    if learnt is whole or not isinstance(whole, Rescalable):
         return data
-    fixed = copy.copy(whole)
-    fixed.range_is_fitted = False
-    return _seen_through(data, fixed)
+    assert isinstance(learnt, Rescalable)
+    plain = None if whole.stored_values.readable else learnt.stored_values.own
+    return _seen_through(data, whole.with_pixel_range(learnt.preprocessing.pixel_range or plain))
 
 
 def _seen_through(data: Dataset, rescaled: Dataset) -> Dataset:

@@ -83,6 +83,23 @@ class View(Dataset):
         return self.source.path(int(self.indices[index]))
 
 
+class Interleaved(View):
+    """Several readings of the same images, of which `choices` names one for each image."""
+
+    def __init__(self, readings: Sequence[View], choices: Sequence[int]) -> None:
+        super().__init__(readings[0])
+        self._readings = [readings[choice] for choice in choices]
+
+    def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
+        return self._readings[index].prepared(index, preprocessing)
+
+    def prepared_batch(self, indices: list[int], preprocessing: Preprocessing) -> Tensor:
+        return torch.stack([self.prepared(index, preprocessing) for index in indices])
+
+    def original(self, index: int) -> Tensor:
+        return self._readings[index].original(index)
+
+
 def chosen_images(data: Dataset, indices: Sequence[int]) -> Dataset:
     """The images that a user named by their indices."""
     for index in indices:

@@ -11,7 +11,7 @@ from capsx import api
 from capsx.api.fold_models import FoldModels
 from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
-from capsx.data.matching import for_model
+from capsx.data.matching import for_folds, for_model
 from capsx.data.splits.seen import UnseenPart, unseen_part, without_seen
 from capsx.data.splits.splitter import grouped
 from capsx.loading import is_factory, load_model_for
@@ -58,7 +58,7 @@ def open_study(
         data = api.dataset(data, split=split or "test", limit=limit, seed=seed, **reading)
     data = as_dataset(data)
     if folds:
-        data = for_model(data, folds[0])
+        data = for_folds(data, folds)
         return out_of_fold(folds, data), grouped(data)
     model = finished_model(model, data, weights, device)
     return FoldModels.single(model, len(data)), grouped(for_model(data, model))

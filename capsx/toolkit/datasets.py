@@ -14,10 +14,11 @@ from capsx.core.options import Spec, check_options, parameters_of
 from capsx.core.origins import origin
 from capsx.data.own_data import open_path
 from capsx.data.pixel_range import PixelRange, as_pixel_range
-from capsx.data.scaling import on_fitting_scale, on_given_scale
+from capsx.data.scaling import on_fitting_scale, on_given_scale, on_own_scale, on_trained_scale
 from capsx.data.splits.groups import with_group_prefix
 from capsx.data.splits.names import choose_split, split_named
 from capsx.data.splits.sampling import made_up_split
+from capsx.data.splits.splitter import grouped
 from capsx.data.views import View
 
 
@@ -44,7 +45,9 @@ def open_dataset(
         return open_name_or_path(name, root, split, {})
     data = open_name_or_path(name, root, "train" if split == "validation" else split, {})
     if data.unsplit:
-        part = View(data, made_up_split(data, split).indices)
+        whole = grouped(data)
+        rescaled = on_trained_scale(data, on_own_scale(made_up_split(whole, "train")))
+        part = View(rescaled, made_up_split(whole, split).indices)
         part.unsplit = False
         part.notes = [
             f"There are no splits, so the {len(data):,} images are divided, with no picture in two "

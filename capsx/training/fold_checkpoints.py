@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -175,14 +175,15 @@ def _check_complete(models: Sequence[Architecture]) -> None:
 def _training_of(model: Architecture) -> list[Any]:
     """What the folds of one training share. Those of format 2 have no digest of it."""
     history, fold = model.history, model.history["fold"]
-    own = {"images", "data_fingerprint"}
+    own, preprocessing = {"images", "data_fingerprint"}, model.preprocessing
     if "training" in fold:  # the defaults of these follow each fold's own images
         own |= {"epochs", "balance"}
+        preprocessing = replace(preprocessing, pixel_range=None)
     settings = {**UNRECORDED_SETTINGS, **history.get("settings", {})}
     return [
         model.blueprint,
         list(model.classes),
-        model.preprocessing,
+        preprocessing,
         {name: value for name, value in settings.items() if name not in own},
         history.get("code"),
         [fold.get(name) for name in ("count", "training")],

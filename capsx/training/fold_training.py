@@ -12,7 +12,7 @@ from torch import Tensor
 from capsx.api.passes import class_scores
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
-from capsx.data.scaling import on_fixed_scale
+from capsx.data.scaling import on_trained_scale
 from capsx.data.splits import duplicate_report
 from capsx.data.splits.duplicates import find_duplicates
 from capsx.data.splits.folds import assign_folds, check_fold_count, split_fold
@@ -81,13 +81,14 @@ class FoldTraining:
         keep_best: bool,
         source: Mapping[str, Any],
     ) -> None:
-        data = on_fixed_scale(data)  # a study reads the images of all folds in one range
         copies = find_duplicates(data)
         self.data, self.source = grouped(data, copies), source
         self.folds = assign_folds(self.data, count)
         self.duplicates = duplicate_report.report_duplicates(data, copies)
         #: All that decides what the folds learn from.
         self._inputs: list[Any] = [fingerprint(data), list(data.classes), self.folds.tolist()]
+        if pixel_range := data.preprocessing.pixel_range:
+            self._inputs.append(pixel_range)
         if isinstance(validation, Dataset):
             validation = apart_from([self.data], validation, "validation")
             self._inputs.append(fingerprint(validation) if keep_best else None)
@@ -117,7 +118,8 @@ class FoldTraining:
         shared = {**self.source, "training": training_digest(blueprint, recipe, seed, self._inputs)}
         for number, (splits, scored) in enumerate(self._parts, start=1):
             path, held_out = fold_path(out, number), scored.indices
-            record = fold_record(data, held_out.numpy(), number, count) | shared
+            as_read = on_trained_scale(data, splits.training)
+            record = fold_record(as_read, held_out.numpy(), number, count) | shared
             model = fit(splits, seed, path, record)
             histories[number] = model.history["epochs"]
             scores[held_out] = class_scores(model, for_model(scored, model))

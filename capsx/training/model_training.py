@@ -16,6 +16,7 @@ from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.matching import for_model
 from capsx.data.splits.names import split_named
 from capsx.data.splits.splitter import grouped
+from capsx.data.views import in_own_size
 from capsx.drawing.words import counted
 from capsx.runtime.devices import choose_device
 from capsx.stats.accuracy import AccuracySummary
@@ -125,6 +126,8 @@ def train_models(
     splits, scored, description = divide(
         data, held_out, keep_best, None if is_on_test_split else open_split
     )
+    splits = Splits(in_own_size(splits.training), splits.validation)
+    blueprint, _ = plan_network(architecture, splits.training, preset, router, recipe, settings)
     histories = {}
     for seed, path in paths.items():
         model = fit(splits, seed, path)

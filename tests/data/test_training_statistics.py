@@ -10,6 +10,8 @@ from capsx.data.matching import for_model
 from capsx.data.splits.copies_elsewhere import signatures_of_copies
 from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.seen import signatures_of
+from capsx.study.opening import open_study
+from capsx.toolkit import open_dataset
 from capsx.training.plan import Splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
@@ -137,3 +139,41 @@ def of_two_sizes(root):
 
 def test_a_benchmark_takes_its_size_from_the_training_images(cli, tmp_path):
     assert benchmarked(cli, of_two_sizes(tmp_path), tmp_path / "run").input_shape == (1, 20, 20)
+
+
+def train(cli, path, out, *flags):
+    result = cli(
+        "train", "--architecture", TINY, "--dataset", path, "--epochs", 1, "--out", out, *flags
+    )
+    assert result.status == 0, result
+    return out
+
+
+def test_the_command_takes_its_size_from_the_training_images(cli, tmp_path):
+    out = train(cli, of_two_sizes(tmp_path), tmp_path / "m.safetensors", "--validation", 0.2)
+    assert capsx.load(out).input_shape == (1, 20, 20)
+
+
+@pytest.mark.parametrize(("write", "images"), [(arrays, SIGNED), (folders, NOISE.astype("f4"))])
+def test_each_fold_has_its_own_range_and_is_studied_in_it(cli, tmp_path, write, images):
+    changed, holders = with_outlier(images, 0), []
+    for name, stored in [("plain", images), ("changed", changed)]:
+        path = write(tmp_path / name, stored)
+        out = train(cli, path, tmp_path / f"{name}.safetensors", "--folds", 2)
+        folds, data = open_study(out, path)
+        holders.append(folds.model_of(0))
+    assert_same(*holders)
+    assert len({model.preprocessing.pixel_range for model in folds.models}) == 2
+    for index, found in enumerate(data.batch(range(20))[0]):
+        black, white = folds.model_of(index).preprocessing.pixel_range or (0, 1)
+        assert np.allclose(found, ((changed[index] - black) / (white - black)).clip(0, 1))
+    assert len(capsx.rank(out, path).lengths) == 20
+
+
+def test_made_up_splits_are_in_the_range_of_their_training_part(tmp_path):
+    held = open_dataset(arrays(tmp_path / "plain", SIGNED), None, "test", divide=True).indices
+    path = arrays(tmp_path / "changed", with_outlier(SIGNED, held[0]))
+    test, training = (open_dataset(path, None, part, divide=True) for part in ("test", "train"))
+    learnt = SIGNED[training.indices]
+    assert training.preprocessing.pixel_range == (learnt.min(), learnt.max())
+    assert test.preprocessing == training.preprocessing

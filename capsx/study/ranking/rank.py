@@ -110,7 +110,10 @@ def rank(
     if duplicates or (duplicates is None and folder):
         study.duplicates = report_duplicates(given)
     if held_out is not None:
-        lengths = [measure(each, held_out, decode=False)[0] for each in study.scorers.models]
+        lengths = [
+            measure(each, for_model(held_out, each), decode=False)[0]
+            for each in study.scorers.models
+        ]
         labels = np.tile(held_out.labels.numpy(), len(lengths))
         study.probabilities = isotonic(np.concatenate(lengths), labels, study.lengths)
     elif calibrate:
@@ -146,7 +149,7 @@ def _calibration_images(
     data = for_model(as_dataset(given, "validation"), scorers.models[0])
     seen = np.zeros(len(data), dtype=bool)
     for model in scorers.models:
-        if (flags := seen_flags(model, data)) is not None:
+        if (flags := seen_flags(model, for_model(data, model))) is not None:
             seen |= flags
     unfit = overlap(ranked, data) | (seen & (not include_seen))
     if unfit.all():
