@@ -17,7 +17,7 @@ from capsx.api.marking import CANNOT_TELL, is_unfinished
 from capsx.api.passes import BATCH_SIZE, batch_scores, stream
 from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
 from capsx.data.polarity import warn_of_polarity
-from capsx.data.splits.seen import Recogniser
+from capsx.data.splits.seen import NAMESAKES, Recogniser
 from capsx.data.splits.splitter import grouped
 from capsx.drawing.csv_files import write_own_csv
 from capsx.drawing.words import counted
@@ -92,6 +92,7 @@ class Predictions:
             raise CapsxError(
                 "No accuracy is given, since the model was trained on all these images, or on "
                 "their groups. To count them, which flatters the model, give include_seen=True."
+                + ("" if self.data is None or self.data.groups is None else f" {NAMESAKES}")
             )
         group_ids = None if self.data is None else grouped(self.data).group_ids[kept.numpy()]
         summary = AccuracySummary.of_scores(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, ClassVar
 
@@ -202,6 +202,12 @@ class Architecture(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.trace(images).scores
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """As torch's. Bare weights bring no record of their training, so `seen_images` gets gaps."""
+        if self.seen_images is not None:
+            self.seen_images = replace(self.seen_images, is_complete=False)
+        return super().load_state_dict(*args, **kwargs)
 
     def scores_without_routing(self, images: Tensor) -> Tensor:
         """The scores when each child is coupled equally to every parent that it reaches.

@@ -24,7 +24,7 @@ from capsx.training.gradients import Gradients
 from capsx.training.images import TrainingBatch, TrainingImages, balanced_order
 from capsx.training.optimiser import Optimiser
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
-from capsx.training.validation import BestEpoch, Validation
+from capsx.training.validation import BestEpoch, Validation, rewind
 
 #: The longest stretch, and so the most work that an interruption can cost.
 STRETCH_SECONDS = 60.0
@@ -195,7 +195,7 @@ class Trainer:
             if not torch.stack(finite).all():
                 raise Diverged(f"The weights became NaN or infinite in epoch {epoch}.")
         except Diverged as error:
-            self.model.load_state_dict(last_good[0])
+            rewind(self.model, last_good[0])
             self.model.history = last_good[1]
             raise Diverged(f"{error}{plugins_sentence(self.model)}") from None
         finally:

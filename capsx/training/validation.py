@@ -71,7 +71,7 @@ class BestEpoch:
 
     def restore(self) -> None:
         """Give the model those weights, and drop the copy."""
-        self._model.load_state_dict({**self._model.state_dict(), **self._weights})
+        rewind(self._model, {**self._model.state_dict(), **self._weights})
         self._weights = {}
 
     def named_state(self) -> dict[str, Tensor]:
@@ -87,3 +87,10 @@ class BestEpoch:
 def _merit(row: Mapping[str, Any]) -> tuple[float, float]:
     """On few images, epochs often tie in accuracy. The lower loss then wins."""
     return row["validation_balanced_accuracy"], -row["validation_margin_loss"]
+
+
+def rewind(model: Architecture, weights: dict[str, Tensor]) -> None:
+    """Go back to earlier weights of the same training, of which the model's record still holds."""
+    record = model.seen_images
+    model.load_state_dict(weights)
+    model.seen_images = record

@@ -24,4 +24,5 @@ def text_of(analysis, result):
 
 def count_each_image_alone(monkeypatch):
     """For made-up images that are copies, and stand for independent ones."""
+    monkeypatch.setattr("capsx.study.opening.grouped", lambda data: data)
     monkeypatch.setattr(StreamingRun, "group_ids", property(lambda run: np.arange(len(run.data))))

@@ -269,3 +269,10 @@ def test_folds_and_seeds_share_one_search_and_record_their_own_copies(opened_spl
     for path in checkpoints:
         seen = seen_flags(capsx.load(path), with_shifted_copies()).tolist()
         assert seen[20:] == seen[18:20] + [False] * 10
+
+
+def test_a_model_that_is_given_other_weights_cannot_tell_what_they_have_seen():
+    model, other = trained(part(0, 20), keep_best=True), trained(part(20, 40))
+    assert not seen_flags(model, IMAGES[20:]).any()
+    model.load_state_dict(other.state_dict())
+    assert seen_flags(model, IMAGES[20:]) is None
