@@ -1,6 +1,7 @@
 """What a release offered is still offered. A name may go only if the changelog names it."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,10 @@ def test_names_parameters_and_members(released):
     }
     if 'method="caps-cam"' in CHANGELOG:  # the step that gives the earlier default back
         found["capsx.explain"].remove("method has another default")
+    for name, breaks in found.items():
+        for member in re.findall(rf"`{re.escape(name)}\.(\w+)`", CHANGELOG):
+            if f"{member}: it is gone" in breaks:
+                breaks.remove(f"{member}: it is gone")
     assert {name: breaks for name, breaks in found.items() if breaks} == {}
 
 
