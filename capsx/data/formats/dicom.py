@@ -43,10 +43,13 @@ def patient_id(path: Path) -> str:
     return str(header.get("PatientID") or "")
 
 
-def read(path: Path) -> StoredImage:
+def read(path: Path, as_labels: bool = False) -> StoredImage:
+    """`as_labels` gives the stored numbers, with no rescaling, window, inversion or palette."""
     height, width = size(path)
     scan = _pydicom().dcmread(path, force=True)
     pixels = _decode(scan)
+    if as_labels:
+        return StoredImage(np.atleast_3d(pixels), None)
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         look_up = _pydicom().pixels.apply_color_lut
         return from_channels(fill_in_bands(height, width, lambda band: look_up(pixels[band], scan)))
