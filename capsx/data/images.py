@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
@@ -74,6 +75,20 @@ def read_image(
     if warn and pixel_range is None and (faint := faintness(image, None)):
         _warn_once([(file, f"{faint}. {_RANGE_ADVICE}")])
     return pixels
+
+
+def read_labels(file: File) -> np.ndarray:
+    """A mask's stored values, upright: never rescaled, inverted or looked up in a palette.
+
+    They are (H, W), or (H, W, C) for a file of colours. Alpha, if there is any, is the last of
+    2 or 4 channels.
+    """
+    with _naming(file):
+        image = reader_for(Path(file)).read(Path(file), as_labels=True)
+    _warn_once([(file, image.left_out)])
+    if image.alpha is not None:
+        return np.dstack([image.values, image.alpha])
+    return image.values[..., 0] if image.values.shape[2] == 1 else image.values
 
 
 def read_unless_dark(file: File | Image.Image, advice: str) -> Tensor:

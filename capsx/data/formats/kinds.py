@@ -43,7 +43,8 @@ class Reader(Protocol):
     def size(self, path: Path) -> tuple[int, int]:
         """(height, width), upright, from the header."""
 
-    def read(self, path: Path) -> StoredImage: ...
+    def read(self, path: Path, as_labels: bool = False) -> StoredImage:
+        """With `as_labels`, nothing is rescaled, inverted or looked up in a palette."""
 
 
 def _start(path: Path) -> bytes:

@@ -54,6 +54,6 @@ def size(path: Path) -> tuple[int, int]:
     return height, width
 
 
-def read(path: Path) -> StoredImage:
+def read(path: Path, as_labels: bool = False) -> StoredImage:
     size(path)
     return from_channels(_as_channels_last(np.load(path, allow_pickle=False)))

@@ -40,7 +40,7 @@ def size(path: Path) -> tuple[int, int]:
     return rows, columns
 
 
-def read(path: Path) -> StoredImage:
+def read(path: Path, as_labels: bool = False) -> StoredImage:
     """The magnitudes. A chip's are calibrated floats, clipped at 1; a full scene's are uint16."""
     header = {"native_header_length": "0", **read_header(path)}
     rows, columns = size(path)

@@ -61,14 +61,14 @@ def size(path: Path) -> tuple[int, int]:
         return upright_size(image.height, image.width, _orientation(image))
 
 
-def read(path: Path) -> StoredImage:
+def read(path: Path, as_labels: bool = False) -> StoredImage:
     with _opened(path) as image:
         frames = getattr(image, "n_frames", 1) if image.format in _ANIMATED else 1
         if image.format == "PNG" and _is_deep_colour_png(path):
             pixels = imagecodecs.png_decode(path.read_bytes())  # Pillow keeps 8 of the 16 bits
             stored = from_channels(upright(pixels, _orientation(image)))
         else:
-            stored = from_image(image)
+            stored = from_image(image, as_labels)
     if frames > 1:
         return replace(stored, left_out=f"has {frames} frames, and only the first is read")
     return stored
@@ -80,18 +80,20 @@ def _is_deep_colour_png(path: Path) -> bool:
     return bit_depth == 16 and colour_type != 0
 
 
-def from_image(image: Image.Image) -> StoredImage:
+def from_image(image: Image.Image, as_labels: bool = False) -> StoredImage:
     """From an image that Pillow has opened or made."""
     check_size(image.height, image.width)
     image.load()
     mode = image.mode
-    if mode != "F" and not mode.startswith("I"):  # converting those would clip them to 255
+    is_deep = mode == "F" or mode.startswith("I")  # converting those would clip them to 255
+    if not is_deep and not (as_labels and mode in ("1", "P")):
         mode = "L" if mode in ("1", "L", "LA", "La") else "RGB"
         mode += "A" if image.has_transparency_data else ""
 
     def rows_at(band: slice) -> np.ndarray:
         rows = image.crop((0, band.start, image.width, band.stop))
-        return np.asarray(rows if rows.mode == mode else rows.convert(mode))
+        pixels = np.asarray(rows if rows.mode == mode else rows.convert(mode))
+        return pixels.astype(np.uint8) if mode == "1" else pixels
 
     pixels = fill_in_bands(image.height, image.width, rows_at)
     return from_channels(upright(pixels, _orientation(image)))

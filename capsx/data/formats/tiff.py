@@ -46,11 +46,13 @@ def size(path: Path) -> tuple[int, int]:
         return upright_size(page.imagelength, page.imagewidth, page.tags.valueof(_ORIENTATION))
 
 
-def read(path: Path) -> StoredImage:
+def read(path: Path, as_labels: bool = False) -> StoredImage:
     with tifffile.TiffFile(path) as file:
         page, *others = _pictures(file)
         _check_kind(page)
-        stored = pillow.read(path) if _needs_pillow(page) else _decode(page)
+        stored = pillow.read(path, as_labels) if _needs_pillow(page) else _decode(page, as_labels)
+        if as_labels and page.compression in _FAX and page.photometric == PHOTOMETRIC.MINISWHITE:
+            stored = replace(stored, values=1 - stored.values)  # Pillow inverts it for display
     if others:
         return replace(stored, left_out=f"has {len(others) + 1} pages, and only the first is read")
     return stored
@@ -109,7 +111,7 @@ def _needs_pillow(page: Any) -> bool:
     return page.photometric == PHOTOMETRIC.CIELAB or page.compression == COMPRESSION.OJPEG
 
 
-def _decode(page: Any) -> StoredImage:
+def _decode(page: Any, as_labels: bool) -> StoredImage:
     samples = page.asarray(squeeze=False, maxworkers=1, buffersize=_READ_BYTES)
     planes = samples[:, 0]  # (separate samples, H, W, interleaved samples)
     pixels = np.moveaxis(planes[..., 0], 0, -1) if len(planes) > 1 else planes[0]
@@ -117,7 +119,7 @@ def _decode(page: Any) -> StoredImage:
     left_out = ""
     if tuple(page.extrasamples) == (EXTRASAMPLE.UNSPECIFIED,):
         pixels, left_out = pixels[..., :-1], "has a channel beside its colours, which is not read"
-    if page.photometric == PHOTOMETRIC.PALETTE:
+    if page.photometric == PHOTOMETRIC.PALETTE and not as_labels:
         pixels, bits = _from_palette(pixels, page.colormap), 8
     elif page.photometric == PHOTOMETRIC.SEPARATED:
         pixels = _from_cmyk(pixels)
