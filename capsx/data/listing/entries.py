@@ -1,5 +1,6 @@
 """One listing's rows, as images with their labels, splits and masks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +36,12 @@ class ListingOptions:
     images: str | Path | None = None
     literal_labels: bool = False
     group_column: str | int | None = None
+    #: The classes to keep, in their order.
+    classes: str | Sequence[str] | None = None
+    #: The class that a row of zeros in one-hot columns stands for.
+    zero_row: str | int | None = None
+    #: A workbook's sheet, by its name or its position.
+    sheet: str | int | None = None
 
 
 class ListedImage(NamedTuple):
