@@ -16,14 +16,14 @@ MAX_FOLDS = 100
 
 
 def assign_folds(data: Dataset, count: int, seed: int = 0) -> Tensor:
-    """(N,), each image's fold, from 0."""
+    """(N,), each image's fold, from 0. With as many folds as groups, each group is one fold."""
     check_fold_count(count)
     check_seed(seed)
     data = grouped(data)
     _check_enough(data, count)
+    if count == data.group_count:
+        return torch.from_numpy(data.group_ids.copy())
     folds = _stratified_folds(data.labels.numpy(), data.group_ids, count, seed)
-    if len(folds.unique()) < count:
-        raise CapsxError(f"The groups of {data.name} do not fill {count} folds. Lower folds=.")
     for label in data.labels.unique().tolist():
         filled = len(folds[data.labels == label].unique())
         if filled < count:
@@ -57,7 +57,16 @@ def _stratified_folds(labels: np.ndarray, group_ids: np.ndarray, count: int, see
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of small classes
         for fold, (_, held_out) in enumerate(splits):
             folds[held_out] = fold
+    _fill_empty_folds(folds, group_ids, count)
     return torch.from_numpy(folds)
+
+
+def _fill_empty_folds(folds: np.ndarray, group_ids: np.ndarray, count: int) -> None:
+    """scikit-learn may leave some empty. Each gets a group from the fold that has the most."""
+    first_images = np.unique(group_ids, return_index=True)[1]
+    for empty in np.setdiff1d(np.arange(count), folds):
+        fullest = np.bincount(folds[first_images]).argmax()
+        folds[group_ids == group_ids[folds == fullest][0]] = empty
 
 
 def _check_enough(data: Part, count: int) -> None:
@@ -66,7 +75,7 @@ def _check_enough(data: Part, count: int) -> None:
     total, largest = data.group_count, int(np.bincount(labels).max())
     if total < count:
         raise CapsxError(f"{count} folds need {count} {kind}, and {data.name} has {total}.")
-    if largest < count:
+    if largest < count < total:
         raise CapsxError(
             f"{count} folds need a class of {count} images, and the largest of {data.name} has "
             f"{largest}. Lower folds=."
