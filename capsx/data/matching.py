@@ -9,6 +9,8 @@ import torch
 from capsx.core.architecture import Architecture, UnnamedClasses
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.arrays.reading import NpzData
+from capsx.data.class_names import StatedClasses, match_names
 from capsx.data.scaling import on_models_scale
 from capsx.data.torch_datasets import TorchDataset
 from capsx.data.views import Interleaved, View, underlying
@@ -28,8 +30,12 @@ def for_model(data: Dataset, model: Architecture) -> View:
 
     if list(data.classes) == list(model.classes):
         return View(data, None, model.preprocessing, model.classes)
-    if may_renumber and set(data.classes) <= set(model.classes):
-        return _renumbered(data, model, from_torch)
+    is_stated = isinstance(data.classes, StatedClasses)
+    if is_stated and not model_is_named and len(data.classes) == model.num_classes:
+        return View(data, None, model.preprocessing)
+    matched = match_names(data.classes, model.classes)
+    if may_renumber and len(set(matched.values())) == len(set(data.classes)):
+        return _renumbered(data, model, [matched[name] for name in data.classes], from_torch)
     if _are_indices(model.classes) and len(data.classes) == model.num_classes:
         if model_is_named and not from_torch:
             _check_order_is_known(data, model)
@@ -43,7 +49,8 @@ def for_model(data: Dataset, model: Architecture) -> View:
     strangers = [name for name in data.classes if name not in model.classes]
     raise CapsxError(
         f"The model does not know these classes of {data.name}: {listed(strangers, 10)}. Its "
-        f"{model.num_classes} classes are {listed(model.classes, 30)}. Use matching data."
+        f"{model.num_classes} classes are {listed(model.classes, 30)}. Use matching data, "
+        "or choose among its classes with classes=."
     )
 
 
@@ -70,14 +77,15 @@ def _are_stand_ins(classes: Sequence[str]) -> bool:
     return isinstance(classes, UnnamedClasses) and _are_indices(classes)
 
 
-def _renumbered(data: Dataset, model: Architecture, from_torch: bool) -> View:
+def _renumbered(data: Dataset, model: Architecture, names: list[str], from_torch: bool) -> View:
+    """`names` are the data's classes as the model spells them."""
     for name, count in Counter(model.classes).items():
-        if count > 1 and name in data.classes:
+        if count > 1 and name in names:
             raise CapsxError(
                 f"The model has {count} classes called {name!r}, so those of {data.name} cannot be "
                 "matched to it by name. Give each class its own name."
             )
-    places = [model.classes.index(name) for name in data.classes]
+    places = [model.classes.index(name) for name in names]
     if from_torch and _are_indices(model.classes) and places != list(range(len(places))):
         message = (
             f"The classes of {data.name} are numbers in the order {_in_order(data.classes)}. They are "
@@ -88,13 +96,16 @@ def _renumbered(data: Dataset, model: Architecture, from_torch: bool) -> View:
 
 
 def _check_order_is_known(data: Dataset, model: Architecture) -> None:
-    """ImageFolder sorts by character code, which puts 10 before 2, and Z before a."""
+    """ImageFolder and NumPy sort by character code, which puts 10 before 2, and Z before a."""
     theirs = sorted(data.classes)
-    if data.path(0) is not None and theirs != list(data.classes):
+    if isinstance(data.classes, StatedClasses) or theirs == list(data.classes):
+        return
+    if data.path(0) is not None or isinstance(underlying(data), NpzData):
         raise CapsxError(
             f"{model.name} has no class names, so its outputs may be in the order "
             f"{_in_order(data.classes)}. If it was trained on torchvision's ImageFolder, they are "
-            f"{_in_order(theirs)}. Say which with capsx.wrap(..., classes=[...])."
+            f"{_in_order(theirs)}. Say which with capsx.wrap(..., classes=[...]), or give your own "
+            "data set's path that order with classes=, as in PATH:classes=first+second."
         )
 
 

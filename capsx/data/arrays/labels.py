@@ -1,18 +1,25 @@
 """Labels as they are saved in arrays: numbers, text, a column, or one-hot rows."""
 
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
+from capsx.data.class_names import (
+    StatedClasses,
+    check_distinct,
+    check_one_spelling,
+    chosen_classes,
+    match_names,
+)
 from capsx.data.image_dataset import ordered_classes
-from capsx.drawing.words import listed
 
 MAX_CLASSES = 10_000
+#: The index of an image whose class `classes=` does not choose.
+LEFT_OUT = -1
 _MISSING_TEXT = ("", "nan", "NaN", "n/a", "N/A", "#N/A", "<NA>")
 
 
@@ -21,34 +28,39 @@ def texts(array: np.ndarray) -> list[str]:
     return [v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v) for v in values]
 
 
-def as_class_names(given: object) -> list[str]:
-    """From a list, or from text such as `cat+dog`, since commas separate a data set's options."""
-    if isinstance(given, str):
-        given = [name.strip() for name in re.split("[+,]", given)]
-    if not isinstance(given, list | tuple | np.ndarray) or not all(map(str, given)):
-        raise CapsxError(f"classes= takes a list of names, or text like cat+dog, got {given!r}.")
-    return [str(name) for name in given]
-
-
 def numbered(
-    labels: Mapping[str | None, np.ndarray], split: str | None, classes: Sequence[str]
-) -> tuple[Tensor, list[str]]:
-    """One split's labels as indices, with classes that all splits share."""
-    for name, count in Counter(classes).items():
-        if count > 1:
-            raise CapsxError(f"{count} classes are called {name!r}. Give each its own name.")
+    labels: Mapping[str | None, np.ndarray],
+    split: str | None,
+    stored: Sequence[str],
+    wanted: Sequence[str] = (),
+) -> tuple[dict[str | None, Tensor], list[str]]:
+    """Each split's labels as indices, and the classes that all splits share.
+
+    `split` is the one that must be labelled. `stored` are the file's own classes, and `wanted`
+    those of `classes=`.
+    """
+    check_distinct(stored)
+    classes = wanted or stored
     flat = {part: _flat(array) for part, array in labels.items()}
     if len({array.dtype.kind == "U" for array in flat.values()}) > 1:
         raise CapsxError("Its labels are text in one split and numbers in another.")
     # Another split may be unlabelled, as a competition's test set is.
     every = np.concatenate([array[~_missing(array, classes)] for array in flat.values()])
     _refuse_missing(flat[split], classes)
-    if every.dtype.kind == "U":
-        return _from_text(texts(flat[split]), set(texts(every)), classes)
-    if not ((every < MAX_CLASSES) & (every == every.round())).all():
+    is_text = every.dtype.kind == "U"
+    if not is_text and not ((every < MAX_CLASSES) & (every == every.round())).all():
         raise CapsxError(f"Labels must be text, or whole numbers from 0 to {MAX_CLASSES - 1}.")
-    names = list(classes) or [str(index) for index in range(int(every.max(initial=0)) + 1)]
-    return torch.from_numpy(flat[split].astype(np.int64)), names
+    values = np.unique(every).tolist()
+    class_of: Mapping[Any, str]
+    if is_text:
+        class_of, names = _from_text(values, stored, wanted)
+    else:
+        class_of, names = _from_numbers(list(map(int, values)), stored, wanted)
+    index_of = {value: names.index(name) for value, name in class_of.items()}
+    return {
+        part: torch.tensor([index_of.get(value, LEFT_OUT) for value in array.tolist()]).long()
+        for part, array in flat.items()
+    }, names
 
 
 def _flat(labels: np.ndarray) -> np.ndarray:
@@ -93,17 +105,33 @@ def _refuse_missing(labels: np.ndarray, classes: Sequence[str]) -> None:
 
 
 def _from_text(
-    labels: list[str], every: set[str], classes: Sequence[str]
-) -> tuple[Tensor, list[str]]:
-    names = list(classes) or ordered_classes(every)
-    if strangers := every - set(names):
+    labels: list[str], stored: Sequence[str], wanted: Sequence[str]
+) -> tuple[dict[str, str], list[str]]:
+    if wanted:
+        return chosen_classes(labels, wanted), StatedClasses(wanted)
+    if not stored:
+        check_one_spelling(labels)
+        return {label: label for label in labels}, ordered_classes(labels)
+    matched = match_names(labels, stored)
+    if strangers := set(labels) - set(matched):
         raise CapsxError(f"The label {min(strangers)!r} is not among its classes.")
-    spellings = Counter(name.casefold() for name in names)
-    alike = [name for name in names if spellings[name.casefold()] > 1 and len(name) > 1]
-    if alike and not classes:
+    return matched, StatedClasses(stored)
+
+
+def _from_numbers(
+    labels: list[int], stored: Sequence[str], wanted: Sequence[str]
+) -> tuple[dict[int, str], list[str]]:
+    count = max(labels, default=0) + 1
+    numbers = [str(number) for number in range(count)]
+    # New names take the place of the file's own, as long as none of those would move.
+    known = match_names(wanted, stored)
+    stay = all(wanted.index(name) == stored.index(own) for name, own in known.items())
+    names = numbers if not stored or (len(known) < len(wanted) and stay) else stored
+    if len(names) < count:
         raise CapsxError(
-            f"These labels differ only in case: {listed(alike, 10)}. Spell a class one way, or "
-            "name all the classes with classes=."
+            f"Labels run from {labels[0]} to {count - 1}; with {len(names)} classes they must be "
+            f"from 0 to {len(names) - 1}."
         )
-    numbers = {name: index for index, name in enumerate(names)}
-    return torch.tensor([numbers[name] for name in labels], dtype=torch.long), names
+    chosen = chosen_classes(names, wanted or names)
+    class_of = {label: chosen[names[label]] for label in labels if names[label] in chosen}
+    return class_of, StatedClasses(wanted or names)

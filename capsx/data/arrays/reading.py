@@ -5,8 +5,9 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,7 +17,8 @@ from capsx.core.dataset import ArrayDataset
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.archive import StoredArray, arrays_in
 from capsx.data.arrays.images import fitted, read_images, scaled, values_and_range
-from capsx.data.arrays.labels import as_class_names, numbered, texts
+from capsx.data.arrays.labels import LEFT_OUT, numbered, texts
+from capsx.data.class_names import as_class_names
 from capsx.data.pixel_range import UNIT, PixelRange, Rescalable, StoredValues, range_note
 from capsx.data.splits.groups import is_blank
 from capsx.data.splits.names import choose_split, split_named, split_notes
@@ -90,21 +92,26 @@ def read_npz(
         path: the file.
         split: the split to read.
         default_classes: names for a file that has none.
-        classes: names in place of the file's.
+        classes: those to keep, in their order; or names for labels that are numbers.
         channels: `first` or `last`, for images of many bands.
         per_split: each split's file, if `path` is one of several. They share classes and scale.
     """
-    names = None if classes is None else as_class_names(classes)
+    wanted = [] if classes is None else as_class_names(classes)
     try:
         layout = _layout_of_files(per_split) if per_split else _layout(path)
-        names = names or _class_names(layout) or list(default_classes)
-        return _read(path, layout, split, names, channels)
+        stored = _class_names(layout, bool(wanted)) or list(default_classes)
+        return _read(path, layout, split, stored, wanted, channels)
     except CapsxError as error:
         raise CapsxError(f"Cannot use {path}. {error}") from error
 
 
 def _read(
-    path: Path, layout: _Layout, split: str, classes: list[str], channels: str | None
+    path: Path,
+    layout: _Layout,
+    split: str,
+    stored: list[str],
+    wanted: list[str],
+    channels: str | None,
 ) -> NpzData:
     splits = [part for part, arrays in layout.items() if part and "images" in arrays]
     chosen = choose_split(splits, split, path)
@@ -117,20 +124,36 @@ def _read(
     with arrays["images"].in_memory():
         images = read_images(arrays["images"], channels)
         labels = {part: each["labels"].read() for part, each in layout.items() if "labels" in each}
+        indices, classes = numbered(labels, chosen, stored, wanted)
+        count, kept = len(images), indices[chosen] != LEFT_OUT
+        if len(kept) != count:
+            raise CapsxError(f"There are {count} images but {len(kept)} labels.")
+        if not kept.any() and wanted:
+            raise CapsxError(f"Its {chosen or split} split has no images of those classes.")
+        rows: Any = slice(None) if kept.all() else kept.numpy()  # a slice makes no copy
         training = layout["train"]["images"] if "train" in splits and chosen != "train" else None
         values, pixel_range = values_and_range(images, training)
-        data = NpzData(images, *numbered(labels, chosen, classes), values, pixel_range)
+        data = NpzData(images[rows], indices[chosen][rows], classes, values, pixel_range)
+        data.classes = classes
         if "masks" in arrays:
-            data.masks = _masks(arrays["masks"], images.shape)
-        if groups := arrays.get("groups") or arrays.get("patients"):
-            data.groups = _groups(groups, len(images))
-        elif chosen and "groups" in layout.get(None, {}) and "images" not in layout[None]:
-            if len(splits) > 1:
+            data.masks = _masks(arrays["masks"], images.shape)[rows]
+        groups = arrays.get("groups") or arrays.get("patients")
+        if not groups and chosen and "images" not in layout.get(None, {}):
+            groups = layout.get(None, {}).get("groups")
+            if groups and len(splits) > 1:
                 raise CapsxError("Its groups are of no split. Name them train_groups and so on.")
-            data.groups = _groups(layout[None]["groups"], len(images))
+        if groups:
+            data.groups = list(compress(_groups(groups, count), kept.tolist()))
     data.unsplit = len(splits) < 2
-    data.split_sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
+    sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
     data.notes = split_notes(splits, split)
+    if wanted:
+        sizes |= {
+            part: int((indices[part] != LEFT_OUT).sum()) for part in splits if part in indices
+        }
+    data.split_sizes = sizes
+    if len(data) < count:
+        data.notes.append(f"classes= leaves out {count - len(data):,} images.")
     if pixel_range:
         data.notes.append(range_note(values, pixel_range))
     if splits and "images" in layout.get(None, {}):
@@ -171,9 +194,11 @@ def _meaning(key: str) -> tuple[str | None, str | None]:
     return (None, None) if split and rest == "names" else (role, split)
 
 
-def _class_names(layout: _Layout) -> list[str]:
+def _class_names(layout: _Layout, are_given: bool) -> list[str]:
     lists = [texts(arrays["classes"].read()) for arrays in layout.values() if "classes" in arrays]
     if any(names != lists[0] for names in lists):
+        if are_given:
+            return []
         raise CapsxError(
             "Its splits list different classes, so a label may not mean the same in each. Save "
             "one list in all, or give it with classes=."
