@@ -1,20 +1,25 @@
 """Reading the files that mark where the evidence is."""
 
 import math
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional
 
 from capsx.core.errors import CapsxError
+from capsx.data.formats import pillow
 from capsx.data.formats.stored import MAX_PIXELS
-from capsx.data.images import image_size, read_image
+from capsx.data.images import image_size, read_labels
+from capsx.data.masks.labels import has_ringing, marked_pixels, without_ringing
 
 _MOST_MASK_LEVELS = 8
+_LOSSY = ("JPEG", "MPO", "AVIF")
 
 
 def read_mask(files: Sequence[Path], image: Path, stretch: bool = False) -> Tensor | None:
@@ -25,8 +30,23 @@ def read_mask(files: Sequence[Path], image: Path, stretch: bool = False) -> Tens
     if not files:
         return None
     size = image_size(image)
-    masks = [_fitted(_marked_pixels(file), size, file, image, stretch) for file in files]
-    return torch.stack(masks).any(dim=0)
+    union = torch.zeros(size, dtype=torch.bool, device="cpu")
+    for file in files:
+        union |= fitted(read_marked(file), size, mask_name(file), image.name, stretch)
+    return union
+
+
+def read_marked(file: Path | Image.Image) -> Tensor:
+    """(H, W) bool, upright and at the mask's own size."""
+    return torch.from_numpy(np.ascontiguousarray(marked_pixels(_levels(file), mask_name(file))))
+
+
+def mask_name(file: Path | Image.Image) -> str:
+    return f"The mask {_place(file)}"
+
+
+def _place(file: Path | Image.Image) -> str:
+    return "given as a Pillow image" if isinstance(file, Image.Image) else os.fspath(file)
 
 
 def looks_like_mask(file: Path) -> bool:
@@ -39,33 +59,23 @@ def looks_like_mask(file: Path) -> bool:
     return bool(np.sort(counts)[-_MOST_MASK_LEVELS:].sum() >= 0.98 * levels.size)
 
 
-def _marked_pixels(file: Path) -> Tensor:
-    levels = _levels(file)
-    if levels.min() > 0 and levels.min() != levels.max():
-        raise CapsxError(
-            f"The mask {file} has no zero for the background, so it would mark every pixel. Save "
-            "the background as 0, or use no masks with masks=false or mask_column=false."
-        )
-    return torch.from_numpy(levels > 0)
-
-
-def _levels(file: Path) -> np.ndarray:
+def _levels(file: Path | Image.Image) -> np.ndarray:
     """(H, W) stored values, upright, with zero for the background."""
     try:
+        if isinstance(file, Image.Image):
+            stored = pillow.from_image(file, as_labels=True)
+            channels = [stored.values] if stored.alpha is None else [stored.values, stored.alpha]
+            return _picture_levels(np.dstack(channels), file)
         if file.suffix.lower() == ".npy":
             return _array_levels(file)
-        # Given a path, Pillow maps a turned TIFF into memory with its sides exchanged.
-        with file.open("rb") as stream, Image.open(stream) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            if getattr(picture, "n_frames", 1) > 1:
-                raise ValueError("it has several pages, and a mask has one")
-            return _picture_levels(picture)
-    except Image.UnidentifiedImageError:  # DICOM, and the kinds of TIFF that Pillow lacks
-        return read_image(file, (0, 1)).amax(dim=0).numpy()
-    except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
+        values = np.atleast_3d(read_labels(file))
+        # Pillow does not know DICOM, nor every kind of TIFF.
+        with suppress(Image.UnidentifiedImageError), file.open("rb") as stream:
+            return _picture_levels(values, Image.open(stream))
+        return _picture_levels(values, None)
+    except (OSError, ValueError, EOFError, SyntaxError) as error:
         cause = getattr(error, "strerror", None) or str(error).rstrip(".")
-        raise CapsxError(f"Cannot read the mask {file}: {cause}.") from error
+        raise CapsxError(f"Cannot read the mask {_place(file)}: {cause}.") from error
 
 
 def _array_levels(file: Path) -> np.ndarray:
@@ -77,45 +87,54 @@ def _array_levels(file: Path) -> np.ndarray:
     return np.array(array)
 
 
-def _picture_levels(picture: Image.Image) -> np.ndarray:
-    lossy = picture.format == "JPEG"
-    zero_is_white = picture.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
-    picture = ImageOps.exif_transpose(picture)
-    if lossy:  # compression leaves faint specks around the object
-        grey = np.array(picture.convert("L"))
-        return np.where(grey > grey.max() / 2, grey, 0)
-    if zero_is_white and picture.mode in ("1", "L"):  # undo Pillow's inversion for display
-        return 255 - np.array(picture.convert("L"))
-    is_colour = picture.mode != "P" and len(picture.getbands()) > 1
-    levels = np.array(picture.convert("RGB")).max(axis=2) if is_colour else np.array(picture)
-    if not picture.has_transparency_data:
-        return levels
-    visible = np.array(picture.convert("RGBA").getchannel("A")) > 0
+def _picture_levels(values: np.ndarray, picture: Image.Image | None) -> np.ndarray:
+    """From (H, W, C) values. `picture` says what they do not: their format and their palette."""
+    if picture and picture.format in ("GIF", "PNG", "WEBP") and getattr(picture, "n_frames", 1) > 1:
+        raise ValueError("it has several pages, and a mask has one")
+    has_alpha = values.shape[2] in (2, 4)
+    levels: np.ndarray = (values[..., :-1] if has_alpha else values).max(axis=2)
+    if (picture and picture.format in _LOSSY) or has_ringing(levels):
+        levels = without_ringing(levels)
+    if has_alpha:
+        return _painted(levels, values[..., -1] > 0)
+    if picture and picture.mode == "P" and picture.has_transparency_data:
+        alpha = ImageOps.exif_transpose(picture).convert("RGBA").getchannel("A")
+        return _painted(levels, np.array(alpha) > 0)
+    return levels
+
+
+def _painted(levels: np.ndarray, visible: np.ndarray) -> np.ndarray:
     coloured = visible & (levels > 0)
     # Opaque black is paint on a transparent ground, unless it is itself the larger ground.
     black_ground = coloured.any() and (visible & ~coloured).sum() > (~visible).sum()
     return levels * visible if visible.all() or black_ground else visible
 
 
-def _fitted(mask: Tensor, size: tuple[int, int], file: Path, image: Path, stretch: bool) -> Tensor:
-    """The mask at its image's size."""
+def have_same_proportions(first: Sequence[int], second: Sequence[int]) -> bool:
+    return math.isclose(first[0] / first[1], second[0] / second[1], rel_tol=0.03)
+
+
+def fitted(
+    mask: Tensor, size: tuple[int, int], name: str, image: str, stretch: bool = False
+) -> Tensor:
+    """The mask at its image's size. `name` and `image` are how an error calls the two."""
     (height, width), (image_height, image_width) = mask.shape, size
     if (height, width) == size:
         return mask
-    if not math.isclose(height / width, image_height / image_width, rel_tol=0.03):
-        if math.isclose(width / height, image_height / image_width, rel_tol=0.03):
+    if not have_same_proportions((height, width), size):
+        if have_same_proportions((width, height), size):
             raise CapsxError(
-                f"The mask {file} is {height} x {width}, but {image.name} is {image_height} x "
+                f"{name} is {height} x {width}, but {image} is {image_height} x "
                 f"{image_width} when upright. Turn the mask as the image is turned."
             )
         if height != width:
             raise CapsxError(
-                f"The mask {file} is {height} x {width}, and {image.name} is {image_height} x "
+                f"{name} is {height} x {width}, and {image} is {image_height} x "
                 f"{image_width}, so one of them may be cropped. Save the mask at its image's size."
             )
         if not stretch:
             raise CapsxError(
-                f"The mask {file} is {height} x {width}, and {image.name} is {image_height} x "
+                f"{name} is {height} x {width}, and {image} is {image_height} x "
                 f"{image_width}, so it was cropped, padded or stretched. If it was stretched, open "
                 "the data set with stretch_masks=true. If not, save it at its image's size."
             )
