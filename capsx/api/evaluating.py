@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ from capsx.core.batch import pick
 from capsx.core.errors import CapsxError, NotApplicable
 from capsx.core.seeds import check_seed
 from capsx.core.source import true_masks
+from capsx.data.masks.given import at_input_size, masks_for
 from capsx.data.tensors import Targets, as_maps, as_targets, as_tensor
 from capsx.runtime.modes import check_model
 
@@ -76,7 +77,9 @@ def evaluate(
         metric: a registered name, perhaps with options, or a Metric.
         protocol: `default`, `paper` or `ranked`.
         seed: for noise and for breaking ties. All explainers get the same noise for an image.
-        masks: (B, H, W), non-zero where the evidence truly is; by default the images' own.
+        masks: where the evidence truly is; by default the images' own. (B, H, W); a folder; or a
+            path, a Pillow image or an array for each image. They are cropped and resized as the
+            images are.
         target: the classes that plain maps explain; by default the predicted ones.
         batch_size: the most images in one pass through the model. It does not change the values.
         pixel_range: as for `explain`.
@@ -132,7 +135,6 @@ def measure(
     require(name, judge, model, {need for need, given in offered.items() if given is not None})
     shape = (len(inputs), *model.input_shape[1:])
     all_raw = as_maps(maps.raw, shape, "Maps")
-    all_masks = None if masks is None else torch.as_tensor(as_maps(masks, shape, "Masks") != 0)
     targets = as_targets(maps.targets, len(inputs), model.classes, model.device)
     batches = PluginBatches(targets, check_seed(seed), inputs.device, run_model=run)
     pixels: Inputs | Tensor = inputs
@@ -140,6 +142,7 @@ def measure(
         pixels = inputs.read_all()  # no more than the result holds
         _check_same_images(maps.result, pixels)
         _check_same_model(maps.result, model, batch_size)
+    all_masks = None if masks is None else _prepared_masks(masks, inputs, maps.result, model)
 
     def measure_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
         scorer = rules.scorer(ready)
@@ -170,6 +173,29 @@ def measure(
     if judge.skips_empty_masks and all_masks is not None:
         values = values.masked_fill(_are_empty(all_masks).to(values.device), torch.nan)
     return Measurement(values, joined.get("curves"))
+
+
+def _prepared_masks(
+    masks: Any, inputs: Inputs, result: Explanation | None, model: Architecture
+) -> Tensor:
+    """(B, H, W) bool at the size of the model's input."""
+    size = (model.input_shape[1], model.input_shape[2])
+    if isinstance(masks, Tensor) and masks.dtype == torch.bool and masks.shape[1:] == size:
+        return torch.as_tensor(as_maps(masks, (len(inputs), *size), "Masks"))
+    sources = inputs.sources()
+    if result is not None and result.sources and not any(source.read for source in sources):
+        sources = list(result.sources)  # it knows the files that these tensors were made from
+    prepared = []
+    for mask, source in zip(masks_for(masks, sources), sources, strict=True):
+        if mask is None:
+            prepared.append(source.prepared_mask())
+        else:
+            known = replace(source, preprocessing=source.preprocessing or model.preprocessing)
+            prepared.append(at_input_size(mask, known, size))
+    present = [mask for mask in prepared if mask is not None]
+    if len(present) < len(prepared):
+        raise CapsxError("masks= has None for an image that has no mask of its own.")
+    return torch.stack(present)
 
 
 def _are_empty(masks: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Running an explainer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -128,7 +129,10 @@ def explain(
         panels=_under(_PANEL, joined),
         extras=_under(_EXTRA, joined),
         details=details,
-        sources=inputs.sources(),
+        sources=[
+            replace(source, preprocessing=source.preprocessing or model.preprocessing)
+            for source in inputs.sources()
+        ],
         unfinished=is_unfinished(model),
         mark_seen=partial(mark_seen, model.seen_images),
     )

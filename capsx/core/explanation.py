@@ -70,8 +70,9 @@ class Explanation:
 
         Args:
             limit: the most images to draw.
-            masks: true masks to outline, one for each image: arrays at the size of the file or of
-                the map, or paths. By default those that came with the images; False for none.
+            masks: true masks to outline: a folder, or for each image a path, a Pillow image, or an
+                array at the size of the file or of the map. By default those that came with the
+                images; False for none.
             cmap: a Matplotlib colour map; by default `turbo`, or `bwr` for signed maps.
             alpha: the maps' opacity, from 0 to 1.
             size: each picture's width in inches.

@@ -4,6 +4,7 @@ import base64
 import functools
 import io
 import math
+import os
 import textwrap
 import warnings
 from collections.abc import Callable
@@ -11,12 +12,15 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
+import torch
 from einops import rearrange
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from capsx.drawing.fonts import choose_fonts
+from capsx.drawing.large_images import has_large_images, show_in_bands, write_png_in_strips
 from capsx.runtime.atomic_files import write_file
 
 P = ParamSpec("P")
@@ -34,6 +38,8 @@ _STYLE: Any = {
 }
 #: Journals refuse Matplotlib's default, Type 3 fonts.
 _TRUE_TYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
+#: Written into each picture, so that it is never taken for data or for a file of the user's.
+SOFTWARE = "capsx, with Matplotlib"
 TALLEST_CELL = 2.0  #: height over width
 _LEAST_DPI = 130
 _MOST_FIGURE_PIXELS, _LONGEST_FIGURE_SIDE = 80_000_000, 60_000
@@ -56,12 +62,25 @@ def styled(draw: Callable[P, T]) -> Callable[P, T]:
 class ShownFigure(Figure):
     """A notebook shows it even if pyplot was never imported."""
 
-    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+    def savefig(self, fname: Any, **keywords: Any) -> None:
+        suffix = Path(fname).suffix[1:] if isinstance(fname, str | os.PathLike) else ""
+        form = keywords.get("format") or suffix or matplotlib.rcParams["savefig.format"]
         with matplotlib.rc_context(_TRUE_TYPE):
-            super().savefig(*arguments, **keywords)
+            super().savefig(fname, **_signed(form.lower(), keywords))
 
     def _repr_png_(self) -> bytes:
         return figure_bytes(self)
+
+
+def _signed(form: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `savefig`, with capsx named as the picture's software."""
+    if form == "png":
+        return keywords | {"metadata": {"Software": SOFTWARE, **(keywords.get("metadata") or {})}}
+    if form in ("jpg", "jpeg", "tif", "tiff", "webp"):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Software] = SOFTWARE
+        return keywords | {"pil_kwargs": {"exif": exif, **(keywords.get("pil_kwargs") or {})}}
+    return keywords
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -77,7 +96,11 @@ def wrapped(text: str, width: int, lines: int = 3) -> str:
 
 
 def show_image(axes: Axes, image: Tensor) -> None:
-    """A (C, H, W) image in [0, 1], pixel for pixel."""
+    """A (C, H, W) image in [0, 1], or a large one of 1 or 3 channels in bytes, pixel for pixel."""
+    if image.dtype == torch.uint8:
+        values = rearrange(image, "c h w -> h w c") if len(image) == 3 else image[0]
+        show_in_bands(axes, values.cpu().numpy(), cmap="gray", limits=(0, 255))
+        return
     image = image.detach().cpu().clamp(0, 1)
     pixels = rearrange(image, "c h w -> h w c") if len(image) == 3 else image.mean(dim=0)
     # With no interpolation, a PDF or an SVG holds the pixels themselves.
@@ -157,9 +180,10 @@ def figure_bytes(figure: Figure, form: str = "png") -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings(), matplotlib.rc_context(_TRUE_TYPE):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a control character, such as a tab
-        # This tells our figures from a user's in a folder that has lost its record.
-        metadata = {"Software": "capsx, with Matplotlib"} if form == "png" else None
-        figure.savefig(buffer, format=form, metadata=metadata)
+        if form == "png" and has_large_images(figure):
+            write_png_in_strips(figure, buffer, SOFTWARE)
+        else:
+            figure.savefig(buffer, format=form, **_signed(form, {}))
     return buffer.getvalue()
 
 

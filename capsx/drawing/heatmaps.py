@@ -127,8 +127,9 @@ def _add_colour_bar(grid: PictureGrid, column: int, place: int, signed: bool, st
 
 def _add_mask_key(grid: PictureGrid) -> None:
     line = Line2D([], [], color=OUTLINE_COLOUR, lw=OUTLINE_WIDTH, path_effects=OUTLINE_EDGE)
-    corner = (grid.box(0, 0)[0], 0)
-    grid.figure.legend([line], ["true mask"], loc=corner, fontsize=8)
+    # An anchor of its own keeps it in place when the figure is drawn in strips.
+    place = {"bbox_to_anchor": (0, 0, 1, 1), "bbox_transform": grid.figure.transFigure}
+    grid.figure.legend([line], ["true mask"], loc=(grid.box(0, 0)[0], 0), fontsize=8, **place)
 
 
 @styled

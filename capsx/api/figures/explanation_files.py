@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from capsx.api.figures.originals import given_masks, picture_of
+from capsx.api.figures.originals import picture_of
 from capsx.core import CapsxError, Explanation
 from capsx.core.options import in_range
 from capsx.core.source import Source
 from capsx.data.folders.file_finding import check_count
+from capsx.data.masks.given import masks_for
 from capsx.drawing.figures import save_figure
 from capsx.drawing.fonts import can_draw, drawn_names
 from capsx.drawing.heatmaps import MapColumn, method_columns, pictures_figure, target_titles
+from capsx.drawing.large_images import drop_pixels
 from capsx.drawing.pictures import Picture
 from capsx.drawing.style import Style
 from capsx.runtime.atomic_files import write_file
@@ -39,7 +41,9 @@ class _Sheet:
     def __init__(self, results: Sequence[Explanation], style: Style, masks: Any) -> None:
         self._results, self._style = results, style
         self.sources = _sources(results[0])
-        self._masks = given_masks(masks, len(self.sources))
+        self._masks: list[Any] = [False if masks is False else None] * len(self.sources)
+        if masks is not None and not isinstance(masks, bool):
+            self._masks = masks_for(masks, self.sources)
         self._titles = _titles(results[0])
 
     def figure(self, rows: Sequence[int], with_panels: bool = True) -> Figure:
@@ -98,6 +102,7 @@ def write_explanations(
         for stem, figure in _figures(sheet, voters_figure):
             name = _free_name(folder, stem, form)
             save_figure(figure, staging / name)
+            drop_pixels(figure)
     return name
 
 

@@ -1,13 +1,15 @@
 """Telling a folder's masks from its images, and finding the image of each."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from capsx.core.errors import CapsxError
 from capsx.data.folders.tree import Folder, list_folder, only_says_images
+from capsx.data.formats.kinds import is_image
 from capsx.data.masks.names import (
     mentions_masks,
     only_says_masks,
@@ -59,6 +61,23 @@ def take_masks(tree: Folder, given: Path | None = None) -> Masks:
             masks.notes.append(f"The masks are in {place}.")
             break
     return masks
+
+
+def masks_in(folder: Path, images: Sequence[Path]) -> list[list[Path]]:
+    """Each image's masks in a folder, by their names. The images may be from anywhere."""
+    wanted = [Path(os.path.abspath(image)) for image in images]
+    known = set(wanted)
+    homes = []
+    for home in dict.fromkeys(image.parent for image in wanted):
+        # With its neighbours known, an image does not get the masks of one that is named like it.
+        files = (file for file in sorted(home.iterdir()) if is_image(file))
+        entries = [file for file in files if file in known or not mentions_masks(file.stem)]
+        homes.append(Folder(home, [*entries], []))
+    found = _Images(Folder(Path(wanted[0].anchor), [], []), homes)
+    pairs = found.pair(list_folder(Path(os.path.abspath(folder))), by_name_alone=True)
+    masks = Masks()
+    masks.add([(image, mask) for image, mask in pairs if mask not in known], [])
+    return [masks.of_image.get(image, []) for image in wanted]
 
 
 def _neighbours(root: Path) -> list[Path]:

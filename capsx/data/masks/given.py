@@ -1,0 +1,141 @@
+"""The masks that a user gives as `masks=`, in any form and at any size."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from capsx.core.errors import CapsxError
+from capsx.core.preprocessing import Preprocessing
+from capsx.core.source import Source
+from capsx.data.masks.labels import marked_pixels
+from capsx.data.masks.pairing import masks_in
+from capsx.data.masks.reading import fitted, have_same_proportions, mask_name, read_marked
+from capsx.data.tensors import as_tensor
+
+_Size = tuple[int, int]
+
+
+class PlacedMask(NamedTuple):
+    marked: Tensor  #: (H, W) bool
+    covers_original: bool  #: or else only the part that the model saw
+
+
+def masks_for(masks: Any, sources: Sequence[Source]) -> list[Any]:
+    """For each image, its entry in `masks`. Nothing is read yet."""
+    if isinstance(masks, str | os.PathLike) and Path(masks).expanduser().is_dir():
+        return list(_in_folder(Path(masks).expanduser(), sources))
+    is_one_array = isinstance(masks, Tensor | np.ndarray) and masks.ndim == 2
+    if is_one_array or isinstance(masks, str | os.PathLike | Image.Image):
+        masks = [masks]
+    if not isinstance(masks, Tensor | np.ndarray | list | tuple) or getattr(masks, "ndim", 1) == 0:
+        raise CapsxError(
+            f"masks= must be (B, H, W), a list or a folder, got {type(masks).__name__}."
+        )
+    if len(masks) != len(sources):
+        raise CapsxError(
+            f"masks= has {len(masks)} masks for {len(sources)} images. Give one for each."
+        )
+    return list(masks)
+
+
+def _in_folder(folder: Path, sources: Sequence[Source]) -> list[list[Path]]:
+    images = [Path(source.file) for source in sources if source.file]
+    if len(images) < len(sources):
+        raise CapsxError(
+            "A folder of masks is matched to the images by their files' names, and these images "
+            "have none. Give masks= a list of files, in the images' order."
+        )
+    found = masks_in(folder, images)
+    if missing := [image for image, masks in zip(images, found, strict=True) if not masks]:
+        raise CapsxError(
+            f"{folder} has no mask for {len(missing)} of the {len(images)} images, such as "
+            f"{missing[0]}. Name each mask after its image, or give masks= a list of files."
+        )
+    return found
+
+
+def at_input_size(mask: Any, source: Source, size: _Size) -> Tensor:
+    """One entry of `masks_for`, cropped and resized as its image was."""
+    marked, covers_original = placed(mask, source, size)
+    if covers_original and source.preprocessing:
+        return source.preprocessing.reframe_mask(marked)
+    return marked
+
+
+def placed(mask: Any, source: Source, size: _Size) -> PlacedMask:
+    """One entry of `masks_for`, at the size of its original or at `size`, the model's input's."""
+    if isinstance(mask, Tensor | np.ndarray):
+        return _placed_array(mask, source, size)
+    files = mask if isinstance(mask, list | tuple) and mask else [mask]
+    original = _original_size(source)
+    parts = [_placed_file(file, source, original, size) for file in files]
+    if len({part.covers_original for part in parts}) > 1:
+        raise CapsxError(f"The masks of {_image_name(source)} differ in their proportions.")
+    union = torch.stack([part.marked for part in parts]).any(dim=0)
+    return PlacedMask(union, parts[0].covers_original)
+
+
+def without_soft_edges(mask: Any) -> Any:
+    """An array that resizing has blurred is cut at half of its peak. Other masks are kept."""
+    if isinstance(mask, Tensor | np.ndarray):
+        values = as_tensor(mask, "Each of masks=")
+        is_soft = values.is_floating_point() and ((values > 0) & (values < 1)).any()
+        if is_soft and values.isfinite().all():
+            return values >= values.max() / 2
+    return mask
+
+
+def _placed_array(mask: Tensor | np.ndarray, source: Source, size: _Size) -> PlacedMask:
+    values = as_tensor(mask, "Each of masks=").cpu()
+    if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
+        values = values.squeeze(0 if len(values) == 1 else 2)
+    if values.shape != size and values.shape != (original := _original_size(source)):
+        sizes = dict.fromkeys(each for each in (original, size) if each)
+        raise CapsxError(
+            f"The mask of {_image_name(source)} must be {' or '.join(map(str, sizes))}, but "
+            f"masks= has {tuple(values.shape)}."
+        )
+    levels = (values.float() if values.is_floating_point() else values).numpy()
+    if not np.isfinite(levels).all():
+        raise CapsxError("Masks must be finite, but there is a NaN or an infinite value.")
+    is_all_true = (levels == 1).all()  # unlike in a file, this can only be meant
+    marked = levels == 1 if is_all_true else marked_pixels(levels, "One of masks=")
+    return PlacedMask(torch.from_numpy(marked), values.shape != size)
+
+
+def _placed_file(file: Any, source: Source, original: _Size | None, size: _Size) -> PlacedMask:
+    if isinstance(file, str | os.PathLike):
+        file = Path(file).expanduser()
+    elif not isinstance(file, Image.Image):
+        raise CapsxError(
+            "Each of masks= must be a tensor, an array, a path or a Pillow image, got "
+            f"{type(file).__name__}."
+        )
+    marked = read_marked(file)
+    if marked.shape == size and not (original and have_same_proportions(size, original)):
+        return PlacedMask(marked, False)
+    if original:
+        return PlacedMask(fitted(marked, original, mask_name(file), _image_name(source)), True)
+    if getattr(source.preprocessing, "crop", None):
+        raise CapsxError(
+            f"{mask_name(file)} cannot be cropped as its image was, since a tensor does not tell "
+            f"its original's size. Give the images as files, or the masks at {size}."
+        )
+    return PlacedMask(Preprocessing(1, size).reframe_mask(marked), False)
+
+
+def _original_size(source: Source) -> _Size | None:
+    if source.read is None:
+        return None
+    _, height, width = source.read().shape
+    return height, width
+
+
+def _image_name(source: Source) -> str:
+    return source.file or "an image"
