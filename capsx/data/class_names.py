@@ -81,10 +81,10 @@ def check_one_spelling(labels: Collection[str]) -> None:
     alike = [label for label in labels if spellings[_caseless(label)] > 1 and len(label) > 1]
     if alike:
         raise CapsxError(
-            f"These labels differ only in case: {listed(sorted(alike), 10)}. Name all the classes "
+            f"These labels differ only in case or spacing: {listed(sorted(alike), 10)}. Name all the classes "
             "with classes=: one spelling joins them, and both keep them apart."
         )
 
 
 def _caseless(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold())

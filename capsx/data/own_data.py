@@ -1,24 +1,33 @@
 """A user's own data, by path."""
 
 import dataclasses
-import re
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.reading import read_npz
-from capsx.data.file_values import even_sample
+from capsx.data.class_names import StatedClasses, as_class_names
+from capsx.data.folders.own_outputs import is_signed_figure
+from capsx.data.folders.patients import dicom_patients, groups_by_pattern, people_in_folders
 from capsx.data.folders.reading import read_folder
-from capsx.data.formats import dicom
-from capsx.data.formats.kinds import reader_for
+from capsx.data.folders.tables import (
+    TableBeside,
+    by_split,
+    labelling_tables,
+    only_describe,
+    tables_beside,
+)
+from capsx.data.folders.tree import list_folder
 from capsx.data.image_dataset import ImageFiles
-from capsx.data.listing import ListingOptions, listings_per_split, read_listing
-from capsx.data.splits.groups import group_name, is_blank
-from capsx.data.splits.names import choose_split, split_named
+from capsx.data.listing import ListingOptions, is_listing, listings_per_split, read_listing
+from capsx.data.listing.finder import ImageFinder
+from capsx.data.splits.names import choose_split, split_named, split_notes
 
-_TABLES = (".csv", ".tsv", ".txt")
-_GLANCE = 8
+_FOLDERS_ARE_GROUPS = (
+    "Folders are taken for patients, which no split divides; group_column=false says otherwise."
+)
 
 
 def open_path(
@@ -31,7 +40,7 @@ def open_path(
     mask_column: str | int | bool | None = None,
     images: str | Path | None = None,
     literal_labels: bool = False,
-    classes: str | Sequence[str] | None = None,
+    classes: str | int | Sequence[str] | None = None,
     channels: str | None = None,
     splits: bool = True,
     train_folder: str | int | None = None,
@@ -40,115 +49,178 @@ def open_path(
     group_column: str | int | bool | None = None,
     group_pattern: str | None = None,
     stretch_masks: bool = False,
+    zero_row: str | int | None = None,
+    sheet: str | int | None = None,
+    listing: bool = True,
 ) -> Dataset:
-    """A folder per class, a `.npz`, a CSV, or a folder that has one such file per split."""
+    """A folder per class, a `.npz`, a listing, or a folder that holds such files."""
     name = path.resolve().name if path.is_dir() else path.stem
-    per_split = _files_per_split(path) if path.is_dir() else {}
-    if per_split:
-        path = per_split[choose_split(per_split, split, path) or split]
-    is_listed = path.is_dir() and bool(listings_per_split(path))
-    has_class_folders = path.is_dir() and not is_listed
-    is_npz = path.suffix.lower() == ".npz"
-    if masks and not has_class_folders:
-        raise CapsxError("masks= is for folders. A CSV has a mask column, a .npz a masks array.")
-    if (classes is not None or channels) and not is_npz:
-        raise CapsxError("classes= and channels= are for a .npz.")
-    if stretch_masks and is_npz:
-        raise CapsxError("stretch_masks= is for mask files, unlike the arrays of a .npz.")
-    columns = (path_column, label_column, split_column, mask_column)
+    wanted = None if classes is None else as_class_names(classes)
+    if group_pattern is not None and group_column not in (None, False):
+        raise CapsxError("group_pattern= is not for use beside group_column=.")
     has_no_groups = group_column is False  # which may be said of any kind of data
-    group_column = None if has_no_groups else group_column
-    listing = ListingOptions(*columns, images, literal_labels, group_column)
-    if listing != ListingOptions() and not is_listed and path.suffix.lower() not in _TABLES:
-        raise CapsxError(
-            f"Those options are for a listing, unlike {path}. Give the listing's path."
-        )
-    if (train_folder or validation_folder or test_folder or not splits) and not has_class_folders:
-        raise CapsxError(f"splits= and the folders of splits are for class folders, unlike {path}.")
-    if group_pattern is not None and (group_column is not None or is_npz):
-        raise CapsxError(
-            "group_pattern= reads the names of image files. It is not for a .npz, which may have "
-            "a groups array, nor for use beside group_column=."
-        )
+    options = ListingOptions(
+        *(path_column, label_column, split_column, mask_column, images, literal_labels),
+        group_column=None if has_no_groups else group_column,
+        zero_row=zero_row,
+        sheet=sheet,
+    )
+    says_listing = options != ListingOptions()
+    options = dataclasses.replace(options, classes=wanted)
     if has_no_groups or group_pattern is not None:
-        listing = dataclasses.replace(listing, group_column=False)
+        options = dataclasses.replace(options, group_column=False)
+    named = {"train": train_folder, "validation": validation_folder, "test": test_folder}
+    chosen = {part: str(folder) for part, folder in named.items() if folder is not None}
+    says_folders = bool(chosen) or not splits or not listing
+
+    per_split = _archives_per_split(path) if path.is_dir() else {}
+    is_npz = bool(per_split) or path.suffix.lower() == ".npz"
+    if says_folders and (is_npz or not path.is_dir()):
+        raise CapsxError(
+            f"splits=, listing= and the folders of splits are for class folders, unlike {path}."
+        )
+    if says_listing and (is_npz or says_folders):
+        raise _not_a_listing(path)
+    if channels and not is_npz:
+        raise CapsxError("channels= is for a .npz.")
+    if is_npz and (stretch_masks or group_pattern is not None):
+        raise CapsxError(
+            "stretch_masks= and group_pattern= are for image files, unlike a .npz, which may have "
+            "arrays of masks and groups."
+        )
+
     data: Dataset
     try:
-        if has_class_folders:
-            named = {"train": train_folder, "validation": validation_folder, "test": test_folder}
-            chosen = {part: str(folder) for part, folder in named.items() if folder is not None}
-            is_place = masks and not isinstance(masks, bool)
-            place = Path(str(masks)).expanduser() if is_place else masks is not False
-            data = read_folder(path, split, place, splits, chosen)
-        elif is_npz:
-            data = read_npz(path, split, classes=classes, channels=channels, per_split=per_split)
-        elif is_listed or path.suffix.lower() in _TABLES:
-            data = read_listing(path, split, listing)
+        if is_npz:
+            _refuse_masks(masks)
+            file = per_split[choose_split(per_split, split, path) or split] if per_split else path
+            data = read_npz(file, split, classes=wanted, channels=channels, per_split=per_split)
+        elif path.is_dir():
+            reading = _FolderOptions(masks, splits, chosen, says_folders, says_listing)
+            data = _read_directory(path, split, options, reading)
+        elif says_listing or is_listing(path):
+            _refuse_masks(masks)
+            data = read_listing(path, split, options)
         else:
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
     except OSError as error:
         raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+
+    if has_no_groups:
+        data.groups = None
     if isinstance(data, ImageFiles):
         data.stretches_masks, data.size_is_fitted = stretch_masks, True
-    if group_pattern is not None:
-        files = [data.path(index) or "" for index in range(len(data))]
-        data.groups = _groups_from_names(files, group_pattern)
-    elif has_no_groups:
-        data.groups = None
-    elif data.groups is None and isinstance(data, ImageFiles):
-        data.groups = _dicom_patients(data.paths)
+        data.passed_over = [file for file in data.passed_over if not is_signed_figure(Path(file))]
+        if wanted:
+            data.classes = StatedClasses(data.classes)
+        root = (path if path.is_dir() else path.parent).absolute()
+        if images is not None:
+            root = Path(ImageFinder(root, images).root)
+        if group_pattern is not None:
+            data.groups = groups_by_pattern(data.paths, root, group_pattern)
+        elif data.groups is None and not has_no_groups:
+            data.groups = _patients(data, root)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
     return data
 
 
 def is_data_file(path: Path) -> bool:
-    """Whether its name is that of a listing or an archive, and so of no image."""
-    return path.suffix.lower() in (".npz", *_TABLES) and not path.expanduser().is_dir()
+    """Whether it is a listing or an archive, and so no image."""
+    path = path.expanduser()
+    return not path.is_dir() and (path.suffix.lower() == ".npz" or is_listing(path))
 
 
-def _groups_from_names(paths: Sequence[str], pattern: str) -> list[str]:
-    """What the pattern's first parentheses match in each file's name; or else the whole match."""
+@dataclasses.dataclass(frozen=True)
+class _FolderOptions:
+    masks: str | Path | bool | None
+    splits: bool
+    split_folders: Mapping[str, str]
+    #: Whether the options show that the folders give the labels, or that a listing does.
+    says_folders: bool
+    says_listing: bool
+
+
+def _read_directory(
+    path: Path, split: str, options: ListingOptions, given: _FolderOptions
+) -> ImageFiles:
+    """By its class folders, or by the listings in it."""
+    tree = list_folder(path)
+    tables = tables_beside(tree, options.images)
+    labelling: list[TableBeside] = []
+    if not given.says_folders:
+        files = listings_per_split(path)
+        if files and (given.says_listing or not only_describe(path, files.values(), tables)):
+            _refuse_masks(given.masks)
+            return read_listing(path, split, options)
+        if given.says_listing:
+            labelling = [table for table in tables if table.labellings()] or tables
+            if not labelling:
+                raise _not_a_listing(path)
+        else:
+            labelling = labelling_tables(path, tables)
+    if labelling:
+        _refuse_masks(given.masks)
+        return _read_tables(path, labelling, split, options)
+
+    masks = given.masks
+    is_place = masks and not isinstance(masks, bool)
+    place = Path(str(masks)).expanduser() if is_place else masks is not False
+    wanted = as_class_names(options.classes) if options.classes else []
+    data, sources = read_folder(tree, split, place, given.splits, given.split_folders, wanted)
+    if tables:
+        data.notes = [*data.notes, f"The folders give the labels, and not {tables[0].file.name}."]
+    if options.group_column is not False:
+        listed = next(filter(None, (table.groups(data.paths) for table in tables)), None)
+        data.groups = listed or _patients(data, path.absolute())
+        if data.groups is None and sources:
+            data.groups = sources
+            data.notes = [*data.notes, _FOLDERS_ARE_GROUPS]
+    return data
+
+
+def _read_tables(
+    root: Path, tables: list[TableBeside], split: str, options: ListingOptions
+) -> ImageFiles:
+    per_split = by_split(tables, root) if tables[1:] else {}
+    table = per_split[choose_split(per_split, split, root) or split] if per_split else tables[0]
+    if table.images != Path(os.path.abspath(table.file.parent)):
+        options = dataclasses.replace(options, images=table.images)
     try:
-        compiled = re.compile(str(pattern))
-    except re.error as error:
-        raise CapsxError(f"group_pattern={pattern!r} is no regular expression: {error}.") from error
-    groups = []
-    for path in paths:
-        match = compiled.search(Path(path).name)
-        group = match[1 if compiled.groups else 0] if match else None
-        if group is None or is_blank(group):
-            raise CapsxError(
-                f"group_pattern={pattern!r} finds no group in the name of {path}. For names such "
-                "as patient12_left.png, write ^[^_]+."
-            )
-        groups.append(group)
-    return groups
-
-
-def _dicom_patients(paths: Sequence[str]) -> list[str] | None:
-    """Each file's PatientID. One that all files share is taken for an anonymiser's placeholder."""
-    if not any(map(_patient_id, even_sample(paths, _GLANCE))):
-        return None
-    patients = [_patient_id(path) for path in paths]
-    if len({group_name(patient) for patient in patients if patient}) < 2:
-        return None
-    if "" in patients:
+        data = read_listing(table.file, split, options)
+    except CapsxError as error:
         raise CapsxError(
-            f"{paths[patients.index('')]} has no PatientID, unlike other files. Name the patients "
-            "with group_pattern=, or write group_column=false if the images are independent."
+            f"{error} That table lies beside the images. Give the listing's path if you mean "
+            "another, or write listing=false if the folders are the classes."
+        ) from error
+    if per_split and data.unsplit:
+        data.unsplit = False
+        data.split_sizes = {part: len(each.table.lines) for part, each in per_split.items()}
+        notes = [note for note in data.notes if note not in split_notes((), split)]
+        data.notes = notes + split_notes(per_split, split)
+    return data
+
+
+def _patients(data: ImageFiles, root: Path) -> list[str] | None:
+    if patients := dicom_patients(data.paths):
+        return patients
+    labels = [data.classes[label] for label in data.labels.tolist()]
+    if people := people_in_folders(data.paths, labels, root):
+        data.notes = [*data.notes, _FOLDERS_ARE_GROUPS]
+    return people
+
+
+def _refuse_masks(masks: object) -> None:
+    if masks:
+        raise CapsxError(
+            "masks= is for class folders. A listing has a mask column, a .npz a masks array."
         )
-    return patients
 
 
-def _patient_id(path: str) -> str:
-    try:
-        patient = dicom.patient_id(Path(path)) if reader_for(Path(path)) is dicom else ""
-    except Exception:  # reading its image will say what is wrong
-        return ""
-    return "" if is_blank(patient) else patient
+def _not_a_listing(path: Path) -> CapsxError:
+    return CapsxError(f"Those options are for a listing, unlike {path}. Give the listing's path.")
 
 
-def _files_per_split(folder: Path) -> dict[str, Path]:
+def _archives_per_split(folder: Path) -> dict[str, Path]:
     files = (path for path in sorted(folder.iterdir()) if path.suffix.lower() == ".npz")
-    by_split = {split_named(path.stem): path for path in files}
-    return {split: path for split, path in by_split.items() if split}
+    by_name = {split_named(path.stem): path for path in files}
+    return {split: path for split, path in by_name.items() if split}

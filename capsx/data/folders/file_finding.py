@@ -94,7 +94,6 @@ class FileFinder:
             logging.getLogger("capsx").info(f"{folder}: passed over masks ({passed_over:,}).")
         if out and out.is_relative_to(folder.resolve()):
             files = [file for file in files if not file.resolve().is_relative_to(out)]
-        files = [file for file in files if not _is_earlier_figure(file)] or files
         if not files:
             raise CapsxError(f"There are no images in {folder}.")
         if self._limited:
@@ -108,12 +107,3 @@ class FileFinder:
 def check_count(images: int) -> None:
     if images > MAX_IMAGES:
         raise CapsxError(f"That is {images:,} images; the limit is {MAX_IMAGES:,} at a time.")
-
-
-def _is_earlier_figure(file: Path) -> bool:
-    """Whether it is a PNG by Matplotlib in one of capsx's output folders."""
-    if file.suffix != ".png" or not (file.parent / ".capsx").is_dir():
-        return False
-    with suppress(OSError), file.open("rb") as stream:
-        return b"Matplotlib" in stream.read(256)
-    return False

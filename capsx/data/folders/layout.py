@@ -4,9 +4,10 @@ import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from capsx.core.errors import CapsxError, CapsxWarning, unknown_name
-from capsx.data.folders.tree import Folder, only_says_images
+from capsx.data.folders.tree import Folder, names_a_person, only_says_images
 from capsx.data.splits.names import split_mentioned, split_named
 from capsx.drawing.words import listed
 
@@ -17,7 +18,11 @@ _EVERYDAY = ("train", "test", "valid", "dev")
 _UNLABELLED = re.compile(
     r"(?<![a-z])(?:pred(?:ict(?:ions?)?)?|unlabell?ed|unknown|inference)(?![a-z])", re.IGNORECASE
 )
-_AS_CLASSES = "splits=false if the folders are classes"
+AS_CLASSES = "splits=false if the folders are classes"
+
+
+class NoClassFolders(CapsxError):
+    """The folders do not label their images."""
 
 
 @dataclass
@@ -28,6 +33,8 @@ class FolderLayout:
     folders: dict[str, Folder] = field(default_factory=dict)
     unlabelled: dict[str, Folder] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: Folders that are known to be no classes.
+    left_out: list[Folder] = field(default_factory=list)
 
 
 def find_layout(tree: Folder, splits: bool = True, chosen: Mapping[str, str] = {}) -> FolderLayout:
@@ -54,7 +61,7 @@ def _is_wrapper(folder: Folder, chosen: Mapping[str, str]) -> bool:
     return not split_named(folder.name) or len({split_named(i.name) for i in inside} - {None}) > 1
 
 
-def _opened(folder: Folder) -> Folder:
+def opened(folder: Folder) -> Folder:
     """Past levels that say nothing new, as in train/train and train/images."""
     while len(folder.image_folders) == 1:
         (inner,) = folder.image_folders
@@ -67,22 +74,25 @@ def _opened(folder: Folder) -> Folder:
 
 
 def _has_classes(folder: Folder) -> bool:
-    inside = _opened(folder).image_folders
+    inside = opened(folder).image_folders
     return len(inside) > 1 or any(not _UNLABELLED.search(inner.name) for inner in inside)
 
 
 def _candidates(top: Folder, chosen: Mapping[str, str]) -> dict[str, list[Folder]]:
     """The folders that may be each split."""
-    by_name = _classes_in(top)
     found: dict[str, list[Folder]] = {}
     for folder in top.image_folders:
         name = re.sub(r"(?i)train[_-]?val\w*", "train", folder.name)
         if folder.name not in chosen.values() and (split := split_mentioned(name)):
             found.setdefault(split, []).append(folder)
     for split, name in chosen.items():
-        if name not in by_name:
-            raise unknown_name(f"folder in {top.path}", name, by_name)
-        found[split] = [by_name[name]]
+        folder = top
+        for step in PurePath(name).parts:
+            by_name = _classes_in(folder)
+            if step not in by_name:
+                raise unknown_name(f"folder in {folder.path}", step, by_name)
+            folder = by_name[step]
+        found[split] = [folder]
     return found
 
 
@@ -93,9 +103,9 @@ def _splits_of_classes(top: Folder, chosen: Mapping[str, str]) -> FolderLayout |
     others = [f for f in top.image_folders if f not in named and not _UNLABELLED.search(f.name)]
     if not any(map(_has_classes, named)):
         if chosen or (len(candidates) > 1 and not others):
-            raise CapsxError(
-                f"{_names(named)} in {top.path} look like splits, but hold no folder for each "
-                f"class. Give a CSV that lists the labels, or {_AS_CLASSES}."
+            raise NoClassFolders(
+                f"{names_of(named)} in {top.path} look like splits, but hold no folder for each "
+                f"class. Give a CSV that lists the labels, or {AS_CLASSES}."
             )
         return None
     if len(candidates) == 1 and not chosen:
@@ -103,12 +113,12 @@ def _splits_of_classes(top: Folder, chosen: Mapping[str, str]) -> FolderLayout |
             return None
         exact = [folder for folder in named if split_named(folder.name)]
         if not exact or (others and exact[0].name.lower() in _EVERYDAY):
-            if not exact and not any(_same_subfolders(named[0], other) for other in others):
+            if not exact and not any(same_subfolders(named[0], other) for other in others):
                 return None  # as with bullet_train and freight_train
             raise CapsxError(
-                f"Cannot tell whether {_names(named)} in {top.path} is a split, or a class like "
-                f"{_names(others)}. Name the splits, as in {next(iter(candidates))}_folder="
-                f"{named[0].name}, or give {_AS_CLASSES}."
+                f"Cannot tell whether {names_of(named)} in {top.path} is a split, or a class like "
+                f"{names_of(others)}. Name the splits, as in {next(iter(candidates))}_folder="
+                f"{named[0].name}, or give {AS_CLASSES}."
             )
 
     layout = FolderLayout({})
@@ -117,19 +127,19 @@ def _splits_of_classes(top: Folder, chosen: Mapping[str, str]) -> FolderLayout |
         labelled = [folder for folder in labelled if split_named(folder.name)] or labelled
         if len(labelled) > 1:
             raise CapsxError(
-                f"{_names(labelled)} in {top.path} could each be the {split} split. Say which, as "
+                f"{names_of(labelled)} in {top.path} could each be the {split} split. Say which, as "
                 f"in {split}_folder={labelled[0].name}."
             )
         if labelled:
             layout.folders[split] = labelled[0]
-            layout.classes[split] = _classes_in(_opened(labelled[0]))
+            layout.classes[split] = _classes_in(opened(labelled[0]))
         else:
             layout.unlabelled[split] = folders[0]
     for split, folder in layout.folders.items():
         if folder.name.lower() != split:
             layout.notes.append(f"{folder.name}/ is the {split} split.")
     for folder in top.image_folders:
-        if folder not in layout.folders.values():
+        if not any(used.path.is_relative_to(folder.path) for used in layout.folders.values()):
             reason = "is no split" if _has_classes(folder) else "has no class folders"
             layout.notes.append(f"{folder.name}/ {reason}, so it is not used.")
     return layout
@@ -149,10 +159,10 @@ def _classes_of_splits(top: Folder) -> FolderLayout | None:
         return None
     for folder in top.image_folders:
         parts = [(s, inner) for inner in folder.image_folders if (s := split_named(inner.name))]
-        if any(len(_opened(inner).image_folders) > 1 for _, inner in parts):
+        if any(len(opened(inner).image_folders) > 1 for _, inner in parts):
             raise CapsxError(
                 f"{folder.path} seems to be a whole data set, with splits and classes of its own. "
-                f"Give its path, or {_AS_CLASSES} and you want no splits."
+                f"Give its path, or {AS_CLASSES} and you want no splits."
             )
         if not parts or len(dict(parts)) < len(parts):
             raise CapsxError(
@@ -167,27 +177,25 @@ def _classes_of_splits(top: Folder) -> FolderLayout | None:
 
 def _only_classes(top: Folder) -> FolderLayout:
     folders = top.image_folders
-    nested = len(folders) > 1 and all(_same_subfolders(folders[0], other) for other in folders[1:])
-    if nested:
-        raise CapsxError(
-            f"{_names(folders)} in {top.path} hold the same subfolders, so they may be splits or "
-            "versions of the data. Name the splits with train_folder= and test_folder=, or give "
-            f"the path of one version, or {_AS_CLASSES}."
-        )
     if len({split_named(folder.name) for folder in folders} - {None}) > 1:
         warnings.warn(
-            f"{_names(folders)} in {top.path} are read as classes, since they hold no class "
-            f"folders. If they are splits, list the labels in a CSV; write {_AS_CLASSES}.",
+            f"{names_of(folders)} in {top.path} are read as classes, since they hold no class "
+            f"folders. If they are splits, list the labels in a CSV; write {AS_CLASSES}.",
             CapsxWarning,
             stacklevel=2,
         )
     return FolderLayout({WHOLE: _classes_in(top)})
 
 
-def _same_subfolders(first: Folder, second: Folder) -> bool:
-    names = [{inner.name.lower() for inner in _opened(f).image_folders} for f in (first, second)]
-    return len(names[0] & names[1]) > 1
+def subfolder_names(folder: Folder) -> set[str]:
+    """Those that may be classes, in lower case."""
+    names = (inner.name for inner in opened(folder).image_folders)
+    return {name.lower() for name in names if not names_a_person(name)}
 
 
-def _names(folders: list[Folder]) -> str:
+def same_subfolders(first: Folder, second: Folder) -> bool:
+    return len(subfolder_names(first) & subfolder_names(second)) > 1
+
+
+def names_of(folders: list[Folder]) -> str:
     return listed((f"{folder.name}/" for folder in folders), 5)

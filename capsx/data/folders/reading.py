@@ -1,12 +1,16 @@
 """A folder per class, with or without folders for the splits."""
 
+import os
 import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
-from capsx.data.folders.layout import WHOLE, FolderLayout, find_layout
+from capsx.data.class_names import check_one_spelling, chosen_classes, left_out_note, match_names
+from capsx.data.folders.doubts import check_are_classes, nested_copies
+from capsx.data.folders.layout import WHOLE, FolderLayout, NoClassFolders, find_layout
+from capsx.data.folders.patients import sources_in_classes
 from capsx.data.folders.tree import Folder, list_folder
 from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
 from capsx.data.masks.pairing import Masks, take_masks
@@ -33,31 +37,48 @@ def class_files(root: Path, split: str) -> tuple[list[tuple[Path, str]], list[st
     """One split's (path, class name) pairs, the classes of all splits, and whether it is unsplit."""
     tree = list_folder(root)
     take_masks(tree)
-    layout = find_layout(tree)
+    layout = _class_folders(tree)
     files = _labelled_files(layout, root)
     return files[_chosen_split(layout, split, root)], _classes(files), len(files) < 2
 
 
+def labels_by_folders(root: Path) -> dict[str, str]:
+    """The class folder of each image in any split, by the image's absolute path."""
+    tree = list_folder(root)
+    with warnings.catch_warnings(action="ignore"):
+        take_masks(tree)
+        files = _labelled_files(_class_folders(tree), root)
+    return {os.path.abspath(path): name for pairs in files.values() for path, name in pairs}
+
+
 def read_folder(
-    root: Path,
+    tree: Folder,
     split: str,
     masks: Path | bool = True,
     splits: bool = True,
     split_folder_names: Mapping[str, str] = {},
-) -> ImageFiles:
-    """`masks` is their folder, or whether to look for them. `splits` is whether to look for those."""
-    tree = list_folder(root)
+    classes: Sequence[str] = (),
+) -> tuple[ImageFiles, list[str] | None]:
+    """One split, and each image's source if the folders inside the classes seem to be sources.
+
+    `masks` is their folder, or whether to look for them. `splits` is whether to look for those.
+    """
+    root = tree.path
     found = take_masks(tree, masks if isinstance(masks, Path) else None) if masks else Masks()
-    layout = find_layout(tree, splits, split_folder_names)
-    files = _labelled_files(layout, root)
+    layout = _class_folders(tree, splits, split_folder_names, classes)
+    files = _labelled_files(layout, root, classes)
     chosen = _chosen_split(layout, split, root)
     images = [path for path, _ in files[chosen]]
+    if not images:
+        raise CapsxError(f"The {chosen} split of {root} has no images of those classes.")
     # All splits take their size and colour from the training images.
-    shape = usual_shape([path for path, _ in files.get("train", files[chosen])])
-    data = ImageFiles(files[chosen], _classes(files), shape, _masks_of(images, found, masks))
+    shape = usual_shape([path for path, _ in files.get("train") or files[chosen]])
+    names = classes or _classes(files)
+    data = ImageFiles(files[chosen], names, shape, _masks_of(images, found, masks))
 
     present = files.keys() - {WHOLE}
     used = {path for pairs in files.values() for path, _ in pairs}
+    used.update(file for folder in layout.left_out for file in folder.files())
     unused = [file for file in tree.files() if file not in used] + found.unused
     for image, its_masks in found.of_image.items():
         if image not in used:
@@ -68,7 +89,52 @@ def read_folder(
     if orphans := [str(file) for file in found.unused if not is_document(file)]:
         data.notes.append(f"These masks are matched to no image: {by_kind(orphans)}.")
     data.passed_over = [str(file) for file in unused]
-    return data
+    return data, _sources(layout, images)
+
+
+def _class_folders(
+    tree: Folder,
+    splits: bool = True,
+    split_folder_names: Mapping[str, str] = {},
+    classes: Sequence[str] = (),
+) -> FolderLayout:
+    """The layout, without the folders that are no classes. Options settle what is in doubt."""
+    layout = find_layout(tree, splits, split_folder_names)
+    labels = {name for folders in layout.classes.values() for name in folders}
+    are_named = bool(match_names(labels, classes))
+    if splits and not are_named:
+        for split, folders in layout.classes.items():
+            filled = [folder for folder in folders.values() if any(folder.images())]
+            if split != WHOLE and split not in layout.folders:
+                continue  # the splits are inside the classes
+            for copy in nested_copies(filled, tree.path):
+                filled.remove(copy)
+                layout.left_out.append(folders.pop(copy.name))
+                layout.notes.append(
+                    f"{copy.path} is a copy of the folders beside it, and is not used."
+                )
+            check_are_classes(filled, split != WHOLE)
+    if are_named:
+        others = labels - chosen_classes(labels, classes).keys()
+        layout.notes += left_out_note(others)
+        for folders in layout.classes.values():
+            layout.left_out += [folders.pop(name) for name in others & folders.keys()]
+    return layout
+
+
+def _sources(layout: FolderLayout, images: list[Path]) -> list[str] | None:
+    """All splits are judged together, since a small one may have one patient in a class."""
+    everything = [
+        (image, folder.path, split)
+        for split, folders in layout.classes.items()
+        for folder in folders.values()
+        for image in folder.images()
+    ]
+    sources = sources_in_classes(everything)
+    if sources is None:
+        return None
+    source_of = {image: source for (image, _, _), source in zip(everything, sources, strict=True)}
+    return [source_of[image] for image in images]
 
 
 def _chosen_split(layout: FolderLayout, split: str, root: Path) -> str:
@@ -86,7 +152,9 @@ def _classes(files: dict[str, Labelled]) -> list[str]:
     return ordered_classes(name for pairs in files.values() for _, name in pairs)
 
 
-def _labelled_files(layout: FolderLayout, root: Path) -> dict[str, Labelled]:
+def _labelled_files(
+    layout: FolderLayout, root: Path, wanted: Sequence[str] = ()
+) -> dict[str, Labelled]:
     """Each split's images, under class names that all splits share."""
     images = {
         split: {name: found for name, folder in classes.items() if (found := list(folder.images()))}
@@ -98,8 +166,15 @@ def _labelled_files(layout: FolderLayout, root: Path) -> dict[str, Labelled]:
             if name not in images[split]:
                 _check_imageless(folder, filled_elsewhere=name in filled)
     if not filled:
-        raise CapsxError(f"{root} must hold a folder of images for each class, and it has none.")
-    spellings = _shared_spellings(images, root)
+        raise NoClassFolders(
+            f"{root} must hold a folder of images for each class, and it has none."
+        )
+    if wanted:
+        spellings = chosen_classes(filled, wanted)
+    else:
+        for names in images.values():
+            check_one_spelling(names)
+        spellings = _shared_spellings(images, root)
     return {
         split: [(path, spellings[name]) for name, paths in classes.items() for path in paths]
         for split, classes in images.items()
@@ -165,7 +240,7 @@ def _shared_spellings(classes: Mapping[str, Collection[str]], source: object) ->
         doubts.append(f"Names that differ between splits are read as one class: {some}.")
     if apart:
         some = listed(apart, _MOST_NAMED)
-        doubts.append(f"Names that differ only in case or spacing are two classes: {some}.")
+        doubts.append(f"Names that differ only in spacing are two classes: {some}.")
     for split in splits:
         present = {spellings[name] for name in classes[split]}
         if missing := [repr(n) for n in dict.fromkeys(spellings.values()) if n not in present]:

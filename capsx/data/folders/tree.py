@@ -7,6 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from capsx.data.folders.own_outputs import (
+    RECORDS,
+    is_signed_figure,
+    may_hold_outputs,
+    outputs_among,
+)
 from capsx.data.formats.kinds import is_image
 
 
@@ -17,6 +23,8 @@ class Folder:
     path: Path
     entries: list["Path | Folder"]
     others: list[Path]
+    #: Whether capsx has written here.
+    had_outputs: bool = False
 
     @property
     def name(self) -> str:
@@ -64,7 +72,10 @@ def natural_order(name: Path | str) -> tuple[list[int | str], str]:
 
 
 def list_folder(path: Path, above: tuple[Path, ...] = ()) -> Folder:
-    """Hidden files are left out. `above` holds the real paths of the folders that led here."""
+    """Hidden files and capsx's own outputs are left out.
+
+    `above` holds the real paths of the folders that led here.
+    """
     folder = Folder(path, [], [])
     above = (*above, path.resolve())
     with os.scandir(path) as listing:
@@ -77,11 +88,30 @@ def list_folder(path: Path, above: tuple[Path, ...] = ()) -> Folder:
             real = inside.resolve()
             if not any(seen.is_relative_to(real) for seen in above):  # a link back up never ends
                 folder.entries.append(list_folder(inside, above))
+        elif is_signed_figure(inside):
+            folder.had_outputs = True
         elif is_image(inside):
             folder.entries.append(inside)
         else:
             folder.others.append(inside)
+    names = {entry.name for entry in entries}
+    if may_hold_outputs(names):
+        outputs = outputs_among(folder.files(), path)
+        folder.had_outputs |= bool(outputs or names & RECORDS)
+        for inner in folder.walk():
+            inner.entries = [entry for entry in inner.entries if entry not in outputs]
+            inner.others = [file for file in inner.others if file not in outputs]
+    for inner in folder.subfolders:
+        if inner.had_outputs and not any(inner.images()):
+            folder.entries.remove(inner)
+            folder.had_outputs = True
     return folder
+
+
+def names_a_person(name: str) -> bool:
+    """Whether a folder's name is like patient12, sub-01 or P007_left."""
+    who = "patient|pat|pt|subject|subj|sub|participant|person|donor|case|p"
+    return bool(re.match(rf"(?:{who})[\s_.#-]*(?:id|no)?[\s_.-]*\d", name, re.IGNORECASE))
 
 
 def only_says_images(name: str) -> bool:

@@ -1,0 +1,44 @@
+"""The files that capsx wrote among a user's images, which are never data."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from capsx.core.errors import CapsxError
+from capsx.runtime.output_folders import OutputFolder, recorded_commands
+from capsx.runtime.unrecorded_outputs import is_own_figure, recognise
+
+#: The hidden folders in which capsx records what it wrote.
+RECORDS = {".capsx", ".capsx-files"}
+#: An output folder that has lost its record holds one of these.
+_MAIN_FILES = {"maps.npz", "ranking.csv", "inspect.json", "run.json"}
+
+
+def is_signed_figure(file: Path) -> bool:
+    """Wherever it was moved. A user's own plots, such as spectrograms, may well be data."""
+    if file.suffix.lower() != ".png":
+        return False
+    if file.name.endswith("-curves.png"):  # earlier releases did not sign these
+        return is_own_figure(file)
+    with suppress(OSError), file.open("rb", buffering=0) as stream:
+        return b"capsx, with Matplotlib" in stream.read(256)
+    return False
+
+
+def may_hold_outputs(names: Collection[str]) -> bool:
+    """By the names in a folder, hidden ones included."""
+    return not (RECORDS | _MAIN_FILES).isdisjoint(names)
+
+
+def outputs_among(files: Collection[Path], folder: Path) -> set[Path]:
+    """Those that a command wrote into this folder, even if they were edited since."""
+    outputs = {
+        folder / name
+        for found in recognise(folder, "").values()
+        for name in (*found.outputs, *found.working_files)
+    }
+    with suppress(CapsxError):  # the record of a newer capsx
+        for command in recorded_commands(folder):
+            own = OutputFolder(folder, command)
+            outputs |= {file for file in files if own.is_free(file.relative_to(folder).as_posix())}
+    return outputs.intersection(files)
