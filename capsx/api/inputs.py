@@ -22,13 +22,16 @@ from capsx.api.passes import take_rows
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.preprocessing import unit_floats
 from capsx.core.source import Source
+from capsx.data.arrays.images import channels_first, read_in_range, values_and_range
+from capsx.data.arrays.reading import NpzData
 from capsx.data.folders.file_finding import FileFinder, FoundFile
-from capsx.data.images import read_all_prepared, read_image
+from capsx.data.formats.stored import StoredImage
+from capsx.data.images import Readable, read_all_prepared, read_image
 from capsx.data.loaders import CollatedItems, items_of_loader
 from capsx.data.matching import for_model
 from capsx.data.own_data import is_data_file
 from capsx.data.pixel_range import PixelRange, Rescalable, as_pixel_range
-from capsx.data.scaling import on_given_scale
+from capsx.data.scaling import check_unlabelled, on_given_scale
 from capsx.data.tensors import as_stack, as_tensor, one_image, without_second_crop
 from capsx.data.torch_datasets import TorchDataset, is_map_style
 
@@ -78,7 +81,8 @@ def as_inputs(
     if isinstance(given, str | os.PathLike) and is_data_file(Path(given)):
         given = dataset(given, split="test", pixel_range=scale)
     if _has_labels(given):
-        data = as_dataset(given)
+        is_pair = _is_images_and_labels(given)
+        data = _array_dataset(given[0], given[1], scale) if is_pair else as_dataset(given)
         if scale and not isinstance(data, Rescalable):
             raise CapsxError("For this data set, give pixel_range= to capsx.dataset instead.")
         return _LabelledInputs(on_given_scale(data, scale) if scale else data, model)
@@ -142,13 +146,17 @@ class _ListedInputs(Inputs):
         self._items = [
             item if _is_decoded_later(item) else as_stack(item, model.input_shape) for item in items
         ]
-        self._preprocessing, self._refuses_dark = model.preprocessing, scale is None
+        self._preprocessing, self._checks_scale = model.preprocessing, scale is None
+        arrays = [item for item in self._items if not _is_decoded_later(item)]
         if scale:
-            if not all(map(_is_decoded_later, items)):
+            if any(map(_is_scaled_already, arrays)):
                 raise CapsxError(
-                    "pixel_range= is for image files. Scale an array to [0, 1] yourself."
+                    "pixel_range= is for image files and for arrays of stored values. These "
+                    "floats are from 0 to 1 already."
                 )
             self._preprocessing = replace(model.preprocessing, pixel_range=scale)
+        else:
+            check_unlabelled(list(_stored_images(self._items)), model)
         sizes = (1 if _is_decoded_later(item) else len(item) for item in self._items)
         self._starts = [0, *itertools.accumulate(sizes)]
         if isinstance(self._items[0], Tensor):
@@ -162,19 +170,21 @@ class _ListedInputs(Inputs):
             (number, list(run)) for number, run in itertools.groupby(indices, self._item_number)
         ]
         items = [self._items[number] for number, _ in runs]
-        files = [
-            item.path if isinstance(item, FoundFile) else item
-            for item in items
-            if _is_decoded_later(item)
-        ]
-        decoded, parts = iter(read_all_prepared(files, self._preprocessing, self._refuses_dark)), []
+        files = [_readable(item) for item in items if _is_decoded_later(item)]
+        decoded, parts = iter(read_all_prepared(files, self._preprocessing, self._checks_scale)), []
         for item, (number, run) in zip(items, runs, strict=True):
             if _is_decoded_later(item):
                 parts += [next(decoded)[None]] * len(run)
             else:
                 rows = take_rows(item, [index - self._starts[number] for index in run])
-                parts.append(unit_floats(as_tensor(rows, "Images"), "Images"))
+                parts.append(self._scaled(rows))
         return torch.cat([part.to(self.device) for part in parts]) if parts[1:] else parts[0]
+
+    def _scaled(self, rows: Any) -> Tensor:
+        if self._checks_scale and not _is_deep(rows):
+            return unit_floats(as_tensor(rows, "Images"), "Images")
+        pixel_range = getattr(self._preprocessing, "pixel_range", None)
+        return read_in_range(_as_array(rows), pixel_range, self._checks_scale).to(self.device)
 
     def _item_number(self, index: int) -> int:
         return bisect_right(self._starts, index) - 1
@@ -183,7 +193,12 @@ class _ListedInputs(Inputs):
         item, preprocessing = self._items[self._item_number(index)], self._preprocessing
         if not _is_decoded_later(item):
             return Source()
-        read = partial(read_image, pixel_range=preprocessing.pixel_range, warn=False)
+        read = partial(
+            read_image,
+            pixel_range=preprocessing.pixel_range,
+            warn=False,
+            window=preprocessing.window,
+        )
         if isinstance(item, Image.Image):
             return Source(read=partial(read, item), preprocessing=preprocessing)
         return Source(
@@ -243,6 +258,38 @@ def _is_decoded_later(item: Any) -> bool:
     return isinstance(item, FoundFile | Image.Image)
 
 
+def _readable(item: FoundFile | Image.Image) -> Path | Image.Image:
+    return item.path if isinstance(item, FoundFile) else item
+
+
+def _stored_images(items: list[Any]) -> Iterator[Readable]:
+    """Those that the model's range will scale. An array's extremes stand for it."""
+    for item in items:
+        if _is_decoded_later(item):
+            yield _readable(item)
+        elif _is_deep(item):
+            values = _as_array(item)
+            yield StoredImage(np.array([[[values.min()], [values.max()]]]), None)
+
+
+def _as_array(images: Tensor | np.ndarray) -> np.ndarray:
+    return images.detach().cpu().numpy() if isinstance(images, Tensor) else images
+
+
+def _is_deep(images: Tensor | np.ndarray) -> bool:
+    """Whether they are integers of more than 8 bits, whose type does not say what is white."""
+    if isinstance(images, Tensor):
+        return not images.is_floating_point() and images.element_size() > 1
+    return images.dtype.kind in "iu" and images.itemsize > 1
+
+
+def _is_scaled_already(images: Tensor | np.ndarray) -> bool:
+    is_float = (
+        images.is_floating_point() if isinstance(images, Tensor) else images.dtype.kind == "f"
+    )
+    return is_float and bool(images.min() >= 0 and images.max() <= 1)
+
+
 def _is_other_collection(given: Any) -> bool:
     return is_map_style(given) and not isinstance(given, list | tuple)
 
@@ -269,11 +316,14 @@ def _is_images_and_labels(given: Any) -> bool:
     return getattr(images, "ndim", None) in (3, 4) and (is_list or getattr(labels, "ndim", 0) == 1)
 
 
-def _array_dataset(images: Any, labels: Any) -> Dataset:
+def _array_dataset(images: Any, labels: Any, scale: PixelRange | None = None) -> Dataset:
     """The images are not copied, since they may be mapped from a file that no memory holds."""
     if len(images) != len(labels):
         raise CapsxError(f"There are {len(images)} images but {len(labels)} labels.")
     classes: Any = labels if isinstance(labels, list) else as_tensor(labels, "Labels").tolist()
     data = as_dataset(torch.utils.data.StackDataset(images, classes))
+    if _is_deep(images) or (scale and not _is_scaled_already(images)):  # read as a .npz is
+        stored = channels_first(_as_array(images))
+        data = NpzData(stored, data.labels, data.classes, *values_and_range(stored, None))
     data.name = "arrays"
     return data

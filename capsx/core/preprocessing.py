@@ -1,7 +1,7 @@
 """How an image of any size and colour becomes a model's input."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -27,8 +27,8 @@ def unit_floats(pixels: Tensor, what: str) -> Tensor:
     if low < -_ROUNDING or high > 1 + _ROUNDING:
         raise CapsxError(
             f"{what} must be in [0, 1], but values run from {low:.3g} to {high:.3g}. Divide 0-255 "
-            "values by 255. A model that wants normalised input normalises inside: give "
-            "capsx.wrap its mean= and std=."
+            "values by 255, or say which are black and white with pixel_range=. A model that "
+            "wants normalised input normalises inside: give capsx.wrap its mean= and std=."
         )
     return pixels.clamp(0, 1) if low < 0 or high > 1 else pixels
 
@@ -48,6 +48,15 @@ class Box(NamedTuple):
     width: float
 
 
+class DicomWindow(NamedTuple):
+    """Black and white for a DICOM file with no window, as in most of the training files."""
+
+    black: float
+    white: float
+    #: Most training files had no window, so a file's own is not used either.
+    replaces_own: bool
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Convert to `channels`, cut out a central square of `crop` pixels, resize to `size`."""
@@ -57,17 +66,21 @@ class Preprocessing:
     crop: int | None = None
     #: The stored values that become 0 and 1 as a file is read; None for each file kind's own.
     pixel_range: tuple[float, float] | None = None
+    #: Used where there is no pixel range. Folds may differ in it, and are still of one training.
+    window: DicomWindow | None = field(default=None, compare=False)
 
     def stored(self) -> dict[str, Any]:
-        """Its fields for a file or a key. An unset range is left out, as in format 1."""
+        """Its fields for a file or a key. An unset range or window is left out, as in format 1."""
         fields = asdict(self)
-        if self.pixel_range is None:
-            del fields["pixel_range"]
+        for name in ("pixel_range", "window"):
+            if fields[name] is None:
+                del fields[name]
         return fields
 
     def __repr__(self) -> str:
-        # The keys of a run folder are made from this text.
-        fields = ", ".join(f"{name}={value!r}" for name, value in self.stored().items())
+        # The keys of a run folder are made from this text, which a window has never been part of.
+        shown = {name: value for name, value in self.stored().items() if name != "window"}
+        fields = ", ".join(f"{name}={value!r}" for name, value in shown.items())
         return f"{type(self).__qualname__}({fields})"
 
     @property

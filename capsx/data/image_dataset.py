@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,16 +11,14 @@ import torch
 from torch import Tensor
 
 from capsx.core.dataset import checked_batch, redefines
-from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.file_values import are_ordinary, even_sample, file_values, range_for_files
+from capsx.data.file_values import file_values, fit_files
+from capsx.data.file_values import usual_shape as usual_shape
 from capsx.data.folders.tree import natural_order
-from capsx.data.images import read_all_prepared, read_image, read_prepared, stored_range
+from capsx.data.images import read_all_prepared, read_image, read_prepared
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.masks.reading import read_mask
-from capsx.data.pixel_range import EIGHT_BITS, PixelRange, Rescalable, StoredValues, fitting_range
-
-_SAMPLE = 64
+from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues
 
 
 def ordered_classes(names: Iterable[str]) -> list[str]:
@@ -32,30 +29,10 @@ def ordered_classes(names: Iterable[str]) -> list[str]:
     return sorted(unique, key=natural_order)
 
 
-def usual_shape(paths: Sequence[Path]) -> Preprocessing:
-    """The commonest size in an even sample of the images; grey unless one of them has colour."""
-    sizes: Counter[tuple[int, int]] = Counter()
-    channels = 1
-    for path in even_sample(paths, _SAMPLE):
-        image = _on_any_scale(path)
-        sizes[image.shape[1], image.shape[2]] += 1
-        if (image != image[:1]).any():
-            channels = 3
-    return Preprocessing(channels, sizes.most_common(1)[0][0])
-
-
-def _on_any_scale(path: Path) -> Tensor:
-    try:
-        return read_image(path, warn=False)
-    except CapsxError:  # signed values, for one, have no range until the data set has
-        stored = stored_range(path)
-        return read_image(path, fitting_range(stored.low, stored.high))
-
-
 class ImageFiles(Rescalable):
     """`files` pairs each path with a class name; `masks`, if given, has each one's mask files."""
 
-    #: True where only a few files were looked at, so that a dark one must still be refused.
+    #: True where most files are known by their headers, so that one of zeros and ones may be left.
     refuses_dark_files = False
     #: True if capsx chose its size, as the commonest of its images.
     size_is_fitted = False
@@ -81,14 +58,10 @@ class ImageFiles(Rescalable):
 
     @cached_property
     def stored_values(self) -> StoredValues:
-        """From a sample, unless all files were read to choose a range."""
-        return file_values(even_sample(self._paths, _SAMPLE))
+        return file_values(self._paths)
 
     def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
-        paths = [self._paths[index] for index in indices]
-        if are_ordinary(paths):
-            return StoredValues(*EIGHT_BITS, own=EIGHT_BITS, are_bytes=True), None
-        return file_values(paths), range_for_files(paths)
+        return fit_files([self._paths[index] for index in indices])
 
     def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
         data = copy.copy(self)
@@ -128,7 +101,8 @@ class ImageFiles(Rescalable):
         return torch.stack(images)
 
     def original(self, index: int) -> Tensor:
-        return read_image(self._paths[index], self.preprocessing.pixel_range, warn=False)
+        pixel_range, window = self.preprocessing.pixel_range, self.preprocessing.window
+        return read_image(self._paths[index], pixel_range, warn=False, window=window)
 
     def mask(self, index: int) -> Tensor | None:
         return prepared_mask(self, index)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,16 +14,20 @@ from PIL import Image
 from torch import Tensor
 
 from capsx.core.errors import CapsxError, CapsxWarning
-from capsx.core.preprocessing import Preprocessing
+from capsx.core.preprocessing import DicomWindow, Preprocessing
+from capsx.data.depths import StoredRange, is_bit_depth, middle_of, misreading, range_of
 from capsx.data.folders.tree import list_folder
-from capsx.data.formats import pillow
-from capsx.data.formats.floats import faintness, prepared, scaled
-from capsx.data.formats.kinds import reader_for
-from capsx.data.formats.stored import StoredImage, finite_extremes
+from capsx.data.formats import dicom, pillow
+from capsx.data.formats.floats import prepared, scaled
+from capsx.data.formats.kinds import read_header, reader_for
+from capsx.data.formats.stored import Header, StoredImage, bands
+from capsx.data.pixel_range import EIGHT_BITS
 
 File = str | os.PathLike[str]
+#: What can be read as one image. A `StoredImage` is one that is in memory already.
+Readable = File | Image.Image | StoredImage
 _MOST_THREADS = 8
-_RANGE_ADVICE = "Give the values for black and white as pixel_range=LOW..HIGH"
+RANGE_ADVICE = "Give the values for black and white as pixel_range=LOW..HIGH"
 #: Fewer threads decode large images, so that about this many values are in memory at once.
 _VALUES_AT_ONCE = 2**26
 
@@ -33,47 +37,55 @@ def images_under(folder: Path) -> list[Path]:
     return list(list_folder(folder).images())
 
 
-@dataclass(frozen=True)
-class StoredRange:
-    """A file's lowest and highest values, and `own`: black and white in a file of its kind.
-
-    `own` is None where the kind does not say, as for floats outside 0 to 1.
-    """
-
-    low: float
-    high: float
-    own: tuple[float, float] | None
-
-
-def stored_range(file: File) -> StoredRange:
+def stored_range(file: Readable) -> StoredRange:
     """The values that the file holds, before they are scaled."""
     with _naming(file):
-        image = _stored(file)
-        # A signed or rescaled DICOM file with no window often uses a sliver of its stored bits.
-        is_rescaled = image.own is not None and (image.own[0] < 0 or image.own[1] > 65535)
-        own = None if is_rescaled and faintness(image, None) else image.own
-        return StoredRange(*finite_extremes(image.values), own)
+        found = range_of(_stored(file))
+    # A signed or rescaled DICOM file with no window often uses a sliver of its stored bits.
+    is_rescaled = found.own is not None and (found.own[0] < 0 or found.own[1] > 65535)
+    return replace(found, own=None) if is_rescaled and misreading(found, None) else found
+
+
+def image_header(file: File) -> Header:
+    with _naming(file):
+        return read_header(Path(file))
 
 
 def image_size(file: File) -> tuple[int, int]:
     """(height, width), upright, from the file's header."""
+    return image_header(file).size
+
+
+def has_colour(file: File) -> bool:
+    """False for a grey picture that is saved as RGB."""
     with _naming(file):
-        return reader_for(Path(file)).size(Path(file))
+        image = _stored(file)
+    for band in bands(*image.values.shape[:2]):
+        rows = image.values[band]
+        differs = rows[..., 1:] != rows[..., :1]
+        if (differs if image.alpha is None else differs & (image.alpha[band] > 0)).any():
+            return True
+    return False
 
 
 def read_image(
-    file: File | Image.Image, pixel_range: tuple[float, float] | None = None, *, warn: bool = True
+    file: File | Image.Image,
+    pixel_range: tuple[float, float] | None = None,
+    *,
+    warn: bool = True,
+    window: DicomWindow | None = None,
 ) -> Tensor:
     """(1 or 3, H, W) floats in [0, 1], upright. `pixel_range` is the stored black and white.
 
     With no range, an image that comes out nearly black gives a warning, unless `warn` is off.
+    `window` is that of a model's preprocessing, and matters only for DICOM.
     """
     with _naming(file):
-        image = _stored(file)
+        image = _in_window(_stored(file), window)
         pixels = scaled(image, pixel_range)
     _warn_once([(file, image.left_out)])
-    if warn and pixel_range is None and (faint := faintness(image, None)):
-        _warn_once([(file, f"{faint}. {_RANGE_ADVICE}")])
+    if warn and pixel_range is None and (faint := misreading(range_of(image), None)):
+        _warn_once([(file, f"{faint}. {RANGE_ADVICE}")])
     return pixels
 
 
@@ -107,7 +119,7 @@ def read_prepared(file: File, preprocessing: Preprocessing, refuse_dark: bool = 
 
 
 def read_all_prepared(
-    files: Sequence[File | Image.Image],
+    files: Sequence[Readable],
     preprocessing: Preprocessing,
     refuse_dark: bool = True,
     *,
@@ -135,13 +147,13 @@ class _Decoded(NamedTuple):
 
 
 def _decode_all(
-    files: Sequence[File | Image.Image], preprocessing: Preprocessing, refuse_dark: bool
+    files: Sequence[Readable], preprocessing: Preprocessing, refuse_dark: bool
 ) -> Generator[_Decoded, None, None]:
-    def decode(file: File | Image.Image) -> _Decoded:
+    def decode(file: Readable) -> _Decoded:
         with _naming(file):
-            image = _stored(file)
+            image = _in_window(_stored(file), preprocessing.window)
             if refuse_dark:
-                _refuse_dark(image, preprocessing.pixel_range, _RANGE_ADVICE)
+                _refuse_dark(image, preprocessing.pixel_range, RANGE_ADVICE)
             pixels = prepared(image, preprocessing)
         return _Decoded(pixels, image.left_out, image.values.size)
 
@@ -156,21 +168,51 @@ def _decode_all(
 
 
 def _refuse_dark(image: StoredImage, pixel_range: tuple[float, float] | None, advice: str) -> None:
-    if faint := faintness(image, pixel_range):
-        raise CapsxError(f"it {faint}. {advice}")
+    if pixel_range is None and image.own == EIGHT_BITS and image.values.max() > 1:
+        return  # by far the commonest case, which needs no closer look
+    if fault := misreading(range_of(image), pixel_range):
+        raise CapsxError(f"it {fault}. {advice}")
 
 
-def _stored(file: File | Image.Image) -> StoredImage:
+def _in_window(image: StoredImage, window: DicomWindow | None) -> StoredImage:
+    """A DICOM image as the training files were read, with a window or without."""
+    if window is None or not image.is_dicom:
+        return image
+    ends = window.black, window.white
+    keeps_own = not window.replaces_own if image.windowed else _has_other_depth(image, window)
+    return image if keeps_own else replace(image, own=ends, windowed=True, curve=None)
+
+
+def _has_other_depth(image: StoredImage, window: DicomWindow) -> bool:
+    """Whether its values are in no unit, and its bits say more of their scale than this window."""
+    if image.own is None or not is_bit_depth(image.own):
+        return False
+    if image.own == EIGHT_BITS or (window.replaces_own and is_bit_depth(window[:2])):
+        return True
+    return 2 * image.own[1] < window.white or 0 <= window.black < window.white < middle_of(
+        image.values
+    )
+
+
+def _stored(file: Readable) -> StoredImage:
+    if isinstance(file, StoredImage):
+        return file
     if isinstance(file, Image.Image):
         return pillow.from_image(file)
-    return reader_for(Path(file)).read(Path(file))
+    reader = reader_for(Path(file))
+    image = reader.read(Path(file))
+    return (
+        replace(image, is_dicom=True) if reader is dicom and image.values.shape[2] == 1 else image
+    )
 
 
-def _name(file: File | Image.Image) -> str:
+def _name(file: Readable) -> str:
+    if isinstance(file, StoredImage):
+        return "given as an array"
     return "given as a Pillow image" if isinstance(file, Image.Image) else os.fspath(file)
 
 
-def _warn_once(remarks: list[tuple[File | Image.Image, str]]) -> None:
+def _warn_once(remarks: list[tuple[Readable, str]]) -> None:
     made = [(file, remark) for file, remark in remarks if remark]
     if made:
         file, remark = made[0]
@@ -179,7 +221,7 @@ def _warn_once(remarks: list[tuple[File | Image.Image, str]]) -> None:
 
 
 @contextmanager
-def _naming(file: File | Image.Image) -> Iterator[None]:
+def _naming(file: Readable) -> Iterator[None]:
     """Turn whatever goes wrong into an error that names the file."""
     try:
         yield

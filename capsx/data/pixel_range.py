@@ -9,6 +9,7 @@ from typing import Self
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
+from capsx.core.preprocessing import DicomWindow
 
 PixelRange = tuple[float, float]
 
@@ -16,7 +17,7 @@ UNIT = (0, 1)
 EIGHT_BITS = (0, 255)
 SIXTEEN_BITS = (0, 65535)
 PLAIN_RANGES = (UNIT, EIGHT_BITS, SIXTEEN_BITS)
-_WHITES = (1, 255, 1023, 4095, 16383, 65535)  # of 1, 8, 10, 12, 14 and 16 bits
+WHITES = (1, 255, 1023, 4095, 16383, 65535)  # of 1, 8, 10, 12, 14 and 16 bits
 _NEARLY_BLACK = 1 / 8
 
 
@@ -32,6 +33,8 @@ class StoredValues:
     readable: bool = True
     #: True for 8-bit images of more than zeros and ones. If those are dark, they truly are.
     are_bytes: bool = False
+    #: What a training on these files records of their DICOM windows.
+    window: DicomWindow | None = None
 
     def exceed(self, pixel_range: PixelRange | None) -> bool:
         """Whether some are clipped when they are read in this range."""
@@ -102,6 +105,16 @@ def as_pixel_range(given: object) -> PixelRange | None:
     return low, high
 
 
+def as_dicom_window(stored: object) -> DicomWindow | None:
+    """From a checkpoint's list."""
+    match stored:
+        case None:
+            return None
+        case [black, white, bool(replaces_own)] if ends := as_pixel_range((black, white)):
+            return DicomWindow(*ends, replaces_own)
+    raise CapsxError(f"Its window cannot be {reprlib.repr(stored)}.")
+
+
 def written(pixel_range: PixelRange) -> str:
     """As a user writes it."""
     return f"{pixel_range[0]:.7g}..{pixel_range[1]:.7g}"
@@ -115,7 +128,7 @@ def fitting_range(low: float, high: float) -> PixelRange:
     """
     if low < 0:
         return float(low), float(high if high > low else 0)
-    white = min((white for white in _WHITES if high <= white), default=high)
+    white = min((white for white in WHITES if high <= white), default=high)
     return 0.0, float(high if 1 < high < _NEARLY_BLACK * white else white)
 
 

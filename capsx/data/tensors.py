@@ -35,7 +35,9 @@ def as_tensor(value: Any, what: str) -> Tensor:
 def one_image(image: Any, what: str) -> Tensor:
     """(C, H, W) floats from a tensor, an array, a Pillow image or a path."""
     if isinstance(image, _FILE_OR_PILLOW):
-        return read_unless_dark(image, "Scale it to a tensor in [0, 1] yourself")
+        return read_unless_dark(
+            image, "Give its file with pixel_range=, or scale it to a tensor in [0, 1] yourself"
+        )
     pixels = as_tensor(image, what)
     if pixels.ndim not in (2, 3) or pixels.numel() == 0:
         raise CapsxError(f"{what} must be (C, H, W), got {tuple(pixels.shape)}.")

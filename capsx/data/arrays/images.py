@@ -10,7 +10,9 @@ from einops import rearrange
 from torch import Tensor
 
 from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.core.preprocessing import unit_floats
 from capsx.data.arrays.archive import StoredArray
+from capsx.data.depths import StoredRange, check_one_depth, middle_of, misreading, usual_high
 from capsx.data.pixel_range import (
     EIGHT_BITS,
     SIXTEEN_BITS,
@@ -29,7 +31,15 @@ def read_images(stored: StoredArray, channels: str | None) -> np.ndarray:
     if stored.dtype.kind not in "biufO":
         raise CapsxError(f"Images must be real numbers, got {stored.dtype}.")
     are_last = _channels_are_last(stored.shape, channels) if stored.dtype.kind != "O" else False
-    array = stored.read()
+    return _arranged(stored.read(), are_last)
+
+
+def channels_first(array: np.ndarray) -> np.ndarray:
+    """(N, C, H, W), from images that are in memory."""
+    return _arranged(array, _channels_are_last(array.shape, None))
+
+
+def _arranged(array: np.ndarray, are_last: bool) -> np.ndarray:
     if array.ndim == 3:
         array = array[:, None]
     return np.ascontiguousarray(rearrange(array, "n h w c -> n c h w") if are_last else array)
@@ -67,6 +77,8 @@ def values_and_range(
     The range is None for 8 bits and for floats in 0 to 1.
     """
     values, pixel_range = fitted(images, "Images")
+    if pixel_range and values.low >= 0 and not values.are_bytes:
+        check_one_depth(_highs(images), lambda index: middle_of(images[index]), "image {}".format)
     if training is None or training.dtype.kind not in "biuf" or not training.size:
         return values, pixel_range
     if images.dtype == training.dtype == np.uint8 and pixel_range is None:
@@ -85,7 +97,13 @@ def fitted(images: np.ndarray, what: str) -> tuple[StoredValues, PixelRange | No
     values = StoredValues(low, high, own, readable=own is not None, are_bytes=are_bytes)
     if own == UNIT or high == low == 0 or (are_bytes and images.dtype.itemsize != 2):
         return values, None
-    return values, (0.0, 255.0) if are_bytes else fitting_range(low, high)
+    if are_bytes:
+        return values, (0.0, 255.0)
+    return values, fitting_range(low, high if low < 0 else usual_high(_highs(images)))
+
+
+def _highs(images: np.ndarray) -> list[float]:
+    return images.max(axis=tuple(range(1, images.ndim))).astype(float).tolist()
 
 
 def _extremes(array: np.ndarray, what: str) -> tuple[float, float]:
@@ -102,6 +120,21 @@ def _own_range(dtype: np.dtype, low: float, high: float) -> PixelRange | None:
     if low >= 0 and high <= 255:
         return EIGHT_BITS
     return SIXTEEN_BITS if (dtype.kind, dtype.itemsize) == ("u", 2) else None
+
+
+def read_in_range(images: np.ndarray, pixel_range: PixelRange | None, checked: bool) -> Tensor:
+    """Floats in [0, 1]. If `checked`, an image that is on another scale is refused."""
+    low, high = _extremes(images, "Images")
+    if pixel_range is None:
+        raise CapsxError(
+            f"Images must be uint8 or floats in [0, 1], got {images.dtype} from {low:.7g} to "
+            f"{high:.7g}. Say which values are black and white with pixel_range=LOW..HIGH."
+        )
+    for image in images if checked else ():
+        found = StoredRange(float(image.min()), float(image.max()), None, middle_of(image))
+        if fault := misreading(found, pixel_range):
+            raise CapsxError(f"An image {fault}. Say which are black and white with pixel_range=.")
+    return unit_floats(scaled(images, pixel_range), "Images")
 
 
 def scaled(stored: np.ndarray, pixel_range: PixelRange) -> Tensor:

@@ -85,30 +85,3 @@ def _ground(image: StoredImage, pixel_range: _Range) -> float:
 def _flattened(image: StoredImage, band: slice, pixel_range: _Range, ground: float) -> Tensor:
     colour, alpha = _colour_and_alpha(image, band, pixel_range)
     return colour if alpha is None else (colour * alpha + (1 - alpha) * ground).clamp(0, 1)
-
-
-def faintness(image: StoredImage, pixel_range: _Range) -> str:
-    """Why the image shows almost nothing, as the end of a sentence about it; or empty."""
-    if image.own is None:
-        return ""
-    depth = image.own[1] - image.own[0]
-    if pixel_range:
-        # One dark image says little about a range that was chosen, but an 8-bit file does.
-        black, white = pixel_range
-        if image.windowed or depth > (white - black) / 4:
-            return ""
-        return (
-            f"can hold only {image.own[0]:g} to {image.own[1]:g}, so it is nearly black under the "
-            f"model's pixel_range={black:g}..{white:g}"
-        )
-    if image.windowed or depth < 255:
-        return ""
-    low, high = float(image.values.min()), float(image.values.max())
-    used = high - (low if image.own[0] < 0 else image.own[0])
-    if not 0 < used <= (1 if depth == 255 else depth / 4 if depth > 16383 else depth / 16):
-        return ""
-    shade = "flat" if image.own[0] < 0 else "white" if image.inverted else "black"
-    return (
-        f"is nearly {shade}: its values run from {low:g} to {high:g}, in a file that can hold "
-        f"{image.own[0]:g} to {image.own[1]:g}"
-    )

@@ -2,10 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from capsx.data.formats import dicom, npy, phoenix, pillow, tiff
-from capsx.data.formats.stored import Refusal, StoredImage, volume
+from capsx.data.formats.stored import Header, Refusal, StoredImage, volume
 
 _DICOM = {".dcm", ".dicom", ".ima"}
 _VOLUMES = {".nii": "NIfTI", ".mha": "MetaImage", ".mhd": "MetaImage", ".nrrd": "NRRD"}
@@ -40,9 +40,6 @@ _UNREAD_STARTS = {
 class Reader(Protocol):
     """A module of this package."""
 
-    def size(self, path: Path) -> tuple[int, int]:
-        """(height, width), upright, from the header."""
-
     def read(self, path: Path, as_labels: bool = False) -> StoredImage:
         """With `as_labels`, nothing is rescaled, inverted or looked up in a palette."""
 
@@ -70,7 +67,9 @@ def is_image(path: Path) -> bool:
         return True
     if (suffix[1:].isalpha() and len(suffix) <= 5) or suffix in _BESIDE:  # as in a.png.bak
         return False
-    return any(kind.match(start) for kind in (_PILLOW, _TIFF, _UNREAD_STARTS["HEIC"]))
+    return dicom.starts_as_dicom(start) or any(
+        kind.match(start) for kind in (_PILLOW, _TIFF, _UNREAD_STARTS["HEIC"])
+    )
 
 
 def _is_list_of_numbers(path: Path) -> bool:
@@ -99,4 +98,19 @@ def reader_for(path: Path) -> Reader:
         raise Refusal(f"capsx does not read {named} files as images. Convert it to PNG or TIFF")
     if _TIFF.match(start):
         return tiff
-    return dicom if suffix in _DICOM else pillow
+    return dicom if suffix in _DICOM or dicom.starts_as_dicom(start) else pillow
+
+
+def read_header(path: Path) -> Header:
+    reader: Any = reader_for(path)
+    return _dicom_header(path) if reader is dicom else reader.header(path)
+
+
+def _dicom_header(path: Path) -> Header:
+    size = dicom.size(path)  # which says how to install pydicom
+    import pydicom
+
+    tags = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+    is_grey = str(tags.get("PhotometricInterpretation")).startswith("MONOCHROME")
+    has_units = is_grey and tags.get("Modality") != "MR"  # MR's differ from scan to scan
+    return Header(size, is_grey, slope=float(tags.get("RescaleSlope") or 1) if has_units else None)

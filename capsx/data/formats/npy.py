@@ -1,13 +1,19 @@
 """One image in a NumPy `.npy` file. Pickles are never loaded."""
 
-import math
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from capsx.data.formats.stored import Refusal, StoredImage, check_size, from_channels, volume
+from capsx.data.formats.stored import (
+    Header,
+    Refusal,
+    StoredImage,
+    check_size,
+    from_channels,
+    volume,
+)
 
 
 def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
@@ -20,17 +26,18 @@ def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
 
 
 def stored_shape(path: Path) -> tuple[int, ...]:
-    """From the header, once it is known to describe numbers that the file holds."""
+    return _mapped(path).shape
+
+
+def _mapped(path: Path) -> np.ndarray:
+    """Only its header is read. NumPy checks that the file holds as much as that states."""
     with path.open("rb") as stream:
-        shape, dtype = read_header(stream)
-        body = path.stat().st_size - stream.tell()
+        _, dtype = read_header(stream)
     if dtype.hasobject:
         raise Refusal("it holds pickled objects, which capsx never loads. Save an array of numbers")
     if dtype.kind not in "biuf":
         raise Refusal(f"it holds {dtype} values, and capsx reads real numbers")
-    if math.prod(shape) * dtype.itemsize > body:
-        raise ValueError(f"it is cut short of the shape {shape} that its header states")
-    return shape
+    return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
 def _as_channels_last(pixels: np.ndarray) -> np.ndarray:
@@ -48,12 +55,13 @@ def _as_channels_last(pixels: np.ndarray) -> np.ndarray:
     raise volume(f"an array of shape {shape}, where an image is grey, RGB or (H, W, 4) RGBA")
 
 
-def size(path: Path) -> tuple[int, int]:
-    height, width, _ = _as_channels_last(np.broadcast_to(False, stored_shape(path))).shape
+def header(path: Path) -> Header:
+    mapped = _mapped(path)
+    height, width, channels = _as_channels_last(mapped).shape
     check_size(height, width)
-    return height, width
+    return Header((height, width), channels == 1, mapped.dtype == np.uint8)
 
 
 def read(path: Path, as_labels: bool = False) -> StoredImage:
-    size(path)
+    header(path)
     return from_channels(_as_channels_last(np.load(path, allow_pickle=False)))

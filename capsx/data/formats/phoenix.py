@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capsx.data.formats.stored import StoredImage, check_size, finite_extremes
+from capsx.data.formats.stored import Header, StoredImage, check_size, finite_extremes
 
 
 def starts_as_phoenix(start: bytes) -> bool:
@@ -33,7 +33,11 @@ def _number(header: dict[str, str], key: str) -> int:
     return int(header[key])
 
 
-def size(path: Path) -> tuple[int, int]:
+def header(path: Path) -> Header:
+    return Header(_size(path), is_grey=True)
+
+
+def _size(path: Path) -> tuple[int, int]:
     header = read_header(path)
     rows, columns = _number(header, "NumberOfRows"), _number(header, "NumberOfColumns")
     check_size(rows, columns)
@@ -43,7 +47,7 @@ def size(path: Path) -> tuple[int, int]:
 def read(path: Path, as_labels: bool = False) -> StoredImage:
     """The magnitudes. A chip's are calibrated floats, clipped at 1; a full scene's are uint16."""
     header = {"native_header_length": "0", **read_header(path)}
-    rows, columns = size(path)
+    rows, columns = _size(path)
     native_header = _number(header, "native_header_length")
     start = _number(header, "PhoenixHeaderLength") + native_header
     bytes_per_pixel = (path.stat().st_size - start) / (rows * columns)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from capsx.data.formats.stored import (
+    Header,
     Refusal,
     StoredImage,
     check_size,
@@ -56,15 +57,18 @@ def _orientation(image: Image.Image) -> object:
     return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
 
 
-def size(path: Path) -> tuple[int, int]:
+def header(path: Path) -> Header:
     with _opened(path) as image:
-        return upright_size(image.height, image.width, _orientation(image))
+        size = upright_size(image.height, image.width, _orientation(image))
+        is_grey = _is_deep(image) or image.mode in ("1", "L", "LA")
+        is_deep = _is_deep(image) or _is_deep_colour_png(image, path)
+        return Header(size, is_grey, is_eight_bit=not is_deep)
 
 
 def read(path: Path, as_labels: bool = False) -> StoredImage:
     with _opened(path) as image:
         frames = getattr(image, "n_frames", 1) if image.format in _ANIMATED else 1
-        if image.format == "PNG" and _is_deep_colour_png(path):
+        if _is_deep_colour_png(image, path):
             pixels = imagecodecs.png_decode(path.read_bytes())  # Pillow keeps 8 of the 16 bits
             stored = from_channels(upright(pixels, _orientation(image)))
         else:
@@ -74,7 +78,13 @@ def read(path: Path, as_labels: bool = False) -> StoredImage:
     return stored
 
 
-def _is_deep_colour_png(path: Path) -> bool:
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def _is_deep_colour_png(image: Image.Image, path: Path) -> bool:
+    if image.format != "PNG" or image.mode in ("1", "L", "P"):
+        return False
     with path.open("rb") as stream:
         bit_depth, colour_type = stream.read(26)[24:]
     return bit_depth == 16 and colour_type != 0
@@ -85,8 +95,8 @@ def from_image(image: Image.Image, as_labels: bool = False) -> StoredImage:
     check_size(image.height, image.width)
     image.load()
     mode = image.mode
-    is_deep = mode == "F" or mode.startswith("I")  # converting those would clip them to 255
-    if not is_deep and not (as_labels and mode in ("1", "P")):
+    # Converting a deep image would clip it to 255.
+    if not _is_deep(image) and not (as_labels and mode in ("1", "P")):
         mode = "L" if mode in ("1", "L", "LA", "La") else "RGB"
         mode += "A" if image.has_transparency_data else ""
 

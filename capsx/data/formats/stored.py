@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,20 @@ class StoredImage:
     curve: Callable[[np.ndarray], np.ndarray] | None = None
     #: What the file holds beside this picture, as in "has 3 frames, and only the first is read".
     left_out: str = ""
+    #: A grey DICOM image, whose values are in its modality's units.
+    is_dicom: bool = False
+
+
+class Header(NamedTuple):
+    """What is known of an image before it is decoded."""
+
+    size: tuple[int, int]  #: (height, width), upright
+    #: False if it may have colour.
+    is_grey: bool
+    #: True only if black and white are surely 0 and 255.
+    is_eight_bit: bool = False
+    #: A DICOM file's slope, if it leads to units that mean the same in every file.
+    slope: float | None = None
 
 
 def check_size(height: int, width: int) -> None:

@@ -14,6 +14,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from capsx.data.formats import pillow
 from capsx.data.formats.stored import (
     MAX_PIXELS,
+    Header,
     Refusal,
     StoredImage,
     check_size,
@@ -34,16 +35,19 @@ _CHANNELS = {
     PHOTOMETRIC.CIELAB: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
+_GREY = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK)
 _FAX = (2, 3, 4)  # CCITT's compressions, which imagecodecs decodes only beside numpy 2
 _ORIENTATION = 274
 _MOST_PAGES = 1000  # that are looked at
 _READ_BYTES = 2**22  # of compressed data at a time
 
 
-def size(path: Path) -> tuple[int, int]:
+def header(path: Path) -> Header:
     with tifffile.TiffFile(path) as file:
         page = _pictures(file)[0]
-        return upright_size(page.imagelength, page.imagewidth, page.tags.valueof(_ORIENTATION))
+        size = upright_size(page.imagelength, page.imagewidth, page.tags.valueof(_ORIENTATION))
+        is_eight_bit = page.dtype == np.uint8 and page.bitspersample == 8
+        return Header(size, page.photometric in _GREY, is_eight_bit)
 
 
 def read(path: Path, as_labels: bool = False) -> StoredImage:
@@ -108,7 +112,8 @@ def _needs_pillow(page: Any) -> bool:
         return True
     if page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
         return page.compression != COMPRESSION.NONE or bool(page.is_subsampled)
-    return page.photometric == PHOTOMETRIC.CIELAB or page.compression == COMPRESSION.OJPEG
+    is_other_colour_space = page.photometric in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.SEPARATED)
+    return is_other_colour_space or page.compression == COMPRESSION.OJPEG
 
 
 def _decode(page: Any, as_labels: bool) -> StoredImage:
@@ -121,8 +126,6 @@ def _decode(page: Any, as_labels: bool) -> StoredImage:
         pixels, left_out = pixels[..., :-1], "has a channel beside its colours, which is not read"
     if page.photometric == PHOTOMETRIC.PALETTE and not as_labels:
         pixels, bits = _from_palette(pixels, page.colormap), 8
-    elif page.photometric == PHOTOMETRIC.SEPARATED:
-        pixels = _from_cmyk(pixels)
     elif page.photometric == PHOTOMETRIC.YCBCR and not _decoded_as_rgb(page):
         pixels = _from_ycbcr(pixels)
     return replace(
@@ -138,7 +141,7 @@ def _decoded_as_rgb(page: Any) -> bool:
 
 
 def _from_palette(pixels: np.ndarray, colormap: np.ndarray) -> np.ndarray:
-    # The standard asks for 16-bit entries, but some programs write 8-bit ones.
+    # The standard asks for 16-bit entries. Some programs write 8-bit ones, which Pillow makes black.
     colours = (colormap.T >> 8 if colormap.max() > 255 else colormap.T).astype(np.uint8)
 
     def rows_at(band: slice) -> np.ndarray:
@@ -148,20 +151,8 @@ def _from_palette(pixels: np.ndarray, colormap: np.ndarray) -> np.ndarray:
     return fill_in_bands(len(pixels), pixels.shape[1], rows_at)
 
 
-def _from_cmyk(pixels: np.ndarray) -> np.ndarray:
-    whole_numbers = pixels.dtype.kind != "f"
-    full = np.iinfo(pixels.dtype).max if whole_numbers else 1
-
-    def rows_at(band: slice) -> np.ndarray:
-        paper = 1 - pixels[band, :, :4] / full
-        rgb = paper[..., :3] * paper[..., 3:] * full
-        rgb = rgb.round() if whole_numbers else rgb
-        return np.dstack([rgb.astype(pixels.dtype), pixels[band, :, 4:]])
-
-    return fill_in_bands(len(pixels), pixels.shape[1], rows_at)
-
-
 def _from_ycbcr(pixels: np.ndarray) -> np.ndarray:
+    """Older versions of Pillow expect a fourth sample in these when they are not compressed."""
     if pixels.dtype != np.uint8:
         raise Refusal("it is a YCbCr TIFF of more than 8 bits. Save it as an RGB TIFF or PNG")
 
