@@ -4,6 +4,7 @@ Matplotlib colours and resamples a whole image in doubles, which takes about 100
 pixel, and then needs a canvas for the whole figure.
 """
 
+import gc
 import io
 import struct
 import zlib
@@ -20,7 +21,7 @@ from PIL.PngImagePlugin import putchunk
 
 BAND_ROWS = 64
 #: The most pixels of a PNG that are drawn at once.
-STRIP_PIXELS = 2**22
+STRIP_PIXELS = 2**21
 _INCHES_PER_METRE = 1 / 0.0254
 
 
@@ -29,6 +30,11 @@ class _BandedImage(AxesImage):
 
     def to_rgba(self, x: Any, alpha: Any = None, bytes: bool = False, norm: bool = True) -> Any:
         """PDF and SVG ask for all the colours at once."""
+        is_grey = x.ndim == 2 and x.dtype == np.uint8 and self.get_cmap().name == "gray"
+        if is_grey and bytes and self.axes.figure.canvas.get_default_filetype() == "pdf":
+            # Given three channels, the PDF writer needs 30 bytes a pixel to find them grey.
+            shades = super().to_rgba(np.arange(256)[None], bytes=True)[0, :, :1]
+            return shades[x]
         colours = np.empty((*x.shape[:2], 4), np.uint8 if bytes else float)
         for top in range(0, len(x), BAND_ROWS):
             band = slice(top, top + BAND_ROWS)
@@ -38,6 +44,7 @@ class _BandedImage(AxesImage):
     def draw(self, renderer: RendererBase) -> None:
         if renderer.option_scale_image() or not self.get_visible():
             super().draw(renderer)
+            self.changed()  # which drops Matplotlib's copy of the colours
             return
         values = np.asarray(self.get_array())
         left, right, bottom, top = self.get_extent()
@@ -52,7 +59,7 @@ class _BandedImage(AxesImage):
         context.set_clip_rectangle(self.axes.bbox)
         for y in range(y0, y1, BAND_ROWS) if x1 > x0 else ():
             rows = _nearest(y, min(y + BAND_ROWS, y1), whole.y0, whole.y1, len(values))
-            colours = self.to_rgba(values[rows][:, columns], bytes=True)
+            colours = super().to_rgba(values[rows][:, columns], bytes=True)
             if (alpha := self.get_alpha()) is not None:
                 colours[..., 3] = colours[..., 3] * alpha
             renderer.draw_image(context, x0, y, colours)
@@ -86,11 +93,11 @@ def has_large_images(figure: Figure) -> bool:
     return any(isinstance(image, _BandedImage) for axes in figure.axes for image in axes.images)
 
 
-def drop_pixels(figure: Figure) -> None:
-    """Free a saved figure's images now. Its parts refer to each other, so it is collected late."""
-    for axes in figure.axes:
-        for image in axes.images:
-            image.set_data([[0]])
+def free_if_large(figure: Figure) -> None:
+    """Empty a saved figure. Its parts refer to each other, so they would be collected late."""
+    if has_large_images(figure):
+        figure.clear()
+        gc.collect()
 
 
 def write_png_in_strips(figure: Figure, stream: IO[bytes], software: str) -> None:

@@ -1,3 +1,4 @@
+import base64
 import io
 import re
 import tracemalloc
@@ -32,6 +33,10 @@ def test_a_picture_in_bands_looks_as_matplotlib_draws_it(model, tmp_path, monkey
     assert figure.axes[0].images[0].get_array().dtype == np.uint8
     assert np.quantile(np.abs(pixels_of(figure) - expected), 0.98) <= 6
     assert re.search(rb"/Width 300\s+/Height 200", figures.figure_bytes(figure, "pdf"))
+    embedded = re.search(rb'base64,([^"]+)"', figures.figure_bytes(figure, "svg"))[1]
+    drawn = np.array(Image.open(io.BytesIO(base64.b64decode(embedded))))[..., :channels]
+    scan = np.atleast_3d(Image.open(tmp_path / "scan.bmp"))
+    assert np.abs(drawn.astype(int) - scan).max() <= 1
 
 
 def test_a_png_in_strips_is_the_whole_figure(model, tmp_path, monkeypatch):

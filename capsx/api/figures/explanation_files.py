@@ -21,7 +21,7 @@ from capsx.data.masks.given import masks_for
 from capsx.drawing.figures import save_figure
 from capsx.drawing.fonts import can_draw, drawn_names
 from capsx.drawing.heatmaps import MapColumn, method_columns, pictures_figure, target_titles
-from capsx.drawing.large_images import drop_pixels
+from capsx.drawing.large_images import free_if_large
 from capsx.drawing.pictures import Picture
 from capsx.drawing.style import Style
 from capsx.runtime.atomic_files import write_file
@@ -102,7 +102,7 @@ def write_explanations(
         for stem, figure in _figures(sheet, voters_figure):
             name = _free_name(folder, stem, form)
             save_figure(figure, staging / name)
-            drop_pixels(figure)
+            free_if_large(figure)
     return name
 
 
