@@ -33,6 +33,8 @@ def find_path_column(
     headed = [c for c in found or free if headings.folded(c.heading or "") in headings.PATHS]
     # Where images are numbered, pandas' index, which has no heading, looks like their ids.
     found = headed or [column for column in found if column.heading != ""] or found
+    if not found:
+        found = [c for c in free if c.heading != "" and _holds_ids(c, finder, loosely=True)]
     if len(found) > 1:
         raise table.question("names the images", found, "path_column=")
     if not found:
@@ -43,9 +45,9 @@ def find_path_column(
     return found[0]
 
 
-def _holds_ids(column: ListingColumn, finder: ImageFinder) -> bool:
+def _holds_ids(column: ListingColumn, finder: ImageFinder, loosely: bool = False) -> bool:
     sample = column.cells[:_SAMPLE]
-    known = {cell for cell in sample if cell and finder.knows(cell)}
+    known = {cell for cell in sample if cell and finder.knows(cell, loosely)}
     return 2 * len(known) > len(sample) and not headings.is_label(column.heading or "")
 
 

@@ -27,7 +27,7 @@ def read_cub(folder: Path) -> ListingTable:
         columns.append(
             ListingColumn(3, "is_training_image", _look_up(list(paths), folder / _SPLITS))
         )
-    return ListingTable(folder / _PATHS, list(range(1, len(paths) + 1)), columns)
+    return ListingTable(folder / _PATHS, [f"line {n + 1}" for n in range(len(paths))], columns)
 
 
 def _by_id(file: Path) -> dict[str, str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capsx.core.errors import CapsxError
+from capsx.data.class_names import as_class_names
 from capsx.data.listing.columns import (
     find_mask_column,
     find_path_column,
@@ -17,10 +18,12 @@ from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import (
     chosen_label_columns,
     find_label_columns,
-    one_hot_name,
+    one_hot_classes,
     read_labels,
+    read_one_hot,
 )
 from capsx.data.listing.patients import find_group_column
+from capsx.data.listing.renamed import under_renamed_folder
 from capsx.data.listing.table import ListingColumn, ListingTable, read_table
 from capsx.data.splits.groups import is_blank
 
@@ -42,6 +45,16 @@ class ListingOptions:
     zero_row: str | int | None = None
     #: A workbook's sheet, by its name or its position.
     sheet: str | int | None = None
+
+    @property
+    def class_names(self) -> list[str]:
+        return [] if self.classes is None else as_class_names(self.classes)
+
+    @property
+    def zero_row_name(self) -> str | None:
+        if isinstance(self.zero_row, bool) or self.zero_row == "":
+            raise CapsxError(f"zero_row= takes the name of a class, got {self.zero_row!r}.")
+        return None if self.zero_row is None else str(self.zero_row)
 
 
 class ListedImage(NamedTuple):
@@ -74,16 +87,34 @@ def read_entries(
     file: Path, options: ListingOptions, finder: ImageFinder, file_split: str | None = None
 ) -> Listing:
     """`file_split` is the split that the file is named for, which may tell images apart."""
-    table = read_cub(file.parent) if is_cub(file) else read_table(file, finder)
+    table = read_cub(file.parent) if is_cub(file) else read_table(file, finder, options.sheet)
     roles = _roles(table, options, finder, is_one_split=file_split is not None)
-    labels = read_labels(table, roles.labels, options.literal_labels)
+    one_hot = one_hot_classes(roles.labels, options.zero_row_name)
+    if one_hot:
+        labels = read_one_hot(table, roles.labels, options.zero_row_name)
+    else:
+        labels = read_labels(table, roles.labels[0], options.literal_labels, options.class_names)
     splits = read_splits(table, roles.split, bool(options.split_column)) if roles.split else None
+    notes = [_note(file, roles), *table.notes]
+    moved = {}
+    for column in filter(None, (roles.path, roles.mask)):
+        try:
+            moved[column] = under_renamed_folder(
+                column.cells, finder, column is roles.mask, is_one_class=len(set(labels)) == 1
+            )
+        except CapsxError as error:
+            raise CapsxError(f"{file}: {error}") from None
+        if moved[column]:
+            written, found = next(iter(moved[column].items()))
+            notes.append(f"A top folder has been renamed: {written} is taken to be {found}.")
 
     def find(column: ListingColumn, row: int, split: str | None) -> str:
         is_mask = column is roles.mask
         if not column.cells[row]:
             role = "mask" if is_mask else "path"
             raise CapsxError(f"{table.at(row)}: the {role} is empty. Fill it or remove the row.")
+        if column.cells[row] in moved[column]:
+            return moved[column][column.cells[row]]
         try:
             return finder.find(column.cells[row], split or file_split, is_mask)
         except CapsxError as error:
@@ -103,8 +134,7 @@ def read_entries(
                 "remove the row, or write group_column=false if the images are independent."
             )
         entries.append(ListedImage(table.at(row), path, label, split, mask, group))
-    one_hot = [one_hot_name(column) for column in roles.labels] if len(roles.labels) > 1 else []
-    return Listing(entries, one_hot, _note(file, roles))
+    return Listing(entries, one_hot, " ".join(notes))
 
 
 def _roles(
@@ -127,7 +157,7 @@ def _roles(
     path = path or find_path_column(table, free(), finder)
     if options.split_column is None:
         split = find_split_column(table, free(), needs_label=not labels)
-    labels = labels or find_label_columns(table, free())
+    labels = labels or find_label_columns(table, free(), options.class_names, options.zero_row_name)
     if options.group_column is None:
         group = find_group_column(table, free(), is_one_split)
     return _Roles(path, labels, split, mask, group)

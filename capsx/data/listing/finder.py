@@ -24,12 +24,18 @@ def is_image_name(cell: str) -> bool:
     return "." in cell and cell[cell.rindex(".") :].lower() in SUFFIXES
 
 
+def path_parts(written: str) -> Parts:
+    """As Windows or Unix wrote it. The first part of an absolute Unix path is empty."""
+    return tuple(part for part in re.split(r"[\\/]+", written) if part != ".") or ("",)
+
+
 class ImageFinder:
     """Takes a path as it is written if that is a file, and otherwise searches below one folder."""
 
     def __init__(self, listing_folder: Path, images: str | Path | None = None) -> None:
         self.root = os.path.abspath(listing_folder)
         self._bases = [self.root, os.getcwd()]
+        self.root_was_named = images is not None
         self._files_in = cache(_file_names)
         if images is not None:
             places = [os.path.join(base, os.path.expanduser(images)) for base in self._bases]
@@ -39,15 +45,33 @@ class ImageFinder:
             self.root = os.path.abspath(folder)
             self._bases = [self.root]
 
-    def knows(self, written: str) -> bool:
-        return bool(self._as_written(written) or self._search(written))
+    def knows(self, written: str, loosely: bool = False) -> bool:
+        """With `loosely`, the number 7 may be 007.png."""
+        is_known = self._as_written(written) or self._search(written)
+        return bool(is_known or (loosely and self._numbered(written)))
+
+    def candidates(self, written: str) -> list[str]:
+        """All the images that it may stand for."""
+        exact = self._as_written(written)
+        if exact:
+            return [exact]
+        found = self._search(written) or self._numbered(written)
+        return [os.path.join(self.root, *parts) for parts in found]
+
+    def ending_with(self, end: Parts) -> list[Parts]:
+        """The images whose last folders and name are these."""
+        *folders, name = map(_key, end)
+        if not folders:
+            return self._by_name.get(name, [])
+        found = self._by_folder.get((folders[-1], name), [])
+        return [parts for parts in found if list(map(_key, parts[-len(end) : -1])) == folders]
 
     def find(self, written: str, split: str | None = None, is_mask: bool = False) -> str:
         """The one file meant. Among several of one name, the folders' names may decide."""
         exact = self._as_written(written)
         if exact:
             return exact
-        found = self._search(written)
+        found = self._search(written) or self._numbered(written)
         if not found:
             raise CapsxError(
                 f"there is no file {written!r} (looked in and below {self.root}). If the images "
@@ -88,24 +112,35 @@ class ImageFinder:
 
     def _search(self, written: str) -> list[Parts]:
         """Images whose path ends as `written` does. Its folders must agree, not only its name."""
-        *folders, name = re.split(r"[\\/]+", _key(written))
-        folders = [folder for folder in folders if folder != "."]
-        if not folders:
-            return self._by_name.get(name, [])
+        below = self.ending_with(path_parts(written))
+        *folders, name = map(_key, path_parts(written))
+        if below or not folders:
+            return below
         root_name = _key(os.path.basename(self.root))
         is_absolute = folders[0] == "" or folders[0].endswith(":")
-        below, moved = [], []
+        moved = []
         at_top = self._by_folder.get((".", name), [])
         for parts in self._by_folder.get((folders[-1], name), []) + at_top:
             actual = [_key(folder) for folder in parts[:-1]]
             extra = len(folders) - len(actual)
             # The path may start above the root, perhaps on the machine that wrote the listing.
             starts_above = extra > 0 and (is_absolute or folders[extra - 1] == root_name)
-            if actual[-len(folders) :] == folders:
-                below.append(parts)
-            elif starts_above and folders[extra:] == actual:
+            if starts_above and folders[extra:] == actual:
                 moved.append(parts)
-        return below or sorted(moved, key=len)[-1:]
+        return [parts for parts in moved if len(parts) == max(map(len, moved))]
+
+    def _numbered(self, written: str) -> list[Parts]:
+        """A spreadsheet makes the id 007 the number 7, and pandas may make it 7.0."""
+        number = re.fullmatch(r"([0-9]+)(?:[.,]0+)?", written)
+        return self._by_number.get(number[1].lstrip("0"), []) if number else []
+
+    @cached_property
+    def _by_number(self) -> dict[str, list[Parts]]:
+        index: dict[str, list[Parts]] = defaultdict(list)
+        for name, found in self._by_name.items():
+            if name.isdecimal():
+                index[name.lstrip("0")] += found
+        return index
 
     @cached_property
     def _by_name(self) -> dict[str, list[Parts]]:

@@ -19,6 +19,7 @@ _DETAILS = {
     *("x", "y", "z", "w", "h", "xmin", "xmax", "ymin", "ymax", "width", "height", "size", "bbox"),
     *("lat", "lon", "latitude", "longitude", "age", "date", "time", "year", "fold", "kfold"),
     *("patient", "subject", "url", "note", "notes", "comment", "comments", "weight"),
+    *("remark", "remarks"),
 }
 _IDENTIFIERS = {"id", "uid", "idx", "index", "unnamed"}
 

@@ -1,6 +1,7 @@
 """Which columns of a listing hold the labels, and each row's class."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -36,7 +37,9 @@ def chosen_label_columns(table: ListingTable, choice: str | int) -> list[Listing
     return [table.column(name) for name in ([choice] if is_one_heading else str(choice).split("+"))]
 
 
-def find_label_columns(table: ListingTable, free: list[ListingColumn]) -> list[ListingColumn]:
+def find_label_columns(
+    table: ListingTable, free: list[ListingColumn], classes: Collection[str], zero_row: str | None
+) -> list[ListingColumn]:
     """One column of labels, or several one-hot columns."""
     if not free:
         raise CapsxError(f"{table.file} has no column of labels.")
@@ -47,6 +50,12 @@ def find_label_columns(table: ListingTable, free: list[ListingColumn]) -> list[L
                 raise table.question("holds the labels", headed, _OPTION)
             return [min(headed, key=_is_numbers)]  # names say more than their numbers
 
+    flags = [column for column in free if column.heading and _is_mostly_flags(column)]
+    chosen = [column for column in flags if column.heading in classes]
+    if chosen and zero_row is None and len(chosen) == len(classes):
+        # The other classes' columns tell their rows from rows of zeros.
+        return [column for column in flags if column in chosen or _excludes(column, chosen)]
+
     rest = [c for c in free if c.heading is None or not headings.is_identifier(c.heading)]
     if len(rest) == 1 and _may_be_labels(rest[0]):
         return rest
@@ -56,18 +65,38 @@ def find_label_columns(table: ListingTable, free: list[ListingColumn]) -> list[L
     raise table.question("holds the labels", free, _OPTION)
 
 
-def read_labels(table: ListingTable, columns: list[ListingColumn], literal: bool) -> list[str]:
-    if len(columns) > 1:
-        return [_hot_class(table, columns, row) for row in range(len(table.lines))]
-    cells = columns[0].cells
+def one_hot_classes(columns: list[ListingColumn], zero_row: str | None) -> list[str]:
+    """In the columns' order, and then the class of a row of zeros; none for a column of labels."""
+    if len(columns) == 1 and zero_row is None:
+        return []
+    heading = columns[0].heading
+    if len(columns) == 1 and (not heading or headings.is_label(heading)):
+        raise CapsxError(f"zero_row= is for one-hot columns, and the labels are in {columns[0]}.")
+    names = [*map(_one_hot_name, columns), *([] if zero_row is None else [zero_row])]
+    return list(dict.fromkeys(names))
+
+
+def read_one_hot(
+    table: ListingTable, columns: list[ListingColumn], zero_row: str | None
+) -> list[str]:
+    return [_hot_class(table, columns, row, zero_row) for row in range(len(table.lines))]
+
+
+def read_labels(
+    table: ListingTable, column: ListingColumn, literal: bool, vouched_for: Collection[str]
+) -> list[str]:
+    """A label that is `vouched_for` is a class, whatever it looks like."""
+    cells = column.cells
     names = {cell: _class_name(cell) for cell in dict.fromkeys(cells)}
     classes = set(names.values())
     for cell, name in names.items():
         if not name:
             fault = "is empty. Fill it or remove the row."
-        elif not literal and name.casefold() in _MISSING:
+        elif literal or name in vouched_for:
+            continue
+        elif name.casefold() in _MISSING:
             fault = f"is {name!r}, a missing value. Fill it or remove the row. {LITERAL_ADVICE}"
-        elif not literal and _joins_classes(name, classes):
+        elif _joins_classes(name, classes):
             fault = f"{name!r} joins several classes, and an image can have one. {LITERAL_ADVICE}"
         else:
             continue
@@ -77,6 +106,8 @@ def read_labels(table: ListingTable, columns: list[ListingColumn], literal: bool
 
 def _class_name(cell: str) -> str:
     """3.0 is the class 3, as is the 3.000e+00 that NumPy writes."""
+    if cell.isdecimal():  # an East Asian keyboard types wide digits
+        return unicodedata.normalize("NFKC", cell)
     if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", cell):
         cell = str(float(cell))
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(cell.split()))
@@ -90,7 +121,9 @@ def _joins_classes(name: str, classes: Collection[str]) -> bool:
     return len(parts) > 1 and all(part in classes for part in parts)
 
 
-def _hot_class(table: ListingTable, columns: list[ListingColumn], row: int) -> str:
+def _hot_class(
+    table: ListingTable, columns: list[ListingColumn], row: int, zero_row: str | None
+) -> str:
     hot = []
     for column in columns:
         cell = column.cells[row]
@@ -98,15 +131,28 @@ def _hot_class(table: ListingTable, columns: list[ListingColumn], row: int) -> s
             raise CapsxError(f"{table.at(row)}: {column} is {cell!r}; one-hot columns hold 0 or 1.")
         if flag(cell):
             hot.append(column)
-    if len(hot) != 1:
+    if len(hot) > 1:
         raise CapsxError(
-            f"{table.at(row)} marks {' and '.join(map(str, hot)) or 'no class'}, and an image must "
-            "have one class. To use one column as a label of 0 or 1, name it with label_column=."
+            f"{table.at(row)} marks {' and '.join(map(str, hot))}, and an image must have one "
+            "class. To use one column as a label of 0 or 1, name it with label_column=."
         )
-    return one_hot_name(hot[0])
+    if hot:
+        return _one_hot_name(hot[0])
+    if zero_row is None:
+        raise CapsxError(
+            f"{table.at(row)} marks no class. If a row of zeros is a class of its own, name it, as "
+            "in zero_row=normal. To leave such rows out, also list the others with classes=."
+        )
+    return zero_row
 
 
-def one_hot_name(column: ListingColumn) -> str:
+def _excludes(column: ListingColumn, others: list[ListingColumn]) -> bool:
+    """Whether no row is marked both in it and in one of the others."""
+    marked = [row for row, cell in enumerate(column.cells) if flag(cell)]
+    return not any(flag(other.cells[row]) for other in others for row in marked)
+
+
+def _one_hot_name(column: ListingColumn) -> str:
     return column.heading or str(column.position)
 
 

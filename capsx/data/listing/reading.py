@@ -4,16 +4,20 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.class_names import StatedClasses, chosen_classes, left_out_note
 from capsx.data.folders.tree import is_hidden
 from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
 from capsx.data.listing.entries import ListedImage, Listing, ListingOptions, read_entries
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import LITERAL_ADVICE
-from capsx.data.listing.table import split_into_cells
+from capsx.data.listing.recognising import has_labels, images_named
+from capsx.data.listing.workbook import SUFFIXES as WORKBOOK_SUFFIXES
 from capsx.data.splits.names import choose_split, split_mentioned, split_named, split_notes
+from capsx.data.summary import is_document
 
 
 def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
@@ -46,10 +50,15 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
         _warn_of_overlap(entries, related)
 
     everything = entries + related
-    if not options.literal_labels:
-        _check_spellings(everything)
-    further = {entry.label for entry in everything}.difference(listing.one_hot_classes)
-    classes = listing.one_hot_classes + ordered_classes(further)
+    listed = {file for entry in everything for file in (entry.path, entry.mask) if file}
+    classes, class_of = _classes(everything, listing.one_hot_classes, options)
+    notes += left_out_note({entry.label for entry in entries}.difference(class_of))
+    kept, entries, everything = (
+        [entry._replace(label=class_of[entry.label]) for entry in rows if entry.label in class_of]
+        for rows in (kept, entries, everything)
+    )
+    if not kept:
+        raise CapsxError(f"The {split} split of {path} has no images of those classes.")
     if {"-1", "0", "1"} <= set(classes):
         notes.append("The label -1, which often means unknown, is a class of its own.")
     training = [entry for entry in everything if entry.split == "train"] or entries
@@ -61,11 +70,24 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
     )
     if kept and kept[0].group is not None:
         data.groups = [entry.group or "" for entry in kept]
+    data.classes = classes  # as it is, since its type tells whether the user stated the order
     data.unsplit, data.notes = len(present) < 2, notes
     data.split_sizes = dict(Counter(entry.split for entry in entries if entry.split))
-    listed = {file for entry in everything for file in (entry.path, entry.mask) if file}
     data.passed_over = finder.left_out(listed)
     return data
+
+
+def _classes(
+    entries: list[ListedImage], one_hot: list[str], options: ListingOptions
+) -> tuple[list[str], dict[str, str]]:
+    """The classes in their order, and the class of each label that is not left out."""
+    labels = one_hot + ordered_classes({entry.label for entry in entries}.difference(one_hot))
+    wanted = options.class_names
+    class_of = chosen_classes(labels, wanted or labels)
+    if not options.literal_labels:
+        _check_spellings(entries, class_of if wanted else None)
+    is_stated = labels == one_hot and options.zero_row is None
+    return wanted or (StatedClasses(labels) if is_stated else labels), class_of
 
 
 def _read_others(
@@ -127,8 +149,11 @@ def _warn_of_overlap(entries: list[ListedImage], related: list[ListedImage]) -> 
         warnings.warn(message, CapsxWarning, stacklevel=2)
 
 
-def _check_spellings(entries: list[ListedImage]) -> None:
-    """Refuse "Cat" beside "cat", and 01 beside 1. "A" and "a" may well be two letters."""
+def _check_spellings(entries: list[ListedImage], chosen: Collection[str] | None) -> None:
+    """Refuse "Cat" beside "cat", and 01 beside 1. "A" and "a" may well be two letters.
+
+    Where some labels are `chosen`, it only matters that no other spelling of one is left out.
+    """
     spellings: dict[str, str] = {}
     for entry in entries:
         label = entry.label
@@ -139,10 +164,13 @@ def _check_spellings(entries: list[ListedImage]) -> None:
             difference = "case, width or a full stop"
         else:
             continue
-        if spellings.setdefault(key, label) != label:
+        first = spellings.setdefault(key, label)
+        if first != label and (chosen is None or (first in chosen) != (label in chosen)):
+            is_case = label.casefold() == first.casefold()
+            advice = ", or list each class once with classes=" if is_case else ""
             raise CapsxError(
-                f"{entry.place}: the label {label!r} differs from {spellings[key]!r} only in "
-                f"{difference}. Spell a class one way. {LITERAL_ADVICE}"
+                f"{entry.place}: the label {label!r} differs from {first!r} only in "
+                f"{difference}. Spell a class one way{advice}. {LITERAL_ADVICE}"
             )
 
 
@@ -152,7 +180,9 @@ def listings_per_split(folder: Path) -> dict[str, Path]:
     named = [path for path in files if split_named(path.stem)]
     tables = [path for path in named if path.suffix.lower() in (".csv", ".tsv")]
     if not tables and not _has_class_folders_per_split(folder):
-        tables = [path for path in named if path.suffix.lower() == ".txt" and _has_labels(path)]
+        others = [path for path in named if has_labels(path)]
+        tables = [path for path in others if path.suffix.lower() == ".txt"]
+        tables = tables or [path for path in others if _may_stand_for_folder(path)]
     found: dict[str, Path] = {}
     for path in tables:
         split = split_named(path.stem) or ""
@@ -171,7 +201,8 @@ def sibling_listings(file: Path) -> dict[str, Path]:
     found = {own: file}
     for path in sorted(file.parent.glob(f"*{file.suffix}")):
         split = split_mentioned(path.stem)
-        if split and path.is_file() and _other_words(path) == _other_words(file):
+        is_alike = path.suffix == file.suffix and path.is_file()
+        if split and is_alike and _other_words(path) == _other_words(file):
             found.setdefault(split, path)
     return found
 
@@ -186,6 +217,8 @@ def _has_class_folders_per_split(folder: Path) -> bool:
     return any(path.is_dir() for split in splits for path in split.iterdir())
 
 
-def _has_labels(file: Path) -> bool:
-    rows = split_into_cells(file)
-    return 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows)
+def _may_stand_for_folder(file: Path) -> bool:
+    """A train.json or a train.py that mentions images is no table of them."""
+    return file.suffix.lower() in WORKBOOK_SUFFIXES or (
+        not is_document(file) and bool(images_named(file))
+    )

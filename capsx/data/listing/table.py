@@ -1,21 +1,26 @@
-"""A listing's text as headings and columns."""
+"""A listing's text or sheets as headings and columns."""
 
 import csv
 import io
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.data.listing import headings
 from capsx.data.listing.finder import ImageFinder, is_image_name
+from capsx.data.listing.legend import Row, table_length
 from capsx.data.listing.text import read_text
+from capsx.data.listing.workbook import is_workbook, read_sheets
 from capsx.data.splits.names import split_named
+from capsx.drawing.words import listed
 
-#: A line number, and the line's cells.
-Row = tuple[int, list[str]]
 MAX_COLUMNS = 2000
 _SAMPLE_LINES = 200
 _DELIMITERS = ",;\t|"
@@ -36,11 +41,14 @@ class ListingColumn:
 @dataclass(frozen=True)
 class ListingTable:
     file: Path
-    lines: list[int]
+    #: Where each row is, such as "line 3".
+    lines: list[str]
     columns: list[ListingColumn]
+    #: Which sheets were read, and what was left out.
+    notes: tuple[str, ...] = ()
 
     def at(self, row: int) -> str:
-        return f"{self.file}, line {self.lines[row]}"
+        return f"{self.file}, {self.lines[row]}"
 
     def column(self, name: str | int) -> ListingColumn:
         """By its heading or, failing that, by its position."""
@@ -59,15 +67,65 @@ class ListingTable:
         return found[0]
 
     def question(self, role: str, candidates: list[ListingColumn], option: str) -> CapsxError:
-        listed = ", ".join(f"{column} (such as {column.cells[0]!r})" for column in candidates[:20])
+        some = ", ".join(f"{column} (such as {column.cells[0]!r})" for column in candidates[:20])
         return CapsxError(
-            f"Cannot tell which column of {self.file} {role}: {listed}. Say which with {option}."
+            f"Cannot tell which column of {self.file} {role}: {some}. Say which with {option}."
         )
 
 
-def read_table(file: Path, finder: ImageFinder) -> ListingTable:
-    """The rows below any title and headings, without comments."""
-    rows = [row for row in split_into_cells(file) if not _is_comment(row[1], finder)]
+class ListingPage(NamedTuple):
+    """A text file, or one sheet of a workbook."""
+
+    sheet: str | None
+    #: Those that are not blank.
+    rows: list[Row]
+
+    def place(self, line: int) -> str:
+        return f"line {line}" if self.sheet is None else f"sheet {self.sheet!r}, row {line}"
+
+
+def read_pages(file: Path, sheet: str | int | None = None) -> list[ListingPage]:
+    if is_workbook(file):
+        sheets = read_sheets(file, sheet)
+        return [ListingPage(name, _filled(enumerate(rows, 1))) for name, rows in sheets]
+    if sheet is not None:
+        raise CapsxError(f"sheet= is for a workbook, and {file} is text.")
+    return [ListingPage(None, _split_into_cells(file))]
+
+
+def read_table(file: Path, finder: ImageFinder, sheet: str | int | None = None) -> ListingTable:
+    """Of a workbook, the one sheet that names images, or those that are named for splits."""
+    pages = [page for page in read_pages(file, sheet) if page.rows] or [ListingPage(None, [])]
+    if len(pages) > 1:
+        pages = [page for page in pages if _first_image_row(page.rows, finder) is not None] or pages
+    if len(pages) == 1:
+        return _table_of(file, pages[0], finder)
+    if all(split_named(page.sheet or "") for page in pages):
+        tables = [_table_of(file, page, finder) for page in pages]
+        if len({tuple(column.heading for column in table.columns) for table in tables}) == 1:
+            return _joined(tables, [page.sheet or "" for page in pages])
+    raise CapsxError(
+        f"Cannot tell which sheet of {file} is the listing: "
+        f"{listed([repr(page.sheet) for page in pages], 20, 'or')}. Say which with sheet=."
+    )
+
+
+def _joined(tables: list[ListingTable], sheets: list[str]) -> ListingTable:
+    """One under another, with each row's sheet in a last column."""
+    columns = [
+        ListingColumn(alike[0].position, alike[0].heading, [c for one in alike for c in one.cells])
+        for alike in zip(*(table.columns for table in tables), strict=True)
+    ]
+    names = [sheet for sheet, table in zip(sheets, tables, strict=True) for _ in table.lines]
+    columns.append(ListingColumn(columns[-1].position + 1, "sheet name", names))
+    lines = [line for table in tables for line in table.lines]
+    notes = tuple(note for table in tables for note in table.notes)
+    return ListingTable(tables[0].file, lines, columns, notes)
+
+
+def _table_of(file: Path, page: ListingPage, finder: ImageFinder) -> ListingTable:
+    """The rows between any title and headings and any legend, without comments."""
+    rows = [row for row in page.rows if not _is_comment(row[1], finder)]
     if rows and all(len(cells) == 1 for _, cells in rows):
         raise CapsxError(f"{file} has one column. It needs a column of paths and one of labels.")
     start = _first_image_row(rows, finder)
@@ -87,10 +145,18 @@ def read_table(file: Path, finder: ImageFinder) -> ListingTable:
             f"{file} lists no images. It needs a column of paths and one of labels. If it lists "
             "ids of images that are elsewhere, name their folder with images=."
         )
-    return ListingTable(file, [line for line, _ in body], _columns(file, titles, body))
+    notes = [] if page.sheet is None else [f"The sheet {page.sheet!r} is read."]
+    length = table_length(body, finder)
+    if length < len(body):
+        line, cells = body[length]
+        first = next(filter(None, cells))[:40]
+        notes.append(f"From {page.place(line)} ({first!r}), the text is taken for notes.")
+    body = body[:length]
+    lines = [page.place(line) for line, _ in body]
+    return ListingTable(file, lines, _columns(file, titles, body), tuple(notes))
 
 
-def split_into_cells(file: Path) -> list[Row]:
+def _split_into_cells(file: Path) -> list[Row]:
     """Cut at whichever delimiter best leaves an image's name in a cell of its own."""
     text = read_text(file)
     head = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
@@ -98,7 +164,7 @@ def split_into_cells(file: Path) -> list[Row]:
     delimiter = max(merits, key=merits.__getitem__)
     names, known_headings, even_rows = merits[delimiter]
     spaced_names, _, spaced_even_rows = _merit(_spaced_rows(head))
-    if spaced_names > 2 * names or (
+    if 2 * spaced_names > max(4 * names, even_rows) or (
         not names + known_headings and spaced_even_rows > 2 * even_rows
     ):
         return _spaced_rows(text)
@@ -137,6 +203,8 @@ def _spaced_cells(line: str) -> list[str]:
 
 
 def _is_comment(cells: list[str], finder: ImageFinder) -> bool:
+    if all(re.fullmatch(r"[-=:+ ]{3,}|", cell) for cell in cells):  # a rule under the headings
+        return True
     if not cells[0].startswith("#"):
         return False
     is_headings = sum(map(headings.is_known, cells)) > 1
@@ -146,12 +214,19 @@ def _is_comment(cells: list[str], finder: ImageFinder) -> bool:
 def _first_image_row(rows: list[Row], finder: ImageFinder) -> int | None:
     sample = [cells for _, cells in rows[:_SAMPLE_LINES]]
     for index, cells in enumerate(sample):
-        if any(map(is_image_name, cells)) and len(cells) > 1:
+        filled = list(filter(None, cells))
+        is_remark = len(filled) == 1 and " " in filled[0] and not finder.knows(filled[0])
+        if any(map(is_image_name, cells)) and len(cells) > 1 and not is_remark:
             return index
-    for index, cells in enumerate(sample):
-        is_headings = any(headings.folded(cell) in headings.PATHS for cell in cells)
-        if not is_headings and any(map(finder.knows, filter(None, cells))):
-            return index
+    for loosely in (False, True):
+        for index, cells in enumerate(sample):
+            if any(headings.folded(cell) in headings.PATHS for cell in cells):
+                continue
+            for at, cell in enumerate(cells):
+                if cell and finder.knows(cell, loosely):
+                    # The ids just above may have lost their leading zeros.
+                    above = ("".join(row[at : at + 1]) for row in reversed(sample[:index]))
+                    return index - len(list(takewhile(partial(finder.knows, loosely=True), above)))
     return None
 
 
@@ -204,10 +279,14 @@ def _read_rows(path: Path, text: str, delimiter: str) -> list[Row]:
     """(line number, trimmed cells) for each row that is not blank."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [_tidy(cell) for cell in cells]) for cells in reader]
+        return _filled((reader.line_num, cells) for cells in reader)
     except csv.Error as error:
         raise CapsxError(f"{path}, line {reader.line_num}: {error}.") from error
-    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _filled(rows: Iterable[Row]) -> list[Row]:
+    tidied = ((line, [_tidy(cell) for cell in cells]) for line, cells in rows if any(cells))
+    return [(line, cells) for line, cells in tidied if any(cells)]
 
 
 def _tidy(cell: str) -> str:
