@@ -57,18 +57,20 @@ def is_bit_depth(own: PixelRange | None) -> bool:
 
 def misreading(found: StoredRange, pixel_range: PixelRange | None) -> str:
     """Why the image cannot be meant for this range, as the end of a sentence about it; or empty."""
-    if found.windowed:
-        return ""
     if pixel_range is None:
-        return _faint_in_own_range(found)
+        return "" if found.windowed else _faint_in_own_range(found)
     black, white = pixel_range
-    if found.own and _is_too_wide(pixel_range, found.own):
+    # A window is no bit depth, but for the one that 8-bit exports have.
+    shows_bytes = found.own and np.allclose(found.own, EIGHT_BITS, atol=1) and found.high <= 255
+    own = EIGHT_BITS if shows_bytes else None if found.windowed else found.own
+    if own and _is_too_wide(pixel_range, own):
         return (
-            f"can hold only {found.own[0]:g} to {found.own[1]:g}, so it is not on the scale of the "
+            f"can hold only {own[0]:g} to {own[1]:g}, so it is not on the scale of the "
             f"training images, whose range is {written(pixel_range)}"
         )
     # Hounsfield's and other units of measure may rightly lie far outside a narrow range.
-    has_units = black != 0 or found.low < 0 or (found.is_dicom and not is_bit_depth(found.own))
+    is_rescaled = found.is_dicom and not found.windowed and not is_bit_depth(found.own)
+    has_units = black != 0 or found.low < 0 or is_rescaled
     if not has_units and found.middle > white and found.high > 3 * white:
         return (
             f"has values up to {found.high:g}, and is mostly white when, as for the training "

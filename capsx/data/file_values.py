@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -89,9 +90,14 @@ def check_scale(paths: Sequence[str], preprocessing: Preprocessing) -> None:
     found = dict(_of_each(stored_range, paths)) if pixel_range else _ranges(paths)
     if preprocessing.window:
         found = {path: each for path, each in found.items() if not _needs_window(each)}
-    # One dark image says little, so a kind of file is judged by its brightest.
-    by_height = sorted(found, key=lambda path: found[path].high)
-    brightest = {found[path].own: path for path in by_height}
+    # One dark image says little, so a kind of file is judged by its brightest usual one.
+    kinds = defaultdict(list)
+    for path, each in found.items():
+        kinds[each.own].append(path)
+    brightest = {}
+    for own, alike in kinds.items():
+        highs = [found[path].high for path in alike]
+        brightest[own] = alike[highs.index(usual_high(highs))]
     if None in brightest:  # beside floats that pass 1, the others are merely dim
         brightest.pop(UNIT, None)
     for path in brightest.values():

@@ -184,10 +184,10 @@ def on_models_scale(data: Dataset, model: Architecture) -> Dataset:
         check_scale(data.paths, data.preprocessing)
         if models is None and values.own not in PLAIN_RANGES:
             return data  # a window clips on purpose
-    elif fault := values.high and misreading(
-        StoredRange(values.low, values.high, values.own), models
-    ):
-        raise CapsxError(f"The array of {data.name} {fault}. {_ADVICE}")
+    elif values.high:
+        high = min(values.high, ours[1]) if ours else values.high  # without rare bright pixels
+        if fault := misreading(StoredRange(values.low, high, values.own), models):
+            raise CapsxError(f"The array of {data.name} {fault}. {_ADVICE}")
     if misfit := values.misfit(models):
         message = (
             f"{data.name} is read as the model's training images were, but {misfit}. {_ADVICE}"

@@ -116,9 +116,13 @@ def test_a_hot_pixel_darkens_no_other_image(tmp_path):
     stored = np.stack([TWELVE[0]] * 12)
     stored[1, 0, 0] = 65535
     np.savez(tmp_path / "a.npz", x=stored, y=[0, 1] * 6)
+    of_bytes = trained_on(folders(tmp_path / "bytes", BYTES))
     for path in (folders(tmp_path / "files", stored), tmp_path / "a.npz"):
         with pytest.warns(CapsxWarning, match="outside 0..4095 are clipped"):
-            assert np.allclose(pixels(capsx.dataset(path)), (stored / 4095).clip(0, 1))
+            data = capsx.dataset(path)
+        assert np.allclose(pixels(data), (stored / 4095).clip(0, 1))
+        with pytest.raises(CapsxError, match="nearly black.*pixel_range="):
+            read(data, of_bytes)
 
 
 @pytest.mark.filterwarnings("ignore:.*are clipped")
@@ -166,6 +170,13 @@ def test_a_dicom_file_is_windowed_as_most_training_files_are(tmp_path, usual, od
     for form in (later, capsx.dataset(later)):
         assert np.allclose(read(form, model), expected, atol=1e-6)
         assert np.allclose(as_inputs(form, model).source(0).read(), expected, atol=1e-6)
+
+
+def test_a_window_does_not_hide_that_a_file_is_an_8_bit_export(tmp_path):
+    model = trained_on(folders(tmp_path / "training", TWELVE))
+    export = scans(tmp_path / "later", [{"WindowCenter": 128, "WindowWidth": 256}], TWELVE[0] // 16)
+    with pytest.raises(CapsxError, match="only 0 to 255.*pixel_range="):
+        read(export, model)
 
 
 def test_a_sliver_with_no_window_leaves_the_others_in_theirs(tmp_path):
