@@ -12,6 +12,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, g
 
 from capsx import CapsxError
 from capsx.data.formats import dicom
+from capsx.data.formats.kinds import is_image
 from capsx.data.images import read_image, stored_range
 
 RAMP = np.linspace(0, 4095, 24 * 32).round().reshape(24, 32).astype(np.uint16)
@@ -105,6 +106,7 @@ def test_a_frames_own_group_comes_before_the_shared_one(write):
     own = [tags(PixelValueTransformationSequence=slope(0.5))]
     file = write(RAMP, SharedFunctionalGroupsSequence=shared, PerFrameFunctionalGroupsSequence=own)
     check(file, (RAMP / 2 - 100) / 2000)
+    assert dicom.header(file).slope == 0.5
 
 
 @pytest.mark.parametrize("bits", [12, 16])
@@ -317,7 +319,8 @@ def test_a_file_with_no_preamble(write, implicit, little):
     scan.add_new("PixelData", "OW", RAMP.astype("<u2" if little else ">u2").tobytes())
     scan.save_as(file, implicit_vr=implicit, little_endian=little)
     assert b"DICM" not in file.read_bytes()
-    assert dicom.starts_as_dicom(file.read_bytes()[:132])
+    file = file.rename(file.with_name("IM0001"))
+    assert is_image(file)
     check(file, RAMP / 4095)
 
 

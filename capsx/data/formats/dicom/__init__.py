@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from capsx.data.formats.dicom.decoding import decode
-from capsx.data.formats.dicom.grey import grey_image
+from capsx.data.formats.dicom.grey import grey_image, slope_of
 from capsx.data.formats.dicom.tables import palette_image
-from capsx.data.formats.stored import Refusal, StoredImage, check_size, volume
+from capsx.data.formats.stored import Header, Refusal, StoredImage, check_size, volume
 
 # A file with no preamble starts with an early tag of group 2 or 8, in either byte order. There
 # follows the name of the value's type, or a short length.
@@ -23,15 +23,22 @@ def starts_as_dicom(start: bytes) -> bool:
     return start[128:132] == b"DICM" or bool(_FIRST_TAG.match(start))
 
 
-def size(path: Path) -> tuple[int, int]:
-    header = _open(path, stop_before_pixels=True)
-    if "Rows" not in header or "Columns" not in header:
+def header(path: Path) -> Header:
+    tags = _open(path, stop_before_pixels=True)
+    if "Rows" not in tags or "Columns" not in tags:
         raise Refusal("it is named or marked as DICOM, but holds no image")
-    frames = int(header.get("NumberOfFrames") or 1)
+    frames = int(tags.get("NumberOfFrames") or 1)
     if frames > 1:
         raise volume(f"a DICOM file of {frames} frames")
-    check_size(header.Rows, header.Columns)
-    return header.Rows, header.Columns
+    check_size(tags.Rows, tags.Columns)
+    is_grey = str(tags.get("PhotometricInterpretation")).startswith("MONOCHROME")
+    has_units = is_grey and tags.get("Modality") != "MR"  # MR's differ from scan to scan
+    slope = float(slope_of(tags)) if has_units else None
+    return Header((tags.Rows, tags.Columns), is_grey, slope=slope)
+
+
+def size(path: Path) -> tuple[int, int]:
+    return header(path).size
 
 
 def patient_id(path: Path) -> str:
@@ -40,7 +47,7 @@ def patient_id(path: Path) -> str:
 
 def read(path: Path, as_labels: bool = False) -> StoredImage:
     """`as_labels` gives the stored numbers, with no rescaling, window, inversion or palette."""
-    size(path)  # refuses a volume or too large an image before its pixels are loaded
+    header(path)  # refuses a volume or too large an image before its pixels are loaded
     scan = _open(path)
     pixels = decode(scan)
     if as_labels:

@@ -43,6 +43,10 @@ def _group(scan: Any, name: str) -> Any:
     return scan
 
 
+def slope_of(scan: Any) -> float:
+    return _group(scan, "PixelValueTransformationSequence").get("RescaleSlope") or 1.0
+
+
 @dataclass(frozen=True)
 class _ModalityUnits:
     #: Takes stored values to these units.
@@ -66,7 +70,7 @@ def _units(scan: Any) -> _ModalityUnits:
             lambda stored: look_up(stored).astype(np.float32), finite_extremes(reached), False
         )
     line = Dataset()  # pydicom ignores a slope with no intercept, and fails on an empty one
-    line.RescaleSlope = tags.get("RescaleSlope") or 1
+    line.RescaleSlope = slope_of(scan)
     line.RescaleIntercept = tags.get("RescaleIntercept") or 0
 
     def rescale(stored: np.ndarray) -> np.ndarray:
