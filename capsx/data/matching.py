@@ -56,17 +56,21 @@ def for_model(data: Dataset, model: Architecture) -> View:
 
 def for_folds(data: Dataset, models: Sequence[Architecture]) -> View:
     """`for_model`, with each image in the pixel range of the fold that held it out."""
-    by_range = {model.preprocessing.pixel_range: model for model in models}
+    by_range = {_scale_of(model): model for model in models}
     readings = [for_model(data, model) for model in by_range.values()]
     if len(readings) == 1:
         return readings[0]
     choices = {
-        index: list(by_range).index(model.preprocessing.pixel_range)
+        index: list(by_range).index(_scale_of(model))
         for model in models
         for index in model.history["fold"]["held_out"]
     }
     # Data of another length is refused once it is compared with the folds' records.
     return Interleaved(readings, [choices.get(index, 0) for index in range(len(data))])
+
+
+def _scale_of(model: Architecture) -> tuple[object, object]:
+    return model.preprocessing.pixel_range, model.preprocessing.window
 
 
 def _are_indices(classes: Sequence[str]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from capsx.core import CapsxError, Preprocessing
 from capsx.core.options import Spec, in_range
 from capsx.data.arrays.labels import MAX_CLASSES
-from capsx.data.pixel_range import as_pixel_range
+from capsx.data.pixel_range import as_dicom_window, as_pixel_range
 
 MAX_CHANNELS = 4096
 MAX_PIXELS = 4096 * 4096
@@ -70,7 +70,8 @@ def stored_preprocessing(steps: Mapping[str, Any]) -> Preprocessing:
     if steps["crop"] is not None:
         in_range("Its crop", steps["crop"], 0, MAX_PIXELS)
     pixel_range = as_pixel_range(steps.get("pixel_range"))
-    return Preprocessing(steps["channels"], size, steps["crop"], pixel_range)
+    window = as_dicom_window(steps.get("window"))
+    return Preprocessing(steps["channels"], size, steps["crop"], pixel_range, window)
 
 
 def _check_types(entries: Mapping[str, Any], expected: _Types) -> None:

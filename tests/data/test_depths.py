@@ -165,7 +165,8 @@ def test_a_dicom_file_is_windowed_as_most_training_files_are(tmp_path, usual, od
     data = capsx.dataset(scans(tmp_path / "mixed", [usual, odd, usual, usual]))
     assert np.allclose(pixels(data), expected, atol=1e-6)
     assert np.allclose(data.original(1), expected, atol=1e-6)
-    model = trained_on(scans(tmp_path / "training", [usual] * 4))
+    capsx.save(trained_on(scans(tmp_path / "training", [usual] * 4)), tmp_path / "m")
+    model = capsx.load(tmp_path / "m")
     later = scans(tmp_path / "later", [odd, odd])
     for form in (later, capsx.dataset(later)):
         assert np.allclose(read(form, model), expected, atol=1e-6)

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from capsx.data.formats import dicom, npy, phoenix, pillow, tiff
 from capsx.data.formats.stored import Header, Refusal, StoredImage, volume
@@ -39,6 +39,9 @@ _UNREAD_STARTS = {
 
 class Reader(Protocol):
     """A module of this package."""
+
+    def header(self, path: Path) -> Header:
+        """What can be known without decoding the pixels."""
 
     def read(self, path: Path, as_labels: bool = False) -> StoredImage:
         """With `as_labels`, nothing is rescaled, inverted or looked up in a palette."""
@@ -102,15 +105,4 @@ def reader_for(path: Path) -> Reader:
 
 
 def read_header(path: Path) -> Header:
-    reader: Any = reader_for(path)
-    return _dicom_header(path) if reader is dicom else reader.header(path)
-
-
-def _dicom_header(path: Path) -> Header:
-    size = dicom.size(path)  # which says how to install pydicom
-    import pydicom
-
-    tags = pydicom.dcmread(path, stop_before_pixels=True, force=True)
-    is_grey = str(tags.get("PhotometricInterpretation")).startswith("MONOCHROME")
-    has_units = is_grey and tags.get("Modality") != "MR"  # MR's differ from scan to scan
-    return Header(size, is_grey, slope=float(tags.get("RescaleSlope") or 1) if has_units else None)
+    return reader_for(path).header(path)

@@ -37,10 +37,6 @@ def header(path: Path) -> Header:
     return Header((tags.Rows, tags.Columns), is_grey, slope=slope)
 
 
-def size(path: Path) -> tuple[int, int]:
-    return header(path).size
-
-
 def patient_id(path: Path) -> str:
     return str(_open(path, stop_before_pixels=True).get("PatientID") or "")
 
