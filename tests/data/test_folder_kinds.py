@@ -127,6 +127,7 @@ def test_own_outputs_are_never_data(tmp_path, cli):
     capsx.save(capsx.build("dr:types=2,channels=8,decoder=false", (1, 20, 20), 2), model)
     assert cli("explain", model, root / "cat/a.png", "--out", root / "runs/maps").status == 0
     assert cli("predict", model, root, "--out", root / "tables/found.csv").status == 0
+    (root / "models/first").mkdir(parents=True)
     figure = next((root / "runs/maps").glob("*.png"))
     shutil.copy(figure, root / "cat/moved.png")
     shutil.copytree(figure.parent, root / "sent", ignore=shutil.ignore_patterns(".*"))
@@ -202,6 +203,14 @@ def test_patients_that_folders_name(tmp_path, folders, pattern, expected):
     numbers = groups and [list(dict.fromkeys(groups)).index(group) for group in groups]
     assert numbers == (expected and [number for number in expected for _ in "12"])
     assert capsx.dataset(root, group_column=False).groups is None
+
+
+def test_classes_inside_patients(tmp_path):
+    write(tmp_path, ["10253/0/a", "10253/1/b", "10254/0/c"])
+    with pytest.raises(capsx.CapsxError, match=r"classes=0\+1"):
+        capsx.dataset(tmp_path)
+    data = capsx.dataset(tmp_path, classes="0+1")
+    assert (labels(data), data.groups) == (list("001"), ["10253", "10254", "10253"])
 
 
 def test_patients_in_a_listings_paths(tmp_path):

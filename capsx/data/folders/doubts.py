@@ -14,7 +14,7 @@ from capsx.data.folders.layout import (
     same_subfolders,
     subfolder_names,
 )
-from capsx.data.folders.tree import Folder, only_says_images
+from capsx.data.folders.tree import Folder, names_a_person, only_says_images
 from capsx.data.splits.names import split_named
 
 _AUGMENTED = re.compile(r"(?i)(?<![a-z])(?:aug|augment(?:ed|ations?))(?![a-z]|[\s_-]?\d)")
@@ -29,6 +29,8 @@ _CONTAINER = re.compile(
 _PART_OF_IMAGES = re.compile(
     r"(?i)(?<![a-z])(?:images|imgs|fold|chunk|shard)[\s_-]*(?:part)?[\s_-]*\d+$"
 )
+#: A number that is no year, since 2019/ and 2020/ are more likely splits.
+_LONG_ID = re.compile(r"(?!(?:19|20)\d\d$)\d{4,}")
 
 
 def says_no_class(names: Collection[str]) -> bool:
@@ -72,6 +74,23 @@ def _contents(folders: list[Folder]) -> set[tuple[Path, int]]:
     }
 
 
+def classes_in_patients(folders: list[Folder]) -> dict[str, Folder]:
+    """Of patient1/benign and patient2/benign, one folder benign; empty for any other layout.
+
+    Each patient may as well be a class, whose folders are sessions, so the user must say.
+    """
+    for folder in folders:
+        if folder.loose_images or not (
+            names_a_person(folder.name) or _LONG_ID.fullmatch(folder.name)
+        ):
+            return {}
+    inside = [inner for folder in folders for inner in folder.image_folders]
+    classes: dict[str, Folder] = {}
+    for inner in inside:
+        classes.setdefault(inner.name, Folder(folders[0].path.parent, [], [])).entries.append(inner)
+    return classes if 1 < len(classes) < len(inside) else {}
+
+
 def check_are_classes(folders: list[Folder], is_split: bool) -> None:
     """`folders` hold images, and are those of one split or of data that has no splits."""
     if not folders:
@@ -81,6 +100,12 @@ def check_are_classes(folders: list[Folder], is_split: bool) -> None:
         raise NoClassFolders(
             f"The images in {names_of(folders)} of {place} have no labels. Put them in a folder "
             f"for each class, or give a table that lists their labels, or {AS_CLASSES}."
+        )
+    if not is_split and (inner := classes_in_patients(folders)):
+        raise CapsxError(
+            f"{names_of(folders)} in {place} may be patients, with the classes inside. If so, name "
+            f"those, as in classes={'+'.join(list(inner)[:5])}. Or give {AS_CLASSES}, or name the "
+            "splits with train_folder= and test_folder=."
         )
     if versions := _versions(folders, is_split):
         remedy = (

@@ -1,5 +1,6 @@
 """The files that capsx wrote among a user's images, which are never data."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,15 @@ from capsx.runtime.unrecorded_outputs import is_own_figure, recognise
 RECORDS = {".capsx", ".capsx-files"}
 #: An output folder that has lost its record holds one of these.
 _MAIN_FILES = {"maps.npz", "ranking.csv", "inspect.json", "run.json"}
+_OUTPUT_FOLDER = re.compile(
+    r"(?i)(?:run|model|checkpoint|weight|out|output|result|figure|map|report|prediction|ranking"
+    r"|log)s?(?:[\s_-].*|\d+)?"
+)
+
+
+def is_named_for_outputs(name: str) -> bool:
+    """Such a folder may be made before a command has anything to write in it."""
+    return bool(_OUTPUT_FOLDER.fullmatch(name))
 
 
 def is_signed_figure(file: Path) -> bool:

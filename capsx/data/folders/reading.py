@@ -8,7 +8,7 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.class_names import check_one_spelling, chosen_classes, left_out_note, match_names
-from capsx.data.folders.doubts import check_are_classes, nested_copies
+from capsx.data.folders.doubts import check_are_classes, classes_in_patients, nested_copies
 from capsx.data.folders.layout import WHOLE, FolderLayout, NoClassFolders, find_layout
 from capsx.data.folders.patients import sources_in_classes
 from capsx.data.folders.tree import Folder, list_folder
@@ -100,6 +100,10 @@ def _class_folders(
 ) -> FolderLayout:
     """The layout, without the folders that are no classes. Options settle what is in doubt."""
     layout = find_layout(tree, splits, split_folder_names)
+    for split, folders in layout.classes.items():
+        inner = classes_in_patients([f for f in folders.values() if any(f.images())])
+        if match_names(inner, classes):
+            layout.classes[split] = inner
     labels = {name for folders in layout.classes.values() for name in folders}
     are_named = bool(match_names(labels, classes))
     if splits and not are_named:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from capsx.data.folders.own_outputs import (
     RECORDS,
+    is_named_for_outputs,
     is_signed_figure,
     may_hold_outputs,
     outputs_among,
@@ -102,9 +103,10 @@ def list_folder(path: Path, above: tuple[Path, ...] = ()) -> Folder:
             inner.entries = [entry for entry in inner.entries if entry not in outputs]
             inner.others = [file for file in inner.others if file not in outputs]
     for inner in folder.subfolders:
-        if inner.had_outputs and not any(inner.images()):
+        awaits_outputs = is_named_for_outputs(inner.name) and not inner.files()
+        if awaits_outputs or (inner.had_outputs and not any(inner.images())):
             folder.entries.remove(inner)
-            folder.had_outputs = True
+            folder.had_outputs |= inner.had_outputs
     return folder
 
 
