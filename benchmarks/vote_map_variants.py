@@ -13,6 +13,7 @@ from capsx.api.passes import class_scores
 from capsx.core import Architecture, Batch, Explainer
 from capsx.core.batch import pick
 from capsx.data.splits.sampling import stratified_order
+from capsx.data.splits.seen import unseen_part
 from capsx.toolkit.maps import blur
 
 IMAGES = 96
@@ -48,7 +49,8 @@ VARIANTS: dict[str, str | Explainer] = {
 def main(pairs: list[str]) -> None:
     for pair in pairs:
         path, _, name = pair.partition("=")
-        model, data = capsx.load(path), capsx.dataset(name, split="test")
+        model = capsx.load(path)
+        data = unseen_part(model, capsx.dataset(name, split="test")).data
         # A benchmark with seed 0 takes its images from the front of this order.
         last = stratified_order(data.labels, seed=0, balanced=True)[-3 * IMAGES :]
         images, labels = data.batch(last.tolist())

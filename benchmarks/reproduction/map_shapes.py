@@ -58,6 +58,7 @@ def shape_rows(results: Results) -> Iterator[dict[str, Any]]:
         first = next(iter(found.values()))
         images, _ = capsx.dataset(experiment.dataset, split="test").batch(first["indices"].tolist())
         masks = regions(experiment.dataset, images)
+        targets, group_ids = first["targets"].numpy(), np.array(experiment.group_ids)
         measured = {"even": {name: mask.float().mean(dim=(1, 2)) for name, mask in masks.items()}}
         for label, stored in found.items():
             maps = heatmap(stored["raw"])
@@ -66,8 +67,8 @@ def shape_rows(results: Results) -> Iterator[dict[str, Any]]:
             measured[label] = {"roughness": roughness(maps), **shares}
         for label, measures in measured.items():
             for measure, values in measures.items():
-                if (known := values.isfinite()).any():
-                    mean = estimate(values[known].numpy(), first["targets"][known].numpy())
+                if (known := values.isfinite().numpy()).any():
+                    mean = estimate(values.numpy()[known], targets[known], group_ids[known])
                     names = {
                         "dataset": experiment.dataset,
                         "model": experiment.model,
