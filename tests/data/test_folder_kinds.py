@@ -157,13 +157,13 @@ def three_forms(root, names):
         ("0 1", "well+ill", "well ill"),
     ],
 )
-@pytest.mark.parametrize("form", range(2))
+@pytest.mark.parametrize("form", range(3))
 def test_classes_chooses_orders_or_names(tmp_path, form, names, classes, expected):
     data = capsx.dataset(f"{three_forms(tmp_path, names.split())[form]}:classes={classes}")
     assert (data.classes, labels(data)) == (classes.split("+"), expected.split())
 
 
-@pytest.mark.parametrize("form", range(2))
+@pytest.mark.parametrize("form", range(3))
 def test_a_misspelt_class_and_two_spellings_are_refused(tmp_path, form):
     path = three_forms(tmp_path, ["Ant", "ant", "bee"])[form]
     with pytest.raises(capsx.CapsxError, match="only in case"):
@@ -172,7 +172,7 @@ def test_a_misspelt_class_and_two_spellings_are_refused(tmp_path, form):
         capsx.dataset(path, classes="ant+be")
 
 
-@pytest.mark.parametrize("form", range(2))
+@pytest.mark.parametrize("form", range(3))
 def test_the_order_for_a_model_with_no_names_is_stated_or_refused(tmp_path, form):
     path, model = three_forms(tmp_path, ["cancer", "Normal"])[form], Architecture((1, 20, 20), 2)
     with pytest.raises(capsx.CapsxError, match="classes="):
