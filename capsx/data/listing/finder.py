@@ -45,7 +45,7 @@ class ImageFinder:
             self.root = os.path.abspath(folder)
             self._bases = [self.root]
 
-    def knows(self, written: str, loosely: bool = False) -> bool:
+    def knows(self, written: str, loosely: bool = True) -> bool:
         """With `loosely`, the number 7 may be 007.png."""
         is_known = self._as_written(written) or self._search(written)
         return bool(is_known or (loosely and self._numbered(written)))

@@ -14,7 +14,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 def table_length(body: list[Row], finder: ImageFinder) -> int:
     """How many rows are the table's. One that may list an image, even a missing one, always is."""
-    knows = cache(lambda cell: bool(cell) and finder.knows(cell, loosely=True))
+    knows = cache(lambda cell: bool(cell) and finder.knows(cell))
     key = _key_column([cells for _, cells in body[:_SAMPLE_ROWS]], knows)
     last = _cell(body[-1][1], key)
     if knows(last) and not last.isdecimal():
@@ -30,6 +30,9 @@ def table_length(body: list[Row], finder: ImageFinder) -> int:
         # A row that lacks its image, or has an odd name for it, still has a label like the others.
         has_label = above.share_a_value_with(first)
         below = [cells for _, cells in body[end + is_total :]]
+        is_words = not has_label and all(map(str.isalpha, filled)) and not knows(_cell(first, key))
+        if is_words and not is_total and any(map(above.are_explained_by, below[1:2])):
+            below = below[1:]  # the legend's own headings
         if (is_total or not has_label) and not any(map(above.may_go_on_with, below)):
             return end
     return len(body)
@@ -41,10 +44,13 @@ class _Rows:
     def __init__(self, rows: list[list[str]], key: int, knows: Callable[[str], bool]) -> None:
         self._key, self._knows = key, knows
         self._key_forms = {_form(_cell(cells, key)) for cells in rows}
-        others = (index for index in range(max(map(len, rows))) if index != key)
+        self._width = max(map(len, rows))
+        others = (index for index in range(self._width) if index != key)
         self._values = {index: {_cell(cells, index) for cells in rows} - {""} for index in others}
 
     def share_a_value_with(self, cells: list[str]) -> bool:
+        if any(cells[self._width :]):  # a sentence, cut at its commas or spaces
+            return False
         return any(_cell(cells, index) in values for index, values in self._values.items())
 
     def are_explained_by(self, cells: list[str]) -> bool:

@@ -48,7 +48,7 @@ def _is_divided(rows: list[Row]) -> bool:
 
 def _files_of(column: list[str], finder: ImageFinder) -> set[str]:
     sample = column[:_SAMPLE_ROWS]
-    known = {cell for cell in sample if finder.knows(cell, loosely=True)}
+    known = {cell for cell in sample if finder.knows(cell)}
     # Labels such as 0 and 1 may be the names of images too, but they repeat.
     if all(map(str.isdecimal, known)) and 2 * len(known) < len(sample):
         column = [cell for cell in column if "/" in cell or "\\" in cell]

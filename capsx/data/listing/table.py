@@ -7,7 +7,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -208,7 +207,9 @@ def _is_comment(cells: list[str], finder: ImageFinder) -> bool:
     if not cells[0].startswith("#"):
         return False
     is_headings = sum(map(headings.is_known, cells)) > 1
-    return not is_headings and not any(is_image_name(c) or finder.knows(c) for c in cells)
+    return not is_headings and not any(
+        is_image_name(c) or finder.knows(c, loosely=False) for c in cells
+    )
 
 
 def _first_image_row(rows: list[Row], finder: ImageFinder) -> int | None:
@@ -226,7 +227,7 @@ def _first_image_row(rows: list[Row], finder: ImageFinder) -> int | None:
                 if cell and finder.knows(cell, loosely):
                     # The ids just above may have lost their leading zeros.
                     above = ("".join(row[at : at + 1]) for row in reversed(sample[:index]))
-                    return index - len(list(takewhile(partial(finder.knows, loosely=True), above)))
+                    return index - len(list(takewhile(finder.knows, above)))
     return None
 
 

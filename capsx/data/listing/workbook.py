@@ -8,7 +8,6 @@ from typing import NamedTuple
 from python_calamine import (
     CalamineError,
     CalamineSheet,
-    PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,
     load_workbook,
@@ -51,12 +50,10 @@ def read_sheets(file: Path, choice: str | int | None = None) -> list[WorkbookShe
                 names = [_chosen(file, str(choice), book.sheet_names, names)]
             sheets = (book.get_sheet_by_name(n, load_merged_cells=tells_merges) for n in names)
             return [WorkbookSheet(sheet.name, _rows(file, sheet, tells_merges)) for sheet in sheets]
-    except PasswordError as error:
-        raise CapsxError(f"{file} has a password. Save a copy that has none.") from error
     except (CalamineError, zipfile.BadZipFile, NotImplementedError, OSError) as error:
         raise CapsxError(
-            f"Cannot read {file} as a workbook: {error}. If it is an archive, unpack it; if not, "
-            "save its table as CSV."
+            f"Cannot read {file} as a workbook: {error}. If it is an archive, unpack it. If it has "
+            "a password, save a copy without one."
         ) from error
 
 

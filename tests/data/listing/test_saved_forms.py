@@ -126,6 +126,18 @@ def test_a_faulty_row_after_an_empty_one_is_not_dropped(folder, below):
         read(folder, f"image,label / s1,0 / s2,1 /  / {below}")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rose.png 0 / iris.png 1 /  / Labels: 0 = benign, 1 = malignant",
+        "name,label / rose,0 / iris,1 /  / Code,Meaning / 0,benign / 1,malignant",
+    ],
+)
+def test_a_legend_that_looks_like_the_rows(tmp_path, text):
+    write_images(tmp_path, ["rose.png", "iris.png"])
+    assert pairs(read(tmp_path, text)) == [("rose", "0"), ("iris", "1")]
+
+
 def test_numbered_images_after_an_empty_row_are_kept(folder):
     data = read(folder, "image,label / 007,0 / 010,1 /  / 0,2 / 1,2")
     assert pairs(data)[2:] == [("0", "2"), ("1", "2")]
