@@ -3,6 +3,7 @@ import io
 import re
 import tracemalloc
 
+import matplotlib
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -68,3 +69,13 @@ def test_a_figure_that_the_user_saves_names_capsx(model, images, tmp_path, suffi
     with Image.open(tmp_path / f"a.{suffix}") as saved:
         software = saved.info.get("Software") or saved.getexif()[ExifTags.Base.Software]
     assert software == figures.SOFTWARE
+
+
+def test_a_pdf_holds_a_large_grey_scan_as_one_channel(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "_LARGE_SIDE", 240)
+    figure = explained_scan(model, tmp_path, (300, 200), 1).plot()
+    with matplotlib.rc_context({"pdf.compression": 0}):
+        content = figures.figure_bytes(figure, "pdf")
+    scan = np.array(Image.open(tmp_path / "scan.bmp"))[::-1]  # a PDF's y axis points up
+    stream = re.search(rb"/Width 300\s+/Height 200.*?stream\n(.{60000})\nendstream", content, re.S)
+    assert np.abs(np.frombuffer(stream[1], np.uint8).astype(int) - scan.ravel()).max() <= 1
