@@ -24,6 +24,7 @@ _OUT_OF_MEMORY = (
     "_status_alloc_failed",  # cuBLAS, and cuDNN 8
     "_allocation_failed",  # cuDNN 9
     "unable to find a valid cudnn algorithm",  # none had room for its workspace
+    "unable to find an engine to execute",  # the same, through cuDNN's newer interface
 )
 
 

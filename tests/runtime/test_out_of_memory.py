@@ -17,6 +17,8 @@ MESSAGES = [
     "DefaultCPUAllocator: can't allocate memory: you tried to allocate 1073741824 bytes.",
     "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
     "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+    "GET was unable to find an engine to execute this computation",
+    "FIND was unable to find an engine to execute this computation after trying 0 plans.",
     "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
 ]
 IMAGES = noise(11, 1, 28, 28)
