@@ -1,17 +1,20 @@
 """The loss of one batch and its gradients, computed without making the host wait."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from capsx.api.plugin_calls import checked_scores
 from capsx.core import Architecture, Trace
 from capsx.runtime.devices import BatchLimit, has_fast_bf16
 from capsx.runtime.modes import full_precision, in_mode
 from capsx.runtime.seeding import seeded
+from capsx.runtime.watching import ModuleCall, watching_modules
 from capsx.training.augment import parse_augmentations, random_transforms, transformed
 from capsx.training.images import TrainingBatch, TrainingImages
 from capsx.training.recipes import Recipe
@@ -51,7 +54,10 @@ class Gradients:
             else:
                 inputs, loss_of = self._joint_inputs(batch), partial(self._joint_loss, progress)
             for part in zip(*(tensor.split(at_once) for tensor in inputs), strict=True):
-                with torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext():
+                with (
+                    torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext(),
+                    _taking_one_image(self.model) if len(part[0]) == 1 else nullcontext(),
+                ):
                     loss, hits = loss_of(*part)
                 loss = loss * (len(part[0]) / count)
                 loss.backward()
@@ -114,6 +120,30 @@ class Gradients:
                 assert capsules is not None
                 stored.append(capsules[torch.arange(len(labels), device=device), labels])
         return torch.cat(stored).cpu()[:, None]
+
+
+@contextmanager
+def _taking_one_image(model: nn.Module) -> Iterator[None]:
+    """A batch norm that gets one value for each channel uses its running statistics.
+
+    One value has no variance, so torch would refuse it. The image is still learnt from.
+    """
+
+    def switch(call: ModuleCall) -> None:
+        is_single = call.given is not None and call.given.numel() == call.module.num_features
+        call.module.training = not is_single
+
+    norms = {
+        name: part
+        for name, part in model.named_modules()
+        if isinstance(part, _BatchNorm) and part.training
+    }
+    try:
+        with watching_modules(norms, switch):
+            yield
+    finally:
+        for norm in norms.values():
+            norm.training = True
 
 
 def _upload(tensors: list[Tensor], device: torch.device) -> list[Tensor]:
