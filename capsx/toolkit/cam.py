@@ -76,7 +76,7 @@ class ClassActivationMap(Explainer):
         centres = None
         if self.align == "receptive-field":
             centres = model.centres[self.layer or next(iter(model.centres))]
-        return upsample(grids, model.input_shape[1:], centres)
+        return upsample(grids, model, centres)
 
     def _layer_of(self, trace: Trace) -> Tensor:
         name = self.layer or next(iter(trace.layers))

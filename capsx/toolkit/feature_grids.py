@@ -15,17 +15,28 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from capsx.core import Architecture
-from capsx.runtime.watching import ModuleCall, watching_modules
-from capsx.toolkit.trunk_survey import GridLayout, as_grid, token_grid
+from capsx.runtime.watching import ModuleCall, StopPass, watching_modules
+from capsx.toolkit.trunk_layouts import LayoutFinder
+from capsx.toolkit.trunk_survey import GridLayout, Size, as_grid
 
-Size = tuple[int, int]
 #: A tensor in autograd's graph: the node that made it, and which of that node's outputs it is.
 _Vertex = tuple[Any, int]
 
 _WEIGHTED = ("conv2d", "conv3d", "conv_transpose2d", "linear")
 _ON_GRIDS = ("conv2d", "conv_transpose2d", "pool2d", "pool2d_with_indices", "interpolate")
-#: The most class, distillation and register tokens that may come before the patches' tokens.
-_MOST_EXTRA_TOKENS = 17
+#: Functions that may move values from one cell to another, and leave the shape as it was.
+_MOVING = (
+    "__getitem__",
+    "gather",
+    "index_select",
+    "flip",
+    "roll",
+    "rot90",
+    "permute",
+    "transpose",
+    "movedim",
+    "swapaxes",
+)
 
 
 class GridReading(NamedTuple):
@@ -53,10 +64,11 @@ class FeatureGrid:
     layout: GridLayout
     reading: GridReading  #: the first
     made_by: str  #: a torch function's name
+    first_patch: int | None = None  #: where the patches' tokens start; by default they are last
 
     def arranged(self, tensor: Tensor) -> Tensor:
         """The tensor as (B, C, *size), without class and register tokens."""
-        return as_grid(tensor, self.layout, self.size)
+        return as_grid(tensor, self.layout, self.size, self.first_patch)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.size[0]} x {self.size[1]})"
@@ -109,6 +121,10 @@ class _Survey(Readings):
         self.names: dict[_Vertex, str] = {}
         #: The input and output of each convolution and linear layer, in order.
         self.weighted: list[tuple[_Vertex, _Vertex]] = []
+        #: What convolutions, pools and the like read or gave.
+        self.on_grids: set[_Vertex] = set()
+        #: The sizes of the grids that convolutions and pools gave.
+        self.sizes: set[tuple[int, ...]] = set()
         self._given: list[_Vertex] = []
         self.running: list[ModuleCall] = []
 
@@ -119,8 +135,13 @@ class _Survey(Readings):
         self.names.setdefault(_vertex(tensor), f"read by {reading.function} in {reader}")
 
     def made(self, function: str, result: Any) -> None:
+        if function.endswith("pool2d_with_indices"):
+            result = result[0]
         if isinstance(result, Tensor):
             self.made_by.setdefault(_vertex(result), function)
+            if function.endswith(_ON_GRIDS):
+                self.on_grids |= {*self._given[:1], _vertex(result)}
+                self.sizes.add(tuple(result.shape[2:]))
             if function in _WEIGHTED and self._given:
                 self.weighted.append((self._given[0], _vertex(result)))
         self._given.clear()
@@ -139,8 +160,7 @@ def feature_grids(model: Architecture) -> list[FeatureGrid]:
 
     It takes one pass of a grey image. The model's parameters must not require gradients.
     """
-    image = torch.full((1, *model.input_shape), 0.5, device=model.device, requires_grad=True)
-    survey = _Survey()
+    image, survey = _grey_image(model), _Survey()
     parts = {name: part for name, part in model.modules_by_name().items() if name}
     with (
         watching_modules(parts, on_end=survey.name_output) as survey.running,
@@ -160,7 +180,41 @@ def feature_grids(model: Architecture) -> list[FeatureGrid]:
         path = path[: path.index(head_input) + 1]
     _, first_features = weighted[0]
     path = [vertex for vertex in path if everything[vertex] >= everything[first_features]]
-    return list(_grids_along(path, survey, model.input_shape[1:]))
+    return list(_grids_along(path, survey, image).values())
+
+
+def layer_grid(model: Architecture, name: str) -> FeatureGrid | None:
+    """The grid that a module gives, even inside a block. None if its cells cannot be placed."""
+    image, survey = _grey_image(model), _Survey()
+
+    def stop(call: ModuleCall) -> None:
+        if isinstance(call.output, Tensor) and call.output.requires_grad:
+            call.output.detach()  # so that it has been read
+            raise StopPass(call.output)
+
+    try:
+        layer = {name: model.modules_by_name()[name]}
+        with watching_modules(layer, on_end=stop), torch.enable_grad(), survey:
+            model.trace(image)
+        return None
+    except StopPass as stopped:
+        (output,) = stopped.args
+    end = _vertex(output)
+    if end not in survey.first_read:
+        return None
+    survey.names[end] = name
+    everything, path = _bottlenecks(end)
+    features = [everything[made] for _, made in survey.weighted if made in everything]
+    path = [vertex for vertex in path if everything[vertex] >= min(features, default=0)]
+    grid = _grids_along(path, survey, image).get(end)
+    size = tuple(output.shape[2:])
+    if grid is None and size in survey.sizes and size != (1, 1):  # a block of any stride
+        return FeatureGrid(name, size, "channels first", survey.first_read[end][0], "")
+    return grid
+
+
+def _grey_image(model: Architecture) -> Tensor:
+    return torch.full((1, *model.input_shape), 0.5, device=model.device, requires_grad=True)
 
 
 def _bottlenecks(end: _Vertex) -> tuple[dict[_Vertex, int], list[_Vertex]]:
@@ -183,43 +237,27 @@ def _bottlenecks(end: _Vertex) -> tuple[dict[_Vertex, int], list[_Vertex]]:
     return places, path[::-1]
 
 
+@torch.enable_grad()
 def _grids_along(
-    path: Sequence[_Vertex], survey: _Survey, image: Sequence[int]
-) -> Iterator[FeatureGrid]:
-    size: Size | None = None
+    path: Sequence[_Vertex], survey: _Survey, image: Tensor
+) -> dict[_Vertex, FeatureGrid]:
+    grids, finder = {}, LayoutFinder(image)
+    path = [vertex for vertex in path if vertex in survey.first_read]
+    # Some networks make a row of the batch out of each window, and such tensors are no grids.
+    rows = min((len(survey.first_read[vertex][1]) for vertex in path), default=1)
     for vertex in path:
         made_by = survey.made_by.get(vertex, "")
-        if vertex not in survey.first_read or made_by == "pad":
-            continue
         reading, tensor = survey.first_read[vertex]
-        is_on_grid = made_by.endswith(_ON_GRIDS) or reading.function.endswith(_ON_GRIDS)
-        found = _layout_of(reading.shape, is_on_grid, size, image)
-        if found is None:
+        finder.note(reading.shape, made_by in _MOVING)
+        if made_by == "pad" or len(tensor) != rows:
             continue
-        layout, size = found
-        is_overwritten = _vertex(tensor) != vertex
-        if size != (1, 1) and not is_overwritten:
-            yield FeatureGrid(survey.names[vertex], size, layout, reading, made_by)
-
-
-def _layout_of(
-    shape: tuple[int, ...], is_on_grid: bool, before: Size | None, image: Sequence[int]
-) -> tuple[GridLayout, Size] | None:
-    """How one image's features lie, given the size of the grid before them; None if on no grid."""
-    if is_on_grid and len(shape) == 3:
-        return "channels first", (shape[1], shape[2])
-    if before is None:  # as after a residual first block, or patches that are embedded as vectors
-        if len(shape) == 2:
-            size = token_grid(shape[0], image)
-            return ("tokens", size) if size else None
-        return None
-    # Transformers halve a grid by merging neighbours, with no convolution or pool.
-    halved = (-(-before[0] // 2), -(-before[1] // 2))
-    for size, extra_tokens in ((before, _MOST_EXTRA_TOKENS), (halved, 0)):
-        if shape[1:] == size:
-            return "channels first", size
-        if shape[:-1] == size:
-            return "channels last", size
-        if len(shape) == 2 and 0 <= shape[0] - size[0] * size[1] <= extra_tokens:
-            return "tokens", size
-    return None
+        is_on_grid = vertex in survey.on_grids
+        if _vertex(tensor) != vertex:
+            finder.note_overwritten(reading.shape, is_on_grid)
+            continue
+        found = finder.arrangement_of(tensor, is_on_grid)
+        if found and found.size != (1, 1):
+            layout, size, first_patch = found
+            name = survey.names[vertex]
+            grids[vertex] = FeatureGrid(name, size, layout, reading, made_by, first_patch)
+    return grids

@@ -6,16 +6,20 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from capsx.core.architecture import CellCentres
+from capsx.core.architecture import Architecture, CellCentres
 from capsx.core.options import in_range
+from capsx.toolkit.trunks import Trunk
 
 
-def upsample(grids: Tensor, size: tuple[int, ...], centres: CellCentres | None = None) -> Tensor:
+def upsample(
+    grids: Tensor, size: tuple[int, ...] | Architecture, centres: CellCentres | None = None
+) -> Tensor:
     """Enlarge grids bilinearly to an image's size.
 
     Args:
         grids: (B, K, h, w).
-        size: the image's height and width.
+        size: the image's height and width. For a grid of a model's own, give the model: if its
+            `Trunk` pads the image or drops a border, the grid is then put on what it covers.
         centres: the pixels on which the cells sit; by default the grid is stretched over the image.
 
     Returns:
@@ -25,15 +29,28 @@ def upsample(grids: Tensor, size: tuple[int, ...], centres: CellCentres | None =
         >>> upsample(torch.tensor([[[[0.0, 4.0]]]]), (1, 4))
         tensor([[[[0., 1., 3., 4.]]]])
     """
-    height, width = size
     cells_down, cells_across = grids.shape[-2:]
+    if isinstance(size, Architecture):
+        height, width = size.input_shape[1:]
+        covered = _covered_size(size, (cells_down, cells_across))
+    else:
+        height, width = size
+        covered = (height, width)
     if centres is None:
-        down, across = height / cells_down, width / cells_across
+        down, across = covered[0] / cells_down, covered[1] / cells_across
         centres = CellCentres(((down - 1) / 2, (across - 1) / 2), (down, across))
     # Unlike F.interpolate, this leaves the flat borders exactly flat, so their ties stay ties.
     rows = _interpolation(height, cells_down, centres.first[0], centres.step[0], grids)
     columns = _interpolation(width, cells_across, centres.first[1], centres.step[1], grids)
     return rows @ grids @ columns.T
+
+
+def _covered_size(model: Architecture, grid: tuple[int, int]) -> tuple[float, float]:
+    image = model.input_shape[1:]
+    for part in model.modules():
+        if isinstance(part, Trunk) and part.image_size == image:
+            return part.covered_size(grid)
+    return image
 
 
 def _interpolation(pixels: int, cells: int, first: float, step: float, like: Tensor) -> Tensor:

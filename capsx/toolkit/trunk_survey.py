@@ -1,8 +1,9 @@
 """What one watched pass tells of a trunk: its grid, where its cells look, and how it divides."""
 
+import math
 from collections.abc import Sequence
 from itertools import dropwhile
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from einops import rearrange
@@ -12,6 +13,7 @@ from capsx.core import CellCentres
 from capsx.runtime.watching import ModuleCall, watching_modules
 
 GridLayout = Literal["channels first", "channels last", "tokens"]
+Size = tuple[int, int]
 _WINDOWED = (nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d)
 
 
@@ -53,12 +55,28 @@ def output_sizes(calls: Sequence[ModuleCall]) -> list[int]:
     return [call.output.numel() for call in weighted if isinstance(call.output, Tensor)]
 
 
-def as_grid(features: Tensor, layout: GridLayout, size: tuple[int, int]) -> Tensor:
-    """The features as (B, C, *size), without class and register tokens."""
+def as_grid(
+    features: Tensor, layout: GridLayout, size: Size, first_patch: int | None = None
+) -> Tensor:
+    """The features as (B, C, *size), without class and register tokens.
+
+    The patches' tokens start at `first_patch`. By default they are the last.
+    """
     rows, columns = size
     if layout == "tokens":
-        return rearrange(features[:, -rows * columns :], "b (h w) c -> b c h w", h=rows)
+        start = features.shape[1] - rows * columns if first_patch is None else first_patch
+        patches = features[:, start : start + rows * columns]
+        return rearrange(patches, "b (h w) c -> b c h w", h=rows)
     return features.movedim(-1, 1) if layout == "channels last" else features
+
+
+def extra_tokens(network: Any) -> int:
+    """How many class, distillation and register tokens a timm network puts before its patches."""
+    # CoaT has a class token for each stage, and gives the last stage's.
+    has_class_token = any(
+        name.startswith("cls_token") for name, _ in network.named_parameters(recurse=False)
+    )
+    return getattr(network, "num_prefix_tokens", int(has_class_token))
 
 
 def token_grid(tokens: int, size: Sequence[int]) -> tuple[int, int] | None:
@@ -73,30 +91,66 @@ def token_grid(tokens: int, size: Sequence[int]) -> tuple[int, int] | None:
     return None
 
 
-def cell_centres(
-    calls: Sequence[ModuleCall], size: tuple[int, int], grid: tuple[int, int]
-) -> CellCentres | None:
+class Shrinking(NamedTuple):
+    """A convolution or a pool that changed a grid's size."""
+
+    before: Size
+    after: Size
+    #: For each axis, the centre of the first window, and the stride.
+    windows: list[tuple[float, int]]
+
+
+def shrinkings(calls: Sequence[ModuleCall]) -> list[Shrinking]:
+    found = []
+    for call in calls:
+        if isinstance(call.module, _WINDOWED) and call.given is not None:
+            before, after = _size(call.given), _size(call.output)
+            if before != after:
+                windows = [_window(call.module, axis, before[axis], after[axis]) for axis in (0, 1)]
+                found.append(Shrinking(before, after, windows))
+    return found
+
+
+def cell_centres(steps: list[Shrinking], size: Size, grid: Size) -> CellCentres | None:
     """Follow the grid back to the image. None if anything but a convolution or a pool shrank it."""
-    shrinking = [
-        (_size(call.given), _size(call.output), call.module)
-        for call in calls
-        if isinstance(call.module, _WINDOWED)
-        and call.given is not None
-        and _size(call.given) != _size(call.output)
-    ]
     first, step = [0.0, 0.0], [1.0, 1.0]
     while grid != size:
-        sources = [before for before, after, _ in shrinking if after == grid]
+        sources = [before for before, after, _ in steps if after == grid]
         if not sources:
             return None
         # Of a block's two branches, the main one runs before the shortcut.
-        index = [entry[:2] for entry in shrinking].index((sources[-1], grid))
-        before, _, module = shrinking[index]
-        for axis in (0, 1):
-            offset, stride = _window(module, axis, before[axis], grid[axis])
+        index = [entry[:2] for entry in steps].index((sources[-1], grid))
+        for axis, (offset, stride) in enumerate(steps[index].windows):
             first[axis], step[axis] = offset + stride * first[axis], stride * step[axis]
-        grid, shrinking = before, shrinking[:index]
+        grid, steps = steps[index].before, steps[:index]
     return CellCentres((first[0], first[1]), (step[0], step[1]))
+
+
+def covered_size(steps: list[Shrinking], size: Size, grid: Size, patch: int) -> Size:
+    """How many of the network's pixels a grid covers, counted from the top left.
+
+    That is more than `size` if the network fills up its last patches, and less if it drops a border.
+    """
+    centres = cell_centres(steps, size, grid)
+
+    def along(axis: int) -> int:
+        pixels, cells = size[axis], grid[axis]
+        if centres is None:
+            if not all(_lie_side_by_side(*each.windows[axis]) for each in steps):
+                return pixels
+            # Patches are merged, two by two.
+            step = patch * 2 ** max(round(math.log2(pixels / cells / patch)), 0)
+            return cells * step if abs(cells * step - pixels) < step else pixels
+        first, step = centres.first[axis], int(centres.step[axis])
+        # Unpadded convolutions leave a margin on both sides, which is no dropped border.
+        drops_a_border = cells * step < pixels and first < step / 2
+        return cells * step if _lie_side_by_side(first, step) or drops_a_border else pixels
+
+    return along(0), along(1)
+
+
+def _lie_side_by_side(first_centre: float, step: int) -> bool:
+    return first_centre == (step - 1) / 2
 
 
 def _size(grid: Tensor) -> tuple[int, int]:

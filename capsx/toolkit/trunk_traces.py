@@ -12,17 +12,30 @@ from torch import Tensor, nn
 from capsx.core import Architecture, NotApplicable, Trace
 from capsx.runtime.modes import evaluating
 from capsx.runtime.pass_size import has_large_images
-from capsx.toolkit.feature_grids import FeatureGrid, GridReading, Readings, feature_grids
+from capsx.toolkit.feature_grids import (
+    FeatureGrid,
+    GridReading,
+    Readings,
+    feature_grids,
+    layer_grid,
+)
 
-_surveyed: WeakKeyDictionary[Architecture, tuple[Any, list[FeatureGrid]]] = WeakKeyDictionary()
+#: For each model, what its layers were, and the grids that were found for each `layer`.
+_surveyed: WeakKeyDictionary[Architecture, tuple[Any, dict[str | None, list[FeatureGrid]]]]
+_surveyed = WeakKeyDictionary()
 
 
-def trunk_grids(model: Architecture) -> list[FeatureGrid]:
+def trunk_grids(model: Architecture, layer: str | None = None) -> list[FeatureGrid]:
     """List the grids of features in a model's trunk, from the first to the one that its head reads.
 
     They are the tensors that every path from the image to the primary capsules goes through, or to
     the scores if there are no capsules. One pass of a grey image finds them, and the answer is kept
-    until the model's layers change. The list is empty if no gradient reaches the image.
+    until the model's layers change. The list is empty if no gradient reaches the image. A grid
+    whose cells cannot be placed on the image, such as tokens in another order, is left out.
+
+    Args:
+        model: any model.
+        layer: a module's name, to list only the grid that it gives, wherever it is in the model.
 
     Examples:
         >>> import capsx
@@ -33,9 +46,13 @@ def trunk_grids(model: Architecture) -> list[FeatureGrid]:
     layers = [(id(part), type(part), part.extra_repr()) for part in model.modules()]
     state = (layers, model.input_shape)
     if model not in _surveyed or _surveyed[model][0] != state:
+        _surveyed[model] = (state, {})
+    found = _surveyed[model][1]
+    if layer not in found:
         with evaluating(model) as ready, _weights_fixed(ready):
-            _surveyed[model] = (state, feature_grids(ready))
-    return list(_surveyed[model][1])
+            grids = feature_grids(ready) if layer is None else [layer_grid(ready, layer)]
+        found[layer] = [grid for grid in grids if grid]
+    return list(found[layer])
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Grad-CAM as for a CNN."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +9,14 @@ from captum import attr
 from torch import Tensor, nn
 
 from capsx.core import Architecture, NotApplicable
-from capsx.toolkit import CaptumExplainer, last_convolutions, unknown_name, upsample
+from capsx.toolkit import (
+    CaptumExplainer,
+    FeatureGrid,
+    last_convolutions,
+    trunk_grids,
+    unknown_name,
+    upsample,
+)
 
 
 class LayerGradCAM(CaptumExplainer):
@@ -17,7 +26,8 @@ class LayerGradCAM(CaptumExplainer):
     See [the paper](https://arxiv.org/abs/1610.02391).
 
     Args:
-        layer: the name of a module that gives (B, C, H, W); by default the last convolution.
+        layer: the name of a module that gives a grid, with its channels first or last, or as
+            tokens; by default the last convolution. Class and register tokens take no part.
 
     Examples:
         >>> import capsx
@@ -25,6 +35,8 @@ class LayerGradCAM(CaptumExplainer):
         >>> capsx.explain(model, torch.rand(1, 28, 28), "layer-grad-cam", layer="features.0")
         Explanation('layer-grad-cam:layer=features.0', maps of shape (1, 28, 28))
     """
+
+    revision = 2
 
     def __init__(self, layer: str | None = None, **options: Any) -> None:
         super().__init__(**options)
@@ -43,19 +55,44 @@ class _Upsampled:
     def attribute(self, images: Tensor, target: Tensor) -> Tensor:
         # Convolutions side by side, one per capsule dimension, are the channels of one layer.
         parts = [self._grid(module, images, target) for module in self._modules(images)]
-        if parts[0].ndim != 4 or parts[0].shape[2:] == (1, 1):
-            raise NotApplicable(f"The layer {self.layer!r} does not give a (B, C, H, W) grid.")
-        return upsample(torch.stack(parts).sum(dim=0).relu(), images.shape[2:])
+        if parts[0].shape[2:] == (1, 1):
+            raise NotApplicable(f"The layer {self.layer!r} does not give a grid of several cells.")
+        return upsample(torch.stack(parts).sum(dim=0).relu(), self.model)
 
     def _grid(self, module: nn.Module, images: Tensor, target: Tensor) -> Tensor:
-        method, passes = attr.LayerGradCam(self.model, module), []
+        method, passes = self._method(module), []
         with module.register_forward_hook(lambda _, inputs, __: passes.append(len(inputs[0]))):
-            grid = method.attribute(images, target)
+            grid = method(images, target)
         if passes == [len(images)]:
             return grid
         # A wrapped model split or padded the batch. One image's copies share its gradient.
         alone = zip(images.split(1), target.split(1), strict=True)
-        return torch.stack([method.attribute(image, one).sum(dim=0) for image, one in alone])
+        return torch.stack([method(image, one).sum(dim=0) for image, one in alone])
+
+    def _method(self, module: nn.Module) -> Callable[[Tensor, Tensor], Tensor]:
+        """Grad-CAM on the module's grid, (B, 1, h, w), from images and targets."""
+        if self.layer is None or isinstance(module, nn.Conv2d):
+            return attr.LayerGradCam(self.model, module).attribute
+        grids = trunk_grids(self.model, self.layer)
+        if not grids:
+            raise NotApplicable(
+                f"The layer {self.layer!r} does not give a grid whose cells can be placed on the "
+                "image. Choose another with layer=; capsx.toolkit.trunk_grids lists some."
+            )
+        if grids[0].layout == "channels first":
+            return attr.LayerGradCam(self.model, module).attribute
+        return partial(self._rearranged, module, grids[0])
+
+    def _rearranged(
+        self, module: nn.Module, grid: FeatureGrid, images: Tensor, target: Tensor
+    ) -> Tensor:
+        """Captum's Grad-CAM takes the second axis for the channels, so only its parts will do."""
+        method = attr.LayerGradientXActivation(self.model, module, multiply_by_inputs=False)
+        outputs = []
+        with module.register_forward_hook(lambda _, __, output: outputs.append(output.clone())):
+            gradient = grid.arranged(method.attribute(images, target))
+        weights = gradient.mean(dim=(2, 3), keepdim=True)
+        return (weights * grid.arranged(outputs[-1])).sum(dim=1, keepdim=True)
 
     def _modules(self, images: Tensor) -> list[nn.Module]:
         if self.layer is None:

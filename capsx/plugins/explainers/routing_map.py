@@ -56,7 +56,7 @@ class RoutingMap(ClassActivationMap):
         assert routed.children.grid and routed.children.layer
         cells = terms.sum(dim=2).unflatten(1, routed.children.grid).sum(dim=1, keepdim=True)
         centres = model.centres[routed.children.layer] if self.align != "stretch" else None
-        return upsample(cells, model.input_shape[1:], centres)[:, 0]
+        return upsample(cells, model, centres)[:, 0]
 
     def _routed_layer(self, model: Architecture, routing: list[RoutedLayer]) -> RoutedLayer:
         if not routing:

@@ -44,6 +44,8 @@ class VoteCAM(Explainer):
         {'layers': 'features (20 x 20)', 'held': True}
     """
 
+    revision = 2
+
     def __init__(self, against: int | str | None = None) -> None:
         self.against = against
 
@@ -63,8 +65,7 @@ class VoteCAM(Explainer):
         explained = explained_scores(model, batch, trace.scores, self.against)
         (last, last_gradient), *finer = trace.activations_and_gradients(explained)
         terms = [last * last_gradient] + [values * gradient.relu() for values, gradient in finer]
-        size = batch.images.shape[2:]
-        maps = [upsample(term.sum(dim=1, keepdim=True), size) for term in terms]
+        maps = [upsample(term.sum(dim=1, keepdim=True), model) for term in terms]
         details: dict[str, str | bool | float] = {
             "layers": ", ".join(map(str, trace.grids)),
             "held": trace.frozen,
