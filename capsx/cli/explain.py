@@ -21,7 +21,8 @@ def explain(
     out: options.OutFolder,
     images: options.ImagePaths = None,
     dataset: Annotated[
-        str | None, Option(help="Instead of files: a registered name, or a folder, .npz or CSV.")
+        str | None,
+        Option(help="Instead of files: a registered name, or a folder, .npz or listing."),
     ] = None,
     index: Annotated[
         list[int] | None, Option(metavar="N...", help="The data set's images, counted from 0.")

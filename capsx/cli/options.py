@@ -15,7 +15,7 @@ ModelOrFolds = Annotated[
 ]
 Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
 OutFolder = Annotated[Path, Option(help="The folder to write to.")]
-DatasetName = Annotated[str, Option(help="A registered name, or a folder, .npz or CSV.")]
+DatasetName = Annotated[str, Option(help="A registered name, or a folder, .npz or listing.")]
 ImagePaths = Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")]
 Split = Annotated[str | None, Option(help="Of the data set. [default: test]")]
 StudiedSplit = Annotated[

@@ -21,7 +21,7 @@ def predict(
     out: Annotated[Path, Option(help="The CSV file to write.")],
     images: options.ImagePaths = None,
     dataset: Annotated[
-        str | None, Option(help="Labelled images instead: a name, or a folder, .npz or CSV.")
+        str | None, Option(help="Labelled images instead: a name, or a folder, .npz or listing.")
     ] = None,
     data_root: options.DataRoot = None,
     split: options.Split = None,

@@ -13,7 +13,6 @@ from torch import Tensor
 from capsx.core.dataset import checked_batch, redefines
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_values import file_values, fit_files
-from capsx.data.file_values import usual_shape as usual_shape
 from capsx.data.folders.tree import natural_order
 from capsx.data.images import read_all_prepared, read_image, read_prepared
 from capsx.data.masks.prepared import prepared_mask

@@ -95,6 +95,8 @@ def open_path(
             _refuse_masks(masks)
             file = per_split[choose_split(per_split, split, path) or split] if per_split else path
             data = read_npz(file, split, classes=wanted, channels=channels, per_split=per_split)
+            if masks is False:
+                data.mask_levels = None
         elif path.is_dir():
             reading = _FolderOptions(masks, splits, chosen, says_folders, says_listing)
             data = _read_directory(path, split, options, reading)

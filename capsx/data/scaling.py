@@ -237,7 +237,7 @@ def _report_misfit(data: Rescalable, message: str) -> None:
     """Refuse images that are nearly black, blank or mostly white. A few outliers give a warning."""
     if not data.stored_values.exceed(data.preprocessing.pixel_range):
         raise CapsxError(message)
-    sample = [data.original(index) for index in even_sample(range(len(data)), _GLANCE)]
+    sample = map(data.original, even_sample(range(len(data)), _GLANCE))
     if statistics.fmean(float((image == 1).float().mean()) for image in sample) > 0.5:
         raise CapsxError(message)
     warnings.warn(message, CapsxWarning, stacklevel=1)

@@ -12,7 +12,8 @@ from torch import Tensor
 from capsx.core.dataset import ArrayDataset, Dataset, checked_batch, redefines
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.image_dataset import ImageFiles, usual_shape
+from capsx.data.file_values import usual_shape
+from capsx.data.image_dataset import ImageFiles
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.tensors import without_second_crop
 from capsx.data.torch_datasets import TorchDataset, groups_of

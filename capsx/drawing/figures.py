@@ -22,6 +22,7 @@ from torch import Tensor
 from capsx.drawing.fonts import choose_fonts
 from capsx.drawing.large_images import has_large_images, show_in_bands, write_png_in_strips
 from capsx.runtime.atomic_files import write_file
+from capsx.runtime.own_files import SOFTWARE
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,8 +39,6 @@ _STYLE: Any = {
 }
 #: Journals refuse Matplotlib's default, Type 3 fonts.
 _TRUE_TYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
-#: Written into each picture, so that it is never taken for data or for a file of the user's.
-SOFTWARE = "capsx, with Matplotlib"
 TALLEST_CELL = 2.0  #: height over width
 _LEAST_DPI = 130
 _MOST_FIGURE_PIXELS, _LONGEST_FIGURE_SIDE = 80_000_000, 60_000

@@ -16,6 +16,9 @@ from filelock import FileLock
 from capsx.core.errors import WriteError
 from capsx.runtime.atomic_files import check_writable, make_folder, unused_name, write_file
 
+#: Written into each picture, so that it is never taken for data or for a file of the user's.
+SOFTWARE = "capsx, with Matplotlib"
+
 #: Holds the digests of the single files beside it. A `.capsx` folder would mark an output folder.
 _RECORDS = ".capsx-files"
 

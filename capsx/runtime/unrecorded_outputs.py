@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from capsx.runtime.own_files import digest
+from capsx.runtime.own_files import SOFTWARE, digest
 
 _RANKING_PARTS = (
     "ranking label-errors ambiguous runners-up morph calibration length-ssim correlations "
@@ -102,7 +102,7 @@ def is_own_figure(file: Path) -> bool:
     if file.suffix not in _FIGURE_MARKS:
         return False
     content = _start(file, 2**26)
-    if b"capsx, with Matplotlib" in content:  # a PNG of any resolution
+    if SOFTWARE.encode() in content:  # a PNG of any resolution
         return True
     return b"Matplotlib" in content and _FIGURE_MARKS[file.suffix] in content
 

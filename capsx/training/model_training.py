@@ -76,18 +76,18 @@ def train_models(
     paths = {
         seed: out.with_stem(f"{out.stem}-seed{seed}") if len(seeds) > 1 else out for seed in seeds
     }
-    for path in paths.values():
-        if folds is None:
-            check_destination(path)
-        else:
-            check_fold_outputs(path, folds)
 
     def open_split(name: str) -> Dataset:
         return api.dataset(
             dataset, root, name, limit=limit, image_size=image_size, pixel_range=pixel_range
         )
 
-    data = open_split(split)
+    data = open_split(split)  # first, since a new folder for the checkpoint may lie in the data's
+    for path in paths.values():
+        if folds is None:
+            check_destination(path)
+        else:
+            check_fold_outputs(path, folds)
     blueprint, planned = plan_network(architecture, data, preset, router, recipe, settings)
     keep_best = planned.keep_best
     held_out = _read_validation(validation, data, split, keep_best, open_split)

@@ -124,3 +124,15 @@ def test_random_damage_gives_the_same_images_or_a_refusal(tmp_path, save):
         damaged.tofile(path)
         with contextlib.suppress(capsx.CapsxError):
             assert torch.equal(capsx.dataset(path).images, expected)
+
+
+def test_an_archives_masks_are_labels(tmp_path):
+    masks = np.zeros((2, *GREY.shape[1:]), np.uint8)
+    masks[0, 0, :3], masks[0, 1, :2] = 1, 255
+    masks[1], masks[1, 0, 0] = 1, 2
+    np.savez(tmp_path / "set.npz", images=GREY[:2], labels=[0, 1], masks=masks)
+    data = capsx.dataset(tmp_path / "set.npz")
+    assert np.array_equal(data.mask(0), masks[0] == 1)
+    with pytest.raises(capsx.CapsxError, match="no zero"):
+        data.mask(1)
+    assert capsx.dataset(tmp_path / "set.npz", masks=False).mask(1) is None

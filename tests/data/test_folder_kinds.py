@@ -227,3 +227,16 @@ def test_few_groups_fill_every_fold(count):
     data.groups = list("wwwwwwxyyz")
     folds = assign_folds(data, count).tolist()
     assert set(folds) == set(range(count)) and len(set(zip(data.groups, folds, strict=True))) == 4
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
+def test_a_figure_that_a_user_saves_among_the_images_is_not_one_of_them(model, tmp_path, suffix):
+    figure = capsx.explain(model, noise(1, *model.input_shape), "saliency").plot()
+    figure.savefig(write(tmp_path, PETS) / f"cat/map.{suffix}")
+    assert labels(capsx.dataset(tmp_path)) == ["cat", "cat", "dog", "dog"]
+
+
+def test_a_table_whose_top_folder_was_renamed_still_labels_the_parts(tmp_path):
+    table = "path,label v1/part_0/a.png,x v1/part_0/b.png,y v1/part_1/c.png,y v1/part_1/d.png,x"
+    write(tmp_path, ["part_0/a", "part_0/b", "part_1/c", "part_1/d"], meta=table)
+    assert labels(capsx.dataset(tmp_path)) == ["x", "y", "y", "x"]

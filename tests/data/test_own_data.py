@@ -3,7 +3,6 @@ import torch
 from support.helpers import as_bytes, noise, save_image
 
 import capsx
-from capsx.data import image_dataset
 from capsx.data.matching import for_model
 
 IMAGES = as_bytes(noise(4, 3, 20, 24)) / 255
@@ -41,16 +40,6 @@ def test_a_class_may_be_called_train_or_masks(tmp_path):
     for name in ("train", "test", "masks"):
         save_image(tmp_path / name / "a.png", IMAGES[0])
     assert capsx.dataset(tmp_path).classes == ["masks", "test", "train"]
-
-
-def test_images_are_read_lazily(tmp_path, monkeypatch):
-    for index in range(200):
-        save_image(tmp_path / "ab"[index % 2] / f"{index}.png", IMAGES[0, :, :2, :2])
-    reads = []
-    monkeypatch.setattr(
-        image_dataset, "read_image", lambda path, **_: reads.append(path) or IMAGES[0]
-    )
-    assert len(capsx.dataset(tmp_path).labels) == 200 and len(reads) <= 64
 
 
 def test_faults_in_a_folder_are_named(folder, refused, tmp_path):

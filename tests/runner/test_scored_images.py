@@ -66,7 +66,8 @@ def test_empty_and_missing_masks_are_left_out_and_counted(model, digits, tmp_pat
     unmasked = (density.labels < 2) | (density.indices == 0)
     assert (localisation.left_out, density.left_out) == (unmasked.sum(), 0)
     assert localisation.indices.tolist() == density.indices[~unmasked].tolist()
-    close([localisation.estimate.mean, localisation.estimate.low], [0.5, 0.5])
+    close(localisation.estimate.mean, 0.5)
+    assert localisation.estimate.low is None  # one value on every image shows no spread
     assert (localisation.class_counts["0"], density.class_counts["0"]) == (0, 3)
     assert overlap.status == "n/a"
     row = read_csv(tmp_path / "results.csv")[0]

@@ -19,6 +19,7 @@ from capsx.data.arrays.archive import StoredArray, arrays_in
 from capsx.data.arrays.images import fitted, read_images, scaled, values_and_range
 from capsx.data.arrays.labels import LEFT_OUT, numbered, texts
 from capsx.data.class_names import as_class_names
+from capsx.data.masks.labels import marked_pixels
 from capsx.data.pixel_range import UNIT, PixelRange, Rescalable, StoredValues, range_note
 from capsx.data.splits.groups import is_blank
 from capsx.data.splits.names import choose_split, split_named, split_notes
@@ -38,7 +39,7 @@ _Layout = dict[str | None, dict[str, StoredArray]]
 
 
 class NpzData(ArrayDataset, Rescalable):
-    masks: Tensor | None = None
+    mask_levels: np.ndarray | None = None  #: (N, H, W), as they are stored
     range_is_fitted = True
 
     def __init__(
@@ -54,7 +55,10 @@ class NpzData(ArrayDataset, Rescalable):
         self.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
 
     def mask(self, index: int) -> Tensor | None:
-        return None if self.masks is None else self.masks[index]
+        if self.mask_levels is None:
+            return None
+        name = f"Mask {index} of {self.name}"
+        return torch.from_numpy(marked_pixels(self.mask_levels[index], name))
 
     def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
         return fitted(self._extremes[list(indices)], "Images")
@@ -136,7 +140,7 @@ def _read(
         data = NpzData(images[rows], indices[chosen][rows], classes, values, pixel_range)
         data.classes = classes
         if "masks" in arrays:
-            data.masks = _masks(arrays["masks"], images.shape)[rows]
+            data.mask_levels = _mask_levels(arrays["masks"], images.shape)[rows]
         groups = arrays.get("groups") or arrays.get("patients")
         if not groups and chosen and "images" not in layout.get(None, {}):
             groups = layout.get(None, {}).get("groups")
@@ -218,7 +222,7 @@ def _groups(stored: StoredArray, count: int) -> list[str]:
     return groups
 
 
-def _masks(stored: StoredArray, images_shape: tuple[int, ...]) -> Tensor:
+def _mask_levels(stored: StoredArray, images_shape: tuple[int, ...]) -> np.ndarray:
     expected = (images_shape[0], *images_shape[2:])
     sides = [[side for side in shape if side != 1] for shape in (stored.shape, expected)]
     if sides[0] != sides[1] or stored.dtype.kind not in "biuf":
@@ -226,4 +230,4 @@ def _masks(stored: StoredArray, images_shape: tuple[int, ...]) -> Tensor:
             f"Masks must be numbers of shape {expected}, one for each image, got {stored.dtype} "
             f"of shape {stored.shape}."
         )
-    return torch.from_numpy(np.nan_to_num(stored.read()) != 0).reshape(expected)
+    return stored.read().reshape(expected)

@@ -1,12 +1,16 @@
 """The files that capsx wrote among a user's images, which are never data."""
 
 import re
+import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from PIL import ExifTags, Image
+
 from capsx.core.errors import CapsxError
 from capsx.runtime.output_folders import OutputFolder, recorded_commands
+from capsx.runtime.own_files import SOFTWARE
 from capsx.runtime.unrecorded_outputs import is_own_figure, recognise
 
 #: The hidden folders in which capsx records what it wrote.
@@ -26,12 +30,15 @@ def is_named_for_outputs(name: str) -> bool:
 
 def is_signed_figure(file: Path) -> bool:
     """Wherever it was moved. A user's own plots, such as spectrograms, may well be data."""
-    if file.suffix.lower() != ".png":
-        return False
     if file.name.endswith("-curves.png"):  # earlier releases did not sign these
         return is_own_figure(file)
-    with suppress(OSError), file.open("rb", buffering=0) as stream:
-        return b"capsx, with Matplotlib" in stream.read(256)
+    with suppress(OSError, Image.DecompressionBombError):
+        if file.suffix.lower() in (".png", ".jpg", ".jpeg"):  # the signature lies at the start
+            with file.open("rb", buffering=0) as stream:
+                return SOFTWARE.encode() in stream.read(256)
+        if file.suffix.lower() in (".tif", ".tiff", ".webp"):
+            with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
+                return image.getexif().get(ExifTags.Base.Software) == SOFTWARE
     return False
 
 

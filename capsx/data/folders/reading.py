@@ -8,11 +8,12 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.class_names import check_one_spelling, chosen_classes, left_out_note, match_names
+from capsx.data.file_values import usual_shape
 from capsx.data.folders.doubts import check_are_classes, classes_in_patients, nested_copies
 from capsx.data.folders.layout import WHOLE, FolderLayout, NoClassFolders, find_layout
 from capsx.data.folders.patients import sources_in_classes
 from capsx.data.folders.tree import Folder, list_folder
-from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
+from capsx.data.image_dataset import ImageFiles, ordered_classes
 from capsx.data.masks.pairing import Masks, take_masks
 from capsx.data.splits.names import choose_split, split_named, split_notes
 from capsx.data.summary import by_kind, is_document

@@ -19,7 +19,8 @@ from capsx.data.listing.columns import find_path_column
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import flag, is_flags
 from capsx.data.listing.patients import find_group_column
-from capsx.data.listing.table import ListingColumn, ListingTable, read_table
+from capsx.data.listing.renamed import under_renamed_folder
+from capsx.data.listing.table import ListingColumn, ListingTable, read_pages, read_table
 from capsx.data.splits.groups import is_blank
 from capsx.data.splits.names import split_mentioned, split_named
 from capsx.drawing.words import listed
@@ -90,22 +91,41 @@ class TableBeside:
 def tables_beside(tree: Folder, images: str | Path | None = None) -> list[TableBeside]:
     """`images` is the folder of the images, if the user named one."""
     finder_in = cache(lambda folder: ImageFinder(folder, images))
-    found = []
+    found: list[TableBeside] = []
     for folder, file in _candidates(tree):
         with suppress(CapsxError, OSError), warnings.catch_warnings(action="ignore"):
             finder = finder_in(folder.path if any(folder.images()) else tree.path)
-            table = read_table(file, finder)
-            column = find_path_column(table, table.columns, finder)
-            others = [other for other in table.columns if other is not column]
-            known = [row for row, cell in enumerate(column.cells) if cell and finder.knows(cell)]
-            if not known or any(other.heading in _RESULTS for other in others):
-                continue
-            rows = {}
-            for row in known:
-                with suppress(CapsxError):  # a name that several files have
-                    rows[finder.find(column.cells[row], split_mentioned(file.stem))] = row
-            found.append(TableBeside(table, Path(finder.root), rows, others))
+            for table in _tables_in(file, finder):
+                found += filter(None, [_beside(table, finder)])
     return found
+
+
+def _tables_in(file: Path, finder: ImageFinder) -> list[ListingTable]:
+    """Its one table or, of a workbook in which several sheets name images, each of those."""
+    with suppress(CapsxError):
+        return [read_table(file, finder)]
+    tables = []
+    for sheet in filter(None, (page.sheet for page in read_pages(file))):
+        with suppress(CapsxError):
+            tables.append(read_table(file, finder, sheet))
+    return tables
+
+
+def _beside(table: ListingTable, finder: ImageFinder) -> TableBeside | None:
+    try:
+        column = find_path_column(table, table.columns, finder)
+    except CapsxError:
+        return None
+    others = [other for other in table.columns if other is not column]
+    moved = under_renamed_folder(column.cells, finder)
+    known = [row for row, cell in enumerate(column.cells) if cell and finder.knows(cell)]
+    if not (known or moved) or any(other.heading in _RESULTS for other in others):
+        return None
+    rows = {moved[cell]: row for row, cell in enumerate(column.cells) if cell in moved}
+    for row in known:
+        with suppress(CapsxError):  # a name that several files have
+            rows[finder.find(column.cells[row], split_mentioned(table.file.stem))] = row
+    return TableBeside(table, Path(finder.root), rows, others)
 
 
 def _candidates(folder: Folder, depth: int = 2) -> Iterator[tuple[Folder, Path]]:
@@ -208,7 +228,7 @@ def by_split(tables: list[TableBeside], root: Path) -> dict[str, TableBeside]:
         names = reversed(table.file.relative_to(root).with_suffix("").parts)
         split = next(filter(None, map(split_mentioned, names)), None)
         if split is None or split in found:
-            files = listed((str(each.file.relative_to(root)) for each in tables), 8)
+            files = listed(dict.fromkeys(str(each.file.relative_to(root)) for each in tables), 8)
             raise CapsxError(
                 f"Several tables in {root} name its images: {files}. Give the path of the one "
                 "that has the labels."

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.class_names import StatedClasses, chosen_classes, left_out_note
+from capsx.data.file_values import usual_shape
 from capsx.data.folders.tree import is_hidden
-from capsx.data.image_dataset import ImageFiles, ordered_classes, usual_shape
+from capsx.data.image_dataset import ImageFiles, ordered_classes
 from capsx.data.listing.entries import ListedImage, Listing, ListingOptions, read_entries
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import LITERAL_ADVICE
