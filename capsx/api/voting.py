@@ -56,7 +56,7 @@ class _PrimaryTerms(Explainer):
         primary = next(iter(batch.trace.layers.values()))
         (gradient,) = torch.autograd.grad(pick(batch.trace.scores, batch.targets).sum(), primary)
         terms = (primary * gradient).sum(dim=1).detach()
-        raw = upsample(terms.sum(dim=1), batch.images.shape[2:])
+        raw = upsample(terms.sum(dim=1), model)
         vote_sum = vote_sum_of(model)
         details: dict[str, str | bool | float] = {"held": vote_sum.held, "reason": vote_sum.reason}
         return Attribution(raw, extras={"terms": terms}, details=details)

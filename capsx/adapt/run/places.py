@@ -1,4 +1,4 @@
-"""Where the scores, the class capsules and the primary capsules lie in a forward pass."""
+"""Where the scores and the class capsules lie in a forward pass."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,32 +86,3 @@ class Scores:
         if self.kind == "logits":
             return values.sigmoid() if self.is_binary else values.softmax(dim=1)
         return values.exp() if self.kind == "log-probabilities" else values
-
-
-@dataclass
-class Layout:
-    """Where the primary capsules are tapped, and how their values are arranged there."""
-
-    tap: Tap
-    batch_axis: int
-    #: (Z, K, H, W): where each element lies among one image's values.
-    places: Tensor
-    description: str
-
-    def move_to(self, device: torch.device) -> None:
-        """Keep `places` beside the model, so that no pass uploads them."""
-        self.places = self.places.to(device)
-
-    def _rows(self, tensor: Tensor, count: int) -> Tensor:
-        return tensor.movedim(self.batch_axis, 0).reshape(count, -1)
-
-    def read(self, tensor: Tensor, count: int) -> Tensor:
-        """(count, Z, K, H, W)."""
-        return self._rows(tensor, count)[:, self.places.to(tensor.device)]
-
-    def write(self, tensor: Tensor, capsules: Tensor) -> Tensor:
-        """The tensor, with its capsules taken from `capsules`."""
-        places = self.places.flatten().to(tensor.device)
-        rows = self._rows(tensor, len(capsules)).index_copy(1, places, capsules.flatten(1))
-        shape = tensor.movedim(self.batch_axis, 0).shape
-        return rows.reshape(shape).movedim(0, self.batch_axis).contiguous()

@@ -14,7 +14,8 @@ from capsx.adapt.record.taps import Swap, Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.decoding import WrappedDecoder
 from capsx.adapt.run.freezing import RoutingTaps
-from capsx.adapt.run.places import Layout, Place, Scores
+from capsx.adapt.run.places import Place, Scores
+from capsx.adapt.run.primary_layout import Layout
 from capsx.adapt.run.routed_layers import OTHER_PATH, Elements, TappedLayers
 from capsx.core import Architecture, NotApplicable, Trace
 from capsx.runtime.watching import StopPass, tensors_in

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from capsx.adapt.record.graph import Graph
 from capsx.adapt.record.positions import cell_line, positions_in
-from capsx.adapt.run.places import Layout
+from capsx.adapt.run.primary_layout import Layout
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CellCentres
 from capsx.runtime.seeding import seeded

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from capsx.adapt.record.graph import Node
 from capsx.adapt.record.provenance import Provenance, tag
-from capsx.adapt.run.places import Layout
+from capsx.adapt.run.primary_layout import Layout
 from capsx.core import CapsxError
 
 

@@ -24,7 +24,7 @@ from capsx.adapt.detect.transforms import (
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import Node, ancestors, calls_of, moved_from
 from capsx.adapt.record.provenance import Provenance, untag
-from capsx.adapt.run.places import Layout
+from capsx.adapt.run.primary_layout import Layout
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError
 

@@ -171,7 +171,7 @@ def _pictures(
     def type_maps(model: Architecture, batch: ImageBatch) -> Tensor:
         grids = _grids(model, batch.images, layer)[:, number : number + 1]
         centres = model.centres[layer] if align == "receptive-field" else None
-        return heatmap(upsample(grids, model.input_shape[1:], centres)[:, 0])
+        return heatmap(upsample(grids, model, centres)[:, 0])
 
     images, _ = run.data.batch(indices)
     return TypePictures(images, run.stream(type_maps, indices) if align else None)
