@@ -38,6 +38,8 @@ class Explanation:
     unfinished: bool = False  #: the model's training had not finished
     #: Finds `seen` from the images and their groups, when it is first asked for.
     mark_seen: Callable[[Tensor, Sequence[str] | None], Tensor | None] | None = None
+    #: For each image whose map would have been blank, the method that `auto` used in its place.
+    stand_ins: dict[int, str] = field(default_factory=dict)
 
     @cached_property
     def seen(self) -> Tensor | None:

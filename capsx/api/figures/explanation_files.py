@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from capsx.api.figures.originals import picture_of
 from capsx.core import CapsxError, Explanation
-from capsx.core.options import in_range
+from capsx.core.options import Spec, in_range
 from capsx.core.source import Source
 from capsx.data.folders.file_finding import check_count
 from capsx.data.masks.given import masks_for
@@ -44,7 +44,7 @@ class _Sheet:
         self._masks: list[Any] = [False if masks is False else None] * len(self.sources)
         if masks is not None and not isinstance(masks, bool):
             self._masks = masks_for(masks, self.sources)
-        self._titles = _titles(results[0])
+        self._titles = _titles(results)
 
     def figure(self, rows: Sequence[int], with_panels: bool = True) -> Figure:
         columns: list[MapColumn] = []
@@ -144,6 +144,9 @@ def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
             facts[f"targets/{method}"] = result.targets.cpu().numpy()
         if not result.scores.allclose(first.scores, atol=1e-6):
             facts[f"scores/{method}"] = result.scores.cpu().numpy()
+        if result.stand_ins:
+            used = [result.stand_ins.get(row, result.method) for row in range(len(result.maps))]
+            facts[f"methods/{method}"] = np.array(used, dtype=str)
     arrays = {method: result.maps.cpu().numpy() for method, result in results.items()}
     return arrays | {f"images/{key}" if key in arrays else key: facts[key] for key in facts}
 
@@ -158,7 +161,8 @@ def _name(source: Source) -> str:
     return "" if source.index is None else f"index {source.index}"
 
 
-def _titles(result: Explanation) -> list[str]:
+def _titles(results: Sequence[Explanation]) -> list[str]:
+    result = results[0]
     targets = target_titles(result.classes, result.targets, result.scores)
     drawn = dict(zip(result.classes, drawn_names(result.classes), strict=True))
     titles = []
@@ -167,7 +171,9 @@ def _titles(result: Explanation) -> list[str]:
         label = "" if source.label is None else f"true {drawn.get(source.label, source.label)}"
         seen = "seen in training" if result.seen is not None and result.seen[row] else ""
         unfinished = "unfinished model" if result.unfinished else ""
-        titles.append("\n".join(filter(None, [name, label, target, seen, unfinished])))
+        used = [each.stand_ins[row] for each in results if row in each.stand_ins]
+        stand_ins = [f"map by {Spec.name_in(method)}" for method in used]
+        titles.append("\n".join(filter(None, [name, label, target, *stand_ins, seen, unfinished])))
     return titles
 
 
