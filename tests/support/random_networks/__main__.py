@@ -5,6 +5,7 @@ PYTHONPATH=tests python -m support.random_networks 17 1 heads=one norm=squash
 """
 
 import argparse
+from ast import literal_eval
 from collections import Counter
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from support.random_networks.habits import CHOICES, Habits
 def fixed_habit(text):
     name, _, value = text.partition("=")
     if name not in CHOICES:
-        return name, int(value)
+        return name, literal_eval(value)
     choices = {str(choice): choice for choice in CHOICES[name]}
     if value not in choices:
         raise argparse.ArgumentTypeError(f"{name} is one of {list(choices)}")

@@ -75,18 +75,17 @@ def answers_to(question, network):
 
     def scores(output):
         output = output if key is None else output[key]
-        if network.returns == "capsules":
-            return output.norm(dim=-1)
+        output = output.norm(dim=-1) if network.returns == "capsules" else output
         if "softmax" in network.returns:
             return output.exp() if network.returns == "log softmax" else output
-        return output / 2 if is_summed(network) else output
+        return output.softmax(1) if may_exceed_one(network) else output
 
     kind = "lengths" if network.habits.scores_are_lengths else "activations"
     kind = {
         "capsules": "capsules",
         "softmax": "probabilities",
         "log softmax": "log-probabilities",
-    }.get(network.returns, "logits" if is_summed(network) else kind)
+    }.get(network.returns, "logits" if may_exceed_one(network) else kind)
     spelt_out = [value for value in (key, kind) if f"scores={value!r}" in question]
     answers = {
         "scores": spelt_out[0] if spelt_out else scores,
@@ -99,15 +98,20 @@ def is_summed(network):
     return len(network.heads) > 1 and network.habits.join == "sum"
 
 
+def may_exceed_one(network):
+    habits = network.habits
+    return is_summed(network) or (habits.scores_are_lengths and not habits.last_squash)
+
+
 def same(found, true):
-    return found.shape == true.shape and torch.allclose(found, true, atol=1e-4, rtol=1e-3)
+    return found.shape == true.shape and torch.allclose(found, true, atol=2e-5, rtol=1e-3)
 
 
 def check_scores(model, network, images):
     """The network's own scores, or their softmax where it takes one or they may exceed 1."""
     true, said = network.scores, model.found["scores"]
     allowed = [true]
-    if "softmax" in network.returns or is_summed(network):
+    if "softmax" in network.returns or may_exceed_one(network):
         allowed.append(true.softmax(1))
     if is_summed(network):
         allowed.append(true / 2)
@@ -145,8 +149,6 @@ def check_primary(model, network, images):
     found, said = model.trace(images).layers.get("primary"), model.found["primary capsules"]
     if found is None:
         return Verdict(NOT_READ, said)
-    if false_alarms := {Finding.SCRAMBLED, Finding.SQUASH_AXIS} & set(model.faults()):
-        return Verdict(WRONG, f"it warns of {[each.title for each in false_alarms]}: {said}")
     for true in (each for head in network.heads for each in head.primary.truths()):
         if same(in_any_order(found), in_any_order(true)):
             return Verdict(RIGHT)
@@ -168,9 +170,6 @@ def check_couplings(model, network, images):
         if kind_of(layer) != router.couplings.kind:
             return Verdict(WRONG, f"{layer.name} is not of the kind {kind_of(layer)!r}: {said}")
         has_class_layer |= router is head.last
-    is_over_children = network.habits.routing == "over children"
-    if Finding.SOFTMAX_AXIS in model.faults() and not is_over_children:
-        return Verdict(WRONG, f"it warns of a softmax over children: {said}")
     return Verdict(RIGHT) if has_class_layer else Verdict(NOT_READ, said)
 
 
@@ -191,11 +190,22 @@ def has_couplings_of(layer, head, router):
     return on_grid and same(found, rearrange(true, "b j k h w -> b (k h w) j"))
 
 
+def check_warnings(model, network, _images):
+    """It warns of no bug that the network does not have."""
+    present = {
+        Finding.SOFTMAXED: "softmax" in network.returns or may_exceed_one(network),
+        Finding.SOFTMAX_AXIS: network.habits.routing == "over children",
+    }
+    false_alarms = [fault.title for fault in model.faults() if not present.get(fault)]
+    return Verdict(WRONG, f"it warns of {false_alarms}") if false_alarms else Verdict(RIGHT)
+
+
 def check_vote_sum(model, network, images):
     """Where vote-map is called exact, its pixels and the biases' terms add up to the true score."""
     habits, vote_sum = network.habits, vote_sum_of(model)
     if not vote_sum.exact:
         could_be = habits.scores_are_lengths and habits.norm != "layer norm"
+        could_be &= not may_exceed_one(network)
         return Verdict(NOT_READ, vote_sum.reason) if could_be else None
     image = images[:1]
     result = capsx.explain(model, image, "vote-map", sigma=0, baseline=0.0)
@@ -270,6 +280,7 @@ CHECKS = {
     "class capsules": check_class_capsules,
     "primary capsules": check_primary,
     "couplings": check_couplings,
+    "warnings": check_warnings,
     "vote-map's sum": check_vote_sum,
     "CAM's place": check_cam,
     "vote-cam's place": check_vote_cam,

@@ -61,6 +61,7 @@ class Habits:
     dimensions: int
     classes: int
     class_dimensions: int
+    last_squash: bool  #: without it, class capsules may be longer than 1
 
     @classmethod
     def draw(cls, seed):
@@ -71,7 +72,7 @@ class Habits:
         else:
             rows, columns = chance.choice([(4, 4), (5, 5), (4, 5)])
             others = [chance.choice(sizes) for sizes in ([1, 2, 3], [6, 8], [3, 7], [9, 12])]
-        return cls(*habits.values(), rows, columns, *others)
+        return cls(*habits.values(), rows, columns, *others, last_squash=chance.random() < 0.85)
 
     @property
     def scores_are_lengths(self):

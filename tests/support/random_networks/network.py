@@ -1,6 +1,7 @@
 """A network with given habits. After a pass, it and its heads hold what was true of that pass."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -156,6 +157,7 @@ class Agreement(nn.Module):
     def __init__(self, habits, routing, children, size, parents):
         super().__init__()
         self.routing, self.squash = routing, SQUASHES.get(habits.norm, squash)
+        self.last_squash = habits.last_squash
         self.kind = {"over children": "children", "sigmoid": "sigmoid"}.get(routing, "parents")
         share = {"parents": 1 / parents, "children": 2 / children, "sigmoid": 1 / 2}[self.kind]
         length = 1 / (share * math.sqrt(children))  # so that parents are neither 0 nor 1 long
@@ -176,13 +178,14 @@ class Agreement(nn.Module):
             shares = self.couple(logits)
             if self.routing == "in place":
                 heard = votes.detach() if rounds_left else votes
-                parents = self.squash(torch.einsum("bij,bijd->bjd", shares, heard), -1)
+                parents = self.squash(total := torch.einsum("bij,bijd->bjd", shares, heard), -1)
                 if rounds_left:
                     logits += torch.einsum("bijd,bjd->bij", heard, parents)
             else:
-                parents = self.squash((shares[..., None] * votes).sum(1), -1)
+                parents = self.squash(total := (shares[..., None] * votes).sum(1), -1)
                 logits = logits + (votes * parents[:, None]).sum(-1)
         self.couplings = Couplings(shares, self.kind)
+        parents = parents if self.last_squash else total
         return parents, parents.norm(dim=-1)
 
 
@@ -260,7 +263,8 @@ class Head(nn.Module):
         self.primary, self.earlier, self.presence = Primary(habits, stride), None, None
         children, size = self.primary.count, habits.dimensions
         if habits.earlier == "dense":
-            self.earlier = Agreement(habits, "dynamic", children, size, MIDDLE_CAPSULES)
+            squashing = replace(habits, last_squash=True)
+            self.earlier = Agreement(squashing, "dynamic", children, size, MIDDLE_CAPSULES)
             children, size = MIDDLE_CAPSULES, habits.class_dimensions
         elif habits.earlier == "convolutional":
             self.earlier = Convolutional(size)
