@@ -28,10 +28,10 @@ class Finding(Enum):
     )
     SCRAMBLED = (
         "capsules scrambled across pixels",
-        "A primary capsule's dimensions come from different cells of the grid, as after "
-        "view(B, -1, 8) with no permute, so it has no place in the image. Class activation maps "
-        "use the convolution's output instead, taking neighbouring channels as a capsule "
-        "(layer= and layout= choose otherwise).",
+        "The numbers that are squashed together, or that make one vote, come from different cells "
+        "of the grid, as after view(B, -1, 8) with no permute, so they have no place in the image. "
+        "Class activation maps use the capsules from before that, or else neighbouring channels of "
+        "the convolution's output (layer= and layout= choose otherwise).",
     )
     SOFTMAXED = (
         "scores already softmaxed",
@@ -42,7 +42,7 @@ class Finding(Enum):
     SQUASH_AXIS = (
         "squash over the wrong axis",
         "A squash runs across capsules and not within each, so their lengths are no "
-        "probabilities. The capsules were taken along the other axis, and maps are right.",
+        "probabilities. The capsules were taken as the votes read them, and maps are right.",
     )
     SOFTMAX_AXIS = (
         "routing softmax over children",

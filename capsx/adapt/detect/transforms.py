@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from capsx.adapt.detect.routing.couplings import shares_of, softmaxes_weighing
 from capsx.adapt.record.graph import (
     PRODUCTS,
     Graph,
@@ -14,6 +16,7 @@ from capsx.adapt.record.graph import (
     constants_of,
     moved_from,
     replay,
+    value_of,
 )
 
 _MULTIPLICATIONS = {"mul", "rmul", "multiply"}
@@ -35,22 +38,48 @@ class Transform:
     def weight_axes(self) -> int:
         return max(len(_long_axes(weight)) for weight in constants_of(self.steps[0]))
 
-    def pose_axes(self) -> list[tuple[int, ...]]:
-        """The axes that may make up one pose, the likeliest first.
+    @property
+    def is_convolution(self) -> bool:
+        return "conv" in self.votes.name
 
-        They are those that are added up over, which shows when one element at a time is set to 1.
+    @cached_property
+    def runs(self) -> list[int]:
+        """Along each axis of the poses, how many neighbours are mixed into the very same votes.
+
+        With weights of 1 and a random number on each vote, such elements have equal gradients.
+        """
+        values = {self.poses: torch.zeros(self.poses.value.shape, requires_grad=True)}
+        with torch.enable_grad():
+            for step in self.steps:
+                function, args, kwargs = step.call_with(
+                    lambda given: (
+                        values[given]
+                        if given is self.poses or given is self.steps[0]
+                        else _ones(given)
+                    )
+                )
+                values[step] = function(*args, **kwargs)
+        votes, generator = values[self.votes], torch.Generator().manual_seed(0)
+        numbers = torch.randint(256, votes.shape, generator=generator).to(votes)
+        (reach,) = torch.autograd.grad(votes, values[self.poses], numbers)
+        return [_longest_run(reach, axis) for axis in range(reach.ndim)]
+
+    def pose_axes(self, square_only: bool = True) -> list[tuple[int, ...]]:
+        """The axes that may make up one pose, the likeliest first: those that are added up over.
+
         A matrix pose has a second axis, whose rows all meet the same weights. Some code adds up
         those very rows by mistake; the pose is still the whole matrix.
         """
         shape, axes = self.poses.value.shape, _long_axes(self.poses.value)
-        reached = self._reached_from(None)
-        summed = [axis for axis in axes if torch.equal(self._reached_from(axis), reached)]
+        summed = [axis for axis in axes if self.runs[axis] == shape[axis]]
         found: list[tuple[int, ...]] = []
         for axis in reversed(summed):
             place = axes.index(axis)
             for row in axes[max(place - 1, 1) : place + 2]:
-                is_square = row not in summed and shape[row] == shape[axis] <= _LARGEST_MATRIX
-                if not is_square or not self._has_square_weights(shape[axis]):
+                if row in summed or self.is_convolution or shape[row] > _LARGEST_MATRIX:
+                    continue
+                is_square = shape[row] == shape[axis] and self._has_square_weights(shape[axis])
+                if square_only and not is_square:
                     continue
                 if self._shares(row) or (row > axis and self._shares(axis)):
                     found.append((min(row, axis), max(row, axis)))
@@ -63,9 +92,6 @@ class Transform:
         poses[tuple(int(each == axis) for each in range(poses.ndim))] = 1
         return {self.poses: poses}
 
-    def _reached_from(self, axis: int | None) -> Tensor:
-        return replay(self.steps, self._one_element(axis), torch.ones_like) != 0
-
     def _has_square_weights(self, side: int) -> bool:
         return any(weight.shape.count(side) > 1 for weight in constants_of(self.steps[0]))
 
@@ -75,22 +101,32 @@ class Transform:
         return len(first) > 0 and torch.equal(first, second)
 
 
-def find_transforms(nodes: list[Node]) -> list[Transform]:
-    """Products with a matrix for each child or parent, and dense layers whose result is routed."""
-    found, routed = [], routed_nodes(nodes)
+def weighted_layers(nodes: list[Node]) -> list[Transform]:
+    """All that multiply one tensor by weights and add up, whether or not that gives votes."""
+    found = []
     for node in nodes:
         if len(node.parents) != 1:
             continue
         (parent,) = node.parents
-        if node in routed and node.name in {"linear", *PRODUCTS} and constants_of(node):
+        if (node.name in {"linear", *PRODUCTS} or "conv" in node.name) and constants_of(node):
             found.append(Transform(parent, [node]))
-        elif len(_long_axes(node.value)) <= 2:  # a dense layer that gives scores, not votes
-            continue
-        elif node.name in PRODUCTS and _has_many_matrices(node):
-            found.append(Transform(parent, [node]))
-        elif node.name == "sum" and _spreads_over_weights(parent):
+        elif node.name in ("sum", "mean") and _spreads_over_weights(parent):
             found.append(Transform(parent.parents[0], [parent, node]))
     return found
+
+
+def find_transforms(nodes: list[Node]) -> list[Transform]:
+    """Products with a matrix for each child or parent, and dense layers whose result is routed."""
+    routed = routed_nodes(nodes)
+    return [
+        layer
+        for layer in weighted_layers(nodes)
+        if not layer.is_convolution
+        # With two axes, a dense layer gives scores and not votes.
+        and (
+            layer.votes in routed or min(layer.weight_axes, len(_long_axes(layer.votes.value))) > 2
+        )
+    ]
 
 
 def first_transforms(transforms: list[Transform]) -> list[Transform]:
@@ -101,60 +137,62 @@ def first_transforms(transforms: list[Transform]) -> list[Transform]:
     return sorted(first, key=lambda transform: transform.votes.order)
 
 
-def softmaxes_weighing(nodes: list[Node]) -> dict[Node, list[Node]]:
-    """For each factor of a product, the softmaxes that it is multiplied by."""
-    weighed_by: dict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        if node.name not in PRODUCTS | _MULTIPLICATIONS or len(node.parents) < 2:
-            continue
-        sources = {source for parent in node.parents for source in moved_from(parent)}
-        softmaxes = {source for source in sources if source.name == "softmax"}
-        for source in sources - softmaxes:
-            weighed_by[source] += softmaxes
-    return weighed_by
-
-
 def routed_nodes(nodes: list[Node]) -> set[Node]:
-    """Those weighed by a softmax, and again by a later one that depends on it, as in routing."""
+    """Those that are weighed, and weighed again by something that comes of the first time."""
+    weighings: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if node.name not in PRODUCTS | _MULTIPLICATIONS or len(node.parents) != 2:
+            continue
+        for votes, weights in (node.parents, node.parents[::-1]):
+            sources = moved_from(weights)
+            fewest = min(source.value.numel() for source in sources)
+            if fewest < votes.value.numel() or any(map(shares_of, sources)):
+                for source in moved_from(votes):
+                    weighings[source].append(node)
     return {
         source
-        for source, softmaxes in softmaxes_weighing(nodes).items()
-        if len(set(softmaxes)) > 1 and set(softmaxes) <= set(ancestors(softmaxes[-1]))
+        for source, products in weighings.items()
+        if len(products) > 1 and not set(products).isdisjoint(ancestors(*products[-1].parents))
     }
+
+
+def _ones(like: Node | Tensor) -> Tensor:
+    return torch.ones(value_of(like).shape)
+
+
+def _longest_run(values: Tensor, axis: int) -> int:
+    """The length of the equal blocks that `values` comes in along the axis."""
+    rows = values.movedim(axis, 0).reshape(values.shape[axis], -1)
+    tolerance = 1e-5 * rows.abs().max()
+    run = int(((rows - rows[0]).abs() <= tolerance).all(dim=1).cumprod(dim=0).sum())
+    if run < 2 or len(rows) % run:
+        return 1
+    blocks = rows.unflatten(0, (-1, run))
+    return run if (blocks - blocks[:, :1]).abs().max() <= tolerance else 1
 
 
 def _long_axes(tensor: Tensor) -> list[int]:
     return [axis for axis, size in enumerate(tensor.shape) if size > 1]
 
 
-def _has_many_matrices(node: Node) -> bool:
-    return any(len(_long_axes(weight)) > 2 for weight in constants_of(node))
-
-
 def _spreads_over_weights(node: Node) -> bool:
     """Whether it multiplies each value by several weights. Constant couplings are no weights."""
-    if node.name not in _MULTIPLICATIONS or len(node.parents) != 1 or not _has_many_matrices(node):
+    if node.name not in _MULTIPLICATIONS or len(node.parents) != 1 or len(constants_of(node)) != 1:
         return False
     (weights,) = constants_of(node)
     distinct_values = min(source.value.numel() for source in moved_from(node.parents[0]))
     return node.value.numel() > distinct_values and bool(weights.min() < weights.max())
 
 
-def voting_convolutions(graph: Graph, nodes: list[Node]) -> list[Node]:
-    """The first convolutions whose results are weighed by how well they agree."""
-    routed = routed_nodes(nodes)
-    voting = {
-        node
-        for node, softmaxes in softmaxes_weighing(nodes).items()
-        if node.name == "conv2d" and (node in routed or _meets_consensus(graph, node, softmaxes))
-    }
-    return [n for n in nodes if n in voting and voting.isdisjoint(ancestors(*n.parents))]
-
-
-def poses_read_by(convolution: Node, given: Tensor) -> Tensor:
-    """A tensor shaped as the convolution's input, as (rows, groups, Z, H, W)."""
-    (kernel,) = (weight for weight in constants_of(convolution) if weight.ndim == 4)
-    return given.unflatten(1, (-1, kernel.shape[1]))
+def voting_convolutions(graph: Graph, nodes: list[Node]) -> list[Transform]:
+    """The convolutions whose results are weighed by how well they agree."""
+    routed, softmaxes = routed_nodes(nodes), softmaxes_weighing(nodes)
+    return [
+        layer
+        for layer in weighted_layers(nodes)
+        if layer.is_convolution
+        and (layer.votes in routed or _meets_consensus(graph, layer.votes, softmaxes[layer.votes]))
+    ]
 
 
 def _meets_consensus(graph: Graph, votes: Node, softmaxes: list[Node]) -> bool:

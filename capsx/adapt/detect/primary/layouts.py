@@ -26,10 +26,9 @@ def layout_from_tags(
     candidates: list[Node], channels: Tensor, provenance: Provenance, batch: int
 ) -> Layout | None:
     """The first candidate that holds every cell of these (K, Z) channels, for each image in turn."""
-    grids = {provenance.channels[channel].grid for channel in channels.flatten().tolist()}
-    if len(grids) > 1:
+    grid = provenance.channels[int(channels[0, 0])].grid
+    if any(provenance.channels[each].grid != grid for each in channels.flatten().tolist()):
         return None
-    (grid,) = grids
     wanted = tag(channels.T[..., None, None], torch.arange(math.prod(grid)).reshape(grid))
     for node in candidates:
         if node.tap is None or node.value.numel() < batch * wanted.numel():

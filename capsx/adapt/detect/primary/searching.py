@@ -1,7 +1,11 @@
-"""Finding the primary capsules, and which of a convolution's channels make up each one."""
+"""Finding the primary capsules, and which of a convolution's channels make up each one.
 
-import math
+Two witnesses say which elements make one capsule: those that share a gain, and those that are
+mixed into one vote. The summary says so wherever one is missing or they disagree.
+"""
+
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -11,47 +15,74 @@ from capsx.adapt.detect.primary.layouts import (
     layout_from_tags,
     layout_without_grid,
 )
+from capsx.adapt.detect.primary.witnesses import (
+    Vectors,
+    channels_of,
+    find_norms,
+    hear_votes,
+    is_scrambled,
+    neighbouring_channels,
+    poses_of,
+)
 from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.squashes import Squash, first_squashes
 from capsx.adapt.detect.transforms import (
     Transform,
     find_transforms,
     first_transforms,
-    poses_read_by,
     routed_nodes,
     voting_convolutions,
+    weighted_layers,
 )
 from capsx.adapt.findings import Finding
-from capsx.adapt.record.graph import Node, ancestors, calls_of, moved_from
-from capsx.adapt.record.provenance import Provenance, untag
+from capsx.adapt.record.graph import ADDITIONS, Node, ancestors, calls_of, constants_of, moved_from
+from capsx.adapt.record.provenance import Provenance
 from capsx.adapt.run.primary_layout import Layout
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError
 
-_LARGEST_CAPSULE = 64
+_ONE_BRANCH = "these are the first of several branches, and maps on their grid show no other"
+
+
+@dataclass
+class PrimaryReading:
+    """A layout, with what is wrong in the network if it holds, and what it leaves in doubt."""
+
+    layout: Layout
+    findings: set[Finding] = field(default_factory=set)
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def has_grid(self) -> bool:
+        return self.layout.places.shape[2:] != (1, 1)
+
+    @property
+    def has_types(self) -> bool:
+        return self.layout.places.shape[1] > 1
 
 
 def detect_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
     """Give the model the layout of its primary capsules, or the reason why it has none."""
     named = _results_of(hints.layer, recording) if hints.layer else []
-    search = _PrimarySearch(recording, model.findings)
-    model.layout = layout = search.find(named, hints.layout, model.scores.capsules is not None)
-    if layout is None:
+    search = _PrimarySearch(recording)
+    reading = search.find(named, hints.layout)
+    if reading is None and model.scores.capsules is None:
+        reading = search.of_a_plain_cnn()
+    if reading is None:
         text = "they were not found; name their module with layer=, and its axes with layout="
         model.lacks["capsule-layers"] = model.found["primary capsules"] = text
         return
-    layout.move_to(model.device)
-    text = layout.description
-    if layout.places.shape[2:] == (1, 1):
+    model.layout = reading.layout
+    model.layout.move_to(model.device)
+    model.findings |= reading.findings
+    model.found["primary capsules"] = "; ".join([model.layout.description, *reading.remarks])
+    if reading.has_grid:
+        model.provides.add("capsule-layers")
+    else:
         model.lacks["capsule-layers"] = (
             "the primary capsules have no grid, or one of 1 x 1, so no class activation map "
             "exists; if they do lie on a grid, give layer= and layout="
         )
-    else:
-        model.provides.add("capsule-layers")
-        if search.is_plain_cnn:
-            text = f"none, so a plain CNN (if not, give layer=); its last convolution is {text}"
-    model.found["primary capsules"] = text
 
 
 def _results_of(name: str, recording: Recording) -> list[Node]:
@@ -73,59 +104,242 @@ def _results_of(name: str, recording: Recording) -> list[Node]:
 
 
 class _PrimarySearch:
-    """Goes by the first squash, else by the first votes, else takes the model for a plain CNN."""
-
-    def __init__(self, recording: Recording, findings: set[Finding]) -> None:
-        self.graph, self.nodes, self.squashes = recording.graph, recording.nodes, recording.squashes
-        self.transforms = find_transforms(self.nodes)
-        self.convolutions = voting_convolutions(self.graph, self.nodes)
-        self.findings = findings
+    def __init__(self, recording: Recording) -> None:
+        self.graph, self.nodes = recording.graph, recording.nodes
+        self.has_squashes = bool(recording.squashes)
+        self.squashes = [squash for squash in recording.squashes if squash.dimensions > 1]
         self.provenance = Provenance(self.graph)
-        self.is_plain_cnn = False
+        self.layers, self.routed = weighted_layers(self.nodes), routed_nodes(self.nodes)
+        voting = find_transforms(self.nodes) + voting_convolutions(self.graph, self.nodes)
+        votes = {
+            each.votes for each in voting if each.is_convolution or not self._is_attention(each)
+        }
+        #: The layers that are known to give votes. Any other may confirm a squash, but not refute it.
+        self.transforms = [layer for layer in self.layers if layer.votes in votes]
 
-    def find(self, named: list[Node], pattern: str | None, has_capsules: bool) -> Layout | None:
+    def find(self, named: list[Node], pattern: str | None) -> PrimaryReading | None:
+        if named and pattern:
+            return PrimaryReading(self._as_told(named, pattern))
         if named:
-            return self._as_told(named, pattern) if pattern else self._in_one_of(named)
-        squashes, transforms = first_squashes(self.squashes), self._first_transforms()
-        layout = (
-            self._from_squashes(self._past_scalars(squashes))
-            or self._from_votes(transforms)
-            or self._from_convolutions()
-            or self._without_grid(squashes, transforms)
+            return self._in_one_of(named)
+        reading = self._first_capsules(
+            self._last_rounds(first_squashes(self.squashes)), self.layers
         )
         if pattern:
-            node = next((n for n in self.nodes if layout and n.tap == layout.tap), None)
-            if node is None:
+            if reading is None:
                 raise CapsxError("layout= needs layer= too, since no primary capsules were found.")
-            return self._as_told([node], pattern)
-        is_routed = transforms or self.convolutions or routed_nodes(self.nodes)
-        if layout or has_capsules or self.squashes or is_routed:
-            return layout
-        return self._of_a_cnn()
+            node = next(node for node in self.nodes if node.tap == reading.layout.tap)
+            return PrimaryReading(self._as_told([node], pattern), reading.findings)
+        return reading
 
-    def _past_scalars(self, first: list[Squash]) -> list[Squash]:
-        """Where each number is first squashed alone, the squashes of vectors before any votes."""
-        if any(squash.dimensions > 1 for squash in first):
-            return first
-        votes = {transform.votes for transform in self.transforms}.union(self.convolutions)
-        of_vectors = first_squashes([each for each in self.squashes if each.dimensions > 1])
-        return [each for each in of_vectors if votes.isdisjoint(ancestors(each.before))]
+    def of_a_plain_cnn(self) -> PrimaryReading | None:
+        """The last convolution's channels, after its rectifier, as capsules of one dimension."""
+        grids = [n for n in self.nodes if n.name == "conv2d" and n.value.shape[2:] != (1, 1)]
+        if not grids or self.has_squashes or self.transforms or self.routed:
+            return None
+        after = [n for n in self.graph.descendants(grids[-1]) if n in self.nodes]
+        # Not by its channels: the last convolution may only make a gate for wider features.
+        last = [node for node in after if _is_on_grid_of(node, grids[-1])][-1]
+        layout = self._with_pattern(last, "b (k z) h w: z=1")
+        layout.description = (
+            "no squash, votes or routing were seen, so a plain CNN (if not, give layer=); "
+            f"its last convolution is {layout.description}"
+        )
+        return PrimaryReading(layout)
 
-    def _first_transforms(self) -> list[Transform]:
-        return first_transforms([each for each in self.transforms if not self._is_attention(each)])
+    def _first_capsules(
+        self, squashes: list[Squash], layers: list[Transform], within: list[Node] | None = None
+    ) -> PrimaryReading | None:
+        """Those of the first squash, unless capsules with no squash have voted before it."""
+        if squashes:
+            before = set(ancestors(squashes[0].before))
+            layers = [layer for layer in layers if layer.votes in before]
+        transforms = first_transforms([layer for layer in layers if layer in self.transforms])
+        voting = self._by_votes(transforms, within)
+        if voting and voting.has_grid and voting.has_types:
+            return voting
+        squashed = self._by_squashes(squashes, within)
+        # Votes of one type that stay in their cell have only made the capsules that are squashed.
+        for reading in (squashed, voting):
+            if reading and reading.has_grid:
+                return reading
+        if shared := self._by_shared_weights(layers, within):
+            return shared
+        if voting and voting.has_types:
+            return voting
+        return squashed if squashed and (within or self._lead_to_capsules(squashes)) else voting
 
-    def _is_attention(self, transform: Transform) -> bool:
-        """Attention may have weights for each head or position too, but it has no capsules."""
-        after = self.graph.descendants(transform.votes)
-        bypassed = any(self._is_residual(node, transform.poses, set(after)) for node in after)
-        return bypassed and transform.weight_axes < 4
+    def _lead_to_capsules(self, squashes: list[Squash]) -> bool:
+        """If they do not, they are the class capsules."""
+        ends = [squash.after for squash in squashes]
+        later = set(self.graph.descendants(*ends)).difference(ends)
+        capsules = [each.votes for each in self.transforms] + [s.after for s in self.squashes]
+        return not later.isdisjoint(capsules)
 
-    def _is_residual(self, node: Node, poses: Node, after: set[Node]) -> bool:
-        """Whether it adds something from before the poses to what was made of their votes."""
-        if node.name not in ("add", "iadd"):
-            return False
-        others = [p for p in node.parents if p not in after and p.value.shape == node.value.shape]
-        return bool(others) and not set(others).isdisjoint(ancestors(poses))
+    def _last_rounds(self, squashes: list[Squash]) -> list[Squash]:
+        """Where the first capsules are themselves routed, the last round's are the ones handed on."""
+        votes = {layer.votes for layer in self.layers}
+
+        def made_by(squash: Squash) -> Node | None:
+            return next((n for n in reversed(ancestors(squash.before)) if n in votes), None)
+
+        last = {made_by(each): each for each in self.squashes if made_by(each) in self.routed}
+        return [last.get(made_by(squash), squash) for squash in squashes]
+
+    def _by_squashes(
+        self, squashes: list[Squash], within: list[Node] | None
+    ) -> PrimaryReading | None:
+        if not squashes:
+            return None
+        gains = [Vectors.along(squash.after, (squash.axis,)) for squash in squashes]
+        later = within or self.graph.moved_to(*(squash.after for squash in squashes))
+        agreeing, disagreeing = hear_votes(self.graph, gains, self.layers)
+        if not agreeing and (reading := self._against_squashes(gains, disagreeing, later)):
+            return reading
+        unsquashed = [Vectors.along(squash.before, (squash.axis,)) for squash in squashes]
+        earlier = within or [node for squash in squashes for node in moved_from(squash.before)]
+        reading = self._placed(gains, later, earlier + later) or self._placed(
+            unsquashed, within or []
+        )
+        if reading and not agreeing:
+            self._note_doubt(reading, "squash", disagreeing)
+        return reading
+
+    def _against_squashes(
+        self, gains: list[Vectors], layers: list[Transform], candidates: list[Node]
+    ) -> PrimaryReading | None:
+        """The capsules that vote, where the squash runs across them."""
+        gains_have_cells = channels_of(gains[0], self.provenance) is not None
+        poses = []
+        for layer in first_transforms(layers):
+            found = poses_of(layer, self.provenance)
+            if found is None:
+                continue
+            if channels_of(found, self.provenance) is not None:
+                refutes = layer in self.transforms or not gains_have_cells
+            else:
+                # Weights that only add the children up, dimension by dimension, make no more values.
+                spreads = layer.votes.value.numel() > sum(gain.indices.numel() for gain in gains)
+                refutes = layer in self.transforms and spreads and not gains_have_cells
+            if refutes:
+                poses.append(found)
+        reading = self._placed(poses, candidates + _sources(poses))
+        if reading:
+            reading.findings.add(Finding.SQUASH_AXIS)
+        return reading
+
+    def _note_doubt(self, reading: PrimaryReading, witness: str, layers: list[Transform]) -> None:
+        """For capsules that share a gain, which the votes do not bear out."""
+        read = [poses_of(each, self.provenance) for each in layers if each in self.transforms]
+        size = len(reading.layout.places)
+        if any(each and each.size == size and is_scrambled(each, self.provenance) for each in read):
+            reading.findings.add(Finding.SCRAMBLED)
+        doubt = "the votes group the numbers otherwise" if read else "no votes confirm it"
+        reading.remarks.append(f"read from the {witness} alone, since {doubt}")
+
+    def _by_votes(
+        self, layers: list[Transform], within: list[Node] | None
+    ) -> PrimaryReading | None:
+        """With no squash, a capsule is what one vote is made of. A norm may settle which that is."""
+        if not layers:
+            return None
+        poses = [each for layer in layers if (each := poses_of(layer, self.provenance))]
+        norms = find_norms(layers)
+        agreeing, disagreeing = hear_votes(self.graph, norms, layers)
+        # A trunk's own norm, over all its channels or cells, says nothing against the votes.
+        undoes_scrambling = (
+            norms
+            and poses
+            and norms[0].size == poses[0].size
+            and is_scrambled(poses[0], self.provenance)
+            and channels_of(norms[0], self.provenance) is not None
+        )
+        if agreeing or undoes_scrambling:
+            forms = within or self.graph.moved_to(*(norm.node for norm in norms))
+            reading = self._placed(norms, forms, within or _sources(norms) + forms)
+            if reading and not agreeing:
+                self._note_doubt(reading, "norm", disagreeing)
+            return reading
+        reading = self._placed(poses, within or _sources(poses))
+        if reading is None or (layers[0].is_convolution and not _shows_types(layers[0], reading)):
+            return None
+        reading.remarks.append("read from the votes alone, since no squash or norm confirms it")
+        return reading
+
+    def _by_shared_weights(
+        self, layers: list[Transform], within: list[Node] | None
+    ) -> PrimaryReading | None:
+        """Unlike a CNN's layers, these take several vectors from each cell, and treat all alike."""
+        for layer in layers:
+            if layer.is_convolution or self._is_attention(layer):
+                continue
+            tags = self.provenance.tags(layer.poses)
+            if tags is None or self.provenance.grid_of(tags) == (1, 1):
+                continue
+            reading = self._by_votes([layer], within)
+            if reading and reading.has_grid and reading.has_types and not reading.findings:
+                return reading
+        return None
+
+    def _is_attention(self, layer: Transform) -> bool:
+        """Attention may have weights for each head or position too, but a residual goes round it."""
+        before, after = set(ancestors(layer.poses)), self.graph.descendants(layer.votes)
+        return layer.weight_axes < 4 and any(
+            parent in before and parent.value.shape == node.value.shape
+            for node in after
+            if node.name in ADDITIONS
+            for parent in node.parents
+        )
+
+    def _placed(
+        self, parts: list[Vectors], candidates: list[Node], unscrambled: list[Node] | None = None
+    ) -> PrimaryReading | None:
+        """The vectors in the first candidate that holds them: on their grid, if they have one."""
+        alike = [part for part in parts if part.size == parts[0].size > 1]
+        if not alike:
+            return None
+        if is_scrambled(alike[0], self.provenance):
+            groups = [neighbouring_channels(part, self.provenance) for part in alike]
+            reading = self._on_grid(groups, unscrambled or candidates)
+            if reading:
+                reading.findings.add(Finding.SCRAMBLED)
+        else:
+            reading = self._on_grid(
+                [channels_of(part, self.provenance) for part in alike], candidates
+            )
+        return reading or self._without_grid(alike, candidates)
+
+    def _on_grid(
+        self, groups: list[Tensor | None], candidates: list[Node]
+    ) -> PrimaryReading | None:
+        """All these (K, Z) channels that lie on the first grid in one tensor, or else the first."""
+        first, known = groups[0], self.provenance.channels
+        if first is None:
+            return None
+        alike = [
+            group for group in groups if group is not None and group.shape[1] == first.shape[1]
+        ]
+        every, grid = torch.cat(alike).unique(dim=0), known[int(first[0, 0])].grid
+        for channels in (every, first):
+            channels = channels[[known[each].grid == grid for each in channels[:, 0].tolist()]]
+            if len(channels.unique()) < channels.numel():
+                continue
+            layout = layout_from_tags(
+                self._useful(candidates), channels, self.provenance, self.graph.batch
+            )
+            if layout:
+                is_whole = len(alike) == len(groups) and len(channels) == len(every)
+                return PrimaryReading(layout, remarks=[] if is_whole else [_ONE_BRANCH])
+        return None
+
+    def _without_grid(self, parts: list[Vectors], candidates: list[Node]) -> PrimaryReading | None:
+        """Capsules that belong to no one cell, as whole feature maps or after a dense layer."""
+        vectors = torch.cat([part.take(part.node.value.detach().cpu()) for part in parts])
+        layout = layout_without_grid(self._useful(candidates), vectors, self.graph.batch)
+        return PrimaryReading(layout) if layout else None
+
+    def _useful(self, candidates: list[Node]) -> list[Node]:
+        return [node for node in candidates if node in self.nodes and node.differentiable]
 
     def _as_told(self, nodes: list[Node], pattern: str) -> Layout:
         """The user's pattern, on the one tensor that it fits."""
@@ -146,209 +360,42 @@ class _PrimarySearch:
     def _with_pattern(self, node: Node, pattern: str) -> Layout:
         return layout_from_pattern(node, pattern, self.provenance, self.graph.batch)
 
-    def _in_one_of(self, nodes: list[Node]) -> Layout:
-        layouts = [layout for layout in map(self._in_named, nodes) if layout]
-        if len(layouts) != 1:
+    def _in_one_of(self, nodes: list[Node]) -> PrimaryReading:
+        readings = [reading for reading in map(self._in_named, nodes) if reading]
+        if len(readings) != 1:
             raise CapsxError(
                 f"Cannot tell how the output of layer=, of shape {' and '.join(map(str, nodes))}, "
                 "holds its capsules. Say so with layout=, as in 'b (k z) h w: z=8'."
             )
-        return layouts[0]
+        return readings[0]
 
-    def _in_named(self, node: Node) -> Layout | None:
-        sources, uses = moved_from(node), self.graph.descendants(node)
+    def _in_named(self, node: Node) -> PrimaryReading | None:
+        sources, uses = moved_from(node), set(self.graph.descendants(node))
         own = [squash for squash in self.squashes if squash.after in sources]
         later = first_squashes([squash for squash in self.squashes if squash.after in uses])
-        transforms = first_transforms([each for each in self.transforms if each.poses in uses])
-        layout = (
-            self._from_squashes(own or later, [node])
-            or self._from_votes(transforms, [node])
-            or self._from_convolutions([node])
-            or self._from_squashes(own)  # scrambled, so the convolution's output serves
-        )
-        if layout or node.value.squeeze().ndim > 3:  # more axes suggest a grid that was lost
-            return layout
-        if turned := self._across_squashes(own, transforms, [node]):
-            return turned
-        groups = [_squashed_vectors(own)] if own else []
-        groups += [_squashed_vectors([squash], before=True) for squash in later[:1]]
-        groups += [_pose_vectors(transform) for transform in transforms[:1]]
-        return next(filter(None, (self._gridless([node], vectors) for vectors in groups)), None)
+        layers = [layer for layer in self.layers if layer.poses in uses]
+        if own and is_scrambled(Vectors.along(own[0].after, (own[0].axis,)), self.provenance):
+            return self._by_squashes(own, None)  # the convolution's output serves
+        reading = self._first_capsules(own or later, layers, [node])
+        if reading and reading.layout.tap != node.tap:
+            return None
+        # More axes suggest a grid that was lost.
+        return reading if reading and (reading.has_grid or node.value.squeeze().ndim <= 3) else None
 
-    def _without_grid(self, squashes: list[Squash], transforms: list[Transform]) -> Layout | None:
-        """Capsules that belong to no one cell, as after global pooling or a dense layer."""
-        votes = {transform.votes for transform in transforms}
-        primary = [squash for squash in squashes if votes.isdisjoint(ancestors(squash.before))]
-        ends = [squash.after for squash in primary]
-        later = set(self.graph.descendants(*ends)).difference(ends)
-        if later & (votes | {squash.after for squash in self.squashes}):  # else, class capsules
-            forms = self.graph.moved_to(*ends)
-            layout = self._across_squashes(primary, transforms, forms)
-            layout = layout or self._gridless(forms, _squashed_vectors(primary))
-            if layout:
-                return layout
-        if len(transforms) != 1:
-            return None
-        sources = moved_from(transforms[0].poses)  # the smallest has no repeats
-        sources.sort(key=lambda node: node.value.numel())
-        return self._gridless(sources, _pose_vectors(transforms[0]))
 
-    def _across_squashes(
-        self, squashes: list[Squash], transforms: list[Transform], candidates: list[Node]
-    ) -> Layout | None:
-        """The poses that vote, with no grid, if the squash runs across them and not within each."""
-        squashed = _squashed_vectors(squashes)
-        if squashed is None or len(transforms) != 1:
-            return None
-        (transform,) = transforms
-        readings = [_vectors(transform.poses.value, axes) for axes in transform.pose_axes()]
-        distinct = squashed.unique(dim=0)
-        if not readings or any(torch.equal(each.unique(dim=0), distinct) for each in readings):
-            return None
-        layout = self._gridless(candidates, readings[0])
-        if layout is None or layout.places.shape[1] != squashed.shape[1]:
-            return None
-        self.findings.add(Finding.SQUASH_AXIS)
-        return layout
+def _shows_types(convolution: Transform, reading: PrimaryReading) -> bool:
+    """A convolution that reads all the channels of several cells may mix any number of types."""
+    if Finding.SCRAMBLED in reading.findings or not reading.has_grid:
+        return False
+    kernel = max(constants_of(convolution.votes), key=lambda weight: weight.ndim)
+    return reading.has_types or kernel.shape[2:].numel() == 1
 
-    def _gridless(self, candidates: list[Node], vectors: Tensor | None) -> Layout | None:
-        if vectors is None or vectors.shape[1] == 1:
-            return None
-        return layout_without_grid(self._useful(candidates), vectors, self.graph.batch)
 
-    def _useful(self, candidates: list[Node]) -> list[Node]:
-        return [node for node in candidates if node in self.nodes and node.differentiable]
-
-    def _channels(self, tags: Tensor | None, axes: tuple[int, ...]) -> Tensor | None:
-        """(K, Z) channels, if the vectors along `axes` each lie in one cell."""
-        if tags is None:
-            return None
-        vectors = _vectors(tags, axes)
-        channel, cell, image = untag(vectors[(vectors > 0).all(dim=1)])
-        if not len(channel) or (cell != cell[:, :1]).any() or (image != image[:, :1]).any():
-            return None
-        found = channel.unique(dim=0)
-        return found if len(found.unique()) == found.numel() else None
-
-    def _layout(self, candidates: list[Node], channels: Tensor) -> Layout | None:
-        useful = self._useful(candidates)
-        return layout_from_tags(useful, channels, self.provenance, self.graph.batch)
-
-    def _from_squashes(
-        self, squashes: list[Squash], within: list[Node] | None = None
-    ) -> Layout | None:
-        squashes = [squash for squash in squashes if squash.dimensions > 1]
-        tagged = [squash for squash in squashes if self.provenance.tags(squash.after) is not None]
-        groups = [self._squashed_channels(squash) for squash in tagged]
-        if not groups:
-            return None
-        known = [group for group in groups if group is not None]
-        if len(known) < len(groups):
-            return self._unscrambled(tagged[0], within) if len(tagged) == 1 else None
-        if len({group.shape[1] for group in known}) > 1:
-            return None
-        candidates = within or self.graph.moved_to(*(squash.after for squash in tagged))
-        return self._layout(candidates, torch.cat(known))
-
-    def _squashed_channels(self, squash: Squash) -> Tensor | None:
-        """(K, Z) channels along the squash's axis or, if that is wrong, the one other that fits."""
-        tags, shape = self.provenance.tags(squash.after), squash.after.value.shape
-        channels = self._channels(tags, (squash.axis,))
-        if channels is not None or tags is None:
-            return channels
-        cells = math.prod(self.provenance.grid_of(tags))
-        if shape[squash.axis] % cells:  # else it runs over whole grids, which no capsule does
-            return None
-        short_axes = [axis for axis, size in enumerate(shape) if 1 < size <= _LARGEST_CAPSULE]
-        others = [self._channels(tags, (axis,)) for axis in short_axes]
-        found = [group for group in others if group is not None]
-        if len(found) != 1:
-            return None
-        self.findings.add(Finding.SQUASH_AXIS)
-        return found[0]
-
-    def _unscrambled(self, squash: Squash, within: list[Node] | None) -> Layout | None:
-        """The convolution's own output, with each Z neighbouring channels taken as a capsule."""
-        tags = self.provenance.tags(squash.before)
-        if tags is None or tags.min() == 0:
-            return None
-        channel_of_each, _cells, _images = untag(tags)
-        channels, dim = channel_of_each.unique(), tags.shape[squash.axis]
-        convolutions = {self.provenance.channels[channel].source for channel in channels.tolist()}
-        dim = dim if len(channels) % dim == 0 else 1
-        one_per_dimension = len(convolutions) == dim > 1
-        grouped = channels.reshape(dim, -1).T if one_per_dimension else channels.reshape(-1, dim)
-        layout = self._layout(within or moved_from(squash.before), grouped)
-        if layout:
-            self.findings.add(Finding.SCRAMBLED)
-        return layout
-
-    def _from_votes(
-        self, transforms: list[Transform], within: list[Node] | None = None
-    ) -> Layout | None:
-        """With no squash to go by, a capsule is what the first transforms multiply."""
-        channels = _joined([self._pose_channels(transform) for transform in transforms])
-        sources = [node for transform in transforms for node in moved_from(transform.poses)]
-        return None if channels is None else self._layout(within or sources, channels)
-
-    def _from_convolutions(self, within: list[Node] | None = None) -> Layout | None:
-        """A capsule is what one group of a voting convolution reads, if there are several types."""
-        groups, sources = [], []
-        for convolution in self.convolutions:
-            poses = convolution.parents[0]
-            tags = self.provenance.tags(poses)
-            if tags is None or tags.ndim != 4 or len(convolution.parents) > 1:
-                return None
-            groups.append(self._channels(poses_read_by(convolution, tags), (2,)))
-            sources += moved_from(poses)
-        channels = _joined(groups)
-        if channels is None or 1 in channels.shape:
-            return None
-        return self._layout(within or sources, channels)
-
-    def _pose_channels(self, transform: Transform) -> Tensor | None:
-        tags = self.provenance.tags(transform.poses)
-        if tags is None:
-            return None
-        groups = (self._channels(tags, axes) for axes in transform.pose_axes())
-        return next((group for group in groups if group is not None), None)
-
-    def _of_a_cnn(self) -> Layout | None:
-        """The last convolution's channels, after its rectifier, as capsules of one dimension."""
-        grids = [n for n in self.nodes if n.name == "conv2d" and n.value.shape[2:] != (1, 1)]
-        if not grids:
-            return None
-        after = [n for n in self.graph.descendants(grids[-1]) if n in self.nodes]
-        # Not by its channels: the last convolution may only make a gate for wider features.
-        last = [node for node in after if _is_on_grid_of(node, grids[-1])][-1]
-        self.is_plain_cnn = True
-        return self._with_pattern(last, "b (k z) h w: z=1")
+def _sources(parts: list[Vectors]) -> list[Node]:
+    """What was only moved to make them. The earliest have no repeats."""
+    return [node for part in parts for node in moved_from(part.node)]
 
 
 def _is_on_grid_of(node: Node, convolution: Node) -> bool:
     shape, own = node.value.shape, convolution.value.shape
     return shape[:1] == own[:1] and shape[2:] == own[2:] and shape[1] >= own[1]
-
-
-def _joined(groups: list[Tensor | None]) -> Tensor | None:
-    """The (K, Z) channels of all known groups, if their sizes agree and no two capsules overlap."""
-    known = [group for group in groups if group is not None]
-    if len({group.shape[1] for group in known}) != 1:
-        return None
-    channels: Tensor = torch.cat(known).unique(dim=0)
-    return channels if len(channels.unique()) == channels.numel() else None
-
-
-def _vectors(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """(count, Z): the vectors that run along `axes`."""
-    return tensor.movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes)).flatten(0, -2)
-
-
-def _squashed_vectors(squashes: list[Squash], before: bool = False) -> Tensor | None:
-    parts = [_vectors((s.before if before else s.after).value, (s.axis,)) for s in squashes]
-    return torch.cat(parts) if len({part.shape[1] for part in parts}) == 1 else None
-
-
-def _pose_vectors(transform: Transform) -> Tensor | None:
-    axes = transform.pose_axes()
-    return _vectors(transform.poses.value, axes[0]) if axes else None
