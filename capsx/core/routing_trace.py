@@ -77,7 +77,8 @@ def _side_by_side(layer: RoutedLayer, images: int) -> RoutedLayer:
     own_problem = torch.arange(problems, device=layer.reach.device)[:, None]
     reach = (layer.reach[:, None] * problems + own_problem).flatten(0, 1)
     children, parents = joined_capsules(layer.children), joined_capsules(layer.parents)
-    return RoutedLayer(layer.name, children, parents, list(map(joined, layer.iterations)), reach)
+    iterations = list(map(joined, layer.iterations))
+    return RoutedLayer(layer.name, children, parents, iterations, reach, layer.kind)
 
 
 def _convolutional(

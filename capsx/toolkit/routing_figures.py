@@ -6,17 +6,18 @@ import torch
 from torch import Tensor
 
 from capsx.core import RoutedLayer
+from capsx.core.routed_layers import GATES, OTHER_WEIGHTS, OVER_PARENTS, TOLERANCE, kind_by_sums
 
 #: These two thresholds are ours.
 DEAD_BELOW, SATURATED_ABOVE = 0.01, 0.9
-_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class RoutingFigures:
     """Four figures of one routed layer. Its children that reach fewer than two parents are left out.
 
-    `tree_score` and `dynamics` are None if that leaves none, or if the couplings are not shares.
+    `tree_score` and `dynamics` are None if that leaves none, or if the couplings are not shares
+    over parents: only those say which parent a child chooses.
     """
 
     #: The mean of `1 − entropy(c_i) / ln J`: 0 for uniform couplings, and 1 for a parse tree.
@@ -28,6 +29,7 @@ class RoutingFigures:
     #: Whether each child's couplings were never negative and always summed to 1 over its parents.
     couplings_are_shares: bool = True
     is_uniform: bool = False  #: whether every coupling of every image was within 0.1% of uniform
+    kind: str = OVER_PARENTS  #: the layer's, or "other weights" if it changed between batches
 
 
 class _Moments:
@@ -65,11 +67,12 @@ class RoutingTally:
     def __init__(self) -> None:
         self._couplings, self._lengths = _Moments(), _Moments()
         self._tree_scores, self._saturated = _Moments(), _Moments()
+        self._kinds: set[str] = set()
         self._are_shares = self._is_uniform = True
 
     def add(self, layer: RoutedLayer) -> None:
         """Count a batch."""
-        self._check_couplings(layer.couplings.detach(), layer.uniform_couplings())
+        self._check_couplings(layer)
         reached = layer.parents_reached.cpu()
         counted = reached >= 2
         self._parents, self._is_place = reached[counted].double(), layer.reach.cpu()[counted] >= 0
@@ -82,17 +85,26 @@ class RoutingTally:
         self._lengths.add(lengths)
         self._saturated.add((lengths > SATURATED_ABOVE).double())
 
-    def _check_couplings(self, couplings: Tensor, uniform: Tensor) -> None:
-        sum_to_one = (couplings.sum(dim=-1) - uniform.sum(dim=-1)).abs() <= _TOLERANCE
-        self._are_shares &= bool(sum_to_one.all() and (couplings >= 0).all())
-        self._is_uniform &= bool(((couplings - uniform).abs() <= _TOLERANCE * uniform).all())
+    def _check_couplings(self, layer: RoutedLayer) -> None:
+        couplings = layer.couplings.detach()
+        kind = kind_by_sums(couplings, layer.reach) if layer.kind == OVER_PARENTS else layer.kind
+        self._kinds.add(kind)
+        self._are_shares &= kind == OVER_PARENTS and bool(couplings.isfinite().all())
+        if layer.kind == GATES:
+            self._is_uniform = False
+        else:
+            uniform = layer.uniform_couplings()
+            self._is_uniform &= bool(((couplings - uniform).abs() <= TOLERANCE * uniform).all())
 
     def figures(self) -> RoutingFigures:
         """Of all the batches so far, of which there must be one."""
         is_dead = (self._lengths.mean <= DEAD_BELOW) & (self._lengths.deviation <= DEAD_BELOW)
         dead, saturated = float(is_dead.double().mean()), float(self._saturated.mean.mean())
+        kind = next(iter(self._kinds)) if len(self._kinds) == 1 else OTHER_WEIGHTS
         if len(self._parents) == 0 or not self._are_shares:
-            return RoutingFigures(None, None, dead, saturated, self._are_shares, self._is_uniform)
+            return RoutingFigures(
+                None, None, dead, saturated, self._are_shares, self._is_uniform, kind
+            )
         share = 1 / self._parents[:, None]
         dynamics = self._couplings.deviation / (share * (1 - share)).sqrt()
         # Rounding can leave uniform couplings just below zero.

@@ -224,10 +224,13 @@ class BestParentOnly(ChildrenFirst):
 class VotesInEachRound(ChildrenFirst):
     def forward(self, x):
         u, logits = self.poses(x), torch.zeros(len(x), CHILDREN, 6)
+        self.noted = [Noted(u, u.norm(dim=-1))]
         for _ in range(3):
-            votes = self.vote(u)
-            v = squash((logits.softmax(2)[..., None] * votes).sum(1))
+            votes, c = self.vote(u), self.softmax(logits, 2)
+            self.note(c)
+            v = squash((c[..., None] * votes).sum(1))
             logits = logits + (votes * v[:, None]).sum(-1)
+        self.noted[0].parents, self.noted[0].parent_activations = v, v.norm(dim=-1)
         return v
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, NotApplicable, RoutedLayer, Trace
+from capsx.core import Architecture, Batch, Capsules, NotApplicable, RoutedLayer, Trace
 from capsx.toolkit import ClassActivationMap, upsample
 
 
@@ -15,7 +15,7 @@ class RoutingMap(ClassActivationMap):
     Child i has the value `Σ_j c_ij |v_j|`, where c are its last couplings and |v_j| is the length
     or activation of parent j. A cell's value is the sum over its children. With uniform couplings
     in a dense layer the map is constant, so it shows what routing does, and not what the class
-    rests on.
+    rests on. The couplings are the model's own, of whatever kind.
 
     Args:
         class_specific: take only the term of the target's class capsule.
@@ -47,6 +47,8 @@ class RoutingMap(ClassActivationMap):
         terms = routed.couplings * routed.in_places(routed.parents.activations)
         if self.class_specific:
             has_classes = routed.parents.activations.shape == batch.scores.shape
+            if has_classes and routed.unread:  # the class layer may be one that was not read
+                has_classes = _are_classes(routed.parents, batch.trace)
             if routed is not batch.trace.routing[-1] or not has_classes:
                 raise NotApplicable(
                     "routing-map is not applicable with class_specific=: the parents of "
@@ -67,8 +69,10 @@ class RoutingMap(ClassActivationMap):
             if routed.children.grid and routed.children.grid[1:] != (1, 1)
         }
         if not on_grids:
+            unread = "".join(f" Not read: {each}." for each in routing[0].unread)
             raise NotApplicable(
                 "routing-map is not applicable: no routed layer has children with known positions."
+                + unread
             )
         if self.layer is not None and self.layer not in on_grids:
             raise NotApplicable(
@@ -76,3 +80,11 @@ class RoutingMap(ClassActivationMap):
                 f"Known: {', '.join(map(str, on_grids))}."
             )
         return on_grids[self.layer or list(on_grids)[-1]]
+
+
+def _are_classes(parents: Capsules, trace: Trace) -> bool:
+    pairs = [(parents.activations, trace.scores), (parents.poses, trace.capsules)]
+    return any(
+        own is not None and known is not None and own.shape == known.shape and own.allclose(known)
+        for own, known in pairs
+    )

@@ -86,7 +86,7 @@ class MeasureRouting(MeasureModel):
     kind = "routing"
     fields = TREE_SCORES
     #: Raise this whenever its results change, so that a benchmark measures again.
-    revision = 2
+    revision = 3
 
     def culprit(self) -> str:
         return "trace of its routing"
@@ -98,6 +98,8 @@ class MeasureRouting(MeasureModel):
         def count(layers: list[RoutedLayer]) -> None:
             if not layers:
                 raise NotApplicable("The model shows no routing.")
+            if layers[0].unread:
+                raise NotApplicable(f"Not read: {'; '.join(layers[0].unread)}.")
             for position, layer in enumerate(layers):
                 tallies[position, layer.name].add(layer)
 
@@ -106,7 +108,7 @@ class MeasureRouting(MeasureModel):
         layers = [(name, tally.figures()) for (_, name), tally in tallies.items()]
         # A mean of only the other layers would pass for the whole model's.
         if not all(figures.couplings_are_shares for _, figures in layers):
-            raise NotApplicable("The model's couplings are not shares.")
+            raise NotApplicable("The model's couplings are not shares over parents.")
         return [(name, found.tree_score) for name, found in layers if found.tree_score is not None]
 
 

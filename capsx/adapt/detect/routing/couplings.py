@@ -1,7 +1,7 @@
-"""Finding shares of 1 by their values, however their softmax is written, and what they weigh."""
+"""Telling shares of 1 and gates by what their steps do to other logits, however they are written."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from capsx.adapt.detect.routing.elements import Unreadable, rerun
 from capsx.adapt.record.graph import MULTIPLICATIONS, PRODUCTS, Node, moved_from
-from capsx.adapt.run.routed_layers import TOLERANCE
+from capsx.adapt.record.taps import Tap
+from capsx.core.routed_layers import TOLERANCE
 
 _LONGEST_SOFTMAX = 6  #: in steps from its logits
 
@@ -22,7 +23,9 @@ class Shares:
     """How a tensor adds up to 1."""
 
     axes: tuple[int, ...]  #: usually one; none for a softmax over an axis of size 1
+    logits: Tap | None  #: no node, which would keep the whole recording alive in the cache
     uneven: Tensor  #: what its steps make of random logits, in float64 on the CPU
+    is_softmax: bool  #: whether they are made of exponentials, unlike weights over their total
 
 
 _found: WeakKeyDictionary[Node, Shares | None] = WeakKeyDictionary()
@@ -81,27 +84,63 @@ def _axes_adding_to_one(values: Tensor) -> tuple[int, ...] | None:
 
 
 def _try_random_logits(node: Node) -> Shares | None:
-    """Each tensor shortly before the node is tried as its logits, the nearest first."""
-    generator = torch.Generator().manual_seed(0)
-    for logits in _shortly_before(node):
-        if logits.value.numel() != node.value.numel() or not logits.value.is_floating_point():
-            continue
-        if shares_of(logits):  # so the node only passes them on, or normalises them once more
-            is_same = torch.allclose(logits.value.flatten(), node.value.flatten(), 1e-4, 1e-6)
-            if is_same and node.name != "softmax" and len(inputs_of(node)) == 1:
-                return None
-        random = 0.1 + torch.rand(logits.value.shape, generator=generator, dtype=torch.float64)
+    for logits in _possible_logits(node):
+        is_passed_on = len(inputs_of(node)) == 1 and "softmax" not in node.name
+        if is_passed_on and shares_of(logits) and _are_close(logits.value, node.value):
+            return None
         with suppress(Unreadable, RuntimeError):
-            uneven = rerun(_steps_from(logits, node), {logits: random})
+            steps = _steps_from(logits, node)
+            uneven = rerun(steps, {logits: 0.1 + random_like(logits)})
             axes = _axes_adding_to_one(uneven)
             is_uneven = uneven.max() > uneven.min() * (1 + 1e-9)
-            if axes is not None and (is_uneven or "softmax" in node.name):
-                return Shares(axes, uneven)
+            if axes is not None and ((axes and is_uneven) or "softmax" in node.name):
+                names = [step.name for step in [*moved_from(logits), *steps]]
+                return Shares(
+                    axes, logits.tap, uneven, any(n == "exp" or "softmax" in n for n in names)
+                )
     return None
 
 
+def are_gates(node: Node) -> bool:
+    """Whether each element stays in [0, 1] and follows one logit alone, as a sigmoid's does."""
+    if node.moves or not _is_in_unit_range(node.value.detach()):
+        return False
+    for logits in _possible_logits(node):
+        with suppress(Unreadable, RuntimeError):
+            steps, wide = _steps_from(logits, node), 20 * random_like(logits) - 10
+            gates = rerun(steps, {logits: wide})
+            if _is_in_unit_range(gates):
+                is_redrawn = random_like(logits, seed=1) < 0.5
+                others = rerun(steps, {logits: wide.where(~is_redrawn, -wide)})
+                has_changed = (others != gates).flatten()
+                return bool(has_changed.any() and is_redrawn.flatten()[has_changed].all())
+    return False
+
+
+def random_like(node: Node, seed: int = 0) -> Tensor:
+    """From 0 to 1, in float64 on the CPU."""
+    generator = torch.Generator().manual_seed(seed)
+    return torch.rand(node.value.shape, generator=generator, dtype=torch.float64)
+
+
+def _is_in_unit_range(values: Tensor) -> bool:
+    return values.is_floating_point() and bool(values.min() >= 0 and values.max() <= 1)
+
+
+def _are_close(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first.flatten().cpu().float(), second.flatten().cpu().float(), 1e-4, 1e-6)
+
+
+def _possible_logits(node: Node) -> Iterator[Node]:
+    """The nearest first."""
+    for each in _shortly_before(node):
+        if each.value.numel() == node.value.numel() and each.value.is_floating_point():
+            yield each
+
+
 def _shortly_before(node: Node) -> Iterable[Node]:
-    found, latest = {}, [node]
+    found: dict[Node, None] = {}
+    latest = [node]
     for _ in range(_LONGEST_SOFTMAX):
         latest = [each for step in latest for each in inputs_of(step) if each not in found]
         found |= dict.fromkeys(latest)
@@ -115,7 +154,8 @@ def _steps_from(first: Node, last: Node) -> list[Node]:
 
     def visit(node: Node) -> bool:
         if node not in follows:
-            follows[node] = any([visit(each) for each in inputs_of(node) if each in nearby])
+            inputs_follow = [visit(each) for each in inputs_of(node) if each in nearby]
+            follows[node] = any(inputs_follow)
             if follows[node]:
                 steps.append(node)
         return follows[node]

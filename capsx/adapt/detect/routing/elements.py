@@ -24,7 +24,7 @@ from capsx.adapt.run.routed_layers import Elements
 _KEEPING_PLACES = {
     *MULTIPLICATIONS | DIVISIONS | ADDITIONS,
     *("sub", "isub", "normalize", "layer_norm", "batch_norm", "nan_to_num", "clamp"),
-    *("relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid"),
+    *("relu", "leaky_relu", "gelu", "silu", "tanh", "sigmoid", "log", "exp"),
 }
 _UNWATCHED = "a part of it runs in code that cannot be watched, such as TorchScript"
 _UNCHANGING = {*COPIES, "detach", "data"}

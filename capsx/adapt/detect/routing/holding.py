@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from capsx.adapt.detect.recording import Hints, Recording, agree
-from capsx.adapt.detect.squashes import Squash, first_squashes, sums_to_one
+from capsx.adapt.detect.routing.couplings import are_gates, shares_of
+from capsx.adapt.detect.routing.weighted_sums import products_with
+from capsx.adapt.detect.squashes import Squash, first_squashes
 from capsx.adapt.findings import Finding
-from capsx.adapt.record.graph import Node, calls_of, moved_from
+from capsx.adapt.record.graph import Node, calls_of, moved_from, reach
 from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.wrapped import Wrapped
@@ -18,14 +20,14 @@ from capsx.drawing.words import counted
 from capsx.runtime.seeding import seeded
 from capsx.toolkit.vote_sums import measure_vote_sum
 
+#: These are held too, though what they give need not add up to 1.
+_WEIGHING = {"softmax", "log_softmax", "exp", "sigmoid"}
+
 
 def detect_routing(model: Wrapped, recording: Recording, hints: Hints) -> None:
     """Tell the model where it squashes and couples. This runs no pass."""
     found = find_couplings(recording, model.layout.tap if model.layout else None)
     couplings = list(dict.fromkeys(named_couplings(recording, hints.couplings) + found))
-    parents = model.scores.capsules.sizes[0] if model.scores.capsules else model.num_classes
-    if found and is_over_children(found[-1], recording, parents):
-        model.findings.add(Finding.SOFTMAX_AXIS)
     model.routing_taps = _taps(recording.squashes, couplings)
 
 
@@ -89,9 +91,6 @@ def _try_freezing(model: Wrapped, image: Tensor) -> VoteSum:
         return VoteSum(False, False, f"it does not run with its routing held ({describe(error)})")
 
 
-_COUPLINGS = {"softmax", "log_softmax", "exp", "sigmoid"}
-
-
 def find_couplings(recording: Recording, primary: Tap | None) -> list[Node]:
     """Softmaxes and their like between the primary capsules and the last squash.
 
@@ -101,44 +100,22 @@ def find_couplings(recording: Recording, primary: Tap | None) -> list[Node]:
         return []
     graph, end = recording.graph, recording.squashes[-1].after.order
     squashed = [squash.after for squash in first_squashes(recording.squashes)]
-    found = {node for node in graph.descendants(*squashed) if node.name in _COUPLINGS}
     # Primary capsules may have no squash. A sigmoid before the first one is then an activation.
     unsquashed = [node for node in recording.nodes if primary and node.tap == primary]
-    found |= {node for node in graph.descendants(*unsquashed) if node.name == "softmax"}
+    later = graph.descendants(*squashed, *unsquashed)
+    shares = {node for node in later if node.order < end and shares_of(node)}
+    others = {node for node in graph.descendants(*squashed) if _weighs(node, recording)}
+    # What reaches the scores through shares alone, such as their own `exp`, is held with them.
+    others &= set(reach(recording.nodes[-1:], lambda node: () if node in shares else node.parents))
+    found = shares | others
     return [node for node in recording.nodes if node in found and node.order < end]
 
 
-def is_over_children(coupling: Node, recording: Recording, parents: int) -> bool:
-    """Whether it is a softmax into the last capsules that adds up to 1, but not over them."""
-    softmax = _softmax_of(coupling, recording)
-    if softmax is None or not _feeds_last_capsules(softmax, recording):
-        return False
-    # The softmax may run on a flattened view, so the axis of parents is sought in later views too.
-    views = [node.value.detach() for node in recording.graph.moved_to(softmax)]
-    over_children = False
-    for values in views:
-        if parents not in values.shape or values.numel() != softmax.value.numel():
-            continue
-        for axis, size in enumerate(values.shape):
-            if size > 1 and sums_to_one(values, axis):
-                if size == parents:
-                    return False
-                # Attention among the children has two axes of them.
-                over_children |= values.shape[-2:] != (size, size)
-    return over_children
-
-
-def _softmax_of(coupling: Node, recording: Recording) -> Node | None:
-    """The node itself, or the division that ends a softmax that is written out."""
-    if coupling.name == "exp":
-        return next((n for n in recording.graph.children[coupling] if "div" in n.name), None)
-    return coupling if coupling.name == "softmax" else None
-
-
-def _feeds_last_capsules(softmax: Node, recording: Recording) -> bool:
-    later = set(recording.graph.descendants(softmax))
-    sizes = [squash.after.value.numel() for squash in recording.squashes if squash.before in later]
-    return len(set(sizes)) == 1
+def _weighs(node: Node, recording: Recording) -> bool:
+    if node.name in _WEIGHING:
+        return True
+    is_gain = any(each.before.order < node.order <= each.after.order for each in recording.squashes)
+    return not is_gain and bool(products_with(node, recording.graph)) and are_gates(node)
 
 
 def named_couplings(recording: Recording, names: list[str]) -> list[Node]:

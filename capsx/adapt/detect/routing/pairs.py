@@ -1,17 +1,22 @@
 """A layer's votes by child and parent, and the couplings and activations that weigh each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.routing.elements import Unreadable, origins, tapped
+from capsx.adapt.detect.routing.couplings import shares_of
+from capsx.adapt.detect.routing.elements import Unreadable, origins, rerun, tapped
 from capsx.adapt.detect.routing.routed_capsules import RecordedCapsules
 from capsx.adapt.detect.routing.weighted_sums import WeightedSum, moves_to
-from capsx.adapt.record.graph import MULTIPLICATIONS, Graph
+from capsx.adapt.record.graph import ADDITIONS, MULTIPLICATIONS, Graph, Node
 from capsx.adapt.run.routed_layers import Elements, fault_in
+from capsx.core.routed_layers import GATES, OTHER_WEIGHTS, TOLERANCE, kind_by_sums
 
 NOT_PAIRED = "its couplings do not weigh a separate vote for each child and parent"
+NO_KIND = (
+    "its couplings do not add up to 1 over parents or over children, and are no independent gates"
+)
 
 
 @dataclass
@@ -56,16 +61,59 @@ def arrange_votes(
     return VotePairs(votes.reshape(keys.shape)[:, order], child[order[:, 0]], parent[order])
 
 
-def iterations_of(rounds: list[WeightedSum], pairs: VotePairs) -> list[Elements]:
+def in_order_of_votes(
+    children: RecordedCapsules, pairs: VotePairs
+) -> tuple[RecordedCapsules, VotePairs]:
+    """A dense layer's children as the network numbers them, whatever their order when squashed."""
+    order = pairs.votes[0].flatten(1).amin(dim=1).argsort()
+    in_order = replace(pairs, votes=pairs.votes[:, order], reach=pairs.reach[order])
+    return replace(children, indices=children.indices[:, order]), in_order
+
+
+def kind_of(last: WeightedSum, pairs: VotePairs) -> str:
+    """By random logits, since nearly equal couplings may add up along any axis."""
+    if last.has_gates:
+        return GATES
+    kind = kind_by_sums(_uneven(last)[_places(last, pairs)[..., 0]], pairs.reach)
+    if kind == OTHER_WEIGHTS:
+        raise Unreadable(NO_KIND)
+    return kind
+
+
+def iterations_of(rounds: list[WeightedSum], pairs: VotePairs, kind: str) -> list[Elements]:
     """Each round's couplings. A first mean, weighted by activations alone, has none."""
     iterations = []
     for weighted in rounds:
         try:
-            iterations.append(_couplings(weighted, pairs))
+            iterations.append(_couplings(weighted, pairs, kind))
         except Unreadable:
-            if weighted.is_routing:
+            if weighted.is_by_agreement or weighted is rounds[-1]:
                 raise
     return iterations
+
+
+def check_by_rebuilding(
+    last: WeightedSum, pairs: VotePairs, couplings: Elements, activations: Elements | None
+) -> None:
+    """What a trace would read must give the recorded sums again, but for each parent's scale."""
+    images, sums = len(pairs.votes), last.sum_of_each_vote
+    assert sums is not None
+    weights = couplings.read(_recorded(last.couplings), images)[..., :1]
+    if activations and last.factors:
+        weights = weights * activations.read(_recorded(last.factors[0]), images)[..., None, None]
+    terms = weights * _recorded(last.votes)[pairs.votes] if last.has_votes else weights
+    own = _recorded(last.result)
+    if any(step.name in ADDITIONS for step in last.path):  # a prior is no part of the couplings
+        none = torch.zeros(last.couplings.value.shape, dtype=torch.float64)
+        own = own - rerun(last.path, {last.couplings: none}).flatten()
+    places = sums[pairs.votes]
+    rebuilt = places.flatten().bincount(terms.flatten(), len(own))
+    parents = torch.empty(images, int(pairs.reach.max()) + 1, places.shape[-1], dtype=torch.long)
+    parents[:, pairs.reach] = places
+    rebuilt, own = rebuilt[parents], own[parents]
+    scales = own.norm(dim=-1, keepdim=True) / rebuilt.norm(dim=-1, keepdim=True).clamp(min=1e-300)
+    if (rebuilt * scales - own).abs().max() > 10 * TOLERANCE * own.abs().max():
+        raise Unreadable("the couplings and votes that were found do not give its parents again")
 
 
 def activations_of(last: WeightedSum, pairs: VotePairs, graph: Graph) -> Elements | None:
@@ -85,19 +133,32 @@ def activations_of(last: WeightedSum, pairs: VotePairs, graph: Graph) -> Element
     return tapped(factor, indices[..., 0])
 
 
-def _couplings(weighted: WeightedSum, pairs: VotePairs) -> Elements:
-    node = weighted.couplings
+def _couplings(weighted: WeightedSum, pairs: VotePairs, kind: str) -> Elements:
+    indices = _places(weighted, pairs)
+    fault = fault_in(_recorded(weighted.couplings)[indices], pairs.reach, kind)
+    if kind != GATES:
+        fault = fault or fault_in(_uneven(weighted)[indices[..., :1]], pairs.reach, kind)
+    elif (
+        indices.shape[2] > 1 and weighted.couplings.parents and (indices == indices[:, :, :1]).all()
+    ):
+        fault = NOT_PAIRED
+    if fault:
+        raise Unreadable(fault)
+    return tapped(weighted.couplings, indices)
+
+
+def _places(weighted: WeightedSum, pairs: VotePairs) -> Tensor:
+    """(B, I, R, copies), indices into the flattened couplings."""
     if weighted.coupling_of_each_vote is None:
         raise Unreadable(NOT_PAIRED)
     indices = weighted.coupling_of_each_vote[pairs.votes]
-    if (indices == indices[..., :1]).all():
-        indices = indices[..., :1]
-    fault = fault_in(node.value.detach().cpu().flatten()[indices])
-    if node.name == "softmax" and not fault:  # nearly equal couplings may add up along any axis
-        generator = torch.Generator().manual_seed(0)
-        uneven = torch.rand(node.value.shape, generator=generator, dtype=torch.float64)
-        function, (_logits, *args), kwargs = node.call
-        fault = fault_in(function(uneven, *args, **kwargs).flatten()[indices[..., :1]])
-    if fault:
-        raise Unreadable(fault)
-    return tapped(node, indices)
+    return indices[..., :1] if (indices == indices[..., :1]).all() else indices
+
+
+def _uneven(weighted: WeightedSum) -> Tensor:
+    shares = shares_of(weighted.couplings)
+    return shares.uneven.flatten() if shares else _recorded(weighted.couplings)
+
+
+def _recorded(node: Node) -> Tensor:
+    return node.value.detach().cpu().double().flatten()

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from capsx.adapt.detect.recording import Recording
+from capsx.adapt.detect.routing.couplings import random_like, shares_of
 from capsx.adapt.detect.routing.elements import Unreadable, between, numbered, origins, rerun, whole
 from capsx.adapt.detect.routing.weighted_sums import WeightedSum, moves_to
 from capsx.adapt.detect.transforms import Transform
-from capsx.adapt.record.graph import Graph, Node, ancestors
+from capsx.adapt.record.graph import DIVISIONS, Graph, Node, ancestors
 
 
 @dataclass(eq=False)
@@ -34,28 +36,41 @@ class RecordedCapsules:
 
 
 def find_children(
-    votes: Node, recording: Recording, primary: RecordedCapsules | None, transforms: list[Transform]
+    last: WeightedSum,
+    recording: Recording,
+    primary: RecordedCapsules | None,
+    transforms: list[Transform],
 ) -> tuple[RecordedCapsules, Tensor]:
     """The capsules that cast the votes, and the one that casts each element of the votes."""
-    for children in _possible_children(votes, recording, primary, transforms):
-        voters = _voters(recording.graph, children, votes)
+    for children in _possible_children(last.votes, recording, primary, transforms):
+        if last.has_votes:
+            voters = _voters(recording.graph, children, last.votes)
+        else:
+            voters = _choosers(recording.graph, children, last)
         if voters is not None:
             return children, voters
-    raise Unreadable("no capsules were found of which each vote comes from one alone")
+    cast = "vote" if last.has_votes else "coupling"
+    raise Unreadable(f"no capsules were found of which each {cast} comes from one alone")
 
 
 def find_parents(
-    last: WeightedSum, recording: Recording, known: Sequence[RecordedCapsules]
+    last: WeightedSum,
+    recording: Recording,
+    known: Sequence[RecordedCapsules],
+    transforms: list[Transform],
 ) -> tuple[RecordedCapsules, Tensor]:
     """The capsules that the last round gives, and the one that receives each element of the votes.
 
-    The `known` layers are tried first, and then each squash.
+    The `known` layers are tried first, then each squash, and then what later votes are made from.
     """
     graph, result = recording.graph, last.result
     later = set(graph.descendants(result))
     squashed = [_along(each.after, (each.axis,), graph.batch) for each in recording.squashes]
-    sum_of_vote = last.sum_of_each_vote()
-    for parents in filter(None, [*known, *squashed]):
+    sum_of_vote = last.sum_of_each_vote
+    voting = (
+        poses for each in transforms if each.poses in later for poses in _poses_of(each, graph)
+    )
+    for parents in filter(None, chain(known, squashed, voting)):
         found = origins(graph, result, parents.node) if parents.node in later else None
         if found is None or sum_of_vote is None:
             continue
@@ -68,6 +83,29 @@ def find_parents(
     )
 
 
+def find_activated(
+    last: WeightedSum, image_of_vote: Tensor, recording: Recording
+) -> tuple[RecordedCapsules, Tensor]:
+    """As `find_parents`, for parents that have an activation and no pose."""
+    graph, result, sum_of_vote = recording.graph, last.result, last.sum_of_each_vote
+    if sum_of_vote is None:
+        raise Unreadable("its couplings are not each added to one parent")
+    order = numbered(result).flatten()
+    scored = origins(graph, result, recording.nodes[-1])
+    if scored is not None and torch.equal(scored.flatten().sort().values, order):
+        order = scored.flatten()  # they are the classes, and keep the scores' order
+    image_of_sum = torch.zeros_like(order).scatter(0, sum_of_vote, image_of_vote)
+    indices = order[image_of_sum[order].argsort(stable=True)].reshape(graph.batch, -1, 1)
+    parents = RecordedCapsules(result, indices)
+    receivers = parents.capsule_of_each_element()[sum_of_vote]
+    # The sums are usually divided by the children's whole activation.
+    for node in (user for form in graph.moved_to(result) for user in graph.children[form]):
+        is_scaled = node.name in DIVISIONS and node.value.numel() == len(order)
+        if is_scaled and (found := origins(graph, result, node)) is not None:
+            return RecordedCapsules(node, found.flatten().argsort()[indices]), receivers
+    return parents, receivers
+
+
 def _possible_children(
     votes: Node, recording: Recording, primary: RecordedCapsules | None, transforms: list[Transform]
 ) -> Iterator[RecordedCapsules]:
@@ -78,7 +116,7 @@ def _possible_children(
     if primary and primary.node in earlier:
         steps = set(between(graph, primary.node, votes))
         is_squashed = any(squash.after in steps for squash in squashes)
-        if not is_squashed and not any(step.name == "softmax" for step in steps):
+        if not is_squashed and not any(map(shares_of, steps - {votes})):
             yield primary
     others = [_along(squash.after, (squash.axis,), graph.batch) for squash in squashes[-1:]]
     if len(transforms) > 1 and squashes and squashes[-1].after.order < transforms[-2].votes.order:
@@ -136,8 +174,7 @@ def _voters(graph: Graph, children: RecordedCapsules, votes: Node) -> Tensor | N
     steps = between(graph, children.node, votes)
     numbers = children.capsule_of_each_element().reshape(children.node.value.shape) + 1
     recorded = children.node.value.detach().cpu().double()
-    generator = torch.Generator().manual_seed(0)
-    poses = 1 + torch.rand(numbers.shape, generator=generator, dtype=torch.float64)
+    poses = 1 + random_like(children.node)
 
     def votes_of(values: Tensor) -> Tensor:
         given = values.where(numbers > 0, recorded)
@@ -148,3 +185,36 @@ def _voters(graph: Graph, children: RecordedCapsules, votes: Node) -> Tensor | N
     if found is None or found.min() < 1 or found.max() > numbers.max():
         return None
     return found - 1
+
+
+def _choosers(graph: Graph, children: RecordedCapsules, last: WeightedSum) -> Tensor | None:
+    """The child whose pose decides each coupling, which need not be linear in it.
+
+    The children that have a bit set in their number are changed, and then the others. A coupling
+    must follow just one of the two, and so spells out the number of its child.
+    """
+    shares = shares_of(last.couplings)
+    # Shares over children depend on them all, so their logits are asked.
+    logits = [node for node in ancestors(last.couplings) if shares and node.tap == shares.logits]
+    decided = next(
+        (n for n in logits if n.value.shape == last.couplings.value.shape), last.couplings
+    )
+    steps = between(graph, children.node, decided)
+    if not steps:
+        return None
+    numbers = children.capsule_of_each_element().reshape(children.node.value.shape)
+    recorded = children.node.value.detach().cpu().double()
+    redrawn, before = random_like(children.node), rerun(steps, {children.node: recorded})
+
+    def follows(is_changed: Tensor) -> Tensor:
+        after = rerun(steps, {children.node: redrawn.where(is_changed & (numbers >= 0), recorded)})
+        return ((after - before).abs() > 1e-12 * before.abs()).flatten()
+
+    found = torch.zeros(before.numel(), dtype=torch.long)
+    for bit in range(int(numbers.max()).bit_length()):
+        is_set = (numbers >> bit) % 2 == 1
+        has_bit = follows(is_set)
+        if (has_bit == follows(~is_set)).any():
+            return None
+        found += has_bit.long() << bit
+    return found

@@ -1,5 +1,6 @@
 """Finding what `trace(routing=True)` reads of each routed layer. This runs no pass."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -7,48 +8,69 @@ from einops import rearrange
 from torch import Tensor
 
 from capsx.adapt.detect.recording import Recording
-from capsx.adapt.detect.routing.elements import Unreadable, numbered, tapped
+from capsx.adapt.detect.routing.couplings import are_gates, shares_of
+from capsx.adapt.detect.routing.elements import Unreadable, numbered, origins, tapped
 from capsx.adapt.detect.routing.pairs import (
+    NO_KIND,
     NOT_PAIRED,
     activations_of,
     arrange_votes,
+    check_by_rebuilding,
+    in_order_of_votes,
     iterations_of,
+    kind_of,
 )
-from capsx.adapt.detect.routing.routed_capsules import RecordedCapsules, find_children, find_parents
-from capsx.adapt.detect.routing.weighted_sums import WeightedSum, find_weighted_sums
+from capsx.adapt.detect.routing.routed_capsules import (
+    RecordedCapsules,
+    find_activated,
+    find_children,
+    find_parents,
+)
+from capsx.adapt.detect.routing.weighted_sums import WeightedSum, find_weighted_sums, products_with
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import first_squashes
 from capsx.adapt.detect.transforms import find_transforms
-from capsx.adapt.record.graph import Node, ancestors, reach
+from capsx.adapt.findings import Finding
+from capsx.adapt.record.graph import PRODUCTS, Node, ancestors, reach
 from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.routed_layers import TappedCapsules, TappedLayer, TappedLayers
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core.errors import describe
+from capsx.core.routed_layers import GATES
 from capsx.drawing.words import counted
 
 #: The most numbers in one layer's recorded votes. Each is followed in float64, several times over.
 MOST_VOTES = 2**24
-_NONE_FOUND = "no couplings were found that add up to 1 and weigh votes"
-_OTHER_WEIGHTS = "some votes are routed by weights that are not shares of 1, such as a sigmoid's"
+_NONE_FOUND = "no couplings were found that weigh votes"
+
+
+class _NoRouting(Exception):
+    """Attention, pooling and means by activations are weighted sums too."""
 
 
 def detect_routed_layers(model: Wrapped, recording: Recording, reading: Reading) -> None:
-    """Give the model all its routed layers, or the reason why it gives none."""
+    """Give the model each routed layer that can be read, and say why any other cannot."""
     try:
-        layers = _LayerSearch(model, recording, reading).find()
-    except Unreadable as reason:
-        model.lacks["routing"] = str(reason)
-    except Exception as error:  # the model's own call, which does not take numbered elements
-        model.lacks["routing"] = f"its steps cannot be followed ({describe(error)})"
-    if "routing" in model.lacks:
-        model.found["routing"] = f"not read: {model.lacks['routing']}"
+        layers, unread = _LayerSearch(model, recording, reading).find()
+    except Exception as error:
+        layers, unread = [], (_reason(error),)
+    lines = [*map(_described, layers), *(f"not read: {each}" for each in unread)]
+    model.found["routing"] = "; ".join(lines) or f"not read: {_NONE_FOUND}"
+    if not layers:
+        model.lacks["routing"] = "; ".join(unread) or _NONE_FOUND
         return
     functions = sorted({each.where.function for layer in layers for each in layer.iterations})
     further_calls = [Tap(name, recording.graph.calls[name] + 1) for name in functions]
-    model.routed_layers = TappedLayers(layers, further_calls)
+    model.routed_layers = TappedLayers(layers, further_calls, unread)
     model.routed_layers.move_to(model.device)
     model.provides.add("routing")
-    model.found["routing"] = "; ".join(map(_described, layers))
+
+
+def _reason(error: Exception) -> str:
+    """Any other error is from the model's own call, which does not take numbered elements."""
+    if isinstance(error, Unreadable):
+        return str(error)
+    return f"its steps cannot be followed ({describe(error)})"
 
 
 class _LayerSearch:
@@ -59,7 +81,8 @@ class _LayerSearch:
         self.transforms = find_transforms([n for n in self.graph.nodes if n in self.used])
         #: Capsules that may be a layer's parents, and how they are read, if they can be.
         self.known: dict[RecordedCapsules, TappedCapsules | None] = {}
-        self.routed_children: list[RecordedCapsules] = []
+        #: The children and the last couplings of each layer that has been read.
+        self.read: list[tuple[Node, Node]] = []
         self.primary: RecordedCapsules | None = None
         self.classes: RecordedCapsules | None = None
         if model.layout:
@@ -72,29 +95,80 @@ class _LayerSearch:
             indices = reading.capsules.read(numbered(reading.capsules_node), self.graph.batch)
             self.classes = RecordedCapsules(reading.capsules_node, indices)
 
-    def find(self) -> list[TappedLayer]:
+    def find(self) -> tuple[list[TappedLayer], tuple[str, ...]]:
         """From the last layer back, since one layer's children are the parents of the one before."""
-        by_votes: dict[Node, list[WeightedSum]] = {}
-        for each in find_weighted_sums(self.graph, self._among_capsules(), self.used):
-            by_votes.setdefault(each.votes, []).append(each)
+        nodes = self._among_capsules()
+        sums = find_weighted_sums(self.graph, nodes, self.used)
         if self.classes:
             self.known[self.classes] = self._tapped_classes(self.classes)
-        layers: dict[Node, TappedLayer] = {}
-        reason = _NONE_FOUND
-        for votes, rounds in reversed(by_votes.items()):
-            if not any(each.is_routing for each in rounds):
-                continue
+        layers: list[TappedLayer] = []
+        unread: dict[Node, str] = {}
+        for rounds in reversed(self._by_votes(sums)):
+            last, is_last_layer = rounds[-1], not (layers or unread)
             try:
-                layers[votes] = self._layer(rounds)
-            except Unreadable as error:
-                # Attention and pooling make weighted sums too, but not of votes.
-                if len(rounds) > 1 or self._are_votes(votes):
-                    raise
-                reason = str(error)
-        if not layers:
-            raise Unreadable(reason)
-        self._check_that_none_is_missed([each for votes in layers for each in by_votes[votes]])
-        return _with_distinct_names(list(reversed(layers.values())))
+                layers.insert(0, self._layer(rounds))
+            except _NoRouting:
+                continue
+            except Exception as error:
+                if any(each.couplings.parents for each in rounds):  # else the image changes nothing
+                    unread[last.couplings] = _reason(error)
+            if is_last_layer and _is_softmax_over_children(last):
+                self.model.findings.add(Finding.SOFTMAX_AXIS)
+        unread |= dict.fromkeys(self._unexplained(nodes, sums, list(unread)), NOT_PAIRED)
+        in_order = sorted(unread, key=lambda node: node.order)
+        named = (f"the layer with couplings of {node}, as {unread[node]}" for node in in_order)
+        return _with_distinct_names(layers), tuple(dict.fromkeys(named))
+
+    def _by_votes(self, sums: list[WeightedSum]) -> list[list[WeightedSum]]:
+        """The rounds of each layer. Some networks make the same votes anew for each."""
+        layers: list[list[WeightedSum]] = []
+        for each in sums:
+            same = next((own for own in layers if _are_equal(own[0].votes, each.votes)), None)
+            if same and each.has_votes:
+                same.append(each)
+            else:
+                layers.append([each])
+        decisive = self._reaching_scores([each.couplings for each in sums])
+        squashed = {squash.after for squash in self.recording.squashes}
+        found = []
+        for own in layers:
+            # Agreements and squashes weigh too. Other weights count only if the scores use the sum.
+            rounds = [each for each in own if each.has_shares or each.has_gates]
+            if not any(each.couplings.parents for each in rounds):
+                rounds = [
+                    each
+                    for each in own
+                    if each in rounds
+                    or (each.result in decisive and squashed.isdisjoint(each.path))
+                ]
+            if rounds:
+                found.append(rounds)
+        return sorted(found, key=lambda rounds: rounds[-1].result.order)
+
+    def _reaching_scores(self, held: list[Node]) -> set[Node]:
+        """What the scores and the last capsules depend on while these nodes are held."""
+        ends = [self.recording.nodes[-1], *filter(None, [self.reading.capsules_node])]
+        stops = {node for node in held if shares_of(node) or are_gates(node)}
+        return set(reach(ends, lambda node: () if node in stops else node.parents))
+
+    def _unexplained(
+        self, nodes: list[Node], sums: list[WeightedSum], unread: list[Node]
+    ) -> list[Node]:
+        """Couplings that the scores rest on, but that weigh no tensor of votes."""
+        explained = {node for each in sums for node in [each.couplings, *each.path, *each.factors]}
+        found: list[Node] = []
+        held = [couplings for _, couplings in self.read] + unread
+        decisive = self._reaching_scores(held)
+        for node in reversed(nodes):
+            if node in explained or node not in decisive or node.moves:
+                continue
+            products = self.used.intersection(products_with(node, self.graph))
+            # A gate that only scales is an activation, or attention to some capsules.
+            is_summed = any(product.name in PRODUCTS for product in products)
+            if (products and shares_of(node)) or (is_summed and are_gates(node)):
+                found.append(node)
+                decisive = self._reaching_scores(held + found)
+        return found
 
     def _among_capsules(self) -> list[Node]:
         """What comes after the first capsules. Attention in a trunk is no routing."""
@@ -107,43 +181,42 @@ class _LayerSearch:
     def _are_votes(self, node: Node) -> bool:
         return any(transform.votes in _same_values(node) for transform in self.transforms)
 
-    def _check_that_none_is_missed(self, rounds: list[WeightedSum]) -> None:
-        """Votes that are weighed by their own agreement are routed, whatever the weights are."""
-        read = {each.couplings for each in rounds}
-        ends = read | {squash.after for squash in self.recording.squashes}
-        taps = set(self.model.routing_taps.couplings)
-        all_votes = [each.votes for each in self.transforms] + [each.votes for each in rounds]
-        for votes in dict.fromkeys(all_votes):
-            unread = [
-                node
-                for node in self.graph.descendants(votes)
-                if (node.tap in taps or node.name == "softmax") and node not in read
-            ]
-            weights = reach(unread, lambda node: set(self.graph.children[node]) - ends)
-            if self._users_of(votes).intersection(weights):
-                raise Unreadable(_OTHER_WEIGHTS)
-
     def _users_of(self, votes: Node) -> set[Node]:
         forms = self.graph.moved_to(votes)
         return {user for form in forms for user in self.graph.children[form]} & self.used
 
     def _layer(self, rounds: list[WeightedSum]) -> TappedLayer:
         last, size = rounds[-1], rounds[-1].votes.value.numel()
+        is_iterated = len(rounds) > 1 and last.is_by_agreement
+        is_of_votes = is_iterated or self._are_votes(last.votes) or not last.has_votes
+        if not (is_of_votes or last.is_by_agreement or last.has_shares or last.has_gates):
+            raise _NoRouting
+        if not last.couplings.parents and not shares_of(last.couplings):  # a plain mean
+            raise _NoRouting
         if size > MOST_VOTES:
             raise Unreadable(
                 f"a layer's votes for {self.graph.batch} images are {size:,} numbers, and at most "
                 f"{MOST_VOTES:,} are followed"
             )
         if last.coupling_of_each_vote is None:  # attention fails here, before the dearer steps
-            raise Unreadable(NOT_PAIRED)
-        children, voters = find_children(last.votes, self.recording, self.primary, self.transforms)
+            raise Unreadable(NOT_PAIRED) if is_of_votes else _NoRouting
+        children, voters = find_children(last, self.recording, self.primary, self.transforms)
+        if not is_iterated and _has_one_weight_each(voters, last.coupling_of_each_vote, last):
+            raise _NoRouting
+        if not (last.has_shares or last.has_gates):
+            raise Unreadable(NO_KIND)
         if len((voters // children.count).unique()) < self.graph.batch:
             raise Unreadable("it routes the images of a batch one by one, in a loop")
-        if any(later.node is children.node for later in self.routed_children):
-            raise Unreadable("the same capsules vote more than once, as in each iteration anew")
-        parents, receivers = find_parents(last, self.recording, [*self.known])
+        later = set(self.graph.descendants(last.result))
+        if any(node is children.node and couplings in later for node, couplings in self.read):
+            raise Unreadable("the same capsules vote more than once, and differently each time")
+        if last.has_votes:
+            parents, receivers = find_parents(last, self.recording, [*self.known], self.transforms)
+        else:
+            parents, receivers = find_activated(last, voters // children.count, self.recording)
         pairs = arrange_votes(children, voters, parents, receivers)
-        iterations = iterations_of(rounds, pairs)
+        if children.grid is None and pairs.reach.shape == (children.count, parents.count):
+            children, pairs = in_order_of_votes(children, pairs)
         poses = tapped(children.node, children.indices[:, pairs.capsules])
         each_once = torch.equal(pairs.capsules, torch.arange(children.count))
         below = TappedCapsules(
@@ -151,19 +224,38 @@ class _LayerSearch:
             activations_of(last, pairs, self.graph),
             grid=children.grid if each_once else None,
         )
-        if parents not in self.known:
-            if self._users_of(last.votes).intersection(self.graph.descendants(parents.node)):
-                raise Unreadable(_OTHER_WEIGHTS)  # a later round follows the last that was found
-            self.known[parents] = TappedCapsules(tapped(parents.node, parents.indices))
-        above = self.known[parents]
-        if above is None:
-            raise Unreadable("the next layer does not use the activations of all its parents")
         self.known[children] = _whole_layer(children, below, pairs.capsules)
-        self.routed_children.append(children)
-        return TappedLayer(self._name(last, below, parents), below, above, iterations, pairs.reach)
+        above = self._tapped_parents(parents, last, below)
+        kind = kind_of(last, pairs)
+        iterations = iterations_of(rounds, pairs, kind)
+        check_by_rebuilding(last, pairs, iterations[-1], below.activations)
+        self.read.append((children.node, last.couplings))
+        name = self._name(last, below, parents)
+        is_self_routing = (
+            len(rounds) == 1 and bool(last.couplings.parents) and not last.is_by_agreement
+        )
+        return TappedLayer(name, below, above, iterations, pairs.reach, kind, is_self_routing)
+
+    def _tapped_parents(
+        self, parents: RecordedCapsules, last: WeightedSum, children: TappedCapsules
+    ) -> TappedCapsules:
+        if not last.has_votes:
+            return TappedCapsules(None, tapped(parents.node, parents.indices[..., 0]))
+        if parents in self.known:
+            if found := self.known[parents]:
+                return found
+            raise Unreadable("the next layer does not use the activations of all its parents")
+        if self._users_of(last.votes).intersection(self.graph.descendants(parents.node)):
+            raise Unreadable(NO_KIND)  # a later round follows the last that was found
+        is_squashed = any(squash.after is parents.node for squash in self.recording.squashes)
+        if children.activations and not is_squashed:
+            raise Unreadable("its parents' activations were not found")
+        return TappedCapsules(tapped(parents.node, parents.indices))
 
     def _name(self, last: WeightedSum, children: TappedCapsules, parents: RecordedCapsules) -> str:
         to_classes = parents is self.classes and self.model.scores.has_class_capsules
+        if not last.has_votes:
+            to_classes = origins(self.graph, last.result, self.recording.nodes[-1]) is not None
         above = "classes" if to_classes else last.result.module or "capsules"
         return f"{'primary' if children.grid else 'capsules'} to {above}"
 
@@ -174,6 +266,26 @@ class _LayerSearch:
             and not self.reading.is_head
         )
         return TappedCapsules(tapped(classes.node, classes.indices), are_scored=are_scored)
+
+
+def _are_equal(first: Node, second: Node) -> bool:
+    is_comparable = first.value.device == second.value.device
+    return first is second or (is_comparable and torch.equal(first.value, second.value))
+
+
+def _has_one_weight_each(voters: Tensor, couplings: Tensor, last: WeightedSum) -> bool:
+    """Whether a child weighs all its votes alike, as by its activation, and so chooses nothing."""
+    of_child = couplings.new_zeros(int(voters.max()) + 1).scatter(0, voters, couplings)
+    size = last.couplings.value.numel()
+    return torch.equal(of_child[voters], couplings) and all(
+        factor.value.numel() <= size for factor in last.factors
+    )
+
+
+def _is_softmax_over_children(last: WeightedSum) -> bool:
+    with suppress(Unreadable, RuntimeError):
+        return last.votes.value.numel() <= MOST_VOTES and last.is_over_children
+    return False
 
 
 def _same_values(votes: Node) -> list[Node]:
@@ -205,4 +317,6 @@ def _with_distinct_names(layers: list[TappedLayer]) -> list[TappedLayer]:
 def _described(layer: TappedLayer) -> str:
     children, reached = layer.reach.shape
     iterations = counted(len(layer.iterations), "iteration")
-    return f"{layer.name}, {children} children with {reached} parents each, in {iterations}"
+    kind = f"{GATES} like a sigmoid's" if layer.kind == GATES else layer.kind
+    how = "by self-routing" if layer.is_self_routing else f"in {iterations}"
+    return f"{layer.name}, {children} children with {reached} parents each, {how}, with {kind}"

@@ -1,6 +1,7 @@
 """Finding each round of routing: a sum of votes, weighed by couplings."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,7 +9,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.routing.elements import numbered, rerun, whole
+from capsx.adapt.detect.routing.couplings import are_gates, inputs_of, shares_of
+from capsx.adapt.detect.routing.elements import Unreadable, numbered, rerun, whole
 from capsx.adapt.record.graph import (
     ADDITIONS,
     DIVISIONS,
@@ -20,10 +22,9 @@ from capsx.adapt.record.graph import (
     constants_of,
     reach,
 )
-from capsx.adapt.run.routed_layers import TOLERANCE
+from capsx.core.routed_layers import TOLERANCE
 
 _SUMS = {"sum", "mean"}
-_NORMALISERS = {"softmax", "exp", "normalize", *DIVISIONS}
 _MOST_STEPS = 24
 
 
@@ -33,7 +34,7 @@ class WeightedSum:
 
     couplings: Node
     path: list[Node]  #: from the couplings, which are left out, to the sum
-    votes: Node
+    votes: Node  #: the couplings themselves, where they weigh the children's activations alone
     factors: list[Node]  #: whatever else is multiplied in and does not come from the couplings
 
     @property
@@ -41,14 +42,38 @@ class WeightedSum:
         return self.path[-1]
 
     @property
-    def is_routing(self) -> bool:
-        """Whether the weights are a softmax or come from the votes, unlike a plain mean's."""
-        sources = [self.couplings, *self.couplings.parents, *self.couplings.constants.values()]
-        is_softmax = any(node.name in ("softmax", "log_softmax", "exp") for node in sources)
-        return is_softmax or self.votes in ancestors(self.couplings)
+    def has_votes(self) -> bool:
+        return self.votes is not self.couplings
+
+    @cached_property
+    def is_by_agreement(self) -> bool:
+        """Whether the weights come from the votes that they weigh."""
+        return self.has_votes and self.votes in ancestors(self.couplings)
+
+    @cached_property
+    def has_shares(self) -> bool:
+        return _are_shares(self.couplings)
+
+    @cached_property
+    def has_gates(self) -> bool:
+        return not self.has_shares and are_gates(self.couplings)
+
+    @property
+    def is_over_children(self) -> bool:
+        """Whether the weights in each sum are a softmax. This needs no children and no parents."""
+        shares = shares_of(self.couplings)
+        if shares is None or not shares.is_softmax or not shares.axes:
+            return False
+        couplings, sums = self.coupling_of_each_vote, self.sum_of_each_vote
+        if couplings is None or sums is None:
+            return False
+        totals = sums.bincount(shares.uneven.flatten()[couplings])
+        return bool((totals - 1).abs().max() <= TOLERANCE)
 
     @cached_property
     def coupling_of_each_vote(self) -> Tensor | None:
+        if not self.has_votes:
+            return numbered(self.couplings).flatten()
         return self.element_of_each_vote(self.couplings)
 
     def element_of_each_vote(self, factor: Node) -> Tensor | None:
@@ -61,6 +86,7 @@ class WeightedSum:
         squares = self._weights({factor: numbers.square()}) / self._scale
         return found if torch.allclose(squares, found.double().square(), 1e-14, 0.1) else None
 
+    @cached_property
     def sum_of_each_vote(self) -> Tensor | None:
         """For each element of the votes, the element of the result to which it is added."""
         return whole(self._weights({}, numbered(self.result).double()) / self._scale)
@@ -88,22 +114,59 @@ class WeightedSum:
 
 
 def find_weighted_sums(graph: Graph, nodes: list[Node], used: set[Node]) -> list[WeightedSum]:
-    """Those whose couplings are among `nodes` or are constants, and add up to 1 along some axis."""
+    """Those whose weights are among `nodes` or are constants. Many are no routing."""
     users: dict[Node, list[Node]] = {}
     for node in [*graph.constants, *(node for node in graph.nodes if node in used)]:
-        for source in [*node.parents, *node.constants.values()]:
+        for source in inputs_of(node):
             users.setdefault(source, []).append(node)
-    candidates = [node for node in graph.constants if not node.moves]
-    candidates += [node for node in nodes if node.name in _NORMALISERS]
-    found: dict[Node, WeightedSum] = {}
-    for couplings in filter(_is_normalised, candidates):
+    constants = [node for node in graph.constants if not node.moves]
+    shares = [node for node in [*constants, *nodes] if _are_shares(node)]
+    others = [node for node in nodes if not node.moves and products_with(node, graph)]
+    others += [node for node in constants if node in users and are_gates(node)]
+    found: dict[Node, list[WeightedSum]] = {}
+    passed: set[Node] = set()  # where couplings are scaled or normalised again, the first count
+    for couplings in dict.fromkeys(shares + others):
+        if couplings in passed:
+            continue
         later = set(reach([couplings], lambda node: users.get(node, [])))
-        sums = [_weighted_sum(couplings, path, later) for path in _paths_to_sums(couplings, users)]
+        paths = list(_paths_to_sums(couplings, users))
+        sums = [each for path in paths if (each := _weighted_sum(couplings, path, later))]
         # EM also adds up its couplings times the children's activations, which are fewer.
-        largest = max(filter(None, sums), key=lambda each: each.votes.value.numel(), default=None)
-        if largest:  # where couplings are normalised again on the way, the first ones count
-            found.setdefault(largest.result, largest)
-    return sorted(found.values(), key=lambda each: each.result.order)
+        largest = max(sums, key=lambda each: each.votes.value.numel(), default=None)
+        if largest and (largest := _as_weighing(largest)):
+            found.setdefault(largest.result, []).append(largest)
+            passed.update(step for path in paths for step in path)
+    chosen = [max(rivals, key=_likelihood) for rivals in found.values()]
+    return sorted(chosen, key=lambda each: each.result.order)
+
+
+def products_with(node: Node, graph: Graph) -> list[Node]:
+    """Where it, or a view of it, is multiplied by something else that depends on the image."""
+    users = [user for form in graph.moved_to(node) for user in graph.children[form]]
+    return [u for u in users if u.name in MULTIPLICATIONS | PRODUCTS and len(u.parents) > 1]
+
+
+def _as_weighing(found: WeightedSum) -> WeightedSum | None:
+    """None if the weights outnumber what they weigh, unless they share out activations."""
+    couplings, weighed = found.couplings, moves_to(found.votes)[0]
+    size = couplings.value.numel()
+    if not (found.has_shares or found.has_gates):
+        return found if size < found.votes.value.numel() else None
+    if not found.factors and found.votes.value.numel() <= size and found.votes.value.min() >= 0:
+        alone = WeightedSum(couplings, found.path, couplings, [weighed])
+        with suppress(Unreadable, RuntimeError):
+            activations = alone.element_of_each_vote(weighed)
+            if activations is not None and len(activations.unique()) < size:
+                return alone
+    return found
+
+
+def _likelihood(found: WeightedSum) -> tuple[bool, bool, int]:
+    """Of the factors of one sum, the couplings are fewer than the votes, and more than the rest."""
+    size = found.couplings.value.numel()
+    is_weight = found.has_shares or found.has_gates
+    outnumbers = all(size >= each.value.numel() for each in found.factors)
+    return is_weight and (outnumbers or not found.couplings.parents), not found.has_votes, size
 
 
 def moves_to(node: Node, until: Node | None = None) -> list[Node]:
@@ -114,12 +177,15 @@ def moves_to(node: Node, until: Node | None = None) -> list[Node]:
     return chain
 
 
-def _is_normalised(node: Node) -> bool:
+def _are_shares(node: Node) -> bool:
+    """A constant may also be filled with them."""
+    if node.parents or shares_of(node):
+        return shares_of(node) is not None
     values = node.value.detach()
     if not values.is_floating_point() or values.numel() < 2 or values.min() < 0:
         return False
     sums = (values.sum(dim=axis) for axis, size in enumerate(values.shape) if size > 1)
-    return node.name == "softmax" or any((each - 1).abs().max() <= TOLERANCE for each in sums)
+    return any((each - 1).abs().max() <= TOLERANCE for each in sums)
 
 
 def _paths_to_sums(

@@ -53,6 +53,8 @@ class RoutingAnalysis(Analysis):
 
     def printed_lines(self, result: MeasuredRouting) -> list[str]:
         lines = [result.routing_conclusion.headline, *map(layer_line, result.routing)]
+        if "layers" in result.not_measured:
+            lines.append(result.not_measured["layers"])
         if result.ablation:
             figures = ablation_figures(result.ablation, result.top_k)
             # The accuracy with routing is the classification's.

@@ -21,25 +21,30 @@ class RoutingConclusion:
 
 
 def conclude(
-    layers: Sequence[LayerFigures], ablation: Ablation | None, doubt: str | None, reason: str
+    layers: Sequence[LayerFigures],
+    ablation: Ablation | None,
+    doubt: str | None,
+    reason: str,
+    has_unread: bool = False,
 ) -> RoutingConclusion:
     """`doubt` says why the model may have learnt nothing, and `reason` why there is no ablation."""
     if not layers:
         return RoutingConclusion("no-routing", reason, reason)
-    verdict, headline = _verdict(layers, ablation, doubt)
+    verdict, headline = _verdict(layers, ablation, doubt, has_unread)
     sentences = [headline, _ablation_sentence(ablation) if ablation else reason]
     if verdict not in ("uniform", "too-few-images"):
-        sentences += _tree_sentences(layers)
+        sentences += _tree_sentences(layers, has_unread)
     if verdict == "relied-on":
         sentences.append("A network that is trained without routing may still do as well.")
     return RoutingConclusion(verdict, headline, " ".join(sentences))
 
 
 def _verdict(
-    layers: Sequence[LayerFigures], ablation: Ablation | None, doubt: str | None
+    layers: Sequence[LayerFigures], ablation: Ablation | None, doubt: str | None, has_unread: bool
 ) -> tuple[str, str]:
     """The first step that applies decides."""
-    if all(layer.is_uniform for layer in layers) and not (ablation and ablation.changed_images):
+    is_uniform = all(layer.is_uniform for layer in layers) and not has_unread
+    if is_uniform and not (ablation and ablation.changed_images):
         return (
             "uniform",
             "The model does not route these images: its couplings are uniform, to 0.1%.",
@@ -76,7 +81,7 @@ def _ablation_sentence(ablation: Ablation) -> str:
     )
 
 
-def _tree_sentences(layers: Sequence[LayerFigures]) -> list[str]:
+def _tree_sentences(layers: Sequence[LayerFigures], has_unread: bool) -> list[str]:
     """On the layer with the highest tree score."""
     scored = [layer for layer in layers if layer.tree_score is not None]
     if not scored or layers[0].units_per_model < FEW_UNITS:
@@ -92,6 +97,6 @@ def _tree_sentences(layers: Sequence[LayerFigures]) -> list[str]:
     else:
         shape = "are close to a parse tree, which changes with the image"
     whose = "The couplings"
-    if len(layers) > 1:
+    if len(layers) > 1 or has_unread:
         whose = f"In the layer with the highest tree score, {best.name}, the couplings"
     return [f"{whose} {shape} (tree score {tree_score:.3f}, dynamics {dynamics:.3f})."]

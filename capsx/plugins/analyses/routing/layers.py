@@ -44,6 +44,10 @@ _READINGS = {
         "At least half of the lengths are near their ceiling, where they carry little information.",
     ),
 }
+_WHY_NO_TREE = {
+    "shares over children": "Each parent chooses among its children, so no child chooses a parent.",
+    "independent gates": "Each coupling is a gate of its own, so no child chooses among parents.",
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class LayerFigures:
     """One routed layer. With folds, a figure is the mean of the folds', weighted by their images."""
 
     name: str
-    #: None if no child has two parents, or if the couplings are not shares.
+    #: None if no child has two parents, or if the couplings are not shares over parents.
     tree_score: float | None
     dynamics: float | None  #: None then too, and if no model saw two images
     dead: float
@@ -63,6 +67,7 @@ class LayerFigures:
     #: Whether each child's couplings were never negative and always summed to 1.
     couplings_are_shares: bool
     is_uniform: bool  #: whether every coupling of every image was within 0.1% of uniform
+    kind: str = "shares over parents"  #: as `RoutedLayer.kind`
     #: Each fold's own figures; empty for one model.
     folds: list["LayerFigures"] = field(default_factory=list)
 
@@ -110,6 +115,7 @@ def over_folds(folds: Sequence[LayerFigures]) -> LayerFigures:
         units=sum(fold.units for fold in folds),
         couplings_are_shares=are_shares,
         is_uniform=all(fold.is_uniform for fold in folds),
+        kind=folds[0].kind if len({fold.kind for fold in folds}) == 1 else "other weights",
         folds=list(folds),
     )
 
@@ -118,7 +124,9 @@ def reading(layer: LayerFigures, figure: str) -> str:
     value = getattr(layer, figure)
     if value is None:
         if not layer.couplings_are_shares:
-            return "A child's couplings are not shares that sum to 1 over its parents."
+            return _WHY_NO_TREE.get(
+                layer.kind, "A child's couplings are not shares that sum to 1 over its parents."
+            )
         if layer.tree_score is None:
             return "No child has two parents to choose between."
         return "It takes two images to see a change."
@@ -151,4 +159,5 @@ def layer_rows(layer: LayerFigures) -> list[dict[str, str]]:
 
 def layer_line(layer: LayerFigures) -> str:
     figures = [f"{row['title'].lower()} {row['value']}" for row in layer_rows(layer)]
-    return f"Layer {layer.name}: {', '.join(figures)}"
+    kind = "" if layer.couplings_are_shares else f" ({layer.kind})"
+    return f"Layer {layer.name}{kind}: {', '.join(figures)}"

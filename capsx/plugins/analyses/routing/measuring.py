@@ -34,7 +34,7 @@ class MeasuredRouting:
     routing_conclusion: RoutingConclusion
     ablation: Ablation | None
     reconstructions: Reconstructions | None
-    #: Why `routing`, `ablation` or `reconstructions` is missing, as a sentence under that name.
+    #: Why `routing`, some `layers`, `ablation` or `reconstructions` is missing, under that name.
     not_measured: dict[str, str]
     parse_trees: ParseTrees | None = field(repr=False, compare=False, metadata=NOT_IN_JSON)
     classes: Sequence[str] = field(repr=False, compare=False, metadata=NOT_IN_JSON)
@@ -101,7 +101,9 @@ class _RoutingPass:
         doubt = why_not_learnt(self._run.scores, data.labels, data.top_k, ids)
         return MeasuredRouting(
             routing=layers,
-            routing_conclusion=conclude(layers, ablation, doubt, reasons.get("ablation", "")),
+            routing_conclusion=conclude(
+                layers, ablation, doubt, reasons.get("ablation", ""), "layers" in reasons
+            ),
             ablation=ablation,
             reconstructions=None
             if "reconstructions" in reasons
@@ -199,6 +201,8 @@ def _known_reasons(model: Architecture, example: Trace, unreadable: str | None) 
     if not example.routing:
         reason = unreadable or f"Routing is not measured: {model.why_not('routing')}."
         reasons = {"routing": reason, "ablation": reason}
+    elif unread := example.routing[0].unread:
+        reasons["layers"] = f"Not read, and so left out here: {'; '.join(unread)}."
     if not {"decoder", "class-capsules"} <= model.capabilities or example.capsules is None:
         lacking = "class-capsules" if "decoder" in model.capabilities else "decoder"
         reasons["reconstructions"] = f"Reconstruction is not tried: {model.why_not(lacking)}."

@@ -65,6 +65,7 @@ class TreeTally:
                 replace(layer.parents, poses=None, activations=means["parents", number]),
                 [means["couplings", number]],
                 layer.reach.cpu(),
+                layer.kind,
             )
             for number, layer in enumerate(layers)
         ]

@@ -92,14 +92,26 @@ def tree_figure(chain: Sequence[RoutedLayer], classes: Sequence[str] | None, lab
     return figure
 
 
+def _against_uniform(layer: RoutedLayer) -> Tensor:
+    """(I, R), each coupling over the uniform one, or over their mean if they are of another kind."""
+    if layer.kind == "shares over parents":
+        return layer.couplings[0] * layer.parents_reached[:, None]
+    return layer.couplings[0] / _mean_coupling(layer)
+
+
+def _mean_coupling(layer: RoutedLayer) -> float:
+    return max(float(layer.couplings[0][layer.reach >= 0].mean()), 1e-12)
+
+
 def _draw_couplings(axes: Axes, layer: RoutedLayer, children: Places, parents: Places) -> None:
     weak, strong, reached = [], [], layer.parents_reached.tolist()
+    ratios = _against_uniform(layer)
     for child, start in children.items():
-        couplings = layer.couplings[0, child].clamp(0, 1).tolist()
-        for parent, coupling in zip(layer.reach[child].tolist(), couplings, strict=True):
-            times_uniform = coupling * reached[child]
+        for parent, times_uniform in zip(
+            layer.reach[child].tolist(), ratios[child].tolist(), strict=True
+        ):
             if parent in parents and times_uniform >= 0.1:
-                line = (start, parents[parent]), 0.25 + 3.5 * coupling
+                line = (start, parents[parent]), 0.25 + 3.5 * min(1, times_uniform / reached[child])
                 if times_uniform >= STRONG:
                     strong.append(line)
                 else:
@@ -153,7 +165,9 @@ def coupling_map(layer: RoutedLayer, label: int) -> Figure:
         mosaic[top : top + rows, left : left + columns] = tile
         if has_tiles and types <= _MOST_NAMED_TILES:
             axes.text(left - 0.5, top - 0.6, f"type {kind}", va="bottom", size=7)
-    uniform = 1 / layer.parents.activations.shape[1]
+    uniform, middle = 1 / layer.parents.activations.shape[1], "uniform"
+    if layer.kind != "shares over parents":
+        uniform, middle = _mean_coupling(layer), "mean"
     highest = max(2 * uniform, float(couplings.max()))
     scale = TwoSlopeNorm(uniform, 0, highest)
     picture = axes.imshow(mosaic, cmap="coolwarm_r", norm=scale, interpolation="nearest")
@@ -162,7 +176,7 @@ def coupling_map(layer: RoutedLayer, label: int) -> Figure:
         axes.vlines(np.arange(across + 1) - 0.5, -0.5, down - 0.5, colors="white", lw=0.8)
         axes.hlines(np.arange(down + 1) - 0.5, -0.5, across - 0.5, colors="white", lw=0.8)
     bar = figure.colorbar(picture, location="bottom", shrink=0.8, aspect=30)
-    bar.set_ticks([0, uniform, highest], labels=["0", f"uniform, {uniform:.2g}", f"{highest:.2g}"])
+    bar.set_ticks([0, uniform, highest], labels=["0", f"{middle}, {uniform:.2g}", f"{highest:.2g}"])
     return figure
 
 
