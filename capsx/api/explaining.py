@@ -28,6 +28,7 @@ from capsx.core.options import parameters_of
 from capsx.core.seeds import check_seed
 from capsx.data.folders.file_finding import FileFinder
 from capsx.data.tensors import Targets, as_targets
+from capsx.drawing.words import counted, listed
 from capsx.runtime.modes import check_model, evaluating
 from capsx.toolkit.choosing import Chooser
 
@@ -80,6 +81,7 @@ def explain(
     explainer, name = resolve("explainer", method, Explainer, options)
     require(name, explainer, check_model(model), set())
     details: dict[str, Any] = {}
+    stand_ins: dict[int, str] = {}
     check_seed(seed)
     if isinstance(explainer, Chooser):
         chooser = name.partition(":")[0]
@@ -98,6 +100,8 @@ def explain(
             found = {"targets": batch.targets, "scores": batch.target_scores}
             attribution = _checked_attribution(explainer, ready, batch, checks)
             details.update(attribution.details)
+            for row, stand_in in attribution.stand_ins.items():
+                stand_ins[int(given.indices[row])] = stand_in
             found["raw"] = attribution.raw
             found |= {_PANEL + title: panel for title, panel in attribution.panels.items()}
             return found | {_EXTRA + title: extra for title, extra in attribution.extras.items()}
@@ -115,6 +119,9 @@ def explain(
         device=pixels.device,
     )
     maps = heatmap(joined["raw"])
+    if stand_ins:
+        others = listed(dict.fromkeys(stand_ins.values()))
+        details["stand-ins"] = f"{others}, for {counted(len(stand_ins), 'blank map')}"
     return Explanation(
         maps=maps,
         raw=joined["raw"],
@@ -129,6 +136,7 @@ def explain(
         panels=_under(_PANEL, joined),
         extras=_under(_EXTRA, joined),
         details=details,
+        stand_ins=stand_ins,
         sources=[
             replace(source, preprocessing=source.preprocessing or model.preprocessing)
             for source in inputs.sources()
@@ -156,7 +164,7 @@ def _checked_attribution(
     if not isinstance(found, Attribution):
         found = Attribution(found)
     raw = checked_output(found.raw, (count, height, width), explainer, "maps", checks)
-    checked = Attribution(raw, details=found.details)
+    checked = Attribution(raw, details=found.details, stand_ins=found.stand_ins)
     for title, panel in found.panels.items():
         shape = (count, None, None, None)
         checked.panels[title] = checked_output(panel, shape, explainer, f"panel {title!r}", checks)

@@ -18,6 +18,8 @@ class Attribution:
     extras: dict[str, Tensor] = field(default_factory=dict)  #: any numbers, (B, ...) each
     #: Facts about how the maps were made, which are the same for every batch.
     details: dict[str, str | bool | float] = field(default_factory=dict)
+    #: For each row whose map another method made, that method's name.
+    stand_ins: dict[int, str] = field(default_factory=dict)
 
 
 class Explainer(ABC):

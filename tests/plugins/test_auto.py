@@ -88,3 +88,37 @@ def test_a_method_names_a_class_whose_name_could_be_misread(method, router):
         written = capsx.explain(model, images, method, target=3, against=name).method
         by_index = capsx.explain(model, images, f"{method}:against={index}", target=3)
         assert torch.equal(capsx.explain(model, images, written, target=3).raw, by_index.raw)
+
+
+class Stepped(Architecture):
+    """Class 0 grows with the top left corner. A bright last pixel cuts off its gradient."""
+
+    def __init__(self):
+        super().__init__((1, 14, 14), 2)
+
+    def trace(self, images, frozen=False):
+        corner = images[:, 0, :4, :4].mean(dim=(1, 2))
+        score = torch.where(images[:, 0, -1, -1] > 0.5, corner.detach(), corner)
+        return Trace(torch.stack([score, 1 - score], dim=1))
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 8])
+def test_a_blank_map_is_made_again_by_a_method_that_sees_something(batch_size):
+    model, images = Stepped(), 0.7 + 0.3 * noise(3, 1, 14, 14)
+    model.baseline = torch.tensor([0.6])
+    images[:2, 0, -1, -1] = 0
+    result = capsx.explain(model, images, "auto", 0, batch_size=batch_size)
+    chosen = capsx.explain(model, images, result.method, 0)
+    assert chosen.degenerate.tolist() == [False, False, True]
+    assert result.stand_ins == {2: "occlusion"} and not result.degenerate.any()
+    close(result.raw[:2], chosen.raw[:2], 1e-6)
+    close(result.raw[2], capsx.explain(model, images, "occlusion", 0).raw[2], 1e-6)
+
+
+def test_an_image_of_the_baselines_colour_gets_a_map():
+    model, images = small("dr"), noise(2, 1, 28, 28)
+    images[1] = 0  # the baseline, where vote-map's terms are all zero
+    assert capsx.explain(model, images, "vote-map").degenerate.tolist() == [False, True]
+    result = capsx.explain(model, images, "auto")
+    close(result.raw[1], capsx.explain(model, images, result.stand_ins[1]).raw[1], 1e-6)
+    assert list(result.stand_ins) == [1] and not result.degenerate.any()

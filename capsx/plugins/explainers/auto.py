@@ -1,9 +1,13 @@
 """auto."""
 
+from typing import Any
+
 import torch
 
 from capsx.core import Architecture, Explainer, NotApplicable
+from capsx.plugins.explainers.gradients import Saliency
 from capsx.plugins.explainers.perturbation import Occlusion
+from capsx.plugins.explainers.stand_ins import WithStandIns
 from capsx.plugins.explainers.vote_cam import VoteCAM
 from capsx.plugins.explainers.vote_map import VoteMap
 from capsx.toolkit import Choice, Chooser, FeatureGrid, trunk_grids, vote_sum_of
@@ -25,7 +29,8 @@ class Auto(Chooser):
     and explains the class's lead over the mean of the others.
 
     The result's `method` names the chosen method with its options, and its `details` say why. The
-    choice depends on the model alone, never on the images.
+    choice depends on the model alone. But where it gives an image a blank map, the first of
+    vote-map, vote-cam, occlusion and saliency that does not stands in, and `stand_ins` names it.
 
     Args:
         against: a class, or `rival` for the strongest other one, whose score is subtracted.
@@ -41,31 +46,36 @@ class Auto(Chooser):
     """
 
     #: Raise the first number when the rule changes. The rest rises with the chosen methods'.
-    revision = 2 + _revisions(VoteCAM, VoteMap, Occlusion)
+    revision = 3 + _revisions(VoteCAM, VoteMap, Occlusion, Saliency)
 
     def __init__(self, against: int | str | None = None) -> None:
         self.against = against
         self.signed = against is not None
 
     def choose(self, model: Architecture) -> Choice:
-        options = {} if self.against is None else {"against": self.against}
         grids = trunk_grids(model)
-        if grids and (reason := _why_deep(grids, model.input_shape[1:])):
-            return Choice(self.written("vote-cam", **options), VoteCAM(self.against), reason)
-        if grids or _has_gradient(model):
-            reason = "the trunk is shallow" if grids else "no trunk was found"
-            if not vote_sum_of(model).held:
-                against = "others" if self.against is None else self.against
-                return Choice(
-                    self.written("vote-map", against=against, steps=_STEPS),
-                    VoteMap(against, steps=_STEPS),
-                    f"{reason}, and the score is not a sum of votes",
-                )
-            return Choice(self.written("vote-map", **options), VoteMap(self.against), reason)
-        reason = "the model's scores have no gradient for the image"
-        if self.against is not None:
-            raise NotApplicable(f"auto is not applicable with against=: {reason}.")
-        return Choice("occlusion", Occlusion(), reason)
+        if not grids and not _has_gradient(model):
+            reason = "the model's scores have no gradient for the image"
+            if self.against is not None:
+                raise NotApplicable(f"auto is not applicable with against=: {reason}.")
+            return Choice("occlusion", Occlusion(), reason)
+
+        options: dict[str, Any] = {} if self.against is None else {"against": self.against}
+        is_sum = vote_sum_of(model).held
+        map_options = options if is_sum else {"against": "others", **options, "steps": _STEPS}
+        vote_map = self.written("vote-map", **map_options)
+        vote_cam = self.written("vote-cam", **options)
+        methods = {vote_map: VoteMap(**map_options), vote_cam: VoteCAM(**options)}
+        if self.against is None:
+            methods |= {"occlusion": Occlusion(), "saliency": Saliency()}
+
+        if grids and (depth := _why_deep(grids, model.input_shape[1:])):
+            name, reason = vote_cam, depth
+        else:
+            name, reason = vote_map, "the trunk is shallow" if grids else "no trunk was found"
+            reason += "" if is_sum else ", and the score is not a sum of votes"
+        chosen = methods.pop(name)
+        return Choice(name, WithStandIns(chosen, methods), reason)
 
 
 def _why_deep(grids: list[FeatureGrid], image: tuple[int, ...]) -> str | None:
