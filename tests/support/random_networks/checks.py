@@ -167,14 +167,10 @@ def check_couplings(model, network, images):
         if not matches:
             return Verdict(WRONG, f"those of {layer.name} are not the network's: {said}")
         head, router = matches[0]
-        if kind_of(layer) != router.couplings.kind:
-            return Verdict(WRONG, f"{layer.name} is not of the kind {kind_of(layer)!r}: {said}")
+        if layer.kind != router.couplings.kind:
+            return Verdict(WRONG, f"{layer.name} is not of the kind {layer.kind!r}: {said}")
         has_class_layer |= router is head.last
     return Verdict(RIGHT) if has_class_layer else Verdict(NOT_READ, said)
-
-
-def kind_of(layer):
-    return getattr(layer, "kind", "parents")
 
 
 def has_couplings_of(layer, head, router):

@@ -13,6 +13,8 @@ from support.foreign import squash
 
 CELL = 4  #: pixels from one primary capsule to the next
 FEATURES, MIDDLE_CAPSULES = 10, 5
+OVER_PARENTS, OVER_CHILDREN = "shares over parents", "shares over children"
+GATES = "independent gates"
 
 #: What `forward` does to the image, and how many pixels a side loses by it.
 PREPARATIONS = {
@@ -68,7 +70,7 @@ JOINS = {
 
 class Couplings(NamedTuple):
     values: Tensor  #: (B, children, parents) in the last iteration; a convolution's have more axes
-    kind: str  #: "parents" or "children", for what they add up to 1 over, or "sigmoid"
+    kind: str
 
 
 class Primary(nn.Module):
@@ -158,8 +160,8 @@ class Agreement(nn.Module):
         super().__init__()
         self.routing, self.squash = routing, SQUASHES.get(habits.norm, squash)
         self.last_squash = habits.last_squash
-        self.kind = {"over children": "children", "sigmoid": "sigmoid"}.get(routing, "parents")
-        share = {"parents": 1 / parents, "children": 2 / children, "sigmoid": 1 / 2}[self.kind]
+        self.kind = {"over children": OVER_CHILDREN, "sigmoid": GATES}.get(routing, OVER_PARENTS)
+        share = {OVER_PARENTS: 1 / parents, OVER_CHILDREN: 2 / children, GATES: 1 / 2}[self.kind]
         length = 1 / (share * math.sqrt(children))  # so that parents are neither 0 nor 1 long
         self.votes = Votes(habits.votes, children, size, parents, habits.class_dimensions, length)
 
@@ -200,7 +202,7 @@ class SelfRouting(nn.Module):
 
     def forward(self, u, presence):
         shares = torch.einsum("ijz,biz->bij", self.gate, u).softmax(2)
-        self.couplings = Couplings(shares, "parents")
+        self.couplings = Couplings(shares, OVER_PARENTS)
         weights = shares * presence
         activations = weights.sum(1) / presence.sum(1)
         if self.votes is None:
@@ -228,7 +230,7 @@ class Clustering(nn.Module):
             activations = (-1 - spread.log().mean(-1)).sigmoid()
             if rounds_left:
                 shares = (activations[:, None].log() - distances.sum(-1)).softmax(2)
-        self.couplings = Couplings(shares, "parents")
+        self.couplings = Couplings(shares, OVER_PARENTS)
         return means, activations
 
 
@@ -251,7 +253,7 @@ class Convolutional(nn.Module):
             shares = logits.softmax(2)
             parents = squash((shares * votes).sum(1), 2)
             logits = logits + (votes * parents[:, None]).sum(3, keepdim=True)
-        self.couplings = Couplings(shares, "parents")
+        self.couplings = Couplings(shares, OVER_PARENTS)
         return parents.permute(0, 1, 3, 4, 2).reshape(batch, -1, size)
 
 
