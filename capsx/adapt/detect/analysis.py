@@ -1,33 +1,41 @@
 """From one recorded pass of a module to a Wrapped model: the detectors, in their order."""
 
 import math
+from dataclasses import replace
 
 from torch import Tensor
 
 from capsx.adapt.detect.decoder import detect_decoder
 from capsx.adapt.detect.habits.batching import detect_batching
 from capsx.adapt.detect.habits.devices import note_placing
-from capsx.adapt.detect.habits.images import detect_memory_layout, is_nan_on_black
+from capsx.adapt.detect.habits.gradients import check_gradient, record
+from capsx.adapt.detect.habits.images import detect_memory_layout
 from capsx.adapt.detect.primary.centres import detect_centres
 from capsx.adapt.detect.primary.searching import detect_primary
 from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing.holding import check_freezing, detect_routing
 from capsx.adapt.detect.routing.routed_layers import detect_routed_layers
 from capsx.adapt.detect.scores.choosing import describe_scores, find_scores
-from capsx.adapt.detect.scores.outputs import Reading
+from capsx.adapt.detect.scores.outputs import Reading, cut_off_by
 from capsx.adapt.detect.squashes import find_squashes, named_squashes
 from capsx.adapt.findings import Finding
-from capsx.adapt.record.graph import Graph, ancestors
+from capsx.adapt.record.graph import ancestors
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.wrapped import Wrapped
 
 
 def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     """Each step fills in a part of the model, and later steps run the model as it then is."""
-    graph = Graph(caller.call, images.clone().requires_grad_(), caller.module, caller.device_notes)
+    graph, gradient_fault = record(caller, images)
+    hints = replace(hints, has_scores_function=caller.select is not None)
     squashes = find_squashes(graph.nodes) + named_squashes(graph, hints.squash)
     reading = find_scores(graph, squashes, hints, math.prod(images.shape[1:]))
     model = _model_with_scores(caller, reading)
+    if gradient_fault is None and cut_off_by(reading.source) is None:
+        gradient_fault = (
+            "its scores are computed with gradients switched off, as by torch.no_grad()"
+        )
+    model.gradient_fault = gradient_fault
 
     nodes = ancestors(reading.source)
     by_input = {squash.before: squash for squash in squashes if squash.after in nodes}
@@ -37,8 +45,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     detect_primary(model, recording, hints)
     detect_routing(model, recording, hints)
     detect_batching(model, images)
-    if is_nan_on_black(model):
-        model.findings.add(Finding.NAN_ON_BLACK)
+    check_gradient(model)
     check_freezing(model, recording)  # it runs one image, so batching comes first
     detect_routed_layers(model, recording, reading)
     detect_centres(model, graph)
@@ -59,6 +66,13 @@ def _model_with_scores(caller: Caller, reading: Reading) -> Wrapped:
     if reading.capsules:
         count, dimensions = reading.capsules.sizes
         model.found["class capsules"] = f"{count} of {dimensions} dimensions"
+        if reading.capsules.rows:
+            total = reading.capsules.capsule_count
+            model.found["class capsules"] += f", of the {total} in their layer"
+        if reading.heads > 1:
+            model.found["class capsules"] += (
+                f", of the first of {reading.heads} heads (capsules= names another)"
+            )
         if count != model.num_classes:
             model.found["class capsules"] += ", which are not one for each class"
             model.lacks["class-capsules"] = (

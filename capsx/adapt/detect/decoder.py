@@ -36,7 +36,7 @@ class _Search:
     def capsules_in(self, node: Node) -> Tensor:
         """(B, J, D) from a tensor that is laid out as the last capsules are."""
         assert self.model.scores.capsules
-        return self.model.scores.capsules.read(node.value.detach(), self.graph.batch)
+        return self.model.scores.capsules.whole().read(node.value.detach(), self.graph.batch)
 
 
 def detect_decoder(model: Wrapped, graph: Graph, capsules_node: Node | None, hints: Hints) -> None:
@@ -48,7 +48,7 @@ def detect_decoder(model: Wrapped, graph: Graph, capsules_node: Node | None, hin
         decoding = _best_decoding(_Search(model, graph, capsules_node, hints.decoder))
         reason = "none was found; if there is one, give it as decoder="
         if hints.decoder and decoding is None:
-            count, dimensions = model.scores.capsules.sizes
+            count, dimensions = model.scores.capsules.whole().sizes
             raise CapsxError(
                 f"decoder= must take the capsules, as (B, {count}, {dimensions}) or flat and "
                 f"perhaps with a label, and return images of {model.input_shape}, or those at "
@@ -61,8 +61,8 @@ def detect_decoder(model: Wrapped, graph: Graph, capsules_node: Node | None, hin
                 "decoder= was given, but no capsules were found for it to decode. Name their "
                 "module or output with capsules=, or leave decoder= out."
             )
-    if decoding:
-        model.decoder = WrappedDecoder(model.caller, decoding)
+    if decoding and model.scores.capsules:
+        model.decoder = WrappedDecoder(model.caller, decoding, model.scores.capsules)
     model.lacks["decoder"] = reason
     model.found["decoder"] = str(decoding or reason)
 

@@ -32,7 +32,10 @@ def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
     sizes = {size for parameter in caller.parameters() for size in parameter.shape}
     taken = {*_axis_sizes(caller), classes}
     count = next((n for n in _PROBE_BATCHES if n not in taken), _PROBE_BATCHES[-1])
-    class_counts = [classes] if classes else sorted(size for size in sizes if 1 < size <= 1000)
+    widths = sorted(size for size in sizes if 1 < size <= 1000)
+    # A capsule for the background has no label.
+    widths += [size - 1 for size in widths if size > 2 and size - 1 not in sizes]
+    class_counts = [classes] if classes else widths
     errors = []
     for number in dict.fromkeys([count, len(example)]):
         # The noise keeps repeated or blank examples apart, and their capsules off zero.
@@ -48,8 +51,14 @@ def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
                 refuse_if_it_needs_cuda(error)
                 errors.append(error)
     telling = next((error for error in errors if not isinstance(error, TypeError)), errors[0])
+    advice = ""
+    if caller.labels.form != "absent":
+        advice = (
+            " If forward needs one-hot labels, give classes= with a name for each of their columns."
+        )
     raise WrongExample(
-        f"The module does not run on example images of shape {caller.input_shape}: {describe(telling)}"
+        f"The module does not run on example images of shape {caller.input_shape}: "
+        f"{describe(telling).rstrip('.')}.{advice}"
     ) from telling
 
 

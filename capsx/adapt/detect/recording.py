@@ -15,6 +15,7 @@ class Hints:
     """What the user told `wrap`. Modules are given by name."""
 
     scores: int | str | None = None
+    has_scores_function: bool = False
     classes: int | None = None
     capsules: int | str | None = None
     layer: str | None = None

@@ -37,6 +37,8 @@ PRODUCTS = {"matmul", "rmatmul", "bmm", "einsum", "mm", "tensordot", "baddbmm"}
 MULTIPLICATIONS = {"mul", "rmul", "imul", "multiply"}
 DIVISIONS = {"div", "truediv", "itruediv", "true_divide", "divide"}
 ADDITIONS = {"add", "radd", "iadd"}
+_TO_OUTSIDE = {"numpy", "__array__", "tolist", "item"}
+_FROM_OUTSIDE = {"tensor", "as_tensor", "asarray", "from_numpy", "new_tensor"}
 #: A torch function, its arguments and its keywords.
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
@@ -113,10 +115,19 @@ def moved_from(node: Node) -> list[Node]:
 
 
 class Graph(TorchFunctionMode):
-    """Records `run(given)`. The parameters must not require gradients, and `given` must."""
+    """Records `run(given)`. The parameters must not require gradients, and `given` should.
+
+    With `bridges_gaps`, a batch that appears from nowhere, as from NumPy, is taken to be made of
+    what last left torch.
+    """
 
     def __init__(
-        self, run: Callable[[Tensor], Any], given: Tensor, module: nn.Module, notes: dict[str, str]
+        self,
+        run: Callable[[Tensor], Any],
+        given: Tensor,
+        module: nn.Module,
+        notes: dict[str, str],
+        bridges_gaps: bool = False,
     ) -> None:
         super().__init__()
         self._placement = Placement(given.device, notes)
@@ -131,9 +142,13 @@ class Graph(TorchFunctionMode):
         self.constants: list[Node] = []
         self._known_constants: dict[int, tuple[Tensor, Node]] = {}
         self.calls: Counter[str] = Counter()  #: how often each torch function was called
+        self._bridges_gaps = bridges_gaps
+        self._left_torch: list[Node] = []
         modules = dict(module.named_modules())
         with watching_modules(modules, on_end=self._note_call) as self._running, self:
             self.output = run(given)
+        for _, tensor in tensors_in(self.output):
+            self._add_if_unseen(tensor)
 
     def node_of(self, tensor: Tensor) -> Node | None:
         if id(tensor) not in self._known:
@@ -197,6 +212,18 @@ class Graph(TorchFunctionMode):
         if not (is_feature_map and overwriting.strip("_") == "relu" and not self.children[node]):
             node.value = node.value.clone()
 
+    def _add_if_unseen(self, tensor: Tensor) -> None:
+        """Give a node to what came of the image through code that cannot be watched."""
+        if self.node_of(tensor):
+            return
+        if torch.is_grad_enabled() and tensor.grad_fn is not None:
+            self._add(Node(None, tensor, self._unseen_sources(tensor)))
+        elif self._bridges_gaps and self._left_torch and tensor.shape[:1] == (self.batch,):
+            made = self._constant_of(tensor)
+            is_from_outside = made is None or made.name in _FROM_OUTSIDE
+            if is_from_outside and not isinstance(tensor, nn.Parameter):
+                self._add(Node(None, tensor, list(dict.fromkeys(self._left_torch))))
+
     def _unseen_sources(self, tensor: Tensor) -> list[Node]:
         """What autograd says a tensor came from, when TorchScript or a custom Function made it."""
         made_by = {
@@ -210,11 +237,12 @@ class Graph(TorchFunctionMode):
         self.calls[name] += 1
         given = [tensor for _, tensor in tensors_in((args, kwargs))]
         for tensor in given:
-            if torch.is_grad_enabled() and not self.node_of(tensor) and tensor.grad_fn is not None:
-                self._add(Node(None, tensor, self._unseen_sources(tensor)))
+            self._add_if_unseen(tensor)
         # The argument of expand_as and its like lends only its shape.
         sources = given[:1] if name.endswith(("_as", "_like")) or name == "to" else given
         parents = list(dict.fromkeys(filter(None, map(self.node_of, sources))))
+        if name in _TO_OUTSIDE:
+            self._left_torch += parents
         if name.startswith("new_") or name.endswith("_like"):
             parents, sources = [], []
         call = (function, *substitute((args, kwargs), Tensor, lambda t: self.node_of(t) or t))

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from capsx.adapt.record.placing import move_whole
 from capsx.adapt.record.taps import Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller, Labels
+from capsx.adapt.run.places import Place
 from capsx.runtime.watching import tensors_in
 
 #: Ways to hand over (B, J, D) capsules.
@@ -79,13 +80,17 @@ def resolve(module: nn.Module, target: str | Callable[..., Any]) -> Callable[...
 class WrappedDecoder(nn.Module):
     """Takes masked (B, J, D) class capsules, and returns (B, C, H, W) images in [0, 1]."""
 
-    def __init__(self, caller: Caller, decoding: Decoding) -> None:
+    def __init__(self, caller: Caller, decoding: Decoding, place: Place) -> None:
         super().__init__()
-        self.decoding = decoding
+        self.decoding, self.place = decoding, place
         self._caller = [caller]  # in a list, or it would be a submodule twice
 
     def forward(self, capsules: Tensor) -> Tensor:
         (caller,) = self._caller
+        if self.place.rows:  # capsules that belong to no class are masked too
+            whole = capsules.new_zeros(len(capsules), *self.place.whole().sizes)
+            whole[:, list(self.place.rows)] = capsules
+            capsules = whole
         decoded = []
         for indices, real in caller.passes(len(capsules), one_at_a_time=False):
             decoded.append(self.decoding.decode(caller, capsules[indices])[:real])

@@ -37,6 +37,7 @@ class Wrapped(Architecture):
         self.provides: set[str] = {"class-capsules"} if scores.has_class_capsules else set()
         self.lacks: dict[str, str] = {}  #: why it lacks a capability
         self.found: dict[str, str] = {}  #: what `wrap` prints
+        self.gradient_fault: str | None = None  #: why its scores have no gradient, if so
         self.baseline = self.baseline.to(caller.mean.device)
 
     @property
@@ -119,7 +120,8 @@ class Wrapped(Architecture):
         layout, found = self.layout, []
         assert layout
         (indices, real), *later_passes = self.caller.passes(len(images), self.caller.one_at_a_time)
-        if later_passes:  # every pass must give its part before any can go on from the whole
+        if later_passes or self.gradient_fault:
+            # Every pass must give its part before any can go on from the whole.
             primary = self.primary(images, frozen)
             return primary, self.read(images, places, frozen, primary, swaps)
 
@@ -141,7 +143,7 @@ class Wrapped(Architecture):
         """The primary capsules, from passes that stop there. `read` then goes on from them."""
         layout, found = self.layout, []
         assert layout
-        images = self._guard_gradient(images)
+        given, images = images, self._guard_gradient(images)
         for indices, real in self.caller.passes(len(images), self.caller.one_at_a_time):
 
             def stop(tensor: Tensor, count: int = len(indices), real: int = real) -> Tensor:
@@ -151,7 +153,7 @@ class Wrapped(Architecture):
             swaps = [*self._swaps(frozen), (layout.tap, stop)]
             with suppress(StopPass), Swapping(swaps, self.caller.placement):
                 self.caller.call(images[indices], quickest=True)
-        return torch.cat(found)
+        return self._refusing_gradient(torch.cat(found), given)
 
     def read(
         self,
@@ -165,6 +167,7 @@ class Wrapped(Architecture):
 
         With `primary`, the network goes on from those capsules and not from its own.
         """
+        given = [images] if primary is None else [images, primary]
         images = self._guard_gradient(images)
         if primary is not None:
             primary = self._guard_gradient(primary)
@@ -179,8 +182,8 @@ class Wrapped(Architecture):
         scores, *others = (torch.cat(parts) for parts in zip(*passes, strict=True))
         found = [self.scores.convert(scores), *others]
         if Finding.NAN_ON_BLACK in self.findings:
-            return [values.nan_to_num(0) for values in found]
-        return found
+            found = [values.nan_to_num(0) for values in found]
+        return [self._refusing_gradient(values, *given) for values in found]
 
     def _read_pass(self, images: Tensor, places: Places, swaps: Swaps) -> list[Tensor]:
         seen: dict[object, Tensor] = {}
@@ -203,11 +206,32 @@ class Wrapped(Architecture):
 
     def _guard_gradient(self, tensor: Tensor) -> Tensor:
         """The tensor, with any NaN in the gradient that comes back to it counted as 0."""
+        if self.gradient_fault:
+            return tensor.detach()
         has_gradient = tensor.requires_grad and torch.is_grad_enabled()
         if Finding.NAN_ON_BLACK in self.findings and has_gradient:
             tensor = tensor.clone()
             tensor.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
         return tensor
+
+    def _refusing_gradient(self, result: Tensor, *sources: Tensor) -> Tensor:
+        """If the network has no gradient, whoever asks for this result's is told why."""
+        if self.gradient_fault is None:
+            return result
+        reason = f"This needs a gradient, and {self.name} has none: {self.gradient_fault}."
+        refusing: Tensor = _NoGradient.apply(f"{reason} occlusion needs none.", result, *sources)
+        return refusing
+
+
+class _NoGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, message: str, result: Tensor, *_sources: Tensor) -> Tensor:
+        context.message = message
+        return result.clone()
+
+    @staticmethod
+    def backward(context: Any, *_gradients: Tensor) -> Any:
+        raise NotApplicable(context.message)
 
 
 def _note(seen: dict[object, Tensor], where: object, tensor: Tensor) -> Tensor:

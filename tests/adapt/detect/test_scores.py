@@ -147,14 +147,16 @@ def test_a_kind_picks_its_output_and_a_key_outranks_a_kind():
         wrapped(Returning(lambda net, v: v), scores="logits")
 
 
-def test_scores_without_a_gradient_are_refused():
+def test_scores_without_a_gradient_are_kept_and_a_function_gives_them_one():
     def ending(net, v):
         with torch.no_grad():
             return v, mean_softmax(v)
 
     network = Returning(ending)
-    with pytest.raises(capsx.CapsxError, match="gradients switched off"):
-        wrapped(network, scores=1)
+    model = wrapped(network, scores=1)
+    close(model(IMAGES), network(IMAGES)[1])
+    with pytest.raises(capsx.NotApplicable, match="gradients switched off"):
+        capsx.explain(model, IMAGES, "vote-map")
     close(wrapped(network, scores=lambda out: mean_softmax(out[0]))(IMAGES), network(IMAGES)[1])
 
 

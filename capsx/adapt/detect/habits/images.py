@@ -1,4 +1,4 @@
-"""Whether a network copes with black images, and with images that are laid out channels last."""
+"""Whether a network copes with images that are laid out channels last."""
 
 import torch
 from torch import Tensor
@@ -9,14 +9,6 @@ from capsx.runtime.pass_size import has_large_images
 from capsx.runtime.seeding import seeded
 
 _TOLERANCE = 1e-4
-
-
-def is_nan_on_black(model: Wrapped) -> bool:
-    """Masking makes black images, on which a squash may divide by zero."""
-    black = model.caller.grey_images(1).zero_().requires_grad_()
-    scores = model(black)
-    (gradient,) = torch.autograd.grad(scores.sum(), black)
-    return not (scores.isfinite().all() and gradient.isfinite().all())
 
 
 def detect_memory_layout(model: Wrapped, images: Tensor) -> None:

@@ -1,18 +1,28 @@
 """Which of a module's outputs gives the class scores."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import torch
 
 from capsx.adapt.detect.recording import Hints
 from capsx.adapt.detect.scores.class_capsules import (
-    capsules_under,
+    capsules_in,
+    centres_of_votes,
+    for_each_class,
     is_last_layer,
     is_squashed_across,
     squash_of,
+    squashed_heads,
 )
+from capsx.adapt.detect.scores.experiments import Recorded
 from capsx.adapt.detect.scores.hints import (
     SCORES_FUNCTION,
     argument_for,
+    bounding_steps,
     expression_for,
+    function_for,
+    is_usable,
     key_of,
     list_outputs,
     may_be_one_capsule,
@@ -23,8 +33,8 @@ from capsx.adapt.detect.scores.hints import (
 from capsx.adapt.detect.scores.outputs import Reading, chosen_classes, cut_off_by, read_output
 from capsx.adapt.detect.scores.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
-from capsx.adapt.record.graph import Graph, Node
-from capsx.adapt.run.places import KINDS, Place
+from capsx.adapt.record.graph import Graph
+from capsx.adapt.run.places import KINDS, is_in_unit_range
 from capsx.core import CapsxError
 from capsx.runtime.watching import tensors_in
 
@@ -47,7 +57,7 @@ _BINARY_DESCRIPTIONS = {
 
 
 def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: int) -> Reading:
-    """The one reading of the outputs that is the prediction. It refuses to guess between two."""
+    """The one reading of the outputs that is the prediction, with its capsules."""
     outputs = list(tensors_in(graph.output))
     every = []
     for keys, tensor in outputs:
@@ -55,7 +65,16 @@ def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: 
         reading = None if is_image else read_output(graph, keys, tensor, squashes)
         if reading:
             every.append(reading)
+    best = _choose(every, graph, squashes, hints)
+    _check_range(best, every, graph, squashes, hints)
+    best.detaches = [node.tap for node in cut_off_by(best.source) or [] if node.tap]
+    _detect_capsules(best, every, graph, squashes, hints)  # it leaves the scores as they are
+    return best
 
+
+def _choose(every: list[Reading], graph: Graph, squashes: list[Squash], hints: Hints) -> Reading:
+    """It refuses to guess between two."""
+    outputs = list(tensors_in(graph.output))
     readings, kind = every, hints.scores if hints.scores in KINDS else None
     is_named = hints.scores is not None and (not kind or any(k[:1] == (kind,) for k, _ in outputs))
     if is_named:
@@ -68,29 +87,29 @@ def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: 
 
     left = contenders(readings, graph, squashes)
     if len(left) != 1:
-        raise _question(left, graph)
+        raise _question(left, graph, squashes)
     (best,) = left
     if not is_named:
-        _check_against_choices(best, every, graph)
+        _check_against_choices(best, every, graph, squashes)
     if not kind:
         _check_axes(best, graph, squashes, hints)
-    _reattach(best, graph)
-    _detect_capsules(best, every, graph, squashes, hints)
     return best
 
 
 def describe_scores(reading: Reading) -> str:
     if reading.scores().is_binary:
         return f"2 classes, as 1 - p and p, where p is {_BINARY_DESCRIPTIONS[reading.kind]}"
+    if reading.kind == "logits" and len(reading.place.sizes) == 2:
+        return f"{reading.num_classes} classes; a softmax of {DESCRIPTIONS['capsules']}"
     return f"{reading.num_classes} classes; {DESCRIPTIONS[reading.kind]}"
 
 
-def _question(readings: list[Reading], graph: Graph) -> CapsxError:
+def _question(readings: list[Reading], graph: Graph, squashes: list[Squash]) -> CapsxError:
     start = f"Cannot tell which output holds the class scores ({list_outputs(graph)})."
     if not readings:
         return CapsxError(f"{start} Give scores= {SCORES_FUNCTION}.")
     options = [
-        f"scores={argument_for(reading.keys, graph.output)} for the "
+        f"scores={argument_for(reading, graph, squashes)} for the "
         f"{'capsule lengths' if reading.is_lengths else reading.kind} of "
         f"{reading.num_classes} classes"
         for reading in readings
@@ -98,7 +117,9 @@ def _question(readings: list[Reading], graph: Graph) -> CapsxError:
     return CapsxError(f"{start} Say {', or '.join(options)}.")
 
 
-def _check_against_choices(best: Reading, every: list[Reading], graph: Graph) -> None:
+def _check_against_choices(
+    best: Reading, every: list[Reading], graph: Graph, squashes: list[Squash]
+) -> None:
     """A class that the module chose in a way that cannot be traced must be the scores' best."""
     values, read = best.values(graph.batch), {reading.keys for reading in every}
     for keys, tensor in tensors_in(graph.output):
@@ -109,7 +130,7 @@ def _check_against_choices(best: Reading, every: list[Reading], graph: Graph) ->
         if not fits or chosen.min() < 0 or chosen.max() >= best.num_classes:
             continue
         if (values.gather(1, chosen.long()[:, None]) < values.amax(1, keepdim=True)).any():
-            argument = argument_for(best.keys, graph.output)
+            argument = argument_for(best, graph, squashes)
             raise CapsxError(
                 f"Output {keys[0]!r} looks like the predicted class, but output {best.keys[0]!r} "
                 f"scores other classes highest. Say scores={argument} if those are the scores, "
@@ -120,9 +141,12 @@ def _check_against_choices(best: Reading, every: list[Reading], graph: Graph) ->
 def _check_axes(best: Reading, graph: Graph, squashes: list[Squash], hints: Hints) -> None:
     """Ask where the shape of the output can be read in two ways."""
     if may_be_one_capsule(best) and hints.classes is None:
+        one = replace(best, place=best.place.as_one_capsule(), kind="capsules")
+        is_short = is_usable(one, graph.batch, squashes)
+        as_capsule = "'capsules'" if is_short else function_for(one, graph, squashes)
         raise CapsxError(
             f"Cannot tell whether the output ({list_outputs(graph)}) is one capsule, for two classes, "
-            f"or {best.num_classes} logits. Say scores='capsules' or scores='logits'."
+            f"or {best.num_classes} logits. Say scores={as_capsule} or scores='logits'."
         )
     place, squash = best.place, squash_of(best.source, squashes)
     is_square = len(place.sizes) == 2 and place.sizes[0] == place.sizes[1]
@@ -131,50 +155,102 @@ def _check_axes(best: Reading, graph: Graph, squashes: list[Squash], hints: Hint
     squashed = squash.after.value.detach().norm(dim=squash.axis).flatten().sort().values
     across = place.read(best.source.value.detach(), graph.batch).norm(dim=1).flatten().sort().values
     if squashed.shape == across.shape and torch.allclose(squashed, across, rtol=1e-5, atol=0):
-        _batch, first, second = place.axes
-        tensor = expression_for(best.keys, graph.output)
+        first, second = (
+            _lengths_function(replace(best, place=each), graph, squashes)
+            for each in (place.transposed(), place)
+        )
         raise CapsxError(
             f"Cannot tell which axis of the capsules ({list_outputs(graph)}) holds the classes: they "
-            f"are squashed along axis {first}. Say scores=lambda out: {tensor}.norm(dim={first}) "
-            f"if that is the axis of dimensions, or scores=lambda out: {tensor}.norm(dim={second})."
+            f"are squashed along axis {place.axes[1]}. Say scores={first} if that is the axis of "
+            f"dimensions, or scores={second}."
         )
 
 
-def _reattach(best: Reading, graph: Graph) -> None:
-    detaches = cut_off_by(best.source)
-    if detaches is None:
+def _lengths_function(capsules: Reading, graph: Graph, squashes: list[Squash]) -> str:
+    is_short = is_usable(capsules, graph.batch, squashes)
+    norm = f".norm(dim={capsules.place.axes[-1]})" if is_short else ""
+    return function_for(capsules, graph, squashes) + norm
+
+
+def _check_range(
+    best: Reading, every: list[Reading], graph: Graph, squashes: list[Squash], hints: Hints
+) -> None:
+    """Ask if the scores can leave [0, 1]. Where that is not settled, every pass checks them."""
+    if best.stays_in_range(graph.batch, squashes) or best.from_choice:
+        return
+    steps = bounding_steps(best, graph)
+    advice = f"Say scores=lambda out: {expression_for(best.keys, graph.output)}{steps} to wrap"
+    if hints.has_scores_function:
+        advice = f"End the function that you give as scores= with {steps}"
+    elif not best.scores().is_binary:
+        with suppress(CapsxError):
+            as_logits = _choose(every, graph, squashes, replace(hints, scores="logits"))
+            if as_logits.keys == best.keys and as_logits.place.sizes == best.place.sizes:
+                advice = "Say scores='logits' to wrap, for a softmax of them"
+    advice += ", which keeps the order of the classes."
+    values = best.values(graph.batch)
+    is_vouched_for = not best.is_lengths and is_in_unit_range(values)
+    if not is_vouched_for and not is_usable(best, graph.batch, squashes):
+        what = "capsule lengths" if best.is_lengths else best.kind
         raise CapsxError(
-            f"The scores ({list_outputs(graph)}) are computed with gradients switched off. Take "
-            f"torch.no_grad() out of forward, or give scores= {SCORES_FUNCTION}."
+            f"Scores must lie in [0, 1], but nothing keeps these {what} there "
+            f"({list_outputs(graph)}; the highest is {values.max():.3g}). {advice} If they are "
+            f"no {what}, give scores= {SCORES_FUNCTION}."
         )
-    best.detaches = [node.tap for node in detaches if node.tap]
+    best.range_advice = advice
 
 
 def _detect_capsules(
     best: Reading, every: list[Reading], graph: Graph, squashes: list[Squash], hints: Hints
 ) -> None:
     """Give the reading the capsules that the user named, or that lie beside or under its scores."""
-    found: tuple[Place, Node] | None = None
+    scores, heads = Recorded(best.source, best.place), []
     if hints.capsules is not None:
-        found = told_capsules(graph, hints.capsules, squashes)
+        place, node = told_capsules(graph, hints.capsules, squashes)
+        heads = [Recorded(node, place)]
     elif best.capsules is None:
-        returned = [
-            (reading.capsules, reading.source)
-            for reading in every
-            if reading.capsules and reading.kind == "capsules"
-        ]
-        beside = [each for each in returned if each[0].sizes[0] == best.place.sizes[0]]
-        beside = [each for each in beside if is_last_layer(each[1], squashes, graph)] or beside
-        if len(beside) == 1:
-            found = beside[0]
-        elif best.is_head:
-            found = capsules_under(best.origin, graph.batch, squashes)
-    if found:
-        best.capsules, best.capsules_node = found
-        count, dimensions = best.capsules.sizes
-        is_turned = 1 < count != dimensions == best.num_classes
-        if is_turned and squash_of(best.capsules_node, squashes) is None:
-            best.capsules = best.capsules.transposed()
+        heads = _last_capsules(best, every, graph, squashes)
+    if heads:
+        found, best.heads = heads[0], len(heads)
+        is_squashed = squash_of(found.node, squashes) is not None
+        count, dimensions = found.place.sizes
+        if (
+            1 < count != dimensions == best.num_classes
+            and not is_squashed
+            and len(found.place.axes) == 3
+        ):
+            found = Recorded(found.node, found.place.transposed())
+        if not best.is_head:
+            if not found.place.rows:
+                found = for_each_class(found, scores, graph.batch, is_squashed) or found
+            best.are_activations = len(heads) == 1 and not is_squashed
+        best.capsules, best.capsules_node = found.place, found.node
     if best.capsules and best.capsules_node:
         squash = squash_of(best.capsules_node, squashes)
-        best.squashed_across = bool(squash and is_squashed_across(squash, best.capsules))
+        best.squashed_across = bool(squash and is_squashed_across(squash, best.capsules.whole()))
+
+
+def _last_capsules(
+    best: Reading, every: list[Reading], graph: Graph, squashes: list[Squash]
+) -> list[Recorded]:
+    """Those of each head that the scores are made from, or else the only ones that are returned."""
+    beside = [
+        Recorded(reading.source, reading.place)
+        for reading in every
+        if reading.kind == "capsules" and reading.place.sizes[0] == best.place.sizes[0]
+    ]
+    beside = [each for each in beside if is_last_layer(each.node, squashes, graph)] or beside
+    heads = squashed_heads(best.source, squashes, graph.batch)
+    if len(beside) == 1 and len(heads) <= 1:
+        return beside
+    if best.is_head:
+        head = best.origin
+        is_shared = head.name == "linear" and head.value.ndim == 3 and head.value.shape[-1] == 1
+        under = capsules_in(head.parents[0], graph.batch, squashes) if is_shared else None
+        return heads or ([Recorded(under[1], under[0])] if under else [])
+    classes = best.place.sizes[0]
+    fitting = [each for each in heads if each.place.sizes[0] == classes]
+    scores = Recorded(best.source, best.place)
+    # Several single capsules may be one for each class, and are then no heads.
+    others = [each for each in heads if each.place.sizes[0] > 1]
+    return fitting or centres_of_votes(scores, graph) or others

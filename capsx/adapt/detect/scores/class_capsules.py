@@ -1,14 +1,36 @@
 """Finding the last layer of capsules, and telling its axis of classes from its dimensions."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
+from capsx.adapt.detect.routing.couplings import shares_of
+from capsx.adapt.detect.scores.experiments import (
+    Recorded,
+    capsule_of_each_class,
+    follows,
+    has_weights,
+    is_layer,
+    turns_with,
+)
 from capsx.adapt.detect.squashes import Squash, sums_to_one
-from capsx.adapt.record.graph import PRODUCTS, Graph, Node, ancestors, calls_of, moved_from, reach
+from capsx.adapt.record.graph import (
+    DIVISIONS,
+    PRODUCTS,
+    Graph,
+    Node,
+    ancestors,
+    calls_of,
+    moved_from,
+    reach,
+)
 from capsx.adapt.run.places import Place
 from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
+
+#: The most capsules that a last layer may have beyond its classes', such as for the background.
+_MOST_SPARE = 8
 
 
 def place_of(where: Any, tensor: Tensor, batch: int, dim_axis: int | None = None) -> Place | None:
@@ -85,16 +107,107 @@ def capsules_in(node: Node, batch: int, squashes: list[Squash]) -> tuple[Place, 
     return None
 
 
-def capsules_under(head: Node, batch: int, squashes: list[Squash]) -> tuple[Place, Node] | None:
-    """The capsules that a dense head reads: the last that were squashed, or one for each score."""
-    earlier = set(ancestors(head))
-    before = [squash for squash in squashes if squash.after in earlier]
-    if before:
-        last = max(before, key=lambda squash: squash.after.order)
-        return capsules_in(last.after, batch, squashes) if _sums_votes(last) else None
-    if head.name == "linear" and head.value.ndim == 3 and head.value.shape[-1] == 1:
-        return capsules_in(head.parents[0], batch, squashes)
+def measured_capsules(scores: Recorded, squashes: list[Squash], graph: Graph) -> Recorded | None:
+    """The capsules of whose lengths alone the scores are an order-keeping function."""
+    squashed = {squash.after for squash in squashes}
+    last_steps = reach(
+        [scores.node], lambda node: () if is_layer(node) or node in squashed else node.parents
+    )
+    # A multiple of the capsules passes too, so what the squash gave is tried first.
+    for node in sorted(last_steps[-2::-1], key=lambda node: squash_of(node, squashes) is None):
+        if node.name == "abs" or graph.is_reached_without(node, scores.node):
+            continue
+        for place in _arrangements(node, scores.place.sizes[0], graph.batch):
+            found = Recorded(node, place)
+            if place.sizes[0] == scores.place.sizes[0] and follows(scores, found, graph):
+                return found
+            own = for_each_class(found, scores, graph.batch, by_length=True)
+            if own and own.place.rows and follows(scores, own, graph):
+                return own
     return None
+
+
+def for_each_class(
+    capsules: Recorded, scores: Recorded, batch: int, by_length: bool
+) -> Recorded | None:
+    """The capsule that decides each class's score, if each has one."""
+    count, classes = capsules.place.sizes[0], scores.place.sizes[0]
+    if len(scores.place.sizes) > 1 or not 1 < classes <= count <= classes + _MOST_SPARE:
+        return None
+    rows = capsule_of_each_class(capsules, scores, batch, by_length)
+    return Recorded(capsules.node, capsules.place.with_rows(rows)) if rows else None
+
+
+def squashed_heads(end: Node, squashes: list[Squash], batch: int) -> list[Recorded]:
+    """Each layer of squashed sums of votes that reaches `end` through no other, the first first."""
+    earlier = set(ancestors(end))
+    before = [squash for squash in squashes if squash.after in earlier]
+    inner = set(ancestors(*(squash.before for squash in before)))
+    last = [squash.after for squash in before if squash.after not in inner and _sums_votes(squash)]
+    found = [capsules_in(node, batch, squashes) for node in last]
+    return [Recorded(node, place) for place, node in filter(None, found)]
+
+
+def centres_of_votes(scores: Recorded, graph: Graph) -> list[Recorded]:
+    """For each head, the last mean of its votes, as in EM, where the scores are no lengths."""
+    classes, found, inner = scores.place.sizes[0], [], set[Node]()
+    for votes in reversed(ancestors(scores.node)):
+        if votes in inner or not has_weights(votes):
+            continue
+        # Couplings, gains and spreads are never negative, so this holds them as they were.
+        steps = reach([votes], lambda node: filter(_carries_votes, graph.children[node]))
+        for node in reversed(steps[1:]):
+            if not _adds_up(node) or not _arrangements(node, classes, graph.batch):
+                continue
+            if not turns_with(votes, _up_to(node, steps)):
+                continue
+            # The sum may yet be divided by the couplings' total.
+            mean = next((n for n in graph.children[node] if _divides_capsules(n, node)), node)
+            ways = [Recorded(mean, each) for each in _arrangements(mean, classes, graph.batch)]
+            own = [for_each_class(way, scores, graph.batch, by_length=False) for way in ways]
+            own += [way for way in ways if way.place.sizes[0] == classes]
+            if centres := next(filter(None, own), None):
+                found.append(centres)
+                inner.update(ancestors(votes))
+                break
+    return found[::-1]
+
+
+def _arrangements(node: Node, classes: int, batch: int) -> list[Place]:
+    """Each way to take the node for capsules, one for each class and perhaps a few more."""
+    if node.tap is None or not node.value.is_floating_point():
+        return []
+    place, places = place_of(node.tap, node.value, batch), []
+    axes = tuple(axis for axis, size in enumerate(node.value.shape) if size > 1)
+    if place and len(place.sizes) == 2:
+        places = [place, place.transposed()]
+    elif place and place.sizes != (1,):
+        places = [place.as_one_capsule()]
+    elif len(axes) == 4:
+        images, count, rows, columns = (node.value.shape[axis] for axis in axes)
+        if images == batch and rows == columns:
+            places = [Place(node.tap, axes, (count, rows * columns))]
+    return [each for each in places if 0 <= each.sizes[0] - classes <= _MOST_SPARE]
+
+
+def _carries_votes(node: Node) -> bool:
+    return not is_layer(node) and node.value.is_floating_point() and bool((node.value < 0).any())
+
+
+def _up_to(last: Node, steps: list[Node]) -> list[Node]:
+    needed = set(ancestors(last))
+    return [node for node in steps[1:] if node in needed]
+
+
+def _adds_up(node: Node) -> bool:
+    return not node.moves and any(p.value.numel() > node.value.numel() for p in node.parents)
+
+
+def _divides_capsules(step: Node, capsules: Node) -> bool:
+    if step.name not in DIVISIONS or step.value.shape != capsules.value.shape:
+        return False
+    others = [parent for parent in step.parents if parent is not capsules]
+    return all(other.value.numel() < capsules.value.numel() for other in others)
 
 
 def _since_weights(squash: Squash) -> list[Node]:
@@ -113,7 +226,7 @@ def _sums_votes(squash: Squash) -> bool:
 
 def _routes_to(squash: Squash, count: int, other: int) -> bool:
     """Whether the couplings show that there are `count` parents, and not `other`."""
-    softmaxes = [node for node in _since_weights(squash) if node.name == "softmax"]
+    softmaxes = [node for node in _since_weights(squash) if shares_of(node)]
     if not softmaxes:
         return False
     couplings = softmaxes[-1].value.detach()

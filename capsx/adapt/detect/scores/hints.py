@@ -10,7 +10,7 @@ from capsx.adapt.detect.scores.class_capsules import (
     named_capsules,
     place_of,
 )
-from capsx.adapt.detect.scores.outputs import Reading
+from capsx.adapt.detect.scores.outputs import Reading, is_far_below_one
 from capsx.adapt.detect.scores.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph, Node
@@ -44,9 +44,37 @@ def key_of(graph: Graph, choice: Any, argument: str) -> Any:
     return key
 
 
-def argument_for(keys: tuple[Any, ...], output: Any) -> str:
-    """The value of scores= that picks this output."""
-    return repr(keys[0]) if len(keys) == 1 else f"lambda out: {expression_for(keys, output)}"
+def argument_for(reading: Reading, graph: Graph, squashes: list[Squash]) -> str:
+    """The value of scores= that picks this reading, and brings it into [0, 1]."""
+    if is_usable(reading, graph.batch, squashes) and len(reading.keys) == 1:
+        return repr(reading.keys[0])
+    return function_for(reading, graph, squashes)
+
+
+def function_for(reading: Reading, graph: Graph, squashes: list[Squash]) -> str:
+    steps = "" if is_usable(reading, graph.batch, squashes) else bounding_steps(reading, graph)
+    return f"lambda out: {expression_for(reading.keys, graph.output)}{steps}"
+
+
+def bounding_steps(reading: Reading, graph: Graph) -> str:
+    """The calls that bring the reading's output into [0, 1], and keep its classes' order."""
+    tensor = dict(tensors_in(graph.output))[reading.keys]
+    place = reading.place
+    if not isinstance(place.where, tuple):
+        place = place_of(reading.keys, tensor, graph.batch) or place
+    steps, axis = "", place.axes[1] if place.sizes[0] > 1 else None
+    if len(place.sizes) == 2:
+        steps = f".norm(dim={place.axes[-1]})"
+        axis = axis and axis - (axis > place.axes[-1])
+    if place.sizes[0] == 1:
+        return steps + (".tanh()" if reading.is_lengths else ".sigmoid()")
+    return f"{steps}.softmax({axis})"
+
+
+def is_usable(reading: Reading, batch: int, squashes: list[Squash]) -> bool:
+    """Whether nothing speaks against its scores' lying in [0, 1]."""
+    is_in_range = reading.stays_in_range(batch, squashes) is not False
+    return is_in_range or is_far_below_one(reading, squashes, batch)
 
 
 def expression_for(keys: tuple[Any, ...], output: Any) -> str:
@@ -76,6 +104,8 @@ def of_kind(
             told.append(Reading(place, kind, node, place, node, keys=reading.keys))
         elif kind != "capsules" and len(place.sizes) == 1:
             told.append(replace(reading, place=place, kind=kind, source=node, softmaxed=False))
+        elif kind == "logits" and not is_usable(reading, graph.batch, squashes):
+            told.append(replace(reading, kind=kind))
         else:
             continue
         alike.append((reading.kind == kind and reading in likely, reading in likely))

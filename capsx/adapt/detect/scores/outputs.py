@@ -1,22 +1,24 @@
 """What one of a module's outputs would mean, if it were the class scores."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.scores.class_capsules import arranged, place_of, squash_of
+from capsx.adapt.detect.scores.class_capsules import (
+    arranged,
+    measured_capsules,
+    place_of,
+    squash_of,
+)
+from capsx.adapt.detect.scores.experiments import Recorded, extremes, follows, is_layer, scores_for
 from capsx.adapt.detect.squashes import Squash, sums_to_one
-from capsx.adapt.record.graph import PRODUCTS, Graph, Node, reach
+from capsx.adapt.record.graph import ADDITIONS, Graph, Node, reach
 from capsx.adapt.record.taps import Tap
-from capsx.adapt.run.places import Place, Scores
+from capsx.adapt.run.places import Place, Scores, is_in_unit_range
 
-_NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
-_SQUARES = {"pow", "square", "mul"}
-_LINEAR = ("linear", "addmm")
-_WEIGHING = {*_LINEAR, *PRODUCTS, "conv1d", "conv2d", "conv3d"}
+_FAR_BELOW_ONE = 0.75
 _CHOICES = {"argmax", "max", "topk", "argsort", "sort"}
 
 
@@ -34,6 +36,10 @@ class Reading:
     from_choice: bool = False  #: whether that output holds only the class that was chosen
     squashed_across: bool = False  #: whether the capsules' squash runs along the classes
     detaches: list[Tap] = field(default_factory=list)  #: the calls that cut off their gradient
+    heads: int = 1  #: how many layers of capsules the scores are made from; `capsules` is the first
+    #: Whether the scores are the capsules' own activations, and not a mixture or a head's.
+    are_activations: bool = False
+    range_advice: str | None = None  #: as in `Scores`
 
     @property
     def num_classes(self) -> int:
@@ -48,7 +54,7 @@ class Reading:
         """The capsules or the last layer, before any softmax or scaling."""
         if self.is_lengths and self.capsules_node:
             return self.capsules_node
-        return _final_steps(self.source)[-1]
+        return final_steps(self.source)[-1]
 
     @property
     def is_head(self) -> bool:
@@ -61,9 +67,24 @@ class Reading:
             return Reading(self.capsules, "capsules", self.capsules_node).values(batch)
         return self.scores().convert(self.place.read(self.source.value.detach(), batch))
 
+    def stays_in_range(self, batch: int, squashes: list[Squash]) -> bool | None:
+        """Whether its scores stay in [0, 1] whatever the last layers give. None if it is unknown."""
+        if self.kind == "logits":
+            return True
+        if not is_in_unit_range(self.values(batch)):
+            return False
+        if self.kind == "lengths" and self.capsules and self.capsules_node:
+            inner = Reading(self.capsules, "capsules", self.capsules_node)
+            return inner.stays_in_range(batch, squashes)
+        trials = extremes(self.source, squashes)
+        if trials is None:
+            return None
+        convert = self.scores().convert
+        return all(is_in_unit_range(convert(self.place.read(each, batch))) for each in trials)
+
     def scores(self) -> Scores:
         """What later passes need, which keeps no recorded tensor alive."""
-        return Scores(self.place, self.kind, self.capsules, self.detaches)
+        return Scores(self.place, self.kind, self.capsules, self.detaches, self.range_advice)
 
 
 def read_output(
@@ -71,8 +92,6 @@ def read_output(
 ) -> Reading | None:
     """None if it has not the shape of scores, or does not depend on the image."""
     node = graph.node_of(tensor)
-    if node is None and tensor.requires_grad:  # it came straight out of TorchScript
-        node = Node(None, tensor)
     if node is None:
         return None
     where: Any = keys
@@ -89,7 +108,9 @@ def read_output(
         place = arranged(node, place, squashes)
         reading = Reading(place, "capsules", node, place, node)
     else:
-        reading = _read_vector(graph, node, place)
+        reading = _read_vector(Recorded(node, place), squashes, graph)
+    if decided_by and reading.stays_in_range(graph.batch, squashes) is False:
+        reading.kind = "logits"  # the module returns no scores that a hint could name
     return replace(reading, keys=keys, from_choice=decided_by is not None)
 
 
@@ -133,87 +154,76 @@ def _is_one_capsule(node: Node, place: Place, squashes: list[Squash]) -> bool:
     return is_whole and along_row and bool(node.value.ndim > 2 or node.value.min() < 0)
 
 
-def _read_vector(graph: Graph, node: Node, place: Place) -> Reading:
-    """One value for each class, traced back to the lengths or activations behind it, if any."""
-    values = place.read(node.value.detach(), graph.batch)
-    steps = _final_steps(node)
-    kind = _kind_of(values, steps)
-    softmaxed = kind.endswith("probabilities") and place.sizes != (1,)
+def _read_vector(output: Recorded, squashes: list[Squash], graph: Graph) -> Reading:
+    """The output as it is, unless it only rescales lengths or activations that lie in [0, 1]."""
+    node, place = output.node, output.place
+    whole = _as_it_is(output, squashes, graph.batch)
+    softmaxed = whole.kind.endswith("probabilities") and place.sizes != (1,)
 
-    capsules = _measured_by(steps[-1], graph.batch)
-    if capsules:
-        own, source = capsules
-        lengths = own.read(source.value, graph.batch).norm(dim=-1)
-        if kind == "activations" and torch.allclose(values, lengths, atol=1e-3):
+    if capsules := measured_capsules(output, squashes, graph):
+        own, source = capsules.place, capsules.node
+        tried = torch.linspace(0.3, 0.7, place.sizes[0])
+        found = scores_for(tried, capsules, output, graph.batch)
+        if found is not None and torch.allclose(found, tried, atol=1e-3):
             return Reading(place, "lengths", node, own, source)
+        lengths = Reading(own, "capsules", source, own, source, softmaxed)
         # One length that was shifted or scaled is a logit, whose threshold the length alone lacks.
-        if place.sizes == (1,):
-            return Reading(place, kind, node, own, source)
-        return Reading(own, "capsules", source, own, source, softmaxed)
-    if kind != "activations":
-        for step in steps:
-            inner = place_of(step.tap, step.value, graph.batch)
-            if step.name == "sigmoid" and inner:
+        if place.sizes != (1,) and (
+            lengths.stays_in_range(graph.batch, squashes) is not False
+            or is_far_below_one(lengths, squashes, graph.batch)
+        ):
+            return lengths
+        return replace(whole, capsules=own, capsules_node=source)
+    if whole.kind != "activations" and place.sizes != (1,):
+        for step in final_steps(node):
+            inner = place_of(step.tap, step.value, graph.batch) if step.name == "sigmoid" else None
+            if (
+                inner
+                and inner.sizes == place.sizes
+                and follows(output, Recorded(step, inner), graph)
+            ):
                 return Reading(inner, "activations", step, softmaxed=softmaxed)
-    return Reading(place, kind, node)
+    return whole
 
 
-def _kind_of(values: Tensor, steps: list[Node]) -> str:
-    in_unit_range = values.min() >= 0 and values.max() <= 1
-    names = {step.name for step in steps}
+def is_far_below_one(lengths: Reading, squashes: list[Squash], batch: int) -> bool:
+    """Whether they are short, and squashed along another axis, which bounds them only loosely."""
+    is_squashed = lengths.is_lengths and squash_of(lengths.origin, squashes) is not None
+    return is_squashed and bool(lengths.values(batch).max() < _FAR_BELOW_ONE)
+
+
+def _as_it_is(output: Recorded, squashes: list[Squash], batch: int) -> Reading:
+    node, place = output.node, output.place
+    values = place.read(node.value.detach(), batch)
     if values.shape[1] > 1:
-        if in_unit_range and sums_to_one(values, 1):
-            return "probabilities"
+        if values.min() >= 0 and sums_to_one(values, 1):
+            return Reading(place, "probabilities", node)
         if values.logsumexp(dim=1).abs().max() < 1e-4:
-            return "log-probabilities"
-    elif names & {"log", "log_sigmoid"} and values.max() <= 0:
-        return "log-probabilities"
-    if _ends_in_weights(steps[-1]) and not names & {"sigmoid", "hardsigmoid"}:
-        return "logits"
-    return "activations" if in_unit_range else "logits"
+            return Reading(place, "log-probabilities", node)
+    elif {step.name for step in final_steps(node)} & {"log", "log_sigmoid"} and values.max() <= 0:
+        return Reading(place, "log-probabilities", node)
+    reading = Reading(place, "activations", node)
+    if reading.stays_in_range(batch, squashes) is False:
+        reading.kind = "logits"
+    return reading
 
 
 def _ends_in_weights(node: Node) -> bool:
-    """Whether it is a layer's output, at most rectified, pooled or moved since."""
-    while node.parents and (node.moves or node.name in ("mean", "relu") or "pool" in node.name):
-        node = node.parents[0]
-    return node.name in _LINEAR or (node.name in _WEIGHING and bool(node.parameters))
+    """Whether it is a layer's output, at most rectified, pooled, moved or added to since."""
+
+    def before(step: Node) -> list[Node]:
+        passes_on = step.moves or step.name in ("mean", "relu", *ADDITIONS) or "pool" in step.name
+        return step.parents if passes_on else []
+
+    return any(map(is_layer, reach([node], before)))
 
 
-def _final_steps(node: Node) -> list[Node]:
-    """Back from the output, through all that keeps one value per class."""
+def final_steps(node: Node) -> list[Node]:
+    """Back from the output, through all that makes one value per class of one other such tensor."""
     steps = [node]
-    while steps[-1].name not in (*_LINEAR, *_NORMS) or not steps[-1].parents:
+    while not is_layer(steps[-1]):
         alike = [p for p in steps[-1].parents if p.value.numel() == node.value.numel()]
-        if not alike:
+        if len(alike) != 1:
             break
         steps.append(alike[0])
     return steps
-
-
-def _measured_by(node: Node, batch: int) -> tuple[Place, Node] | None:
-    """The capsules whose lengths, or squared lengths, this node computes."""
-    if len(node.parents) != 1 or node.name not in (*_NORMS, "sum"):
-        return None
-    (source,) = node.parents
-    if node.name == "sum":
-        while source.name == "add" and len(source.parents) == 1:  # an epsilon
-            (source,) = source.parents
-        if source.name not in _SQUARES or len(source.parents) != 1:
-            return None
-        (source,) = source.parents
-    if source.tap is None:
-        return None
-    reduced = node.value.detach().flatten()
-    reduced = reduced if node.name == "sum" else reduced.square()
-
-    def error(axis: int) -> float:
-        sums = source.value.detach().square().sum(dim=axis).flatten()
-        return float((sums - reduced).abs().max()) if sums.shape == reduced.shape else math.inf
-
-    place = place_of(source.tap, source.value, batch, min(range(source.value.ndim), key=error))
-    if place and len(place.sizes) == 1 and len(reduced) == batch:
-        place = place.as_one_capsule()
-    if place is None or len(place.sizes) != 2 or place.sizes[0] * batch != len(reduced):
-        return None
-    return place, source

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import nn
 
-from capsx.adapt.detect.scores.class_capsules import is_last_layer
+from capsx.adapt.detect.scores.class_capsules import is_last_layer, place_of, squash_of
+from capsx.adapt.detect.scores.experiments import Recorded, follows
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph, Node, ancestors, moved_from
@@ -17,20 +18,20 @@ def contenders(readings: list[Reading], graph: Graph, squashes: list[Squash]) ->
     """The readings that nothing rules out. Those that are the same scores count once."""
     distinct: list[Reading] = []
     for reading in sorted(readings, key=_indirectness):
-        if not any(_are_same(reading, other, graph.batch) for other in distinct):
+        if not any(_are_same(reading, other, graph) for other in distinct):
             distinct.append(reading)
     left = [r for r in distinct if not any(_is_decoded(r, other, graph) for other in distinct)]
 
     def are_class_capsules(reading: Reading) -> bool:
         is_measured = any(
-            not _is_bare_capsules(other) and _are_same(reading, other, graph.batch)
-            for other in readings
+            not _is_bare_capsules(other) and _are_same(reading, other, graph) for other in readings
         )
         is_last = is_last_layer(reading.origin, squashes, graph)
         return reading.is_lengths and (is_measured or is_last)
 
     capsules = [reading for reading in left if are_class_capsules(reading)]
     vectors = [reading for reading in left if not reading.is_lengths]
+    vectors = [v for v in vectors if not _is_flattened(v, squashes)] or vectors
     if capsules:
         capsules = _without_features(capsules, graph)
         return capsules + [v for v in vectors if any(_rivals(v, c, graph) for c in capsules)]
@@ -46,6 +47,12 @@ def contenders(readings: list[Reading], graph: Graph, squashes: list[Squash]) ->
         vectors = [v for v in vectors if v.place.sizes != (1,)] or vectors
     counts = {v.num_classes for v in vectors if v.is_head or v.kind != "logits"}
     return [v for v in vectors if v.num_classes in counts] or vectors
+
+
+def _is_flattened(vector: Reading, squashes: list[Squash]) -> bool:
+    """Whether it is squashed capsules, laid out in one row."""
+    squash = squash_of(vector.source, squashes)
+    return squash is not None and 1 < squash.dimensions < vector.place.sizes[0]
 
 
 def _is_bare_capsules(reading: Reading) -> bool:
@@ -69,19 +76,29 @@ def _weights_of(node: Node) -> set[nn.Parameter]:
     return {parameter for each in ancestors(node) for parameter in each.parameters}
 
 
-def _are_same(one: Reading, other: Reading, batch: int) -> bool:
+def _are_same(one: Reading, other: Reading, graph: Graph) -> bool:
     if one.num_classes != other.num_classes or _weights_of(one.origin) != _weights_of(other.origin):
         return False
-    first, second = one.values(batch), other.values(batch)
+    first, second = one.values(graph.batch), other.values(graph.batch)
     same_origin = set(moved_from(one.origin)) & set(moved_from(other.origin))
     same_order = torch.equal(first.argsort(stable=True), second.argsort(stable=True))
-    if same_origin and same_order and one.is_lengths == other.is_lengths:
+    is_alike = same_origin and same_order and one.is_lengths == other.is_lengths
+    if is_alike and (one.is_lengths or (_keeps_order(one, graph) and _keeps_order(other, graph))):
         return True
     return any(
         torch.allclose(form, b, rtol=1e-4, atol=0, equal_nan=True)
         for a, b in ((first, second), (second, first))
         for form in (a, a.square(), a / a.sum(dim=1, keepdim=True))
     )
+
+
+def _keeps_order(reading: Reading, graph: Graph) -> bool:
+    """Whether what follows its last layer treats all classes alike."""
+    origin = reading.origin
+    place = place_of(origin.tap, origin.value, graph.batch)
+    if place is None or place.sizes != reading.place.sizes:
+        return False
+    return follows(Recorded(reading.source, reading.place), Recorded(origin, place), graph)
 
 
 def _steps_from(earlier: Reading, later: Reading, graph: Graph) -> list[Node]:

@@ -1,0 +1,45 @@
+"""Recording a network that has no gradient, and finding out whether it has one."""
+
+import torch
+from torch import Tensor
+
+from capsx.adapt.findings import Finding
+from capsx.adapt.record.graph import Graph
+from capsx.adapt.run.caller import Caller
+from capsx.adapt.run.wrapped import Wrapped
+from capsx.core.errors import describe
+from capsx.runtime.watching import tensors_in
+
+
+def record(caller: Caller, images: Tensor) -> tuple[Graph, str | None]:
+    """A recorded pass, and why it had to do without gradients, if it had to."""
+
+    def graph_of(given: Tensor, bridges_gaps: bool = False) -> Graph:
+        return Graph(caller.call, given, caller.module, caller.device_notes, bridges_gaps)
+
+    try:
+        graph = graph_of(images.clone().requires_grad_())
+    except Exception as error:  # the model's own, since it ran on these images without gradients
+        fault = f"its forward pass fails when gradients are on ({describe(error)})"
+        return graph_of(images.clone(), bridges_gaps=True), fault
+    if any(graph.node_of(tensor) for _, tensor in tensors_in(graph.output)):
+        return graph, None
+    fault = "its forward pass leaves torch on the way to the scores, as through NumPy"
+    return graph_of(images.clone(), bridges_gaps=True), fault
+
+
+def check_gradient(model: Wrapped) -> None:
+    """One pass each way, of a black image: masking makes those, and a squash may give NaN there."""
+    black = model.caller.grey_images(1).zero_().requires_grad_()
+    scores, gradient = model(black), torch.zeros_like(black)
+    if model.gradient_fault is None:
+        try:
+            (gradient,) = torch.autograd.grad(scores.sum(), black)
+        except Exception as error:  # the model's own
+            model.gradient_fault = f"its backward pass fails ({describe(error)})"
+    if not (scores.isfinite().all() and gradient.isfinite().all()):
+        model.findings.add(Finding.NAN_ON_BLACK)
+    if model.gradient_fault:
+        model.found["gradients"] = (
+            f"none, so methods that need them do not apply: {model.gradient_fault}"
+        )
