@@ -1,6 +1,7 @@
 """From one recorded pass of a module to a Wrapped model: the detectors, in their order."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from capsx.adapt.detect.decoder import detect_decoder
 from capsx.adapt.detect.habits.batching import detect_batching
 from capsx.adapt.detect.habits.devices import note_placing
-from capsx.adapt.detect.habits.gradients import check_gradient, record
+from capsx.adapt.detect.habits.gradients import check_gradient, find_detaches, record
 from capsx.adapt.detect.habits.images import detect_memory_layout
 from capsx.adapt.detect.primary.centres import detect_centres
 from capsx.adapt.detect.primary.searching import detect_primary
@@ -16,12 +17,13 @@ from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing.holding import check_freezing, detect_routing
 from capsx.adapt.detect.routing.routed_layers import detect_routed_layers
 from capsx.adapt.detect.scores.choosing import describe_scores, find_scores
-from capsx.adapt.detect.scores.outputs import Reading, cut_off_by
+from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import find_squashes, named_squashes
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import ancestors
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.wrapped import Wrapped
+from capsx.core import NotApplicable
 
 
 def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
@@ -31,10 +33,8 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     squashes = find_squashes(graph.nodes) + named_squashes(graph, hints.squash)
     reading = find_scores(graph, squashes, hints, math.prod(images.shape[1:]))
     model = _model_with_scores(caller, reading)
-    if gradient_fault is None and cut_off_by(reading.source) is None:
-        gradient_fault = (
-            "its scores are computed with gradients switched off, as by torch.no_grad()"
-        )
+    if gradient_fault is None:
+        model.scores.detaches, gradient_fault = find_detaches(reading.source)
     model.gradient_fault = gradient_fault
 
     nodes = ancestors(reading.source)
@@ -48,7 +48,8 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     check_gradient(model)
     check_freezing(model, recording)  # it runs one image, so batching comes first
     detect_routed_layers(model, recording, reading)
-    detect_centres(model, graph)
+    with suppress(NotApplicable):  # they may have to be measured by a gradient that it lacks
+        detect_centres(model, graph)
     detect_decoder(model, graph, reading.capsules_node, hints)
     note_placing(model)
     detect_memory_layout(model, images)

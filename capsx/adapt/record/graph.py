@@ -143,7 +143,7 @@ class Graph(TorchFunctionMode):
         self._known_constants: dict[int, tuple[Tensor, Node]] = {}
         self.calls: Counter[str] = Counter()  #: how often each torch function was called
         self._bridges_gaps = bridges_gaps
-        self._left_torch: list[Node] = []
+        self.left_torch: list[Node] = []  #: what was turned into arrays or numbers
         modules = dict(module.named_modules())
         with watching_modules(modules, on_end=self._note_call) as self._running, self:
             self.output = run(given)
@@ -218,11 +218,11 @@ class Graph(TorchFunctionMode):
             return
         if torch.is_grad_enabled() and tensor.grad_fn is not None:
             self._add(Node(None, tensor, self._unseen_sources(tensor)))
-        elif self._bridges_gaps and self._left_torch and tensor.shape[:1] == (self.batch,):
+        elif self._bridges_gaps and self.left_torch and tensor.shape[:1] == (self.batch,):
             made = self._constant_of(tensor)
             is_from_outside = made is None or made.name in _FROM_OUTSIDE
             if is_from_outside and not isinstance(tensor, nn.Parameter):
-                self._add(Node(None, tensor, list(dict.fromkeys(self._left_torch))))
+                self._add(Node(None, tensor, list(dict.fromkeys(self.left_torch))))
 
     def _unseen_sources(self, tensor: Tensor) -> list[Node]:
         """What autograd says a tensor came from, when TorchScript or a custom Function made it."""
@@ -242,7 +242,7 @@ class Graph(TorchFunctionMode):
         sources = given[:1] if name.endswith(("_as", "_like")) or name == "to" else given
         parents = list(dict.fromkeys(filter(None, map(self.node_of, sources))))
         if name in _TO_OUTSIDE:
-            self._left_torch += parents
+            self.left_torch += parents
         if name.startswith("new_") or name.endswith("_like"):
             parents, sources = [], []
         call = (function, *substitute((args, kwargs), Tensor, lambda t: self.node_of(t) or t))

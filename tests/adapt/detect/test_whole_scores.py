@@ -204,7 +204,9 @@ def test_labels_of_an_unknown_width_ask_for_classes():
     network = TwoSpare(lambda x: x[:, 1:-1])
     with pytest.raises(capsx.CapsxError, match="classes="):
         wrapped(network)
-    close(wrapped(network, classes="abcde").trace(IMAGES).capsules, network.capsules(IMAGES)[:, 1:-1])
+    close(
+        wrapped(network, classes="abcde").trace(IMAGES).capsules, network.capsules(IMAGES)[:, 1:-1]
+    )
 
 
 class Spread(Returning):

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from capsx.adapt.findings import Finding
-from capsx.adapt.record.graph import Graph
+from capsx.adapt.record.graph import Graph, Node, reach
+from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core.errors import describe
@@ -22,10 +23,21 @@ def record(caller: Caller, images: Tensor) -> tuple[Graph, str | None]:
     except Exception as error:  # the model's own, since it ran on these images without gradients
         fault = f"its forward pass fails when gradients are on ({describe(error)})"
         return graph_of(images.clone(), bridges_gaps=True), fault
-    if any(graph.node_of(tensor) for _, tensor in tensors_in(graph.output)):
-        return graph, None
-    fault = "its forward pass leaves torch on the way to the scores, as through NumPy"
-    return graph_of(images.clone(), bridges_gaps=True), fault
+    is_whole = all(graph.node_of(tensor) for _, tensor in tensors_in(graph.output))
+    if graph.left_torch and not is_whole:
+        graph = graph_of(images.clone().requires_grad_(), bridges_gaps=True)
+    return graph, None
+
+
+def find_detaches(scores: Node) -> tuple[list[Tap], str | None]:
+    """The detaches between the scores and the image, or why undoing them gives no gradient."""
+    cut = reach([scores], lambda node: [] if node.value.requires_grad else node.parents)
+    if any(node.tap is None and not node.value.requires_grad for node in cut):
+        return [], "its forward pass leaves torch on the way to the scores, as through NumPy"
+    detaches = [node.tap for node in cut if node.tap and node.name in ("detach", "data")]
+    if not all(node.differentiable for node in cut) or not (detaches or scores.value.requires_grad):
+        return [], "its scores are computed with gradients switched off, as by torch.no_grad()"
+    return detaches, None
 
 
 def check_gradient(model: Wrapped) -> None:

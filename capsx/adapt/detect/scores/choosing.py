@@ -30,7 +30,7 @@ from capsx.adapt.detect.scores.hints import (
     told_capsules,
     with_classes,
 )
-from capsx.adapt.detect.scores.outputs import Reading, chosen_classes, cut_off_by, read_output
+from capsx.adapt.detect.scores.outputs import Reading, chosen_classes, read_output
 from capsx.adapt.detect.scores.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph
@@ -67,7 +67,6 @@ def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: 
             every.append(reading)
     best = _choose(every, graph, squashes, hints)
     _check_range(best, every, graph, squashes, hints)
-    best.detaches = [node.tap for node in cut_off_by(best.source) or [] if node.tap]
     _detect_capsules(best, every, graph, squashes, hints)  # it leaves the scores as they are
     return best
 

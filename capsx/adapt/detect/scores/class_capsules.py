@@ -1,6 +1,5 @@
 """Finding the last layer of capsules, and telling its axis of classes from its dimensions."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor

@@ -1,6 +1,6 @@
 """What one of a module's outputs would mean, if it were the class scores."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,7 +15,6 @@ from capsx.adapt.detect.scores.class_capsules import (
 from capsx.adapt.detect.scores.experiments import Recorded, extremes, follows, is_layer, scores_for
 from capsx.adapt.detect.squashes import Squash, sums_to_one
 from capsx.adapt.record.graph import ADDITIONS, Graph, Node, reach
-from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.places import Place, Scores, is_in_unit_range
 
 _FAR_BELOW_ONE = 0.75
@@ -35,7 +34,6 @@ class Reading:
     keys: tuple[Any, ...] = ()  #: the keys to the output that this is a reading of
     from_choice: bool = False  #: whether that output holds only the class that was chosen
     squashed_across: bool = False  #: whether the capsules' squash runs along the classes
-    detaches: list[Tap] = field(default_factory=list)  #: the calls that cut off their gradient
     heads: int = 1  #: how many layers of capsules the scores are made from; `capsules` is the first
     #: Whether the scores are the capsules' own activations, and not a mixture or a head's.
     are_activations: bool = False
@@ -84,7 +82,7 @@ class Reading:
 
     def scores(self) -> Scores:
         """What later passes need, which keeps no recorded tensor alive."""
-        return Scores(self.place, self.kind, self.capsules, self.detaches, self.range_advice)
+        return Scores(self.place, self.kind, self.capsules, range_advice=self.range_advice)
 
 
 def read_output(
@@ -123,15 +121,6 @@ def chosen_classes(tensor: Tensor, batch: int) -> Tensor | None:
         return None if rows.is_floating_point() or rows.dtype == torch.bool else rows[:, 0]
     is_one_hot = ((rows == 0) | (rows == 1)).all() and (rows.sum(dim=1) == 1).all()
     return rows.float().argmax(dim=1) if is_one_hot else None
-
-
-def cut_off_by(node: Node) -> list[Node] | None:
-    """The detaches between the node and the image. None if undoing them gives no gradient."""
-    cut = reach([node], lambda each: [] if each.value.requires_grad else each.parents)
-    if not all(each.differentiable for each in cut):
-        return None
-    detaches = [each for each in cut if each.tap and each.tap.function in ("detach", "data")]
-    return detaches if detaches or node.value.requires_grad else None
 
 
 def _decided_by(node: Node, chosen: Tensor) -> Node | None:

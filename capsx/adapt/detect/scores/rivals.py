@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from capsx.adapt.detect.scores.class_capsules import is_last_layer, place_of, squash_of
-from capsx.adapt.detect.scores.experiments import Recorded, follows
+from capsx.adapt.detect.scores.experiments import Recorded, follows, is_layer
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph, Node, ancestors, moved_from
@@ -21,6 +21,7 @@ def contenders(readings: list[Reading], graph: Graph, squashes: list[Squash]) ->
         if not any(_are_same(reading, other, graph) for other in distinct):
             distinct.append(reading)
     left = [r for r in distinct if not any(_is_decoded(r, other, graph) for other in distinct)]
+    left = [r for r in left if not any(_is_cut_down(r, other) for other in left)]
 
     def are_class_capsules(reading: Reading) -> bool:
         is_measured = any(
@@ -47,6 +48,13 @@ def contenders(readings: list[Reading], graph: Graph, squashes: list[Squash]) ->
         vectors = [v for v in vectors if v.place.sizes != (1,)] or vectors
     counts = {v.num_classes for v in vectors if v.is_head or v.kind != "logits"}
     return [v for v in vectors if v.num_classes in counts] or vectors
+
+
+def _is_cut_down(capsules: Reading, other: Reading) -> bool:
+    """Whether `other` is the lengths of these capsules, without those that are no class's."""
+    if not (_is_bare_capsules(capsules) and other.capsules and other.capsules.rows):
+        return False
+    return bool(set(moved_from(capsules.origin)) & set(moved_from(other.origin)))
 
 
 def _is_flattened(vector: Reading, squashes: list[Squash]) -> bool:
@@ -145,9 +153,12 @@ def _rivals(vector: Reading, capsules: Reading, graph: Graph) -> bool:
     """Whether a row of values looks as much like the prediction as the class capsules do."""
     if vector.from_choice or vector.place.sizes[0] == capsules.place.sizes[0]:
         return True
+    steps = _steps_from(capsules, vector, graph)
+    is_fewer = 1 < vector.place.sizes[0] < capsules.place.sizes[0]
+    if steps and is_fewer and not any(map(is_layer, steps)):
+        return True  # all but the background, perhaps
     if vector.kind == "activations":
         return False
-    steps = _steps_from(capsules, vector, graph)
     if vector.kind == "logits":
         return any(node.parameters for node in steps)
     return vector.is_head or bool(steps)
