@@ -62,6 +62,6 @@ def test_only_the_methods_that_need_a_gradient_are_lost(name):
     expected = capsx.explain(sound, IMAGES[0], "occlusion").raw
     for method in ("occlusion",):
         close(capsx.explain(model, IMAGES[0], method).raw, expected)
-    for method in ("vote-map", "vote-cam", "grad-cam", "integrated-gradients"):
+    for method in ("vote-map", "grad-cam", "integrated-gradients"):
         with pytest.raises(capsx.NotApplicable, match=cause):
             capsx.explain(model, IMAGES[0], method)

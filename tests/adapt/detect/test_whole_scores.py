@@ -197,16 +197,15 @@ def test_a_background_capsule_is_left_out_of_the_class_capsules(ending):
 
 
 def test_labels_of_an_unknown_width_ask_for_classes():
-    class TwoSpare(Background):
+    class TwoClasses(Background):
         def forward(self, x, labels):
-            return super().forward(x, F.pad(labels, (0, 1)))
+            return super().forward(x, F.pad(labels, (0, J - 2)))
 
-    network = TwoSpare(lambda x: x[:, 1:-1])
+    network = TwoClasses(lambda x: x[:, 1:3])
     with pytest.raises(capsx.CapsxError, match="classes="):
         wrapped(network)
-    close(
-        wrapped(network, classes="abcde").trace(IMAGES).capsules, network.capsules(IMAGES)[:, 1:-1]
-    )
+    trace = wrapped(network, classes="ab").trace(IMAGES)
+    close(trace.capsules, network.capsules(IMAGES)[:, 1:3])
 
 
 class Spread(Returning):
