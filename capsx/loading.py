@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.adapt.examples import EXAMPLES
 from capsx.adapt.factory import from_factory, from_factory_for
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.folders.file_finding import FoundFile
@@ -17,8 +18,6 @@ from capsx.data.pixel_range import PixelRange
 from capsx.data.splits.sampling import stratified_order
 from capsx.runtime.devices import choose_device
 from capsx.training import checkpoint
-
-EXAMPLES = 64
 
 
 def is_factory(source: str | os.PathLike[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, Literal
 
@@ -10,15 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from capsx.adapt.detect.analysis import analyse
-from capsx.adapt.detect.probe import images_only, make_probe
+from capsx.adapt.detect.probe import WrongExample, images_only, make_probe
 from capsx.adapt.detect.recording import Hints
+from capsx.adapt.examples import Examples, prepared_examples
 from capsx.adapt.record.placing import move_whole
 from capsx.adapt.run.caller import Caller, prepare_copy
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.errors import describe, unknown_name
 from capsx.core.preprocessing import unit_floats
-from capsx.data.tensors import as_tensor, one_image
+from capsx.data.transforms.preprocessing import Normalisation, UserPreprocessing
 from capsx.runtime.modes import full_precision
 from capsx.runtime.seeding import seeded
 from capsx.runtime.text_output import show
@@ -32,6 +33,7 @@ def wrap(
     module: nn.Module,
     example: Any,
     *,
+    transform: Callable[[Any], Any] | Literal["stretch"] | None = None,
     mean: float | Sequence[float] = 0.0,
     std: float | Sequence[float] = 1.0,
     classes: Sequence[str] | None = None,
@@ -49,7 +51,10 @@ def wrap(
 
     Args:
         module: a classifier of (B, C, H, W) images.
-        example: one or more images in [0, 1], not normalised.
+        example: one or more images in [0, 1], not normalised; or files, a folder or Pillow images.
+        transform: your own preprocessing for testing, such as torchvision's `Compose` or timm's.
+            Files and Pillow images go through it. With none, a file of other proportions than
+            the input's is refused; `"stretch"` resizes it all the same.
         mean: with `std`, the normalisation that the module expects; one number or one per channel.
         std: see `mean`.
         classes: their names. Only an output with so many classes is taken for the scores.
@@ -97,7 +102,7 @@ def wrap(
         squash=_names_in(module, squash, "squash"),
         couplings=_names_in(module, couplings, "couplings"),
     )
-    device = next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
+    device = _device_of(module)
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
@@ -109,11 +114,12 @@ def wrap(
         if isinstance(hints.decoder, nn.Module):
             move_whole(hints.decoder, device)
         with images_only(copied, example):
-            images = _example_images(example).to(device)
-            caller = _caller_of(copied, images, mean, std)
-            caller.select = scores if callable(scores) else None
-            probe = make_probe(caller, images, hints.classes)
+            ways = prepared_examples(example, transform)
+            examples, caller, probe = _first_that_runs(copied, ways, mean, std, scores, hints)
         model = analyse(caller, probe, hints)
+        images, model.preprocessing = examples
+        if isinstance(model.preprocessing, UserPreprocessing):
+            model.found["transform"] = _describe_transform(model.preprocessing)
         if baseline is None:
             neutral = images.mean(dim=(0, 2, 3))
         else:
@@ -134,12 +140,65 @@ def announce(model: Wrapped) -> None:
         warnings.warn(f"{model.name}: {finding.meaning}", CapsxWarning, stacklevel=3)
 
 
-def _caller_of(module: nn.Module, images: Tensor, mean: Any, std: Any) -> Caller:
-    shift = _per_channel("mean", mean, images.shape[1]).to(images.device)
-    scale = _per_channel("std", std, images.shape[1]).to(images.device)
+def _first_that_runs(
+    module: nn.Module, ways: Iterable[Examples], mean: Any, std: Any, scores: Any, hints: Hints
+) -> tuple[Examples, Caller, Tensor]:
+    """The examples on which the module runs, its caller, and the images to record it on."""
+    device, errors = _device_of(module), []
+    for images, preprocessing in ways:
+        examples = Examples(images.to(device), preprocessing)
+        caller = _caller_of(module, examples, mean, std)
+        caller.select = scores if callable(scores) else None
+        try:
+            return examples, caller, make_probe(caller, examples.images, hints.classes)
+        except WrongExample as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _device_of(module: nn.Module) -> torch.device:
+    return next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
+
+
+def _caller_of(module: nn.Module, examples: Examples, mean: Any, std: Any) -> Caller:
+    images, preprocessing = examples
+    channels, order = images.shape[1], None
+    shift, scale = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     if (scale <= 0).any():
         raise CapsxError(f"std must be above 0, got {std!r}.")
-    return Caller(module, images.shape[1:], shift, scale)
+    if isinstance(preprocessing, UserPreprocessing):
+        own = preprocessing.normalisation
+        if not (shift.any() or (scale != 1).any()):
+            shift, scale = torch.tensor(own.mean), torch.tensor(own.std)
+        elif own.changes_values:
+            raise CapsxError(
+                f"transform= normalises already, with {_describe_values(own)}, so mean= and std= "
+                "would do it twice. Leave them out."
+            )
+        order = None if list(own.order) == sorted(own.order) else list(own.order)
+    caller = Caller(module, images.shape[1:], shift.to(images.device), scale.to(images.device))
+    caller.channel_order = order
+    return caller
+
+
+def _describe_values(normalisation: Normalisation) -> str:
+    mean, std = (
+        ", ".join(f"{value:.4g}" for value in values)
+        for values in (normalisation.mean, normalisation.std)
+    )
+    return f"mean {mean} and std {std}"
+
+
+def _describe_transform(preprocessing: UserPreprocessing) -> str:
+    normalisation = preprocessing.normalisation
+    kinds = {1: "grey", 3: "RGB"}
+    takes = " or ".join(kinds.get(n, f"{n}-channel") for n in preprocessing.transform.takes)
+    parts = [f"is given {takes} images", "does not normalise"]
+    if normalisation.changes_values:
+        parts[1] = f"normalises with {_describe_values(normalisation)}"
+    if list(normalisation.order) != sorted(normalisation.order):
+        parts.append(f"orders the channels {normalisation.order}")
+    return "; ".join(parts)
 
 
 def _private_copy(module: nn.Module) -> nn.Module:
@@ -153,14 +212,6 @@ def _private_copy(module: nn.Module) -> nn.Module:
         ) from error
     copied.zero_grad()
     return copied.float().eval().requires_grad_(False)
-
-
-def _example_images(example: Any) -> Tensor:
-    if isinstance(example, list | tuple) and example:
-        return torch.cat([_example_images(image) for image in example])
-    if getattr(example, "ndim", 0) == 4 and len(example):
-        return unit_floats(as_tensor(example, "example"), "example")
-    return one_image(example, "example")[None]
 
 
 def _per_channel(name: str, values: Any, channels: int) -> Tensor:

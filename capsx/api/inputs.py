@@ -32,7 +32,7 @@ from capsx.data.matching import for_model
 from capsx.data.own_data import is_data_file
 from capsx.data.pixel_range import PixelRange, Rescalable, as_pixel_range
 from capsx.data.scaling import check_unlabelled, on_given_scale
-from capsx.data.tensors import as_stack, as_tensor, one_image, without_second_crop
+from capsx.data.tensors import as_stack, as_tensor, one_image, prepared_image, without_second_crop
 from capsx.data.torch_datasets import TorchDataset, is_map_style
 
 _Image = Tensor | np.ndarray | Image.Image | str | os.PathLike[str]
@@ -227,14 +227,20 @@ class _UnlabelledItems(Inputs):
         return len(self._items)
 
     def __getitem__(self, indices: list[int]) -> Tensor:
-        return torch.stack([self._preprocessing(self._original(index)) for index in indices])
+        return torch.stack([self._prepared(index) for index in indices])
+
+    def _prepared(self, index: int) -> Tensor:
+        return prepared_image(self._image(index), self._preprocessing, self._name(index))
+
+    def _name(self, index: int) -> str:
+        return f"Image {index} of {type(self._items).__name__}"
 
     def _image(self, index: int) -> Any:
         item = self._items[index]
         return item[0] if isinstance(item, list | tuple) and len(item) == 1 else item
 
     def _original(self, index: int) -> Tensor:
-        return one_image(self._image(index), f"Image {index} of {type(self._items).__name__}").cpu()
+        return one_image(self._image(index), self._name(index)).cpu()
 
     def source(self, index: int) -> Source:
         read = partial(self._original, index)

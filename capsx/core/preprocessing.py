@@ -1,7 +1,8 @@
 """How an image of any size and colour becomes a model's input."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -28,7 +29,8 @@ def unit_floats(pixels: Tensor, what: str) -> Tensor:
         raise CapsxError(
             f"{what} must be in [0, 1], but values run from {low:.3g} to {high:.3g}. Divide 0-255 "
             "values by 255, or say which are black and white with pixel_range=. A model that "
-            "wants normalised input normalises inside: give capsx.wrap its mean= and std=."
+            "wants normalised input normalises inside: give capsx.wrap its mean= and std=, or its "
+            "transform=, and give capsx images that are not normalised."
         )
     return pixels.clamp(0, 1) if low < 0 or high > 1 else pixels
 
@@ -37,6 +39,10 @@ def central_square(side: int, height: int, width: int) -> tuple[slice, slice]:
     """Its rows and columns in an image of this size."""
     top, left = max(0, (height - side) // 2), max(0, (width - side) // 2)
     return slice(top, top + side), slice(left, left + side)
+
+
+def have_same_proportions(first: Sequence[int], second: Sequence[int]) -> bool:
+    return math.isclose(first[0] / first[1], second[0] / second[1], rel_tol=0.03)
 
 
 class Box(NamedTuple):
@@ -68,10 +74,13 @@ class Preprocessing:
     pixel_range: tuple[float, float] | None = None
     #: Used where there is no pixel range. Folds may differ in it, and are still of one training.
     window: DicomWindow | None = field(default=None, compare=False)
+    #: False for a wrapped network, whose training may have cropped or padded an oblong image.
+    stretches: bool = field(default=True, compare=False)
 
     def stored(self) -> dict[str, Any]:
         """Its fields for a file or a key. An unset range or window is left out, as in format 1."""
         fields = asdict(self)
+        del fields["stretches"]  # it changes no pixel
         for name in ("pixel_range", "window"):
             if fields[name] is None:
                 del fields[name]
@@ -89,7 +98,23 @@ class Preprocessing:
 
     def __call__(self, image: Tensor) -> Tensor:
         """Prepare one (C, H, W) float original. One that has the final size is cropped too."""
+        self.check_proportions(*image.shape[1:])
         return self.reframe(self._recolour(image))
+
+    def check_proportions(self, height: int, width: int) -> None:
+        """Refuse an image of this size, if it would be stretched and nobody has said to."""
+        if not (self.stretches or have_same_proportions((height, width), self.size)):
+            raise CapsxError(
+                f"An image of {height} x {width} has other proportions than the network's input, "
+                f"{self.size[0]} x {self.size[1]}, and capsx cannot know whether its training "
+                "cropped, padded or stretched such images. Say which with capsx.wrap(module, "
+                'example, transform=your_transform), or with transform="stretch". For a command, '
+                "have the factory return that."
+            )
+
+    def at_size(self, size: tuple[int, int]) -> "Preprocessing":
+        """For the same images at another size, whatever their proportions."""
+        return replace(self, size=size, stretches=True)
 
     def reframe(self, image: Tensor) -> Tensor:
         """Crop and resize only."""
@@ -107,6 +132,13 @@ class Preprocessing:
 
     def kept_box(self, height: int, width: int) -> Box:
         """The part of an image of this size that `reframe` keeps."""
+        box = self.input_box(height, width)
+        top, left = max(box.top, 0), max(box.left, 0)
+        kept_height = min(box.height + box.top - top, 1 - top)
+        return Box(top, left, kept_height, min(box.width + box.left - left, 1 - left))
+
+    def input_box(self, height: int, width: int) -> Box:
+        """Where the input lies on an image of this size. Padding reaches beyond the image."""
         if not self.crop:
             return Box(0, 0, 1, 1)
         rows, columns = central_square(self.crop, height, width)

@@ -113,7 +113,7 @@ def read_unless_dark(file: File | Image.Image, advice: str) -> Tensor:
     return pixels
 
 
-def read_prepared(file: File, preprocessing: Preprocessing, refuse_dark: bool = True) -> Tensor:
+def read_prepared(file: Readable, preprocessing: Preprocessing, refuse_dark: bool = True) -> Tensor:
     """The file as a model's input. A large one is never whole in floats."""
     return read_all_prepared([file], preprocessing, refuse_dark)[0]
 

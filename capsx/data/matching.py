@@ -9,6 +9,7 @@ import torch
 from capsx.core.architecture import Architecture, UnnamedClasses
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.core.preprocessing import Preprocessing
 from capsx.data.arrays.reading import NpzData
 from capsx.data.class_names import StatedClasses, match_names
 from capsx.data.scaling import on_models_scale
@@ -20,6 +21,7 @@ from capsx.drawing.words import listed
 def for_model(data: Dataset, model: Architecture) -> View:
     """Labels are matched by name where both sides have names, and else keep their indices."""
     data = on_models_scale(data, model)
+    preprocessing = _preprocessing_for(data, model)
     from_torch = isinstance(underlying(data), TorchDataset)
     model_is_named = not _are_stand_ins(model.classes)
     data_is_named = not _are_stand_ins(data.classes)
@@ -29,23 +31,23 @@ def for_model(data: Dataset, model: Architecture) -> View:
         _check_order_is_known(data, model)
 
     if list(data.classes) == list(model.classes):
-        return View(data, None, model.preprocessing, model.classes)
+        return View(data, None, preprocessing, model.classes)
     is_stated = isinstance(data.classes, StatedClasses)
     if is_stated and not model_is_named and len(data.classes) == model.num_classes:
-        return View(data, None, model.preprocessing)
+        return View(data, None, preprocessing)
     matched = match_names(data.classes, model.classes)
     if may_renumber and len(set(matched.values())) == len(set(data.classes)):
         return _renumbered(data, model, [matched[name] for name in data.classes], from_torch)
     if _are_indices(model.classes) and len(data.classes) == model.num_classes:
         if model_is_named and not from_torch:
             _check_order_is_known(data, model)
-        return View(data, None, model.preprocessing)
+        return View(data, None, preprocessing)
     if len(data.classes) <= model.num_classes:
         if _are_indices(data.classes):
-            return View(data, None, model.preprocessing, model.classes)
+            return View(data, None, preprocessing, model.classes)
         if from_torch and not model_is_named:
             classes = [*data.classes, *model.classes[len(data.classes) :]]
-            return View(data, None, model.preprocessing, classes)
+            return View(data, None, preprocessing, classes)
     strangers = [name for name in data.classes if name not in model.classes]
     raise CapsxError(
         f"The model does not know these classes of {data.name}: {listed(strangers, 10)}. Its "
@@ -67,6 +69,16 @@ def for_folds(data: Dataset, models: Sequence[Architecture]) -> View:
     }
     # Data of another length is refused once it is compared with the folds' records.
     return Interleaved(readings, [choices.get(index, 0) for index in range(len(data))])
+
+
+def _preprocessing_for(data: Dataset, model: Architecture) -> Preprocessing:
+    """The model's. Opening a data set at the model's size, with `image_size=`, allows stretching."""
+    own, whole = model.preprocessing, underlying(data)
+    if getattr(own, "stretches", True):  # a user's callable has no such field
+        return own
+    is_guessed = isinstance(whole, TorchDataset) or getattr(whole, "size_is_fitted", False)
+    is_asked = not is_guessed and data.preprocessing.stretches
+    return own.at_size(own.size) if is_asked and data.preprocessing.size == own.size else own
 
 
 def _scale_of(model: Architecture) -> tuple[object, object]:
@@ -96,7 +108,8 @@ def _renumbered(data: Dataset, model: Architecture, names: list[str], from_torch
             "matched by name to the model's, which count up from 0, so its indices are renumbered."
         )
         warnings.warn(message, CapsxWarning, stacklevel=1)
-    return View(data, None, model.preprocessing, model.classes, torch.tensor(places))
+    preprocessing = _preprocessing_for(data, model)
+    return View(data, None, preprocessing, model.classes, torch.tensor(places))
 
 
 def _check_order_is_known(data: Dataset, model: Architecture) -> None:

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.core.preprocessing import Preprocessing, unit_floats
-from capsx.data.images import read_unless_dark
+from capsx.data.images import read_prepared, read_unless_dark
+from capsx.data.transforms.preprocessing import UserPreprocessing
 
 _FILE_OR_PILLOW = (str, os.PathLike, Image.Image)
 #: A class's index or name, one for each image, or None for the predicted classes.
@@ -46,21 +47,29 @@ def one_image(image: Any, what: str) -> Tensor:
     return unit_floats(pixels[None] if pixels.ndim == 2 else pixels, what)
 
 
+def prepared_image(image: Any, preprocessing: Preprocessing, what: str) -> Tensor:
+    """`one_image`, as a model's input on the CPU."""
+    if isinstance(image, _FILE_OR_PILLOW) and isinstance(preprocessing, UserPreprocessing):
+        return read_prepared(image, preprocessing)  # which knows how the user's loader reads
+    return preprocessing(one_image(image, what).cpu())
+
+
 def without_second_crop(preprocessing: Preprocessing, images: Iterable[Any]) -> Preprocessing:
-    """The preprocessing for these images: with no crop, if they are a model's inputs already.
+    """The preprocessing for these images: with no crop or transform, if they are inputs already.
 
     Files and Pillow images are always originals. Tensors and arrays are inputs if all have the
     final size. `images` is read only if the crop would cut an image of that size.
     """
+    is_users = isinstance(preprocessing, UserPreprocessing)
     crop = getattr(preprocessing, "crop", None)  # a user's callable has none
-    if not crop or crop >= max(preprocessing.size):
+    if not is_users and (not crop or crop >= max(preprocessing.size)):
         return preprocessing
     for image in images:
         if isinstance(image, _FILE_OR_PILLOW):
             return preprocessing
         if one_image(image, "Each image").shape[1:] != preprocessing.size:
             return preprocessing
-    return replace(preprocessing, crop=None)
+    return replace(preprocessing.at_size(preprocessing.size), crop=None)
 
 
 def as_stack(images: Any, input_shape: tuple[int, ...]) -> Any:

@@ -14,7 +14,7 @@ from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.data.splits.groups import check_group_count
-from capsx.data.tensors import one_image
+from capsx.data.tensors import one_image, prepared_image
 
 
 def class_names_of(source: Any) -> Any:
@@ -97,6 +97,9 @@ class TorchDataset(Dataset):
     def preprocessing(self) -> Preprocessing:
         channels, height, width = self.original(0).shape
         return Preprocessing(channels, (height, width))
+
+    def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
+        return prepared_image(self.item(index)[0], preprocessing, f"Image {index} of {self.name}")
 
     def original(self, index: int) -> Tensor:
         return one_image(self.item(index)[0], f"Image {index} of {self.name}").cpu()

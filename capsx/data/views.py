@@ -17,6 +17,7 @@ from capsx.data.image_dataset import ImageFiles
 from capsx.data.masks.prepared import prepared_mask
 from capsx.data.tensors import without_second_crop
 from capsx.data.torch_datasets import TorchDataset, groups_of
+from capsx.data.transforms.preprocessing import UserPreprocessing
 
 
 class View(Dataset):
@@ -52,7 +53,7 @@ class View(Dataset):
         return self.prepared(index, self.preprocessing), int(self.labels[index])
 
     def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
-        if isinstance(self.source, ImageFiles | View):
+        if isinstance(self.source, ImageFiles | TorchDataset | View):
             return self.source.prepared(int(self.indices[index]), preprocessing)
         return preprocessing(self.original(index))
 
@@ -67,9 +68,9 @@ class View(Dataset):
         source, rows = self.source, self.indices[indices].tolist()
         if isinstance(source, ImageFiles | View):
             return source.prepared_batch(rows, preprocessing)
-        if _is_plain_array(source, preprocessing.shape):
+        if _is_plain_array(source, preprocessing.shape) and not _is_users(preprocessing):
             return source.batch(rows)[0]
-        return torch.stack([preprocessing(source.original(row)) for row in rows])
+        return torch.stack([self.prepared(index, preprocessing) for index in indices])
 
     def original(self, index: int) -> Tensor:
         return self.source.original(int(self.indices[index]))
@@ -144,7 +145,14 @@ def _suited_to(data: Dataset, preprocessing: Preprocessing) -> Preprocessing:
         return without_second_crop(preprocessing, (data.item(i)[0] for i in range(len(data))))
     if redefines(data, Dataset, "original"):
         return preprocessing
+    was_read_from_files = isinstance(data, ArrayDataset) and type(data) is not ArrayDataset
+    if was_read_from_files and _is_users(preprocessing):
+        return preprocessing
     return without_second_crop(preprocessing, (image for image, _ in islice(data, 1)))
+
+
+def _is_users(preprocessing: Preprocessing) -> bool:
+    return isinstance(preprocessing, UserPreprocessing)
 
 
 def _is_plain_array(data: Dataset, shape: tuple[int, int, int]) -> bool:

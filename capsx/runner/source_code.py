@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
+from types import FunctionType
 from typing import Any
 
 from capsx.runtime.source_folders import folder_of
@@ -17,8 +18,8 @@ from capsx.runtime.source_folders import folder_of
 _LIBRARIES = {"capsx", "torch", "torchvision", "timm", "captum", "numpy"}
 
 
-def is_third_party(cls: type) -> bool:
-    package = cls.__module__.partition(".")[0]
+def is_third_party(defined: type | FunctionType) -> bool:
+    package = defined.__module__.partition(".")[0]
     return package not in _LIBRARIES and package not in ("builtins", "abc", "typing")
 
 

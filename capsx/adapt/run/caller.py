@@ -65,6 +65,8 @@ class Caller(nn.Module):
         self.module, self.input_shape = module, tuple(input_shape)
         self.register_buffer("mean", mean.reshape(-1, 1, 1))
         self.register_buffer("std", std.reshape(-1, 1, 1))
+        #: For each of the module's channels the image's, if it takes another order, such as BGR.
+        self.channel_order: list[int] | None = None
         self.labels = Labels()
         self.select: Callable[[Any], Any] | None = None  #: the user's `scores=` function
         self.smallest_batch = 1  #: a smaller batch is padded to this size
@@ -86,11 +88,19 @@ class Caller(nn.Module):
         is_scoring = images.is_cpu and not images.requires_grad and not self.module.training
         if quickest and self.takes_channels_last and is_scoring:
             layout = torch.channels_last
+        if self.channel_order:
+            images = torch.cat([images[:, index : index + 1] for index in self.channel_order], 1)
         # Taps count torch calls, so the calls are the same in either layout.
         normalised = ((images - self.mean) / self.std).contiguous(memory_format=layout)
         with without_checkpointing():
             output = self.module(normalised, *(labels or self.labels).arguments(images))
         return self.select(output) if self.select and labels is None else output
+
+    def in_images_order(self, decoded: Tensor) -> Tensor:
+        """Images that the module made, with their channels in the order of capsx's own."""
+        if order := self.channel_order:
+            return torch.stack([decoded[:, order.index(index)] for index in sorted(order)], 1)
+        return decoded
 
     def grey_images(self, count: int) -> Tensor:
         return self.mean.new_full((count, *self.input_shape), 0.5)

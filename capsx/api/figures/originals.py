@@ -10,6 +10,7 @@ from capsx.core import CapsxError, CapsxWarning
 from capsx.core.preprocessing import Preprocessing
 from capsx.core.source import Source
 from capsx.data.masks.given import placed, without_soft_edges
+from capsx.data.transforms.preprocessing import UserPreprocessing
 from capsx.drawing.pictures import Picture, compact
 
 #: An original gives the model's input again, up to rounding to bytes.
@@ -35,21 +36,24 @@ def picture_of(image: Tensor, source: Source, mask: Any = None) -> Picture:
 
 
 def _original(image: Tensor, source: Source) -> Picture | None:
-    """None unless a plain crop and resize turn it into `image`, so that a map lies true on it."""
+    """None unless steps of known geometry turn it into `image`, so that a map lies true on it."""
     if source.read is None or source.preprocessing is None:
         return None
     uncropped = Preprocessing(len(image), (image.shape[1], image.shape[2]))
-    plain = replace(uncropped, crop=source.preprocessing.crop)
+    is_users = isinstance(source.preprocessing, UserPreprocessing)
+    known = source.preprocessing if is_users else replace(uncropped, crop=source.preprocessing.crop)
     try:
         with warnings.catch_warnings(action="ignore"):  # they were given at the first reading
             pixels = source.read().detach().cpu()
-        again = uncropped(plain.reframe(pixels))  # recoloured only once it is small
-        if ((1 - again if source.inverted else again) - image).abs().max() <= _TOLERANCE:
-            pixels = compact(pixels, source.inverted)
-            return Picture(pixels, seen=plain.kept_box(*pixels.shape[1:]))
-        cause = f"{source.file or 'An image'} has changed, or was more than cropped and resized."
+        # A plain one is recoloured only once it is small.
+        again = known(pixels) if is_users else uncropped(known.reframe(pixels))
     except CapsxError as error:
         cause = str(error)
+    else:
+        if ((1 - again if source.inverted else again) - image).abs().max() <= _TOLERANCE:
+            seen = known.input_box(*pixels.shape[1:])
+            return Picture(compact(pixels, source.inverted), seen=seen)
+        cause = f"{source.file or 'An image'} has changed, or was more than cropped and resized."
     warnings.warn(f"{cause} It is drawn as the model saw it.", CapsxWarning, stacklevel=1)
     return None
 

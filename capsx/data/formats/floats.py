@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capsx.core.preprocessing import Preprocessing, central_square
 from capsx.data.formats.stored import BAND_PIXELS, Refusal, StoredImage, bands
+from capsx.data.transforms.preprocessing import UserPreprocessing
 
 _Range = tuple[float, float] | None
 
@@ -26,9 +27,12 @@ def prepared(image: StoredImage, preprocessing: Preprocessing) -> Tensor:
     """What `preprocessing` makes of the scaled image, in little memory."""
     height, width, _ = image.values.shape
     pixel_range = preprocessing.pixel_range
+    if isinstance(preprocessing, UserPreprocessing):
+        image = _as_loaded_by_user(image, preprocessing)
     is_small = height * width <= BAND_PIXELS or (height, width) == preprocessing.size
     if is_small or type(preprocessing) is not Preprocessing:  # a subclass may do anything
         return preprocessing(scaled(image, pixel_range))
+    preprocessing.check_proportions(height, width)
     ground = _ground(image, pixel_range)
     if preprocessing.crop:
         square = central_square(preprocessing.crop, height, width)
@@ -41,6 +45,17 @@ def prepared(image: StoredImage, preprocessing: Preprocessing) -> Tensor:
         narrowing = Preprocessing(channels, (band.stop - band.start, new_width))
         narrow[:, band] = narrowing(_flattened(image, band, pixel_range, ground))
     return Preprocessing(channels, preprocessing.size)(narrow)
+
+
+def _as_loaded_by_user(image: StoredImage, preprocessing: UserPreprocessing) -> StoredImage:
+    """As from `Image.open(file).convert("RGB")`, which drops alpha and follows no EXIF tag."""
+    if image.is_turned and not preprocessing.turns_upright:
+        raise Refusal(
+            "its EXIF tag turns it, and capsx cannot know whether your own loader follows that "
+            "tag; torchvision's and timm's do not. To have it read upright, start transform= with "
+            "PIL.ImageOps.exif_transpose. Or else save it without the tag"
+        )
+    return replace(image, alpha=None)
 
 
 def _floats(rows: np.ndarray, black: float, white: float) -> Tensor:

@@ -105,5 +105,6 @@ def from_image(image: Image.Image, as_labels: bool = False) -> StoredImage:
         pixels = np.asarray(rows if rows.mode == mode else rows.convert(mode))
         return pixels.astype(np.uint8) if mode == "1" else pixels
 
-    pixels = fill_in_bands(image.height, image.width, rows_at)
-    return from_channels(upright(pixels, _orientation(image)))
+    pixels, orientation = fill_in_bands(image.height, image.width, rows_at), _orientation(image)
+    stored = from_channels(upright(pixels, orientation))
+    return replace(stored, is_turned=orientation in range(2, 9))

@@ -38,6 +38,8 @@ class StoredImage:
     left_out: str = ""
     #: A grey DICOM image, whose values are in its modality's units.
     is_dicom: bool = False
+    #: An EXIF tag has turned or mirrored it, which Pillow by itself does not do.
+    is_turned: bool = False
 
 
 class Header(NamedTuple):

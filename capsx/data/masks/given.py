@@ -11,12 +11,13 @@ from PIL import Image
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
-from capsx.core.preprocessing import Preprocessing
+from capsx.core.preprocessing import Preprocessing, have_same_proportions
 from capsx.core.source import Source
 from capsx.data.masks.labels import marked_pixels
 from capsx.data.masks.pairing import masks_in
-from capsx.data.masks.reading import fitted, have_same_proportions, mask_name, read_marked
+from capsx.data.masks.reading import fitted, mask_name, read_marked
 from capsx.data.tensors import as_tensor
+from capsx.data.transforms.preprocessing import UserPreprocessing
 
 _Size = tuple[int, int]
 
@@ -122,7 +123,8 @@ def _placed_file(file: Any, source: Source, original: _Size | None, size: _Size)
         return PlacedMask(marked, False)
     if original:
         return PlacedMask(fitted(marked, original, mask_name(file), _image_name(source)), True)
-    if getattr(source.preprocessing, "crop", None):
+    is_users = isinstance(source.preprocessing, UserPreprocessing)
+    if is_users or getattr(source.preprocessing, "crop", None):
         raise CapsxError(
             f"{mask_name(file)} cannot be cropped as its image was, since a tensor does not tell "
             f"its original's size. Give the images as files, or the masks at {size}."

@@ -1,6 +1,5 @@
 """Reading the files that mark where the evidence is."""
 
-import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from capsx.core.errors import CapsxError
+from capsx.core.preprocessing import have_same_proportions
 from capsx.data.formats import pillow
 from capsx.data.formats.stored import MAX_PIXELS
 from capsx.data.images import image_size, read_labels
@@ -108,10 +108,6 @@ def _painted(levels: np.ndarray, visible: np.ndarray) -> np.ndarray:
     # Opaque black is paint on a transparent ground, unless it is itself the larger ground.
     black_ground = coloured.any() and (visible & ~coloured).sum() > (~visible).sum()
     return levels * visible if visible.all() or black_ground else visible
-
-
-def have_same_proportions(first: Sequence[int], second: Sequence[int]) -> bool:
-    return math.isclose(first[0] / first[1], second[0] / second[1], rel_tol=0.03)
 
 
 def fitted(

@@ -1,6 +1,5 @@
 """Small grey copies of images, and how alike two of them are once they are aligned."""
 
-import dataclasses
 import hashlib
 import os
 from collections.abc import Hashable, Iterator, Sequence
@@ -35,7 +34,7 @@ def thumbnails(parts: Sequence[Dataset]) -> tuple[Tensor, list[bytes]]:
     small = torch.empty(sum(map(len, parts)), 1, side, side, dtype=torch.uint8)
     digests: list[bytes] = []
     for part in parts:
-        resized = dataclasses.replace(part.preprocessing, size=(side, side))
+        resized = part.preprocessing.at_size((side, side))
         for thumbnail, digest in _each_thumbnail(View(part, preprocessing=resized)):
             small[len(digests)] = thumbnail
             digests.append(digest)

@@ -7,9 +7,9 @@ import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch import nn
@@ -17,6 +17,7 @@ from torch import nn
 from capsx import __version__, registry
 from capsx.core import CapsxError, Dataset, NotApplicable
 from capsx.core.errors import describe
+from capsx.data.transforms.preprocessing import UserPreprocessing
 from capsx.runner.execute.backend import Backend, Event
 from capsx.runner.execute.ray_cluster import connected
 from capsx.runner.execute.ray_pools import CpuPool, GpuPool, Pool, last_line, on_node
@@ -152,17 +153,37 @@ def _own_modules(thing: Any) -> Iterator[ModuleType]:
     """The modules, outside capsx and installed packages, that define a thing and its parts."""
     if hasattr(thing, "source"):  # a view of a data set
         yield from _own_modules(thing.source)
-    parts = thing.modules() if isinstance(thing, nn.Module) else [thing]
+    parts = list(thing.modules()) if isinstance(thing, nn.Module) else [thing]
+    preprocessing = getattr(thing, "__dict__", {}).get("preprocessing")
+    steps = (
+        _steps_of(preprocessing.transform) if isinstance(preprocessing, UserPreprocessing) else []
+    )
     classes: list[type] = []
-    for part in parts:
+    for part in [*parts, *steps]:
         classes += (part if isinstance(part, type) else type(part)).__mro__
     installed = tuple(sysconfig.get_path(place) for place in ("purelib", "platlib", "stdlib"))
     # torch and the like never travel, even if they are installed in an unusual place.
-    for name in {cls.__module__ for cls in classes if is_third_party(cls)}:
+    functions = [step for step in steps if isinstance(step, FunctionType)]
+    for name in {each.__module__ for each in [*classes, *functions] if is_third_party(each)}:
         file = getattr(sys.modules.get(name), "__file__", None)
         foreign = name != "__main__"
         if file and foreign and not file.startswith(installed) and "-packages" not in file:
             yield sys.modules[name]
+
+
+def _steps_of(transform: Any) -> list[Any]:
+    """Every object that a transform holds, at any depth, as pickling it finds them."""
+    steps = []
+
+    class Finder(pickle.Pickler):
+        def reducer_override(self, thing: Any) -> Any:
+            steps.append(thing)
+            is_named = thing is not tuple and isinstance(thing, FunctionType | type | ModuleType)
+            return (tuple, ()) if is_named else NotImplemented
+
+    with suppress(TypeError, pickle.PicklingError):  # sending it will say what is wrong
+        Finder(io.BytesIO()).dump(transform)
+    return steps
 
 
 @contextmanager

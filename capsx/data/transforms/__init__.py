@@ -1,0 +1,1 @@
+"""The preprocessing that a user gives as `transform=`: running it, and measuring what it does."""
