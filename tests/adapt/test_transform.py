@@ -124,6 +124,19 @@ def test_inputs_are_rgb_in_the_unit_range_whatever_the_network_takes(files):
     torch.testing.assert_close(result.images[0], v1.ToTensor()(Image.open(files[2])))
 
 
+def test_a_map_of_a_bgr_network_is_that_of_one_that_swaps_its_own_channels(files):
+    swapping = network()
+    swapping[0].weight.data = swapping[0].weight.flip(1)
+    plain = then_tensor(*CROP)
+    models = [
+        capsx.wrap(network(), files, transform=lambda image: plain(image).flip(0), verbose=False),
+        capsx.wrap(swapping, files, transform=plain, verbose=False),
+    ]
+    for method in ("auto", "grad-cam", "integrated-gradients"):
+        found, expected = (capsx.explain(each, files[:2], method).raw for each in models)
+        torch.testing.assert_close(found, expected)
+
+
 def test_every_way_of_giving_files_agrees(model, folder, files):
     from torchvision.datasets import ImageFolder
 

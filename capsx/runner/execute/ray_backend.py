@@ -158,13 +158,12 @@ def _own_modules(thing: Any) -> Iterator[ModuleType]:
     steps = (
         _steps_of(preprocessing.transform) if isinstance(preprocessing, UserPreprocessing) else []
     )
-    classes: list[type] = []
+    defined: list[Any] = [step for step in steps if isinstance(step, FunctionType)]
     for part in [*parts, *steps]:
-        classes += (part if isinstance(part, type) else type(part)).__mro__
+        defined += (part if isinstance(part, type) else type(part)).__mro__
     installed = tuple(sysconfig.get_path(place) for place in ("purelib", "platlib", "stdlib"))
     # torch and the like never travel, even if they are installed in an unusual place.
-    functions = [step for step in steps if isinstance(step, FunctionType)]
-    for name in {each.__module__ for each in [*classes, *functions] if is_third_party(each)}:
+    for name in {each.__module__ for each in defined if is_third_party(each)}:
         file = getattr(sys.modules.get(name), "__file__", None)
         foreign = name != "__main__"
         if file and foreign and not file.startswith(installed) and "-packages" not in file:
