@@ -151,6 +151,14 @@ class FirstWithNoVotes(TwoLayers):
         return self.layer(v, (self.second @ v[:, :, None, :, None])[..., 0])
 
 
+class AttentionToChildren(ChildrenFirst):
+    """A softmax scales the children before they vote, which is no routing."""
+
+    def poses(self, x):
+        u = super().poses(x)
+        return u * u.sum(-1, keepdim=True).softmax(1)
+
+
 class FirstByConvolution(ChildrenFirst):
     """As in DeepCaps, a first layer's votes come from a 3 x 3 convolution."""
 

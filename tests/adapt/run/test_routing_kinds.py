@@ -12,6 +12,7 @@ from support.foreign_kinds import (
     SOFTMAXES,
     UNREADABLE,
     ActivationsAlone,
+    AttentionToChildren,
     Coupled,
     FirstByConvolution,
     FirstWithNoVotes,
@@ -185,6 +186,10 @@ def test_an_unread_layer_hides_no_other(weights, unreadable):
 def test_a_layer_with_no_separate_votes_is_named(make):
     network, model = wrapped(make)
     check_one_is_unread(model, *checked_layers(network, model))
+
+
+def test_attention_that_only_scales_children_is_no_unread_layer():
+    check_switched_off(*wrapped(AttentionToChildren))
 
 
 def test_couplings_that_do_not_give_the_parents_are_rejected(monkeypatch):

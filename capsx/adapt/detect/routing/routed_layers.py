@@ -9,7 +9,7 @@ from torch import Tensor
 
 from capsx.adapt.detect.recording import Recording
 from capsx.adapt.detect.routing.couplings import are_gates, shares_of
-from capsx.adapt.detect.routing.elements import Unreadable, numbered, origins, tapped
+from capsx.adapt.detect.routing.elements import Unreadable, between, numbered, origins, tapped
 from capsx.adapt.detect.routing.pairs import (
     NO_KIND,
     NOT_PAIRED,
@@ -26,7 +26,12 @@ from capsx.adapt.detect.routing.routed_capsules import (
     find_children,
     find_parents,
 )
-from capsx.adapt.detect.routing.weighted_sums import WeightedSum, find_weighted_sums, products_with
+from capsx.adapt.detect.routing.weighted_sums import (
+    WeightedSum,
+    find_weighted_sums,
+    moves_to,
+    products_with,
+)
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import first_squashes
 from capsx.adapt.detect.transforms import find_transforms
@@ -129,18 +134,12 @@ class _LayerSearch:
             else:
                 layers.append([each])
         decisive = self._reaching_scores([each.couplings for each in sums])
-        squashed = {squash.after for squash in self.recording.squashes}
         found = []
         for own in layers:
-            # Agreements and squashes weigh too. Other weights count only if the scores use the sum.
+            # Agreements are weighted sums too. Other weights count only if the scores use the sum.
             rounds = [each for each in own if each.has_shares or each.has_gates]
             if not any(each.couplings.parents for each in rounds):
-                rounds = [
-                    each
-                    for each in own
-                    if each in rounds
-                    or (each.result in decisive and squashed.isdisjoint(each.path))
-                ]
+                rounds = [each for each in own if each in rounds or each.result in decisive]
             if rounds:
                 found.append(rounds)
         return sorted(found, key=lambda rounds: rounds[-1].result.order)
@@ -163,20 +162,31 @@ class _LayerSearch:
             if node in explained or node not in decisive or node.moves:
                 continue
             products = self.used.intersection(products_with(node, self.graph))
-            # A gate that only scales is an activation, or attention to some capsules.
+            # What only scales capsules is an activation, or attention to some of them.
             is_summed = any(product.name in PRODUCTS for product in products)
-            if (products and shares_of(node)) or (is_summed and are_gates(node)):
+            is_routing = is_summed or any(map(self._has_votes, products))
+            if (is_routing and shares_of(node)) or (is_summed and are_gates(node)):
                 found.append(node)
                 decisive = self._reaching_scores(held + found)
         return found
 
+    def _has_votes(self, product: Node) -> bool:
+        """Whether a factor is votes, or the product is larger than each, as poses for every parent."""
+        sizes = [moves_to(factor)[0].value.numel() for factor in product.parents]
+        return product.value.numel() > max(sizes) or any(map(self._are_votes, product.parents))
+
     def _among_capsules(self) -> list[Node]:
-        """What comes after the first capsules. Attention in a trunk is no routing."""
+        """What comes after the first capsules. Attention in a trunk is no routing, nor is a gain."""
         starts = [squash.after for squash in first_squashes(self.recording.squashes)]
         starts += [transform.poses for transform in self.transforms]
         if self.primary and self.primary.indices.shape[-1] > 1:
             starts.append(self.primary.node)
-        return [node for node in self.graph.descendants(*starts) if node in self.used]
+        squashes = self.recording.squashes
+        in_squashes = {
+            step for each in squashes for step in between(self.graph, each.before, each.after)
+        }
+        others = self.used - in_squashes
+        return [node for node in self.graph.descendants(*starts) if node in others]
 
     def _are_votes(self, node: Node) -> bool:
         return any(transform.votes in _same_values(node) for transform in self.transforms)
