@@ -151,6 +151,18 @@ class FirstWithNoVotes(TwoLayers):
         return self.layer(v, (self.second @ v[:, :, None, :, None])[..., 0])
 
 
+class TwoHeads(ChildrenFirst):
+    def forward(self, x):
+        self.noted, u = [], self.poses(x)
+        votes = self.vote(u), torch.einsum("ijdz,biz->bijd", self.W.flip(0), u)
+        return sum(self.layer(u, each).norm(dim=-1) for each in votes) / 2
+
+
+class WithBackground(ChildrenFirst):
+    def forward(self, x):
+        return super().forward(x).norm(dim=-1)[:, 1:]
+
+
 class AttentionToChildren(ChildrenFirst):
     """A softmax scales the children before they vote, which is no routing."""
 

@@ -43,13 +43,16 @@ class RoutingMap(ClassActivationMap):
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         assert batch.trace
-        routed = self._routed_layer(model, batch.trace.routing)
-        terms = routed.couplings * routed.in_places(routed.parents.activations)
+        layers = self._routed_layers(model, batch.trace.routing)
+        routed = layers[-1]
+        terms = torch.cat(
+            [each.couplings * each.in_places(each.parents.activations) for each in layers], dim=2
+        )
         if self.class_specific:
             has_classes = routed.parents.activations.shape == batch.scores.shape
             if has_classes and routed.unread:  # the class layer may be one that was not read
                 has_classes = _are_classes(routed.parents, batch.trace)
-            if routed is not batch.trace.routing[-1] or not has_classes:
+            if len(layers) > 1 or routed is not batch.trace.routing[-1] or not has_classes:
                 raise NotApplicable(
                     "routing-map is not applicable with class_specific=: the parents of "
                     f"{routed.children.layer} are not the class capsules."
@@ -60,7 +63,8 @@ class RoutingMap(ClassActivationMap):
         centres = model.centres[routed.children.layer] if self.align != "stretch" else None
         return upsample(cells, model, centres)[:, 0]
 
-    def _routed_layer(self, model: Architecture, routing: list[RoutedLayer]) -> RoutedLayer:
+    def _routed_layers(self, model: Architecture, routing: list[RoutedLayer]) -> list[RoutedLayer]:
+        """Those of the chosen children: one, unless they vote in several heads."""
         if not routing:
             raise NotApplicable(f"routing-map is not applicable: {model.why_not('routing')}.")
         on_grids = {
@@ -79,7 +83,9 @@ class RoutingMap(ClassActivationMap):
                 f"routing-map is not applicable: {self.layer!r} is not a routed layer on a grid. "
                 f"Known: {', '.join(map(str, on_grids))}."
             )
-        return on_grids[self.layer or list(on_grids)[-1]]
+        last = on_grids[self.layer or list(on_grids)[-1]]
+        children = last.children.layer, len(last.reach)
+        return [each for each in routing if (each.children.layer, len(each.reach)) == children]
 
 
 def _are_classes(parents: Capsules, trace: Trace) -> bool:

@@ -18,9 +18,12 @@ from support.foreign_kinds import (
     FirstWithNoVotes,
     OneUnreadable,
     SelfRoutedVotes,
+    TwoHeads,
     TwoSelfRouted,
+    WithBackground,
 )
 from support.helpers import close, noise
+from torch.nn import functional as F
 
 import capsx
 from capsx.adapt.detect.routing import pairs
@@ -190,6 +193,20 @@ def test_a_layer_with_no_separate_votes_is_named(make):
 
 def test_attention_that_only_scales_children_is_no_unread_layer():
     check_switched_off(*wrapped(AttentionToChildren))
+
+
+def test_a_background_capsule_is_a_parent_too():
+    network, model = wrapped(WithBackground)
+    assert checked_layers(network, model)[0].couplings.shape[2] == model.num_classes + 1
+
+
+def test_routing_map_adds_up_the_heads_that_share_their_children():
+    network, model = wrapped(TwoHeads)
+    checked_layers(network, model)
+    sent = sum(each.iterations[-1] @ each.parent_activations[..., None] for each in network.noted)
+    cells = sent.view(-1, 1, GRID, GRID, 2).sum(dim=-1)
+    expected = F.interpolate(cells, size=12, mode="bilinear")[:, 0]
+    close(capsx.explain(model, OTHERS, "routing-map").raw, expected)
 
 
 def test_couplings_that_do_not_give_the_parents_are_rejected(monkeypatch):

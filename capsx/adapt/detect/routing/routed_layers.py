@@ -97,7 +97,10 @@ class _LayerSearch:
             in_a_row = rearrange(indices, "b z k h w -> b (k h w) z")
             self.primary = RecordedCapsules(node, in_a_row, (types, height, width))
         if reading.capsules and reading.capsules_node:
-            indices = reading.capsules.read(numbered(reading.capsules_node), self.graph.batch)
+            # Votes also go to a background capsule, which is no class.
+            whole = reading.capsules.whole()
+            place = reading.capsules if reading.capsules.sizes == whole.sizes else whole
+            indices = place.read(numbered(reading.capsules_node), self.graph.batch)
             self.classes = RecordedCapsules(reading.capsules_node, indices)
 
     def find(self) -> tuple[list[TappedLayer], tuple[str, ...]]:
@@ -254,7 +257,7 @@ class _LayerSearch:
         if parents in self.known:
             if found := self.known[parents]:
                 return found
-            raise Unreadable("the next layer does not use the activations of all its parents")
+            raise Unreadable("the network does not use the activations of all its parents")
         if self._users_of(last.votes).intersection(self.graph.descendants(parents.node)):
             raise Unreadable(NO_KIND)  # a later round follows the last that was found
         is_squashed = any(squash.after is parents.node for squash in self.recording.squashes)
@@ -269,12 +272,10 @@ class _LayerSearch:
         above = "classes" if to_classes else last.result.module or "capsules"
         return f"{'primary' if children.grid else 'capsules'} to {above}"
 
-    def _tapped_classes(self, classes: RecordedCapsules) -> TappedCapsules:
-        are_scored = (
-            self.model.scores.has_class_capsules
-            and self.reading.kind in ("activations", "probabilities", "log-probabilities")
-            and not self.reading.is_head
-        )
+    def _tapped_classes(self, classes: RecordedCapsules) -> TappedCapsules | None:
+        are_scored = self.model.scores.has_class_capsules and self.reading.are_activations
+        if are_scored and classes.count != self.model.num_classes:
+            return None
         return TappedCapsules(tapped(classes.node, classes.indices), are_scored=are_scored)
 
 
