@@ -100,7 +100,12 @@ class ConvolutionalVotes(TwoTensors):
         presence, poses = self.primary(x)
         self.unused(poses)
         self.seen = poses.unflatten(1, (K, Z)).transpose(1, 2)
-        return self.voting(poses * presence.mean(1, keepdim=True)).view(-1, J, D)
+        return (
+            self.voting(poses * presence.mean(1, keepdim=True))
+            .view(-1, J, D)
+            .norm(dim=-1)
+            .softmax(1)
+        )
 
 
 class RowsAddedUp(Unsquashed):

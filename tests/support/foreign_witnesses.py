@@ -33,6 +33,7 @@ GAINS = {
     "squash": squash,
     "repeated gain": repeated_gain,
     "in place": squash_in_place,
+    "group norm": lambda poses: F.group_norm(poses.reshape(-1, 2 * Z), 2).view(poses.shape),
     "layer norm": lambda poses: F.layer_norm(poses, (Z,)),
     "layer norm by hand": layer_norm_by_hand,
     "unit length": lambda poses: F.normalize(poses, dim=-1),
@@ -229,6 +230,63 @@ class WholeMaps(Spelt):
         poses = squash(self.primary(x).view(-1, Z, N))
         self.seen = poses.mT[..., None, None]
         return poses
+
+
+class GroupedSelfRouting(Spelt):
+    def __init__(self):
+        super().__init__("none")
+        self.gate = nn.Conv2d(K * Z, K * J, 1, groups=K)
+
+    def forward(self, x):
+        grid = self.primary(x)
+        self.seen = grid.unflatten(1, (K, Z)).transpose(1, 2)
+        return self.gate(grid).unflatten(1, (K, J)).softmax(2).mean((1, 3, 4))
+
+
+class VotesByConv3d(Spelt):
+    def __init__(self, gain):
+        super().__init__(gain)
+        self.voting = nn.Conv3d(1, J * D, (Z, 3, 3), (Z, 1, 1))
+
+    def forward(self, x):
+        grid = self.poses(x).view(-1, K, GRID, GRID, Z).movedim(-1, 2).flatten(1, 2)
+        votes = self.voting(grid[:, None]).flatten(2).mT.unflatten(-1, (J, D))
+        return route(votes).norm(dim=-1)
+
+
+class VotesInWindows(Spelt):
+    def __init__(self, gain):
+        super().__init__(gain)
+        self.weights = nn.Parameter(torch.randn(K, 4, J, D, Z))
+
+    def forward(self, x):
+        grid = self.poses(x).view(-1, K, GRID, GRID, Z).movedim(-1, 2).flatten(1, 2)
+        windows = F.unfold(grid, 2).unflatten(1, (K, Z, 4))
+        votes = torch.einsum("bkzuw,kujdz->bkuwjd", windows, self.weights)
+        return route(votes.flatten(1, 3)).norm(dim=-1)
+
+
+class Matrices(Spelt):
+    def __init__(self, gain):
+        super().__init__(gain)
+        self.weights = nn.Parameter(torch.randn(N, J, 2, 2))
+
+    def forward(self, x):
+        return route((self.poses(x).view(-1, N, 1, 2, 2) @ self.weights).flatten(3)).norm(dim=-1)
+
+
+class MatricesSquashedWhole(Matrices):
+    def poses(self, x):
+        poses = squash(self.cells(x).unflatten(-1, (2, 2)), (-2, -1)).flatten(-2)
+        self.seen = poses.movedim(-1, 1)
+        return poses.reshape(-1, N, Z)
+
+
+class ScrambledAtOnce(Spelt):
+    def poses(self, x):
+        grid = self.primary(x)
+        self.seen = grid.unflatten(1, (K, Z)).transpose(1, 2)
+        return GAINS[self.spelling[0]](grid.view(-1, N, Z))
 
 
 def make(name, *arguments):

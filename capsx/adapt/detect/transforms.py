@@ -148,11 +148,13 @@ def routed_nodes(nodes: list[Node]) -> set[Node]:
             fewest = min(source.value.numel() for source in sources)
             if fewest < votes.value.numel() or any(map(shares_of, sources)):
                 for source in moved_from(votes):
-                    weighings[source].append(node)
+                    if source.value.numel() <= votes.value.numel():  # not keys and values in one
+                        weighings[source].append(node)
     return {
         source
-        for source, products in weighings.items()
+        for votes, products in weighings.items()
         if len(products) > 1 and not set(products).isdisjoint(ancestors(*products[-1].parents))
+        for source in moved_from(votes)
     }
 
 

@@ -61,7 +61,7 @@ def test_capsules_that_are_scrambled_on_the_way_to_their_votes(name):
     assert "votes group the numbers otherwise" in read(name, findings=[Finding.SCRAMBLED])
 
 
-@pytest.mark.parametrize("name", ["TrunkNorm", "SelfRouted"])
+@pytest.mark.parametrize("name", ["TrunkNorm", "SelfRouted", "GroupedSelfRouting"])
 def test_votes_show_capsules_that_have_no_gain_of_their_own(name):
     assert "votes alone" in read(name)
 
@@ -77,3 +77,18 @@ def test_types_and_dimensions_that_nothing_tells_apart_are_asked_about():
     model = capsx.wrap(make("SummedAtOnce", "none"), IMAGES, verbose=False)
     assert "were not found" in model.found["primary capsules"]
     read("SummedAtOnce", "none", layer="primary", layout="b (k z) h w: z=4")
+
+
+@pytest.mark.parametrize("gain", ["none", "squash", "layer norm"])
+@pytest.mark.parametrize("name", ["VotesByConv3d", "VotesInWindows", "Matrices"])
+def test_votes_of_windows_and_of_matrices(name, gain):
+    assert ("alone" in read(name, gain)) == (gain == "none")
+
+
+def test_a_squash_over_two_axes_confirms_a_matrix():
+    assert "alone" not in read("MatricesSquashedWhole", "none")
+
+
+@pytest.mark.parametrize("gain", ["none", "squash", "layer norm"])
+def test_scrambled_capsules_are_reported_whatever_their_gain(gain):
+    read("ScrambledAtOnce", gain, findings=[Finding.SCRAMBLED])

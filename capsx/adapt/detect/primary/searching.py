@@ -25,6 +25,7 @@ from capsx.adapt.detect.primary.witnesses import (
     poses_of,
 )
 from capsx.adapt.detect.recording import Hints, Recording
+from capsx.adapt.detect.routing.couplings import shares_of
 from capsx.adapt.detect.squashes import Squash, first_squashes
 from capsx.adapt.detect.transforms import (
     Transform,
@@ -35,12 +36,22 @@ from capsx.adapt.detect.transforms import (
     weighted_layers,
 )
 from capsx.adapt.findings import Finding
-from capsx.adapt.record.graph import ADDITIONS, Node, ancestors, calls_of, constants_of, moved_from
+from capsx.adapt.record.graph import (
+    ADDITIONS,
+    Node,
+    ancestors,
+    calls_of,
+    constants_of,
+    moved_from,
+    reach,
+)
 from capsx.adapt.record.provenance import Provenance
 from capsx.adapt.run.primary_layout import Layout
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import CapsxError
 
+_VOTES_ALONE = "read from the votes alone, since no squash or norm confirms it"
+_ROUTED_FROM_EARLIER = "they are routed from an earlier layer; if that has capsules, give layer="
 _ONE_BRANCH = "these are the first of several branches, and maps on their grid show no other"
 
 
@@ -156,13 +167,18 @@ class _PrimarySearch:
             layers = [layer for layer in layers if layer.votes in before]
         transforms = first_transforms([layer for layer in layers if layer in self.transforms])
         voting = self._by_votes(transforms, within)
-        if voting and voting.has_grid and voting.has_types:
-            return voting
+        is_routed = any(layer.votes in self.routed for layer in transforms)
+        if voting and voting.has_grid:
+            if voting.has_types or (is_routed and _VOTES_ALONE not in voting.remarks):
+                return voting
         squashed = self._by_squashes(squashes, within)
-        # Votes of one type that stay in their cell have only made the capsules that are squashed.
-        for reading in (squashed, voting):
-            if reading and reading.has_grid:
-                return reading
+        # Votes of one type that stay in their cell may only make the capsules that are squashed.
+        if squashed and squashed.has_grid:
+            if is_routed:
+                squashed.remarks.append(_ROUTED_FROM_EARLIER)
+            return squashed
+        if voting and voting.has_grid:
+            return voting
         if shared := self._by_shared_weights(layers, within):
             return shared
         if voting and voting.has_types:
@@ -263,15 +279,15 @@ class _PrimarySearch:
         reading = self._placed(poses, within or _sources(poses))
         if reading is None or (layers[0].is_convolution and not _shows_types(layers[0], reading)):
             return None
-        reading.remarks.append("read from the votes alone, since no squash or norm confirms it")
+        reading.remarks.append(_VOTES_ALONE)
         return reading
 
     def _by_shared_weights(
         self, layers: list[Transform], within: list[Node] | None
     ) -> PrimaryReading | None:
-        """Unlike a CNN's layers, these take several vectors from each cell, and treat all alike."""
+        """Unlike a CNN's layers, these take several vectors from each cell, and read each alone."""
         for layer in layers:
-            if layer.is_convolution or self._is_attention(layer):
+            if self._is_usual_convolution(layer) or self._is_attention(layer):
                 continue
             tags = self.provenance.tags(layer.poses)
             if tags is None or self.provenance.grid_of(tags) == (1, 1):
@@ -280,6 +296,19 @@ class _PrimarySearch:
             if reading and reading.has_grid and reading.has_types and not reading.findings:
                 return reading
         return None
+
+    def _is_usual_convolution(self, layer: Transform) -> bool:
+        """A CNN's may have groups too, but their results do not become shares, as in self-routing."""
+        if layer.votes.name != "conv2d" or len(layer.poses.value) != self.graph.batch:
+            return False
+        size = layer.votes.value.numel()
+        made = reach(
+            [layer.votes],
+            lambda node: (
+                n for n in self.graph.children[node] if n.value.numel() == size and not n.parameters
+            ),
+        )
+        return not any(map(shares_of, made))
 
     def _is_attention(self, layer: Transform) -> bool:
         """Attention may have weights for each head or position too, but a residual goes round it."""
