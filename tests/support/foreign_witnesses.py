@@ -28,10 +28,16 @@ def squash_in_place(poses):
     return poses.clone().mul_(length / (1 + length**2))
 
 
+def squash_by_product(poses):
+    square = (poses[..., None, :] @ poses[..., None])[..., 0]
+    return poses * square.sqrt() / (1 + square)
+
+
 GAINS = {
     "none": lambda poses: poses,
     "squash": squash,
     "repeated gain": repeated_gain,
+    "by product": squash_by_product,
     "in place": squash_in_place,
     "group norm": lambda poses: F.group_norm(poses.reshape(-1, 2 * Z), 2).view(poses.shape),
     "layer norm": lambda poses: F.layer_norm(poses, (Z,)),
@@ -217,7 +223,7 @@ class OneType(nn.Module):
     def forward(self, x):
         votes, couple = VOTES[self.spelling[0]], COUPLINGS[self.spelling[1]]
         self.seen = self.primary(x)[:, :, None]
-        middle = route(votes(self.seen.flatten(2).mT, self.first), couple)
+        middle = route(votes(self.seen.flatten(2).mT, self.first) + 0.1, couple)
         return route(VOTES["einsum"](middle, self.second), couple).norm(dim=-1)
 
 
@@ -287,6 +293,22 @@ class ScrambledAtOnce(Spelt):
         grid = self.primary(x)
         self.seen = grid.unflatten(1, (K, Z)).transpose(1, 2)
         return GAINS[self.spelling[0]](grid.view(-1, N, Z))
+
+
+class FilledIn(Spelt):
+    def cells(self, x):
+        given = super().cells(x)
+        cells = torch.zeros(given.shape)
+        for kind in range(K):
+            cells[:, kind] = given[:, kind]
+        return cells
+
+
+class WeighedByDimension(Spelt):
+    """No vote mixes a capsule's dimensions, so the votes cannot show what a capsule is."""
+
+    def forward(self, x):
+        return squash((self.poses(x)[:, :, None] * self.weights[:, :, 0]).sum(1)).norm(dim=-1)
 
 
 def make(name, *arguments):

@@ -23,8 +23,8 @@ from capsx.core import CapsxError
 
 _SCALINGS = {*MULTIPLICATIONS, *DIVISIONS, "normalize"}
 _REDUCTIONS = {
-    *("sum", "norm", "linalg_norm", "linalg_vector_norm", "normalize"),
-    *("einsum", "linalg_vecdot"),
+    *("sum", "mean", "norm", "linalg_norm", "linalg_vector_norm", "normalize", "linalg_vecdot"),
+    *PRODUCTS,
 }
 #: The lengths at which a candidate is tried: a squash keeps the first short and bounds the second.
 _SHORT, _LONG = 0.1, 30.0
@@ -134,7 +134,7 @@ def _may_be_in_a_squash(node: Node) -> bool:
         return False  # weights, or a mask made from labels
     if node.name in PRODUCTS:
         # Only a squared length may be a product.
-        return node.name == "einsum" and len(node.parents) == 1 and not constants
+        return not constants and len({moved_from(parent)[0] for parent in node.parents}) == 1
     return node.value.is_floating_point() and "softmax" not in node.name
 
 

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from capsx.adapt.detect.routing.couplings import shares_of, softmaxes_weighing
 from capsx.adapt.record.graph import (
+    ADDITIONS,
     PRODUCTS,
     Graph,
     Node,
     ancestors,
     constants_of,
     moved_from,
+    reach,
     replay,
     value_of,
 )
@@ -154,8 +156,12 @@ def routed_nodes(nodes: list[Node]) -> set[Node]:
         source
         for votes, products in weighings.items()
         if len(products) > 1 and not set(products).isdisjoint(ancestors(*products[-1].parents))
-        for source in moved_from(votes)
+        for source in reach([votes], lambda node: node.parents if _only_shifts(node) else ())
     }
+
+
+def _only_shifts(node: Node) -> bool:
+    return node.moves or (node.name in ADDITIONS and len(node.parents) == 1)
 
 
 def _ones(like: Node | Tensor) -> Tensor:

@@ -63,7 +63,8 @@ class Provenance:
             channels = self._new_channels(node, shape[1], (shape[2], shape[3]))
             cells, images = torch.arange(math.prod(shape[2:])), torch.arange(shape[0])
             return tag(channels[:, None], cells, images[:, None, None]).reshape(shape).double()
-        if node.name in MOVES:
+        _function, args, _kwargs = node.call
+        if node.name in MOVES or (node.name == "setitem" and isinstance(args[2], Node)):
             return self._moved(node)
         if node.name in _SUMS:
             return self._summed(node) if self._makes_tags else None
@@ -102,6 +103,7 @@ class Provenance:
             result = node.among(function(*args, **kwargs))
         except RuntimeError:  # a view that the stand-in's strides do not allow
             result = args[0].reshape(node.value.shape) if node.name.startswith("view") else None
+        result = args[0] if node.name == "setitem" else result
         return result if isinstance(result, Tensor) and result.any() else None
 
     def _summed(self, node: Node) -> Tensor | None:

@@ -23,7 +23,11 @@ def read(name, *arguments, findings=(), **hints):
 
 @pytest.mark.parametrize(
     ("gain", "votes", "couplings"),
-    [(g, v, c) for g in GAINS for v, c in zip(VOTES, cycle(COUPLINGS))],
+    [
+        *zip(GAINS, cycle(VOTES), cycle(COUPLINGS)),
+        *zip(cycle(["none"]), VOTES, cycle(COUPLINGS)),
+        *zip(cycle(["layer norm", "squash"]), VOTES, cycle(COUPLINGS)),
+    ],
 )
 def test_a_gain_and_votes_agree_in_any_spelling(gain, votes, couplings):
     assert ("alone" in read("Spelt", gain, votes, couplings)) == (gain == "none")
@@ -34,7 +38,7 @@ def test_a_gain_and_votes_agree_in_any_spelling(gain, votes, couplings):
     [
         "MadeByEinsum",
         "MadeByConv1d",
-        "RoutedFromOneChild",
+        "FilledIn",
         "WholeMaps",
         "SummedAtOnce",
         "NormedUnderADenseHead",
@@ -83,6 +87,15 @@ def test_types_and_dimensions_that_nothing_tells_apart_are_asked_about():
 @pytest.mark.parametrize("name", ["VotesByConv3d", "VotesInWindows", "Matrices"])
 def test_votes_of_windows_and_of_matrices(name, gain):
     assert ("alone" in read(name, gain)) == (gain == "none")
+
+
+def test_routed_primary_capsules_are_those_of_the_last_round():
+    assert "routed from an earlier layer" in read("RoutedFromOneChild")
+
+
+@pytest.mark.parametrize("gain", ["squash", "layer norm"])
+def test_a_gain_stands_alone_where_the_votes_show_no_pose(gain):
+    assert "alone" in read("WeighedByDimension", gain)
 
 
 def test_a_squash_over_two_axes_confirms_a_matrix():

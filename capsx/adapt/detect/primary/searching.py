@@ -168,9 +168,9 @@ class _PrimarySearch:
         transforms = first_transforms([layer for layer in layers if layer in self.transforms])
         voting = self._by_votes(transforms, within)
         is_routed = any(layer.votes in self.routed for layer in transforms)
-        if voting and voting.has_grid:
-            if voting.has_types or (is_routed and _VOTES_ALONE not in voting.remarks):
-                return voting
+        is_confirmed = is_routed and voting and _VOTES_ALONE not in voting.remarks
+        if voting and voting.has_grid and (voting.has_types or is_confirmed):
+            return voting
         squashed = self._by_squashes(squashes, within)
         # Votes of one type that stay in their cell may only make the capsules that are squashed.
         if squashed and squashed.has_grid:
@@ -207,16 +207,15 @@ class _PrimarySearch:
     ) -> PrimaryReading | None:
         if not squashes:
             return None
-        gains = [Vectors.along(squash.after, (squash.axis,)) for squash in squashes]
+        gains = [Vectors.squashed_by(squash) for squash in squashes]
         later = within or self.graph.moved_to(*(squash.after for squash in squashes))
         agreeing, disagreeing = hear_votes(self.graph, gains, self.layers)
         if not agreeing and (reading := self._against_squashes(gains, disagreeing, later)):
             return reading
-        unsquashed = [Vectors.along(squash.before, (squash.axis,)) for squash in squashes]
-        earlier = within or [node for squash in squashes for node in moved_from(squash.before)]
-        reading = self._placed(gains, later, earlier + later) or self._placed(
-            unsquashed, within or []
-        )
+        reading = self._placed(gains, later, within or _sources(gains) + later)
+        if reading is None and within:  # with no grid, and named before their squash
+            unsquashed = [Vectors.along(squash.before, (squash.axis,)) for squash in squashes]
+            reading = self._placed(unsquashed, within)
         if reading and not agreeing:
             self._note_doubt(reading, "squash", disagreeing)
         return reading
@@ -225,19 +224,13 @@ class _PrimarySearch:
         self, gains: list[Vectors], layers: list[Transform], candidates: list[Node]
     ) -> PrimaryReading | None:
         """The capsules that vote, where the squash runs across them."""
-        gains_have_cells = channels_of(gains[0], self.provenance) is not None
         poses = []
         for layer in first_transforms(layers):
-            found = poses_of(layer, self.provenance)
-            if found is None:
-                continue
-            if channels_of(found, self.provenance) is not None:
-                refutes = layer in self.transforms or not gains_have_cells
-            else:
-                # Weights that only add the children up, dimension by dimension, make no more values.
-                spreads = layer.votes.value.numel() > sum(gain.indices.numel() for gain in gains)
-                refutes = layer in self.transforms and spreads and not gains_have_cells
-            if refutes:
+            found = self._poses_of(layer)
+            # Votes that are known count for as much as lying within a cell. It takes more to win.
+            if found and (layer in self.transforms) + self._in_cells(found) > self._in_cells(
+                gains[0]
+            ):
                 poses.append(found)
         reading = self._placed(poses, candidates + _sources(poses))
         if reading:
@@ -246,7 +239,7 @@ class _PrimarySearch:
 
     def _note_doubt(self, reading: PrimaryReading, witness: str, layers: list[Transform]) -> None:
         """For capsules that share a gain, which the votes do not bear out."""
-        read = [poses_of(each, self.provenance) for each in layers if each in self.transforms]
+        read = [self._poses_of(each) for each in layers if each in self.transforms]
         size = len(reading.layout.places)
         if any(each and each.size == size and is_scrambled(each, self.provenance) for each in read):
             reading.findings.add(Finding.SCRAMBLED)
@@ -259,18 +252,18 @@ class _PrimarySearch:
         """With no squash, a capsule is what one vote is made of. A norm may settle which that is."""
         if not layers:
             return None
-        poses = [each for layer in layers if (each := poses_of(layer, self.provenance))]
+        poses = [each for layer in layers if (each := self._poses_of(layer))]
         norms = find_norms(layers)
         agreeing, disagreeing = hear_votes(self.graph, norms, layers)
         # A trunk's own norm, over all its channels or cells, says nothing against the votes.
-        undoes_scrambling = (
+        is_of_capsules = (
             norms
-            and poses
-            and norms[0].size == poses[0].size
-            and is_scrambled(poses[0], self.provenance)
-            and channels_of(norms[0], self.provenance) is not None
+            and self._in_cells(norms[0])
+            and all(
+                each.size == norms[0].size and is_scrambled(each, self.provenance) for each in poses
+            )
         )
-        if agreeing or undoes_scrambling:
+        if agreeing or is_of_capsules:
             forms = within or self.graph.moved_to(*(norm.node for norm in norms))
             reading = self._placed(norms, forms, within or _sources(norms) + forms)
             if reading and not agreeing:
@@ -296,6 +289,18 @@ class _PrimarySearch:
             if reading and reading.has_grid and reading.has_types and not reading.findings:
                 return reading
         return None
+
+    def _in_cells(self, vectors: Vectors) -> bool:
+        return channels_of(vectors, self.provenance) is not None
+
+    def _poses_of(self, layer: Transform) -> Vectors | None:
+        """Weights may only add the children up, dimension by dimension. They then show no pose."""
+        poses = poses_of(layer, self.provenance)
+        if poses is None or layer.votes in self.routed or self._in_cells(poses):
+            return poses
+        count = min(source.value.numel() for source in moved_from(layer.poses))
+        has_grid = self.provenance.tags(layer.poses) is not None
+        return None if has_grid and layer.votes.value.numel() <= count else poses
 
     def _is_usual_convolution(self, layer: Transform) -> bool:
         """A CNN's may have groups too, but their results do not become shares, as in self-routing."""
@@ -403,7 +408,7 @@ class _PrimarySearch:
         own = [squash for squash in self.squashes if squash.after in sources]
         later = first_squashes([squash for squash in self.squashes if squash.after in uses])
         layers = [layer for layer in self.layers if layer.poses in uses]
-        if own and is_scrambled(Vectors.along(own[0].after, (own[0].axis,)), self.provenance):
+        if own and is_scrambled(Vectors.squashed_by(own[0]), self.provenance):
             return self._by_squashes(own, None)  # the convolution's output serves
         reading = self._first_capsules(own or later, layers, [node])
         if reading and reading.layout.tap != node.tap:
@@ -422,7 +427,7 @@ def _shows_types(convolution: Transform, reading: PrimaryReading) -> bool:
 
 def _sources(parts: list[Vectors]) -> list[Node]:
     """What was only moved to make them. The earliest have no repeats."""
-    return [node for part in parts for node in moved_from(part.node)]
+    return [node for part in parts for node in moved_from(part.given or part.node)]
 
 
 def _is_on_grid_of(node: Node, convolution: Node) -> bool:

@@ -2,11 +2,12 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.detect.transforms import Transform, weighted_layers
 from capsx.adapt.record.graph import Graph, Node, ancestors, moved_from, reach, replay
 from capsx.adapt.record.provenance import Provenance, untag
@@ -20,6 +21,7 @@ class Vectors:
 
     node: Node
     indices: Tensor  #: (count, Z), into the flattened tensor
+    given: Node | None = None  #: what their squash or norm was given
 
     @classmethod
     def in_blocks(cls, node: Node, sides: list[int]) -> "Vectors":
@@ -36,6 +38,10 @@ class Vectors:
         for axis in axes:
             sides[axis] = node.value.shape[axis]
         return cls.in_blocks(node, sides)
+
+    @classmethod
+    def squashed_by(cls, squash: Squash) -> "Vectors":
+        return replace(cls.along(squash.after, (squash.axis,)), given=squash.before)
 
     @property
     def size(self) -> int:
@@ -62,7 +68,7 @@ def _norm_ending_at(end: Node) -> Vectors | None:
         later += [step for step in steps[start + 1 :] if steps[start] in ancestors(step)]
         with suppress(RuntimeError, TypeError):  # a call that takes no other values
             if sides := _normalised_block(later[0], later[1:]):
-                return Vectors.in_blocks(end, sides)
+                return replace(Vectors.in_blocks(end, sides), given=later[0])
     return None
 
 
