@@ -71,6 +71,11 @@ def test_no_head_is_dropped(name):
     close(trace.capsules, network.capsules(IMAGES))
 
 
+def test_class_capsules_are_found_behind_two_heads_and_a_background():
+    network = Heads(lambda a, b: torch.maximum(a, b)[:, 1:], count=J + 1)
+    close(wrapped(network).trace(IMAGES).capsules, network.capsules(IMAGES)[:, 1:])
+
+
 def first_class_doubled(values):
     values = values.clone()
     values[:, 0].mul_(2)

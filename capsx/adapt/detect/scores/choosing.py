@@ -213,11 +213,8 @@ def _detect_capsules(
         found, best.heads = heads[0], len(heads)
         is_squashed = squash_of(found.node, squashes) is not None
         count, dimensions = found.place.sizes
-        if (
-            1 < count != dimensions == best.num_classes
-            and not is_squashed
-            and len(found.place.axes) == 3
-        ):
+        is_plain = len(found.place.axes) == 3 and not found.place.rows and not is_squashed
+        if is_plain and 1 < count != dimensions == best.num_classes:
             found = Recorded(found.node, found.place.transposed())
         if not best.is_head:
             if not found.place.rows:
@@ -239,7 +236,7 @@ def _last_capsules(
         if reading.kind == "capsules" and reading.place.sizes[0] == best.place.sizes[0]
     ]
     beside = [each for each in beside if is_last_layer(each.node, squashes, graph)] or beside
-    heads = squashed_heads(best.source, squashes, graph.batch)
+    heads = squashed_heads(best.source, squashes, graph.batch, best.is_head)
     if len(beside) == 1 and len(heads) <= 1:
         return beside
     if best.is_head:
@@ -247,9 +244,5 @@ def _last_capsules(
         is_shared = head.name == "linear" and head.value.ndim == 3 and head.value.shape[-1] == 1
         under = capsules_in(head.parents[0], graph.batch, squashes) if is_shared else None
         return heads or ([Recorded(under[1], under[0])] if under else [])
-    classes = best.place.sizes[0]
-    fitting = [each for each in heads if each.place.sizes[0] == classes]
-    scores = Recorded(best.source, best.place)
-    # Several single capsules may be one for each class, and are then no heads.
-    others = [each for each in heads if each.place.sizes[0] > 1]
-    return fitting or centres_of_votes(scores, graph) or others
+    fitting = [each for each in heads if each.place.sizes[0] >= best.place.sizes[0]]
+    return fitting or centres_of_votes(Recorded(best.source, best.place), graph)

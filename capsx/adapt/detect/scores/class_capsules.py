@@ -1,5 +1,6 @@
 """Finding the last layer of capsules, and telling its axis of classes from its dimensions."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -133,43 +134,70 @@ def for_each_class(
     count, classes = capsules.place.sizes[0], scores.place.sizes[0]
     if len(scores.place.sizes) > 1 or not 1 < classes <= count <= classes + _MOST_SPARE:
         return None
-    rows = capsule_of_each_class(capsules, scores, batch, by_length)
+    earlier = ancestors(scores.node)
+    if capsules.node in earlier:
+        rows = capsule_of_each_class(capsules, scores, batch, by_length)
+    else:  # as in self-routing, whose poses go nowhere, so their activations stand in for them
+        places = ((node, place_of(node.tap, node.value, batch)) for node in reversed(earlier))
+        vectors = (Recorded(node, p) for node, p in places if p and p.sizes == (count,))
+        activations = next(vectors, None)
+        if activations is None or count == classes:
+            return capsules if activations else None
+        activations.place = replace(activations.place, sizes=(count, 1))
+        rows = capsule_of_each_class(activations, scores, batch, by_length=True)
     return Recorded(capsules.node, capsules.place.with_rows(rows)) if rows else None
 
 
-def squashed_heads(end: Node, squashes: list[Squash], batch: int) -> list[Recorded]:
-    """Each layer of squashed sums of votes that reaches `end` through no other, the first first."""
-    earlier = set(ancestors(end))
-    before = [squash for squash in squashes if squash.after in earlier]
-    inner = set(ancestors(*(squash.before for squash in before)))
-    last = [squash.after for squash in before if squash.after not in inner and _sums_votes(squash)]
+def squashed_heads(end: Node, squashes: list[Squash], batch: int, is_dense: bool) -> list[Recorded]:
+    """The last squashed sums of votes before `end`, in order. Only a dense head may mix them."""
+    by_result = {squash.after: squash for squash in squashes}
+
+    def before(node: Node) -> list[Node]:
+        place = place_of(node.tap, node.value, batch)
+        is_unsquashed = place and len(place.sizes) == 2 and _adds_up(node) and _carries_votes(node)
+        is_wide = node.value.numel() > end.value.numel() and (is_layer(node) or is_unsquashed)
+        return [] if node in by_result or (is_wide and not is_dense) else node.parents
+
+    reached = [by_result[node] for node in reach([end], before) if node in by_result]
+    inner = set(ancestors(*(squash.before for squash in reached)))
+    last = [squash.after for squash in reached if squash.after not in inner and _sums_votes(squash)]
     found = [capsules_in(node, batch, squashes) for node in last]
     return [Recorded(node, place) for place, node in filter(None, found)]
 
 
 def centres_of_votes(scores: Recorded, graph: Graph) -> list[Recorded]:
     """For each head, the last mean of its votes, as in EM, where the scores are no lengths."""
-    classes, found, inner = scores.place.sizes[0], [], set[Node]()
-    for votes in reversed(ancestors(scores.node)):
-        if votes in inner or not has_weights(votes):
-            continue
-        # Couplings, gains and spreads are never negative, so this holds them as they were.
-        steps = reach([votes], lambda node: filter(_carries_votes, graph.children[node]))
-        for node in reversed(steps[1:]):
-            if not _adds_up(node) or not _arrangements(node, classes, graph.batch):
-                continue
-            if not turns_with(votes, _up_to(node, steps)):
-                continue
+    used = set(ancestors(scores.node))
+    inner = set(ancestors(*(parent for node in used if is_layer(node) for parent in node.parents)))
+    found = []
+    for votes in reversed(graph.nodes):
+        if votes not in inner and has_weights(votes):
+            centres = _centres_of(votes, scores, graph)
+            if centres and (votes in used or _shares_couplings(centres.node, votes, used)):
+                found.append(centres)
+                inner.update(ancestors(votes))
+    return found[::-1]
+
+
+def _centres_of(votes: Node, scores: Recorded, graph: Graph) -> Recorded | None:
+    classes = scores.place.sizes[0]
+    # Couplings, gains and spreads are never negative, so this holds them as they were.
+    steps = reach([votes], lambda node: filter(_carries_votes, graph.children[node]))
+    for node in reversed(steps[1:]):
+        is_sum = _adds_up(node) and _arrangements(node, classes, graph.batch)
+        if is_sum and turns_with(votes, _up_to(node, steps)):
             # The sum may yet be divided by the couplings' total.
             mean = next((n for n in graph.children[node] if _divides_capsules(n, node)), node)
             ways = [Recorded(mean, each) for each in _arrangements(mean, classes, graph.batch)]
             own = [for_each_class(way, scores, graph.batch, by_length=False) for way in ways]
             own += [way for way in ways if way.place.sizes[0] == classes]
-            if centres := next(filter(None, own), None):
-                found.append(centres)
-                inner.update(ancestors(votes))
-                break
-    return found[::-1]
+            return next(filter(None, own), None)
+    return None
+
+
+def _shares_couplings(centres: Node, votes: Node, used: set[Node]) -> bool:
+    weights = set(ancestors(centres)).difference(ancestors(votes))
+    return any(shares_of(node) for node in weights & used)
 
 
 def _arrangements(node: Node, classes: int, batch: int) -> list[Place]:

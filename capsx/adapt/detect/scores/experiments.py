@@ -129,7 +129,7 @@ def capsule_of_each_class(
     """Each capsule is changed in turn. None unless each class has one of its own that moves it."""
     usual = capsules.place.read(capsules.node.value.detach(), batch).cpu()
     other = noise_like(usual)
-    other = other / other.norm(dim=-1, keepdim=True)
+    other = other.abs() / other.norm(dim=-1, keepdim=True)
     if by_length:
         usual = 0.1 * other
     before, changes = _scores_with(capsules, usual, scores), []
