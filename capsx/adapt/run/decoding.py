@@ -97,4 +97,4 @@ class WrappedDecoder(nn.Module):
         images = torch.cat(decoded)
         if not self.decoding.ends_in_sigmoid:  # so it reconstructs the normalised image
             images = images * caller.std + caller.mean
-        return images.clamp(0, 1)
+        return caller.in_images_order(images).clamp(0, 1)

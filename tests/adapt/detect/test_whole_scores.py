@@ -76,6 +76,13 @@ def test_class_capsules_are_found_behind_two_heads_and_a_background():
     close(wrapped(network).trace(IMAGES).capsules, network.capsules(IMAGES)[:, 1:])
 
 
+def test_stacked_heads_are_left_to_the_user_to_join():
+    network = Heads(lambda a, b: torch.stack([a, b], 1))
+    with pytest.raises(capsx.CapsxError, match="Give scores= a function"):
+        wrapped(network)
+    close(wrapped(network, scores=lambda out: out.mean(1))(IMAGES), network(IMAGES).mean(1))
+
+
 def first_class_doubled(values):
     values = values.clone()
     values[:, 0].mul_(2)
@@ -105,6 +112,7 @@ ONLY_THE_LENGTHS = {
     "scaled capsules": lambda net, v: lengths(5 * v + 1e-9),
     "squares": lambda net, v: v.mT.abs().pow(2).sum(1),
     "softmax by hand": lambda net, v: lengths(v).exp() / lengths(v).exp().sum(1, keepdim=True),
+    "float64": lambda net, v: lengths(v.double()).float().softmax(1),
     "logarithm": lambda net, v: lengths(v).log(),
 }
 

@@ -150,16 +150,14 @@ def for_each_class(
 
 def squashed_heads(end: Node, squashes: list[Squash], batch: int, is_dense: bool) -> list[Recorded]:
     """The last squashed sums of votes before `end`, in order. Only a dense head may mix them."""
-    by_result = {squash.after: squash for squash in squashes}
-
-    def before(node: Node) -> list[Node]:
-        place = place_of(node.tap, node.value, batch)
-        is_unsquashed = place and len(place.sizes) == 2 and _adds_up(node) and _carries_votes(node)
-        is_wide = node.value.numel() > end.value.numel() and (is_layer(node) or is_unsquashed)
-        return [] if node in by_result or (is_wide and not is_dense) else node.parents
-
-    reached = [by_result[node] for node in reach([end], before) if node in by_result]
-    inner = set(ancestors(*(squash.before for squash in reached)))
+    earlier = ancestors(end)
+    reached = [squash for squash in squashes if squash.after in earlier]
+    later_steps = [squash.before for squash in reached]
+    if not is_dense:
+        # Votes, and sums of votes that are left unsquashed, lead to another layer of capsules.
+        wide = [node for node in earlier if node.value.numel() > end.value.numel()]
+        later_steps += [node for node in wide if is_layer(node) or _is_unsquashed_sum(node, batch)]
+    inner = set(ancestors(*later_steps))
     last = [squash.after for squash in reached if squash.after not in inner and _sums_votes(squash)]
     found = [capsules_in(node, batch, squashes) for node in last]
     return [Recorded(node, place) for place, node in filter(None, found)]
@@ -228,6 +226,11 @@ def _up_to(last: Node, steps: list[Node]) -> list[Node]:
 
 def _adds_up(node: Node) -> bool:
     return not node.moves and any(p.value.numel() > node.value.numel() for p in node.parents)
+
+
+def _is_unsquashed_sum(node: Node, batch: int) -> bool:
+    place = place_of(node.tap, node.value, batch)
+    return bool(place and len(place.sizes) == 2 and _adds_up(node) and _carries_votes(node))
 
 
 def _divides_capsules(step: Node, capsules: Node) -> bool:

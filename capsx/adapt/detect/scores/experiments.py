@@ -120,7 +120,7 @@ def scores_for(
         directions = noise_like(torch.empty(batch, *inner.place.sizes), seed)
         values = values[..., None] * directions / directions.norm(dim=-1, keepdim=True)
     found = _scores_with(inner, values, scores)
-    return None if found is None else found[0].cpu()
+    return None if found is None else found[0].cpu().float()
 
 
 def capsule_of_each_class(

@@ -19,7 +19,7 @@ from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.runtime.watching import tensors_in
 
-SCORES_FUNCTION = "a function from the output to a differentiable (B, classes)"
+SCORES_FUNCTION = "a function from the output to (B, classes)"
 
 
 def list_outputs(graph: Graph) -> str:

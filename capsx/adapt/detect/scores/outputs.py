@@ -14,7 +14,7 @@ from capsx.adapt.detect.scores.class_capsules import (
 )
 from capsx.adapt.detect.scores.experiments import Recorded, extremes, follows, is_layer, scores_for
 from capsx.adapt.detect.squashes import Squash, sums_to_one
-from capsx.adapt.record.graph import ADDITIONS, Graph, Node, reach
+from capsx.adapt.record.graph import ADDITIONS, Graph, Node, moved_from, reach
 from capsx.adapt.run.places import Place, Scores, is_in_unit_range
 
 _FAR_BELOW_ONE = 0.75
@@ -100,7 +100,7 @@ def read_output(
     elif chosen is not None:
         return None
     place = place_of(where, node.value, graph.batch)
-    if place is None:
+    if place is None or (len(place.sizes) == 2 and _stacks_lengths(node, squashes, graph)):
         return None
     if len(place.sizes) == 2 or _is_one_capsule(node, place, squashes):
         place = arranged(node, place, squashes)
@@ -131,6 +131,18 @@ def _decided_by(node: Node, chosen: Tensor) -> Node | None:
         if step.value.flatten().tolist() == chosen.tolist():
             return step.parents[0]
     return None
+
+
+def _stacks_lengths(node: Node, squashes: list[Squash], graph: Graph) -> bool:
+    """Whether it is several heads' lengths, which only the user can join, and so no capsules."""
+    parts = [part for part in moved_from(node) if not part.moves]
+    places = [place_of(part.tap, part.value, graph.batch) for part in parts]
+    return len(parts) > 1 and all(
+        place
+        and len(place.sizes) == 1
+        and measured_capsules(Recorded(part, place), squashes, graph)
+        for part, place in zip(parts, places, strict=True)
+    )
 
 
 def _is_one_capsule(node: Node, place: Place, squashes: list[Squash]) -> bool:
