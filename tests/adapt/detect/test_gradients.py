@@ -60,8 +60,16 @@ def test_only_the_methods_that_need_a_gradient_are_lost(name):
     )
     close(model(IMAGES), sound(IMAGES))
     expected = capsx.explain(sound, IMAGES[0], "occlusion").raw
-    for method in ("occlusion",):
-        close(capsx.explain(model, IMAGES[0], method).raw, expected)
+    close(capsx.explain(model, IMAGES[0], "occlusion").raw, expected)
     for method in ("vote-map", "grad-cam", "integrated-gradients"):
         with pytest.raises(capsx.NotApplicable, match=cause):
             capsx.explain(model, IMAGES[0], method)
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_network(monkeypatch):
+    def backward(context, gradient):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Stale, "backward", staticmethod(backward))
+    with pytest.raises(torch.OutOfMemoryError):
+        capsx.wrap(Faulty(first=Stale.apply), IMAGES, verbose=False)

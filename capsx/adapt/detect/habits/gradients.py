@@ -9,6 +9,7 @@ from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core.errors import describe
+from capsx.runtime.devices import is_out_of_memory
 from capsx.runtime.watching import tensors_in
 
 
@@ -21,7 +22,7 @@ def record(caller: Caller, images: Tensor) -> tuple[Graph, str | None]:
     try:
         graph = graph_of(images.clone().requires_grad_())
     except Exception as error:  # the model's own, since it ran on these images without gradients
-        fault = f"its forward pass fails when gradients are on ({describe(error)})"
+        fault = _fault("its forward pass fails when gradients are on", error)
         return graph_of(images.clone(), bridges_gaps=True), fault
     is_whole = all(graph.node_of(tensor) for _, tensor in tensors_in(graph.output))
     if graph.left_torch and not is_whole:
@@ -43,15 +44,22 @@ def find_detaches(scores: Node) -> tuple[list[Tap], str | None]:
 def check_gradient(model: Wrapped) -> None:
     """One pass each way, of a black image: masking makes those, and a squash may give NaN there."""
     black = model.caller.grey_images(1).zero_().requires_grad_()
-    scores, gradient = model(black), torch.zeros_like(black)
-    if model.gradient_fault is None:
-        try:
-            (gradient,) = torch.autograd.grad(scores.sum(), black)
-        except Exception as error:  # the model's own
-            model.gradient_fault = f"its backward pass fails ({describe(error)})"
-    if not (scores.isfinite().all() and gradient.isfinite().all()):
+    try:
+        found = [model(black)]
+        if model.gradient_fault is None:
+            found += torch.autograd.grad(found[0].sum(), black)
+    except Exception as error:  # the model's own
+        model.gradient_fault = _fault("its backward pass fails", error)
+        found = [model(black)]
+    if not all(values.isfinite().all() for values in found):
         model.findings.add(Finding.NAN_ON_BLACK)
     if model.gradient_fault:
         model.found["gradients"] = (
             f"none, so methods that need them do not apply: {model.gradient_fault}"
         )
+
+
+def _fault(what: str, error: Exception) -> str:
+    if is_out_of_memory(error):  # which is no fault of the network's
+        raise error
+    return f"{what} ({describe(error)})"
