@@ -149,7 +149,10 @@ def check_primary(model, network, images):
     found, said = model.trace(images).layers.get("primary"), model.found["primary capsules"]
     if found is None:
         return Verdict(NOT_READ, said)
-    for true in (each for head in network.heads for each in head.primary.truths()):
+    allowed = [each for head in network.heads for each in head.primary.truths()]
+    if network.habits.has_two_primary_layers:
+        allowed += [head.earlier.parents.transpose(1, 2) for head in network.heads]
+    for true in allowed:
         if same(in_any_order(found), in_any_order(true)):
             return Verdict(RIGHT)
         if same(in_any_order(found), in_any_order(true.flatten(2)[..., None, None])):
@@ -260,10 +263,12 @@ def check_landing(model, network, method, pixels):
 
 
 def check_cam(model, network, _images):
-    verdict = check_landing(model, network, Change(), CELL / 2)
+    # A spot changes 3 x 3 of a convolutional layer's parents.
+    pixels = CELL / 2 + (CELL if network.habits.has_two_primary_layers else 0)
+    verdict = check_landing(model, network, Change(), pixels)
     if verdict.outcome == RIGHT:
         with suppress(capsx.NotApplicable):
-            return check_landing(model, network, Change(align="receptive-field"), CELL / 2)
+            return check_landing(model, network, Change(align="receptive-field"), pixels)
     return verdict
 
 

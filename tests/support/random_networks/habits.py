@@ -78,6 +78,14 @@ class Habits:
     def scores_are_lengths(self):
         return self.routing not in ("self", "self without votes", "em")
 
+    @property
+    def has_two_primary_layers(self):
+        """One type with no norm, read by a convolution, is also just a feature map.
+
+        The convolutional layer's parents are then as good an answer for the primary capsules.
+        """
+        return (self.types, self.norm, self.earlier) == (1, "none", "convolutional")
+
     def __str__(self):
         shown = asdict(self)
         if self.heads == "one":

@@ -254,6 +254,7 @@ class Convolutional(nn.Module):
             parents = squash((shares * votes).sum(1), 2)
             logits = logits + (votes * parents[:, None]).sum(3, keepdim=True)
         self.couplings = Couplings(shares, OVER_PARENTS)
+        self.parents = parents
         return parents.permute(0, 1, 3, 4, 2).reshape(batch, -1, size)
 
 
