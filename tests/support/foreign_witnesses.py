@@ -192,6 +192,20 @@ class SummedAtOnce(Spelt):
         return squash(torch.einsum("bzkc,kcjdz->bjd", poses, self.weights.view(K, -1, J, D, Z)))
 
 
+class TrunkNormSummedAtOnce(SummedAtOnce):
+    cells = TrunkNorm.cells
+
+
+class MapsNormed(Spelt):
+    """An instance norm, and votes that add up the cells too."""
+
+    def cells(self, x):
+        return F.instance_norm(self.primary(x)).unflatten(1, (K, Z)).movedim(2, -1)
+
+    def forward(self, x):
+        return squash(torch.einsum("bnz,njdz->bjd", self.poses(x), self.weights))
+
+
 class SelfRouted(Spelt):
     def __init__(self):
         super().__init__("none")

@@ -77,8 +77,13 @@ def test_shared_votes_are_not_taken_for_the_primary_capsules(votes, couplings):
     read("OneType", votes, couplings)
 
 
-def test_types_and_dimensions_that_nothing_tells_apart_are_asked_about():
-    model = capsx.wrap(make("SummedAtOnce", "none"), IMAGES, verbose=False)
+def test_a_norm_of_whole_maps_does_not_cost_the_grid():
+    assert "votes alone" in read("MapsNormed", "none")
+
+
+@pytest.mark.parametrize("name", ["SummedAtOnce", "TrunkNormSummedAtOnce"])
+def test_types_and_dimensions_that_nothing_tells_apart_are_asked_about(name):
+    model = capsx.wrap(make(name, "none"), IMAGES, verbose=False)
     assert "were not found" in model.found["primary capsules"]
     read("SummedAtOnce", "none", layer="primary", layout="b (k z) h w: z=4")
 

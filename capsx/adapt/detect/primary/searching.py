@@ -253,27 +253,34 @@ class _PrimarySearch:
         if not layers:
             return None
         poses = [each for layer in layers if (each := self._poses_of(layer))]
-        norms = find_norms(layers)
-        agreeing, disagreeing = hear_votes(self.graph, norms, layers)
-        # A trunk's own norm, over all its channels or cells, says nothing against the votes.
-        is_of_capsules = (
-            norms
-            and self._in_cells(norms[0])
-            and all(
-                each.size == norms[0].size and is_scrambled(each, self.provenance) for each in poses
-            )
-        )
-        if agreeing or is_of_capsules:
-            forms = within or self.graph.moved_to(*(norm.node for norm in norms))
-            reading = self._placed(norms, forms, within or _sources(norms) + forms)
-            if reading and not agreeing:
-                self._note_doubt(reading, "norm", disagreeing)
+        if reading := self._by_norms(layers, poses, within):
             return reading
         reading = self._placed(poses, within or _sources(poses))
         if reading is None or (layers[0].is_convolution and not _shows_types(layers[0], reading)):
             return None
         reading.remarks.append(_VOTES_ALONE)
         return reading
+
+    def _by_norms(
+        self, layers: list[Transform], poses: list[Vectors], within: list[Node] | None
+    ) -> PrimaryReading | None:
+        """A trunk has norms too, over all its channels or cells, so a norm cannot refute the votes."""
+        norms = find_norms(layers)
+        if not norms:
+            return None
+        agreeing, disagreeing = hear_votes(self.graph, norms, layers)
+        in_cells = self._in_cells(norms[0])
+        if any(map(self._in_cells, poses)) and not (agreeing and in_cells):
+            return None
+        forms = within or self.graph.moved_to(*(norm.node for norm in norms))
+        reading = self._placed(norms, forms, within or _sources(norms) + forms)
+        if reading is None:
+            return None
+        fits_votes = any(each.size == norms[0].size for each in poses)
+        if agreeing:
+            return reading if fits_votes or (in_cells and reading.has_types) else None
+        self._note_doubt(reading, "norm", disagreeing)
+        return reading if in_cells and (fits_votes or reading.has_types) else None
 
     def _by_shared_weights(
         self, layers: list[Transform], within: list[Node] | None
