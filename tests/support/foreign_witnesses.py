@@ -114,7 +114,7 @@ class MadeByConv1d(Spelt):
 class RoutedFromOneChild(Spelt):
     def poses(self, x):
         votes, logits = self.cells(x)[:, None], torch.zeros(len(x), 1, K, GRID, GRID, 1)
-        for _ in range(3):
+        for _ in range(2):
             poses = squash((logits.softmax(2) * votes).sum(1))
             logits = logits + (votes * poses[:, None]).sum(-1, keepdim=True)
         self.seen = poses.movedim(-1, 1)

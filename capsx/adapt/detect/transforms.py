@@ -140,24 +140,26 @@ def first_transforms(transforms: list[Transform]) -> list[Transform]:
 
 
 def routed_nodes(nodes: list[Node]) -> set[Node]:
-    """Those that are weighed, and weighed again by something that comes of the first time."""
-    weighings: dict[Node, list[Node]] = defaultdict(list)
+    """Those that are multiplied by something, and then weighed by what comes of that."""
+    products: dict[Node, set[Node]] = defaultdict(set)
+    routed = []
     for node in nodes:
         if node.name not in PRODUCTS | _MULTIPLICATIONS or len(node.parents) != 2:
             continue
-        for votes, weights in (node.parents, node.parents[::-1]):
-            sources = moved_from(weights)
-            fewest = min(source.value.numel() for source in sources)
-            if fewest < votes.value.numel() or any(map(shares_of, sources)):
-                for source in moved_from(votes):
-                    if source.value.numel() <= votes.value.numel():  # not keys and values in one
-                        weighings[source].append(node)
-    return {
-        source
-        for votes, products in weighings.items()
-        if len(products) > 1 and not set(products).isdisjoint(ancestors(*products[-1].parents))
-        for source in reach([votes], lambda node: node.parents if _only_shifts(node) else ())
-    }
+        for votes, other in (node.parents, node.parents[::-1]):
+            size, factors = votes.value.numel(), moved_from(other)
+            # A larger source may hold other things too, as attention's holds keys and values.
+            sources = [source for source in moved_from(votes) if source.value.numel() <= size]
+            weighs = any(each.value.numel() < size or shares_of(each) for each in factors)
+            for source in set(sources).difference(factors):
+                if (
+                    weighs
+                    and products[source]
+                    and not products[source].isdisjoint(ancestors(other))
+                ):
+                    routed.append(source)
+                products[source].add(node)
+    return set(reach(routed, lambda node: node.parents if _only_shifts(node) else ()))
 
 
 def _only_shifts(node: Node) -> bool:
