@@ -149,10 +149,11 @@ def check_primary(model, network, images):
     found, said = model.trace(images).layers.get("primary"), model.found["primary capsules"]
     if found is None:
         return Verdict(NOT_READ, said)
-    allowed = [each for head in network.heads for each in head.primary.truths()]
-    if network.habits.has_two_primary_layers:
-        allowed += [head.earlier.parents.transpose(1, 2) for head in network.heads]
-    for true in allowed:
+    if network.habits.has_two_primary_layers and "layer=" in said:
+        routed = [head.earlier.parents.transpose(1, 2) for head in network.heads]
+        if any(same(in_any_order(found), in_any_order(each)) for each in routed):
+            return Verdict(NOT_READ, said)
+    for true in (each for head in network.heads for each in head.primary.truths()):
         if same(in_any_order(found), in_any_order(true)):
             return Verdict(RIGHT)
         if same(in_any_order(found), in_any_order(true.flatten(2)[..., None, None])):

@@ -82,7 +82,7 @@ class Habits:
     def has_two_primary_layers(self):
         """One type with no norm, read by a convolution, is also just a feature map.
 
-        The convolutional layer's parents are then as good an answer for the primary capsules.
+        `wrap` may then offer the convolutional layer's parents, if it names the hint for the other.
         """
         return (self.types, self.norm, self.earlier) == (1, "none", "convolutional")
 
