@@ -188,7 +188,8 @@ def _centres_of(votes: Node, scores: Recorded, graph: Graph) -> Recorded | None:
             mean = next((n for n in graph.children[node] if _divides_capsules(n, node)), node)
             ways = [Recorded(mean, each) for each in _arrangements(mean, classes, graph.batch)]
             own = [for_each_class(way, scores, graph.batch, by_length=False) for way in ways]
-            own += [way for way in ways if way.place.sizes[0] == classes]
+            # Where the experiment shows nothing, the other axis is no guess to fall back on.
+            own += [way for way in ways[:1] if way.place.sizes[0] == classes]
             return next(filter(None, own), None)
     return None
 
@@ -237,7 +238,8 @@ def _divides_capsules(step: Node, capsules: Node) -> bool:
     if step.name not in DIVISIONS or step.value.shape != capsules.value.shape:
         return False
     others = [parent for parent in step.parents if parent is not capsules]
-    return all(other.value.numel() < capsules.value.numel() for other in others)
+    is_smaller = all(other.value.numel() < capsules.value.numel() for other in others)
+    return is_smaller and capsules not in ancestors(*others)  # as it would be for their length
 
 
 def _since_weights(squash: Squash) -> list[Node]:
