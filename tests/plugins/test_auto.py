@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from support import foreign_trunks as trunks
@@ -122,3 +123,10 @@ def test_an_image_of_the_baselines_colour_gets_a_map():
     result = capsx.explain(model, images, "auto")
     close(result.raw[1], capsx.explain(model, images, result.stand_ins[1]).raw[1], 1e-6)
     assert list(result.stand_ins) == [1] and not result.degenerate.any()
+
+
+def test_saved_maps_name_the_method_that_stood_in(tmp_path):
+    images = noise(2, 1, 28, 28) * torch.tensor([1, 0])[:, None, None, None]
+    result = capsx.explain(small("dr"), images, "auto")
+    stored = np.load(result.save(tmp_path) / "maps.npz")
+    assert stored["methods/vote-map"].tolist() == ["vote-map", result.stand_ins[1]]

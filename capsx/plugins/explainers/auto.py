@@ -91,4 +91,7 @@ def _has_gradient(model: Architecture) -> bool:
         total = model(image).sum()
     if not total.requires_grad:
         return False
-    return torch.autograd.grad(total, image, allow_unused=True)[0] is not None
+    try:
+        return torch.autograd.grad(total, image, allow_unused=True)[0] is not None
+    except NotApplicable:  # a wrapped network whose backward pass fails
+        return False

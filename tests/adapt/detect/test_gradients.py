@@ -61,6 +61,7 @@ def test_only_the_methods_that_need_a_gradient_are_lost(name):
     close(model(IMAGES), sound(IMAGES))
     expected = capsx.explain(sound, IMAGES[0], "occlusion").raw
     close(capsx.explain(model, IMAGES[0], "occlusion").raw, expected)
+    close(capsx.explain(model, IMAGES[0], "auto").raw, expected)
     for method in ("vote-map", "grad-cam", "integrated-gradients"):
         with pytest.raises(capsx.NotApplicable, match=cause):
             capsx.explain(model, IMAGES[0], method)
