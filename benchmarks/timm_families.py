@@ -139,7 +139,7 @@ def grid_faults(model, grids, settled):
     faults, cell = [], torch.ones(2)
     for index, grid in enumerate(grids):
         cell = cell.maximum(size / torch.tensor(grid.size))  # enlarging a grid adds no detail
-        maps = upsample((large if cell.min() > 20 else small)[index], model)[:, 0]
+        maps = upsample((large if cell.min() > 20 else small)[index], model, layer=grid)[:, 0]
         found = torch.stack([middle_of_peak(each) for each in maps])
         error = (((found + 0.5 - spots).abs() - SLACK) / cell).max()
         if not error <= 1:

@@ -2,6 +2,7 @@
 
 python benchmarks/markers/measure.py runs/markers test peaks dr em resnet18
 python benchmarks/markers/measure.py runs/markers test agreement dr em resnet18
+python benchmarks/markers/measure.py runs/markers test shift resnet18 --methods auto
 """
 
 import argparse
@@ -50,6 +51,35 @@ def print_peaks(model: Architecture, name: str, stage: str, count: int, methods:
         print(f"  {method} ({result.method}): peak on the marker in {hits.mean():.1%}", flush=True)
 
 
+def peak_offsets(maps: Tensor, masks: Tensor) -> Tensor:
+    """(N, 2): how far each peak is below and right of its marker's middle; NaN if it misses."""
+    pixels = torch.cartesian_prod(*map(torch.arange, maps.shape[1:])).float()
+    inside, peaks = masks.flatten(1).float(), maps.flatten(1).argmax(dim=1)
+    offsets = pixels[peaks] - inside @ pixels / inside.sum(dim=1, keepdim=True)
+    return offsets.masked_fill(inside.gather(1, peaks[:, None]) == 0, torch.nan)
+
+
+def print_shift(model: Architecture, name: str, stage: str, count: int, methods: list[str]) -> None:
+    """The peaks' mean offset over images and their mirror images, where both are on the marker.
+
+    Mirroring cancels a marker's own lopsidedness, and leaves the method's shift.
+    """
+    images, labels, masks = marked_images(name, stage, count)
+    print(f"{name}: mean shift of the peak in pixels, ± its standard error", flush=True)
+    for method in methods:
+
+        def offsets(flipped: list[int], method: str = method) -> Tensor:
+            result = capsx.explain(model, images.flip(flipped), method, labels, batch_size=8)
+            return peak_offsets(result.maps, masks.flip(flipped))
+
+        unmirrored = offsets([])
+        for axis, direction in ((-2, "down"), (-1, "right")):
+            pairs = (unmirrored + offsets([axis]))[:, axis] / 2
+            pairs = pairs[pairs.isfinite()]
+            shift = f"{pairs.mean():+.2f} ± {pairs.std() / len(pairs) ** 0.5:.2f}"
+            print(f"  {method}: {shift} {direction}, on {len(pairs)} pairs", flush=True)
+
+
 def print_agreement(model: Architecture, name: str, stage: str, count: int) -> None:
     """Spearman's correlation of each metric's order of the explainers with the markers' order."""
     images, labels, masks = marked_images(name, stage, count)
@@ -72,7 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("stage", choices=MARKERS)
-    parser.add_argument("table", choices=["peaks", "agreement"])
+    parser.add_argument("table", choices=["peaks", "shift", "agreement"])
     parser.add_argument("models", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--images", type=int, default=200)
     parser.add_argument("--methods", nargs="+", default=["auto", "caps-cam", "centre"])
@@ -81,6 +111,8 @@ def main() -> None:
         model = load(arguments.folder, arguments.stage, name)
         if arguments.table == "peaks":
             print_peaks(model, name, arguments.stage, arguments.images, arguments.methods)
+        elif arguments.table == "shift":
+            print_shift(model, name, arguments.stage, arguments.images, arguments.methods)
         else:
             print_agreement(model, name, arguments.stage, arguments.images)
 

@@ -14,7 +14,6 @@ from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
 from capsx.core.batch import pick
 from capsx.data.tensors import Targets
 from capsx.runtime.modes import check_model
-from capsx.toolkit.maps import upsample
 from capsx.toolkit.trunk_traces import head_trace
 from capsx.toolkit.vote_sums import vote_sum_of
 
@@ -44,7 +43,7 @@ class Voters:
 
 
 class _PrimaryTerms(Explainer):
-    """Each primary capsule times the held gradient, as the extra "terms". Its map is their sum."""
+    """Each primary capsule times the held gradient, as the extra "terms". Its map is blank."""
 
     requires = {"capsule-layers", "frozen"}
 
@@ -56,7 +55,7 @@ class _PrimaryTerms(Explainer):
         primary = next(iter(batch.trace.layers.values()))
         (gradient,) = torch.autograd.grad(pick(batch.trace.scores, batch.targets).sum(), primary)
         terms = (primary * gradient).sum(dim=1).detach()
-        raw = upsample(terms.sum(dim=1), model)
+        raw = terms.new_zeros(len(terms), *model.input_shape[1:])  # the terms need no places
         vote_sum = vote_sum_of(model)
         details: dict[str, str | bool | float] = {"held": vote_sum.held, "reason": vote_sum.reason}
         return Attribution(raw, extras={"terms": terms}, details=details)

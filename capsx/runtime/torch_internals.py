@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -51,6 +52,20 @@ def backward_will_reach(node: Any) -> bool:
 def unseen_by_modes() -> AbstractContextManager[Any]:
     """Within this, no `TorchFunctionMode` sees torch's calls."""
     return torch._C.DisableTorchFunction()
+
+
+class KernelMode(TorchDispatchMode):
+    """While it is entered, each call of one of torch's kernels goes to `__torch_dispatch__`."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # guarding against compilation would import the compiler, which is slow
+
+
+def kernel_arguments(kernel: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """What a kernel was given, by name."""
+    names = (argument.name for argument in kernel._schema.arguments)
+    return dict(zip(names, args, strict=False)) | kwargs
 
 
 def count_hooks(module: nn.Module) -> int:

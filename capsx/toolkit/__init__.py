@@ -47,7 +47,7 @@ from capsx.toolkit.layers import (
     quickest_memory_layout,
     random_weights,
 )
-from capsx.toolkit.maps import blur, checked_sigma, superpixels, upsample
+from capsx.toolkit.maps import blur, checked_sigma, superpixels, upsample, upsample_as_measured
 from capsx.toolkit.matrix_layers import (
     MATRIX_POSE_DIM,
     MatrixClassCapsules,
@@ -100,6 +100,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "Choice",
     # Heatmaps
     "upsample",
+    "upsample_as_measured",
     "min_max",
     "heatmap",
     "blur",

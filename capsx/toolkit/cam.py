@@ -10,6 +10,7 @@ from capsx.core.batch import pick
 from capsx.core.errors import unknown_name
 from capsx.core.heatmaps import min_max
 from capsx.runtime.watching import ModuleCall, watching_modules
+from capsx.toolkit.cells.measuring import capsule_grids
 from capsx.toolkit.maps import upsample
 from capsx.toolkit.trunk_traces import head_trace
 
@@ -31,7 +32,7 @@ class ClassActivationMap(Explainer):
         >>> class Activity(ClassActivationMap):
         ...     def attribute(self, model, batch):
         ...         lengths = self.capsules(batch).norm(dim=1)
-        ...         return self.upsample(model, lengths).mean(dim=1)
+        ...         return self.upsample(model, lengths, batch.images).mean(dim=1)
         >>> import capsx, torch
         >>> model = capsx.build("dr", (1, 28, 28), 10, seed=0, channels=4, types=2)
         >>> images = torch.rand(2, 1, 28, 28)
@@ -71,12 +72,21 @@ class ClassActivationMap(Explainer):
         (gradient,) = torch.autograd.grad(pick(trace.scores, batch.targets).sum(), capsules)
         return capsules.detach(), gradient
 
-    def upsample(self, model: Architecture, grids: Tensor) -> Tensor:
-        """Return (B, K, H, W) grids of the layer at the image's size, placed as `align` says."""
-        centres = None
-        if self.align == "receptive-field":
-            centres = model.centres[self.layer or next(iter(model.centres))]
-        return upsample(grids, model, centres)
+    def upsample(self, model: Architecture, grids: Tensor, images: Tensor | None = None) -> Tensor:
+        """Return (B, K, H, W) grids of the layer at the image's size, placed as `align` says.
+
+        A model that moves its cells by what it sees needs the batch's `images`.
+
+        Raises:
+            NotApplicable: the layer's cells cannot be placed on the image.
+        """
+        sizes = capsule_grids(model)
+        layer = self.layer or next(
+            (name for name in sizes if sizes[name] == grids.shape[-2:]), None
+        )
+        if layer is None or sizes.get(layer) != grids.shape[-2:]:  # a grid of the subclass's own
+            return upsample(grids, model.input_shape[1:])
+        return upsample(grids, model, layer=layer, images=images, centred=self.align != "stretch")
 
     def _layer_of(self, trace: Trace) -> Tensor:
         name = self.layer or next(iter(trace.layers))

@@ -6,7 +6,7 @@ inside of a residual block, a shortcut, an auxiliary head and the decoder.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -15,28 +15,16 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from capsx.core import Architecture
-from capsx.runtime.watching import ModuleCall, StopPass, watching_modules
-from capsx.toolkit.trunk_layouts import LayoutFinder
-from capsx.toolkit.trunk_survey import GridLayout, Size, as_grid
+from capsx.runtime.watching import ModuleCall, watching_modules
+from capsx.toolkit.cells.following import Follower
+from capsx.toolkit.cells.numbering import compact
+from capsx.toolkit.cells.places import CellPlaces
+from capsx.toolkit.trunk_survey import GridLayout, Size, as_grid, token_grid
 
 #: A tensor in autograd's graph: the node that made it, and which of that node's outputs it is.
 _Vertex = tuple[Any, int]
 
 _WEIGHTED = ("conv2d", "conv3d", "conv_transpose2d", "linear")
-_ON_GRIDS = ("conv2d", "conv_transpose2d", "pool2d", "pool2d_with_indices", "interpolate")
-#: Functions that may move values from one cell to another, and leave the shape as it was.
-_MOVING = (
-    "__getitem__",
-    "gather",
-    "index_select",
-    "flip",
-    "roll",
-    "rot90",
-    "permute",
-    "transpose",
-    "movedim",
-    "swapaxes",
-)
 
 
 class GridReading(NamedTuple):
@@ -65,6 +53,8 @@ class FeatureGrid:
     reading: GridReading  #: the first
     made_by: str  #: a torch function's name
     first_patch: int | None = None  #: where the patches' tokens start; by default they are last
+    #: Whether the head reads a class token alone, which draws on these cells in the next block.
+    feeds_class_token: bool = False
 
     def arranged(self, tensor: Tensor) -> Tensor:
         """The tensor as (B, C, *size), without class and register tokens."""
@@ -121,10 +111,6 @@ class _Survey(Readings):
         self.names: dict[_Vertex, str] = {}
         #: The input and output of each convolution and linear layer, in order.
         self.weighted: list[tuple[_Vertex, _Vertex]] = []
-        #: What convolutions, pools and the like read or gave.
-        self.on_grids: set[_Vertex] = set()
-        #: The sizes of the grids that convolutions and pools gave.
-        self.sizes: set[tuple[int, ...]] = set()
         self._given: list[_Vertex] = []
         self.running: list[ModuleCall] = []
 
@@ -139,9 +125,6 @@ class _Survey(Readings):
             result = result[0]
         if isinstance(result, Tensor):
             self.made_by.setdefault(_vertex(result), function)
-            if function.endswith(_ON_GRIDS):
-                self.on_grids |= {*self._given[:1], _vertex(result)}
-                self.sizes.add(tuple(result.shape[2:]))
             if function in _WEIGHTED and self._given:
                 self.weighted.append((self._given[0], _vertex(result)))
         self._given.clear()
@@ -160,11 +143,13 @@ def feature_grids(model: Architecture) -> list[FeatureGrid]:
 
     It takes one pass of a grey image. The model's parameters must not require gradients.
     """
-    image, survey = _grey_image(model), _Survey()
+    image, survey = grey_image(model), _Survey()
+    follower = Follower(model, image)
     parts = {name: part for name, part in model.modules_by_name().items() if name}
     with (
         watching_modules(parts, on_end=survey.name_output) as survey.running,
         torch.enable_grad(),
+        follower.active(),
         survey,
     ):
         trace = model.trace(image)
@@ -180,40 +165,55 @@ def feature_grids(model: Architecture) -> list[FeatureGrid]:
         path = path[: path.index(head_input) + 1]
     _, first_features = weighted[0]
     path = [vertex for vertex in path if everything[vertex] >= everything[first_features]]
-    return list(_grids_along(path, survey, image).values())
+    path = [vertex for vertex in path if vertex in survey.first_read]
+    # Some networks make a row of the batch out of each window, and such tensors are no grids.
+    rows = min((len(survey.first_read[vertex][1]) for vertex in path), default=1)
+    grids = []
+    for vertex in path:
+        tensor = survey.first_read[vertex][1]
+        is_overwritten = _vertex(tensor) != vertex
+        if is_overwritten or len(tensor) != rows or survey.made_by.get(vertex) == "pad":
+            continue
+        if grid := _grid_at(vertex, survey, follower, model.input_shape[1:]):
+            grids.append((grid, tensor))
+    while len(grids) > 1 and _only_other_tokens_count(*grids[-1], ends[0]):
+        grids.pop()
+        grids[-1] = (replace(grids[-1][0], feeds_class_token=True), grids[-1][1])
+    return [grid for grid, _ in grids]
+
+
+@torch.enable_grad()
+def _only_other_tokens_count(grid: FeatureGrid, tokens: Tensor, end: Tensor) -> bool:
+    if grid.layout != "tokens" or tokens.shape[1] == grid.size[0] * grid.size[1]:
+        return False
+    direction = torch.arange(end.numel(), device=end.device).cos().view(end.shape).to(end.dtype)
+    (gradient,) = torch.autograd.grad(end, tokens, direction, retain_graph=True)
+    gradient = gradient.nan_to_num()
+    return bool(gradient.any() and not grid.arranged(gradient).any())
 
 
 def layer_grid(model: Architecture, name: str) -> FeatureGrid | None:
     """The grid that a module gives, even inside a block. None if its cells cannot be placed."""
-    image, survey = _grey_image(model), _Survey()
+    image, survey = grey_image(model), _Survey()
+    follower = Follower(model, image)
 
-    def stop(call: ModuleCall) -> None:
+    ends: list[_Vertex | None] = [None]
+
+    def note(call: ModuleCall) -> None:
         if isinstance(call.output, Tensor) and call.output.requires_grad:
-            call.output.detach()  # so that it has been read
-            raise StopPass(call.output)
+            ends.append(_vertex(call.output))
 
-    try:
-        layer = {name: model.modules_by_name()[name]}
-        with watching_modules(layer, on_end=stop), torch.enable_grad(), survey:
-            model.trace(image)
-        return None
-    except StopPass as stopped:
-        (output,) = stopped.args
-    end = _vertex(output)
-    if end not in survey.first_read:
+    layer = {name: model.modules_by_name()[name]}
+    with watching_modules(layer, on_end=note), torch.enable_grad(), follower.active(), survey:
+        model.trace(image)
+    end = ends[-1]  # of a module that runs twice, as for Captum
+    if end is None or end not in survey.first_read:
         return None
     survey.names[end] = name
-    everything, path = _bottlenecks(end)
-    features = [everything[made] for _, made in survey.weighted if made in everything]
-    path = [vertex for vertex in path if everything[vertex] >= min(features, default=0)]
-    grid = _grids_along(path, survey, image).get(end)
-    size = tuple(output.shape[2:])
-    if grid is None and size in survey.sizes and size != (1, 1):  # a block of any stride
-        return FeatureGrid(name, size, "channels first", survey.first_read[end][0], "")
-    return grid
+    return _grid_at(end, survey, follower, model.input_shape[1:])
 
 
-def _grey_image(model: Architecture) -> Tensor:
+def grey_image(model: Architecture) -> Tensor:
     return torch.full((1, *model.input_shape), 0.5, device=model.device, requires_grad=True)
 
 
@@ -237,27 +237,44 @@ def _bottlenecks(end: _Vertex) -> tuple[dict[_Vertex, int], list[_Vertex]]:
     return places, path[::-1]
 
 
-@torch.enable_grad()
-def _grids_along(
-    path: Sequence[_Vertex], survey: _Survey, image: Tensor
-) -> dict[_Vertex, FeatureGrid]:
-    grids, finder = {}, LayoutFinder(image)
-    path = [vertex for vertex in path if vertex in survey.first_read]
-    # Some networks make a row of the batch out of each window, and such tensors are no grids.
-    rows = min((len(survey.first_read[vertex][1]) for vertex in path), default=1)
-    for vertex in path:
-        made_by = survey.made_by.get(vertex, "")
-        reading, tensor = survey.first_read[vertex]
-        finder.note(reading.shape, made_by in _MOVING)
-        if made_by == "pad" or len(tensor) != rows:
-            continue
-        is_on_grid = vertex in survey.on_grids
-        if _vertex(tensor) != vertex:
-            finder.note_overwritten(reading.shape, is_on_grid)
-            continue
-        found = finder.arrangement_of(tensor, is_on_grid)
-        if found and found.size != (1, 1):
-            layout, size, first_patch = found
-            name = survey.names[vertex]
-            grids[vertex] = FeatureGrid(name, size, layout, reading, made_by, first_patch)
-    return grids
+def places_in(
+    follower: Follower, tensor: Tensor, numbers: Tensor, image_size: Size
+) -> CellPlaces | None:
+    """Where a tensor's cells lie, from its numbers as (B, C, h, w). None if they have no places."""
+    cells = follower.numbering.of_cells(numbers[:1], [1])[0, 0].expand(numbers.shape[2:])
+    places = CellPlaces(follower.numbering.field(cells), image_size, follower.varies(tensor))
+    return places if places.can_be_drawn else None
+
+
+def _grid_at(
+    vertex: _Vertex, survey: _Survey, follower: Follower, image_size: Size
+) -> FeatureGrid | None:
+    reading, tensor = survey.first_read[vertex]
+    numbers = follower.numbers_of(tensor)[:1]
+    for layout, size, first_patch in _arrangements(numbers, follower, image_size):
+        cells = as_grid(numbers, layout, size, first_patch)
+        if size != (1, 1) and places_in(follower, tensor, cells, image_size):
+            name, made_by = survey.names[vertex], survey.made_by.get(vertex, "")
+            return FeatureGrid(name, size, layout, reading, made_by, first_patch)
+    return None
+
+
+def _arrangements(
+    numbers: Tensor, follower: Follower, image_size: Size
+) -> Iterator[tuple[GridLayout, Size, int]]:
+    """The ways in which a tensor may hold a grid, each with the index of its first patch."""
+    shape, least = numbers.shape, compact(numbers).shape
+    if numbers.ndim == 4:
+        if least[1:] == (*shape[1:3], 1) and least[1] > 1:
+            yield "channels last", (shape[1], shape[2]), 0
+        elif least[2:] == shape[2:]:
+            yield "channels first", (shape[2], shape[3]), 0
+    elif numbers.ndim == 3 and least[2] == 1 and least[1] > 1:
+        patches = numbers[0, :, 0].nonzero()[:, 0].tolist()
+        first, count = patches[0], patches[-1] + 1 - patches[0]
+        field = follower.numbering.field(numbers[:, first : first + count, 0])
+        lattice = CellPlaces(field, image_size).stretched if len(patches) == count else None
+        if lattice and lattice.size[0] * lattice.size[1] == count:
+            yield "tokens", lattice.size, first
+        elif size := token_grid(count, image_size):  # behind a warp
+            yield "tokens", size, first

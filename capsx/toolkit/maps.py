@@ -1,63 +1,167 @@
 """Enlarging and blurring maps, and cutting an image into the regions that a map weighs."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from einops import rearrange
 from torch import Tensor
 
 from capsx.core.architecture import Architecture, CellCentres
+from capsx.core.errors import NotApplicable
 from capsx.core.options import in_range
-from capsx.toolkit.trunks import Trunk
+from capsx.toolkit.cells.aiming import offsets_of
+from capsx.toolkit.cells.measuring import Layer, capsule_grids, cell_places
+from capsx.toolkit.cells.places import CellPlaces, on_centres, stretched_over
+from capsx.toolkit.feature_grids import FeatureGrid
+from capsx.toolkit.trunk_traces import trunk_grids
+
+_Places = Sequence[CellPlaces | None]
 
 
 def upsample(
-    grids: Tensor, size: tuple[int, ...] | Architecture, centres: CellCentres | None = None
+    grids: Tensor,
+    size: tuple[int, ...] | Architecture,
+    centres: CellCentres | None = None,
+    *,
+    layer: Layer | None = None,
+    images: Tensor | None = None,
+    centred: bool = False,
 ) -> Tensor:
     """Enlarge grids bilinearly to an image's size.
 
     Args:
         grids: (B, K, h, w).
-        size: the image's height and width. For a grid of a model's own, give the model: if its
-            `Trunk` pads the image or drops a border, the grid is then put on what it covers.
-        centres: the pixels on which the cells sit; by default the grid is stretched over the image.
+        size: the image's height and width. For a grid of a model's own, give the model. The grid
+            is then stretched over what its layers were given, through any crop, padding, flip,
+            warp or reordering. Pixels that they were not given get the map's lowest value.
+        centres: the pixels on which the cells sit; by default the grid is stretched.
+        layer: a capsule layer's name, or one of `trunk_grids`. By default it is the first capsule
+            layer of the grids' size, or else the trunk's grids of that size.
+        images: (B, C, H, W), which a model needs if it moves its cells by what it sees.
+        centred: put each of a model's cells on the middle of its field, and do not stretch.
 
     Returns:
         (B, K, *size).
+
+    Raises:
+        NotApplicable: the model's cells cannot be placed on the image.
 
     Examples:
         >>> upsample(torch.tensor([[[[0.0, 4.0]]]]), (1, 4))
         tensor([[[[0., 1., 3., 4.]]]])
     """
-    cells_down, cells_across = grids.shape[-2:]
+    cells = (grids.shape[-2], grids.shape[-1])
     if isinstance(size, Architecture):
-        height, width = size.input_shape[1:]
-        covered = _covered_size(size, (cells_down, cells_across))
-    else:
-        height, width = size
-        covered = (height, width)
-    if centres is None:
-        down, across = covered[0] / cells_down, covered[1] / cells_across
-        centres = CellCentres(((down - 1) / 2, (across - 1) / 2), (down, across))
-    # Unlike F.interpolate, this leaves the flat borders exactly flat, so their ties stay ties.
-    rows = _interpolation(height, cells_down, centres.first[0], centres.step[0], grids)
-    columns = _interpolation(width, cells_across, centres.first[1], centres.step[1], grids)
-    return rows @ grids @ columns.T
+        if centres is None and cells != (1, 1):
+            layer = layer or _layer_of_size(size, cells)
+            return _by_image(partial(_draw, size, layer, centred), size, [grids], [layer], images)[0]
+        size = size.input_shape[1:]
+    height, width = size
+    return on_centres(grids, (height, width), centres or stretched_over((height, width), cells))
 
 
-def _covered_size(model: Architecture, grid: tuple[int, int]) -> tuple[float, float]:
-    image = model.input_shape[1:]
-    for part in model.modules():
-        if isinstance(part, Trunk) and part.image_size == image:
-            return part.covered_size(grid)
-    return image
+def upsample_as_measured(
+    grids: Sequence[Tensor],
+    model: Architecture,
+    layers: Sequence[FeatureGrid],
+    images: Tensor | None = None,
+) -> list[Tensor]:
+    """As `upsample`, for (B, K, h, w) values of each of some `trunk_grids`, but without a shift.
+
+    Each cell is put where it looks: on the middle of its field, plus an offset that is measured
+    with these weights. The interpolation is bicubic, so that a peak may lie between cells. All but
+    the coarsest grid lose the checkerboard that a later stride leaves in their gradients.
+    """
+    on_grey = [_known(layer, each) for layer, each in zip(layers, cell_places(model, layers), strict=True)]
+    offsets = [torch.zeros(2)] * len(layers)
+    if not any(places.varies for places in on_grey):  # or else a spot would move the cells
+        offsets = offsets_of(model, dict(zip(layers, on_grey, strict=True)))
+    fewest = min(math.prod(layer.size) for layer in layers)
+
+    def draw(values: Sequence[Tensor], found: _Places) -> list[Tensor]:
+        maps = []
+        for cells, layer, places, offset in zip(values, layers, found, offsets, strict=True):
+            moved, is_finer = _known(layer, places).moved(offset), math.prod(layer.size) > fewest
+            maps.append(moved.draw(cells, centred=True, cubic=True, evened=is_finer))
+        return maps
+
+    return _by_image(draw, model, grids, layers, images)
 
 
-def _interpolation(pixels: int, cells: int, first: float, step: float, like: Tensor) -> Tensor:
-    """(pixels, cells) linear weights; beyond the outer centres the edge cell's value holds."""
-    indices = torch.arange(max(pixels, cells), device=like.device).to(like.dtype)
-    positions = ((indices[:pixels] - first) / step).clamp(0, cells - 1)
-    return (1 - (positions[:, None] - indices[:cells]).abs()).relu()
+def _layer_of_size(model: Architecture, cells: tuple[int, int]) -> Layer:
+    if named := [name for name, size in capsule_grids(model).items() if size == cells]:
+        return named[0]
+    layers = [grid for grid in trunk_grids(model) if grid.size == cells]
+    if not layers:
+        raise _unplaced(f"a grid of {cells[0]} x {cells[1]}")
+    *others, last = cell_places(model, layers)
+    if not all(places and places.is_like(last) for places in others):
+        raise NotApplicable(
+            f"The model's grids of {cells[0]} x {cells[1]} lie in different places. The explainer "
+            "must tell upsample which is meant, with layer=."
+        )
+    return layers[-1]
+
+
+def _unplaced(what: str) -> NotApplicable:
+    return NotApplicable(
+        f"The cells of {what} cannot be placed on the image. Use a method that needs no grid, such "
+        "as vote-map or occlusion."
+    )
+
+
+def _known(layer: Layer, places: CellPlaces | None) -> CellPlaces:
+    if places is None:
+        raise _unplaced(f"the layer {layer}")
+    return places
+
+
+def _draw(
+    model: Architecture, layer: Layer, centred: bool, values: Sequence[Tensor], found: _Places
+) -> list[Tensor]:
+    (cells,), (places,) = values, found
+    declared = model.centres.get(layer) if isinstance(layer, str) else None
+    if declared and (places is None or (centred and places.is_plain)):
+        return [upsample(cells, model.input_shape[1:], declared if centred else None)]
+    return [_known(layer, places).draw(cells, centred)]
+
+
+def _by_image(
+    draw: Callable[[Sequence[Tensor], _Places], list[Tensor]],
+    model: Architecture,
+    grids: Sequence[Tensor],
+    layers: Sequence[Layer],
+    images: Tensor | None,
+) -> list[Tensor]:
+    """Draw the whole batch at once, or one image at a time if each may have places of its own."""
+    on_grey = cell_places(model, layers)
+    if not any(places and places.varies for places in on_grey):
+        return draw(grids, on_grey)
+    if images is None:
+        _check_that_cells_stay(model, layers, on_grey)
+        return draw(grids, on_grey)
+    maps = [
+        draw([each[index : index + 1] for each in grids], cell_places(model, layers, image))
+        for index, image in enumerate(images)
+    ]
+    return [torch.cat(of_layer) for of_layer in zip(*maps, strict=True)]
+
+
+def _check_that_cells_stay(
+    model: Architecture, layers: Sequence[Layer], on_grey: _Places
+) -> None:
+    noise = torch.rand(model.input_shape, generator=torch.Generator().manual_seed(0))
+    corner = torch.zeros_like(noise)
+    corner[:, : noise.shape[1] // 3, : noise.shape[2] // 3] = 1
+    for image in (noise, corner, 1 - corner):
+        for one, other in zip(on_grey, cell_places(model, layers, image), strict=True):
+            if one and not one.is_like(other):
+                raise NotApplicable(
+                    "The model moves its cells by what it sees, so they cannot be placed without "
+                    "the images. The explainer must give them to upsample, as images=batch.images."
+                )
 
 
 def checked_sigma(sigma: float) -> float:

@@ -1,6 +1,5 @@
 """What one watched pass tells of a trunk: its grid, where its cells look, and how it divides."""
 
-import math
 from collections.abc import Sequence
 from itertools import dropwhile
 from typing import Any, Literal, NamedTuple
@@ -124,33 +123,6 @@ def cell_centres(steps: list[Shrinking], size: Size, grid: Size) -> CellCentres 
             first[axis], step[axis] = offset + stride * first[axis], stride * step[axis]
         grid, steps = steps[index].before, steps[:index]
     return CellCentres((first[0], first[1]), (step[0], step[1]))
-
-
-def covered_size(steps: list[Shrinking], size: Size, grid: Size, patch: int) -> Size:
-    """How many of the network's pixels a grid covers, counted from the top left.
-
-    That is more than `size` if the network fills up its last patches, and less if it drops a border.
-    """
-    centres = cell_centres(steps, size, grid)
-
-    def along(axis: int) -> int:
-        pixels, cells = size[axis], grid[axis]
-        if centres is None:
-            if not all(_lie_side_by_side(*each.windows[axis]) for each in steps):
-                return pixels
-            # Patches are merged, two by two.
-            step = patch * 2 ** max(round(math.log2(pixels / cells / patch)), 0)
-            return cells * step if abs(cells * step - pixels) < step else pixels
-        first, step = centres.first[axis], int(centres.step[axis])
-        # Unpadded convolutions leave a margin on both sides, which is no dropped border.
-        drops_a_border = cells * step < pixels and first < step / 2
-        return cells * step if _lie_side_by_side(first, step) or drops_a_border else pixels
-
-    return along(0), along(1)
-
-
-def _lie_side_by_side(first_centre: float, step: int) -> bool:
-    return first_centre == (step - 1) / 2
 
 
 def _size(grid: Tensor) -> tuple[int, int]:

@@ -31,7 +31,8 @@ def trunk_grids(model: Architecture, layer: str | None = None) -> list[FeatureGr
     They are the tensors that every path from the image to the primary capsules goes through, or to
     the scores if there are no capsules. One pass of a grey image finds them, and the answer is kept
     until the model's layers change. The list is empty if no gradient reaches the image. A grid
-    whose cells cannot be placed on the image, such as tokens in another order, is left out.
+    whose cells cannot be placed on the image is left out, and so are the last tokens if the head
+    reads the class token alone.
 
     Args:
         model: any model.
@@ -43,8 +44,7 @@ def trunk_grids(model: Architecture, layer: str | None = None) -> list[FeatureGr
         >>> print(trunk_grids(model)[-1])
         features (20 x 20)
     """
-    layers = [(id(part), type(part), part.extra_repr()) for part in model.modules()]
-    state = (layers, model.input_shape)
+    state = structure_of(model)
     if model not in _surveyed or _surveyed[model][0] != state:
         _surveyed[model] = (state, {})
     found = _surveyed[model][1]
@@ -53,6 +53,12 @@ def trunk_grids(model: Architecture, layer: str | None = None) -> list[FeatureGr
             grids = feature_grids(ready) if layer is None else [layer_grid(ready, layer)]
         found[layer] = [grid for grid in grids if grid]
     return list(found[layer])
+
+
+def structure_of(model: Architecture) -> Any:
+    """A value that changes with the model's layers, but not with their weights."""
+    layers = [(id(part), type(part), part.extra_repr()) for part in model.modules()]
+    return layers, model.input_shape
 
 
 @dataclass
@@ -85,7 +91,7 @@ class TrunkTrace(Trace):
         scores, passes = [], []
         # A wrapped network may have to be given a few images at a time.
         for part in images.detach().split(getattr(model, "images_per_pass", None) or len(images)):
-            with _weights_fixed(model), _Keeping(grids) as keeping:
+            with _weights_fixed(model), Keeping(grids) as keeping:
                 scores.append(model.trace(part, frozen=frozen).scores)
             passes.append((len(part), [keeping.tensor_of(grid, len(part)) for grid in grids]))
         return cls(torch.cat(scores), grids=grids, frozen=frozen, passes=passes)
@@ -113,7 +119,7 @@ def head_trace(model: Architecture, images: Tensor, frozen: bool = False) -> Tra
     """
     options = {"frozen": True} if frozen else {}
     if has_large_images(model) and (grids := trunk_grids(model)):
-        with _weights_fixed(model), _Keeping(grids[-1:]):
+        with _weights_fixed(model), Keeping(grids[-1:]):
             trace = model.trace(images.detach(), **options)
         # The model's code may take another course for these images than for the surveyed one.
         if all(layer.requires_grad for layer in trace.layers.values()):
@@ -121,7 +127,7 @@ def head_trace(model: Architecture, images: Tensor, frozen: bool = False) -> Tra
     return model.trace(images, **options)
 
 
-class _Keeping(Readings):
+class Keeping(Readings):
     """Keeps the grids' tensors, and starts autograd's graph at the first of them."""
 
     def __init__(self, grids: Sequence[FeatureGrid]) -> None:

@@ -57,7 +57,6 @@ class Trunk(nn.Module):
         self.name, self.frozen = name, frozen
         settings = published_settings(name)
         colours, height, width = input_shape
-        self.image_size = (height, width)
         self._choose_size(height, width, settings)
         self._set_normalisation(settings, colours)
         options: dict[str, Any] = {"in_chans": len(self.mean)}
@@ -81,10 +80,9 @@ class Trunk(nn.Module):
             self.mean.fill_(self.mean.mean())
             self.deviation.fill_(self.deviation.mean())
         self._find_grid(output)
-        self._shrinkings = trunk_survey.shrinkings(calls)
         #: Where the cells look in the image as given; None if the network's layers do not tell.
         self.centres = self._in_given_pixels(
-            trunk_survey.cell_centres(self._shrinkings, self._size, self.grid)
+            trunk_survey.cell_centres(trunk_survey.shrinkings(calls), self._size, self.grid)
         )
         trained = self._freeze(calls, output)
         largest = max(trunk_survey.output_sizes(calls))
@@ -98,7 +96,6 @@ class Trunk(nn.Module):
         named = re.search(r"patch(\d+)", self.name)
         is_refitted = settings.fixed_input_size and (height, width) != settings.input_size[1:]
         patch = int(named[1]) if named else _USUAL_PATCH if is_refitted else 1
-        self._patch = int(named[1]) if named else 1
         self._padding = (0, -width % patch, 0, -height % patch)
         self._size = (height + -height % patch, width + -width % patch)
         if height * width > MAX_PIXELS:
@@ -133,15 +130,6 @@ class Trunk(nn.Module):
                 "the image. Choose another with trunk=, or another image_size=."
             )
         self.grid: tuple[int, int] = (grid[0], grid[1])
-
-    def covered_size(self, grid: tuple[int, int]) -> tuple[float, float]:
-        """The height and width that one of its grids covers, in pixels of the image as given.
-
-        It starts at the top left. Padding makes it larger than the image, and a border that the
-        network drops makes it smaller.
-        """
-        height, width = trunk_survey.covered_size(self._shrinkings, self._size, grid, self._patch)
-        return height / self._zoom, width / self._zoom
 
     def _in_given_pixels(self, centres: CellCentres | None) -> CellCentres | None:
         if centres is None:

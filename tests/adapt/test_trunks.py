@@ -13,6 +13,7 @@ from torch import nn
 
 import capsx
 from capsx.core import CellCentres
+from capsx.toolkit import upsample
 
 IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 
@@ -101,24 +102,26 @@ def test_a_cell_is_centred_on_the_pixels_that_reach_it(layers):
     assert middle.tolist() == [centres.first[a] + centres.step[a] * (3, 4)[a] for a in (0, 1)]
 
 
-def test_a_mirrored_grid_is_given_no_centres():
+def test_a_mirrored_grid_is_mirrored_back():
     network = on_trunk(lambda: nn.Sequential(nn.Conv2d(3, 4, 8, 8), Flipped()))
     model = capsx.wrap(network, IMAGES, verbose=False)
-    with pytest.raises(capsx.NotApplicable, match="could not be followed"):
-        capsx.explain(model, IMAGES, "caps-cam", align="receptive-field")
+    result = capsx.explain(model, IMAGES, "type-map", align="receptive-field")
+    cells = result.extras["types"].mean(dim=1, keepdim=True).flip(-1)
+    close(result.raw, upsample(cells, (64, 64), CellCentres((7.5, 7.5), (8, 8)))[:, 0])
 
 
-class Unfollowed(nn.Module):
+class Sorted(nn.Module):
     def forward(self, x):
         return x.sort(dim=1).values
 
 
-def test_gradients_place_the_cells_behind_a_call_that_cannot_be_followed():
-    layers = [nn.Conv2d(3, 4, 5, 2, 2), Unfollowed(), nn.Conv2d(4, 4, 3, 2)]
+def test_sorting_the_channels_moves_no_cell():
+    layers = [nn.Conv2d(3, 4, 5, 2, 2), Sorted(), nn.Conv2d(4, 4, 3, 2)]
     model = capsx.wrap(on_trunk(lambda: nn.Sequential(*layers)), IMAGES, verbose=False)
     assert model.centres["primary"] == CellCentres((4, 4), (4, 4))
 
 
-def test_windowed_attention_that_cannot_be_followed_is_given_no_centres():
-    network = on_trunk(lambda: nn.Sequential(Unfollowed(), small_swin(), nn.Upsample(16)))
-    assert not capsx.wrap(network, IMAGES, verbose=False).centres
+def test_windowed_attention_moves_no_cell():
+    network = on_trunk(lambda: nn.Sequential(Sorted(), small_swin(), nn.Upsample(16)))
+    centres = capsx.wrap(network, IMAGES, verbose=False).centres
+    assert centres["primary"] == CellCentres((3.5, 3.5), (4, 4))

@@ -125,7 +125,7 @@ def test_grad_cam_builds_no_graph_in_backbones_trunk_and_equals_plain_autograd()
 def test_a_trunk_that_takes_another_course_gets_a_whole_graph(monkeypatch):
     _, model = wrapped()
     expected = capsx.explain(model, IMAGES, "grad-cam").raw
-    monkeypatch.setattr("capsx.toolkit.trunk_traces._Keeping.read", lambda *_: None)
+    monkeypatch.setattr("capsx.toolkit.trunk_traces.Keeping.read", lambda *_: None)
     close(capsx.explain(model, IMAGES, "grad-cam").raw, expected, 1e-3)
 
 

@@ -101,13 +101,15 @@ def test_other_tokens_come_before_or_after_the_patches(before, after):
         close(found, grad_cam(model, images, layer, as_cells), 1e-4)
 
 
-def test_tokens_in_another_order_are_left_out():
-    by_columns = torch.arange(24).view(4, 6).T.flatten()
-    model = OnTokens(1, order=by_columns).eval()
-    names = [grid.name for grid in trunk_grids(model)]
-    assert "embed" in names and not {"norm", "block"} & set(names)
-    with pytest.raises(capsx.NotApplicable, match="layer="):
-        capsx.explain(model, noise(1, 1, 32, 48), "layer-grad-cam", layer="block")
+@pytest.mark.parametrize(
+    "order", [torch.arange(24).view(4, 6).T.flatten(), noise(24).argsort()], ids=["columns", "any"]
+)
+def test_tokens_in_another_order_are_put_back(order):
+    model, images = OnTokens(1, order=order).eval(), noise(2, 1, 32, 48)
+    assert trunk_grids(model)[-1].name == "block"
+    for method in ("layer-grad-cam:layer=block", "vote-cam"):
+        wanted = capsx.explain(OnTokens(1).eval(), images, method, 1).maps
+        close(capsx.explain(model, images, method, 1).maps, wanted, 1e-3)
 
 
 @pytest.mark.parametrize(

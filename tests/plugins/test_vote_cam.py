@@ -9,26 +9,42 @@ from torchvision.models import resnet
 
 import capsx
 from capsx.core import Architecture, NotApplicable, Trace, freezing, hold
+from capsx.plugins.explainers.vote_cam import last_of_each_resolution
 from capsx.toolkit import trunk_grids
+from capsx.toolkit.cells.aiming import offsets_of
+from capsx.toolkit.cells.measuring import cell_places
 
 IMAGES = noise(3, 3, 64, 64)
 TARGETS = [1, 4, 0]
 
 
-def by_hand(activations, explained, size):
+def by_hand(activations, explained, model):
     """One image's map, from (1, C, h, w) activations, the trunk's last one first."""
-    gradients = torch.autograd.grad(explained, activations)
-    return from_terms(activations, gradients, size)
-
-
-def from_terms(activations, gradients, size):
-    factors = []
+    gradients, factors = torch.autograd.grad(explained, activations), []
     for step, (values, gradient) in enumerate(zip(activations, gradients, strict=True)):
         terms = (values * (gradient.relu() if step else gradient)).sum(dim=1, keepdim=True)
-        positive = F.interpolate(terms.detach(), size, mode="bilinear")[0, 0].relu()
+        positive = enlarged(terms.detach(), model, step)[0].relu()
         if positive.max() > 0:
             factors.append(positive / positive.max())
-    return torch.stack(factors).prod(dim=0) if factors else torch.zeros(size)
+    return torch.stack(factors).prod(dim=0) if factors else torch.zeros(model.input_shape[1:])
+
+
+def enlarged(terms, model, step):
+    """By torch's bicubic sampling, about the centres that were measured."""
+    grids = last_of_each_resolution(trunk_grids(model))[:3]
+    places = dict(zip(grids, cell_places(model, grids), strict=True))
+    centres = places[grids[step]].moved(offsets_of(model, places)[step]).centred.centres()
+    if step:
+        taps = torch.tensor([-1, 4, 10, 4, -1]) / 16
+        terms = F.conv2d(F.pad(terms, [2] * 4, mode="reflect"), taps.outer(taps)[None, None])
+    axes = zip(model.input_shape[1:], centres.first, centres.step, terms.shape[2:], strict=True)
+    rows, columns = (
+        (2 * (torch.arange(pixels) - first) / stride / (cells - 1) - 1).clamp(-1, 1)
+        for pixels, first, stride, cells in axes
+    )
+    wanted = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
+    wanted = wanted.expand(len(terms), -1, -1, -1)
+    return F.grid_sample(terms, wanted, "bicubic", "border", align_corners=True)[:, 0]
 
 
 def held_squash(vectors):
@@ -47,7 +63,7 @@ def held_lengths(network, grid):
     return parents.norm(dim=-1)
 
 
-def reference(network, names, against=None):
+def reference(model, network, names, against=None):
     """The maps of `IMAGES`, one by one, from the outputs of the trunk's modules of these names."""
     maps = []
     for image, target in zip(IMAGES, TARGETS, strict=True):
@@ -62,7 +78,7 @@ def reference(network, names, against=None):
         for hook in hooks:
             hook.remove()
         explained = scores[target] - (0 if against is None else scores[against])
-        maps.append(by_hand(seen, explained, (64, 64)))
+        maps.append(by_hand(seen, explained, model))
     return torch.stack(maps)
 
 
@@ -97,15 +113,17 @@ def bottleneck_resnet():
 )
 def test_it_finds_a_wrapped_trunks_layers_and_equals_the_reference(make, names):
     network = on_trunk(make)
-    result = capsx.explain(wrapped(network), IMAGES, "vote-cam", TARGETS)
+    model = wrapped(network)
+    result = capsx.explain(model, IMAGES, "vote-cam", TARGETS)
     assert result.details["held"] and not result.degenerate.any()
-    close(result.raw, reference(network, names), 2e-3)
+    close(result.raw, reference(model, network, names), 2e-3)
 
 
 def test_against_subtracts_the_other_score_before_the_rectifiers():
     network = on_trunk(trunks.small_resnet)
-    result = capsx.explain(wrapped(network), IMAGES, "vote-cam", TARGETS, against=2)
-    close(result.raw, reference(network, ["4", "5", "6"], against=2), 2e-3)
+    model = wrapped(network)
+    result = capsx.explain(model, IMAGES, "vote-cam", TARGETS, against=2)
+    close(result.raw, reference(model, network, ["4", "5", "6"], against=2), 2e-3)
     assert result.details["layers"] == "trunk (4 x 4), trunk.5 (8 x 8), trunk.4 (16 x 16)"
 
 
@@ -137,8 +155,9 @@ class WithSideBranch(Checkpointed):
 @pytest.mark.parametrize("kind", [Checkpointed, Detached, WithSideBranch])
 def test_how_the_trunk_is_run_does_not_change_the_map(kind):
     network = on_trunk(trunks.small_resnet, kind)
-    found = capsx.explain(wrapped(network), IMAGES, "vote-cam", TARGETS).raw
-    close(found, reference(network, ["4", "5", "6"]), 2e-3)
+    model = wrapped(network)
+    found = capsx.explain(model, IMAGES, "vote-cam", TARGETS).raw
+    close(found, reference(model, network, ["4", "5", "6"]), 2e-3)
 
 
 @pytest.mark.parametrize("architecture", ["dr", "dr-conv", "dr-tra", "em"])
@@ -147,7 +166,7 @@ def test_a_trunk_of_one_resolution_has_the_cells_terms_alone(architecture):
     image, seen = noise(1, 1, 28, 28), []
     with model.features.register_forward_hook(lambda _, __, output: seen.append(output)):
         scores = model.trace(image, frozen=architecture != "em").scores
-    expected = by_hand(seen, scores[0, 2], (28, 28))
+    expected = by_hand(seen, scores[0, 2], model)
     close(capsx.explain(model, image, "vote-cam", 2).raw[0], expected, 1e-3)
 
 
@@ -158,7 +177,7 @@ def test_a_timm_trunk_equals_the_reference(architecture):
     for stage in (network.layer2, network.layer3, network.layer4):
         stage.register_forward_hook(lambda _, __, output: seen.insert(0, output))
     scores = model.trace(image, frozen=architecture == "backbone").scores
-    expected = by_hand(seen, scores[0, 1], (96, 128))
+    expected = by_hand(seen[:], scores[0, 1], model)
     close(capsx.explain(model, image, "vote-cam", 1).raw[0], expected, 1e-3)
 
 
@@ -185,7 +204,7 @@ def test_functional_activations_count_but_padding_and_the_image_do_not():
     torch.manual_seed(0)
     model, image = Functional(), noise(1, 1, 16, 16)
     scores = model(image)
-    expected = by_hand(model.seen, scores[0, 1], (16, 16))
+    expected = by_hand(model.seen, scores[0, 1], model)
     result = capsx.explain(model, image, "vote-cam", 1)
     assert not result.details["held"]
     close(result.raw[0], expected, 1e-3)
@@ -199,7 +218,7 @@ def test_a_layer_with_no_positive_part_is_skipped():
         model.second.weight.abs_().neg_()
         model.second.bias.fill_(5)
     scores = model(image)
-    expected = by_hand(model.seen[:1], scores[0, 0], (16, 16))
+    expected = by_hand(model.seen[:1], scores[0, 0], model)
     close(capsx.explain(model, image, "vote-cam", 0).raw[0], expected, 1e-3)
     assert expected.max() == 1
 
@@ -238,12 +257,13 @@ def test_a_model_with_no_grid_is_refused():
 
 def test_raw_keeps_the_order_of_the_cells_that_speak_against_the_class():
     network = on_trunk(trunks.small_resnet)
-    result = capsx.explain(wrapped(network), IMAGES, "vote-cam", TARGETS, against=2)
+    model = wrapped(network)
+    result = capsx.explain(model, IMAGES, "vote-cam", TARGETS, against=2)
     grid = network.trunk(IMAGES)
     scores = held_lengths(network, grid)
     (gradient,) = torch.autograd.grad((scores[range(3), TARGETS] - scores[:, 2]).sum(), grid)
     cells = (grid * gradient).sum(dim=1, keepdim=True).detach()
-    terms = F.interpolate(cells, (64, 64), mode="bilinear")[:, 0]
+    terms = enlarged(cells, model, 0)
     against = terms.clamp(max=0) / terms.abs().amax(dim=(1, 2), keepdim=True)
     assert against.min() < -0.1 and result.maps[against < -0.01].max() == 0
     close(result.raw.clamp(max=0) * 1e7, against, 2e-3)

@@ -67,7 +67,7 @@ class CapsCAM(ClassActivationMap):
         kept = weighted.take_along_dim(norms.topk(self.top_z, dim=1).indices, dim=1)
 
         # 4. Sum them into one mask for each capsule type.
-        masks = self.upsample(model, kept.sum(dim=1))
+        masks = self.upsample(model, kept.sum(dim=1), batch.images)
         masks = min_max(masks, dims=(2, 3) if self.normalise == "per-type" else (1, 2, 3))
 
         # 5. The Score-CAM step.

@@ -23,7 +23,7 @@ class GradCAM(ClassActivationMap):
         capsules, gradient = self.capsules_and_gradient(batch)
         maps = fuse_dimensions(capsules)
         weighted = self.weights(maps, gradient.sum(dim=1)) * maps
-        return self.upsample(model, weighted.sum(dim=1, keepdim=True))[:, 0]
+        return self.upsample(model, weighted.sum(dim=1, keepdim=True), batch.images)[:, 0]
 
     def weights(self, maps: Tensor, gradient: Tensor) -> Tensor:
         return gradient.mean(dim=(2, 3), keepdim=True)

@@ -36,7 +36,7 @@ class LayerGradCAM(CaptumExplainer):
         Explanation('layer-grad-cam:layer=features.0', maps of shape (1, 28, 28))
     """
 
-    revision = 2
+    revision = 3
 
     def __init__(self, layer: str | None = None, **options: Any) -> None:
         super().__init__(**options)
@@ -54,10 +54,22 @@ class _Upsampled:
 
     def attribute(self, images: Tensor, target: Tensor) -> Tensor:
         # Convolutions side by side, one per capsule dimension, are the channels of one layer.
-        parts = [self._grid(module, images, target) for module in self._modules(images)]
+        modules = self._modules(images)
+        parts = [self._grid(module, images, target) for module in modules]
         if parts[0].shape[2:] == (1, 1):
             raise NotApplicable(f"The layer {self.layer!r} does not give a grid of several cells.")
-        return upsample(torch.stack(parts).sum(dim=0).relu(), self.model)
+        cells = torch.stack(parts).sum(dim=0).relu()
+        return upsample(cells, self.model, layer=self._placed_grid(modules[-1]), images=images)
+
+    def _placed_grid(self, module: nn.Module) -> FeatureGrid:
+        named = self.model.modules_by_name()
+        name = self.layer or next(name for name in named if named[name] is module)
+        if grids := trunk_grids(self.model, name):
+            return grids[0]
+        raise NotApplicable(
+            f"The layer {name!r} does not give a grid whose cells can be placed on the "
+            "image. Choose another with layer=; capsx.toolkit.trunk_grids lists some."
+        )
 
     def _grid(self, module: nn.Module, images: Tensor, target: Tensor) -> Tensor:
         method, passes = self._method(module), []
@@ -73,15 +85,10 @@ class _Upsampled:
         """Grad-CAM on the module's grid, (B, 1, h, w), from images and targets."""
         if self.layer is None or isinstance(module, nn.Conv2d):
             return attr.LayerGradCam(self.model, module).attribute
-        grids = trunk_grids(self.model, self.layer)
-        if not grids:
-            raise NotApplicable(
-                f"The layer {self.layer!r} does not give a grid whose cells can be placed on the "
-                "image. Choose another with layer=; capsx.toolkit.trunk_grids lists some."
-            )
-        if grids[0].layout == "channels first":
+        grid = self._placed_grid(module)
+        if grid.layout == "channels first":
             return attr.LayerGradCam(self.model, module).attribute
-        return partial(self._rearranged, module, grids[0])
+        return partial(self._rearranged, module, grid)
 
     def _rearranged(
         self, module: nn.Module, grid: FeatureGrid, images: Tensor, target: Tensor

@@ -34,7 +34,8 @@ class ScoreCAM(ClassActivationMap):
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         capsules = self.capsules(batch)
         if self.fuse:
-            masks = self.upsample(model, fuse_dimensions(capsules))
+            masks = self.upsample(model, fuse_dimensions(capsules), batch.images)
         else:
-            masks = min_max(self.upsample(model, rearrange(capsules, "b z k h w -> b (z k) h w")))
+            channels = rearrange(capsules, "b z k h w -> b (z k) h w")
+            masks = min_max(self.upsample(model, channels, batch.images))
         return weigh_by_score(model, batch, masks)

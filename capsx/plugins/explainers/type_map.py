@@ -50,4 +50,6 @@ class TypeMap(ClassActivationMap):
             chosen = types.mean(dim=1, keepdim=True)
         else:
             chosen = types[:, [in_range("type", self.type, 0, types.shape[1] - 1)]]
-        return Attribution(self.upsample(model, chosen)[:, 0], extras={"types": types})
+        return Attribution(
+            self.upsample(model, chosen, batch.images)[:, 0], extras={"types": types}
+        )

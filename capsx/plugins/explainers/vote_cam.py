@@ -7,7 +7,7 @@ from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable
 from capsx.plugins.explainers.vote_map import explained_scores
-from capsx.toolkit import FeatureGrid, TrunkTrace, trunk_grids, upsample, vote_sum_of
+from capsx.toolkit import FeatureGrid, TrunkTrace, trunk_grids, upsample_as_measured, vote_sum_of
 
 _FINER_RESOLUTIONS = 2
 _NEGATIVE_SCALE = 1e-7
@@ -22,8 +22,11 @@ class VoteCAM(Explainer):
     1. At the trunk's last activation, a cell's term is `Σ_channels A · G`.
     2. At the last activation of each of the two next finer resolutions, take
        `Σ_channels relu(G) · A`, as [LayerCAM](https://doi.org/10.1109/TIP.2021.3089943) does.
-    3. Upsample each, keep its positive part, divide by its peak, and multiply them, skipping any
-       that is all zero.
+    3. Put the cells where they look, with `toolkit.upsample_as_measured`. Keep each map's
+       positive part, divide by its peak, and multiply them, skipping any that is all zero.
+
+    If the head reads a class token alone, step 1 is taken before the last block, and a term is
+    `Σ_channels relu((A − mean A) · G)`, with the mean over the cells.
 
     Where the cells' terms are negative the map is zero, and `raw` keeps their order, just below
     zero. A metric that hides the least relevant pixels would otherwise pick them at random.
@@ -44,7 +47,7 @@ class VoteCAM(Explainer):
         {'layers': 'features (20 x 20)', 'held': True}
     """
 
-    revision = 2
+    revision = 3
 
     def __init__(self, against: int | str | None = None) -> None:
         self.against = against
@@ -65,7 +68,10 @@ class VoteCAM(Explainer):
         explained = explained_scores(model, batch, trace.scores, self.against)
         (last, last_gradient), *finer = trace.activations_and_gradients(explained)
         terms = [last * last_gradient] + [values * gradient.relu() for values, gradient in finer]
-        maps = [upsample(term.sum(dim=1, keepdim=True), model) for term in terms]
+        if trace.grids[0].feeds_class_token:  # the block's layer norm makes A · G sum to zero
+            terms[0] = ((last - last.mean(dim=(2, 3), keepdim=True)) * last_gradient).relu()
+        cells = [term.sum(dim=1, keepdim=True) for term in terms]
+        maps = upsample_as_measured(cells, model, trace.grids, batch.images)
         details: dict[str, str | bool | float] = {
             "layers": ", ".join(map(str, trace.grids)),
             "held": trace.frozen,

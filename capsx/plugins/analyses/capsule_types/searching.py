@@ -9,7 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core import NOT_IN_JSON, AnalysisRun, Architecture, CapsxError, Dataset, ImageBatch
+from capsx.core import (
+    NOT_IN_JSON,
+    AnalysisRun,
+    Architecture,
+    CapsxError,
+    Dataset,
+    ImageBatch,
+    NotApplicable,
+)
 from capsx.toolkit import heatmap, upsample
 
 IMAGES_PER_TYPE, MOST_DRAWN_TYPES = 6, 16
@@ -120,7 +128,7 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
 
     align = None
     if rows * columns > 1 and "capsule-layers" in model.capabilities:
-        align = "receptive-field" if layer in model.centres else "stretch"
+        align = _alignment(model, layer, layers[layer], data.batch(searched[:1].tolist())[0])
     varying = sorted((each for each in types if not each.is_constant), key=lambda t: -t.deviation)
     drawn = sorted(each.number for each in varying[:MOST_DRAWN_TYPES])
     ids = run.group_ids
@@ -148,6 +156,15 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
     )
 
 
+def _alignment(model: Architecture, layer: str, capsules: Tensor, images: Tensor) -> str | None:
+    """How the layer's cells are put on the image; None if they cannot be."""
+    try:
+        upsample(capsules[:, 0], model, layer=layer, images=images)
+    except NotApplicable:
+        return None
+    return "receptive-field" if "receptive-fields" in model.capabilities else "stretch"
+
+
 def _grids(model: Architecture, images: Tensor, layer: str) -> Tensor:
     """(B, K, H, W), each type's activations, as `type-map` defines them."""
     trace = model.trace(images, routing=True)
@@ -170,8 +187,8 @@ def _pictures(
 ) -> TypePictures:
     def type_maps(model: Architecture, batch: ImageBatch) -> Tensor:
         grids = _grids(model, batch.images, layer)[:, number : number + 1]
-        centres = model.centres[layer] if align == "receptive-field" else None
-        return heatmap(upsample(grids, model, centres)[:, 0])
+        centred = align == "receptive-field"
+        return heatmap(upsample(grids, model, layer=layer, images=batch.images, centred=centred)[:, 0])
 
     images, _ = run.data.batch(indices)
     return TypePictures(images, run.stream(type_maps, indices) if align else None)
