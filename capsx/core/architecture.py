@@ -161,6 +161,8 @@ class Architecture(nn.Module):
     #: Whether explainers hold its routing. Read it with `toolkit.vote_sum_of`, which measures it if
     #: it is None.
     vote_sum: VoteSum | None = None
+    #: Why its scores have no gradient, if that is known.
+    gradient_fault: str | None = None
     #: About how many numbers training keeps per image, for the memory check.
     floats_per_image = 0
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.

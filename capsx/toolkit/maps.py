@@ -56,7 +56,9 @@ def upsample(
     if isinstance(size, Architecture):
         if centres is None and cells != (1, 1):
             layer = layer or _layer_of_size(size, cells)
-            return _by_image(partial(_draw, size, layer, centred), size, [grids], [layer], images)[0]
+            return _by_image(partial(_draw, size, layer, centred), size, [grids], [layer], images)[
+                0
+            ]
         size = size.input_shape[1:]
     height, width = size
     return on_centres(grids, (height, width), centres or stretched_over((height, width), cells))
@@ -74,7 +76,9 @@ def upsample_as_measured(
     with these weights. The interpolation is bicubic, so that a peak may lie between cells. All but
     the coarsest grid lose the checkerboard that a later stride leaves in their gradients.
     """
-    on_grey = [_known(layer, each) for layer, each in zip(layers, cell_places(model, layers), strict=True)]
+    on_grey = [
+        _known(layer, each) for layer, each in zip(layers, cell_places(model, layers), strict=True)
+    ]
     offsets = [torch.zeros(2)] * len(layers)
     if not any(places.varies for places in on_grey):  # or else a spot would move the cells
         offsets = offsets_of(model, dict(zip(layers, on_grey, strict=True)))
@@ -149,9 +153,7 @@ def _by_image(
     return [torch.cat(of_layer) for of_layer in zip(*maps, strict=True)]
 
 
-def _check_that_cells_stay(
-    model: Architecture, layers: Sequence[Layer], on_grey: _Places
-) -> None:
+def _check_that_cells_stay(model: Architecture, layers: Sequence[Layer], on_grey: _Places) -> None:
     noise = torch.rand(model.input_shape, generator=torch.Generator().manual_seed(0))
     corner = torch.zeros_like(noise)
     corner[:, : noise.shape[1] // 3, : noise.shape[2] // 3] = 1

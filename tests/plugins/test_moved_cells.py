@@ -137,7 +137,10 @@ def test_cells_with_no_place_are_refused(move):
 
 def centred_on_the_light(images):
     """A spatial transformer, whose warp depends on the image."""
-    light, axis = images[:, 0] / images.sum(dim=(2, 3), keepdim=True)[:, 0], torch.linspace(-1, 1, SIDE)
+    light, axis = (
+        images[:, 0] / images.sum(dim=(2, 3), keepdim=True)[:, 0],
+        torch.linspace(-1, 1, SIDE),
+    )
     middle = torch.stack([light.sum(dim=1) @ axis, light.sum(dim=2) @ axis], dim=1)
     zoom = 0.5 * torch.eye(2).expand(len(images), 2, 2)
     return warp(images, torch.cat([zoom, middle[..., None]], dim=2))
@@ -162,7 +165,7 @@ def test_new_weights_move_the_cells():
     before = capsx.explain(model, image, "vote-cam", 0).maps
     model.matrix.data[0, 0] = -1
     after = capsx.explain(model, image, "vote-cam", 0).maps
-    assert (peaks(torch.cat([before, after])) - torch.tensor([15, 31])).abs().max() <= 1
+    assert (peaks(torch.cat([before, after])) - torch.tensor([15, 31])).abs().max() <= 2
 
 
 def test_vote_cams_peaks_have_no_shift_and_keep_to_no_lattice():

@@ -43,6 +43,10 @@ class LayerGradCAM(CaptumExplainer):
         self.layer = layer
 
     def make(self, model: Architecture) -> Any:
+        if model.gradient_fault:
+            raise NotApplicable(
+                f"This needs a gradient, and the model has none: {model.gradient_fault}."
+            )
         return _Upsampled(model, self.layer)
 
 

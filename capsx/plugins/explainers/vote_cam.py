@@ -55,6 +55,10 @@ class VoteCAM(Explainer):
     def first_pass(self, model: Architecture, images: Tensor) -> TrunkTrace:
         grids = trunk_grids(model)
         if not grids:
+            if model.gradient_fault:
+                raise NotApplicable(
+                    f"This needs a gradient, and the model has none: {model.gradient_fault}."
+                )
             raise NotApplicable(
                 "vote-cam is not applicable: it found no grid of features that gradients pass "
                 "through on their way to the image. The method auto picks one that applies."

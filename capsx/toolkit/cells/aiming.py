@@ -22,8 +22,8 @@ from capsx.toolkit.trunk_traces import TrunkTrace, structure_of
 _PAIRS = 12
 #: In cells of the coarsest grid: a spot's side, and how far from it a cell's answer counts.
 _SPOT, _REACH = 0.5, 2.5
-_POWER=2
-_BG=0.5
+#: A high power weighs the cells as a map's peak does.
+_POWER = 4
 _remembered: WeakKeyDictionary[Architecture, tuple[Any, list[Tensor]]] = WeakKeyDictionary()
 
 
@@ -56,9 +56,9 @@ def _measure(model: Architecture, grids: dict[FeatureGrid, CellPlaces]) -> list[
     coarsest = min(centres, key=len)
     step = spacing(coarsest)
     middle = coarsest[(coarsest - coarsest.mean(dim=0)).norm(dim=1).argmin()]
-    grey = torch.full((1, *model.input_shape), _BG)
-    at_rest, offsets = features(grey), []
-    for image, spot in _with_spots(grey, middle, step):
+    blank = model.baseline.cpu()[:, None, None].expand(1, *model.input_shape).contiguous()
+    at_rest, offsets = features(blank), []
+    for image, spot in _with_spots(blank, middle, step):
         for excited, resting, cells in zip(features(image), at_rest, centres, strict=True):
             answers = (excited - resting).relu().sum(dim=0).cpu().double()
             # Attention and norms add much the same to every cell, and a lot to a few far ones.
@@ -69,10 +69,11 @@ def _measure(model: Architecture, grids: dict[FeatureGrid, CellPlaces]) -> list[
     return list(pairs.nanmean(dim=0).nan_to_num())
 
 
-def _with_spots(grey: Tensor, middle: Tensor, step: float) -> Iterator[tuple[Tensor, Tensor]]:
+def _with_spots(blank: Tensor, middle: Tensor, step: float) -> Iterator[tuple[Tensor, Tensor]]:
     """Images with a spot of speckle, and its place. They cover one cell, in opposite pairs."""
-    generator, side = torch.Generator().manual_seed(0), max(round(_SPOT * step), 2)
-    last = torch.tensor(grey.shape[2:]) - side
+    generator = torch.Generator().manual_seed(0)
+    side = min(max(round(_SPOT * step), 2), *blank.shape[2:])
+    last = torch.tensor(blank.shape[2:]) - side
     for pair in range(_PAIRS):
         grains = torch.rand(1, 1, *[min(side, 8)] * 2, generator=generator).round()
         speckle = F.interpolate(grains, side, mode="nearest-exact")
@@ -81,6 +82,6 @@ def _with_spots(grey: Tensor, middle: Tensor, step: float) -> Iterator[tuple[Ten
         opposite = (2 * middle - corner - (side - 1)).round()
         for place, pattern in ((corner, speckle), (opposite, speckle.flip(2, 3))):
             top, left = place.clamp(min=0).minimum(last).long().tolist()
-            image = grey.clone()
+            image = blank.clone()
             image[..., top : top + side, left : left + side] = pattern
             yield image, torch.tensor([top, left]) + (side - 1) / 2

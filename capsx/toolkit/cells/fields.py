@@ -108,11 +108,11 @@ def slopes(places: Tensor, axis: int) -> Tensor:
 
 def spacing(places: Tensor) -> float:
     """About how far apart these (..., 2) places lie, were they a grid."""
-    points = torch.view_as_complex(places[places[..., 0].isfinite()].contiguous())
-    count = len(
-        (1e3 * points.real.round(decimals=3) + torch.pi * points.imag.round(decimals=3)).unique()
-    )
-    extent = max(float(each.max() - each.min()) for each in (points.real, points.imag))
+    points = places[places[..., 0].isfinite()]
+    if not len(points):
+        return 0.0
+    count = len((points.round(decimals=3) @ points.new_tensor([1.0, torch.pi])).unique())
+    extent = float((points.amax(dim=0) - points.amin(dim=0)).max())
     return extent / max(count**0.5 - 1, 1)
 
 

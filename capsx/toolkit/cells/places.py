@@ -107,7 +107,9 @@ class CellPlaces:
         """With the centres so many rows and columns further on."""
         return replace(self, field=self.field + F.pad(offset, (0, 3)))
 
-    def draw(self, grids: Tensor, centred: bool, cubic: bool = False, evened: bool = False) -> Tensor:
+    def draw(
+        self, grids: Tensor, centred: bool, cubic: bool = False, evened: bool = False
+    ) -> Tensor:
         """(B, K, h, w) values at the image's size. Pixels that are not seen get a map's lowest."""
         lattice = self.centred if centred else self.stretched
         grids = lattice.sorted(grids) if lattice else grids

@@ -188,7 +188,9 @@ def _pictures(
     def type_maps(model: Architecture, batch: ImageBatch) -> Tensor:
         grids = _grids(model, batch.images, layer)[:, number : number + 1]
         centred = align == "receptive-field"
-        return heatmap(upsample(grids, model, layer=layer, images=batch.images, centred=centred)[:, 0])
+        return heatmap(
+            upsample(grids, model, layer=layer, images=batch.images, centred=centred)[:, 0]
+        )
 
     images, _ = run.data.batch(indices)
     return TypePictures(images, run.stream(type_maps, indices) if align else None)
