@@ -60,8 +60,8 @@ class RoutingMap(ClassActivationMap):
             terms = terms * (routed.reach == batch.targets[:, None, None])
         assert routed.children.grid and routed.children.layer
         cells = terms.sum(dim=2).unflatten(1, routed.children.grid).sum(dim=1, keepdim=True)
-        centres = model.centres[routed.children.layer] if self.align != "stretch" else None
-        return upsample(cells, model, centres)[:, 0]
+        layer, centred = routed.children.layer, self.align != "stretch"
+        return upsample(cells, model, layer=layer, images=batch.images, centred=centred)[:, 0]
 
     def _routed_layers(self, model: Architecture, routing: list[RoutedLayer]) -> list[RoutedLayer]:
         """Those of the chosen children: one, unless they vote in several heads."""

@@ -72,8 +72,7 @@ def _measure(model: Architecture, layers: Sequence[Layer], image: Tensor, into: 
     grids = [layer for layer in layers if isinstance(layer, FeatureGrid)]
     with evaluating(model) as ready:
         ready.requires_grad_(False)  # `evaluating` puts this back
-        # With a gradient, torch takes none of its fused paths, which hide the kernels.
-        image = image.detach().to(ready.device, torch.float32, copy=True).requires_grad_()
+        image = image.detach().to(ready.device, torch.float32, copy=True)
         follower = Follower(ready, image)
         with follower.active(), Keeping(grids) as keeping:
             capsules = ready.trace(image).layers or {}
