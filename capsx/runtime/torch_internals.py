@@ -63,9 +63,10 @@ class KernelMode(TorchDispatchMode):
 
 
 def kernel_arguments(kernel: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """What a kernel was given, by name."""
-    names = (argument.name for argument in kernel._schema.arguments)
-    return dict(zip(names, args, strict=False)) | kwargs
+    """A kernel's arguments by name, with the defaults of those that were left out."""
+    arguments = kernel._schema.arguments
+    given = dict(zip((each.name for each in arguments), args, strict=False)) | kwargs
+    return {each.name: given.get(each.name, each.default_value) for each in arguments}
 
 
 def count_hooks(module: nn.Module) -> int:

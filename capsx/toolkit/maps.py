@@ -88,7 +88,10 @@ def upsample_as_measured(
         maps = []
         for cells, layer, places, offset in zip(values, layers, found, offsets, strict=True):
             moved, is_finer = _known(layer, places).moved(offset), math.prod(layer.size) > fewest
-            maps.append(moved.draw(cells, centred=True, cubic=True, evened=is_finer))
+            # Each sign is drawn alone, or else a negative cell's ripples would count as evidence.
+            parts = torch.cat([cells.relu(), (-cells).relu()])
+            drawn = moved.draw(parts, centred=True, cubic=True, evened=is_finer).relu()
+            maps.append(torch.sub(*drawn.chunk(2)))
         return maps
 
     return _by_image(draw, model, grids, layers, images)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 import capsx
 from capsx.core import Architecture, Trace
-from capsx.toolkit import trunk_grids, upsample
+from capsx.toolkit import trunk_grids, upsample, upsample_as_measured
 
 SIDE = 48
 METHODS = ["grad-cam", "type-map", "layer-grad-cam", "vote-cam"]
@@ -126,6 +126,8 @@ def test_windows_and_their_own_padding_are_no_crop(options):
     [
         shuffled,
         lambda x: x + x.flip(-1),
+        lambda x: torch.fft.fft2(x).abs(),
+        lambda x: x.sort().values,
         lambda x: (x.flatten(2) @ noise(SIDE**2, SIDE**2)).view_as(x),
     ],
 )
@@ -184,6 +186,13 @@ def test_vote_cam_follows_cells_that_learn_to_look_aside():
     pixels = torch.cartesian_prod(torch.arange(SIDE), torch.arange(SIDE)).float()
     middles = maps.flatten(1) @ pixels / maps.sum(dim=(1, 2))[:, None]
     assert (middles - places).abs().max() < 0.5
+
+
+def test_evidence_against_a_class_leaves_no_ripples_for_it():
+    model = Blobs()
+    grid, cells = trunk_grids(model)[-1], torch.zeros(1, 1, 12, 12)
+    cells[..., 5, 6] = -1
+    assert upsample_as_measured([cells], model, [grid])[0].max() == 0
 
 
 class OnClassToken(Architecture):

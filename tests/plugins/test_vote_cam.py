@@ -30,6 +30,10 @@ def by_hand(activations, explained, model):
 
 
 def enlarged(terms, model, step):
+    return sampled(terms.relu(), model, step).relu() - sampled((-terms).relu(), model, step).relu()
+
+
+def sampled(terms, model, step):
     """By torch's bicubic sampling, about the centres that were measured."""
     grids = last_of_each_resolution(trunk_grids(model))[:3]
     places = dict(zip(grids, cell_places(model, grids), strict=True))

@@ -91,9 +91,10 @@ class Follower(KernelMode):
         with unseen_by_modes():
             result = kernel(*args, **(kwargs or {}))
             name = kernel.overloadpacket.__name__.rstrip("_")
-            gives_view = kernel.is_view or torch.Tag.inplace_view in kernel.tags
-            takes_only_shape = name.endswith("_like") or name.startswith("new_")
-            if not (gives_view or takes_only_shape or name == "_unsafe_view"):
+            if kernel.is_view or torch.Tag.inplace_view in kernel.tags or name == "_unsafe_view":
+                for view in _dense_among(result):
+                    self._share(args[0], view)
+            elif not (name.endswith("_like") or name.startswith("new_")):  # these take a shape
                 self._follow(kernel, name, kernel_arguments(kernel, args, kwargs or {}), result)
         return result
 
@@ -135,11 +136,12 @@ class Follower(KernelMode):
         is_window = name in _CONVOLUTIONS or "kernel_size" in given or _has(name, _RESIZING)
         if is_window and name != "col2im":
             return self._through_windows(name, given, first, made)
-        if not _has(name, _IN_PLACE) and (moved := self._moved(kernel, given, made)) is not None:
-            return moved
-        if made.shape == first.shape or "scaled_dot_product" in name:
-            return first if made.shape == first.shape else first[..., :1]
-        return self._reduced(given, first, made)
+        if _has(name, _IN_PLACE):
+            if made.shape == first.shape:
+                return first
+            return first[..., :1] if made.shape[:-1] == first.shape[:-1] else first.new_zeros(())
+        moved = self._moved(kernel, given, made)
+        return self._computed(given, first, made) if moved is None else moved
 
     def _field_of_cells(self, numbers: Tensor) -> Tensor:
         cells = self.numbering.of_cells(numbers, [1])[:, 0]
@@ -199,15 +201,29 @@ class Follower(KernelMode):
             self.note_steering(tensor)
         return numbers.round().int()
 
-    def _reduced(self, given: Mapping[str, Any], numbers: Tensor, made: Tensor) -> Tensor:
-        axes = given.get("dim")
-        axes = [axes] if isinstance(axes, int) else axes
-        if axes and numbers.ndim:
-            summed = {axis % numbers.ndim for axis in axes}
-            kept = [1 if axis in summed else size for axis, size in enumerate(numbers.shape)]
-            if torch.Size(kept).numel() == made.numel():
-                return self.numbering.mixed(numbers, axes).expand(kept).reshape(made.shape)
+    def _computed(self, given: Mapping[str, Any], numbers: Tensor, made: Tensor) -> Tensor:
+        """After a kernel that works along some axes, as a sum or a Fourier transform, or on none."""
+        dim = given.get("dim")
+        axes = {
+            axis % max(numbers.ndim, 1) for axis in ([dim] if isinstance(dim, int) else dim or [])
+        }
+        kept = [1 if axis in axes else size for axis, size in enumerate(numbers.shape)]
+        if made.shape == numbers.shape:
+            least = compact(numbers)
+            if all(least.shape[axis] == 1 for axis in axes if numbers.ndim):
+                return least
+        elif axes and torch.Size(kept).numel() == made.numel():
+            return self.numbering.mixed(numbers, list(axes)).expand(kept).reshape(made.shape)
         return numbers.new_zeros(())
+
+    def _share(self, base: Tensor, view: Tensor) -> None:
+        """On some devices, a view's memory is not the same object as its base's."""
+        if base.layout == torch.strided:
+            own, shared = view.untyped_storage(), base.untyped_storage()
+            if shared in self._twins:
+                self._twins[own] = self._twins[shared]
+            if shared in self._made_from:
+                self._made_from[own] = self._made_from[shared]
 
     def _twin(self, tensor: Tensor) -> _Twin | None:
         return self._twins.get(tensor.untyped_storage())
