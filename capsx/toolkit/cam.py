@@ -40,6 +40,8 @@ class ClassActivationMap(Explainer):
         torch.Size([2, 28, 28])
     """
 
+    revision = 2
+
     def __init__(
         self, layer: str | None = None, align: Literal["stretch", "receptive-field"] = "stretch"
     ) -> None:

@@ -79,7 +79,7 @@ class Readings(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        if name not in ("__get__", "size", "dim"):  # these read no values
+        if name not in ("__get__", "__len__", "size", "dim"):  # these read no values
             for tensor in _batches_among([*args, *kwargs.values()]):
                 kind = (name, tuple(tensor.shape[1:]))
                 self._counts[kind] += 1
