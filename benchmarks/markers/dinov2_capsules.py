@@ -49,7 +49,7 @@ class Network(nn.Module):
         from transformers import AutoModel
 
         super().__init__()
-        self.trunk = AutoModel.from_pretrained("facebook/dinov2-small").eval()
+        self.trunk = AutoModel.from_pretrained("facebook/dinov2-small", use_kernels=False).eval()
         self.head = Head(classes)
         self.register_buffer("mean", torch.tensor(MEAN)[:, None, None])
         self.register_buffer("std", torch.tensor(STD)[:, None, None])

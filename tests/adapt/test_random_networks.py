@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-
-import capsx
 from support.random_networks.checks import CHECKS, RIGHT, WRONG, images_for, judge
 from support.random_networks.habits import CHOICES, Habits
 from support.random_networks.network import build
+
+import capsx
 
 SEEDS = range(45)
 #: Of the networks that have each part, the share in which it is read with no hint.
