@@ -43,13 +43,16 @@ class TappedCapsules:
     activations: Elements | None = None  #: (N,); None if their lengths or the scores serve
     are_scored: bool = False  #: whether the model's scores are their activations
     grid: tuple[int, int, int] | None = None  #: given only to the primary capsules
+    members: int = 1  #: how many capsules vote as one; their mean length is its activation
 
     def capsules(self, values: Mapping[Elements, Tensor], scores: Tensor) -> Capsules:
         poses = values[self.poses] if self.poses else None
         if self.activations:
             activations = values[self.activations]
+        elif self.are_scored or poses is None:
+            activations = scores
         else:
-            activations = scores if self.are_scored or poses is None else poses.norm(dim=-1)
+            activations = poses.unflatten(-1, (self.members, -1)).norm(dim=-1).mean(dim=-1)
         return Capsules(poses, activations, self.grid, "primary" if self.grid else None)
 
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from capsx.adapt.detect.routing.elements import Unreadable, rerun
+from capsx.adapt.detect.routing.elements import Unreadable, keeps_places, random_like, rerun
 from capsx.adapt.record.graph import MULTIPLICATIONS, PRODUCTS, Node, moved_from
 from capsx.adapt.record.taps import Tap
 from capsx.core.routed_layers import TOLERANCE
@@ -107,20 +107,10 @@ def are_gates(node: Node) -> bool:
         return False
     for logits in _possible_logits(node):
         with suppress(Unreadable, RuntimeError):
-            steps, wide = _steps_from(logits, node), 20 * random_like(logits) - 10
-            gates = rerun(steps, {logits: wide})
-            if _is_in_unit_range(gates):
-                is_redrawn = random_like(logits, seed=1) < 0.5
-                others = rerun(steps, {logits: wide.where(~is_redrawn, -wide)})
-                has_changed = (others != gates).flatten()
-                return bool(has_changed.any() and is_redrawn.flatten()[has_changed].all())
+            steps = _steps_from(logits, node)
+            if _is_in_unit_range(rerun(steps, {logits: 20 * random_like(logits) - 10})):
+                return keeps_places(steps, logits)
     return False
-
-
-def random_like(node: Node, seed: int = 0) -> Tensor:
-    """From 0 to 1, in float64 on the CPU."""
-    generator = torch.Generator().manual_seed(seed)
-    return torch.rand(node.value.shape, generator=generator, dtype=torch.float64)
 
 
 def _is_in_unit_range(values: Tensor) -> bool:

@@ -8,8 +8,16 @@ import torch
 from torch import Tensor
 
 from capsx.adapt.detect.recording import Recording
-from capsx.adapt.detect.routing.couplings import random_like, shares_of
-from capsx.adapt.detect.routing.elements import Unreadable, between, numbered, origins, rerun, whole
+from capsx.adapt.detect.routing.couplings import shares_of
+from capsx.adapt.detect.routing.elements import (
+    Unreadable,
+    between,
+    numbered,
+    origins,
+    random_like,
+    rerun,
+    whole,
+)
 from capsx.adapt.detect.routing.weighted_sums import WeightedSum, moves_to
 from capsx.adapt.detect.transforms import Transform
 from capsx.adapt.record.graph import DIVISIONS, Graph, Node, ancestors
@@ -22,6 +30,7 @@ class RecordedCapsules:
     node: Node
     indices: Tensor  #: (B, N, Z), into the flattened tensor
     grid: tuple[int, int, int] | None = None  #: if they are the primary capsules, in their order
+    members: int = 1  #: how many of the network's capsules each one joins, end to end
 
     @property
     def count(self) -> int:
@@ -42,15 +51,19 @@ def find_children(
     transforms: list[Transform],
 ) -> tuple[RecordedCapsules, Tensor]:
     """The capsules that cast the votes, and the one that casts each element of the votes."""
-    for children in _possible_children(last.votes, recording, primary, transforms):
-        if last.has_votes:
-            voters = _voters(recording.graph, children, last.votes)
-        else:
-            voters = _choosers(recording.graph, children, last)
+    graph, votes = recording.graph, last.votes
+    possible = list(_possible_children(votes, recording, primary, transforms))
+    groups = (_voting_together(graph, each, votes) for each in possible if last.has_votes)
+    for children in filter(None, chain(possible, groups)):
+        voters = (
+            _voters(graph, children, votes) if last.has_votes else _choosers(graph, children, last)
+        )
         if voters is not None:
             return children, voters
     cast = "vote" if last.has_votes else "coupling"
-    raise Unreadable(f"no capsules were found of which each {cast} comes from one alone")
+    raise Unreadable(
+        f"no capsules, or separate groups of them, were found of which each {cast} comes from one alone"
+    )
 
 
 def find_parents(
@@ -58,7 +71,7 @@ def find_parents(
     recording: Recording,
     known: Sequence[RecordedCapsules],
     transforms: list[Transform],
-) -> tuple[RecordedCapsules, Tensor]:
+) -> tuple[RecordedCapsules, Tensor] | None:
     """The capsules that the last round gives, and the one that receives each element of the votes.
 
     The `known` layers are tried first, then each squash, and then what later votes are made from.
@@ -77,10 +90,7 @@ def find_parents(
         sums = RecordedCapsules(result, found.flatten()[parents.indices])
         if torch.equal(sums.indices.flatten().sort().values, numbered(result).flatten()):
             return parents, sums.capsule_of_each_element()[sum_of_vote]
-    raise Unreadable(
-        "the capsules that its votes are added up to were not found; if they are the last "
-        "capsules, name their module or output with capsules="
-    )
+    return None
 
 
 def find_activated(
@@ -167,6 +177,31 @@ def _lined_up(
         return capsules
     indices = capsules.indices.flatten(0, 1)[order].reshape(capsules.indices.shape)
     return replace(capsules, indices=indices, grid=primary.grid)
+
+
+def _voting_together(
+    graph: Graph, capsules: RecordedCapsules, votes: Node
+) -> RecordedCapsules | None:
+    """Those that feed the very same votes, as a convolution's window does, joined into one child.
+
+    With weights of 1 and a random number on each vote, they have equal gradients.
+    """
+    steps = between(graph, capsules.node, votes)
+    if not steps:
+        return None
+    poses = torch.ones(capsules.node.value.shape, dtype=torch.float64, requires_grad=True)
+    result = rerun(steps, {capsules.node: poses}, weights_of_1=True)
+    if not result.requires_grad:
+        return None
+    # Whole numbers add up to the same in any order.
+    (gradients,) = torch.autograd.grad(result, poses, (2**24 * random_like(votes)).round())
+    _, group = gradients.flatten()[capsules.indices[0]].sum(dim=-1).unique(return_inverse=True)
+    sizes = group.bincount()
+    if 1 in (len(sizes), int(sizes[0])) or (sizes != sizes[0]).any():
+        return None
+    members = group.argsort(stable=True).reshape(len(sizes), -1)
+    indices = capsules.indices[:, members[members[:, 0].argsort()]].flatten(2)
+    return RecordedCapsules(capsules.node, indices, members=members.shape[1])
 
 
 def _voters(graph: Graph, children: RecordedCapsules, votes: Node) -> Tensor | None:

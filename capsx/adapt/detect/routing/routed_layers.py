@@ -42,11 +42,13 @@ from capsx.adapt.run.routed_layers import TappedCapsules, TappedLayer, TappedLay
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core.errors import describe
 from capsx.core.routed_layers import GATES
-from capsx.drawing.words import counted
+from capsx.drawing.words import counted, listed
+from capsx.runtime.watching import tensors_in
 
 #: The most numbers in one layer's recorded votes. Each is followed in float64, several times over.
 MOST_VOTES = 2**24
 _NONE_FOUND = "no couplings were found that weigh votes"
+_NO_PARENTS = "no parents were found that each come from one weighted sum of votes alone"
 
 
 class _NoRouting(Exception):
@@ -106,7 +108,7 @@ class _LayerSearch:
     def find(self) -> tuple[list[TappedLayer], tuple[str, ...]]:
         """From the last layer back, since one layer's children are the parents of the one before."""
         nodes = self._among_capsules()
-        sums = find_weighted_sums(self.graph, nodes, self.used)
+        sums = find_weighted_sums(self.graph, nodes, self.used, self.reading.capsules_node)
         if self.classes:
             self.known[self.classes] = self._tapped_classes(self.classes)
         layers: list[TappedLayer] = []
@@ -114,7 +116,7 @@ class _LayerSearch:
         for rounds in reversed(self._by_votes(sums)):
             last, is_last_layer = rounds[-1], not (layers or unread)
             try:
-                layers.insert(0, self._layer(rounds))
+                layers.insert(0, self._layer(rounds, is_last_layer))
             except _NoRouting:
                 continue
             except Exception as error:
@@ -123,9 +125,7 @@ class _LayerSearch:
             if is_last_layer and _is_softmax_over_children(last):
                 self.model.findings.add(Finding.SOFTMAX_AXIS)
         unread |= dict.fromkeys(self._unexplained(nodes, sums, list(unread)), NOT_PAIRED)
-        in_order = sorted(unread, key=lambda node: node.order)
-        named = (f"the layer with couplings of {node}, as {unread[node]}" for node in in_order)
-        return _with_distinct_names(layers), tuple(dict.fromkeys(named))
+        return _with_distinct_names(layers), _by_cause(unread)
 
     def _by_votes(self, sums: list[WeightedSum]) -> list[list[WeightedSum]]:
         """The rounds of each layer. Some networks make the same votes anew for each."""
@@ -198,7 +198,7 @@ class _LayerSearch:
         forms = self.graph.moved_to(votes)
         return {user for form in forms for user in self.graph.children[form]} & self.used
 
-    def _layer(self, rounds: list[WeightedSum]) -> TappedLayer:
+    def _layer(self, rounds: list[WeightedSum], is_last_layer: bool) -> TappedLayer:
         last, size = rounds[-1], rounds[-1].votes.value.numel()
         is_iterated = len(rounds) > 1 and last.is_by_agreement
         is_of_votes = is_iterated or self._are_votes(last.votes) or not last.has_votes
@@ -223,10 +223,14 @@ class _LayerSearch:
         later = set(self.graph.descendants(last.result))
         if any(node is children.node and couplings in later for node, couplings in self.read):
             raise Unreadable("the same capsules vote more than once, and differently each time")
-        if last.has_votes:
-            parents, receivers = find_parents(last, self.recording, [*self.known], self.transforms)
-        else:
+        if not last.has_votes:
             parents, receivers = find_activated(last, voters // children.count, self.recording)
+        elif found := find_parents(last, self.recording, [*self.known], self.transforms):
+            parents, receivers = found
+        elif is_last_layer and self._could_be_named(last.result):
+            raise Unreadable(f"{_NO_PARENTS}; name their module or output with capsules=")
+        else:
+            raise Unreadable(_NO_PARENTS)
         pairs = arrange_votes(children, voters, parents, receivers)
         if children.grid is None and pairs.reach.shape == (children.count, parents.count):
             children, pairs = in_order_of_votes(children, pairs)
@@ -236,8 +240,10 @@ class _LayerSearch:
             poses,
             activations_of(last, pairs, self.graph),
             grid=children.grid if each_once else None,
+            members=children.members,
         )
-        self.known[children] = _whole_layer(children, below, pairs.capsules)
+        if children.members == 1:
+            self.known[children] = _whole_layer(children, below, pairs.capsules)
         above = self._tapped_parents(parents, last, below)
         kind = kind_of(last, pairs)
         iterations = iterations_of(rounds, pairs, kind)
@@ -248,6 +254,21 @@ class _LayerSearch:
             len(rounds) == 1 and bool(last.couplings.parents) and not last.is_by_agreement
         )
         return TappedLayer(name, below, above, iterations, pairs.reach, kind, is_self_routing)
+
+    def _could_be_named(self, sums: Node) -> bool:
+        """Whether a module or the network returns these sums, and they are not yet in use."""
+        graph, later = self.graph, set(self.graph.descendants(sums))
+        size = sums.value.numel()
+        if self.reading.capsules_node in later or size % (graph.batch * self.model.num_classes):
+            return False
+        returned = {
+            n for calls in graph.module_tensors.values() for _, nodes in calls for n in nodes
+        }
+        returned.update(filter(None, (graph.node_of(each) for _, each in tensors_in(graph.output))))
+        return any(
+            node.value.numel() == size and origins(graph, sums, node) is not None
+            for node in later.intersection(returned)
+        )
 
     def _tapped_parents(
         self, parents: RecordedCapsules, last: WeightedSum, children: TappedCapsules
@@ -277,6 +298,18 @@ class _LayerSearch:
         if are_scored and classes.count != self.model.num_classes:
             return None
         return TappedCapsules(tapped(classes.node, classes.indices), are_scored=are_scored)
+
+
+def _by_cause(unread: dict[Node, str]) -> tuple[str, ...]:
+    """One clause for all the layers that have the same cause."""
+    places: dict[str, dict[str, None]] = {}
+    for couplings in sorted(unread, key=lambda node: node.order):
+        places.setdefault(unread[couplings], {})[str(couplings)] = None
+    return tuple(
+        f"{'the layer' if len(own) == 1 else 'each of the layers'} with couplings of "
+        f"{listed(list(own))}, as {cause}"
+        for cause, own in places.items()
+    )
 
 
 def _are_equal(first: Node, second: Node) -> bool:
@@ -330,4 +363,8 @@ def _described(layer: TappedLayer) -> str:
     iterations = counted(len(layer.iterations), "iteration")
     kind = f"{GATES} like a sigmoid's" if layer.kind == GATES else layer.kind
     how = "by self-routing" if layer.is_self_routing else f"in {iterations}"
-    return f"{layer.name}, {children} children with {reached} parents each, {how}, with {kind}"
+    members = layer.children.members
+    joined = f" (groups of {members} capsules)" if members > 1 else ""
+    return (
+        f"{layer.name}, {children} children{joined} with {reached} parents each, {how}, with {kind}"
+    )

@@ -113,7 +113,9 @@ class WeightedSum:
         return torch.autograd.grad(total, votes)[0].flatten()
 
 
-def find_weighted_sums(graph: Graph, nodes: list[Node], used: set[Node]) -> list[WeightedSum]:
+def find_weighted_sums(
+    graph: Graph, nodes: list[Node], used: set[Node], capsules: Node | None
+) -> list[WeightedSum]:
     """Those whose weights are among `nodes` or are constants. Many are no routing."""
     users: dict[Node, list[Node]] = {}
     for node in [*graph.constants, *(node for node in graph.nodes if node in used)]:
@@ -129,7 +131,7 @@ def find_weighted_sums(graph: Graph, nodes: list[Node], used: set[Node]) -> list
         if couplings in passed:
             continue
         later = set(reach([couplings], lambda node: users.get(node, [])))
-        paths = list(_paths_to_sums(couplings, users))
+        paths = [_completed(path, users, capsules) for path in _paths_to_sums(couplings, users)]
         sums = [each for path in paths if (each := _weighted_sum(couplings, path, later))]
         # EM also adds up its couplings times the children's activations, which are fewer.
         largest = max(sums, key=lambda each: each.votes.value.numel(), default=None)
@@ -198,6 +200,21 @@ def _paths_to_sums(
             yield [step]
         elif step.moves or is_numerator or step.name in MULTIPLICATIONS | ADDITIONS:
             yield from ([step, *rest] for rest in _paths_to_sums(step, users, depth + 1))
+
+
+def _completed(
+    path: list[Node], users: dict[Node, list[Node]], capsules: Node | None
+) -> list[Node]:
+    """A sum that serves only to be added up further, as axis by axis, is not the whole sum."""
+    longer = list(path)
+    while longer[-1] is not capsules and len(users.get(longer[-1], [])) == 1:
+        (step,) = users[longer[-1]]
+        if len(step.parents) > 1 or not (step.moves or step.name in _SUMS):
+            break
+        longer.append(step)
+        if step.name in _SUMS:
+            path = list(longer)
+    return path
 
 
 def _is_first_argument(node: Node, step: Node) -> bool:
