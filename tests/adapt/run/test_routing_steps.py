@@ -8,6 +8,8 @@ from support.helpers import close, noise
 from torch import nn
 
 import capsx
+from capsx.adapt.detect.routing import routed_capsules
+from capsx.adapt.detect.routing.elements import random_like
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 
@@ -75,15 +77,16 @@ class MixedTwice(Windows):
 class Unsquashed(Windows):
     """Its scores are no lengths, so only a hint says that the sums are capsules."""
 
-    def __init__(self):
+    def __init__(self, axis=3):
         super().__init__()
+        self.axis = axis
         self.last, self.head = nn.Identity(), nn.Linear(CLASSES * D, CLASSES)
 
     def forward(self, x):
         self.poses = squash(5 * self.primary(x).view(-1, TYPES, Z, GRID, GRID), 2)
         votes = self.voting(self.poses.flatten(1, 2))
         votes = votes.view(len(x), TYPES, CLASSES, D, -1).permute(0, 1, 4, 2, 3)
-        self.couplings = (votes * votes.mean((1, 2), keepdim=True)).sum(-1, True).softmax(3)
+        self.couplings = (votes * votes.mean((1, 2), keepdim=True)).sum(-1, True).softmax(self.axis)
         return self.head(self.last(_at_once(self.couplings * votes)).flatten(1))
 
 
@@ -120,6 +123,19 @@ def test_the_layer_is_the_networks_own(options):
     close(layer.parents.poses, parents)
 
 
+def test_a_vote_that_cancels_on_the_first_random_poses_hides_no_layer(monkeypatch):
+    def equal_at_first(node, seed=0):
+        return random_like(node, seed) * seed
+
+    def cancelling():
+        network = Windows()
+        network.voting.weight.data[0, :, 0, 0] = torch.tensor([1.0, -1.0, 1.0, -1.0])
+        return network
+
+    monkeypatch.setattr(routed_capsules, "random_like", equal_at_first)
+    check_layer(*wrapped(cancelling))
+
+
 def test_groups_of_capsules_can_be_inspected(tmp_path):
     _, model = wrapped(Windows, side=2, stride=2)
     assert "12 children (groups of 4 capsules)" in model.found["routing"]
@@ -142,3 +158,10 @@ def test_layers_with_one_cause_share_a_clause_that_names_no_useless_hint():
 def test_the_hint_that_is_named_works():
     assert "capsules=" in wrapped(Unsquashed)[1].lacks["routing"]
     check_layer(*wrapped(Unsquashed, {"capsules": "last"}))
+
+
+def test_no_hint_is_named_where_another_cause_would_remain():
+    """A softmax over the types alone adds up to 1 neither over children nor over parents."""
+    said = wrapped(Unsquashed, axis=1)[1].lacks["routing"]
+    assert said == wrapped(Unsquashed, {"capsules": "last"}, axis=1)[1].lacks["routing"]
+    assert "do not add up to 1" in said

@@ -78,7 +78,7 @@ def find_parents(
     """
     graph, result = recording.graph, last.result
     later = set(graph.descendants(result))
-    squashed = [_along(each.after, (each.axis,), graph.batch) for each in recording.squashes]
+    squashed = [vectors_along(each.after, (each.axis,), graph.batch) for each in recording.squashes]
     sum_of_vote = last.sum_of_each_vote
     voting = (
         poses for each in transforms if each.poses in later for poses in _poses_of(each, graph)
@@ -128,7 +128,7 @@ def _possible_children(
         is_squashed = any(squash.after in steps for squash in squashes)
         if not is_squashed and not any(map(shares_of, steps - {votes})):
             yield primary
-    others = [_along(squash.after, (squash.axis,), graph.batch) for squash in squashes[-1:]]
+    others = [vectors_along(squash.after, (squash.axis,), graph.batch) for squash in squashes[-1:]]
     if len(transforms) > 1 and squashes and squashes[-1].after.order < transforms[-2].votes.order:
         others = []  # that squash is of an earlier layer
     for capsules in filter(None, others):
@@ -143,14 +143,14 @@ def _poses_of(transform: Transform, graph: Graph) -> Iterator[RecordedCapsules]:
     source = min(reversed(moves_to(transform.poses)), key=lambda node: node.value.numel())
     found = origins(graph, source, transform.poses)
     for axes in transform.pose_axes():
-        repeated = _along(transform.poses, axes, graph.batch)
+        repeated = vectors_along(transform.poses, axes, graph.batch)
         if repeated and found is not None:
             indices = found.flatten()[repeated.indices].unique(dim=1)
             if indices.min() >= 0 and len(indices.unique()) == indices.numel():
                 yield RecordedCapsules(source, indices)
 
 
-def _along(node: Node, axes: tuple[int, ...], images: int) -> RecordedCapsules | None:
+def vectors_along(node: Node, axes: tuple[int, ...], images: int) -> RecordedCapsules | None:
     """The vectors along `axes`. The axis of images is a guess, which the votes must bear out."""
     vectors = numbered(node).movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes))
     sizes = list(vectors.shape[:-1])
@@ -209,17 +209,19 @@ def _voters(graph: Graph, children: RecordedCapsules, votes: Node) -> Tensor | N
     steps = between(graph, children.node, votes)
     numbers = children.capsule_of_each_element().reshape(children.node.value.shape) + 1
     recorded = children.node.value.detach().cpu().double()
-    poses = 1 + random_like(children.node)
 
     def votes_of(values: Tensor) -> Tensor:
         given = values.where(numbers > 0, recorded)
         return rerun(steps, {children.node: given}).flatten() if steps else given.flatten()
 
-    biases = votes_of(poses * 0)
-    found = whole((votes_of(poses * numbers) - biases) / (votes_of(poses) - biases))
-    if found is None or found.min() < 1 or found.max() > numbers.max():
-        return None
-    return found - 1
+    biases = votes_of(torch.zeros_like(recorded))
+    # Among millions of votes one may cancel to nearly 0, and its ratio is then rounding noise.
+    for seed in range(2):
+        poses = 1 + random_like(children.node, seed)
+        found = whole((votes_of(poses * numbers) - biases) / (votes_of(poses) - biases))
+        if found is not None and found.min() >= 1 and found.max() <= numbers.max():
+            return found - 1
+    return None
 
 
 def _choosers(graph: Graph, children: RecordedCapsules, last: WeightedSum) -> Tensor | None:

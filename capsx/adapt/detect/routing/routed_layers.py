@@ -25,6 +25,7 @@ from capsx.adapt.detect.routing.routed_capsules import (
     find_activated,
     find_children,
     find_parents,
+    vectors_along,
 )
 from capsx.adapt.detect.routing.weighted_sums import (
     WeightedSum,
@@ -49,6 +50,10 @@ from capsx.runtime.watching import tensors_in
 MOST_VOTES = 2**24
 _NONE_FOUND = "no couplings were found that weigh votes"
 _NO_PARENTS = "no parents were found that each come from one weighted sum of votes alone"
+_UNNAMED_PARENTS = (
+    "nothing shows that its sums of votes are the class capsules; if they are, name their module "
+    "or output with capsules="
+)
 
 
 class _NoRouting(Exception):
@@ -223,12 +228,14 @@ class _LayerSearch:
         later = set(self.graph.descendants(last.result))
         if any(node is children.node and couplings in later for node, couplings in self.read):
             raise Unreadable("the same capsules vote more than once, and differently each time")
+        needs_hint = False
         if not last.has_votes:
             parents, receivers = find_activated(last, voters // children.count, self.recording)
         elif found := find_parents(last, self.recording, [*self.known], self.transforms):
             parents, receivers = found
-        elif is_last_layer and self._could_be_named(last.result):
-            raise Unreadable(f"{_NO_PARENTS}; name their module or output with capsules=")
+        elif is_last_layer and (found := self._parents_to_name(last)):
+            parents, receivers = found
+            needs_hint = True
         else:
             raise Unreadable(_NO_PARENTS)
         pairs = arrange_votes(children, voters, parents, receivers)
@@ -244,10 +251,12 @@ class _LayerSearch:
         )
         if children.members == 1:
             self.known[children] = _whole_layer(children, below, pairs.capsules)
-        above = self._tapped_parents(parents, last, below)
         kind = kind_of(last, pairs)
         iterations = iterations_of(rounds, pairs, kind)
         check_by_rebuilding(last, pairs, iterations[-1], below.activations)
+        if needs_hint:  # said only now that nothing else is known to stand in the way
+            raise Unreadable(_UNNAMED_PARENTS)
+        above = self._tapped_parents(parents, last, below)
         self.read.append((children.node, last.couplings))
         name = self._name(last, below, parents)
         is_self_routing = (
@@ -255,20 +264,24 @@ class _LayerSearch:
         )
         return TappedLayer(name, below, above, iterations, pairs.reach, kind, is_self_routing)
 
-    def _could_be_named(self, sums: Node) -> bool:
-        """Whether a module or the network returns these sums, and they are not yet in use."""
-        graph, later = self.graph, set(self.graph.descendants(sums))
-        size = sums.value.numel()
-        if self.reading.capsules_node in later or size % (graph.batch * self.model.num_classes):
-            return False
+    def _parents_to_name(self, last: WeightedSum) -> tuple[RecordedCapsules, Tensor] | None:
+        """As `find_parents`, among what `capsules=` can name: a module's output or the network's."""
+        graph, later = self.graph, self.graph.descendants(last.result)
+        if self.reading.capsules_node in set(later):  # the class capsules are further on
+            return None
         returned = {
             n for calls in graph.module_tensors.values() for _, nodes in calls for n in nodes
         }
         returned.update(filter(None, (graph.node_of(each) for _, each in tensors_in(graph.output))))
-        return any(
-            node.value.numel() == size and origins(graph, sums, node) is not None
-            for node in later.intersection(returned)
-        )
+        possible = [
+            capsules
+            for node in later
+            if node in returned and node.value.numel() == last.result.value.numel()
+            for axis in reversed(range(node.value.ndim))
+            if (capsules := vectors_along(node, (axis,), graph.batch))
+            and capsules.count == self.model.num_classes
+        ]
+        return find_parents(last, self.recording, possible, self.transforms)
 
     def _tapped_parents(
         self, parents: RecordedCapsules, last: WeightedSum, children: TappedCapsules
