@@ -35,6 +35,11 @@ def imports_a_moved_name(block):
     return any(f"| `{module}.{name}` |" in PAGES["CHANGELOG.md"] for module, name in imports)
 
 
+def without_reasons(summary):
+    """A release pins what `wrap` reads. Why a part is not read changes as it learns to read more."""
+    return re.sub(r"(not read): .*", r"\1", summary)
+
+
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
@@ -49,7 +54,10 @@ def test_code(name, tmp_path, monkeypatch, capsys, checkpoint):
             exec(block, namespace)
     printed = capsys.readouterr().out
     for block in re.findall(r"```text\n(.*?)```", PROGRAMS[name], re.DOTALL):
-        assert block in printed
+        if name in PAGES:
+            assert block in printed
+        else:
+            assert without_reasons(block) in without_reasons(printed)
 
 
 def commands_in(text):
