@@ -42,7 +42,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     in_order = sorted(by_input.values(), key=lambda squash: squash.after.order)
     recording = Recording(images, graph, nodes, in_order)
 
-    detect_primary(model, recording, hints)
+    detect_primary(model, recording, hints, reading)
     detect_routing(model, recording, hints)
     detect_batching(model, images)
     check_gradient(model)

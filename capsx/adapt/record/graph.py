@@ -59,6 +59,12 @@ class Node:
     differentiable: bool = field(default_factory=torch.is_grad_enabled)
     #: Those of the call's other tensors that this pass made too, by their ids.
     constants: dict[int, "Node"] = field(default_factory=dict)
+    #: Whether it required a gradient when it was overwritten, and `value` became a copy.
+    was_attached: bool = False
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.value.requires_grad or self.was_attached
 
     @property
     def name(self) -> str:
@@ -207,7 +213,7 @@ class Graph(TorchFunctionMode):
         A feature map that only an in-place ReLU reads keeps its rectified values instead. No
         detector needs the others, and they would be half the memory of a VGG's recording.
         """
-        node.value = tensor.detach()
+        node.value, node.was_attached = tensor.detach(), tensor.requires_grad
         is_feature_map = node.name in ("conv2d", "batch_norm") and tensor.ndim == 4
         if not (is_feature_map and overwriting.strip("_") == "relu" and not self.children[node]):
             node.value = node.value.clone()

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from capsx.adapt.detect.routing.couplings import softmaxes_weighing
+from capsx.adapt.detect.scores.experiments import is_layer
 from capsx.adapt.findings import Finding
-from capsx.adapt.record.graph import Graph, Node, reach
+from capsx.adapt.record.graph import Graph, Node, ancestors, reach
 from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.wrapped import Wrapped
@@ -32,13 +34,40 @@ def record(caller: Caller, images: Tensor) -> tuple[Graph, str | None]:
 
 def find_detaches(scores: Node) -> tuple[list[Tap], str | None]:
     """The detaches between the scores and the image, or why undoing them gives no gradient."""
-    cut = reach([scores], lambda node: [] if node.value.requires_grad else node.parents)
-    if any(node.tap is None and not node.value.requires_grad for node in cut):
+    ends = _cut_branches(scores) if scores.has_gradient else [scores]
+    cut = reach(ends, lambda node: [] if node.has_gradient else node.parents)
+    cut = [node for node in cut if not node.has_gradient]
+    if any(node.tap is None for node in cut):
         return [], "its forward pass leaves torch on the way to the scores, as through NumPy"
     detaches = [node.tap for node in cut if node.tap and node.name in ("detach", "data")]
-    if not all(node.differentiable for node in cut) or not (detaches or scores.value.requires_grad):
-        return [], "its scores are computed with gradients switched off, as by torch.no_grad()"
+    if not all(node.differentiable for node in cut) or not (detaches or scores.has_gradient):
+        return (
+            [],
+            "its scores are computed, or partly so, with gradients switched off, as by torch.no_grad()",
+        )
     return detaches, None
+
+
+def _cut_branches(scores: Node) -> list[Node]:
+    """Where the gradient stops short of whole layers, unless those only make couplings."""
+
+    def passes_back(node: Node) -> list[Node]:
+        if not node.has_gradient:
+            return []
+        return node.parents if node.differentiable else ancestors(node)  # an autograd.Function
+
+    reached = reach([scores], passes_back)
+    attached = {node for node in reached if node.has_gradient}
+    weighing = softmaxes_weighing(ancestors(scores))
+    couplings = {shares for votes in attached for shares in weighing[votes]}
+
+    def sources(end: Node) -> list[Node]:
+        return reach(
+            [end], lambda n: n.parents if n.value.is_floating_point() and n not in couplings else ()
+        )
+
+    ends = set(reached).difference(attached).intersection(sources(scores))
+    return [end for end in ends if any(map(is_layer, set(sources(end)) - attached))]
 
 
 def check_gradient(model: Wrapped) -> None:

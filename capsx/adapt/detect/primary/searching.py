@@ -18,6 +18,7 @@ from capsx.adapt.detect.primary.layouts import (
 from capsx.adapt.detect.primary.witnesses import (
     Vectors,
     channels_of,
+    fills_only_part,
     find_norms,
     hear_votes,
     is_scrambled,
@@ -26,6 +27,7 @@ from capsx.adapt.detect.primary.witnesses import (
 )
 from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing.couplings import shares_of
+from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import Squash, first_squashes
 from capsx.adapt.detect.transforms import (
     Transform,
@@ -38,6 +40,7 @@ from capsx.adapt.detect.transforms import (
 from capsx.adapt.findings import Finding
 from capsx.adapt.record.graph import (
     ADDITIONS,
+    PRODUCTS,
     Node,
     ancestors,
     calls_of,
@@ -52,6 +55,9 @@ from capsx.core import CapsxError
 
 _VOTES_ALONE = "read from the votes alone, since no squash or norm confirms it"
 _ROUTED_FROM_EARLIER = "they are routed from an earlier layer; if that has capsules, give layer="
+_SUMS_OF_EARLIER = (
+    "they are sums over an earlier layer; if that has capsules, give layer= and layout="
+)
 _ONE_BRANCH = "these are the first of several branches, and maps on their grid show no other"
 
 
@@ -72,10 +78,10 @@ class PrimaryReading:
         return self.layout.places.shape[1] > 1
 
 
-def detect_primary(model: Wrapped, recording: Recording, hints: Hints) -> None:
+def detect_primary(model: Wrapped, recording: Recording, hints: Hints, scores: Reading) -> None:
     """Give the model the layout of its primary capsules, or the reason why it has none."""
     named = _results_of(hints.layer, recording) if hints.layer else []
-    search = _PrimarySearch(recording)
+    search = _PrimarySearch(recording, scores)
     reading = search.find(named, hints.layout)
     if reading is None and model.scores.capsules is None:
         reading = search.of_a_plain_cnn()
@@ -115,7 +121,8 @@ def _results_of(name: str, recording: Recording) -> list[Node]:
 
 
 class _PrimarySearch:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, scores: Reading) -> None:
+        self.scores = scores
         self.graph, self.nodes = recording.graph, recording.nodes
         self.has_squashes = bool(recording.squashes)
         self.squashes = [squash for squash in recording.squashes if squash.dimensions > 1]
@@ -139,9 +146,26 @@ class _PrimarySearch:
         if pattern:
             if reading is None:
                 raise CapsxError("layout= needs layer= too, since no primary capsules were found.")
-            node = next(node for node in self.nodes if node.tap == reading.layout.tap)
-            return PrimaryReading(self._as_told([node], pattern), reading.findings)
+            return PrimaryReading(
+                self._as_told([self._node_of(reading)], pattern), reading.findings
+            )
+        if reading and _ROUTED_FROM_EARLIER not in reading.remarks and self._are_sums(reading):
+            reading.remarks.append(_SUMS_OF_EARLIER)
         return reading
+
+    def _node_of(self, reading: PrimaryReading) -> Node:
+        return next(node for node in self.nodes if node.tap == reading.layout.tap)
+
+    def _are_sums(self, reading: PrimaryReading) -> bool:
+        """Whether they add up a layer's results. One round of routing cannot be told from pooling."""
+        votes, size = {layer.votes for layer in self.layers}, reading.layout.places.numel()
+        steps = reach([self._node_of(reading)], lambda node: () if node in votes else node.parents)
+        return any(
+            self.graph.batch * size <= step.value.numel() < parent.value.numel()
+            for step in steps
+            if step.name in ("sum", "mean", *PRODUCTS) and step not in votes
+            for parent in step.parents
+        )
 
     def of_a_plain_cnn(self) -> PrimaryReading | None:
         """The last convolution's channels, after its rectifier, as capsules of one dimension."""
@@ -149,6 +173,8 @@ class _PrimarySearch:
         if not grids or self.has_squashes or self.transforms or self.routed:
             return None
         after = [n for n in self.graph.descendants(grids[-1]) if n in self.nodes]
+        if any(map(self._are_shares_for_classes, after)):
+            return None
         # Not by its channels: the last convolution may only make a gate for wider features.
         last = [node for node in after if _is_on_grid_of(node, grids[-1])][-1]
         layout = self._with_pattern(last, "b (k z) h w: z=1")
@@ -157,6 +183,12 @@ class _PrimarySearch:
             f"its last convolution is {layout.description}"
         )
         return PrimaryReading(layout)
+
+    def _are_shares_for_classes(self, node: Node) -> bool:
+        """Whether it has a share for each child and class, as one round of routing does."""
+        classes = self.scores.num_classes
+        has_children = node.value.numel() > self.graph.batch * classes
+        return has_children and classes in node.value.shape[1:] and shares_of(node) is not None
 
     def _first_capsules(
         self, squashes: list[Squash], layers: list[Transform], within: list[Node] | None = None
@@ -179,8 +211,13 @@ class _PrimarySearch:
             return squashed
         if voting and voting.has_grid:
             return voting
-        if shared := self._by_shared_weights(layers, within):
-            return shared
+        # Unlike a CNN's layers, these may take several vectors from each cell, and read each alone.
+        for layer in [*transforms, *filter(self._may_share_weights, layers)]:
+            if self._reads_rows(layer):
+                return None  # nothing shows which rows make one pose, and later capsules are not it
+            shared = self._by_votes([layer], within)
+            if shared and shared.has_grid and shared.has_types and not shared.findings:
+                return shared
         if voting and voting.has_types:
             return voting
         return squashed if squashed and (within or self._lead_to_capsules(squashes)) else voting
@@ -282,19 +319,34 @@ class _PrimarySearch:
         self._note_doubt(reading, "norm", disagreeing)
         return reading if in_cells and (fits_votes or reading.has_types) else None
 
-    def _by_shared_weights(
-        self, layers: list[Transform], within: list[Node] | None
-    ) -> PrimaryReading | None:
-        """Unlike a CNN's layers, these take several vectors from each cell, and read each alone."""
-        for layer in layers:
-            if self._is_usual_convolution(layer) or self._is_attention(layer):
-                continue
-            tags = self.provenance.tags(layer.poses)
-            if tags is None or self.provenance.grid_of(tags) == (1, 1):
-                continue
-            reading = self._by_votes([layer], within)
-            if reading and reading.has_grid and reading.has_types and not reading.findings:
-                return reading
+    def _may_share_weights(self, layer: Transform) -> bool:
+        if self._is_usual_convolution(layer) or self._is_attention(layer):
+            return False
+        tags = self.provenance.tags(layer.poses)
+        return tags is not None and self.provenance.grid_of(tags) != (1, 1)
+
+    def _reads_rows(self, layer: Transform) -> bool:
+        """Whether what looks like several types in a cell is the rows of larger poses."""
+        poses = poses_of(layer, self.provenance)
+        channels = channels_of(poses, self.provenance) if poses else None
+        if poses is None or channels is None or len(channels) == 1:
+            return False
+        parents = self._next_capsules(layer)
+        return parents is not None and fills_only_part(poses, parents)
+
+    def _next_capsules(self, layer: Transform) -> Vectors | None:
+        """The first after its votes that are squashed, that vote, or that become the classes'."""
+        squashes = {squash.before: squash for squash in self.squashes}
+        voting = {each.poses: each for each in self.transforms}
+        place, classes = self.scores.capsules, self.scores.capsules_node
+        for node in self.graph.descendants(layer.votes):
+            if node in squashes:
+                return Vectors.along(node, (squashes[node].axis,))
+            if node in voting:
+                return poses_of(voting[node], self.provenance)
+            if place and classes and node.value.shape == classes.value.shape:
+                numbered = torch.arange(node.value.numel()).view(node.value.shape)
+                return Vectors(node, place.read(numbered, self.graph.batch).flatten(0, 1))
         return None
 
     def _in_cells(self, vectors: Vectors) -> bool:
@@ -303,6 +355,8 @@ class _PrimarySearch:
     def _poses_of(self, layer: Transform) -> Vectors | None:
         """Weights may only add the children up, dimension by dimension. They then show no pose."""
         poses = poses_of(layer, self.provenance)
+        if self._reads_rows(layer):
+            return None
         if poses is None or layer.votes in self.routed or self._in_cells(poses):
             return poses
         count = min(source.value.numel() for source in moved_from(layer.poses))

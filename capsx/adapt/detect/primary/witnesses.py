@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from capsx.adapt.detect.scores.experiments import rerun
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.detect.transforms import Transform, weighted_layers
 from capsx.adapt.record.graph import Graph, Node, ancestors, moved_from, reach, replay
@@ -111,6 +112,28 @@ def poses_of(layer: Transform, provenance: Provenance) -> Vectors | None:
     # If two lie within a cell, the types cannot be told from the dimensions.
     candidates = in_a_cell or readings[:1]
     return candidates[0] if len(candidates) == 1 else None
+
+
+def fills_only_part(poses: Vectors, parents: Vectors) -> bool:
+    """Whether one of them reaches only some of a parent's dimensions, as a matrix's row does."""
+    marked = poses.node.value.detach().cpu().flatten().clone()
+    marked[poses.indices[0]] = torch.nan
+    given = torch.empty_like(poses.node.value).copy_(marked.view(poses.node.value.shape))
+    # Couplings that are made from the votes would spread the mark over every dimension.
+    between = set(ancestors(parents.node)).difference(ancestors(poses.node))
+    held = {node: node.value.detach() for node in between if _loses_signs(node)}
+    found = rerun(parents.node, held | {poses.node: given})
+    if found is None:
+        return False
+    reached = parents.take(found.cpu().isnan())
+    return bool((reached.any(dim=1) & ~reached.all(dim=1)).any())
+
+
+def _loses_signs(node: Node) -> bool:
+    """Whether it is a distance, a length or a share. Rectified votes are votes still."""
+    if node.moves or "relu" in node.name or not node.value.is_floating_point():
+        return False
+    return not (node.value < 0).any() and any((parent.value < 0).any() for parent in node.parents)
 
 
 def hear_votes(

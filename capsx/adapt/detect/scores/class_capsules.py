@@ -173,7 +173,7 @@ def centres_of_votes(scores: Recorded, graph: Graph) -> list[Recorded]:
             centres = _centres_of(votes, scores, graph)
             if centres and (votes in used or _shares_couplings(centres.node, votes, used)):
                 found.append(centres)
-                inner.update(ancestors(votes))
+                inner.update(ancestors(centres.node))  # what it is made from is no other head
     return found[::-1]
 
 
