@@ -27,6 +27,7 @@ from capsx.adapt.detect.primary.witnesses import (
 )
 from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing.couplings import shares_of
+from capsx.adapt.detect.scores.experiments import has_weights
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import Squash, first_squashes
 from capsx.adapt.detect.transforms import (
@@ -337,7 +338,8 @@ class _PrimarySearch:
     def _next_capsules(self, layer: Transform) -> Vectors | None:
         """The first after its votes that are squashed, that vote, or that become the classes'."""
         squashes = {squash.before: squash for squash in self.squashes}
-        voting = {each.poses: each for each in self.transforms}
+        # A first round of routing multiplies by constants too, but by no weights.
+        voting = {each.poses: each for each in self.transforms if has_weights(each.votes)}
         place, classes = self.scores.capsules, self.scores.capsules_node
         for node in self.graph.descendants(layer.votes):
             if node in squashes:
