@@ -50,3 +50,11 @@ def test_a_check_tells_a_network_from_its_mirror_image(part):
         with torch.no_grad():
             network(seen)
         assert CHECKS[part](model, network, images).outcome == outcome
+
+
+@pytest.mark.parametrize("seed", [1449, 1606])
+def test_two_unsquashed_heads_give_their_last_rounds_capsules(seed):
+    habits = Habits.draw(seed)
+    assert habits.heads != "one"
+    assert not habits.last_squash
+    assert judge(habits, seed)["class capsules"].outcome == RIGHT

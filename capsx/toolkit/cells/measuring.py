@@ -74,7 +74,8 @@ def _measure(model: Architecture, layers: Sequence[Layer], image: Tensor, into: 
         ready.requires_grad_(False)  # `evaluating` puts this back
         image = image.detach().to(ready.device, torch.float32, copy=True)
         follower = Follower(ready, image)
-        with follower.active(), Keeping(grids) as keeping:
+        # With gradients on, a kept grid could not be overwritten, as by an in-place ReLU.
+        with torch.no_grad(), follower.active(), Keeping(grids) as keeping:
             capsules = ready.trace(image).layers or {}
     found: dict[Layer, CellPlaces | None] = {}
     size = model.input_shape[1:]
