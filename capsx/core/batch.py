@@ -71,11 +71,18 @@ class Batch:
         return torch.stack(noise).to(self.images)
 
     @torch.no_grad()
-    def sweep(self, model: nn.Module, count: int, variants: Callable[[slice], Tensor]) -> Tensor:
+    def sweep(
+        self,
+        model: nn.Module,
+        count: int,
+        variants: Callable[[slice], Tensor],
+        read: Callable[[Tensor, Tensor], Tensor] = pick,
+    ) -> Tensor:
         """The target's score, (B, count), on `count` altered versions of each image.
 
         `variants(part)` returns that part of them, (B, n, C, H, W). Parts are asked for in order,
-        and are small enough to keep each forward pass within `batch_size`.
+        and are small enough to keep each forward pass within `batch_size`. `read(scores, targets)`
+        may take another number from each row of scores, such as the margin.
         """
         size = len(self.images)
         step = max(1, self.batch_size // size)
@@ -84,5 +91,5 @@ class Batch:
             altered = variants(slice(start, min(start + step, count)))
             scores = self.run(model, rearrange(altered, "b n c h w -> (b n) c h w"))
             targets = repeat(self.targets, "b -> (b n)", n=altered.shape[1])
-            columns.append(rearrange(pick(scores, targets), "(b n) -> b n", b=size))
+            columns.append(rearrange(read(scores, targets), "(b n) -> b n", b=size))
         return torch.cat(columns, dim=1)

@@ -55,7 +55,7 @@ from capsx.toolkit.matrix_layers import (
     matrix_votes,
 )
 from capsx.toolkit.routing_figures import RoutingFigures, RoutingTally
-from capsx.toolkit.shifting import margins, margins_when_shifted
+from capsx.toolkit.shifting import margins, margins_when_shifted, shift_test
 from capsx.toolkit.stamps import Stamp, original_size, read_stamp
 from capsx.toolkit.trunk_traces import TrunkTrace, trunk_grids
 from capsx.toolkit.trunks import Trunk
@@ -113,6 +113,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "strongest_rival",
     "margins",
     "margins_when_shifted",
+    "shift_test",
     "class_index",
     # Routing
     "squash",
