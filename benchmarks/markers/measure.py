@@ -1,7 +1,7 @@
 """Measure explainers and metrics against the markers, with the models that train.py left.
 
 python benchmarks/markers/measure.py runs/markers test peaks dr em resnet18
-python benchmarks/markers/measure.py runs/markers test agreement dr em resnet18
+python benchmarks/markers/measure.py runs/markers validation agreement dr em resnet18 --images 50
 python benchmarks/markers/measure.py runs/markers test shift resnet18 --methods auto
 """
 
@@ -18,15 +18,9 @@ from capsx.core import Architecture
 
 EXPLAINERS = ["vote-map", "vote-cam", "caps-cam", "grad-cam", "grad-cam++", "saliency"]
 CONTROLS = ["centre", "random"]
-#: 1 if higher is better, and -1 if lower is.
-METRICS = {
-    "relevance-gain": 1,
-    "deletion": -1,
-    "insertion": 1,
-    "aopc": 1,
-    "road": -1,
-    "average-drop": -1,
-}
+#: The one that decides a conclusion has the highest worst agreement over the models, at the stage
+#: `validation`. A tie at two decimals goes to the higher mean agreement, and then to fewer passes.
+METRICS = ["relevance-gain", "shift-test", "deletion", "insertion", "aopc", "road", "average-drop"]
 
 
 def marked_images(name: str, stage: str, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -80,22 +74,32 @@ def print_shift(model: Architecture, name: str, stage: str, count: int, methods:
             print(f"  {method}: {shift} {direction}, on {len(pairs)} pairs", flush=True)
 
 
-def print_agreement(model: Architecture, name: str, stage: str, count: int) -> None:
-    """Spearman's correlation of each metric's order of the explainers with the markers' order."""
-    images, labels, masks = marked_images(name, stage, count)
+def print_agreement(
+    model: Architecture, name: str, stage: str, count: int, metrics: list[str]
+) -> None:
+    """Spearman's correlation of each metric's order of the explainers with the markers' order.
+
+    It takes the first `count` images that the model classifies correctly.
+    """
+    images, labels, masks = marked_images(name, stage, 2 * count)
     correct = predictions(model, images) == labels
-    images, masks = images[correct], masks[correct]
-    print(f"{name}: {len(images)} images; mass on the marker, {', '.join(METRICS)}", flush=True)
-    rows = []
-    for method in EXPLAINERS + CONTROLS:
-        result = capsx.explain(model, images, method, batch_size=8)
-        row = [capsx.evaluate(model, images, result, "localisation", masks=masks).mean()]
-        row += [capsx.evaluate(model, images, result, metric).mean() for metric in METRICS]
-        rows.append([float(mean) for mean in row])
-        print(f"  {method}: {', '.join(f'{mean:.3f}' for mean in row)}", flush=True)
-    truth, *columns = zip(*rows, strict=True)
-    for (metric, sign), column in zip(METRICS.items(), columns, strict=True):
-        print(f"  {metric} agrees by {sign * spearmanr(truth, column).statistic:.2f}")
+    images, masks = images[correct][:count], masks[correct][:count]
+    methods = EXPLAINERS + CONTROLS
+    print(f"{name}: accuracy {correct.float().mean():.1%}; means over {len(images)} images for")
+    print(f"  {', '.join(methods)}", flush=True)
+    results = [capsx.explain(model, images, method, batch_size=8) for method in methods]
+
+    def means_of(metric: str) -> list[float]:
+        values = [capsx.evaluate(model, images, one, metric, masks=masks) for one in results]
+        means = [float(each.mean()) for each in values]
+        print(f"  {metric}: {', '.join(f'{mean:.3f}' for mean in means)}", flush=True)
+        return means
+
+    truth = means_of("localisation")
+    for metric in metrics:
+        sign = 1 if capsx.registry.load("metric", metric).higher_is_better else -1
+        agreement = sign * spearmanr(truth, means_of(metric)).statistic
+        print(f"    agrees by {agreement:.2f}", flush=True)
 
 
 def main() -> None:
@@ -106,6 +110,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--images", type=int, default=200)
     parser.add_argument("--methods", nargs="+", default=["auto", "caps-cam", "centre"])
+    parser.add_argument("--metrics", nargs="+", default=METRICS)
     arguments = parser.parse_args()
     for name in arguments.models:
         model = load(arguments.folder, arguments.stage, name)
@@ -114,7 +119,7 @@ def main() -> None:
         elif arguments.table == "shift":
             print_shift(model, name, arguments.stage, arguments.images, arguments.methods)
         else:
-            print_agreement(model, name, arguments.stage, arguments.images)
+            print_agreement(model, name, arguments.stage, arguments.images, arguments.metrics)
 
 
 if __name__ == "__main__":
