@@ -37,8 +37,13 @@ class Explainer(ABC):
     requires: frozenset[str] | set[str] = frozenset()
     #: Draw `raw` in a signed colour map, because its negative part means something too.
     signed = False
-    #: A control never looks at the model, and joins every benchmark.
+    #: False if its maps show something other than evidence for a class, and so need not pass a check.
+    shows_evidence = True
+    #: A control does not ask the model about this image, and joins every benchmark.
     control = False
+    #: The name of an explainer. Each image then gets the map that it gives another image of the
+    #: same class, and `attribute` is not called.
+    borrows_from = ""
     #: It takes hundreds of passes a map. A benchmark pairs it with a costly metric only by name.
     costly = False
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
