@@ -12,7 +12,7 @@ from capsx import registry
 from capsx.api.inputs import Images, as_inputs
 from capsx.api.marking import is_unfinished, mark_seen
 from capsx.api.passes import BATCH_SIZE, stream
-from capsx.api.plugin_batches import PluginBatches
+from capsx.api.plugin_batches import PluginBatches, rows_of
 from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
 from capsx.core import (
     Architecture,
@@ -31,6 +31,7 @@ from capsx.data.tensors import Targets, as_targets
 from capsx.drawing.words import counted, listed
 from capsx.runtime.modes import check_model, evaluating
 from capsx.toolkit.choosing import Chooser
+from capsx.toolkit.shifting import shift_test
 
 _PANEL, _EXTRA = "panel/", "extra/"
 
@@ -42,6 +43,7 @@ def explain(
     method: str | Explainer = "auto",
     target: Targets = None,
     *,
+    check: bool = False,
     seed: int = 0,
     batch_size: int = BATCH_SIZE,
     pixel_range: str | Sequence[float] | None = None,
@@ -56,6 +58,9 @@ def explain(
         method: a registered name, perhaps with options, or an Explainer. `auto` picks one for the
             model; the result's `method` then names it, and its `details` say why.
         target: None for the predicted class; else an index, a class name, or one per image.
+        check: give each map the shift test, which adds 21 passes an image, and fill in the result's
+            `passed` and `p_values`. A pass says that the map's top pixels matter more than others
+            of their shape. It does not say that the map is complete, or the model right.
         seed: with an image's pixels, it fixes all that is random for that image.
         batch_size: the most images in one pass through the model; a CPU takes fewer large ones.
             It does not change the maps.
@@ -122,6 +127,7 @@ def explain(
     if stand_ins:
         others = listed(dict.fromkeys(stand_ins.values()))
         details["stand-ins"] = f"{others}, for {counted(len(stand_ins), 'blank map')}"
+    verdicts = _verdicts(model, pixels, joined, seed, batch_size) if check else {}
     return Explanation(
         maps=maps,
         raw=joined["raw"],
@@ -137,12 +143,38 @@ def explain(
         extras=_under(_EXTRA, joined),
         details=details,
         stand_ins=stand_ins,
+        p_values=verdicts.get("p_values"),
+        passed=verdicts.get("passed"),
         sources=[
             replace(source, preprocessing=source.preprocessing or model.preprocessing)
             for source in inputs.sources()
         ],
         unfinished=is_unfinished(model),
         mark_seen=partial(mark_seen, model.seen_images),
+    )
+
+
+def _verdicts(
+    model: Architecture, pixels: Tensor, explained: dict[str, Tensor], seed: int, batch_size: int
+) -> dict[str, Tensor]:
+    """The shift test's `p_values` and `passed`, for the `raw` maps and their `targets`."""
+    batches = PluginBatches(explained["targets"].to(model.device), seed, pixels.device)
+
+    def check_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
+        def check(batch: Batch, _: FiniteChecks) -> dict[str, Tensor]:
+            found = shift_test(ready, batch, rows_of(explained["raw"], given).to(ready.device))
+            return {"p_values": found.p_values, "passed": found.passed}
+
+        return batches.call(ready, given, check)
+
+    return stream(
+        model,
+        pixels,
+        check_batch,
+        title="Checking",
+        batch_size=batch_size,
+        seed=seed,
+        device=pixels.device,
     )
 
 

@@ -35,6 +35,9 @@ def explain(
     target: Annotated[
         str | None, Option(help="A class name or number. [default: the predicted class]")
     ] = None,
+    check: Annotated[
+        bool, Option(help="Test whether each map's top pixels matter; 21 more passes an image.")
+    ] = True,
     invert: options.Invert = False,
     voters: Annotated[
         bool, Option("--voters", help="Also draw which primary capsules voted for the class.")
@@ -79,7 +82,7 @@ def explain(
         raise CapsxError("Give image files or folders, or --dataset with --index.")
     methods = method or ["auto"]
     lines = explain_files(
-        opened, given, methods, out, target, invert, format.value, seed, voters, style, scale
+        opened, given, methods, out, target, invert, format.value, seed, voters, style, scale, check
     )
     print(*lines, sep="\n")
 

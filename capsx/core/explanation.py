@@ -40,6 +40,8 @@ class Explanation:
     mark_seen: Callable[[Tensor, Sequence[str] | None], Tensor | None] | None = None
     #: For each image whose map would have been blank, the method that `auto` used in its place.
     stand_ins: dict[int, str] = field(default_factory=dict)
+    p_values: Tensor | None = None  #: (B,), of the shift test; None without `check=True`
+    passed: Tensor | None = None  #: (B,) bool: the p-value is at most 0.05; None likewise
 
     @cached_property
     def seen(self) -> Tensor | None:
@@ -69,6 +71,8 @@ class Explanation:
         size: float | None = None,
     ) -> "Figure":
         """The first `limit` images at their files' own size, each beside its heatmap and panels.
+
+        A map that was checked has its verdict under it.
 
         Args:
             limit: the most images to draw.

@@ -1,7 +1,8 @@
 """Images beside their heatmaps."""
 
 import math
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
@@ -27,8 +28,16 @@ from capsx.drawing.style import SIGNED_COLOURS, Style
 #: Images up to this many pixels a side are drawn one inch wide by default, and others two.
 _SMALL_IMAGE = 128
 _BAR_ROOM, _BAR_WIDTH, _TEXT_LINE = 0.7, 0.07, 0.135  # inches
+_MARGIN = 0.08  # inches
+_SMALL_PRINT, _LETTERS_PER_INCH = 7, 17  # in points, and how many of those letters fit
 _TYPES_PER_ROW = 8
 _MOST_VOTER_PIXELS = 512
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    colour: str
 
 
 @dataclass
@@ -36,16 +45,7 @@ class MapColumn:
     title: str
     values: Tensor  #: signed (B, H, W) maps to lay over the images, or (B, C, H, W) pictures
     signed: bool = False
-
-
-def method_columns(
-    method: str, raw: Tensor, signed: bool, panels: Mapping[str, Tensor]
-) -> list[MapColumn]:
-    """One method's maps, followed by its panels."""
-    return [
-        MapColumn(method, raw, signed),
-        *(MapColumn(title, panel) for title, panel in panels.items()),
-    ]
+    captions: Sequence[Caption] = ()  #: one under each map, or none
 
 
 def target_titles(classes: Sequence[str], targets: Tensor, scores: Tensor) -> list[str]:
@@ -73,11 +73,15 @@ def heatmap_figure(
 
 @styled
 def pictures_figure(
-    pictures: Sequence[Picture], titles: Sequence[str], columns: Sequence[MapColumn], style: Style
+    pictures: Sequence[Picture],
+    titles: Sequence[str],
+    columns: Sequence[MapColumn],
+    style: Style,
+    footnote: str = "",
 ) -> Figure:
     """As `heatmap_figure`, for pictures that each have their own size."""
     scales = sorted({column.signed for column in columns if column.values.ndim == 3})
-    grid = _grid_for(pictures, titles, len(columns) + 1, len(scales), style)
+    grid = _grid_for(pictures, titles, columns, len(scales), style, footnote)
     for place, title in enumerate(["image", *(column.title for column in columns)]):
         grid.title_column(place, title)
     for row, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
@@ -88,6 +92,8 @@ def pictures_figure(
                 show_image(grid.cell(row, place), column.values[row])
             else:
                 show_map(grid.cell(row, place), picture, column.values[row], column.signed, style)
+            if column.captions:
+                _add_caption(grid, row, place, column.captions[row])
     for place, signed in enumerate(scales):
         _add_colour_bar(grid, len(columns) + 1, place, signed, style)
     if any(picture.has_outline for picture in pictures):
@@ -96,23 +102,56 @@ def pictures_figure(
 
 
 def _grid_for(
-    pictures: Sequence[Picture], titles: Sequence[str], columns: int, bars: int, style: Style
+    pictures: Sequence[Picture],
+    titles: Sequence[str],
+    columns: Sequence[MapColumn],
+    bars: int,
+    style: Style,
+    footnote: str,
 ) -> PictureGrid:
+    """An empty grid, with its footnote and with room for all else."""
     sizes = [picture.pixels.shape[1:] for picture in pictures]
     aspect = min(TALLEST_CELL, max(height / width for height, width in sizes))
     is_small = max(max(size) for size in sizes) <= _SMALL_IMAGE
+    side = float(style.size or (1 if is_small else 2))
     longest_line = max(len(line) for title in titles for line in title.split("\n"))
-    return PictureGrid(
+    left, right = min(2.4, max(1.1, longest_line / 14)), _BAR_ROOM * bars + 0.05
+    key_room = 0.24 if any(picture.has_outline for picture in pictures) else 0.04
+    captions = [_folded(caption.text, side) for column in columns for caption in column.captions]
+    note = _folded(footnote, left + (len(columns) + 1) * side + right - 2 * _MARGIN)
+    grid = PictureGrid(
         len(pictures),
-        columns,
+        len(columns) + 1,
         aspect,
-        left=min(2.4, max(1.1, longest_line / 14)),
-        right=_BAR_ROOM * bars + 0.05,
-        side=float(style.size or (1 if is_small else 2)),
-        bottom=0.24 if any(picture.has_outline for picture in pictures) else 0.04,
+        left=left,
+        right=right,
+        side=side,
+        caption=max(map(_height_of, captions), default=0),
+        bottom=key_room + _height_of(note),
         least_height=_TEXT_LINE * max(3, *(title.count("\n") + 1 for title in titles)),
         pixels=max(max(width, height / aspect) for height, width in sizes),
     )
+    if note:
+        width, height = grid.figure.get_size_inches()
+        place = (_MARGIN / width, key_room / height)
+        grid.figure.text(*place, note, va="bottom", size=_SMALL_PRINT, color="0.25")
+    return grid
+
+
+def _folded(small_print: str, inches: float) -> str:
+    return textwrap.fill(small_print, int(_LETTERS_PER_INCH * inches))
+
+
+def _height_of(small_print: str) -> float:
+    return _TEXT_LINE * len(small_print.splitlines())
+
+
+def _add_caption(grid: PictureGrid, row: int, column: int, caption: Caption) -> None:
+    x, y, width, _ = grid.box(row, column)
+    across, down = grid.figure.get_size_inches()
+    text = _folded(caption.text, width * across)
+    place = (x + width / 2, y - 0.03 / down)
+    grid.figure.text(*place, text, ha="center", va="top", size=_SMALL_PRINT, color=caption.colour)
 
 
 def _add_colour_bar(grid: PictureGrid, column: int, place: int, signed: bool, style: Style) -> None:

@@ -30,6 +30,11 @@ class ShiftTestResult:
     values: Tensor  #: (B,), the mean margin under the moved shapes, less that under the true one
     p_values: Tensor  #: (B,)
 
+    @property
+    def passed(self) -> Tensor:
+        """(B,) bool: the p-value is at most 0.05."""
+        return self.p_values <= PASSING_LEVEL
+
 
 def margins(scores: Tensor, targets: Tensor) -> Tensor:
     """Return (B,): from (B, J) `scores`, each target's score less its strongest rival's.
@@ -71,7 +76,7 @@ def shift_test(model: nn.Module, batch: Batch, raw: Tensor, count: int = SHIFTS)
     found = margins_when_shifted(model, batch, _top_pixels(raw, batch), count)
     in_place, moved = found[:, 0], found[:, 1:]
     rounding = _ROUNDING * batch.scores.abs().amax(dim=1)
-    as_low = (moved <= (in_place + rounding)[:, None]).sum(dim=1)
+    as_low = count - (moved > (in_place + rounding)[:, None]).sum(dim=1)  # so that NaN is a tie
     changes_nothing = (in_place - margins(batch.scores, batch.targets)).abs() <= rounding
     as_low = as_low.masked_fill(is_constant(heatmap(raw)) | changes_nothing, count)
     return ShiftTestResult((moved - in_place[:, None]).mean(dim=1), (1 + as_low) / (1 + count))

@@ -5,13 +5,13 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from capsx.api.figures import verdicts
 from capsx.api.figures.originals import picture_of
 from capsx.core import CapsxError, Explanation
 from capsx.core.options import Spec, in_range
@@ -20,7 +20,7 @@ from capsx.data.folders.file_finding import check_count
 from capsx.data.masks.given import masks_for
 from capsx.drawing.figures import save_figure
 from capsx.drawing.fonts import can_draw, drawn_names
-from capsx.drawing.heatmaps import MapColumn, method_columns, pictures_figure, target_titles
+from capsx.drawing.heatmaps import MapColumn, pictures_figure, target_titles
 from capsx.drawing.large_images import free_if_large
 from capsx.drawing.pictures import Picture
 from capsx.drawing.style import Style
@@ -49,12 +49,16 @@ class _Sheet:
     def figure(self, rows: Sequence[int], with_panels: bool = True) -> Figure:
         columns: list[MapColumn] = []
         for result in self._results:
+            raw, captions = result.raw[list(rows)], verdicts.captions(result, rows)
+            columns.append(MapColumn(result.method, raw, result.explainer.signed, captions))
             panels = result.panels if with_panels else {}
-            columns += method_columns(result.method, result.raw, result.explainer.signed, panels)
-        shown = [replace(column, values=column.values[list(rows)]) for column in columns]
+            columns += [MapColumn(title, panel[list(rows)]) for title, panel in panels.items()]
         pixels_each = MOST_PIXELS / (len(rows) * (len(columns) + 1))
         pictures = [self._picture(row, pixels_each) for row in rows]
-        return pictures_figure(pictures, [self._titles[row] for row in rows], shown, self._style)
+        titles = [self._titles[row] for row in rows]
+        return pictures_figure(
+            pictures, titles, columns, self._style, verdicts.meaning(self._results)
+        )
 
     def _picture(self, row: int, most_pixels: float) -> Picture:
         picture = picture_of(self._results[0].images[row], self.sources[row], self._masks[row])
@@ -144,6 +148,9 @@ def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
             facts[f"targets/{method}"] = result.targets.cpu().numpy()
         if not result.scores.allclose(first.scores, atol=1e-6):
             facts[f"scores/{method}"] = result.scores.cpu().numpy()
+        if result.p_values is not None and result.passed is not None:
+            facts[f"p_values/{method}"] = result.p_values.cpu().numpy()
+            facts[f"passed/{method}"] = result.passed.cpu().numpy()
         if result.stand_ins:
             used = [result.stand_ins.get(row, result.method) for row in range(len(result.maps))]
             facts[f"methods/{method}"] = np.array(used, dtype=str)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from capsx import api, registry
+from capsx.api.figures import verdicts
 from capsx.api.figures.explanation_files import OVERVIEW_ROWS, explain_folder, write_explanations
 from capsx.api.inputs import as_inputs
 from capsx.api.marking import CANNOT_TELL, UNFINISHED
@@ -28,6 +29,7 @@ def explain_files(
     voters: bool = False,
     style: Style | None = None,
     pixel_range: PixelRange | None = None,
+    check: bool = True,
 ) -> list[str]:
     """Returns a line about each image. Nothing is written until every map is made."""
     methods = list(dict.fromkeys(methods))
@@ -42,7 +44,9 @@ def explain_files(
     names = [source.file or f"index {source.index}" for source in sources]
     warn_of_polarity(model, images, [Path(name).name for name in names], invert)
     results = {
-        method: replace(api.explain(model, images, method, target, seed=seed), sources=sources)
+        method: replace(
+            api.explain(model, images, method, target, check=check, seed=seed), sources=sources
+        )
         for method in methods
     }
     votes = api.voters(model, images, target) if voters else None
@@ -54,6 +58,8 @@ def explain_files(
     lines += [_how_made(result.method, result.details) for result in made if result.details]
     if votes:
         lines.append(_how_made("voters", votes.details))
+    if check:
+        lines += [*map(verdicts.tally, made), verdicts.meaning(made)]
     if made[0].seen is None:
         lines.append(CANNOT_TELL)
     if made[0].unfinished:
@@ -77,5 +83,8 @@ def _finding(results: Sequence[Explanation], row: int) -> str:
         finding += f", true class {label}"
     if first.seen is not None and first.seen[row]:
         finding += ", seen in training"
+    if first.passed is not None:
+        checks = [f"{result.method} {verdicts.verdict(result, row)}" for result in results]
+        finding = "; ".join([finding, *checks])
     constant = [result.method for result in results if result.degenerate[row]]
     return f"{finding}; constant map from {', '.join(constant)}" if constant else finding
