@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from capsx import registry
+from capsx.api.borrowing import LentMaps, loans_among
 from capsx.api.inputs import Images, as_inputs
 from capsx.api.marking import is_unfinished, mark_seen
 from capsx.api.passes import BATCH_SIZE, stream
@@ -98,6 +99,10 @@ def explain(
     inputs = as_inputs(images, model, pixel_range, FileFinder(limited=True))
     targets = as_targets(target, len(inputs), model.classes, model.device)
     pixels = inputs.read_all().detach().clone()  # the result holds its own copy of them all
+    if explainer.borrows_from:
+        loans = loans_among(model, inputs, pixels, targets, seed, batch_size)
+        targets = torch.tensor(loans.targets, device=model.device)
+        explainer = LentMaps(loans, model, partial(explain, method=explainer.borrows_from))
     batches = PluginBatches(targets, seed, pixels.device, explainer.first_pass)
 
     def explain_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:

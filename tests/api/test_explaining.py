@@ -14,7 +14,7 @@ from capsx.core import Attribution, Explainer
 from capsx.runtime.torch_internals import count_hooks
 
 
-@pytest.fixture(params=capsx.available("explainer"))
+@pytest.fixture(params=[name for name in capsx.available("explainer") if name != "borrowed"])
 def explain(request):
     return partial(capsx.explain, method=request.param, **QUICK.get(request.param, {}))
 

@@ -28,6 +28,8 @@ class RoutingMap(ClassActivationMap):
             given for a layer whose parents are not the classes.
     """
 
+    shows_evidence = False
+
     def __init__(
         self,
         class_specific: bool = False,

@@ -19,6 +19,7 @@ class SquashRanking(Explainer):
     """
 
     requires = {"class-capsules", "decoder"}
+    shows_evidence = False
 
     @torch.no_grad()
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:

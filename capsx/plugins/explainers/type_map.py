@@ -26,6 +26,8 @@ class TypeMap(ClassActivationMap):
         CapsxError: the layer has no such type.
     """
 
+    shows_evidence = False
+
     def __init__(
         self,
         type: int | None = None,
