@@ -22,6 +22,7 @@ from .runner.benchmarking import write_report as write_report
 from .runner.demonstration import demo as demo
 from .study.inspection.inspecting import inspect as inspect
 from .study.ranking.rank import rank as rank
+from .study.similarity.searching import similar as similar
 from .training.saving import save as save
 from .training.train import train as train
 

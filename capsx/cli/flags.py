@@ -8,6 +8,7 @@ FLAGS = {
     "backend": "--backend",
     "batch_size": "--batch-size",
     "cmap": "--cmap",
+    "count": "--count",
     "device": "--device",
     "folds": "--folds",
     "image_size": "--image-size",

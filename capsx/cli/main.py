@@ -17,6 +17,7 @@ from capsx.cli import (
     predict,
     rank,
     report,
+    similar,
     train,
 )
 from capsx.cli.flags import with_flags
@@ -38,6 +39,7 @@ app.command()(train.train)
 app.command()(predict.predict)
 app.command()(inspect.inspect)
 app.command()(explain.explain)
+app.command()(similar.similar)
 app.command()(rank.rank)
 app.command()(benchmark.benchmark)
 app.command()(report.report)

@@ -7,7 +7,9 @@ import pytest
 import capsx
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["list"], ["train", "--help"]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["list"], ["similar", "--help"], ["train", "--help"]]
+)
 def test_help_and_list_do_not_import_torch(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "capsx", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -1,0 +1,222 @@
+"""The two passes of `capsx.similar`: over the given images, and over the data."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsx.api.inputs import Images, Inputs, as_dataset, as_inputs
+from capsx.api.marking import is_unfinished
+from capsx.api.passes import BATCH_SIZE, stream
+from capsx.api.plugin_calls import checked_output, checked_scores
+from capsx.core import Architecture, CapsxError, ImageBatch, NotApplicable
+from capsx.core.options import in_range
+from capsx.core.source import Source
+from capsx.data.folders.file_finding import FileFinder, check_count
+from capsx.data.folders.tree import list_folder
+from capsx.data.formats.kinds import is_image
+from capsx.data.own_data import is_data_file
+from capsx.data.polarity import warn_of_polarity
+from capsx.data.splits.duplicates import MAX_IMAGES
+from capsx.data.splits.seen import Recogniser
+from capsx.data.tensors import Targets, as_targets
+from capsx.drawing.words import counted
+from capsx.loading import is_factory
+from capsx.runtime.modes import check_model
+from capsx.study.similarity.nearest import NearestCapsules, digests_of
+from capsx.study.similarity.relatives import relatives, with_labels
+from capsx.study.similarity.result import Neighbours, PassedImages
+from capsx.training.fold_checkpoints import SCORES_SUFFIX, first_fold_named_by
+
+#: The most neighbours of all images together.
+MOST_NEIGHBOURS = 10_000_000
+
+
+@torch.inference_mode(False)  # so that the result can be used anywhere
+def similar(
+    model: Architecture,
+    images: Images,
+    data: Images,
+    count: int = 5,
+    *,
+    target: Targets = None,
+    invert: bool = False,
+    batch_size: int = BATCH_SIZE,
+    pixel_range: str | Sequence[float] | None = None,
+) -> Neighbours:
+    """Find the images of `data` that the model takes to be most like each of `images`.
+
+    The distance is Euclidean, between two images' capsules of one class. All of `data` is searched,
+    whatever its labels, and the result marks those neighbours that the model was not trained on.
+
+    Args:
+        model: from `build`, `load` or `wrap`. Of a training with folds, give one fold's.
+        images: at most 10,000, in any form that `explain` takes.
+        data: usually the training images, in any such form. A data set's name or path is opened
+            at its training split. At most 300,000, which are read a batch at a time.
+        count: how many neighbours each image gets.
+        target: whose capsule is compared. None for each image's predicted class; else an index,
+            a class name, or one per image.
+        invert: swap dark and light in `images`, as for a scan of ink on paper.
+        batch_size: halved whenever the device runs out of memory.
+        pixel_range: of `images`, as for `explain`. For `data`, give it to `capsx.dataset`.
+
+    Returns:
+        `Neighbours`, with `indices` and `distances`, each (N, count), `plot` and `save`.
+
+    Raises:
+        NotApplicable: if the model has no class capsules.
+        CapsxError: for bad images or targets, a set of folds, or a `count` over the data's size.
+    """
+    refuse_folds(model)
+    if "class-capsules" not in check_model(model).capabilities:
+        raise NotApplicable(f"similar is not applicable: {model.why_not('class-capsules')}.")
+    queries = as_inputs(images, model, pixel_range, FileFinder(limited=True))
+    searched = as_inputs(as_dataset(data) if _names_a_data_set(data) else data, model)
+    _check_sizes(len(queries), len(searched), count)
+    # A wrapped model may have no names for its classes, while the data has.
+    named = [each.data for each in (searched, queries) if each.data is not None]
+    classes = list(named[0].classes if named else model.classes)
+    targets = as_targets(target, len(queries), classes, torch.device("cpu"))
+    groups = None if queries.data is None else queries.data.groups
+    if invert:
+        queries = _Inverted(queries)
+    record = model.seen_images
+    recogniser = None if record is None else Recogniser(record)
+
+    def measure(ready: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
+        pixels = batch.images.cpu()  # read first, since the model may write in them
+        found = {"indices": batch.indices, "digests": digests_of(pixels)}
+        if recogniser:
+            found["known"] = torch.from_numpy(recogniser.knows_images(pixels))
+        trace = ready.trace(batch.images)
+        scores = checked_scores(trace.scores, ready, len(pixels)).float().cpu()
+        shape = (*scores.shape, None)
+        capsules = checked_output(trace.capsules, shape, ready, "class capsules").cpu()
+        return found | {"scores": scores, "capsules": capsules}
+
+    def measure_query(ready: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
+        medians = batch.images.flatten(1).cpu().median(dim=1).values
+        found = measure(ready, batch)
+        scores, capsules, rows = found.pop("scores"), found.pop("capsules"), range(len(medians))
+        predicted = scores.argmax(dim=1)
+        chosen = predicted if targets is None else targets[batch.indices]
+        return found | {
+            "medians": medians,
+            "predicted": predicted,
+            "targets": chosen,
+            "scores": scores[rows, chosen],
+            "poses": capsules[rows, chosen],
+        }
+
+    asked = stream(model, queries, measure_query, title="Reading", batch_size=batch_size)
+    _warn_of_polarity(model, queries, asked["medians"], invert)
+    nearest = NearestCapsules(asked["poses"], asked["targets"], asked["digests"], count)
+    digests, predicted = torch.empty(2, len(searched), dtype=torch.long)
+    known = torch.zeros(len(searched), dtype=torch.bool)
+
+    def collect(found: dict[str, Tensor]) -> None:
+        rows = found["indices"]
+        nearest.add(found["capsules"], rows, found["digests"])
+        digests[rows], predicted[rows] = found["digests"], found["scores"].argmax(dim=1)
+        known[rows] = found.get("known", False)
+
+    stream(model, searched, measure, collect=collect, title="Searching", batch_size=batch_size)
+    indices, distances = nearest.found()
+    same_picture, same_group = relatives(
+        with_labels(queries, asked["predicted"], classes),
+        with_labels(searched, predicted, classes),
+        indices,
+    )
+    same_picture |= digests[indices] == asked["digests"][:, None]
+    seen = None
+    if recogniser:  # a cropped copy is known only beside the picture itself
+        is_related = ((same_picture | same_group) & known[indices]).any(dim=1)
+        seen = recogniser.settled((asked["known"] | is_related).numpy(), groups)
+    is_complete = record is not None and record.is_complete
+    return Neighbours(
+        indices=indices,
+        distances=distances,
+        labels=None if searched.data is None else searched.data.labels[indices],
+        targets=asked["targets"],
+        scores=asked["scores"],
+        classes=classes,
+        same_picture=same_picture,
+        same_group=same_group,
+        trained_on=known[indices] if is_complete or known.any() else None,
+        seen=None if seen is None else torch.from_numpy(seen),
+        untrained_count=int((~known).sum()) if is_complete else None,
+        unfinished=is_unfinished(model),
+        queries=PassedImages(queries, asked["digests"]),
+        searched=PassedImages(searched, digests),
+    )
+
+
+def refuse_folds(model: Any) -> None:
+    """Refuse a list of models, or a path that names the folds of a training."""
+    reason = "Each fold has learnt capsules of its own, which do not compare with another's."
+    if isinstance(model, list | tuple):
+        raise CapsxError(f"{reason} Give one model of the list.")
+    is_path = isinstance(model, str | os.PathLike) and not is_factory(model)
+    if not is_path or (Path(model).expanduser().exists() and SCORES_SUFFIX not in str(model)):
+        return
+    if first := first_fold_named_by(model):
+        scores = first.stem.removesuffix("-fold1") + SCORES_SUFFIX
+        raise CapsxError(
+            f"{model} names a set of folds. {reason} Give one fold's model, such as {first}. For "
+            f"an image of the folds' own data, take the fold that held it out, as {scores} says."
+        )
+
+
+def _names_a_data_set(given: Any) -> bool:
+    """Whether it is a name or a path, other than an image or a folder of loose images."""
+    if not isinstance(given, str | os.PathLike):
+        return False
+    path = Path(given).expanduser()
+    if not os.path.isdir(path):
+        return not is_image(path)
+    folder = list_folder(path)
+    may_have_labels = folder.image_folders or any(map(is_data_file, folder.others))
+    return bool(may_have_labels or not folder.loose_images)
+
+
+def _check_sizes(queries: int, searched: int, count: int) -> None:
+    check_count(queries)
+    if searched > MAX_IMAGES:  # the limit of the search for copies
+        raise CapsxError(f"The data has {searched:,} images; the limit is {MAX_IMAGES:,}.")
+    if in_range("count", count, 1) > searched:
+        raise CapsxError(
+            f"The data has {counted(searched, 'image')}, too few for {count:,} neighbours. Give "
+            f"count={searched} or less."
+        )
+    if queries * count > MOST_NEIGHBOURS:
+        raise CapsxError(
+            f"That is {queries * count:,} neighbours in all; the limit is {MOST_NEIGHBOURS:,}. "
+            "Give fewer images, or a lower count=."
+        )
+
+
+def _warn_of_polarity(model: Architecture, images: Inputs, medians: Tensor, invert: bool) -> None:
+    """Of loose files, as `predict` does."""
+    sources = images.sources()
+    if rows := [row for row, source in enumerate(sources) if source.file and source.label is None]:
+        names = [Path(str(sources[row].file)).name for row in rows]
+        warn_of_polarity(model, medians[rows, None], names, invert)
+
+
+class _Inverted(Inputs):
+    def __init__(self, images: Inputs) -> None:
+        self._images = images
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, indices: list[int]) -> Tensor:
+        return 1 - self._images[indices]
+
+    def source(self, index: int) -> Source:
+        return replace(self._images.source(index), inverted=True)
