@@ -19,6 +19,9 @@ def inspect(
         Option(help="Run only this one, as NAME or NAME:key=value. Repeat it. [default: all]"),
     ] = None,
     duplicates: options.Duplicates = True,
+    evidence: Annotated[
+        bool, Option(help="Group the places that the model looks at, and name likely shortcuts.")
+    ] = True,
     routing: Annotated[
         bool, Option(help="Measure routing, viewpoints and reconstructions.")
     ] = True,
@@ -56,7 +59,7 @@ def inspect(
     pixel_range: options.PixelRange = None,
     include_seen: options.IncludeSeen = False,
 ) -> None:
-    """Measure a model class by class, show what its routing does, and list duplicate images."""
+    """Measure a model class by class, show what it has learnt, and name likely shortcuts."""
     from capsx.study.inspection.inspecting import inspect as run
     from capsx.study.opening import open_study
 
@@ -77,6 +80,7 @@ def inspect(
         out,
         analyses=analysis or None,
         duplicates=duplicates,
+        evidence=evidence,
         routing=routing,
         viewpoint_images=viewpoint_images,
         tree_image=tree_image,

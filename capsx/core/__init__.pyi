@@ -1,6 +1,7 @@
 from .analysis import NOT_IN_JSON as NOT_IN_JSON
 from .analysis import Analysis as Analysis
 from .analysis import AnalysisRun as AnalysisRun
+from .analysis import Headline as Headline
 from .architecture import Architecture as Architecture
 from .architecture import CellCentres as CellCentres
 from .architecture import Trace as Trace

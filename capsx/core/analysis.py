@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,15 @@ if TYPE_CHECKING:
 NOT_IN_JSON = {"in_json": False}
 
 
+@dataclass(frozen=True)
+class Headline:
+    """A finding for the top of the page. `text` is plain, and is escaped for you."""
+
+    text: str
+    #: The `id` of the element in the analysis's section that it links to; by default the section.
+    anchor: str | None = None
+
+
 class AnalysisRun(ABC):
     """One model, or the models of folds, on one data set."""
 
@@ -29,6 +39,8 @@ class AnalysisRun(ABC):
     models: Sequence[Architecture]
     #: (N,), each image's index in `models`.
     folds: np.ndarray
+    #: (N,), each image's index in the data that the user gave, before seen images were set apart.
+    given_indices: np.ndarray
 
     @property
     @abstractmethod
@@ -94,6 +106,10 @@ class Analysis(ABC):
     def figures(self, result: Any) -> Mapping[str, "Figure"]:
         """Matplotlib figures by name. The page shows them under the section."""
         return {}
+
+    def headlines(self, result: Any) -> Sequence[Headline]:
+        """The few findings that no reader should miss. The page and the command open with them."""
+        return []
 
     def printed_lines(self, result: Any) -> Sequence[str]:
         """What the command prints."""

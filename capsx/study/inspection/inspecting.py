@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from capsx.api.fold_models import FoldModels
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
@@ -31,6 +32,7 @@ def inspect(
     *,
     analyses: Analyses | None = None,
     duplicates: bool = True,
+    evidence: bool = True,
     routing: bool = True,
     viewpoint_images: int = 300,
     tree_image: int | None = None,
@@ -42,7 +44,7 @@ def inspect(
     seed: int = 0,
     include_seen: bool = False,
 ) -> Inspection:
-    """Measure how well a model classifies a data set and what its routing does; find duplicates.
+    """Measure how well a model classifies, what it has learnt and what its routing does.
 
     Args:
         model: from `build`, `load` or `wrap`. Or the folds of one training, as a list of models
@@ -54,6 +56,7 @@ def inspect(
             or instances. By default all that apply, with those of other packages. The keywords
             below switch built-in ones off, or give them options.
         duplicates: search the data, with its other splits, for pictures that occur more than once.
+        evidence: group the places that the model looks at, and name likely shortcuts.
         routing: measure each routed layer, the ablation, the viewpoint test and the reconstructions.
         viewpoint_images: the size of the viewpoint test's sample; 0 leaves that test out.
         tree_image: the image whose parse tree is drawn, with its class's, by its index in the whole
@@ -90,6 +93,7 @@ def inspect(
     has_shortcut = shortcut is not None or shortcut_region is not None
     is_wanted = {
         "duplicates": duplicates,
+        "evidence": evidence,
         "routing": routing,
         "viewpoint": viewpoint_images and (routing or analyses is not None),
         "capsule-types": capsule_types,
@@ -106,15 +110,18 @@ def inspect(
     if has_shortcut and "shortcut" not in chosen:
         raise CapsxError("A stamp or a region is given, but the analysis 'shortcut' is not chosen.")
 
+    # Whoever names a data set, as a command does, knows its images by their place in the whole split.
+    is_named = isinstance(data, str | os.PathLike) or isinstance(model, FoldModels)
     models, data = open_study(model, data)
+    given_indices = data.source_indices.numpy() if is_named else np.arange(len(data))
     model = models.models[0]
     if model.num_classes > MAX_CLASSES:
         raise CapsxError(
             f"The model has {model.num_classes:,} classes; the limit is {MAX_CLASSES:,}."
         )
     scorers, unseen = unseen_study(models, data, include_seen)
-    run = StreamingRun(scorers, unseen.data, seed)
-    outcomes = Outcomes(run, StreamingRun(models, data, seed))
+    run = StreamingRun(scorers, unseen.data, seed, given_indices=given_indices[unseen.kept])
+    outcomes = Outcomes(run, StreamingRun(models, data, seed, given_indices=given_indices))
     ready = outcomes.prepare(chosen)
     folder = None
     if out is not None:
@@ -126,15 +133,17 @@ def inspect(
     for name, analysis in ready.items():
         outcomes.measure(name, analysis, draw=folder is not None)
     reasons = [f"Not measured: {name}: {reason}" for name, reason in outcomes.not_measured.items()]
+    headlines = [each.text for found in outcomes.headlines.values() for each in found]
     inspection = Inspection(
         model=model.name,
         dataset=data.name,
         split=data.split_name or None,
         folds=len(models.models) if models.are_folds else None,
         warnings=[*concerns, *outcomes.failed.values()],
+        headlines=headlines,
         failed=outcomes.failed,
         results=outcomes.results,
-        printed_lines=[*notes, *outcomes.printed_lines, *reasons],
+        printed_lines=[*headlines, *notes, *outcomes.printed_lines, *reasons],
         seen_images=unseen.seen,
         include_seen=include_seen,
         seen_note=unseen.note,
@@ -142,7 +151,7 @@ def inspect(
     )
     if folder:
         with folder.writing() as staging:
-            write_inspection(inspection, outcomes.sections, outcomes.not_measured, staging)
+            write_inspection(inspection, outcomes.sections, outcomes.headlines, outcomes.not_measured, staging)
     for warning in inspection.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=2)
     return inspection

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from capsx import registry
-from capsx.core import Analysis, CapsxError, NotApplicable
+from capsx.core import Analysis, CapsxError, Headline, NotApplicable
 from capsx.core.errors import describe
 from capsx.core.options import Spec, check_options
-from capsx.study.inspection.report import DrawnSection, draw_section
+from capsx.study.inspection.report import DrawnSection, draw_section, headlines_of
 from capsx.study.inspection.result import RESERVED_NAMES, as_json
 from capsx.study.inspection.run import StreamingRun
 
@@ -25,6 +25,7 @@ class Outcomes:
     not_measured: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     sections: dict[str, DrawnSection] = field(default_factory=dict)
+    headlines: dict[str, list[Headline]] = field(default_factory=dict)
     printed_lines: list[str] = field(default_factory=list)
 
     def prepare(self, chosen: Mapping[str, Spec | Analysis]) -> dict[str, Analysis]:
@@ -46,9 +47,10 @@ class Outcomes:
             result = (self.whole_run if name == "duplicates" else self.run).measure(name, analysis)
             as_json(result)  # so that a result that cannot be stored fails alone
             lines = list(analysis.printed_lines(result))
+            headlines = headlines_of(analysis, result)
             if draw:
                 self.sections[name] = draw_section(analysis, result)
-            self.results[name] = result
+            self.results[name], self.headlines[name] = result, headlines
             self.printed_lines += lines
 
     @contextmanager

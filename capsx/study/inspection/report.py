@@ -1,12 +1,12 @@
 """An inspection's page and its JSON file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from capsx.core import Analysis, Section
+from capsx.core import Analysis, Headline, Section
 from capsx.drawing.page_figures import PageFigure, whole
 from capsx.drawing.pages import write_page
 from capsx.runtime.atomic_files import write_file
@@ -29,9 +29,17 @@ def draw_section(analysis: Analysis, result: Any) -> DrawnSection:
     return DrawnSection(section, {name: whole(figure) for name, figure in figures.items()})
 
 
+def headlines_of(analysis: Analysis, result: Any) -> list[Headline]:
+    headlines = list(analysis.headlines(result))
+    if not all(isinstance(each, Headline) for each in headlines):
+        raise TypeError("headlines must return a list of capsx.core.Headline.")
+    return headlines
+
+
 def write_inspection(
     inspection: Inspection,
     sections: Mapping[str, DrawnSection],
+    headlines: Mapping[str, Sequence[Headline]],
     reasons: Mapping[str, str],
     out: Path,
 ) -> None:
@@ -43,5 +51,6 @@ def write_inspection(
         title=f"{inspection.model} on {inspection.dataset}: capsx inspect",
         warnings=list(dict.fromkeys(filter(None, [inspection.seen_note, *inspection.warnings]))),
         sections={ATTRIBUTES.get(name, name): drawn for name, drawn in sections.items()},
+        headlines={ATTRIBUTES.get(name, name): found for name, found in headlines.items()},
         reasons=reasons,
     )

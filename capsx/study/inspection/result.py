@@ -18,9 +18,11 @@ FORMAT_VERSION = 1
 #: The analyses whose results are also attributes, in the order of the page.
 ATTRIBUTES = {
     "classification": "classification",
+    "evidence": "evidence",
     "routing": "routing",
     "viewpoint": "viewpoint",
     "capsule-types": "capsule_types",
+    "dimensions": "dimensions",
     "robustness": "robustness",
     "shortcut": "shortcut",
     "duplicates": "duplicates",
@@ -62,6 +64,11 @@ class Inspection:
     #: Whether those were to be scored too. If not, they were set apart.
     include_seen: bool = False
     seen_note: str | None = None  #: that, in a sentence; None if it has seen none
+    #: The kinds of place that the model looks at: `classes`, each with its `groups`.
+    evidence: Any = None
+    dimensions: Any = None  #: what each dimension of a class capsule encodes
+    #: The sentences at the top of the page, such as likely shortcuts.
+    headlines: list[str] = field(default_factory=list)
     #: Every analysis's result, by name.
     results: dict[str, Any] = field(
         default_factory=dict, repr=False, compare=False, metadata=NOT_IN_JSON

@@ -1,0 +1,189 @@
+"""From the peaks to the groups, with how far the model relies on each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from capsx.core import AnalysisRun, Architecture, Batch, ImageBatch
+from capsx.plugins.analyses.altered_images import finite
+from capsx.plugins.analyses.evidence import suspicion
+from capsx.plugins.analyses.evidence.crops import crop_shapes, crop_size, shown_crop
+from capsx.plugins.analyses.evidence.grouping import even_samples, grouped_rows
+from capsx.plugins.analyses.evidence.places import Places, find_places
+from capsx.plugins.analyses.evidence.result import ClassEvidence, Evidence, Group, Member
+from capsx.toolkit import derive_seed, margins, margins_when_shifted, simultaneous_mean
+
+#: Reliance takes two passes for each image, so it is measured on about this share of them.
+RELIANCE_SHARE = 0.6
+#: These bound the page.
+MOST_DRAWN_CLASSES, MOST_CROPS, CROPS_PER_GROUP = 30, 540, 8
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """A group, before the model's reliance on it is known."""
+
+    label: int
+    rows: np.ndarray  #: of the `Places`
+    share: float
+    at_one_place: bool
+    outside_masks: bool | None
+    units: int
+
+    @property
+    def is_suspect(self) -> bool:
+        """Evidence that the masks show to be the true one may well be at one place."""
+        is_misplaced = self.at_one_place if self.outside_masks is None else self.outside_masks
+        return is_misplaced and self.units >= suspicion.FEWEST_UNITS
+
+
+def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
+    places, (_, height, width) = find_places(run, images), run.models[0].input_shape
+    scores, group_ids = run.scores[places.indices], run.group_ids[places.indices]
+    predicted = scores.argmax(dim=1)
+    kinds = _kinds(run, places, predicted.numpy(), group_ids)
+    comparisons = max(1, sum(kind.is_suspect for kind in kinds))
+    samples = _reliance_samples(kinds, run.seed)
+    losses, own_margins = _losses(run, places, samples), margins(scores, predicted).numpy()
+
+    members = _members(run, places)
+    groups: list[list[Group]] = [[] for _ in run.data.classes]
+    for kind, sample in zip(kinds, samples, strict=True):
+        reliance = simultaneous_mean(
+            losses[sample], np.zeros(len(sample)), comparisons, group_ids[sample]
+        )
+        low, high, margin = reliance.low, reliance.high, float(own_margins[sample].mean())
+        distances = places.mask_distances[kind.rows]
+        distances = distances[~np.isnan(distances)]
+        row, column = np.median(places.positions[kind.rows], axis=0).tolist()
+        group = Group(
+            share=kind.share,
+            reliance=reliance.value,
+            reliance_interval=None if low is None or high is None else (low, high),
+            reliance_images=len(sample),
+            margin=margin,
+            centre=(row, column),
+            at_one_place=kind.at_one_place,
+            inside_masks=float(np.mean(distances == 0)) if len(distances) else None,
+            masked_images=len(distances),
+            outside_masks=bool(kind.outside_masks),
+            shortcut=kind.is_suspect and suspicion.is_relied_on(reliance.value, low, margin),
+            members=[members[row] for row in kind.rows],
+        )
+        groups[kind.label].append(group)
+
+    evidence = Evidence(
+        classes=[
+            ClassEvidence(name, sum(len(group.members) for group in of_class), of_class)
+            for name, of_class in zip(run.data.classes, groups, strict=True)
+        ],
+        method=places.method,
+        layers=places.layers,
+        images=len(places.indices) + places.blank_maps,
+        of_images=len(run.data),
+        blank_maps=places.blank_maps,
+        fold=places.fold,
+        input_size=(height, width),
+        crop_size=crop_size((height, width)),
+        comparisons=comparisons,
+    )
+    return _with_crops(evidence, run)
+
+
+def _kinds(
+    run: AnalysisRun, places: Places, predicted: np.ndarray, group_ids: np.ndarray
+) -> list[_Kind]:
+    found = []
+    for label in np.unique(predicted).tolist():
+        of_class = np.flatnonzero(predicted == label)
+        for rows in grouped_rows(places.features[of_class], run.seed):
+            found.append((label, of_class[rows], len(rows) / len(of_class)))
+    in_shares = (places.positions + 0.5) / run.models[0].input_shape[1:]
+    are_fixed = suspicion.at_one_place([in_shares[rows] for _, rows, _ in found])
+    return [
+        _Kind(
+            label,
+            rows,
+            share,
+            is_fixed,
+            suspicion.outside_masks(places.mask_distances[rows]),
+            len(np.unique(group_ids[rows])),
+        )
+        for (label, rows, share), is_fixed in zip(found, are_fixed, strict=True)
+    ]
+
+
+def _reliance_samples(kinds: Sequence[_Kind], seed: int) -> list[np.ndarray]:
+    """Each group's rows to measure. The suspects get theirs first, since a verdict hangs on them."""
+    generator = np.random.default_rng(derive_seed("evidence reliance", seed))
+    total = round(RELIANCE_SHARE * sum(len(kind.rows) for kind in kinds))
+    suspects = [number for number, kind in enumerate(kinds) if kind.is_suspect]
+    others = [number for number, kind in enumerate(kinds) if not kind.is_suspect]
+    kept_for_others = sum(min(len(kinds[each].rows), suspicion.FEWEST_UNITS) for each in others)
+    first = even_samples(
+        [kinds[each].rows for each in suspects], total - kept_for_others, generator
+    )
+    rest = even_samples(
+        [kinds[each].rows for each in others], total - sum(map(len, first)), generator
+    )
+    samples = dict(zip([*suspects, *others], [*first, *rest], strict=True))
+    return [samples[number] for number in range(len(kinds))]
+
+
+def _losses(run: AnalysisRun, places: Places, samples: Sequence[np.ndarray]) -> np.ndarray:
+    """For each row in a sample, the margin with its crop's shape hidden elsewhere, less in place."""
+    losses, all_scores = np.full(len(places.indices), np.nan), run.scores
+    peaks = dict(zip(places.indices.tolist(), places.positions.tolist(), strict=True))
+
+    def loss(model: Architecture, given: ImageBatch) -> Tensor:
+        images, scores = given.images, all_scores[given.indices].to(model.device)
+        batch = Batch(
+            images=images,
+            targets=scores.argmax(dim=1),
+            scores=scores,
+            baseline=model.baseline.reshape(1, -1, 1, 1).to(images, copy=True),
+            seed=run.seed,
+            batch_size=given.batch_size,
+        )
+        shapes = crop_shapes([peaks[index] for index in given.indices.tolist()], images.shape[2:])
+        in_place, moved = finite(margins_when_shifted(model, batch, shapes.to(model.device), 1)).T
+        return moved - in_place
+
+    if samples:
+        rows = np.sort(np.concatenate(samples))
+        losses[rows] = run.stream(loss, places.indices[rows]).numpy()
+    return losses
+
+
+def _members(run: AnalysisRun, places: Places) -> list[Member]:
+    data, given_indices = run.data, run.given_indices
+    return [
+        Member(int(given_indices[index]), (row, column), int(data.labels[index]), data.path(index))
+        for index, (row, column) in zip(
+            places.indices.tolist(), places.positions.tolist(), strict=True
+        )
+    ]
+
+
+def _with_crops(evidence: Evidence, run: AnalysisRun) -> Evidence:
+    """The classes with likely shortcuts are drawn first, and then the largest."""
+    classes = list(evidence.classes)
+    by_size = sorted(range(len(classes)), key=lambda label: -classes[label].images)
+    in_order = dict.fromkeys([*(label for label, _ in evidence.shortcuts), *by_size])
+    drawn = list(in_order)[:MOST_DRAWN_CLASSES]
+    groups = sum(len(classes[label].groups) for label in drawn)
+    count = min(CROPS_PER_GROUP, MOST_CROPS // max(1, groups))
+    in_run = {given: index for index, given in enumerate(run.given_indices.tolist())}
+
+    def with_crops(group: Group) -> Group:
+        crops = [
+            shown_crop(run.data, in_run[member.index], member.position, evidence.input_size)
+            for member in group.members[:count]
+        ]
+        return replace(group, crops=crops)
+
+    for label in drawn:
+        classes[label] = replace(classes[label], groups=list(map(with_crops, classes[label].groups)))
+    return replace(evidence, classes=classes)

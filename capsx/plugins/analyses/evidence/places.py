@@ -1,0 +1,118 @@
+"""Finding each image's peak, with its features and how it lies to the mask."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsx.core import AnalysisRun, Architecture, ImageBatch, NotApplicable
+from capsx.plugins.analyses.evidence.crops import crop_window
+from capsx.plugins.analyses.evidence.grouping import even_samples
+from capsx.toolkit import TrunkTrace, auto_choice, auto_peaks, derive_seed, trunk_grids
+
+#: The default sample, and that for a model whose maps take many passes, as under EM routing.
+IMAGES, IMAGES_IF_COSTLY = 2000, 300
+
+
+@dataclass(frozen=True)
+class Places:
+    """A row for each studied image whose map has a peak."""
+
+    indices: np.ndarray  #: in the run's data
+    positions: np.ndarray  #: (N, 2)
+    features: np.ndarray
+    #: From the peak to the nearest pixel of the mask, in shares of the sides. It is NaN where the
+    #: mask is missing or empty, as that of a healthy scan is.
+    mask_distances: np.ndarray
+    blank_maps: int
+    method: str
+    layers: list[str]
+    fold: int | None
+
+
+def find_places(run: AnalysisRun, images: int | None) -> Places:
+    scores = run.scores
+    method, layers, is_one_pass = _method(run, scores)
+    one_fold = None if _trunks_agree(run) else int(run.folds.min())
+    usable = np.flatnonzero(run.folds == one_fold) if one_fold is not None else np.arange(len(scores))
+    predicted = scores.argmax(dim=1).numpy()[usable]
+    samples = even_samples(
+        [usable[predicted == label] for label in np.unique(predicted)],
+        images or (IMAGES if is_one_pass else IMAGES_IF_COSTLY),
+        np.random.default_rng(derive_seed("evidence images", run.seed)),
+    )
+    indices = np.sort(np.concatenate(samples))
+
+    def describe(model: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
+        peaks = auto_peaks(model, batch, scores[batch.indices], run.seed)
+        features = peaks.features
+        if features is None:
+            features = _pixel_features(batch.images.detach().cpu(), peaks.positions)
+        return {"positions": peaks.positions, "is_blank": peaks.is_blank, "features": features}
+
+    per_pass = getattr(run.models[0], "images_per_pass", None)
+    found = run.stream(describe, indices, gradients=True, batch_size=per_pass)
+    has_peak = ~found["is_blank"].numpy()
+    indices, positions = indices[has_peak], found["positions"].numpy()[has_peak]
+    masks = map(run.data.mask, indices.tolist())
+    return Places(
+        indices=indices,
+        positions=positions,
+        features=found["features"].numpy()[has_peak],
+        mask_distances=np.array(list(map(_distance_to_mask, masks, positions))),
+        blank_maps=int((~has_peak).sum()),
+        method=method,
+        layers=layers,
+        fold=None if one_fold is None else one_fold + 1,
+    )
+
+
+def _method(run: AnalysisRun, scores: Tensor) -> tuple[str, list[str], bool]:
+    """Its name, the layers that describe a peak, and whether a map takes one pass."""
+
+    def try_one(model: Architecture, batch: ImageBatch) -> tuple[str, list[str], bool]:
+        choice = auto_choice(model)
+        if choice.explainer.costly:
+            raise NotApplicable(f"each map would take hundreds of passes, since {choice.reason}")
+        peaks = auto_peaks(model, batch, scores[batch.indices], run.seed)
+        return choice.name, list(map(str, peaks.grids)), peaks.is_one_pass
+
+    found: list[tuple[str, list[str], bool]] = []
+    run.stream(try_one, [0], collect=found.append, gradients=True)
+    return found[0]
+
+
+def _trunks_agree(run: AnalysisRun) -> bool:
+    """Whether every fold's trunk gives one image the same features, as a frozen one does."""
+    if len(run.models) == 1:
+        return True
+    image = run.data.batch([0])[0]
+
+    def last_features(model: Architecture, _: ImageBatch) -> Tensor:
+        trace = TrunkTrace.of(model, image.to(model.device, copy=True), trunk_grids(model)[-1:])
+        [(_count, tensors)] = trace.passes
+        return tensors[0].detach().cpu() if tensors else image
+
+    found: list[Tensor] = []
+    one_of_each_fold = np.unique(run.folds, return_index=True)[1]
+    run.stream(last_features, one_of_each_fold, collect=found.append)
+    first = found[0]
+    return all(
+        each.shape == first.shape and (each - first).norm() <= 1e-3 * first.norm() for each in found
+    )
+
+
+def _pixel_features(images: Tensor, positions: Tensor) -> Tensor:
+    """For a model with no grid of features, as one of dense layers alone."""
+    pairs = zip(images, positions.tolist(), strict=True)
+    crops = torch.stack([crop_window(peak, image.shape[1:]).of(image) for image, peak in pairs])
+    return F.normalize(F.adaptive_avg_pool2d(crops, 8).flatten(1), dim=1)
+
+
+def _distance_to_mask(mask: Tensor | None, peak: np.ndarray) -> float:
+    if mask is None or not mask.any():
+        return np.nan
+    offsets = (mask.cpu().nonzero().numpy() - peak) / tuple(mask.shape)
+    return float(np.sqrt((offsets**2).sum(axis=1).min()))

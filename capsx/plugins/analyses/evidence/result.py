@@ -1,0 +1,78 @@
+"""What `evidence` finds."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from capsx.core import NOT_IN_JSON
+
+
+@dataclass(frozen=True)
+class Member:
+    index: int  #: in the data that was given
+    position: tuple[int, int]  #: the peak's row and column in the model's input
+    label: int
+    path: str | None
+
+
+@dataclass(frozen=True)
+class Crop:
+    pixels: Tensor  #: (C, H, W)
+    #: Top, left, height and width of what was hidden, in shares of the pixels. None if all was.
+    hidden: tuple[float, float, float, float] | None
+
+
+@dataclass(frozen=True)
+class Group:
+    """One kind of place."""
+
+    share: float  #: of its class's peaks
+    #: The mean margin with the crop's shape hidden elsewhere, less that with the crop hidden.
+    reliance: float
+    reliance_interval: tuple[float, float] | None  #: None for one independent unit
+    reliance_images: int  #: how many members it was measured on
+    margin: float  #: those members' mean margin with nothing hidden
+    centre: tuple[float, float]  #: the peaks' median row and column
+    at_one_place: bool  #: whether most peaks lie there, and the pictures' layout does not explain it
+    #: The share of peaks inside the mask, among the `masked_images`, whose masks are not empty.
+    inside_masks: float | None
+    masked_images: int
+    outside_masks: bool  #: whether most peaks lie well clear of the masks
+    shortcut: bool  #: whether it is a likely one
+    members: list[Member]  #: the most typical first
+    #: Of the first members, if the class is drawn.
+    crops: list[Crop] = field(default_factory=list, repr=False, compare=False, metadata=NOT_IN_JSON)
+
+
+@dataclass(frozen=True)
+class ClassEvidence:
+    name: str
+    images: int  #: the studied images that are predicted as this class, and have a peak
+    groups: list[Group]  #: the largest first
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For each predicted class, the kinds of place on which the model's maps peak."""
+
+    classes: list[ClassEvidence]
+    method: str  #: that `auto` chose
+    layers: list[str]  #: whose features were grouped; none if the crops' pixels were
+    images: int  #: how many were studied
+    of_images: int
+    blank_maps: int
+    fold: int | None  #: the only one that was used, if the folds' trunks differ
+    input_size: tuple[int, int]
+    crop_size: tuple[int, int]
+    comparisons: int  #: how many intervals hold together
+
+    @property
+    def shortcuts(self) -> list[tuple[int, int]]:
+        """Each likely one's class and group, as indices. The most relied on is first."""
+        found = {
+            (label, number): group.reliance
+            for label, each in enumerate(self.classes)
+            for number, group in enumerate(each.groups)
+            if group.shortcut
+        }
+        return sorted(found, key=lambda place: -found[place])

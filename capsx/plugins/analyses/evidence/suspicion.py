@@ -1,0 +1,55 @@
+"""Which groups are likely shortcuts. Lengths are in shares of the image's sides."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+#: How many of a group's peaks must lie clear of the masks, or at one place.
+MOST = 2 / 3
+#: A peak that is nearer to a mask than this may be on the lesion's edge.
+CLEAR_OF_MASK = 0.05
+#: Peaks this near to their median are at one place, and those of a scattered group are far beyond.
+NEAR, SCATTERED = 0.08, 0.2
+#: A centred subject keeps within this distance of the middle.
+SUBJECT_REACH = 0.45
+FEWEST_UNITS = 5
+#: Reliance on less than this share of the margin is too slight to name, however certain it is.
+LEAST_RELIANCE = 0.1
+
+
+def spread(places: np.ndarray) -> float:
+    """The distance from their median within which most of some (N, 2) places lie."""
+    distances = np.linalg.norm(places - np.median(places, axis=0), axis=1)
+    return float(np.quantile(distances, MOST, method="inverted_cdf"))
+
+
+def at_one_place(groups: Sequence[np.ndarray]) -> list[bool]:
+    """For the (N, 2) places of each group of every class.
+
+    In aligned pictures, such as centred digits, each part of the subject has its usual place. So a
+    place counts only at the rim of the picture, or if the groups are otherwise scattered.
+    """
+    if not groups:
+        return []
+    spreads = [spread(places) for places in groups]
+    is_aligned = np.median(np.repeat(spreads, [len(places) for places in groups])) < SCATTERED
+
+    def is_at_rim(places: np.ndarray) -> bool:
+        return bool(np.linalg.norm(np.median(places, axis=0) - 0.5) > SUBJECT_REACH)
+
+    return [
+        len(places) >= FEWEST_UNITS and own <= NEAR and (not is_aligned or is_at_rim(places))
+        for places, own in zip(groups, spreads, strict=True)
+    ]
+
+
+def outside_masks(distances: np.ndarray) -> bool | None:
+    """None if most of the images have no mask, or an empty one, so that the masks cannot tell."""
+    known = distances[~np.isnan(distances)]
+    if len(known) <= len(distances) / 2:
+        return None
+    return bool(np.mean(known > CLEAR_OF_MASK) >= MOST)
+
+
+def is_relied_on(reliance: float, lowest: float | None, margin: float) -> bool:
+    return lowest is not None and lowest > 0 and reliance >= LEAST_RELIANCE * margin
