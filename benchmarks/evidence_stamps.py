@@ -80,7 +80,8 @@ def trained(path: Path, architecture: str, data: Dataset, seed: int, **settings)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         model = capsx.build(architecture, data.preprocessing.shape, len(data.classes), seed=seed)
-        capsx.train(model, data, seed=seed, out=path, **settings)
+        capsx.train(model, data, seed=seed, **settings)
+        capsx.save(model, path)
     return capsx.load(path)
 
 

@@ -54,6 +54,7 @@ from capsx.toolkit.matrix_layers import (
     MatrixConvCapsules,
     matrix_votes,
 )
+from capsx.toolkit.peaks import Peaks, auto_choice, auto_peaks
 from capsx.toolkit.routing_figures import RoutingFigures, RoutingTally
 from capsx.toolkit.shifting import margins, margins_when_shifted, shift_test
 from capsx.toolkit.stamps import Stamp, original_size, read_stamp
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     from capsx.drawing.pages import embedded, render_section
     from capsx.stats.classification import Classification, measure_classification, why_not_learnt
     from capsx.stats.intervals import Estimate, balanced_share, share_of
+    from capsx.stats.means import simultaneous
     from capsx.stats.paired_shares import difference_of_shares, in_points
 else:  # these need Matplotlib, SciPy or scikit-learn, which are slow to import
     __getattr__, _, _ = lazy_loader.attach(
@@ -81,6 +83,7 @@ else:  # these need Matplotlib, SciPy or scikit-learn, which are slow to import
             "drawing.pages": ["embedded", "render_section"],
             "stats.classification": ["Classification", "measure_classification", "why_not_learnt"],
             "stats.intervals": ["Estimate", "balanced_share", "share_of"],
+            "stats.means": ["simultaneous"],
             "stats.paired_shares": ["difference_of_shares", "in_points"],
             "data.splits.duplicate_report": ["Duplicates", "find_conflicts"],
         },
@@ -99,6 +102,9 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "TrunkTrace",
     "Chooser",
     "Choice",
+    "auto_choice",
+    "auto_peaks",
+    "Peaks",
     # Heatmaps
     "upsample",
     "upsample_as_measured",
@@ -158,6 +164,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "share_of",
     "balanced_share",
     "difference_of_shares",
+    "simultaneous",
     "is_correct",
     "AccuracySummary",
     "why_not_learnt",

@@ -13,7 +13,7 @@ from capsx.plugins.analyses.evidence.crops import crop_shapes, crop_size, shown_
 from capsx.plugins.analyses.evidence.grouping import even_samples, grouped_rows
 from capsx.plugins.analyses.evidence.places import Places, find_places
 from capsx.plugins.analyses.evidence.result import ClassEvidence, Evidence, Group, Member
-from capsx.toolkit import derive_seed, margins, margins_when_shifted, simultaneous_mean
+from capsx.toolkit import derive_seed, margins, margins_when_shifted, simultaneous
 
 #: Reliance takes two passes for each image, so it is measured on about this share of them.
 RELIANCE_SHARE = 0.6
@@ -29,8 +29,12 @@ class _Kind:
     rows: np.ndarray  #: of the `Places`
     share: float
     at_one_place: bool
-    outside_masks: bool | None
+    mask_distances: np.ndarray  #: of the members whose masks say where the class's evidence is
     units: int
+
+    @property
+    def outside_masks(self) -> bool | None:
+        return suspicion.outside_masks(self.mask_distances)
 
     @property
     def is_suspect(self) -> bool:
@@ -51,12 +55,11 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
     members = _members(run, places)
     groups: list[list[Group]] = [[] for _ in run.data.classes]
     for kind, sample in zip(kinds, samples, strict=True):
-        reliance = simultaneous_mean(
+        reliance = simultaneous(
             losses[sample], np.zeros(len(sample)), comparisons, group_ids[sample]
         )
         low, high, margin = reliance.low, reliance.high, float(own_margins[sample].mean())
-        distances = places.mask_distances[kind.rows]
-        distances = distances[~np.isnan(distances)]
+        distances = kind.mask_distances
         row, column = np.median(places.positions[kind.rows], axis=0).tolist()
         group = Group(
             share=kind.share,
@@ -102,13 +105,21 @@ def _kinds(
             found.append((label, of_class[rows], len(rows) / len(of_class)))
     in_shares = (places.positions + 0.5) / run.models[0].input_shape[1:]
     are_fixed = suspicion.at_one_place([in_shares[rows] for _, rows, _ in found])
+    labels = run.data.labels.numpy()[places.indices]
+
+    def mask_distances(label: int, rows: np.ndarray) -> np.ndarray:
+        # A lesion that was taken for healthy does not mark where the evidence of health is.
+        is_outlined = suspicion.is_outlined(places.mask_distances[labels == label])
+        distances = places.mask_distances[rows]
+        return distances[np.isfinite(distances) & is_outlined]
+
     return [
         _Kind(
             label,
             rows,
             share,
             is_fixed,
-            suspicion.outside_masks(places.mask_distances[rows]),
+            mask_distances(label, rows),
             len(np.unique(group_ids[rows])),
         )
         for (label, rows, share), is_fixed in zip(found, are_fixed, strict=True)

@@ -24,7 +24,7 @@ class Places:
     positions: np.ndarray  #: (N, 2)
     features: np.ndarray
     #: From the peak to the nearest pixel of the mask, in shares of the sides. It is NaN where the
-    #: mask is missing or empty, as that of a healthy scan is.
+    #: mask is missing, and infinite where it is empty, as that of a healthy scan is.
     mask_distances: np.ndarray
     blank_maps: int
     method: str
@@ -112,7 +112,9 @@ def _pixel_features(images: Tensor, positions: Tensor) -> Tensor:
 
 
 def _distance_to_mask(mask: Tensor | None, peak: np.ndarray) -> float:
-    if mask is None or not mask.any():
+    if mask is None:
         return np.nan
+    if not mask.any():
+        return np.inf
     offsets = (mask.cpu().nonzero().numpy() - peak) / tuple(mask.shape)
     return float(np.sqrt((offsets**2).sum(axis=1).min()))

@@ -43,12 +43,16 @@ def at_one_place(groups: Sequence[np.ndarray]) -> list[bool]:
     ]
 
 
+def is_outlined(distances: np.ndarray) -> bool:
+    """Whether these images' masks mostly mark something. Those of healthy scans are empty."""
+    return bool(np.isfinite(distances).sum() > np.isinf(distances).sum())
+
+
 def outside_masks(distances: np.ndarray) -> bool | None:
-    """None if most of the images have no mask, or an empty one, so that the masks cannot tell."""
-    known = distances[~np.isnan(distances)]
-    if len(known) <= len(distances) / 2:
+    """For a group's distances to the masks that mark something. None if they are too few to tell."""
+    if len(distances) < FEWEST_UNITS:
         return None
-    return bool(np.mean(known > CLEAR_OF_MASK) >= MOST)
+    return bool(np.mean(distances > CLEAR_OF_MASK) >= MOST)
 
 
 def is_relied_on(reliance: float, lowest: float | None, margin: float) -> bool:
