@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsx import registry
-from capsx.core import Architecture, Attribution, Batch, CapsxError, ImageBatch
+from capsx.core import Architecture, Attribution, Batch, ImageBatch, NotApplicable
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.toolkit.cells.fields import CENTRE, spacing
 from capsx.toolkit.cells.measuring import cell_places
@@ -71,7 +71,7 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
     found = explainer.attribute(model, batch)
     raw = (found.raw if isinstance(found, Attribution) else found).detach().float()
     if not raw.isfinite().all():
-        raise CapsxError("The model's maps are NaN or infinite. Try `capsx doctor MODEL`.")
+        raise NotApplicable("the model's maps are NaN or infinite; try `capsx doctor MODEL`")
     maps = heatmap(raw)
     highest, width = maps.flatten(1).argmax(dim=1).cpu(), maps.shape[2]
     positions = torch.stack([highest // width, highest % width], dim=1)

@@ -111,6 +111,22 @@ def test_reliance_is_the_margin_with_the_crop_moved_less_that_with_it_hidden(mon
     assert group.margin == pytest.approx(losses.mean() - 0.25, rel=1e-4)
 
 
+def test_masks_that_cannot_be_read_lose_only_themselves():
+    class Unreadable(Spots):
+        def mask(self, index):
+            raise capsx.CapsxError("The mask is damaged.")
+
+    found = measured(EvidenceAnalysis(), SpotFinder(), Unreadable((3, 28)))
+    assert found.shortcuts == [(1, 0)]
+    assert "The mask is damaged." in text_of(EvidenceAnalysis(), found)
+
+
+def test_it_runs_where_the_caller_has_switched_gradients_off():
+    model, data = SpotFinder(), Spots((3, 28))
+    with torch.inference_mode():
+        assert capsx.inspect(model, data, analyses="evidence").headlines
+
+
 def test_a_few_patients_name_no_shortcut():
     data = Spots((3, 28))
     data.groups = [f"patient {index // 12}" for index in range(36)]
@@ -135,10 +151,14 @@ def test_the_page_opens_with_the_shortcut_and_links_to_its_group(tmp_path):
         SpotFinder(), Spots((3, 28)), tmp_path, analyses=["classification", "evidence"]
     )
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    [target] = re.findall(r'class="headline">.*at the top right.*href="#(.*?)"', page.split("<nav>")[0])
+    [target] = re.findall(
+        r'class="headline">.*at the top right.*href="#(.*?)"', page.split("<nav>")[0]
+    )
     assert f'class="kind shortcut" id="{target}"' in page and "<i>ill" not in page
     assert found.printed_lines[0] == found.headlines[0]
-    [group] = json.loads((tmp_path / "inspect.json").read_text())["evidence"]["classes"][1]["groups"]
+    [group] = json.loads((tmp_path / "inspect.json").read_text())["evidence"]["classes"][1][
+        "groups"
+    ]
     assert group["share"] == 1 and group["reliance"] > 0.5
     assert group["members"][0]["position"] == [3, 28]
 
@@ -206,9 +226,9 @@ def test_what_a_small_group_leaves_goes_to_the_others():
 
 
 def test_a_crop_has_the_files_own_pixels(tmp_path):
-    pixels = np.random.default_rng(0).integers(256, size=(224, 336), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(280, 420), dtype=np.uint8)
     for name in "ab":
         (tmp_path / name).mkdir()
         Image.fromarray(pixels if name == "a" else ~pixels).save(tmp_path / name / "scan.png")
-    crop = shown_crop(capsx.dataset(tmp_path, image_size=112), 0, (20, 110), (112, 112))
-    assert np.array_equal((255 * crop.pixels[0]).round(), pixels[12:68, 252:])
+    crop = shown_crop(capsx.dataset(tmp_path, image_size=140), 0, (20, 138), (140, 140))
+    assert np.array_equal((255 * crop.pixels[0]).round(), pixels[12:68, 336:])

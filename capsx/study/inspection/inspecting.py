@@ -151,7 +151,9 @@ def inspect(
     )
     if folder:
         with folder.writing() as staging:
-            write_inspection(inspection, outcomes.sections, outcomes.headlines, outcomes.not_measured, staging)
+            write_inspection(
+                inspection, outcomes.sections, outcomes.headlines, outcomes.not_measured, staging
+            )
     for warning in inspection.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=2)
     return inspection

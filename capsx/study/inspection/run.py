@@ -21,7 +21,12 @@ class StreamingRun(AnalysisRun):
     """`data` must already suit the models."""
 
     def __init__(
-        self, models: FoldModels, data: Dataset, seed: int, batch_size: int = BATCH_SIZE, given_indices: np.ndarray | None = None,
+        self,
+        models: FoldModels,
+        data: Dataset,
+        seed: int,
+        batch_size: int = BATCH_SIZE,
+        given_indices: np.ndarray | None = None,
     ) -> None:
         self.data, self.seed, self.models, self.folds = data, seed, models.models, models.of_image
         self.given_indices = np.arange(len(data)) if given_indices is None else given_indices

@@ -77,7 +77,7 @@ def where(found: Evidence, group: Group) -> str:
     height, width = found.input_size
     if group.at_one_place:
         row, column = group.centre
-        return f"at one place, {_NINTHS[int(3 * row / height)][int(3 * column / width)]}"
+        return f"at one place {_NINTHS[int(3 * row / height)][int(3 * column / width)]}"
     places = (member.position for member in group.members)
     ninths = [_NINTHS[3 * row // height][3 * column // width] for row, column in places]
     commonest = max(ninths, key=ninths.count)
@@ -109,10 +109,17 @@ def conclusion(found: Evidence) -> list[str]:
         sentences.append(
             f"The folds share no frozen trunk, so these are fold {found.fold}'s images alone."
         )
+    if found.unread_masks:
+        sentences.append(f"The masks were not used. {found.unread_masks}")
     if count := len(found.shortcuts):
         verdict = "is a likely shortcut" if count == 1 else "are likely shortcuts"
-        return [*sentences, f"Of these, {count:,} {verdict}. Look at the crops before you conclude."]
-    sentences.append("None was shown to be a likely shortcut, which does not prove that there is none.")
+        return [
+            *sentences,
+            f"Of these, {count:,} {verdict}. Look at the crops before you conclude.",
+        ]
+    sentences.append(
+        "None was shown to be a likely shortcut, which does not prove that there is none."
+    )
     if any(group.masked_images for group in groups):
         missed = "one inside the masks, such as calipers"
     else:

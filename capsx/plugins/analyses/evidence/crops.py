@@ -10,7 +10,7 @@ from capsx.core import CapsxError, Dataset
 from capsx.plugins.analyses.evidence.result import Crop
 from capsx.toolkit import reduced
 
-CROP_SHARE = 0.25  # of each side
+CROP_SHARE = 0.2  # of each side
 #: A crop of fewer pixels a side cannot be recognised, so it is shown with what surrounds it.
 _SHORTEST_SHOWN = 28
 _LONGEST_SHOWN = 96
@@ -55,7 +55,9 @@ def crop_shapes(peaks: Sequence[Sequence[int]], image: Sequence[int]) -> Tensor:
 def shown_crop(data: Dataset, index: int, peak: Sequence[int], size: Sequence[int]) -> Crop:
     """`size` is that of the model's input."""
     hidden = crop_window(peak, size)
-    sides = [min(max(side, _SHORTEST_SHOWN), whole) for side, whole in zip(hidden[2:], size, strict=True)]
+    sides = [
+        min(max(side, _SHORTEST_SHOWN), whole) for side, whole in zip(hidden[2:], size, strict=True)
+    ]
     shown = Window.around(peak, sides, size)
     pixels = _from_original(data, index, shown, size)
     if pixels is None:

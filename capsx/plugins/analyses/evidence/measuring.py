@@ -48,16 +48,15 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
     scores, group_ids = run.scores[places.indices], run.group_ids[places.indices]
     predicted = scores.argmax(dim=1)
     kinds = _kinds(run, places, predicted.numpy(), group_ids)
-    comparisons = max(1, sum(kind.is_suspect for kind in kinds))
+    comparisons = sum(kind.is_suspect for kind in kinds)
     samples = _reliance_samples(kinds, run.seed)
     losses, own_margins = _losses(run, places, samples), margins(scores, predicted).numpy()
 
     members = _members(run, places)
     groups: list[list[Group]] = [[] for _ in run.data.classes]
     for kind, sample in zip(kinds, samples, strict=True):
-        reliance = simultaneous(
-            losses[sample], np.zeros(len(sample)), comparisons, group_ids[sample]
-        )
+        together = comparisons if kind.is_suspect else 1
+        reliance = simultaneous(losses[sample], np.zeros(len(sample)), together, group_ids[sample])
         low, high, margin = reliance.low, reliance.high, float(own_margins[sample].mean())
         distances = kind.mask_distances
         row, column = np.median(places.positions[kind.rows], axis=0).tolist()
@@ -87,6 +86,7 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
         images=len(places.indices) + places.blank_maps,
         of_images=len(run.data),
         blank_maps=places.blank_maps,
+        unread_masks=places.unread_masks,
         fold=places.fold,
         input_size=(height, width),
         crop_size=crop_size((height, width)),
@@ -188,13 +188,20 @@ def _with_crops(evidence: Evidence, run: AnalysisRun) -> Evidence:
     count = min(CROPS_PER_GROUP, MOST_CROPS // max(1, groups))
     in_run = {given: index for index, given in enumerate(run.given_indices.tolist())}
 
+    group_ids = run.group_ids
+
     def with_crops(group: Group) -> Group:
-        crops = [
-            shown_crop(run.data, in_run[member.index], member.position, evidence.input_size)
-            for member in group.members[:count]
-        ]
+        of_unit: dict[int, Member] = {}
+        for member in group.members:
+            of_unit.setdefault(int(group_ids[in_run[member.index]]), member)
+        crops = {
+            member: shown_crop(run.data, in_run[member.index], member.position, evidence.input_size)
+            for member in list(of_unit.values())[:count]
+        }
         return replace(group, crops=crops)
 
     for label in drawn:
-        classes[label] = replace(classes[label], groups=list(map(with_crops, classes[label].groups)))
+        classes[label] = replace(
+            classes[label], groups=list(map(with_crops, classes[label].groups))
+        )
     return replace(evidence, classes=classes)

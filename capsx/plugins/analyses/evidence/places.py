@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsx.core import AnalysisRun, Architecture, ImageBatch, NotApplicable
+from capsx.core import AnalysisRun, Architecture, CapsxError, ImageBatch, NotApplicable
 from capsx.plugins.analyses.evidence.crops import crop_window
 from capsx.plugins.analyses.evidence.grouping import even_samples
 from capsx.toolkit import TrunkTrace, auto_choice, auto_peaks, derive_seed, trunk_grids
@@ -26,6 +26,7 @@ class Places:
     #: From the peak to the nearest pixel of the mask, in shares of the sides. It is NaN where the
     #: mask is missing, and infinite where it is empty, as that of a healthy scan is.
     mask_distances: np.ndarray
+    unread_masks: str | None
     blank_maps: int
     method: str
     layers: list[str]
@@ -36,7 +37,9 @@ def find_places(run: AnalysisRun, images: int | None) -> Places:
     scores = run.scores
     method, layers, is_one_pass = _method(run, scores)
     one_fold = None if _trunks_agree(run) else int(run.folds.min())
-    usable = np.flatnonzero(run.folds == one_fold) if one_fold is not None else np.arange(len(scores))
+    usable = (
+        np.flatnonzero(run.folds == one_fold) if one_fold is not None else np.arange(len(scores))
+    )
     predicted = scores.argmax(dim=1).numpy()[usable]
     samples = even_samples(
         [usable[predicted == label] for label in np.unique(predicted)],
@@ -56,12 +59,17 @@ def find_places(run: AnalysisRun, images: int | None) -> Places:
     found = run.stream(describe, indices, gradients=True, batch_size=per_pass)
     has_peak = ~found["is_blank"].numpy()
     indices, positions = indices[has_peak], found["positions"].numpy()[has_peak]
-    masks = map(run.data.mask, indices.tolist())
+    masks, unread_masks = map(run.data.mask, indices.tolist()), None
+    try:
+        distances = np.array(list(map(_distance_to_mask, masks, positions)))
+    except CapsxError as error:  # as when a user's transform warps the images
+        distances, unread_masks = np.full(len(indices), np.nan), str(error)
     return Places(
         indices=indices,
         positions=positions,
         features=found["features"].numpy()[has_peak],
-        mask_distances=np.array(list(map(_distance_to_mask, masks, positions))),
+        mask_distances=distances,
+        unread_masks=unread_masks,
         blank_maps=int((~has_peak).sum()),
         method=method,
         layers=layers,

@@ -33,15 +33,19 @@ class Group:
     reliance_images: int  #: how many members it was measured on
     margin: float  #: those members' mean margin with nothing hidden
     centre: tuple[float, float]  #: the peaks' median row and column
-    at_one_place: bool  #: whether most peaks lie there, and the pictures' layout does not explain it
+    at_one_place: (
+        bool  #: whether most peaks lie there, and the pictures' layout does not explain it
+    )
     #: The share of peaks inside the mask, among the `masked_images`, whose masks are not empty.
     inside_masks: float | None
     masked_images: int
     outside_masks: bool  #: whether most peaks lie well clear of the masks
     shortcut: bool  #: whether it is a likely one
     members: list[Member]  #: the most typical first
-    #: Of the first members, if the class is drawn.
-    crops: list[Crop] = field(default_factory=list, repr=False, compare=False, metadata=NOT_IN_JSON)
+    #: Of the first members of different independent units, if the class is drawn.
+    crops: dict[Member, Crop] = field(
+        default_factory=dict, repr=False, compare=False, metadata=NOT_IN_JSON
+    )
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,11 @@ class Evidence:
     images: int  #: how many were studied
     of_images: int
     blank_maps: int
+    unread_masks: str | None  #: why the data's masks could not be used
     fold: int | None  #: the only one that was used, if the folds' trunks differ
     input_size: tuple[int, int]
     crop_size: tuple[int, int]
-    comparisons: int  #: how many intervals hold together
+    comparisons: int  #: how many groups lie where a shortcut might; their intervals hold together
 
     @property
     def shortcuts(self) -> list[tuple[int, int]]:
