@@ -49,3 +49,17 @@ def test_robustness_shortcuts_and_types_equal_the_cpus(simulated, model, digits)
     assert not simulated.float64
     assert (found.robustness, found.shortcut) == (expected.robustness, expected.shortcut)
     close(found.capsule_types.pictures[0].maps, expected.capsule_types.pictures[0].maps, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+def test_dimensions_equal_the_cpus(simulated, model, digits):
+    data = digits.batch((digits.labels == 3).nonzero()[:8, 0].tolist())
+
+    def first_row(model):
+        found = capsx.inspect(model, data, analyses="dimensions:dimensions=1")
+        return found.results["dimensions"].classes[0].pictures[0]
+
+    expected, found = first_row(model), first_row(copy.deepcopy(model).to(simulated.device))
+    assert not simulated.float64
+    close(found.high, expected.high)
+    close(found.decoded, expected.decoded, 1e-3)
