@@ -74,7 +74,7 @@ def benchmark(
         >>> grid = {"architectures": ["dr"], "explainers": ["grad-cam"], "metrics": ["deletion"]}
         >>> planned = capsx.benchmark(grid, "runs/first", dry_run=True)
         >>> [cell.explainer.label for cell in planned.cells]
-        ['grad-cam', 'centre', 'constant', 'ink', 'random']
+        ['grad-cam', 'centre', 'constant', 'ink', 'random', 'borrowed']
     """
     return run_grid(
         run_folder(out, "benchmark", versus),

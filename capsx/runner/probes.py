@@ -76,7 +76,8 @@ def probe_model() -> Architecture:
 
 def explainer_outputs(spec: Spec) -> Outputs:
     explainer = registry.create("explainer", spec)
-    return {"maps": explain(probe_model(), probe_images(_SHAPE), explainer, [0, 1, 2]).raw}
+    targets = [0, 0, 0] if explainer.borrows_from else [0, 1, 2]
+    return {"maps": explain(probe_model(), probe_images(_SHAPE), explainer, targets).raw}
 
 
 def metric_outputs(spec: Spec, protocol: str) -> Outputs:

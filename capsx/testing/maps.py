@@ -22,7 +22,7 @@ from capsx.testing.support import (
 _OWN_GENERATORS = "(draw random numbers from batch.generators or batch.rand)"
 
 
-def _check_per_image(run: Callable[..., Tensor], what: str) -> None:
+def _check_per_image(run: Callable[..., Tensor], what: str, alone: bool = True) -> None:
     """`run(part, batch_size=)` gives the results for a slice of three images."""
     together = run(slice(None))
     expect_close(
@@ -30,7 +30,8 @@ def _check_per_image(run: Callable[..., Tensor], what: str) -> None:
     )
     promise = f"an image's {what} do not depend on its batch {_OWN_GENERATORS}"
     expect_close(run(slice(None), batch_size=2), together, promise)
-    expect_close(run(slice(1, 2)), together[1:2], promise)
+    if alone:
+        expect_close(run(slice(1, 2)), together[1:2], promise)
 
 
 def _check_needs(plugin: Any, allowed: set[str]) -> None:
@@ -61,10 +62,14 @@ def check_explainer(plugin: str | type, **options: Any) -> None:
         _check_needs(explainer, set(CAPABILITIES))
         for shape in SHAPES:
             model, images = small_model(shape), some_images(3, shape)
-            explain = partial(api.explain, model, method=explainer)
+            alone = not explainer.borrows_from  # otherwise it needs several images of one class
+            explain = partial(api.explain, model, method=explainer, target=None if alone else 3)
             with unchanged(model):
-                _check_per_image(lambda part, **more: explain(images[part], **more).raw, "maps")  # noqa: B023
-                explain(torch.zeros(1, *shape), target=3)
+                _check_per_image(
+                    lambda part, **more: explain(images[part], **more).raw, "maps", alone
+                )
+                if alone:
+                    explain(torch.zeros(1, *shape), target=3)
 
 
 def check_metric(plugin: str | type, **options: Any) -> None:

@@ -13,6 +13,7 @@ from capsx.core.errors import WriteError, describe
 from capsx.data.matching import for_model
 from capsx.data.splits.sampling import subset
 from capsx.runner.execute.classification import ModelPredictions
+from capsx.runner.execute.lending import Lending
 from capsx.runner.execute.measuring import MeasureAnalysis, MeasureModel, MeasureRouting
 from capsx.runner.execute.selection import ScoredImages, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
@@ -59,6 +60,8 @@ class Preparation:
         self.rescore = self._retrain or experiment.dataset in plan.recompute
         #: Known once the images to score are, if the data set has masks.
         self.mean_mask: MeanMask | None = None
+        #: Likewise, if an explainer borrows.
+        self.lending: Lending | None = None
 
     def progress(self, just_ran: Task | None = None) -> Progress:
         """An error, such as an unreadable image, fails this experiment only."""
@@ -86,10 +89,13 @@ class Preparation:
         assert progress.classification is not None
         found, seed = progress.classification, self._plan.grid.seed
         selection = select_images(self.data, found.predictions, right, wrong, self.model_key, seed)
+        if any(item.entry.borrows_from for item in self._plan.explainers):
+            self.lending = Lending.of(self.data, selection, found, seed)
         experiment = replace(
             self._with_mean_mask(progress.experiment, found.indices[right]),
             shards=[shard.key for shard in selection.shards],
             mistakes=selection.mistakes.key if selection.mistakes else None,
+            lenders=self.lending.keys() if self.lending else {},
             examples=task_file("examples", selection.examples.tensors),
             routing=self._routing_file,
             analyses=self._analysis_files,
@@ -270,9 +276,9 @@ class TaskQueue:
 
     preparation: Preparation
     progress: Progress
-    #: Its model is being trained, or its images classified.
+    #: Its model is being trained, its images classified, or the maps that it lends made.
     waiting: bool = False
-    scoring: Iterator[Task] | None = None
+    scoring: Iterator[Task | None] | None = None
     empty: bool = False
 
     @property

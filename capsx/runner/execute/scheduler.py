@@ -68,13 +68,13 @@ class Scheduler:
                 queue.waiting or queue.empty
             ):
                 task = self._next_task(queue)
-                if task is None:
-                    queue.empty = True
-                    queue.preparation.unload()
-                else:
+                if task is not None:
                     queue.waiting = queue.progress.needs is not None
                     self._running[task] = _Running(queue, time.perf_counter())
                     self._backend.submit(task)
+                elif not queue.waiting:
+                    queue.empty = True
+                    queue.preparation.unload()
 
     def _next_task(self, queue: TaskQueue) -> Task | None:
         progress = queue.progress
@@ -92,8 +92,11 @@ class Scheduler:
             queue.fail(describe(error))
             return None
 
-    def _scoring_tasks(self, queue: TaskQueue) -> Iterator[Task]:
-        """Store what a report needs of a classified model, and then give all its other tasks."""
+    def _scoring_tasks(self, queue: TaskQueue) -> Iterator[Task | None]:
+        """Store what a report needs of a classified model, and then give all its other tasks.
+
+        It gives None while the queue waits for maps that are to be lent.
+        """
         progress, prepared = queue.progress, queue.preparation
         experiment, selection = progress.experiment, progress.selection
         classified = progress.classification
@@ -103,7 +106,17 @@ class Scheduler:
             self._store.write(experiment.answers, classified.answers.to_bytes())
         self.write_manifest()
         yield from prepared.measuring_tasks()
-        yield from scoring_tasks(self._plan, experiment, selection, prepared, self._store)
+        for item in self._plan.explainers:
+            while self._is_scoring(queue, item.entry.borrows_from):
+                queue.waiting = True
+                yield None
+            yield from scoring_tasks(self._plan, item, experiment, selection, prepared, self._store)
+
+    def _is_scoring(self, queue: TaskQueue, explainer: str) -> bool:
+        return any(
+            running.queue is queue and isinstance(task, Score) and str(task.explainer) == explainer
+            for task, running in self._running.items()
+        )
 
     def _handle(self, event: Event) -> None:
         task, running = event.task, self._running[event.task]

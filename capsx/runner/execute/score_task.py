@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from capsx import registry
+from capsx.api.borrowing import LentMaps, Loans
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.core import Architecture, Explainer, Metric
@@ -41,6 +42,8 @@ class Score(OutcomeTask):
     explainer: Spec
     #: The explainer itself, if the run made it and no registry has it.
     ready_made: Explainer | None = None
+    #: For an explainer that borrows. The task then has one shard.
+    loans: Loans | None = None
     metrics: dict[str, tuple[Spec, str]]  #: by key: the metric and its protocol
     seed: int
     batch_size: int
@@ -135,11 +138,18 @@ class _Scoring:
         found = measure(
             self._model, images, maps, metric, protocol, seed, masks, batch_size, run=self._passes
         )
+        values = found.values.cpu()
+        if loans := self._task.loans:
+            has_no_lender = torch.tensor([lender is None for lender in loans.lenders])
+            values = values.masked_fill(has_no_lender, torch.nan)
         curves = {} if found.curves is None else {f"{key}/curves": found.curves.cpu()}
-        return {f"{key}/values": found.values.cpu(), **curves}
+        return {f"{key}/values": values, **curves}
 
     def _explainer(self) -> Explainer:
-        return self._task.ready_made or registry.create("explainer", self._task.explainer)
+        explainer = self._task.ready_made or registry.create("explainer", self._task.explainer)
+        if loans := self._task.loans:
+            return LentMaps(loans, self._model, partial(explain, method=explainer.borrows_from))
+        return explainer
 
     def _images_and_targets(self, shards: list[LoadedShard]) -> tuple[Tensor, Tensor]:
         images = torch.cat([self._images[one.file] for one in shards])

@@ -3,58 +3,79 @@
 import math
 from collections.abc import Iterator
 
+from capsx.api.borrowing import Loans
 from capsx.runner.execute.preparation import Preparation
 from capsx.runner.execute.score_task import LoadedShard, Score
 from capsx.runner.execute.selection import SHARD_SIZE, ScoredImages, Shard, images_and_masks
 from capsx.runner.plan.entries import PlannedEntry
-from capsx.runner.plan.mean_mask import with_mean_masks
+from capsx.runner.plan.made_from import with_made_from
 from capsx.runner.plan.planning import Plan
-from capsx.runner.results.manifest import OK, Experiment, score_file, why_not_scored
+from capsx.runner.results.manifest import OK, Entry, Experiment, score_file, why_not_scored
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.store import Store
 
 
 def scoring_tasks(
-    plan: Plan, experiment: Experiment, selection: ScoredImages, prepared: Preparation, store: Store
+    plan: Plan,
+    explainer: PlannedEntry,
+    experiment: Experiment,
+    selection: ScoredImages,
+    prepared: Preparation,
+    store: Store,
 ) -> Iterator[Score]:
     """They may run in any order. They are made one at a time, so that memory stays flat."""
-    for explainer in plan.explainers:
-        applicable = [
-            metric
-            for metric in plan.metrics
-            if not why_not_scored(experiment, explainer.entry, metric.entry)
-        ]
-        if not applicable:
+    entry = explainer.entry
+    applicable = [
+        item for item in plan.metrics if not why_not_scored(experiment, entry, item.entry)
+    ]
+    if not applicable:
+        return
+    if explainer.from_masks or entry.borrows_from:
+        entry, _ = with_made_from(entry, [experiment])
+    images_a_task = (
+        SHARD_SIZE if entry.borrows_from else plan.grid.batch_size
+    )  # loans are a shard's
+    work = [(shards, applicable) for shards in _batches(selection, images_a_task)]
+    if selection.mistakes:
+        work.append(([selection.mistakes], []))
+    for shards, metrics in work:
+        files = [score_file(shard.key, entry) for shard in shards]
+        if prepared.rescore:
+            records = {file: Record() for file in files}
+        else:
+            records = {file: _reusable(store.record(file), explainer, plan) for file in files}
+        if all(_is_complete(record, metrics) for record in records.values()):
             continue
-        entry = explainer.entry
-        if explainer.from_masks:
-            entry, _ = with_mean_masks(entry, [experiment])
-        work = [(shards, applicable) for shards in _batches(selection, plan.grid.batch_size)]
-        if selection.mistakes:
-            work.append(([selection.mistakes], []))
-        for shards, metrics in work:
-            files = [score_file(shard.key, entry) for shard in shards]
-            if prepared.rescore:
-                records = {file: Record() for file in files}
-            else:
-                records = {file: _reusable(store.record(file), explainer, plan) for file in files}
-            if all(_is_complete(record, metrics) for record in records.values()):
-                continue
-            yield Score(
-                title=f"{explainer.entry.label} for {experiment.title}",
-                stored={file: record.to_bytes() for file, record in records.items()},
-                model=prepared.model(),
-                model_key=prepared.model_key,
-                shards=[
-                    LoadedShard(shard, file, *images_and_masks(prepared.data, shard.indices))
-                    for shard, file in zip(shards, files, strict=True)
-                ],
-                explainer=explainer.spec,
-                ready_made=prepared.mean_mask if explainer.from_masks else None,
-                metrics={item.entry.key: (item.spec, item.entry.protocol) for item in metrics},
-                seed=plan.grid.seed,
-                batch_size=plan.grid.batch_size,
-            )
+        loaded = [
+            LoadedShard(shard, file, *images_and_masks(prepared.data, shard.indices))
+            for shard, file in zip(shards, files, strict=True)
+        ]
+        yield Score(
+            title=f"{entry.label} for {experiment.title}",
+            stored={file: record.to_bytes() for file, record in records.items()},
+            model=prepared.model(),
+            model_key=prepared.model_key,
+            shards=loaded,
+            explainer=explainer.spec,
+            ready_made=prepared.mean_mask if explainer.from_masks else None,
+            loans=_loans(plan, entry, loaded[0], prepared, store) if entry.borrows_from else None,
+            metrics={item.entry.key: (item.spec, item.entry.protocol) for item in metrics},
+            seed=plan.grid.seed,
+            batch_size=plan.grid.batch_size,
+        )
+
+
+def _loans(
+    plan: Plan, borrower: Entry, loaded: LoadedShard, prepared: Preparation, store: Store
+) -> Loans:
+    entries = {item.entry.label: item.entry for item in plan.explainers}
+    lender = entries.get(borrower.borrows_from)
+
+    def stored(shard: Shard) -> Record:
+        return store.record(score_file(shard.key, lender)) if lender else Record()
+
+    assert prepared.lending
+    return prepared.lending.loans(loaded.shard, loaded.images, stored)
 
 
 def _batches(selection: ScoredImages, batch_size: int) -> list[list[Shard]]:

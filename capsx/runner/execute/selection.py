@@ -43,13 +43,14 @@ def choose_images(found: ModelPredictions, grid: Grid) -> tuple[Tensor, Tensor]:
     The order depends on the labels and groups alone. So two models differ only where one is wrong,
     and a model's images do not depend on which other models the grid has.
     """
-    order = _spread_over_groups(stratified_order(found.labels, grid.seed, balanced=True), found)
+    order = seeded_order(found, grid.seed)
     correct = found.correct[order]
     return order[correct][: grid.images_per_cell], order[~correct]
 
 
-def _spread_over_groups(order: Tensor, found: ModelPredictions) -> Tensor:
-    """Within each class, every group gives an image before any gives a second."""
+def seeded_order(found: ModelPredictions, seed: int) -> Tensor:
+    """The classes take turns. Within each, every group gives an image before any gives a second."""
+    order = stratified_order(found.labels, seed, balanced=True)
     labels, groups = found.labels[order], found.group_ids[order]
     met: Counter[tuple[int, int]] = Counter()
     turns = []

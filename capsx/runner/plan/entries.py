@@ -44,7 +44,7 @@ def plan_explainers(grid: Grid, versions: Versions) -> list[PlannedEntry]:
         if name not in labels:
             item = _plan_entry("explainer", Spec(name), versions.of_explainer, named_by_user=False)
             planned.append(item)
-    return sorted(planned, key=lambda item: item.entry.control)
+    return sorted(planned, key=lambda item: (item.entry.control, bool(item.entry.borrows_from)))
 
 
 def plan_mask_controls(grid: Grid, has_masks: bool) -> list[PlannedEntry]:
@@ -148,7 +148,13 @@ def _entry_of(plugin: Explainer | Metric | Analysis, label: str, key: str) -> En
     if isinstance(plugin, Analysis):
         return entry
     if isinstance(plugin, Explainer):
-        return replace(entry, control=bool(plugin.control), signed=bool(plugin.signed))
+        return replace(
+            entry,
+            control=bool(plugin.control),
+            borrows_from=plugin.borrows_from,
+            decides=bool(plugin.control and plugin.borrows_from),
+            signed=bool(plugin.signed),
+        )
     return replace(
         entry,
         # Without its sanity checks, a costly explainer could never be recommended.

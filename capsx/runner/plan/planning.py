@@ -23,7 +23,7 @@ from capsx.runner.plan.experiments import (
     plan_experiments,
 )
 from capsx.runner.plan.grid import Grid
-from capsx.runner.plan.mean_mask import with_mean_masks
+from capsx.runner.plan.made_from import with_made_from
 from capsx.runner.plan.sources import DataSource
 from capsx.runner.results.manifest import (
     Experiment,
@@ -53,8 +53,8 @@ class Plan:
         explainers = []
         for item in self.explainers:
             entry = item.entry
-            if item.from_masks:
-                entry, experiments = with_mean_masks(entry, experiments)
+            if item.from_masks or entry.borrows_from:
+                entry, experiments = with_made_from(entry, experiments)
             explainers.append(entry)
         metrics = [item.entry for item in self.metrics]
         analyses = [item.entry for item in self.analyses]

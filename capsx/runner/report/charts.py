@@ -24,7 +24,14 @@ _PER_ROW = 3
 _MOST_MARKERS = 7
 _GALLERY_COLUMNS = 10
 _CONTROL_GREYS = ("0.1", "0.55", "0.35")
-_CONTROL_DASHES = ((5, 2), (1, 1.5), (5, 1.5, 1, 1.5), (2.5, 3.5), (9, 1.5, 1, 1.5, 1, 1.5))
+_CONTROL_DASHES = (
+    (5, 2),
+    (1, 1.5),
+    (5, 1.5, 1, 1.5),
+    (2.5, 3.5),
+    (9, 1.5, 1, 1.5, 1, 1.5),
+    (12, 3),
+)
 _CONTROL_MARKERS = "xsD^ov*"
 
 

@@ -34,7 +34,7 @@ def conclusion_terms(results: Results) -> dict[str, str]:
     if not compared:
         return {}
     cells = [cell for one in compared for cell in (one.column[0], *one.candidates[0].checks)]
-    controls = [finding.control.explainer for finding in compared if finding.control]
+    controls = [c.explainer for one in compared for c in (one.control, one.borrowed) if c]
     return {
         **glossary.CONCLUSION_TERMS,
         **glossary.explainer_lines(results, controls),
@@ -50,6 +50,10 @@ def _standings(finding: Recommendation, names: DisplayNames) -> Table:
         for one in finding.candidates
     ]
     headings = ["explainer", "standing", f"lead over {names(finding.control.explainer.label)}"]
+    if finding.borrowed and finding.candidates[0].lead_over_borrowed:
+        headings.append(f"lead over {names(finding.borrowed.explainer.label)}")
+        for row, one in zip(rows, finding.candidates, strict=True):
+            row.append(lead_text(one.lead_over_borrowed))
     return Table("Where each explainer stands", headings, rows)
 
 
@@ -59,6 +63,10 @@ def _standing(candidate: Candidate, finding: Recommendation, names: DisplayNames
     if candidate in finding.tied:
         return "cannot be told from the best"
     if not candidate.beats_controls:
+        if candidate.beats_borrowed:
+            return "beats another image's map, but not the best fixed guess"
+        if candidate.beats_fixed_guess:
+            return "beats the best fixed guess, but not another image's map"
         return "does not beat the controls"
     if failed := [names(check.metric.label) for check in candidate.failed_checks]:
         return f"beats the controls, but fails {listed(failed)}"

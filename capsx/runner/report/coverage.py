@@ -69,6 +69,6 @@ def experiment_note(results: Results, experiment: Experiment, metrics: Sequence[
         (names(metric.label), describe_images(cell, cell.left_out))
         for metric in metrics
         for cell in results.column(experiment, metric)
-        if cell.status == OK
+        if cell.status == OK and not cell.explainer.borrows_from  # the model's notes speak of it
     ]
     return by_metric(descriptions)

@@ -13,8 +13,8 @@ from capsx.runner.results.manifest import Entry, summary_of
 from capsx.runner.results.routing import TREE_SCORE_IMAGES
 
 CONTROL = (
-    "A map made without looking at the model. An explainer that does not beat the controls has "
-    "shown nothing."
+    "A map made without asking the model about this image: a fixed guess, which ignores the model, "
+    "or another image's map. An explainer has to beat both kinds."
 )
 TREE_SCORE = (
     "The tree score is 0 if each capsule spreads its vote evenly over its parents, and 1 if it "

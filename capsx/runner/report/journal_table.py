@@ -241,7 +241,7 @@ def _caption(results: Results, networks: list[Seeds], columns: list[JournalColum
         sentences.append("Bold marks each model's best mean, ties included; it is not a test.")
     if any(any(block) for column in columns for block in column.failed):
         sentences.append("A dagger marks a failed sanity check, which is never bold.")
-    sentences.append("Italic rows are controls, which never look at the model.")
+    sentences.append("Italic rows are controls, which do not ask the model about the image.")
     if any(any(row) and not all(row) for row in _by_explainer(columns)):
         sentences.append("A dash marks what does not apply or was not scored.")
     return latex_text(" ".join(sentences))
@@ -261,7 +261,7 @@ def _which_images(results: Results, networks: list[Seeds], columns: list[Journal
         cells = (
             cell for experiment in experiments for cell in source.column(experiment, column.metric)
         )
-        left_out = max(cell.left_out for cell in cells)
+        left_out = max(cell.left_out for cell in cells if not cell.explainer.borrows_from)
         if column.shared:
             text = coverage.describe_images(next(filter(None, column.samples)), left_out)
         else:

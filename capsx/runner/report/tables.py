@@ -19,14 +19,14 @@ from capsx.stats.means import across_all_seeds
 
 MARKS = {BETTER: "+", SAME: "=", WORSE: "-"}
 LEGEND = (
-    "Against the best control, by a paired 95% interval: (+) better, (=) no different, (-) worse. "
+    "Against the best fixed guess, by a paired 95% interval: (+) better, (=) no different, (-) worse. "
     "Unlike the conclusion, these marks are not corrected for the number of comparisons."
 )
 _UNSCORED = {FAILED: "Failed", NOT_APPLICABLE: "Not applicable"}
 _VERDICTS = {
-    BETTER: "better than the controls",
+    BETTER: "better than the fixed guesses",
     SAME: "no different",
-    WORSE: "worse than the controls",
+    WORSE: "worse than the fixed guesses",
 }
 
 
@@ -105,7 +105,7 @@ def _degenerate_count(cells: Sequence[Cell]) -> str:
 def leaderboard(
     results: Results, experiment: Experiment, metric: Entry, versus: dict[Cell, Comparison] | None
 ) -> Table:
-    """One metric, best first, beside the best control and perhaps one more explainer."""
+    """One metric, best first, beside the best fixed guess and perhaps one more explainer."""
     cells, names = results.ranked(experiment, metric), DisplayNames(results)
     headings = ["explainer", "mean [95% interval]"]
     rows = {

@@ -59,6 +59,10 @@ MODEL_TABLE_HEADINGS = (
 _POOLED_AS = "analyses_pooled_as"
 _TAKEN = {*_MODEL_COLUMNS, *MODEL_TABLE_HEADINGS, _POOLED_AS}
 _TAKEN |= {"tree_score", "layer_tree_scores", "units", "notes"}
+NO_LENDER = (
+    "Borrowed maps leave out each image whose class has no other correctly classified, independent "
+    "image to borrow from."
+)
 COUNTS_IMAGES = (
     "This run folder does not record patients or copies, so its intervals count images and may be "
     "too narrow. Run the benchmark again to count independent units."
@@ -122,7 +126,14 @@ class Results:
         notes = [note for one in (subject, *subject.folds) for note in one.notes]
         if subject.accuracy is not None and not subject.group_ids and not self.units_of(subject):
             notes.append(COUNTS_IMAGES)
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys([*notes, *self._notes_on_lenders(subject)]))
+
+    def _notes_on_lenders(self, subject: Experiment) -> Iterator[str]:
+        for metric in self.manifest.metrics:
+            scored = [cell for cell in self.column(subject, metric) if cell.status == OK]
+            most = max((len(cell.values) for cell in scored), default=0)
+            if any(cell.explainer.borrows_from and len(cell.values) < most for cell in scored):
+                yield NO_LENDER
 
     def shared_images(self) -> "Results":
         """The same cells, in the same order, from only the images that a data set's models share.
@@ -196,10 +207,10 @@ class Results:
 
     @cached_property
     def against_controls(self) -> dict[Cell, Comparison]:
-        """Each explainer beside the best control on the same images, where that is a fair bar."""
+        """Each explainer beside the best fixed guess on the same images, where that is a fair bar."""
         comparisons: dict[Cell, Comparison] = {}
         for column in self._by_metric.values():
-            controls = [cell for cell in column if cell.explainer.control]
+            controls = [cell for cell in column if cell.explainer.is_fixed_guess]
             others = [cell for cell in column if not cell.explainer.control]
             if controls and not any(map(is_unbeatable, controls)):
                 comparisons |= _compare_each(others, max(controls, key=merit))

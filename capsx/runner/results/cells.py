@@ -1,7 +1,7 @@
 """One experiment, explainer and metric: its per-image values, and how it compares with another."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from capsx.runner.results.manifest import (
 from capsx.runner.results.records import MAPS, Record
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import class_weights, estimate, paired_estimate, simultaneous
+from capsx.stats.units import ids_among
 
 BETTER, SAME, WORSE = "better", "no different", "worse"
 #: The verdict of a cell that fails its sanity check, however it compares with another.
@@ -55,7 +56,8 @@ class Cell:
     curve: np.ndarray | None = None  #: the mean of the images' curves
     degenerate: int | None = None  #: how many of the maps are constant
     seconds_per_image: float | None = None  #: to make a map
-    left_out: int = 0  #: how many more images the metric gave no value, since their masks are empty
+    #: How many more images have no value, since their masks are empty or they have no lender.
+    left_out: int = 0
     chosen_method: str = ""  #: the method that made the maps, if the explainer chose another
     group_ids: np.ndarray | None = None  #: each image's independent unit; None in an older folder
     #: For a required check, each map's correlation with a rerun in which nothing was changed.
@@ -64,6 +66,20 @@ class Cell:
     @property
     def names(self) -> dict[str, str]:
         return cell_names(self.subject, self.explainer, self.metric)
+
+    def on_images_of(self, other: "Cell") -> "Cell":
+        """With only the images that `other` has too. A control that borrows may lack some."""
+        if np.array_equal(self.indices, other.indices):
+            return self
+        kept = np.isin(self.indices, other.indices)
+        return replace(
+            self,
+            indices=self.indices[kept],
+            labels=self.labels[kept],
+            values=self.values[kept],
+            group_ids=ids_among(self.group_ids, kept),
+            repeats=None if self.repeats is None else self.repeats[kept],
+        )
 
     @property
     def class_counts(self) -> dict[str, int]:
@@ -126,12 +142,13 @@ class Comparison:
 
 
 def compare(cell: Cell, other: Cell) -> Comparison | None:
-    """None unless both are scored, on a metric that has a direction. They share their images."""
+    """None unless both are scored, on a metric that has a direction."""
     direction = cell.metric.higher_is_better
     if cell is other or cell.status != OK or other.status != OK or direction is None:
         return None
-    differences = cell.values.astype(np.float64) - other.values
-    difference = paired_estimate(differences, cell.labels, group_ids=cell.group_ids)
+    own = cell.on_images_of(other)
+    differences = own.values.astype(np.float64) - other.on_images_of(cell).values
+    difference = paired_estimate(differences, own.labels, group_ids=own.group_ids)
     verdict = FAILS if cell.fails_check else judge(difference, direction)
     return Comparison(other, difference, verdict)
 
@@ -191,6 +208,8 @@ def _cell(
     left_out = int(wanted.sum() - kept.sum())
     if not kept.any():
         reason = "every image's mask is empty" if left_out else "the models share no image"
+        if left_out and explainer.borrows_from:
+            reason = "no image that the metric can score has another of its class to borrow from"
         return Cell(experiment, explainer, metric, NOT_APPLICABLE, reason, left_out=left_out)
     labels = _joined(records, "targets")[kept]
     curves, repeats = _curves(records, metric), None

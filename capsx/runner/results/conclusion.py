@@ -7,14 +7,22 @@ from typing import Any
 from capsx.drawing.words import counted, listed, the_classes
 from capsx.runner.results import rule
 from capsx.runner.results.answers import accuracy_figures
-from capsx.runner.results.cells import REQUIRED_CHECKS, Cell, estimate_columns, estimate_text
-from capsx.runner.results.manifest import FAILED, OK, PENDING
+from capsx.runner.results.cells import (
+    BETTER,
+    REQUIRED_CHECKS,
+    Cell,
+    estimate_columns,
+    estimate_text,
+    judge,
+)
+from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING
 from capsx.runner.results.rule import Candidate, Recommendation
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import effective_size
 
 FIRM, TENTATIVE = "firm", "tentative"
 _MOST_CLASSES_NAMED = 4
+_FIXED, _LENT = "the best fixed guess", "another image's map"
 _HEADLINES = {
     rule.NONE_BEATS: "None beats the controls.",
     rule.NONE_SANE: "None both beats the controls and passes the sanity checks.",
@@ -40,8 +48,12 @@ class Conclusion:
         units: how many independent patients or groups of copies those are; None if the run
             folder does not say.
         metric: the one that decided.
-        best_control: the control with the best mean on that metric.
-        lead: over that control, of `explainer` or else of the best one, with its corrected interval.
+        best_control: the best fixed guess: of the controls but `borrowed`, that with the best mean.
+        leader: `explainer`, or else the one that came nearest. The next four are about it.
+        lead: over the best fixed guess, with its corrected interval.
+        beats_fixed_guess: whether that interval is above zero.
+        lead_over_borrowed: likewise, over another image's map; None if too few images have one.
+        beats_borrowed: whether that interval is above zero.
         headline: the answer, in a sentence.
         reasons: the evidence for it.
         cautions: what weakens it.
@@ -58,7 +70,11 @@ class Conclusion:
     units: int | None
     metric: str | None
     best_control: str | None
+    leader: str | None
     lead: Estimate | None
+    beats_fixed_guess: bool | None
+    lead_over_borrowed: Estimate | None
+    beats_borrowed: bool | None
     headline: str
     reasons: list[str] = field(repr=False)
     cautions: list[str] = field(repr=False)
@@ -94,6 +110,10 @@ class Conclusion:
             **estimate_columns(self.lead, "lead", "lead"),
             "text": str(self),
             "units": self.units,
+            "leader": self.leader,
+            "beats_fixed_guess": self.beats_fixed_guess,
+            **estimate_columns(self.lead_over_borrowed, "lead_over_borrowed", "lead_over_borrowed"),
+            "beats_borrowed": self.beats_borrowed,
         }
 
 
@@ -104,8 +124,7 @@ def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> C
     cautions = words.cautions() if is_compared else []
     trust = TENTATIVE if cautions else FIRM
     winners = [winner.cell.explainer.label for winner in finding.winners]
-    leader = next(iter(finding.winners or finding.candidates), None)
-    control = finding.control
+    leader, control = finding.leader, finding.control
     return Conclusion(
         dataset=finding.subject.dataset,
         model=finding.subject.model,
@@ -118,7 +137,11 @@ def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> C
         units=control.known_units if control else None,
         metric=finding.column[0].metric.label if finding.column else None,
         best_control=control.explainer.label if control else None,
+        leader=leader.cell.explainer.label if leader else None,
         lead=leader.lead if leader else None,
+        beats_fixed_guess=leader.beats_fixed_guess if leader else None,
+        lead_over_borrowed=leader.lead_over_borrowed if leader else None,
+        beats_borrowed=leader.beats_borrowed if leader else None,
         headline=words.headline(),
         reasons=words.comparison() if is_compared else words.obstacles(),
         cautions=cautions,
@@ -131,7 +154,7 @@ def images_and_units(images: int, units: int | None) -> str:
     return text if units is None else f"{text} ({counted(units, 'independent unit')})"
 
 
-def lead_text(lead: Estimate) -> str:
+def lead_text(lead: Estimate | None) -> str:
     return estimate_text(lead, "{:.3f}".format)
 
 
@@ -155,6 +178,13 @@ class _Wording:
         self._finding, self._shown_as = finding, shown_as
 
     def headline(self) -> str:
+        if halfway := self._finding.halfway:
+            who = self._explainers([halfway[0].cell])
+            if halfway[0].beats_fixed_guess:
+                return f"None beats both kinds of control: {who} beats {_FIXED}, but not {_LENT}."
+            if any(one.beats_fixed_guess for one in self._finding.candidates):
+                return f"None beats both kinds of control: {who} beats {_LENT}, but not {_FIXED}."
+            return f"None beats {_FIXED}, but {who} beats {_LENT}."
         if not self._finding.winners:
             return _HEADLINES[self._finding.outcome]
         first, *others = (winner.cell for winner in self._finding.winners)
@@ -178,7 +208,7 @@ class _Wording:
         ]
         if absent := waiting[0].absent_checks:
             sentences.append(_advice_to_add(absent))
-        return sentences + self._unscored_checks(waiting)
+        return sentences + self._unscored_checks(waiting) + self._leads()
 
     def _unscored_checks(self, candidates: list[Candidate]) -> list[str]:
         return [
@@ -223,19 +253,26 @@ class _Wording:
 
     def comparison(self) -> list[str]:
         finding = self._finding
-        sentences = []
+        sentences = self._leads()
         if finding.winners:
-            sentences += [self._lead_of(finding.winners[0], "It"), self._passed_checks()]
+            sentences.append(self._passed_checks())
             if finding.tied:
                 tied = self._explainers(other.cell for other in finding.tied)
                 sentences.append(f"These images cannot tell it from {tied}.")
             elif len(finding.candidates) > len(finding.winners):
                 sentences.append("Every other explainer is clearly behind it, or does not qualify.")
+        elif finding.halfway and finding.halfway[0].beats_borrowed:
+            sentences.append(
+                "So its maps say something of their own image, but are not shown to find the "
+                "evidence better than a fixed guess does."
+            )
+        elif finding.halfway:
+            sentences.append(
+                "So its maps may show where the evidence lies in a class, but are not shown to say "
+                "anything of their own image."
+            )
         elif finding.outcome == rule.NONE_BEATS:
-            best = finding.candidates[0]
-            who = f"The best explainer, {self._explainers([best.cell])},"
-            advice = "Do not read these maps as evidence of what the model uses."
-            sentences += [self._lead_of(best, who), advice]
+            sentences.append("Do not read these maps as evidence of what the model uses.")
         return sentences + self._disqualified()
 
     def cautions(self) -> list[str]:
@@ -253,6 +290,10 @@ class _Wording:
                 sentences.append(
                     f"Scoring {what} for {self._explainers(cells)}, which could change the answer."
                 )
+        borrowed, leader = finding.borrowed, finding.candidates[0]
+        if borrowed and borrowed.status in (OK, NOT_APPLICABLE) and not leader.lead_over_borrowed:
+            why = borrowed.reason or f"fewer than {rule.FEWEST_UNITS} independent units have one"
+            sentences.append(f"No explainer was compared with {_LENT}: {why.rstrip('.')}.")
         if finding.winners:
             sentences += self._doubts_of(finding.winners[0])
         elif open_cases := [one.cell for one in finding.candidates if one.may_yet_qualify]:
@@ -280,17 +321,41 @@ class _Wording:
             sentences.append(f"Its map is constant, and shows nothing, on {blank:,} of the images.")
         return sentences
 
-    def _lead_of(self, candidate: Candidate, who: str) -> str:
-        cell, control = candidate.cell, self._finding.control
-        assert control and control.estimate and cell.estimate
+    def _leads(self) -> list[str]:
+        """The leader's score, and a sentence for each of the two things that it has to beat."""
+        finding, leader = self._finding, self._finding.leader
+        assert leader and finding.control
+        cell, who = leader.cell, self._explainers([leader.cell])
+        if finding.winners:
+            who = "It"
+        elif leader is finding.candidates[0]:
+            who = f"The best explainer, {who},"
+        else:
+            who = f"The explainer {who}"
+        sentences = [
+            f"{who} scores {cell.mean:.3f} on {self._metrics([cell])}.",
+            self._lead_over(_FIXED, finding.control, cell, leader.lead),
+        ]
+        if finding.borrowed and (lead := leader.lead_over_borrowed):
+            own = cell.on_images_of(finding.borrowed)
+            sentences.append(self._lead_over(_LENT, finding.borrowed, own, lead))
+            if not leader.must_beat_borrowed:
+                sentences.append("This folder keeps its first rule, which does not ask for that.")
+        return sentences
+
+    def _lead_over(self, kind: str, control: Cell, cell: Cell, lead: Estimate) -> str:
         count, ahead = self._finding.comparisons, int((rule.differences(cell, control) > 0).sum())
         correction = f", corrected for {count} comparisons" if count > 1 else ""
+        verb = "beats" if judge(lead) == BETTER else "is not shown to beat"
         return (
-            f"{who} scores {cell.estimate.value:.3f} on {self._metrics([cell])}, and the best "
-            f"control, {self._explainers([control])}, scores {control.estimate.value:.3f}. The lead "
-            f"is {lead_text(candidate.lead)} (95% interval{correction}), and it is ahead on "
-            f"{ahead:,} of the {len(cell.values):,} images."
+            f"It {verb} {kind}, {self._explainers([control])}, which scores {control.mean:.3f}: the "
+            f"lead is {lead_text(lead)} (95% interval{correction}), and it is ahead on {ahead:,} "
+            f"of the {len(cell.values):,} images{self._that_have_a_lender(control)}."
         )
+
+    def _that_have_a_lender(self, control: Cell) -> str:
+        is_short = control.explainer.borrows_from and control.left_out
+        return " that have another to borrow from" if is_short else ""
 
     def _passed_checks(self) -> str:
         return f"It passes the sanity checks {self._metrics(self._finding.winners[0].checks)}."
@@ -303,7 +368,7 @@ class _Wording:
         if finding.winners:
             ahead = ahead[: ahead.index(finding.winners[0])]
         return [
-            f"Although {self._explainers([candidate.cell])} beats the best control, "
+            f"Although {self._explainers([candidate.cell])} beats {_FIXED}, "
             f"{self._explainers([finding.control])}, it fails the sanity check "
             f"{self._metrics(candidate.failed_checks)}."
             for candidate in ahead

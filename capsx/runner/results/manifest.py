@@ -23,12 +23,14 @@ class Entry:
     trouble: tuple[str, str] | None = None
     #: A line that says what it is. The first release stored none.
     summary: str = ""
-    #: These two are as a `Metric` declares them.
+    #: Whether the run's conclusions rest on this metric, or on this control that borrows.
     decides: bool = False
     sanity_limit: float | None = None
     #: For a metric, whether it runs the explainer again.
     reruns: bool = False
     control: bool = False
+    #: For an explainer that gives each image another's map, the explainer that makes those.
+    borrows_from: str = ""
     signed: bool = False
     protocol: str = ""
     higher_is_better: bool | None = None
@@ -40,6 +42,11 @@ class Entry:
     named: bool = False
     #: For a control that is made from the data: by shard, the key of what it was made from.
     made_from: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_fixed_guess(self) -> bool:
+        """Whether it is a control that never looks at the model."""
+        return self.control and not self.borrows_from
 
 
 @dataclass
@@ -84,6 +91,8 @@ class Experiment:
     fold: int | None = None
     #: The key of its mean training mask, if it has one.
     mean_mask: str = ""
+    #: By a shard's key, the key of the images that lend it their maps.
+    lenders: dict[str, str] = field(default_factory=dict)
     #: The files with its tree scores, and with which images it got right. Older folders have none.
     routing: str = ""
     answers: str = ""

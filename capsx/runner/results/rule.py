@@ -29,12 +29,31 @@ class Candidate:
     """An explainer, with the evidence for and against it."""
 
     cell: Cell  #: on the deciding metric
-    lead: Estimate  #: over the best control; above zero is better
+    lead: Estimate  #: over the best fixed guess; above zero is better
     checks: list[Cell]  #: its sanity checks, whatever their status
+    #: Over another image's map; None if too few images have one.
+    lead_over_borrowed: Estimate | None = None
+    #: False in a folder that was begun before there were borrowed maps.
+    must_beat_borrowed: bool = False
+
+    @property
+    def beats_fixed_guess(self) -> bool:
+        return judge(self.lead) == BETTER
+
+    @property
+    def beats_borrowed(self) -> bool | None:
+        return self.lead_over_borrowed and judge(self.lead_over_borrowed) == BETTER
 
     @property
     def beats_controls(self) -> bool:
-        return judge(self.lead) == BETTER
+        # Both must hold, so neither interval needs correcting for the other.
+        return all(judge(lead) == BETTER for lead in self._needed_leads)
+
+    @property
+    def _needed_leads(self) -> list[Estimate]:
+        if self.must_beat_borrowed and self.lead_over_borrowed:
+            return [self.lead, self.lead_over_borrowed]
+        return [self.lead]
 
     @property
     def failed_checks(self) -> list[Cell]:
@@ -62,7 +81,8 @@ class Candidate:
 
     @property
     def may_yet_qualify(self) -> bool:
-        return self.lead.high is not None and self.lead.high > 0 and not self.failed_checks
+        is_open = all(lead.high is not None and lead.high > 0 for lead in self._needed_leads)
+        return is_open and not self.failed_checks
 
 
 @dataclass
@@ -72,13 +92,28 @@ class Recommendation:
     subject: Experiment
     outcome: str
     column: list[Cell] = field(default_factory=list)  #: of the deciding metric
-    control: Cell | None = None
+    control: Cell | None = None  #: the best fixed guess
     candidates: list[Candidate] = field(default_factory=list)  #: best first
     comparisons: int = 0
     #: The best that qualifies, followed by any with the same value on every image.
     winners: list[Candidate] = field(default_factory=list)
     #: The others that qualify, and cannot be told from the winner.
     tied: list[Candidate] = field(default_factory=list)
+    borrowed: Cell | None = None  #: another image's map, whatever its status
+
+    @property
+    def leader(self) -> Candidate | None:
+        """The one that a conclusion speaks of: the winner, or else the nearest to being one."""
+        ahead = [one for one in self.candidates if one.beats_controls and not one.failed_checks]
+        return next(iter(self.winners or ahead or self.halfway or self.candidates), None)
+
+    @property
+    def halfway(self) -> list[Candidate]:
+        """If none beats both kinds of control, those that beat one and fail no check."""
+        if self.outcome != NONE_BEATS:
+            return []
+        sane = [one for one in self.candidates if not one.failed_checks]
+        return [one for one in sane if one.beats_fixed_guess or one.beats_borrowed]
 
 
 def apply_rule(
@@ -89,22 +124,31 @@ def apply_rule(
     # The first is fixed before any result is seen. Taking the kindest would be one more comparison.
     column = deciding[0] if deciding else []
     scored = sorted((cell for cell in column if cell.status == OK), key=merit, reverse=True)
-    controls = [cell for cell in scored if cell.explainer.control]
+    controls = [cell for cell in scored if cell.explainer.is_fixed_guess]
     explainers = [cell for cell in scored if not cell.explainer.control]
     # A control that is still to come may be the best, so the bar is not yet known.
-    lacks_bar = any(cell.explainer.control and cell.status == PENDING for cell in column)
+    bars = [cell for cell in column if cell.explainer.is_fixed_guess or cell.explainer.decides]
+    lacks_bar = any(cell.status == PENDING for cell in bars)
     if lacks_bar or not controls or not explainers:
         obstacle = NOT_SCORED if deciding else NO_DECIDING_METRIC
         outcome = NEAR_CHANCE if is_near_chance else obstacle
         return Recommendation(experiment, outcome, column)
 
     control, comparisons = controls[0], _count_distinct(explainers)
+    borrowing = [c for c in column if c.explainer.control and c.explainer.borrows_from]
+    borrowed = max(borrowing, key=merit, default=None)
     candidates = [
         Candidate(cell, _lead(cell, control, comparisons), _checks_of(cell, columns))
         for cell in explainers
     ]
+    if borrowed and borrowed.status == OK and borrowed.units >= FEWEST_UNITS:
+        for one in candidates:
+            one.lead_over_borrowed = _lead(one.cell.on_images_of(borrowed), borrowed, comparisons)
+            one.must_beat_borrowed = borrowed.explainer.decides
     outcome = NEAR_CHANCE if is_near_chance else _outcome(control, candidates)
-    finding = Recommendation(experiment, outcome, column, control, candidates, comparisons)
+    finding = Recommendation(
+        experiment, outcome, column, control, candidates, comparisons, borrowed=borrowed
+    )
     if outcome == RECOMMENDED:
         finding.winners, finding.tied = _winners_and_ties(candidates, comparisons)
     return finding

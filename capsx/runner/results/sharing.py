@@ -48,15 +48,17 @@ def _comparable(experiments: dict[int, Experiment]) -> list[list[int]]:
 
 
 def common_images(cells: Sequence[Cell]) -> np.ndarray:
-    """The indices of the images that every one of the scored cells has."""
+    """The indices of the images that every scored cell has. One that borrows narrows nothing."""
     if len({cell.subject.images for cell in cells if not cell.subject.indices}) > 1:
         return np.empty(0)  # the first release numbered a held-out part's images within that part
-    indices = [cell.indices for cell in cells if cell.status == OK]
+    scored = [cell for cell in cells if cell.status == OK and not cell.explainer.borrows_from]
+    indices = [cell.indices for cell in scored]
     return reduce(np.intersect1d, indices, np.unique(indices[0])) if indices else np.empty(0)
 
 
 def mean_cell(cells: Sequence[Cell], images: np.ndarray) -> Cell | None:
     """Each image's mean over `cells`, which are one model's seeds. None unless all are scored."""
+    images = reduce(np.intersect1d, [cell.indices for cell in cells], images)
     if not len(images) or any(cell.status != OK for cell in cells):
         return None
     first = cells[0]

@@ -1,0 +1,62 @@
+"""Which image lends its map to each scored one, for a control that borrows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from capsx.api.borrowing import Lenders, Loans
+from capsx.core import Dataset
+from capsx.runner.execute.classification import ModelPredictions
+from capsx.runner.execute.selection import ScoredImages, Shard, seeded_order
+from capsx.runner.keys import key_of
+from capsx.runner.results.manifest import OK
+from capsx.runner.results.records import MAPS, Record
+
+
+@dataclass(frozen=True)
+class Lending:
+    """Lenders are correctly classified images of the same model or fold, scored or not."""
+
+    data: Dataset
+    selection: ScoredImages
+    #: By a shard's key, the index of each image's lender, or None.
+    lenders: dict[str, list[int | None]]
+
+    @classmethod
+    def of(
+        cls, data: Dataset, selection: ScoredImages, found: ModelPredictions, seed: int
+    ) -> "Lending":
+        # The scored images lend first, since their maps may be stored.
+        scored = [index for shard in selection.shards for index in shard.indices.tolist()]
+        order = seeded_order(found, seed)
+        correct = dict.fromkeys([*scored, *order[found.correct[order]].tolist()])
+        queues = Lenders(correct, found.labels.tolist(), found.group_ids.tolist())
+        lenders = {
+            shard.key: list(map(queues.next_for, shard.indices.tolist(), shard.targets.tolist()))
+            for shard in filter(None, [*selection.shards, selection.mistakes])
+        }
+        return cls(data, selection, lenders)
+
+    def keys(self) -> dict[str, str]:
+        """By a shard's key, the key of its lenders."""
+        return {
+            shard: key_of(list(map(self._images(lenders).get, lenders)))
+            for shard, lenders in self.lenders.items()
+        }
+
+    def loans(self, shard: Shard, images: Tensor, stored: Callable[[Shard], Record]) -> Loans:
+        """`stored` gives the lending explainer's record of a shard, whose maps are used again."""
+        lenders = self.lenders[shard.key]
+        loans = Loans(images, shard.targets.tolist(), lenders, self._images(lenders))
+        for other in self.selection.shards:
+            rows = torch.isin(other.indices, torch.tensor(list(loans.lender_images)))
+            if rows.any() and (record := stored(other)).status(MAPS) == OK:
+                pairs = zip(other.indices[rows].tolist(), other.targets[rows].tolist(), strict=True)
+                loans.maps.update(zip(pairs, record.tensors["raw"][rows], strict=True))
+        return loans
+
+    def _images(self, lenders: list[int | None]) -> dict[int, Tensor]:
+        indices = [index for index in dict.fromkeys(lenders) if index is not None]
+        return dict(zip(indices, self.data.batch(indices)[0], strict=True)) if indices else {}
