@@ -26,6 +26,7 @@ CHECKS = [Entry(name, name, higher_is_better=False, sanity_limit=0.8) for name i
 EXPLAINERS = [Entry(name, name) for name in ("first", "second", "third")]
 #: A lone control is the lowest bar, since the best of several is lifted by luck.
 CONTROL = Entry("random", "random", control=True)
+BORROWED = Entry("borrowed", "borrowed", control=True, borrows_from="first", decides=True)
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,18 @@ class Scenario:
     name: str
     accuracy: float | None  #: None for a model that guesses
     lead: float  #: of every explainer over the control, in standard deviations of a value
+    #: Likewise over borrowed maps. Far ahead of them, only the other bar guards against luck.
+    lead_over_borrowed: float = 3
     is_blind: bool = False  #: the maps ignore the model, and have noise of their own
     is_false: bool = True
 
 
 SCENARIOS = [
     Scenario("noise maps", accuracy=0.95, lead=0),
+    Scenario("one map a class", accuracy=0.95, lead=3, lead_over_borrowed=0),
     Scenario("shuffled labels", accuracy=None, lead=3),
     Scenario("blind, noisy maps", accuracy=0.95, lead=3, is_blind=True),
-    Scenario("a true lead", accuracy=0.95, lead=1.5, is_false=False),
+    Scenario("a true lead", accuracy=0.95, lead=1.5, lead_over_borrowed=1.5, is_false=False),
 ]
 
 
@@ -85,7 +89,8 @@ def is_recommended(sample: Sample, scenario: Scenario) -> bool:
             repeats = (0.4 + 0.1 * sample.noise())[right]
             for check in of_explainer:
                 check.repeats = repeats
-    columns = [[*gains, cell(CONTROL, GAIN, 0, 1)], *checks]
+    borrowed = cell(BORROWED, GAIN, scenario.lead - scenario.lead_over_borrowed, 1)
+    columns = [[*gains, cell(CONTROL, GAIN, 0, 1), borrowed], *checks]
     return apply_rule(experiment, columns, summary.is_near_chance).outcome == RECOMMENDED
 
 

@@ -15,6 +15,7 @@ from capsx.runner.execute.execution import execute, preview
 from capsx.runner.execute.ray_backend import ray_backend
 from capsx.runner.execute.ray_cluster import check_address
 from capsx.runner.execute.stored_models import with_folders_defaults
+from capsx.runner.plan.folders_rule import with_folders_rule
 from capsx.runner.plan.grid import make_grid
 from capsx.runner.plan.planning import make_plan
 from capsx.runner.report import files as benchmark_report
@@ -121,6 +122,7 @@ def run_grid(
     store, machine = Store(folder.path), environment(local_device)
     asked = with_folders_defaults(make_grid(grid, keys), store)
     plan = make_plan(asked, Versions(store.folder), names, dry_run, str(local_device))
+    plan = with_folders_rule(plan, store)
     if versus:
         plan.manifest([], machine).explainer_named(versus)  # refuses a wrong name before any work
     if dry_run:

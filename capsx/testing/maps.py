@@ -65,11 +65,13 @@ def check_explainer(plugin: str | type, **options: Any) -> None:
             alone = not explainer.borrows_from  # otherwise it needs several images of one class
             explain = partial(api.explain, model, method=explainer, target=None if alone else 3)
             with unchanged(model):
-                _check_per_image(
-                    lambda part, **more: explain(images[part], **more).raw, "maps", alone
-                )
+                _check_per_image(partial(_raw_maps, explain, images), "maps", alone)
                 if alone:
                     explain(torch.zeros(1, *shape), target=3)
+
+
+def _raw_maps(explain: Callable[..., Any], images: Tensor, part: slice, **more: Any) -> Tensor:
+    return explain(images[part], **more).raw
 
 
 def check_metric(plugin: str | type, **options: Any) -> None:

@@ -11,7 +11,7 @@ from capsx.runner.execute.shared_passes import SharedPasses
 
 ARCHITECTURES = capsx.available("architecture")
 PAIRS = [(name, router) for name in ARCHITECTURES for router in routers_of(name)]
-EXPLAINERS = capsx.available("explainer")
+EXPLAINERS = [name for name in capsx.available("explainer") if name != "borrowed"]
 #: What holds for every explainer that is not named below.
 WAITS_A_BATCH = 5
 #: These work on one image at a time. `anchors` also reads each round's scores to steer its search.
@@ -48,6 +48,16 @@ def test_a_network_equals_the_cpus_and_never_waits(simulated, architecture, rout
     for ours, expected in zip(found, scores_and_gradients(model, images, labels), strict=True):
         assert ours.device == simulated.device
         close(ours.cpu(), expected, 1e-3)
+
+
+def test_borrowed_maps_equal_the_cpus(simulated, model, images):
+    def results(model, images):
+        lent = capsx.explain(model, images, "borrowed", 3)
+        return lent.raw.cpu(), capsx.evaluate(model, images, lent, "class-sensitivity").cpu()
+
+    found = results(moved(model, simulated), images.to(simulated.device))
+    for ours, expected in zip(found, results(model, images), strict=True):
+        close(ours, expected, 1e-3)
 
 
 @pytest.mark.parametrize("name", EXPLAINERS)

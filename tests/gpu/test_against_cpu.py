@@ -45,7 +45,9 @@ def test_a_paper_model(gpu, images):
 
 @pytest.mark.parametrize("name", capsx.available("explainer"))
 def test_explainers(gpu, name, model, images):
-    explain = partial(capsx.explain, method=name, **QUICK.get(name, {}))
+    explain = partial(
+        capsx.explain, method=name, target=3 if name == "borrowed" else None, **QUICK.get(name, {})
+    )
     expected = explain(model, images).raw
     close(explain(model, images.to(gpu)).raw.cpu(), expected)
     close(explain(model.to(gpu), images).raw.cpu(), expected, TOLERANCE)

@@ -101,9 +101,8 @@ def test_a_rerun_keeps_each_images_lender(model, metric):
 
 
 def test_a_benchmark_lends_stored_maps_and_leaves_out_a_lone_image(
-    checkpoint, digits, tmp_path, no_figures, explained
+    model, digits, tmp_path, no_figures, explained
 ):
-    model = capsx.load(checkpoint)
     data = scored(model, {0: 12, 1: 12, 7: 12, 4: 1}, digits)
     data.groups = [str(index // 2) for index in range(len(data))]
     results = run(model, data, tmp_path, limit=100)
@@ -127,9 +126,8 @@ def test_a_benchmark_lends_stored_maps_and_leaves_out_a_lone_image(
 
 
 def test_images_past_the_limit_lend_and_a_changed_lender_is_noticed(
-    checkpoint, digits, tmp_path, no_figures
+    model, digits, tmp_path, no_figures
 ):
-    model = capsx.load(checkpoint)
     data = scored(model, {0: 2, 1: 2}, digits)
     for _ in range(2):
         lent = maps_of(run(model, data, tmp_path, limit=2, explainers=["saliency"]), "borrowed")

@@ -32,7 +32,7 @@ def results_of(architecture, router, **options):
 @pytest.mark.parametrize("name", registry.available("explainer"))
 def test_an_explainer(tiny_model, name):
     own, inherited = (
-        capsx.explain(tiny_model, IMAGES, each(**QUICK.get(name, {}))).raw
+        capsx.explain(tiny_model, IMAGES, each(**QUICK.get(name, {})), target=0).raw
         for each in with_empty_subclass("explainer", name)
     )
     assert torch.equal(own, inherited)

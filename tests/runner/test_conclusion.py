@@ -71,7 +71,7 @@ def test_the_best_explainer_is_recommended_over_the_best_control():
     assert (found.trust, found.images, found.best_control) == ("firm", 60, "ink")
     expected = stats.ttest_rel(values["best"], values["ink"]).confidence_interval(1 - 0.05 / 3)
     assert (found.lead.mean, found.lead.low, found.lead.high) == pytest.approx((0.3, *expected))
-    for words in ("Use best.", "60 images", "control, ink,", "3 comparisons", f"checks {CHECK}"):
+    for words in ("Use best.", "60 images", "guess, ink,", "3 comparisons", f"checks {CHECK}"):
         assert words in str(found)
 
 
@@ -87,7 +87,35 @@ def test_a_lead_that_holds_alone_falls_among_many_comparisons():
 def test_none_beats_the_controls_can_be_firm():
     found = concluded({"poor": gains(1, 0.1), **CONTROLS})
     assert (found.outcome, found.trust) == ("none beats the controls", "firm")
-    assert found.lead.mean == pytest.approx(-0.1) and "control, ink," in str(found)
+    assert found.lead.mean == pytest.approx(-0.1) and "guess, ink," in str(found)
+
+
+@pytest.mark.parametrize(
+    ("mean", "lent", "beats", "headline"),
+    [
+        (0.5, 0.3, (True, True), "Use a."),
+        (0.2, 0.0, (False, True), "None beats the best fixed guess, but a beats another image's"),
+        (0.5, 0.5, (True, False), "a beats the best fixed guess, but not another image's map."),
+        (0.1, 0.1, (False, False), "None beats the controls."),
+    ],
+)
+def test_a_fixed_guess_and_another_images_map_are_two_bars(mean, lent, beats, headline):
+    values = {"a": gains(1, mean), "poor": gains(2, -1), **CONTROLS, "borrowed": gains(3, lent)}
+    found = concluded(values)
+    assert (found.beats_fixed_guess, found.beats_borrowed) == beats and headline in found.headline
+    assert (found.explainer == "a") == all(beats) and found.best_control == "ink"
+    for control, lead in (("ink", found.lead), ("borrowed", found.lead_over_borrowed)):
+        expected = stats.ttest_rel(values["a"], values[control]).confidence_interval(1 - 0.05 / 2)
+        assert (lead.low, lead.high) == pytest.approx(tuple(expected), abs=1e-6)
+        assert f"[{lead.low:.3f}, {lead.high:.3f}]" in str(found)
+
+
+@pytest.mark.parametrize("lent", [0, 9])
+def test_too_few_borrowed_maps_are_a_caution_and_no_bar(lent):
+    borrowed = np.where(np.arange(60) < lent, 0.9, np.nan)
+    found = concluded({"good": gains(1, 0.6), **CONTROLS, "borrowed": borrowed})
+    assert (found.explainer, found.trust, found.beats_borrowed) == ("good", "tentative", None)
+    assert "No explainer was compared with another image's map" in found.cautions[0]
 
 
 def test_a_copy_of_the_best_control_does_not_beat_it():

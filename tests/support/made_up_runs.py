@@ -11,6 +11,7 @@ from capsx.runner.results.records import MAPS, Record
 CLASSES = ["benign", "malignant", "normal"]
 SANITY_CHECK = {"higher_is_better": False, "reruns": True, "sanity_limit": 0.8}
 DECLARED = {
+    "borrowed": {"control": True, "borrows_from": "auto", "decides": True},
     "deletion": {"higher_is_better": False},
     "density": {"higher_is_better": None},
     "relevance-gain": {"decides": True},
@@ -44,7 +45,10 @@ def made_up(subjects, explainers, metrics, value, names=None, files=None):
 
     `files` has further records, by their file's name.
     """
-    explainers = [Entry(name, name, control=name in CONTROLS) for name in explainers]
+    explainers = [
+        Entry(name, name, **{"control": name in CONTROLS} | DECLARED.get(name, {}))
+        for name in explainers
+    ]
     metrics = [
         Entry(name, name, protocol="default", **{"higher_is_better": True} | DECLARED.get(name, {}))
         for name in metrics

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 def test_every_explainer_and_metric_runs_or_says_why_not(name):
     model, refused = capsx.wrap(make(name), IMAGES), set()
     images = torch.stack([IMAGES[0], torch.zeros(1, SIDE, SIDE)])
-    for method in capsx.available("explainer"):
+    for method in sorted({*capsx.available("explainer")} - {"borrowed"}):  # it needs lenders
         try:
             result = capsx.explain(model, images, method, **QUICK.get(method, {}))
             close(
