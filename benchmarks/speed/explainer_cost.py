@@ -41,9 +41,9 @@ def main() -> None:
     options.add_argument("--explainer", action="append", help="by default all; may be repeated")
     arguments = options.parse_args()
     device = choose_device(arguments.device)
-    rows = {
-        method: [f"`{method}`"] for method in arguments.explainer or capsx.available("explainer")
-    }
+    # A borrowed map needs several images, and costs what auto's does.
+    methods = [name for name in capsx.available("explainer") if name != "borrowed"]
+    rows = {method: [f"`{method}`"] for method in arguments.explainer or methods}
     for preset, side, classes in SIZES:
         model = capsx.build("dr", (1, side, side), classes, preset, seed=0).to(device).eval()
         images = capsx.dataset("digits", image_size=side).batch(range(64))[0].to(device)
