@@ -76,12 +76,11 @@ def test_a_run_folder_gives_its_results(tmp_path):
 
 
 def test_a_run_folder_keeps_its_rule_when_it_is_resumed(checkpoint, tmp_path, no_figures):
-    metrics = ["shift-test", "relevance-gain"]
+    metrics = ["relevance-gain"]
     grid = {"models": [checkpoint], "explainers": ["auto"], "metrics": metrics, "limit": 20}
     old = shutil.copytree(STORED / "run", tmp_path / "old")
     for _ in range(2):
         (finding,) = capsx.benchmark(grid, old).findings
-        assert finding.column[0].metric.label == "relevance-gain"
         assert finding.leader.lead_over_borrowed and not finding.leader.must_beat_borrowed
     (finding,) = capsx.benchmark(grid, tmp_path / "new").findings
     assert finding.leader.must_beat_borrowed

@@ -45,7 +45,7 @@ def test_sweeps_routers_seeds_and_controls(tmp_path):
     manifest = planned(tmp_path, tmp_path / "grid.toml", routers="all", limit=3).manifest
     assert [entry.label for entry in manifest.explainers] == [
         *("caps-cam:align=stretch,top_z=2", "caps-cam:align=stretch,top_z=4"),
-        *("centre", "constant", "ink", "random"),
+        *("centre", "constant", "ink", "random", "borrowed"),
     ]
     assert (
         len({subject.model for subject in manifest.subjects})

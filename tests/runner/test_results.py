@@ -8,7 +8,7 @@ import capsx
 from capsx.core import ArrayDataset
 from capsx.stats.means import estimate
 
-CONTROLS = {"random", "centre", "ink", "constant"}
+CONTROLS = {"random", "centre", "ink", "constant", "borrowed"}
 
 
 def test_a_cell_is_the_class_balanced_mean_over_correct_images(

@@ -340,7 +340,7 @@ class _Wording:
             own = cell.on_images_of(finding.borrowed)
             sentences.append(self._lead_over(_LENT, finding.borrowed, own, lead))
             if not leader.must_beat_borrowed:
-                sentences.append("This folder keeps its first rule, which does not ask for that.")
+                sentences.append("This run was begun under a rule that does not ask for that lead.")
         return sentences
 
     def _lead_over(self, kind: str, control: Cell, cell: Cell, lead: Estimate) -> str:
