@@ -10,8 +10,9 @@ from capsx.drawing.words import counted, listed
 _PASSED_COLOUR, _FAILED_COLOUR = "#0b5394", "#b3261e"
 _MEANING = (
     "Shift test: a map passes if hiding its top 5% of pixels costs the class more than hiding that "
-    "shape at each of 19 other places. Up to 1 in 20 pass by chance. A pass does not show that the "
-    "map is complete or the model right. A failure can also mean that the evidence is spread out."
+    "shape at each of 19 other places. A map placed at random passes up to 1 time in 20. A pass "
+    "does not show that the map is complete or the model right. A failure can also mean that the "
+    "evidence is spread out."
 )
 
 
