@@ -11,7 +11,7 @@ def demo(
     device: options.Device = "auto",
     seed: options.Seed = 0,
 ) -> None:
-    """Train on built-in digits, explain, score and write a report. Needs no download."""
+    """Train on built-in digits, explain, check and write a report. Needs no download."""
     from capsx.runner.demonstration import demo as run_demo
 
     finish(run_demo(out, device=device, seed=seed), out)

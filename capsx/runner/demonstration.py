@@ -3,22 +3,27 @@
 import os
 from pathlib import Path
 
-from capsx import api
-from capsx.core import Section
+from capsx import api, registry
+from capsx.core import Architecture, Dataset, Section
 from capsx.drawing.pages import embedded, render
 from capsx.runner.benchmarking import run_folder, run_grid
 from capsx.runner.results import Results
+from capsx.study.inspection.inspecting import inspect
 from capsx.study.ranking.files import ranking_folder
 from capsx.study.ranking.rank import rank
 from capsx.training.saving import check_destination
 from capsx.training.train import train
 
+_TEMPLATES = Path(__file__).parent / "report/templates"
+_CHECKED_IMAGES = 4
+
 
 def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: int = 0) -> Results:
-    """Train `dr` on `digits`, then explain, score and rank with it.
+    """Train `dr` on `digits`, then explain, check, score and rank with it.
 
     `dr` is the network of [Sabour et al. (2017)](https://arxiv.org/abs/1710.09829). The folder
     `out` gets the model as `dr.safetensors`, `report.html`, and the ranking study in `ranking/`.
+    The report also shows checked heatmaps, and the evidence that the model has learnt to use.
 
     Returns:
         The benchmark's `Results`, whose `conclusions` say which explainer to use.
@@ -37,7 +42,7 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
     links = {"Which explainer to use: the benchmark's report": "../report.html"}
     study = rank(model, test_images, path.parent / "ranking", classes="8", links=links)
     ranking = render(
-        Path(__file__).parent / "report/templates/ranking_section.html",
+        _TEMPLATES / "ranking_section.html",
         link="ranking/report.html",
         source=embedded(study.plot("8")),
     )
@@ -48,5 +53,24 @@ def demo(out: str | os.PathLike[str] = "runs/demo", device: str = "auto", seed: 
         "limit": 50,
         "seed": seed,
     }
-    sections = [Section("Ranking by capsule length", ranking)]
+    sections = [
+        _checked_maps(model, test_images, seed),
+        _evidence(model, test_images, seed),
+        Section("Ranking by capsule length", ranking),
+    ]
     return run_grid(folder, None, grid, device=device, sections=sections)
+
+
+def _checked_maps(model: Architecture, data: Dataset, seed: int) -> Section:
+    images, _ = data.batch(range(_CHECKED_IMAGES))
+    figures = {
+        method: embedded(api.explain(model, images, method, check=True, seed=seed).plot())
+        for method in ("auto", "random")
+    }
+    return Section("Checked heatmaps", render(_TEMPLATES / "checks_section.html", figures=figures))
+
+
+def _evidence(model: Architecture, data: Dataset, seed: int) -> Section:
+    analysis = registry.create("analysis", "evidence")
+    (found,) = inspect(model, data, analyses=[analysis], seed=seed).results.values()
+    return analysis.section(found)

@@ -170,6 +170,7 @@ def test_the_demo_concludes_and_its_pages_link_to_each_other(
     small = SimpleNamespace(
         build=lambda *given, **options: capsx.load(checkpoint),
         dataset=lambda *given, **options: few_digits,
+        explain=capsx.explain,
     )
     monkeypatch.setattr(demonstration, "api", small)
     monkeypatch.setattr(demonstration, "train", lambda *given, **options: None)
@@ -177,6 +178,8 @@ def test_the_demo_concludes_and_its_pages_link_to_each_other(
     (found,) = results.conclusions
     assert (found.metric, results.manifest.explainers[0].label) == ("relevance-gain", "auto")
     assert found.outcome == "recommended"
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<h2>Checked heatmaps</h2>" in report and 'id="evidence-' in report
 
     capsx.write_report(tmp_path)  # which keeps the link
     with browser.new_context(offline=True) as context:
