@@ -25,16 +25,20 @@ def squash(vectors: Tensor) -> Tensor:
 
 
 class Head(nn.Module):
-    """Eight types of primary capsule, with votes shared over positions, and dynamic routing."""
+    """A rectified layer, then eight types of primary capsule with shared votes, and routing."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.primary = nn.Conv2d(384, 64, 1)
+        self.hidden = nn.Conv2d(384, 64, 1)
+        # Most patches start silent. A head that hears them all learns the backgrounds by heart.
+        self.hidden.bias = nn.Parameter(torch.full((64,), -1.0))
+        self.primary = nn.Conv2d(64, 64, 1, bias=False)
         self.weights = nn.Parameter(0.1 * torch.randn(8, classes, 16, 8))
 
     def forward(self, grid: Tensor) -> Tensor:
-        poses = squash(self.primary(grid).permute(0, 2, 3, 1).reshape(len(grid), -1, 8, 8))
-        votes = torch.einsum("kjdz,bnkz->bnkjd", self.weights, poses).flatten(1, 2) / 32
+        channels = self.primary(self.hidden(grid).relu())
+        poses = squash(channels.permute(0, 2, 3, 1).reshape(len(grid), -1, 8, 8))
+        votes = torch.einsum("kjdz,bnkz->bnkjd", self.weights, poses).flatten(1, 2)
         logits = torch.zeros_like(votes[..., :1])
         for _ in range(2):
             capsules = squash((logits.softmax(2) * votes).sum(1, keepdim=True))
@@ -62,33 +66,44 @@ class Network(nn.Module):
         return self.head(self.grid(images))
 
 
-def train(data: Dataset, out: Path, epochs: int) -> None:
-    """Train the head on features that are computed once, and save the head alone."""
+def fitted_head(features: Tensor, labels: Tensor, epochs: int) -> Head:
+    """Train on standardised features, then let the head's first layer do the standardising."""
+    deviation, mean = torch.std_mean(features, dim=(0, 2, 3), keepdim=True)
+    wanted = F.one_hot(labels).float()
     torch.manual_seed(0)
-    network = Network(len(data.classes))
-    grids, total = [], 0.0
-    with torch.no_grad():
-        for images, _ in data.batches(16):
-            grids.append(network.grid(images))
-            total += float(images.mean()) * len(images)
-    features, wanted = torch.cat(grids), F.one_hot(data.labels).float()
-    optimiser = torch.optim.Adam(network.head.parameters())
-    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(data)).split(32)]
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=len(batches))
+    head = Head(wanted.shape[1])
+    optimiser = torch.optim.AdamW(head.parameters(), weight_decay=0.1)
+    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(labels)).split(8)]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=len(batches))
     for rows in batches:
-        lengths = network.head(features[rows]).norm(dim=-1)
+        lengths = head((features[rows] - mean) / deviation).norm(dim=-1)
         missed, false = (0.9 - lengths).relu() ** 2, (lengths - 0.1).relu() ** 2
         loss = (wanted[rows] * missed + 0.5 * (1 - wanted[rows]) * false).sum(1).mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         schedule.step()
+    with torch.no_grad():
+        head.hidden.weight /= deviation
+        head.hidden.bias -= (head.hidden.weight * mean).sum(dim=(1, 2, 3))
+    return head
+
+
+def train(data: Dataset, out: Path, epochs: int) -> None:
+    """Train the head on features that are computed once, and save the head alone."""
+    network = Network(len(data.classes))
+    grids, total = [], 0.0
+    with torch.no_grad():
+        for images, _ in data.batches(16):
+            grids.append(network.grid(images))
+            total += float(images.mean()) * len(images)
+    head = fitted_head(torch.cat(grids), data.labels, epochs)
     about = {
         "classes": list(data.classes),
         "channels": data.preprocessing.channels,
         "baseline": total / len(data),
     }
-    save_file(network.head.state_dict(), out, {"about": json.dumps(about)})
+    save_file(head.state_dict(), out, {"about": json.dumps(about)})
 
 
 def load(path: Path) -> Architecture:
