@@ -134,6 +134,14 @@ def test_a_few_patients_name_no_shortcut():
     assert group.at_one_place and not group.shortcut
 
 
+def test_a_shortcut_that_moves_about_is_outside_the_masks_and_an_edge_is_not():
+    anywhere = np.array([0, 0, 0, 0, 0.02, 0.04, 0.1, 0.2, 0.3, 0.4])
+    on_the_edge = np.array([0, 0, 0, 0.01, 0.01, 0.02, 0.02, 0.03, 0.04, 0.06])
+    inside_with_strays = np.array([0, 0, 0, 0, 0, 0, 0, 0.3, 0.4, 0.5])
+    found = [suspicion.outside_masks(each) for each in (anywhere, on_the_edge, inside_with_strays)]
+    assert found == [True, False, False]
+
+
 def test_reliance_must_be_both_sure_and_large():
     assert suspicion.is_relied_on(0.2, 0.1, margin=0.5)
     assert not suspicion.is_relied_on(0.2, -0.1, margin=0.5)

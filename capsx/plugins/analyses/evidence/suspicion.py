@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-#: How many of a group's peaks must lie clear of the masks, or at one place.
+#: How many of a group's peaks must lie at one place.
 MOST = 2 / 3
-#: A peak that is nearer to a mask than this may be on the lesion's edge.
+#: Peaks that are on average nearer to the masks than this may be on the lesions' edges.
 CLEAR_OF_MASK = 0.05
 #: Peaks this near to their median are at one place, and those of a scattered group are far beyond.
 NEAR, SCATTERED = 0.08, 0.2
@@ -49,10 +49,13 @@ def is_outlined(distances: np.ndarray) -> bool:
 
 
 def outside_masks(distances: np.ndarray) -> bool | None:
-    """For a group's distances to the masks that mark something. None if they are too few to tell."""
+    """For a group's distances to the masks that mark something. None if they are too few to tell.
+
+    A shortcut that may lie anywhere often falls on a large lesion, so a bare majority is enough.
+    """
     if len(distances) < FEWEST_UNITS:
         return None
-    return bool(np.mean(distances > CLEAR_OF_MASK) >= MOST)
+    return bool(np.median(distances) > 0 and distances.mean() > CLEAR_OF_MASK)
 
 
 def is_relied_on(reliance: float, lowest: float | None, margin: float) -> bool:
