@@ -41,10 +41,11 @@ class Lending:
 
     def keys(self) -> dict[str, str]:
         """By a shard's key, the key of its lenders."""
-        return {
-            shard: key_of(list(map(self._images(lenders).get, lenders)))
-            for shard, lenders in self.lenders.items()
-        }
+        keys = {}
+        for shard, lenders in self.lenders.items():
+            images = self._images(lenders)
+            keys[shard] = key_of([None if index is None else images[index] for index in lenders])
+        return keys
 
     def loans(self, shard: Shard, images: Tensor, stored: Callable[[Shard], Record]) -> Loans:
         """`stored` gives the lending explainer's record of a shard, whose maps are used again."""

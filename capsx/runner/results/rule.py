@@ -42,7 +42,9 @@ class Candidate:
 
     @property
     def beats_borrowed(self) -> bool | None:
-        return self.lead_over_borrowed and judge(self.lead_over_borrowed) == BETTER
+        if self.lead_over_borrowed is None:
+            return None
+        return judge(self.lead_over_borrowed) == BETTER
 
     @property
     def beats_controls(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
+from typing import cast
 
 from matplotlib.figure import Figure
 
@@ -42,8 +43,8 @@ class DimensionsAnalysis(Analysis):
         self, classes: str | int | Sequence[str | int] | None = None, dimensions: int | None = None
     ) -> None:
         is_one = not isinstance(classes, list | tuple | range | None)
-        self.classes = [classes] if is_one else classes
-        if isinstance(self.classes, Sequence) and not 1 <= len(self.classes) <= MOST_CLASSES:
+        self.classes = cast("Sequence[str | int] | None", [classes] if is_one else classes)
+        if self.classes is not None and not 1 <= len(self.classes) <= MOST_CLASSES:
             raise CapsxError(
                 f"classes must name 1 to {MOST_CLASSES} classes, but names {len(self.classes):,}."
             )

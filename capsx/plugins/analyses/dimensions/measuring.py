@@ -143,7 +143,8 @@ class _Members:
         poses = at_equal_confidence(self.capsules, self.scores, units)
         typical = int(np.linalg.norm(self.capsules - poses.mean, axis=1).argmin())
         varying = poses.varying()
-        dimensions, pictures = [], []
+        dimensions: list[Dimension] = []
+        pictures: list[DimensionPictures] = []
         for number in varying[:MOST_DIMENSIONS]:
             low, high = poses.ends(number)
             dimensions.append(self._dimension(poses, number, low, high))
