@@ -256,7 +256,10 @@ def test_explainers_that_never_look_at_the_model_fail_its_check(model, tmp_path,
     checks = {c.explainer.label: c for c in results.cells if c.metric.label == CHECK}
     # A map that is blank under every randomised model cannot be compared, so it does not pass.
     assert checks.pop("blind:mixed=constant").status == "n/a"
-    assert [label for label, cell in checks.items() if not cell.fails_check] == ["honest"]
+    assert [label for label, cell in checks.items() if not cell.fails_check] == [
+        "honest",
+        "borrowed",
+    ]
     assert checks["blind:mixed=own"].mean < 0.8 and checks["honest"].is_unsteady
     assert results.conclusions[0].explainer == "honest"
 

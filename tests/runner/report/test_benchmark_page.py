@@ -89,7 +89,8 @@ def test_the_conclusions_come_first_then_pictures_then_tables(page, run):
     headlines = [found.headline for found in run.results.conclusions]
     assert page.locator(".conclusion strong").all_inner_texts() == headlines
     assert headlines[2] == "Improve the model before choosing an explainer."
-    assert headlines[0] == "Use auto, which chooses vote-map for this model."
+    # Twelve digits are too few to tell a map from that of another digit of its class.
+    assert "auto beats the best fixed guess, but not another image's map" in headlines[0]
     assert page.locator(".conclusion").last.bounding_box()["y"] < page.viewport_size["height"]
     assert terminal.summary(run.results).splitlines()[1].strip() == headlines[0]
     rows = read_csv(run.out / "conclusions.csv")
@@ -128,9 +129,9 @@ def test_control_curves_differ_in_their_dashes_and_markers(run):
     manifest = run.results.manifest
     styles = charts.line_styles(run.results)
     controls = [styles[entry.key] for entry in manifest.explainers if entry.control]
-    assert len(controls) == 5
+    assert len(controls) == 6
     for trait in ("ls", "marker"):
-        assert len({style[trait] for style in controls}) == 5
+        assert len({style[trait] for style in controls}) == 6
 
 
 def test_nothing_is_cut_off_on_a_phone(page):

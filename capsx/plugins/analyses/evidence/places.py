@@ -93,22 +93,22 @@ def _method(run: AnalysisRun, scores: Tensor) -> tuple[str, list[str], bool]:
 
 
 def _trunks_agree(run: AnalysisRun) -> bool:
-    """Whether every fold's trunk gives one image the same features, as a frozen one does."""
+    """Whether every fold's trunk gives a few images the same features, as a frozen one does."""
     if len(run.models) == 1:
         return True
-    image = run.data.batch([0])[0]
+    images = run.data.batch(range(min(4, len(run.data))))[0]
 
     def last_features(model: Architecture, _: ImageBatch) -> Tensor:
-        trace = TrunkTrace.of(model, image.to(model.device, copy=True), trunk_grids(model)[-1:])
-        [(_count, tensors)] = trace.passes
-        return tensors[0].detach().cpu() if tensors else image
+        trace = TrunkTrace.of(model, images.to(model.device, copy=True), trunk_grids(model)[-1:])
+        features = [tensors[0].detach().flatten().cpu() for _, tensors in trace.passes if tensors]
+        return torch.cat(features) if features else images
 
     found: list[Tensor] = []
     one_of_each_fold = np.unique(run.folds, return_index=True)[1]
     run.stream(last_features, one_of_each_fold, collect=found.append)
     first = found[0]
-    return all(
-        each.shape == first.shape and (each - first).norm() <= 1e-3 * first.norm() for each in found
+    return all(  # features that are all zero show no agreement
+        each.shape == first.shape and (each - first).norm() < 1e-3 * first.norm() for each in found
     )
 
 
