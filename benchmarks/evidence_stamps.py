@@ -1,10 +1,10 @@
 """Does `evidence` find a stamp on 30% of BUSI's malignant scans, and stay silent on clean digits?
 
-python benchmarks/evidence_stamps.py runs/stamps stamps letters ring arrow --seeds 0 1 2
+python benchmarks/evidence_stamps.py runs/stamps stamps letters ring arrow --seeds 0 1 2 3
 python benchmarks/evidence_stamps.py runs/stamps clean digits mnist --seeds 0 1 2
 python benchmarks/evidence_stamps.py runs/stamps cost letters --seeds 0
 
-Settings were chosen on the stamps `tuning-*` with seed 100, and on clean digits with seed 100.
+Choose settings on the stamps `tuning-*` and on clean digits, with seed 100.
 Models are kept in the folder, so a second run only inspects.
 """
 
