@@ -99,7 +99,7 @@ def measure_classification(
     shares = _as_shares(confidences)
     present = np.unique(labels).tolist()
     rankable = present if len(present) > 1 else []
-    class_aucs, mean_auc = _aucs(shares, labels, rankable, group_ids)
+    class_aucs, auc, _ = _aucs(shares, labels, rankable, group_ids)
     matrix = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(matrix, (labels, predicted), 1)
     return Classification(
@@ -110,7 +110,7 @@ def measure_classification(
         chance=summary.chance,
         near_chance=summary.is_near_chance,
         majority_share=summary.majority_share,
-        auc=mean_auc,
+        auc=auc,
         classes=[
             _class_figures(
                 name, labels == label, predicted == label, class_aucs.get(label), group_ids
@@ -124,6 +124,16 @@ def measure_classification(
         top_k=top_k,
         roc_curves={label: roc_curve(labels == label, shares[:, label])[:2] for label in rankable},
     )
+
+
+def mean_auc(
+    scores: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None = None
+) -> tuple[Estimate, np.ndarray]:
+    """`Classification.auc`, for two classes or more, and each image's term in its error."""
+    shares = _as_shares(_in_unit_range(scores.astype(np.float64))[1])
+    _, auc, influence = _aucs(shares, labels, np.unique(labels).tolist(), group_ids)
+    assert auc is not None
+    return auc, influence
 
 
 def why_not_learnt(
@@ -159,11 +169,12 @@ def _as_shares(scores: np.ndarray) -> np.ndarray:
 
 def _aucs(
     shares: np.ndarray, labels: np.ndarray, rankable: Sequence[int], group_ids: np.ndarray | None
-) -> tuple[dict[int, Estimate], Estimate | None]:
-    """Each class's AUC against the rest, and their mean."""
+) -> tuple[dict[int, Estimate], Estimate | None, np.ndarray]:
+    """Each class's AUC against the rest, their mean, and each image's term in the mean's error."""
+    aucs: dict[int, Estimate] = {}
+    total_influence = np.zeros(len(labels))
     if not rankable:
-        return {}, None
-    aucs, total_influence = {}, np.zeros(len(labels))
+        return aucs, None, total_influence
     for label in rankable:
         is_positive = labels == label
         auc = float(roc_auc_score(is_positive, shares[:, label]))
@@ -171,9 +182,8 @@ def _aucs(
         aucs[label] = intervals.auc_with_interval(auc, influence, is_positive, group_ids)
         total_influence += influence
     mean = float(np.mean([auc.value for auc in aucs.values()]))
-    return aucs, intervals.auc_with_interval(
-        mean, total_influence / len(rankable), labels, group_ids
-    )
+    influence = total_influence / len(rankable)
+    return aucs, intervals.auc_with_interval(mean, influence, labels, group_ids), influence
 
 
 def _class_figures(

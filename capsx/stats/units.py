@@ -53,6 +53,10 @@ class Units:
         #: For each image, the share of its class that its unit holds.
         self._leverage = cell_sizes[cell] / self._class_sizes[self._class]
 
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """The sum of each unit's values."""
+        return np.bincount(self._unit, values)
+
     def terms(self, values: np.ndarray, within_classes: bool = True) -> np.ndarray:
         """Each unit's term in the error of the mean, for two units or more.
 
@@ -60,7 +64,7 @@ class Units:
         they are taken from (after Bell and McCaffrey 2002).
         """
         residuals, leverage = self._residuals(values, within_classes)
-        return np.bincount(self._unit, self.weights * residuals / np.sqrt(1 - leverage))
+        return self.totals(self.weights * residuals / np.sqrt(1 - leverage))
 
     def variance(self, values: np.ndarray, within_classes: bool = True) -> float:
         """The cluster-robust variance of the mean. For one class of lone images, it is s² / n."""

@@ -1,0 +1,66 @@
+"""What a comparison of two classifiers shows, in words that claim no more than that."""
+
+from capsx.stats.differences import LEVEL, Difference, Differences
+
+
+def named_differences(found: Differences) -> dict[str, Difference]:
+    """By name, with the one that decides the conclusion first."""
+    named = {"balanced accuracy": found.balanced_accuracy, "accuracy": found.accuracy}
+    return named if found.auc is None else {**named, "AUC": found.auc}
+
+
+def signed(value: float, figure: str) -> str:
+    """An AUC as it is, and an accuracy in points. What is not zero is never rounded to zero."""
+    value, decimals = (value, 3) if figure == "AUC" else (100 * value, 1)
+    if abs(value) < 1e-12:
+        return f"{0:.{decimals}f}"
+    while round(value, decimals) == 0:
+        decimals += 1
+    return f"{value:+.{decimals}f}"
+
+
+def p_text(p_value: float) -> str:
+    """As `0.031` or `< 0.001`. It is never rounded up to 0.05."""
+    if p_value < 0.001:
+        return "< 0.001"
+    return "< 0.05" if p_value < LEVEL <= round(p_value, 3) else f"{p_value:.3f}"
+
+
+def describe(found: Difference, figure: str) -> str:
+    """As `+1.2 points, 95% interval -0.3 to +2.7, p = 0.120`."""
+    text = signed(found.difference, figure) + ("" if figure == "AUC" else " points")
+    if found.low is None or found.high is None or found.p_value is None:
+        return text
+    p = p_text(found.p_value)
+    interval = f"{signed(found.low, figure)} to {signed(found.high, figure)}"
+    return f"{text}, 95% interval {interval}, p {p if p.startswith('<') else f'= {p}'}"
+
+
+def conclusion(found: Differences, first: str, second: str) -> str:
+    """One sentence on one training of each of two named models.
+
+    Balanced accuracy alone decides it, since one of three tests would pass by luck too often.
+    """
+    (figure, deciding), *others = named_differences(found).items()
+    numbers = f"{first} minus {second}: {describe(deciding, figure)}"
+
+    def leader(each: Difference) -> str:
+        return first if each.difference > 0 else second
+
+    if deciding.is_shown:
+        verdict = (
+            f"{leader(deciding)} has the higher {figure}, by more than the luck of the test "
+            f"images explains ({numbers})"
+        )
+    else:
+        verdict = (
+            f"these images show neither that {first} and {second} differ in {figure} nor that "
+            f"they are equal ({numbers})"
+        )
+    dissent = [
+        f"{name} favours {leader(each)} ({describe(each, name)})"
+        for name, each in others
+        if each.is_shown and not (deciding.is_shown and leader(each) == leader(deciding))
+    ]
+    though = f", though {' and '.join(dissent)}" if dissent else ""
+    return f"As trained this once, {verdict}{though}."
