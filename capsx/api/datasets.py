@@ -23,6 +23,8 @@ def dataset(
     root: str | os.PathLike[str] | None = None,
     split: str = "train",
     *,
+    labelled: bool = True,
+    masks: str | os.PathLike[str] | bool | None = None,
     limit: int | None = None,
     seed: int = 0,
     image_size: int | str | Sequence[int] | None = None,
@@ -35,6 +37,10 @@ def dataset(
         name: a registered name, or the path of a folder per class, a `.npz` or a CSV.
         root: where a named data set's files are; by default `CAPSX_DATA_ROOT`.
         split: `train` or `test`. Data that has no splits is returned whole.
+        labelled: False for images that have no labels, such as a folder of scans. Each is then
+            scored for its predicted class, and nothing that needs a label is measured.
+        masks: a folder of masks, which are matched to the images by name or by number. False
+            looks for none. By default they are looked for among the images.
         limit: keep at most this many images, seeded and stratified by class.
         seed: for `limit`.
         image_size: resize to this, as `32`, `(40, 56)` or `"40x56"`.
@@ -43,16 +49,21 @@ def dataset(
         options: the data set's own, such as `classes` to name those of a `.npz`.
 
     Returns:
-        A data set whose items are a (C, H, W) image in [0, 1] and a class index.
+        A data set whose items are a (C, H, W) image in [0, 1] and a class index, or -1 for none.
 
     Raises:
-        CapsxError: if the name is unknown, or the files are missing or cannot be read.
+        CapsxError: if the name is unknown, the files are missing or cannot be read, or it is
+            unclear which mask is whose.
     """
     size = None if image_size is None else _as_size(image_size)
     if limit is not None:
         in_range("limit", limit, 1)
     if pixel_range is not None:
         options["pixel_range"] = pixel_range
+    if labelled is not True:
+        options["labelled"] = labelled
+    if masks is not None:
+        options["masks"] = Path(masks) if isinstance(masks, os.PathLike) else masks
     root = root or os.environ.get("CAPSX_DATA_ROOT")
     data = open_name_or_path(name, Path(root).expanduser() if root else None, split, options)
     if len(data) == 0:

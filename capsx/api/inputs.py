@@ -44,7 +44,7 @@ Images = _Image | Sequence[_Image] | torch.utils.data.Dataset[Any] | DataLoader[
 class Inputs(ABC):
     """A model's inputs. `inputs[indices]` reads them as (B, C, H, W) floats in [0, 1]."""
 
-    #: The data set, with the model's class numbers, if the images have labels.
+    #: The data set, with the model's class numbers, if the images are one. It may have no labels.
     data: Dataset | None = None
     #: Where the images are, and so where results go.
     device = torch.device("cpu")
@@ -85,7 +85,7 @@ def as_inputs(
         data = _array_dataset(given[0], given[1], scale) if is_pair else as_dataset(given)
         if scale and not isinstance(data, Rescalable):
             raise CapsxError("For this data set, give pixel_range= to capsx.dataset instead.")
-        return _LabelledInputs(on_given_scale(data, scale) if scale else data, model)
+        return _DatasetInputs(on_given_scale(data, scale) if scale else data, model)
     if _is_other_collection(given):
         return _UnlabelledItems(given, model, scale)
     return _ListedInputs(list(_flattened(given, finder or FileFinder())), model, scale)
@@ -113,7 +113,7 @@ def as_dataset(given: Any, split: str = "train") -> Dataset:
     return data
 
 
-class _LabelledInputs(Inputs):
+class _DatasetInputs(Inputs):
     data: Dataset
 
     def __init__(self, data: Dataset, model: Architecture) -> None:
@@ -131,7 +131,7 @@ class _LabelledInputs(Inputs):
         return Source(
             file=data.path(index),
             index=int(data.source_indices[index]),
-            label=data.classes[int(data.labels[index])],
+            label=data.label_name(index),
             read=partial(data.original, index),
             read_mask=partial(data.original_mask, index),
             preprocessing=data.preprocessing,

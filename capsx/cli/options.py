@@ -16,6 +16,13 @@ ModelOrFolds = Annotated[
 Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
 OutFolder = Annotated[Path, Option(help="The folder to write to.")]
 DatasetName = Annotated[str, Option(help="A registered name, or a folder, .npz or listing.")]
+Labelled = Annotated[
+    bool,
+    Option("--labelled/--unlabelled", help="With no labels, the predicted classes are scored."),
+]
+Masks = Annotated[
+    Path | None, Option(help="A folder of masks, matched to the images by name or by number.")
+]
 ImagePaths = Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")]
 Split = Annotated[str | None, Option(help="Of the data set. [default: test]")]
 StudiedSplit = Annotated[

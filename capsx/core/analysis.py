@@ -32,7 +32,7 @@ class Headline:
 class AnalysisRun(ABC):
     """One model, or the models of folds, on one data set."""
 
-    #: The labelled images, with the models' preprocessing and class numbers.
+    #: The images, with the models' preprocessing and class numbers.
     data: Dataset
     seed: int
     #: The model of each fold, or the one model. Run them through `stream`.
@@ -89,6 +89,8 @@ class Analysis(ABC):
 
     #: Capabilities that the model must have, such as "decoder"; "masks" for true masks.
     requires: frozenset[str] | set[str] = frozenset()
+    #: Set it to False if it can do without: it then runs where `run.data.labelled` is False too.
+    needs_labels = True
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
 

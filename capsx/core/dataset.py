@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.core.errors import CapsxError
+from capsx.core.errors import CapsxError, NotApplicable
 from capsx.core.preprocessing import Preprocessing, unit_floats
+
+#: What an item has in place of a class index, in data that has no labels. It is no class.
+NO_LABEL = -1
 
 
 class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
@@ -20,6 +23,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
 
     classes: Sequence[str]
     name = "data"
+    #: False for images alone. Asking for `labels` is then an error, and items have -1 for a class.
+    labelled = True
     #: An image counts as correct if its label is among this many top classes.
     top_k = 1
     #: True when there are no splits, so that "train" and "test" are the same images.
@@ -58,7 +63,13 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     @cached_property
     def labels(self) -> Tensor:
         """(N,). Set this in the constructor where it is known without reading the images."""
+        if not self.labelled:
+            raise NotApplicable(f"This needs labels, and {self.name} was opened without them.")
         return torch.tensor([int(label) for _, label in self], dtype=torch.long)
+
+    def label_name(self, index: int) -> str | None:
+        """An image's true class; None if the data has no labels."""
+        return self.classes[int(self.labels[index])] if self.labelled else None
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
@@ -101,6 +112,13 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
 def checked_batch(data: Dataset, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """What `batch` returns: floats in [0, 1] and class indices, on the CPU."""
     return unit_floats(images.cpu(), f"The images of {data.description}"), labels.cpu().long()
+
+
+def item_labels(data: Dataset, indices: Sequence[int]) -> Tensor:
+    """What these items have beside their images."""
+    if data.labelled:
+        return data.labels[list(indices)]
+    return torch.full((len(indices),), NO_LABEL, device="cpu")
 
 
 def redefines(data: Dataset, base: type[Dataset], *methods: str) -> bool:

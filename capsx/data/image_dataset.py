@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import checked_batch, redefines
+from capsx.core.dataset import checked_batch, item_labels, redefines
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_values import file_values, fit_files
 from capsx.data.folders.tree import natural_order
@@ -29,7 +29,10 @@ def ordered_classes(names: Iterable[str]) -> list[str]:
 
 
 class ImageFiles(Rescalable):
-    """`files` pairs each path with a class name; `masks`, if given, has each one's mask files."""
+    """`files` pairs each path with a class name; `masks`, if given, has each one's mask files.
+
+    With no `classes` there are no labels, and the names in `files` are not read.
+    """
 
     #: True where most files are known by their headers, so that one of zeros and ones may be left.
     refuses_dark_files = False
@@ -48,7 +51,9 @@ class ImageFiles(Rescalable):
         numbers = {name: index for index, name in enumerate(classes)}
         self._paths = [str(path.absolute()) for path, _ in files]
         self._masks = [[path.absolute() for path in paths] for paths in masks or ()]
-        self.labels = torch.tensor([numbers[name] for _, name in files], dtype=torch.long)
+        self.labelled = bool(classes)
+        if self.labelled:
+            self.labels = torch.tensor([numbers[name] for _, name in files], dtype=torch.long)
         self.classes, self.preprocessing = list(classes), preprocessing
 
     @property
@@ -71,7 +76,7 @@ class ImageFiles(Rescalable):
         return len(self._paths)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.prepared(index, self.preprocessing), int(self.labels[index])
+        return self.prepared(index, self.preprocessing), int(item_labels(self, [index]))
 
     def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
         """`preprocessing(self.original(index))`, without holding a large original in floats."""
@@ -88,7 +93,8 @@ class ImageFiles(Rescalable):
         if redefines(self, ImageFiles, "__getitem__"):
             return super().batch(indices)
         rows = [int(index) for index in indices]
-        return checked_batch(self, self.prepared_batch(rows, self.preprocessing), self.labels[rows])
+        images = self.prepared_batch(rows, self.preprocessing)
+        return checked_batch(self, images, item_labels(self, rows))
 
     def prepared_batch(self, indices: list[int], preprocessing: Preprocessing) -> Tensor:
         """`prepared` for each index, stacked."""

@@ -22,6 +22,8 @@ def for_model(data: Dataset, model: Architecture) -> View:
     """Labels are matched by name where both sides have names, and else keep their indices."""
     data = on_models_scale(data, model)
     preprocessing = _preprocessing_for(data, model)
+    if not data.labelled:
+        return View(data, None, preprocessing, model.classes)
     from_torch = isinstance(underlying(data), TorchDataset)
     model_is_named = not _are_stand_ins(model.classes)
     data_is_named = not _are_stand_ins(data.classes)

@@ -20,10 +20,12 @@ from capsx.data.folders.tables import (
     tables_beside,
 )
 from capsx.data.folders.tree import list_folder
+from capsx.data.folders.unlabelled import read_unlabelled
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.listing import ListingOptions, is_listing, listings_per_split, read_listing
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.splits.names import choose_split, split_named, split_notes
+from capsx.data.views import without_labels
 
 _FOLDERS_ARE_GROUPS = (
     "Folders are taken for patients, which no split divides; group_column=false says otherwise."
@@ -52,12 +54,15 @@ def open_path(
     zero_row: str | int | None = None,
     sheet: str | int | None = None,
     listing: bool = True,
+    labelled: bool = True,
 ) -> Dataset:
     """A folder per class, a `.npz`, a listing, or a folder that holds such files."""
     name = path.resolve().name if path.is_dir() else path.stem
     wanted = None if classes is None else as_class_names(classes)
     if group_pattern is not None and group_column not in (None, False):
         raise CapsxError("group_pattern= is not for use beside group_column=.")
+    if wanted and not labelled:
+        raise CapsxError("classes= is for labelled data. With no labels, they are the model's.")
     has_no_groups = group_column is False  # which may be said of any kind of data
     options = ListingOptions(
         *(path_column, label_column, split_column, mask_column, images, literal_labels),
@@ -97,6 +102,8 @@ def open_path(
             data = read_npz(file, split, classes=wanted, channels=channels, per_split=per_split)
             if masks is False:
                 data.mask_levels = None
+        elif path.is_dir() and not labelled and not says_listing:
+            data = read_unlabelled(list_folder(path), split, _mask_place(masks), splits, chosen)
         elif path.is_dir():
             reading = _FolderOptions(masks, splits, chosen, says_folders, says_listing)
             data = _read_directory(path, split, options, reading)
@@ -123,7 +130,7 @@ def open_path(
         elif data.groups is None and not has_no_groups:
             data.groups = _patients(data, root)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
-    return data
+    return data if labelled else without_labels(data)
 
 
 def is_data_file(path: Path) -> bool:
@@ -164,9 +171,7 @@ def _read_directory(
         _refuse_masks(given.masks)
         return _read_tables(path, labelling, split, options)
 
-    masks = given.masks
-    is_place = masks and not isinstance(masks, bool)
-    place = Path(str(masks)).expanduser() if is_place else masks is not False
+    place = _mask_place(given.masks)
     wanted = as_class_names(options.classes) if options.classes else []
     data, sources = read_folder(tree, split, place, given.splits, given.split_folders, wanted)
     if tables:
@@ -178,6 +183,13 @@ def _read_directory(
             data.groups = sources
             data.notes = [*data.notes, _FOLDERS_ARE_GROUPS]
     return data
+
+
+def _mask_place(masks: str | Path | bool | None) -> Path | bool:
+    """The folder of masks, or whether to look for them."""
+    if masks and not isinstance(masks, bool):
+        return Path(str(masks)).expanduser()
+    return masks is not False
 
 
 def _read_tables(
@@ -205,7 +217,7 @@ def _read_tables(
 def _patients(data: ImageFiles, root: Path) -> list[str] | None:
     if patients := dicom_patients(data.paths):
         return patients
-    labels = [data.classes[label] for label in data.labels.tolist()]
+    labels = [data.label_name(index) or "" for index in range(len(data))]
     if people := people_in_folders(data.paths, labels, root):
         data.notes = [*data.notes, _FOLDERS_ARE_GROUPS]
     return people

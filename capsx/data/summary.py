@@ -37,13 +37,9 @@ def summary(data: Dataset, split: str) -> list[str]:
     channels, height, width = data.preprocessing.shape
     colour = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
     masks = "no masks" if data.original_mask(0) is None else "with masks"
-    counts = data.labels.bincount(minlength=len(data.classes)).tolist()
-    classes = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
-    if len(classes) > _MOST_CLASSES:
-        classes[_MOST_CLASSES:] = [f"and more, all with {min(counts):,} to {max(counts):,} images"]
     images = (
         f"{data.name}{'' if data.unsplit else f', {split} split'}: {len(data):,} {colour} images at "
-        f"{height} x {width}, {masks}, in {len(data.classes)} classes: {', '.join(classes)}."
+        f"{height} x {width}, {masks}, {_classes_of(data)}."
     )
 
     reading = list(data.notes)
@@ -55,6 +51,16 @@ def summary(data: Dataset, split: str) -> list[str]:
     if data.passed_over:
         reading.append(f"Passed over: {by_kind(data.passed_over)}.")
     return [images, "  " + " ".join(reading)] if reading else [images]
+
+
+def _classes_of(data: Dataset) -> str:
+    if not data.labelled:
+        return "with no labels"
+    counts = data.labels.bincount(minlength=len(data.classes)).tolist()
+    classes = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
+    if len(classes) > _MOST_CLASSES:
+        classes[_MOST_CLASSES:] = [f"and more, all with {min(counts):,} to {max(counts):,} images"]
+    return f"in {len(data.classes)} classes: {', '.join(classes)}"
 
 
 def is_document(file: Path) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import ArrayDataset, Dataset, checked_batch, redefines
+from capsx.core.dataset import ArrayDataset, Dataset, checked_batch, item_labels, redefines
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_values import usual_shape
@@ -43,14 +43,16 @@ class View(Dataset):
         self.source_indices = source.source_indices[self.indices]
         if (groups := groups_of(source)) is not None:
             self.groups = [groups[index] for index in self.indices.tolist()]
-        labels = source.labels.cpu()[self.indices]
-        self.labels = labels if renumber is None else renumber[labels]
+        self.labelled = source.labelled
+        if self.labelled:
+            labels = source.labels.cpu()[self.indices]
+            self.labels = labels if renumber is None else renumber[labels]
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.prepared(index, self.preprocessing), int(self.labels[index])
+        return self.prepared(index, self.preprocessing), int(item_labels(self, [index]))
 
     def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
         if isinstance(self.source, ImageFiles | TorchDataset | View):
@@ -61,7 +63,8 @@ class View(Dataset):
         if redefines(self, View, "__getitem__", "prepared", "original"):
             return super().batch(indices)
         rows = [int(index) for index in indices]
-        return checked_batch(self, self.prepared_batch(rows, self.preprocessing), self.labels[rows])
+        images = self.prepared_batch(rows, self.preprocessing)
+        return checked_batch(self, images, item_labels(self, rows))
 
     def prepared_batch(self, indices: list[int], preprocessing: Preprocessing) -> Tensor:
         """`prepared` for each index, stacked."""
@@ -100,6 +103,16 @@ class Interleaved(View):
 
     def original(self, index: int) -> Tensor:
         return self._readings[index].original(index)
+
+
+def without_labels(data: Dataset) -> Dataset:
+    """The same images, with no way to ask for their labels."""
+    if not data.labelled:
+        return data
+    view = View(data)
+    view.labelled, view.classes = False, []
+    del view.labels
+    return view
 
 
 def chosen_images(data: Dataset, indices: Sequence[int]) -> Dataset:

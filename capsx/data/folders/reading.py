@@ -75,7 +75,7 @@ def read_folder(
     # All splits take their size and colour from the training images.
     shape = usual_shape([path for path, _ in files.get("train") or files[chosen]])
     names = classes or _classes(files)
-    data = ImageFiles(files[chosen], names, shape, _masks_of(images, found, masks))
+    data = ImageFiles(files[chosen], names, shape, masks_of(images, found, masks))
 
     present = files.keys() - {WHOLE}
     used = {path for pairs in files.values() for path, _ in pairs}
@@ -201,7 +201,7 @@ def _check_imageless(folder: Folder, filled_elsewhere: bool) -> None:
         raise CapsxError(f"The class folder {folder.path} has no images. Fill or remove it.")
 
 
-def _masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list[Path]] | None:
+def masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list[Path]] | None:
     bare = [image for image in images if image not in found.of_image]
     if bare and isinstance(place, Path):
         raise CapsxError(

@@ -157,7 +157,7 @@ def _pairs_in(folder: Folder, parent: Folder) -> Pairs | None:
     if pairs and _masks_of_photographs(pairs):
         return pairs
     photographs = (image for other in siblings for image in other.images())
-    if only_says_masks(folder.name) and _are_masks(folder.images(), photographs):
+    if only_says_masks(folder.name) and are_masks(folder.images(), photographs):
         raise CapsxError(
             f"{folder.path} seems to hold masks, but their names do not tell whose. Make it mirror "
             "the images' folders, or give masks=false if it is a class."
@@ -165,7 +165,7 @@ def _pairs_in(folder: Folder, parent: Folder) -> Pairs | None:
     return None
 
 
-def _are_masks(files: Iterable[Path], images: Iterable[Path]) -> bool:
+def are_masks(files: Iterable[Path], images: Iterable[Path]) -> bool:
     """By their pixels, which tell only if the images do not look like masks too."""
     return all(map(looks_like_mask, islice(files, _SAMPLE))) and not all(
         map(looks_like_mask, islice(images, _SAMPLE))
@@ -173,7 +173,7 @@ def _are_masks(files: Iterable[Path], images: Iterable[Path]) -> bool:
 
 
 def _masks_of_photographs(pairs: Pairs) -> bool:
-    return _are_masks((mask for _, mask in pairs), (image for image, _ in pairs))
+    return are_masks((mask for _, mask in pairs), (image for image, _ in pairs))
 
 
 def _take_named_masks(tree: Folder, masks: Masks) -> None:
@@ -185,7 +185,7 @@ def _take_named_masks(tree: Folder, masks: Masks) -> None:
         alone += unpaired
     named = {*alone, *(mask for _, mask in pairs)}
     photographs = (image for image in tree.images() if image not in named)
-    if len(alone) > len(pairs) and not _are_masks(alone, photographs):
+    if len(alone) > len(pairs) and not are_masks(alone, photographs):
         masks.notes.append(
             f"Files named like masks that have no image beside them are read as images "
             f"({len(alone):,}, such as {alone[0].name})."

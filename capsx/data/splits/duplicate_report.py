@@ -85,7 +85,7 @@ def report_duplicates(
 
     def describe(split: str, index: int) -> Copy:
         part = parts[split]
-        label = str(part.classes[int(part.labels[index])])
+        label = str(part.label_name(index) or "")
         label = label if part is data else renamed.get(label, label)
         return Copy(split, int(part.source_indices[index]), label, part.path(index))
 

@@ -70,7 +70,7 @@ def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
     if count < 2:
         return []
     small, digests = thumbnails(parts)
-    names = [str(part.classes[label]) for part in parts for label in part.labels.tolist()]
+    names = [str(part.label_name(index)) for part in parts for index in range(len(part))]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
     labels = np.array([numbers[name] for name in names])
     key = hashlib.sha256(b"".join([b"%d," % searched, *digests, labels.tobytes()])).digest()

@@ -26,6 +26,11 @@ def stratified_order(labels: Tensor, seed: int, balanced: bool = False) -> Tenso
     return shuffled[turn.argsort(stable=True)]
 
 
+def strata(data: Dataset) -> Tensor:
+    """(N,), what a sample keeps in proportion: the labels, or else one stratum of all images."""
+    return data.labels if data.labelled else torch.zeros(len(data), dtype=torch.long, device="cpu")
+
+
 class Limited(View):
     """What a limit leaves of a data set. The other images are not read, which is its purpose."""
 
@@ -34,7 +39,7 @@ def subset(data: Dataset, limit: int | None, seed: int) -> Dataset:
     """At most `limit` images, seeded and stratified, in their original order."""
     if limit is None or limit >= len(data):
         return data
-    return Limited(data, stratified_order(data.labels, seed)[:limit].sort().values)
+    return Limited(data, stratified_order(strata(data), seed)[:limit].sort().values)
 
 
 def hold_out(data: Dataset, share: float, seed: int) -> tuple[Part, Part]:

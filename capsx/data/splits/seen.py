@@ -301,7 +301,7 @@ def _proved_indices(history: Mapping[str, Any], pool: Dataset) -> Iterator[Tenso
             yield others
         return
     count = settings.get("images")
-    if not count or count > len(pool):
+    if not count or count > len(pool) or not pool.labelled:
         return
     # Both `limit=` and a held-out share keep the start of this order.
     order = stratified_order(pool.labels, seed=0)

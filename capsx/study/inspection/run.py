@@ -13,7 +13,7 @@ from capsx.api.plugin_calls import unmet_need
 from capsx.core import Analysis, AnalysisRun, Architecture, Dataset, ImageBatch
 from capsx.core.errors import NotApplicable, PluginError
 from capsx.core.origins import origin
-from capsx.data.splits.sampling import stratified_order
+from capsx.data.splits.sampling import strata, stratified_order
 from capsx.data.splits.splitter import grouped
 
 
@@ -37,6 +37,8 @@ class StreamingRun(AnalysisRun):
 
     def measure(self, name: str, analysis: Analysis) -> Any:
         """The analysis's result. Raises `NotApplicable` with the reason if it has none."""
+        if analysis.needs_labels and not self.data.labelled:
+            raise NotApplicable("it needs labels, and these images have none")
         has_masks = "masks" in analysis.requires and any(
             self.data.mask(index) is not None for index in range(len(self.data))
         )
@@ -65,7 +67,7 @@ class StreamingRun(AnalysisRun):
         return self._group_ids.copy()
 
     def sample(self, count: int) -> np.ndarray:
-        return stratified_order(self.data.labels, self.seed)[:count].sort().values.numpy()
+        return stratified_order(strata(self.data), self.seed)[:count].sort().values.numpy()
 
     def stream(
         self,
