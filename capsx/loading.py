@@ -11,6 +11,7 @@ from torch import Tensor
 
 from capsx.adapt.examples import EXAMPLES
 from capsx.adapt.factory import from_factory, from_factory_for
+from capsx.api.ensemble import Ensemble
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.folders.file_finding import FoundFile
 from capsx.data.images import read_image
@@ -18,6 +19,7 @@ from capsx.data.pixel_range import PixelRange
 from capsx.data.splits.sampling import stratified_order
 from capsx.runtime.devices import choose_device
 from capsx.training import checkpoint
+from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
 
 
 def is_factory(source: str | os.PathLike[str]) -> bool:
@@ -63,7 +65,7 @@ def load_model(
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: Any,
     device: str | torch.device = "cpu",
     *,
     weights: str | os.PathLike[str] | None = None,
@@ -73,7 +75,9 @@ def load(
 
     Args:
         path: a checkpoint, of which nothing is unpickled; or `file.py:factory` or
-            `package.module:factory`, whose code is run.
+            `package.module:factory`, whose code is run. Or the folds of one training, as the path
+            that named them or as a list of models or checkpoints: they become one model, whose
+            scores are the mean of theirs.
         device: where the model is put, and where a factory's module is probed.
         weights: a file of weights for a factory's module, opened with `weights_only=True`.
         example: images in [0, 1] for `capsx.wrap`, if the factory returns a bare module. They give
@@ -87,7 +91,7 @@ def load(
         CapsxWarning: if a checkpoint's training did not finish, or if a bare module has no
             `example`, so that its input size is a guess.
     """
-    if is_factory(path):
+    if not isinstance(path, list | tuple) and is_factory(path):
         chosen = choose_device(device)
         file = Path(weights).expanduser() if weights else None
         return from_factory_for(str(path), file, example, chosen)
@@ -96,4 +100,6 @@ def load(
         raise CapsxError(
             f"Give {argument} only with a file.py:factory model; a checkpoint has its own."
         )
-    return checkpoint.load(path, device)
+    is_one_file = isinstance(path, str | os.PathLike) and Path(path).expanduser().is_file()
+    folds = None if is_one_file and SCORES_SUFFIX not in str(path) else load_folds(path, device)
+    return Ensemble(folds) if folds else checkpoint.load(path, device)

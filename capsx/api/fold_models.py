@@ -22,6 +22,14 @@ class FoldModels:
     def are_folds(self) -> bool:
         return len(self.models) > 1
 
+    @property
+    def scoring(self) -> str | None:
+        """How a set of folds scores the images, as a phrase; None for one model."""
+        if self.are_folds:
+            return "out of fold"
+        count = len(self.models[0].members)
+        return f"mean of {count} folds" if count > 1 else None
+
     def model_of(self, index: int) -> Architecture:
         return self.models[self.of_image[index]]
 

@@ -98,6 +98,8 @@ class SeenImages:
     salt: str
     #: False if the model had been trained before, on images of which there is no record.
     is_complete: bool = True
+    #: In the united record of several models, the others' salts, which `groups` were made with too.
+    other_salts: tuple[str, ...] = ()
 
 
 def margin_loss(scores: Tensor, labels: Tensor) -> Tensor:
@@ -273,6 +275,16 @@ class Architecture(nn.Module):
             "routing": any(isinstance(part, Router) for part in self.modules()),
         }
         return set(self.provides) | {name for name, present in noticed.items() if present}
+
+    @property
+    def members(self) -> list["Architecture"]:
+        """The models whose mean its scores are: the folds of a set, or else itself alone."""
+        return [self]
+
+    @property
+    def branches(self) -> list["Architecture"]:
+        """As `members`, but folds that share their whole trunk count as one."""
+        return [self]
 
     def modules_by_name(self) -> dict[str, nn.Module]:
         """The model's modules, under the names that a user gives as `layer=`."""

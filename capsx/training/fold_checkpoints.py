@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from capsx import registry
+from capsx.api.ensemble import Ensemble
 from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.splits.seen import differs_from_fold, fold_signatures
@@ -80,8 +81,10 @@ def first_fold_named_by(source: str | os.PathLike[str]) -> Path | None:
     return fold_path(path, 1)
 
 
-def load_folds(source: Any, device: str = "cpu") -> list[Architecture] | None:
+def load_folds(source: Any, device: Any = "cpu") -> list[Architecture] | None:
     """The models of all folds in order, from a list or a path; None if `source` is one model."""
+    if isinstance(source, Ensemble):
+        return source.folds
     if isinstance(source, str | os.PathLike):
         first = first_fold_named_by(source)
         if first is None:
@@ -141,7 +144,7 @@ def _record_of(model: Architecture, name: str) -> dict[str, Any]:
     record = model.history.get("fold")
     if record is None:
         raise CapsxError(
-            f"{name} is no finished fold. Several models are ranked together only if one training "
+            f"{name} is no finished fold. Several models act as one only if one training "
             "with folds= made them; finish an interrupted one with resume=True."
         )
     is_whole = isinstance(record, dict) and all(

@@ -189,8 +189,9 @@ class Recogniser:
         record = self._record
         if groups is not None:
             is_named = np.array([bool(group_name(group)) for group in groups], dtype=bool)
-            is_known = np.isin(_group_digests(groups, record.salt), record.groups.numpy())
-            flags = flags | (is_named & is_known)
+            for salt in (record.salt, *record.other_salts):
+                is_known = np.isin(_group_digests(groups, salt), record.groups.numpy())
+                flags = flags | (is_named & is_known)
         if data is not None:
             flags = _with_ties(flags, data)
         return flags if record.is_complete or flags.any() else None
@@ -221,6 +222,26 @@ def with_signatures(record: SeenImages, signatures: Tensor) -> SeenImages:
     # Sorting drops repeats, and the order of the images, which might reveal their classes.
     rows = np.unique(torch.cat([record.signatures, signatures]).float().numpy(), axis=0)
     return replace(record, signatures=torch.from_numpy(rows).half())
+
+
+def united_records(records: Sequence[SeenImages | None]) -> SeenImages | None:
+    """All that any of several models has seen."""
+    known = [record for record in records if record is not None]
+    if not known:
+        return None
+    united = replace(
+        known[0],
+        groups=torch.cat([record.groups for record in known]),
+        is_complete=all(record is not None and record.is_complete for record in records),
+        other_salts=tuple(record.salt for record in known[1:]),
+    )
+    return with_signatures(united, torch.cat([record.signatures for record in known]))
+
+
+def rescaled_record(record: SeenImages, offset: float, factor: float) -> SeenImages:
+    """The record of `offset + factor · image` for each image. Signatures are linear in pixels."""
+    white = _projected(torch.ones(1, _SIDE, _SIDE)).float()
+    return replace(record, signatures=(offset * white + factor * record.signatures.float()).half())
 
 
 def is_known_again(record: SeenImages, data: Dataset) -> bool:

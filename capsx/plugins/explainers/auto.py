@@ -53,7 +53,7 @@ class Auto(Chooser):
         self.signed = against is not None
 
     def choose(self, model: Architecture) -> Choice:
-        grids = trunk_grids(model)
+        grids = trunk_grids(model.branches[0])
         if not grids and not _has_gradient(model):
             reason = "the model's scores have no gradient for the image"
             if self.against is not None:

@@ -57,13 +57,21 @@ class _Upsampled:
         self.model, self.layer = model, layer
 
     def attribute(self, images: Tensor, target: Tensor) -> Tensor:
+        # The layers of a set of folds are the channels of one layer, so the ReLU comes after.
+        first, *others = (_Upsampled(member, self.layer) for member in self.model.members)
+        cells, module = first._cells(images, target)
+        cells = torch.stack([cells, *(other._cells(images, target)[0] for other in others)])
+        layer = first._placed_grid(module)
+        return upsample(cells.mean(dim=0).relu(), first.model, layer=layer, images=images)
+
+    def _cells(self, images: Tensor, target: Tensor) -> tuple[Tensor, nn.Module]:
+        """The signed (B, 1, h, w) map, and a module that gives its grid."""
         # Convolutions side by side, one per capsule dimension, are the channels of one layer.
         modules = self._modules(images)
         parts = [self._grid(module, images, target) for module in modules]
         if parts[0].shape[2:] == (1, 1):
             raise NotApplicable(f"The layer {self.layer!r} does not give a grid of several cells.")
-        cells = torch.stack(parts).sum(dim=0).relu()
-        return upsample(cells, self.model, layer=self._placed_grid(modules[-1]), images=images)
+        return torch.stack(parts).sum(dim=0), modules[-1]
 
     def _placed_grid(self, module: nn.Module) -> FeatureGrid:
         named = self.model.modules_by_name()

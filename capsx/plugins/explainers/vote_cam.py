@@ -1,16 +1,24 @@
 """vote-cam."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable
+from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
 from capsx.plugins.explainers.vote_map import explained_scores
 from capsx.toolkit import FeatureGrid, TrunkTrace, trunk_grids, upsample_as_measured, vote_sum_of
 
 _FINER_RESOLUTIONS = 2
 _NEGATIVE_SCALE = 1e-7
+
+
+@dataclass
+class _BranchTraces(Trace):
+    """A model's scores, and a pass through each of its trunks."""
+
+    traces: Sequence[TrunkTrace] = ()
 
 
 class VoteCAM(Explainer):
@@ -27,6 +35,9 @@ class VoteCAM(Explainer):
 
     If the head reads a class token alone, step 1 is taken before the last block, and a term is
     `Σ_channels relu((A − mean A) · G)`, with the mean over the cells.
+
+    For a set of folds with a trunk each, a layer's terms are averaged over the folds before step 3
+    keeps their positive part, so each fold counts by its share of the mean score.
 
     Where the cells' terms are negative the map is zero, and `raw` keeps their order, just below
     zero. A metric that hides the least relevant pixels would otherwise pick them at random.
@@ -52,7 +63,14 @@ class VoteCAM(Explainer):
     def __init__(self, against: int | str | None = None) -> None:
         self.against = against
 
-    def first_pass(self, model: Architecture, images: Tensor) -> TrunkTrace:
+    def first_pass(self, model: Architecture, images: Tensor) -> Trace:
+        held = vote_sum_of(model).held
+        traces = [self._trunk_trace(branch, images, held) for branch in model.branches]
+        return _BranchTraces(
+            torch.stack([each.scores for each in traces]).mean(dim=0), traces=traces
+        )
+
+    def _trunk_trace(self, model: Architecture, images: Tensor, held: bool) -> TrunkTrace:
         grids = trunk_grids(model)
         if not grids:
             if model.gradient_fault:
@@ -64,25 +82,33 @@ class VoteCAM(Explainer):
                 "through on their way to the image. The method auto picks one that applies."
             )
         layers = last_of_each_resolution(grids)[: 1 + _FINER_RESOLUTIONS]
-        return TrunkTrace.of(model, images, layers, vote_sum_of(model).held)
+        return TrunkTrace.of(model, images, layers, held)
 
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:
-        trace = batch.trace
-        assert isinstance(trace, TrunkTrace)
+        assert isinstance(batch.trace, _BranchTraces)
+        traces = batch.trace.traces
+        shares = [
+            self._terms(branch, batch, trace)
+            for branch, trace in zip(model.branches, traces, strict=True)
+        ]
+        maps, trace = torch.stack(shares).mean(dim=0), traces[0]
+        details: dict[str, str | bool | float] = {
+            "layers": ", ".join(map(str, trace.grids)),
+            "held": trace.frozen,
+        }
+        product = _product_of_positive_parts(maps)
+        raw = torch.where(product > 0, product, _faint_negative_part(maps[:, 0]))
+        return Attribution(raw, details=details)
+
+    def _terms(self, model: Architecture, batch: Batch, trace: TrunkTrace) -> Tensor:
+        """(B, layers, H, W), each layer's terms where its cells look."""
         explained = explained_scores(model, batch, trace.scores, self.against)
         (last, last_gradient), *finer = trace.activations_and_gradients(explained)
         terms = [last * last_gradient] + [values * gradient.relu() for values, gradient in finer]
         if trace.grids[0].feeds_class_token:  # the block's layer norm makes A · G sum to zero
             terms[0] = ((last - last.mean(dim=(2, 3), keepdim=True)) * last_gradient).relu()
         cells = [term.sum(dim=1, keepdim=True) for term in terms]
-        maps = upsample_as_measured(cells, model, trace.grids, batch.images)
-        details: dict[str, str | bool | float] = {
-            "layers": ", ".join(map(str, trace.grids)),
-            "held": trace.frozen,
-        }
-        product = _product_of_positive_parts(torch.cat(maps, dim=1))
-        raw = torch.where(product > 0, product, _faint_negative_part(maps[0][:, 0]))
-        return Attribution(raw, details=details)
+        return torch.cat(upsample_as_measured(cells, model, trace.grids, batch.images), dim=1)
 
 
 def last_of_each_resolution(grids: Sequence[FeatureGrid]) -> list[FeatureGrid]:
