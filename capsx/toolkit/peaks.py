@@ -42,7 +42,8 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
     They are kept from the pass that makes the maps. The batch must fit one pass of the model.
     """
     explainer, images = auto_choice(model).explainer, given.images.requires_grad_()
-    grids, count = trunk_grids(model)[-1:], len(images)
+    describer = model.branches[0]  # of folds with a trunk each, the first describes every peak
+    grids, count = trunk_grids(describer)[-1:], len(images)
     with Keeping(grids) if grids else nullcontext() as keeping:
         trace = explainer.first_pass(model, images)
     if isinstance(trace, TrunkTrace):
@@ -51,7 +52,7 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
         grids = grids or [trace.grids[0]]
         activations = _activations(trace, grids)
     elif trace is None:
-        activations = _activations(TrunkTrace.of(model, images, grids), grids)
+        activations = _activations(TrunkTrace.of(describer, images, grids), grids)
     else:
         kept = [keeping.tensor_of(grid, count) for grid in grids if keeping]
         activations = [
@@ -77,7 +78,9 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
     positions = torch.stack([highest // width, highest % width], dim=1)
     features = [
         _features_at(positions, each, centres)
-        for each, centres in zip(activations, _centres(model, grids, images.detach()), strict=True)
+        for each, centres in zip(
+            activations, _centres(describer, grids, images.detach()), strict=True
+        )
     ]
     joined = torch.cat(features, dim=1) if features else None
     return Peaks(positions, is_constant(maps), joined, grids, trace is not None)

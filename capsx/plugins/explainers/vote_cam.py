@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
+from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable
 from capsx.plugins.explainers.vote_map import explained_scores
 from capsx.toolkit import FeatureGrid, TrunkTrace, trunk_grids, upsample_as_measured, vote_sum_of
 
@@ -15,8 +15,8 @@ _NEGATIVE_SCALE = 1e-7
 
 
 @dataclass
-class _BranchTraces(Trace):
-    """A model's scores, and a pass through each of its trunks."""
+class _BranchTraces(TrunkTrace):
+    """A model's scores and its first trunk's activations, with a pass through each of its trunks."""
 
     traces: Sequence[TrunkTrace] = ()
 
@@ -63,11 +63,12 @@ class VoteCAM(Explainer):
     def __init__(self, against: int | str | None = None) -> None:
         self.against = against
 
-    def first_pass(self, model: Architecture, images: Tensor) -> Trace:
+    def first_pass(self, model: Architecture, images: Tensor) -> TrunkTrace:
         held = vote_sum_of(model).held
         traces = [self._trunk_trace(branch, images, held) for branch in model.branches]
+        scores, first = torch.stack([each.scores for each in traces]).mean(dim=0), traces[0]
         return _BranchTraces(
-            torch.stack([each.scores for each in traces]).mean(dim=0), traces=traces
+            scores, grids=first.grids, frozen=held, passes=first.passes, traces=traces
         )
 
     def _trunk_trace(self, model: Architecture, images: Tensor, held: bool) -> TrunkTrace:
