@@ -21,6 +21,7 @@ from torch import Tensor
 
 from capsx.drawing.fonts import choose_fonts
 from capsx.drawing.large_images import has_large_images, show_in_bands, write_png_in_strips
+from capsx.drawing.paper.vector_figures import being_collected
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.own_files import SOFTWARE
 
@@ -37,8 +38,14 @@ _STYLE: Any = {
     "legend.frameon": False,
     "savefig.dpi": "figure",
 }
-#: Journals refuse Matplotlib's default, Type 3 fonts.
-_TRUE_TYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
+#: By default Matplotlib writes Type 3 fonts, which journals refuse, and outlines in an SVG.
+#: The salt gives an SVG's parts the same names in every run.
+_REAL_TEXT: Any = {
+    "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "capsx",
+}
 TALLEST_CELL = 2.0  #: height over width
 _LEAST_DPI = 130
 _MOST_FIGURE_PIXELS, _LONGEST_FIGURE_SIDE = 80_000_000, 60_000
@@ -64,7 +71,7 @@ class ShownFigure(Figure):
     def savefig(self, fname: Any, **keywords: Any) -> None:
         suffix = Path(fname).suffix[1:] if isinstance(fname, str | os.PathLike) else ""
         form = keywords.get("format") or suffix or matplotlib.rcParams["savefig.format"]
-        with matplotlib.rc_context(_TRUE_TYPE):
+        with matplotlib.rc_context(_REAL_TEXT):
             super().savefig(fname, **_signed(form.lower(), keywords))
 
     def _repr_png_(self) -> bytes:
@@ -75,6 +82,9 @@ def _signed(form: str, keywords: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `savefig`, with capsx named as the picture's software."""
     if form == "png":
         return keywords | {"metadata": {"Software": SOFTWARE, **(keywords.get("metadata") or {})}}
+    if form in ("pdf", "svg"):  # with no date, so that the same figure is the same file
+        signature = {"Creator": SOFTWARE, "CreationDate" if form == "pdf" else "Date": None}
+        return keywords | {"metadata": signature | (keywords.get("metadata") or {})}
     if form in ("jpg", "jpeg", "tif", "tiff", "webp"):
         exif = Image.Exif()
         exif[ExifTags.Base.Software] = SOFTWARE
@@ -177,13 +187,24 @@ class PictureGrid:
 @styled
 def figure_bytes(figure: Figure, form: str = "png") -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings(), matplotlib.rc_context(_TRUE_TYPE):
+    with warnings.catch_warnings(), matplotlib.rc_context(_REAL_TEXT):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a control character, such as a tab
         if form == "png" and has_large_images(figure):
             write_png_in_strips(figure, buffer, SOFTWARE)
         else:
             figure.savefig(buffer, format=form, **_signed(form, {}))
+    if form == "png" and (vectors := being_collected()):
+        vectors.keep(buffer.getvalue(), figure_bytes(figure, vectors.form))
     return buffer.getvalue()
+
+
+def for_paper(name: str, draw: Callable[[], Figure]) -> None:
+    """Add a figure to `paper/figures/`, for something that a section shows as HTML.
+
+    Call it in an analysis's `section`. `draw` is called only if the run asks for PDF or SVG.
+    """
+    if vectors := being_collected():
+        vectors.named[name] = figure_bytes(draw(), vectors.form)
 
 
 def save_figure(figure: Figure, path: Path) -> Path:

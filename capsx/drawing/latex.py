@@ -5,6 +5,7 @@ import unicodedata
 
 from capsx.runtime.text_output import readable
 
+PREAMBLE = r"% Written by capsx. Needs \usepackage{booktabs} and \usepackage{graphicx}."
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
     "varsigma sigma tau upsilon varphi chi psi omega"
@@ -27,6 +28,14 @@ _COMMANDS = {
     "↓": r"$\downarrow$",
     "±": r"$\pm$",
     "×": r"$\times$",
+    "→": r"$\rightarrow$",
+    "−": "$-$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "≈": r"$\approx$",
+    "·": r"$\cdot$",
+    "†": r"\dag{}",
+    "‡": r"\ddag{}",
 }
 #: What pdfLaTeX prints with no package: these characters, and Latin letters with these accents.
 _PRINTABLE = "ßæÆœŒøØłŁıĲĳ–—‘’“”…°µ²³"
@@ -48,6 +57,20 @@ def latex_text(text: str) -> str:
         parts.append("".join(_COMMANDS.get(c, c) for c in run) if known else _other_script(run))
     # Two hyphens would become a dash, and two apostrophes a quotation mark.
     return "".join(parts).replace("--", "-{}-{}").replace("''", "'{}'{}")
+
+
+def latex_float(caption: str, label: str, tabular: list[str]) -> list[str]:
+    """The lines of a `table`, which shrinks to the line's width if it is wider."""
+    return [
+        r"\begin{table}[htbp]",
+        r"\centering\small",
+        rf"\caption{{{caption}}}",
+        rf"\label{{{label}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        *tabular,
+        "}",
+        r"\end{table}",
+    ]
 
 
 def _pdflatex_prints(character: str) -> bool:

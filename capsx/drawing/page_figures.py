@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from capsx.drawing.figures import data_uri, figure_bytes
+from capsx.drawing.paper.vector_figures import being_collected
 from capsx.drawing.pictures import Picture, show_map
 from capsx.drawing.style import Style
 
@@ -37,13 +38,16 @@ def whole(figure: Figure) -> PageFigure:
 
 def with_row_names_apart(figure: Figure) -> PageFigure:
     """For a grid of pictures, whose rows are named to the left of its first axes."""
-    image, inches = Image.open(io.BytesIO(figure_bytes(figure))), figure.get_figwidth()
+    png, inches = figure_bytes(figure), figure.get_figwidth()
+    image = Image.open(io.BytesIO(png))
     cut = round(image.width * (figure.axes[0].get_position().x0 - _NAME_GAP / inches))
     strips = []
     for left, right in ((0, cut), (cut, image.width)):
         content = io.BytesIO()
         image.crop((left, 0, right, image.height)).save(content, "png")
         strips.append(Strip(data_uri(content.getvalue()), (right - left) / image.width))
+    if (vectors := being_collected()) and (vector := vectors.of(png)):
+        vectors.keep(content.getvalue(), vector)  # the last strip stands for the whole figure
     return PageFigure(inches, strips)
 
 

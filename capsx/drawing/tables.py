@@ -1,12 +1,12 @@
 """A table of text, for the terminal, HTML, Markdown and LaTeX. Each form escapes the text."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tabulate import tabulate
 
+from capsx.drawing.markdown import markdown_text
 from capsx.drawing.pages import render
 
 _LATEX_ARROWS = {ord("↑"): r"$\uparrow$", ord("↓"): r"$\downarrow$"}
@@ -31,17 +31,12 @@ class Table:
 
     def markdown(self) -> str:
         """With its title and note."""
-        headings, *rows = (list(map(_markdown_text, row)) for row in (self.headings, *self.rows))
+        headings, *rows = (list(map(markdown_text, row)) for row in (self.headings, *self.rows))
         grid = tabulate(rows, headings, tablefmt="github", disable_numparse=True)
-        note = f"\n{_markdown_text(self.note)}\n" if self.note else ""
-        return f"### {_markdown_text(self.title)}\n\n{grid}\n{note}"
+        note = f"\n{markdown_text(self.note)}\n" if self.note else ""
+        return f"### {markdown_text(self.title)}\n\n{grid}\n{note}"
 
     def latex(self) -> str:
         """A `tabular` for booktabs, with its title as a comment."""
         grid = tabulate(self.rows, self.headings, tablefmt="latex_booktabs", disable_numparse=True)
         return f"% {' '.join(self.title.split())}\n{grid}\n".translate(_LATEX_ARROWS)
-
-
-def _markdown_text(text: str) -> str:
-    """On one line, with all escaped that Markdown would read as markup or as a link."""
-    return re.sub(r"([\\`*_|<>&$])|(?<=\])(\()", r"\\\1\2", " ".join(text.split()))

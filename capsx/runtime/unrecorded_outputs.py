@@ -65,6 +65,8 @@ def recognise(folder: Path, asking: str) -> dict[str, Found]:
     for files in found.values():
         if "report.html" in files.outputs:  # its seal knows tables of any name and heading
             tables = [file.name for file in _matching(folder, r".*\.csv") if file.is_file()]
+            paper = filter(Path.is_file, (folder / "paper").rglob("*"))
+            tables += [file.relative_to(folder).as_posix() for file in paper]
             sealed = sealed_digests(folder, ["report.html", *tables])
             files.outputs.extend(name for name in tables if sealed[name])
     return found

@@ -65,7 +65,7 @@ from capsx.toolkit.votes import DenseVotes, LinearVotes, linear_votes
 
 if TYPE_CHECKING:
     from capsx.data.splits.duplicate_report import Duplicates, find_conflicts
-    from capsx.drawing.figures import PictureGrid, new_figure, show_image, styled
+    from capsx.drawing.figures import PictureGrid, for_paper, new_figure, show_image, styled
     from capsx.drawing.fonts import drawn_names
     from capsx.drawing.page_figures import reduced, show_heatmap, thumbnail
     from capsx.drawing.pages import embedded, render_section
@@ -77,7 +77,7 @@ else:  # these need Matplotlib, SciPy or scikit-learn, which are slow to import
     __getattr__, _, _ = lazy_loader.attach(
         "capsx",
         submod_attrs={
-            "drawing.figures": ["PictureGrid", "new_figure", "show_image", "styled"],
+            "drawing.figures": ["PictureGrid", "for_paper", "new_figure", "show_image", "styled"],
             "drawing.fonts": ["drawn_names"],
             "drawing.page_figures": ["reduced", "show_heatmap", "thumbnail"],
             "drawing.pages": ["embedded", "render_section"],
@@ -155,6 +155,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "image_files_under",
     "files_in_class_folders",
     "folders_by_split",
+    "for_paper",
     "is_phoenix_file",
     "read_phoenix_header",
     "stratified_order",

@@ -1,0 +1,79 @@
+"""Writes a page's tables and figures into `paper/`, with a document that shows them all."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from capsx.drawing.latex import PREAMBLE, latex_text
+from capsx.drawing.paper.latex_tables import latex_table
+from capsx.drawing.paper.methods import Methods
+from capsx.drawing.paper.page_parts import PageParts
+from capsx.drawing.paper.vector_figures import VectorFigures, being_collected
+from capsx.runtime.atomic_files import write_file
+
+#: The files that have the same name in every run.
+PAPER_NAMES = ["paper/preview.tex", "paper/methods.tex", "paper/methods.md", "paper/references.bib"]
+_LONGEST_NAME = 70
+
+
+def write_paper(out: Path, page: str, title: str, methods: Methods | None) -> None:
+    """`out` is the page's folder while it is being written, which holds this run's files alone."""
+    folder, parts, shown = out / "paper", PageParts(page), []
+    if methods:
+        write_file(folder / "methods.tex", methods.latex())
+        write_file(folder / "methods.md", methods.markdown())
+        write_file(folder / "references.bib", methods.bibtex())
+        shown += [r"\section*{Methods}", r"\input{methods}"]
+        shown += [r"\bibliographystyle{plain}", r"\bibliography{references}", r"\clearpage"]
+    names: set[str] = set()
+    for table in parts.tables:
+        name = _new_name(" ".join(table.headings[-2:]) or "summary", names)
+        content = latex_table(table, ": ".join(table.headings) or title, name)
+        write_file(folder / f"tables/{name}.tex", f"{PREAMBLE}\n{content}")
+        shown += [rf"\input{{tables/{name}}}", r"\clearpage"]
+    if figures := being_collected():
+        names = set()
+        for description, vector in _figures(out, parts, figures):
+            file = f"figures/{_new_name(description, names)}.{figures.form}"
+            write_file(folder / file, vector)
+            if figures.form == "pdf":
+                shown.append(_shown_figure(file))
+    opening = [r"\documentclass[a4paper]{article}", r"\usepackage[margin=2cm]{geometry}"]
+    opening += [r"\usepackage{booktabs,graphicx,url}", r"\begin{document}"]
+    lines = [*opening, rf"\section*{{{latex_text(title)}}}", *shown, r"\end{document}"]
+    write_file(folder / "preview.tex", "\n".join(lines) + "\n")
+
+
+def _figures(out: Path, parts: PageParts, figures: VectorFigures) -> Iterator[tuple[str, bytes]]:
+    """Each once. One that is also a PNG file has that file's name."""
+    pictures = [
+        (file.relative_to(out).with_suffix("").as_posix(), file.read_bytes())
+        for file in sorted(out.rglob("*.png"))
+    ]
+    for picture in parts.pictures:
+        words = [*picture.headings[:1], picture.description]
+        pictures.append((" ".join(words if words[-1] else picture.headings[-2:]), picture.png))
+    found = set()
+    for description, png in pictures:
+        if (vector := figures.of(png)) and vector not in found:
+            found.add(vector)
+            yield description, vector
+    yield from figures.named.items()
+
+
+def _new_name(description: str, taken: set[str]) -> str:
+    """One that LaTeX and every file system accept."""
+    plain = unicodedata.normalize("NFKD", description).encode("ascii", "ignore").decode()
+    stem = "-".join(re.findall(r"[a-z0-9]+", plain.lower()))[:_LONGEST_NAME].strip("-") or "unnamed"
+    name, number = stem, 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    taken.add(name)
+    return name
+
+
+def _shown_figure(file: str) -> str:
+    size = r"width=\linewidth,height=0.4\textheight,keepaspectratio"
+    return rf"\begin{{center}}\includegraphics[{size}]{{{file}}}\\*\texttt{{{file}}}\end{{center}}"
