@@ -59,7 +59,11 @@ def _column_sets(head: Rows, body: Rows) -> Iterator[list[int]]:
     widths = [min(_longest([*head, *body], c), _WIDEST_CELL) + _GAP for c in range(count)]
     # The rows' names are as many of the first columns as tell the rows apart.
     named = next(
-        (n for n in (1, 2, 3) if len({tuple(c.text for c in row[:n]) for row in body}) == len(body)),
+        (
+            n
+            for n in (1, 2, 3)
+            if len({tuple(c.text for c in row[:n]) for row in body}) == len(body)
+        ),
         1,
     )
     names = list(range(min(named, count)))

@@ -93,7 +93,9 @@ class Methods:
                 return escaped(part)
             return mark(part.keys) if part.keys else ""
 
-        return [re.sub(" +", " ", "".join(map(written, words))).strip() for words in self.paragraphs]
+        return [
+            re.sub(" +", " ", "".join(map(written, words))).strip() for words in self.paragraphs
+        ]
 
 
 def _entry(key: str, work: dict[str, Any]) -> str:

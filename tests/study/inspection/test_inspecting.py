@@ -116,7 +116,12 @@ def test_the_folder_keeps_what_is_not_its_own(model, tmp_path):
     with pytest.raises(capsx.CapsxError, match="outputs of capsx inspect"):
         capsx.rank(model, data, out)
     capsx.inspect(model, data, out)
-    assert sorted(file.name for file in out.iterdir()) == [".capsx", "inspect.json", "paper", "report.html"]
+    assert sorted(file.name for file in out.iterdir()) == [
+        ".capsx",
+        "inspect.json",
+        "paper",
+        "report.html",
+    ]
 
 
 def test_folds_score_the_images_that_they_held_out(cli, tmp_path):
