@@ -20,6 +20,7 @@ from .registry import register as register
 from .runner.benchmarking import benchmark as benchmark
 from .runner.benchmarking import write_report as write_report
 from .runner.demonstration import demo as demo
+from .study.comparison.comparing import compare as compare
 from .study.inspection.inspecting import inspect as inspect
 from .study.ranking.rank import rank as rank
 from .study.similarity.searching import similar as similar

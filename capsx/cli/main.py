@@ -9,6 +9,7 @@ import typer
 from capsx import __version__
 from capsx.cli import (
     benchmark,
+    compare,
     demo,
     doctor,
     explain,
@@ -38,6 +39,7 @@ app.command()(doctor.doctor)
 app.command()(train.train)
 app.command()(predict.predict)
 app.command()(inspect.inspect)
+app.command()(compare.compare)
 app.command()(explain.explain)
 app.command()(similar.similar)
 app.command()(rank.rank)

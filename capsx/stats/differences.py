@@ -56,19 +56,27 @@ def compare_scores(
     labels: np.ndarray,
     group_ids: np.ndarray | None = None,
     top_k: int = 1,
+    second_labels: np.ndarray | None = None,
 ) -> Differences:
-    """From two (N, J) arrays of scores, with the classes in one order, and (N,) labels."""
+    """From two (N, J) arrays of scores and (N,) labels.
+
+    Give `second_labels` if the second classifier numbers the same classes in another way.
+    """
+    sides = (first, labels), (second, labels if second_labels is None else second_labels)
     if not (np.isfinite(first).all() and np.isfinite(second).all()):
         raise CapsxError("Some class scores are not finite, so the models cannot be compared.")
     first_hits, second_hits = (
-        is_correct(torch.tensor(scores), torch.tensor(labels), top_k).numpy()
-        for scores in (first, second)
+        is_correct(torch.tensor(scores), torch.tensor(its_labels), top_k).numpy()
+        for scores, its_labels in sides
     )
-    has_auc = len(np.unique(labels)) > 1
+    auc = None
+    if len(np.unique(labels)) > 1:
+        aucs = [mean_auc(scores, its_labels, group_ids) for scores, its_labels in sides]
+        auc = _compare_aucs(aucs, Units(labels, group_ids))
     return Differences(
         accuracy=compare_hits(first_hits, second_hits, np.zeros_like(labels), group_ids),
         balanced_accuracy=compare_hits(first_hits, second_hits, labels, group_ids),
-        auc=_compare_aucs(first, second, labels, group_ids) if has_auc else None,
+        auc=auc,
         images=len(labels),
         units=count_units(len(labels), group_ids),
         only_first_right=int((first_hits & ~second_hits).sum()),
@@ -102,21 +110,17 @@ def _agreeing(found: Estimate, p_value: float) -> tuple[float, float]:
     return (limit, found.high) if found.value > 0 else (found.low, limit)
 
 
-def _compare_aucs(
-    first: np.ndarray, second: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None
-) -> Difference:
+def _compare_aucs(aucs: list[tuple[Estimate, np.ndarray]], units: Units) -> Difference:
     """DeLong's test. With groups, each unit's terms are summed, and the quantile is Student's."""
-    first_auc, first_influence = mean_auc(first, labels, group_ids)
-    second_auc, second_influence = mean_auc(second, labels, group_ids)
+    (first_auc, first_influence), (second_auc, second_influence) = aucs
     difference = first_auc.value - second_auc.value
     if first_auc.low is None:
         return Difference(first_auc, second_auc, difference)
-    units = Units(labels, group_ids)
     error = math.sqrt(units.variance((first_influence - second_influence) / units.weights))
     if error < 1e-12:
         # As when both are perfect. An interval of no width would claim that the two are equal.
         error = math.hypot(_reach(first_auc), _reach(second_auc)) / normal_quantile()
-    if units.count == len(labels):
+    if units.count == len(first_influence):
         quantile, tail = normal_quantile(), special.ndtr(-abs(difference) / error)
     else:
         quantile = student_quantile(units.degrees_of_freedom)

@@ -1,0 +1,1 @@
+"""`compare`: two models on the images that neither has seen."""

@@ -1,0 +1,143 @@
+"""Score two models on the same images, and test their differences."""
+
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from capsx.api.passes import class_scores
+from capsx.core import CapsxWarning
+from capsx.drawing.words import the_classes
+from capsx.runtime.atomic_files import make_folder
+from capsx.runtime.output_folders import OutputFolder
+from capsx.stats.accuracy import AccuracySummary, is_correct
+from capsx.stats.difference_words import conclusion
+from capsx.stats.differences import compare_scores
+from capsx.stats.intervals import share_of
+from capsx.stats.units import count_units
+from capsx.study.comparison import report
+from capsx.study.comparison.result import ClassRecalls, Comparison
+from capsx.study.comparison.sides import SharedImages, Side, Sides, open_sides, shared_images
+from capsx.study.opening import Models
+
+#: With fewer units than this in a class, the reader is told that the tests are weak.
+_FEW_UNITS = 10
+
+
+def compare(
+    first: Models,
+    second: Models,
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    include_seen: bool = False,
+) -> Comparison:
+    """Compare two models on the images that neither has seen. Differences are first minus second.
+
+    The intervals and tests count independent units: a group's images, or a picture's copies, are
+    one. With none, they are McNemar's exact test and DeLong's. They allow for the luck of the
+    images, and not for that of the training.
+
+    Args:
+        first: a model or its checkpoint, or the folds of one training, as for `inspect`.
+        second: likewise. Its input size and its order of classes may be other than the first's.
+        data: labelled images, as for `inspect`.
+        out: a folder for report.html, compare.json and predictions.csv.
+        include_seen: score the images that a model has seen too, which flatters that model.
+
+    Returns:
+        A `Comparison`. Its `accuracy`, `balanced_accuracy` and `auc` each have a `difference`,
+        `low`, `high` and `p_value`, and its `conclusion` is one sentence.
+
+    Raises:
+        CapsxError: if the data has no labels, or classes that a model does not know; if no image is
+            new to both; or if `out` cannot be written or is another command's.
+
+    Warns:
+        CapsxWarning: if a model has seen some of the images or cannot tell, is near chance or never
+            predicts some class, or if a class has fewer than ten independent units.
+    """
+    return compare_sides(open_sides(first, second, data), out, include_seen)
+
+
+def compare_sides(
+    sides: Sides, out: str | os.PathLike[str] | None, include_seen: bool
+) -> Comparison:
+    """`compare`, for a command that has opened the models and the data."""
+    shared, both = shared_images(sides, include_seen), (sides.first, sides.second)
+    folder = None
+    if out is not None:
+        folder = OutputFolder(out, "compare").check(report.FILES)
+        make_folder(folder.path)
+    data = sides.first.data
+    scores = [
+        class_scores(side.models, side.data, shared.indices, title=f"Predicting with {side.name}")
+        for side in both
+    ]
+    labels = [side.data.labels[shared.indices] for side in both]
+    hits = [is_correct(scores[side], labels[side], data.top_k).numpy() for side in (0, 1)]
+    differences = compare_scores(
+        scores[0].numpy(),
+        scores[1].numpy(),
+        labels[0].numpy(),
+        shared.group_ids,
+        data.top_k,
+        second_labels=labels[1].numpy(),
+    )
+    classes = _recalls(sides.first, hits, shared)
+    found = Comparison(
+        **vars(differences),
+        first_name=sides.first.name,
+        second_name=sides.second.name,
+        dataset=data.name,
+        split=data.split_name or None,
+        conclusion=conclusion(differences, sides.first.name, sides.second.name),
+        classes=classes,
+        set_apart=len(data) - len(shared.indices),
+        warnings=[
+            *shared.notes,
+            *_concerns(sides.first, scores[0], shared),
+            *_concerns(sides.second, scores[1], shared),
+            *_few_units(classes),
+        ],
+        indices=sides.given_indices[shared.indices],
+    )
+    if folder:
+        with folder.writing() as staging:
+            report.write_comparison(found, sides, shared, scores, staging)
+    for warning in found.warnings:
+        warnings.warn(warning, CapsxWarning, stacklevel=3)
+    return found
+
+
+def _recalls(side: Side, hits: list[np.ndarray], shared: SharedImages) -> list[ClassRecalls]:
+    labels, recalls = side.data.labels.numpy()[shared.indices], []
+    for label in np.unique(labels):
+        members = labels == label
+        ids = shared.group_ids[members]
+        first, second = (share_of(each[members], ids) for each in hits)
+        name = str(side.data.classes[label])
+        recalls.append(ClassRecalls(name, len(ids), count_units(len(ids), ids), first, second))
+    return recalls
+
+
+def _concerns(side: Side, scores: Tensor, shared: SharedImages) -> list[str]:
+    """Beating a model that has not learnt says little."""
+    data = side.data
+    summary = AccuracySummary.of_scores(
+        scores, data.labels[shared.indices], data.classes, data.top_k, shared.group_ids
+    )
+    return list(filter(None, [summary.chance_warning(side.name), summary.warning(side.name)]))
+
+
+def _few_units(classes: list[ClassRecalls]) -> list[str]:
+    names = [each.name for each in classes if each.units < _FEW_UNITS]
+    if not names:
+        return []
+    return [
+        f"There are fewer than {_FEW_UNITS} independent images or groups of "
+        f"{the_classes(names, 5)}, so only a large difference can be shown, and the AUC's test is "
+        "rough."
+    ]

@@ -1,0 +1,125 @@
+"""A comparison's tables, figure, page and files."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from capsx import __version__
+from capsx.drawing.csv_files import write_csv
+from capsx.drawing.figures import new_figure, styled, wrapped
+from capsx.drawing.pages import embedded, write_page
+from capsx.drawing.tables import Table
+from capsx.drawing.words import counted
+from capsx.runtime.atomic_files import write_file
+from capsx.stats.difference_words import named_differences, p_text, signed
+from capsx.study.comparison.result import Comparison
+from capsx.study.comparison.sides import SharedImages, Side, Sides
+from capsx.study.inspection.result import as_json
+
+FORMAT_VERSION = 1
+FILES = PAGE, NUMBERS, PREDICTIONS = "report.html", "compare.json", "predictions.csv"
+
+
+def differences_table(found: Comparison) -> Table:
+    rows = []
+    for name, each in named_differences(found).items():
+        form = ".3f" if name == "AUC" else ".1%"
+        interval = p_value = "–"
+        if each.low is not None and each.high is not None and each.p_value is not None:
+            interval = f"{signed(each.low, name)} to {signed(each.high, name)}"
+            p_value = p_text(each.p_value)
+        own = (f"{side.value:{form}}" for side in (each.first, each.second))
+        rows.append([name, *own, signed(each.difference, name), interval, p_value])
+    headings = ["Measure", found.first_name, found.second_name, "Difference", "95% interval", "p"]
+    note = (
+        f"Each difference is {found.first_name} minus {found.second_name}, in percentage points for "
+        f"the accuracies. {counted(found.images, 'image')} count as "
+        f"{counted(found.units, 'independent unit')}. Only {found.first_name} is right on "
+        f"{found.only_first_right:,}, and only {found.second_name} on {found.only_second_right:,}."
+    )
+    return Table("Differences", headings, rows, note)
+
+
+def _recalls_table(found: Comparison) -> Table:
+    rows = [
+        [
+            each.name,
+            f"{each.images:,}",
+            f"{each.units:,}",
+            each.first.describe(),
+            each.second.describe(),
+        ]
+        for each in found.classes
+    ]
+    headings = ["Class", "Images", "Units", found.first_name, found.second_name]
+    note = "The share of each class's images that a model has right, with its 95% interval."
+    return Table("Recall by class", headings, rows, note)
+
+
+@styled
+def _differences_figure(found: Comparison) -> Figure:
+    named, figure = named_differences(found), new_figure(5.5, 2.0)
+    axes = figure.subplots()
+    axes.axvline(0, color="#57606a", linewidth=0.8)
+    for row, each in enumerate(named.values()):
+        if each.low is not None and each.high is not None:
+            axes.plot([100 * each.low, 100 * each.high], [row, row], color="C0")
+        axes.plot(100 * each.difference, row, "o", color="C0")
+    axes.set_yticks(range(len(named)), ["AUC × 100" if name == "AUC" else name for name in named])
+    axes.set_ylim(len(named) - 0.5, -0.5)
+    label = f"{found.first_name} minus {found.second_name}, in points, with 95% intervals"
+    axes.set_xlabel(wrapped(label, 65))
+    return figure
+
+
+def _described(side: Side) -> str:
+    folds = f" ({len(side.models.models)} folds)" if side.models.are_folds else ""
+    return side.source + folds
+
+
+def _prediction_rows(
+    sides: Sides, shared: SharedImages, scores: Sequence[Tensor]
+) -> Iterator[dict[str, Any]]:
+    data = sides.first.data
+    first, second = (each.argmax(dim=1).tolist() for each in scores)
+    for row, index in enumerate(shared.indices.tolist()):
+        yield {
+            "index": int(sides.given_indices[index]),
+            "unit": int(shared.group_ids[row]),
+            "label": data.label_name(index),
+            "first": data.classes[first[row]],
+            "second": sides.second.data.classes[second[row]],
+            "path": data.path(index),
+        }
+
+
+def write_comparison(
+    found: Comparison, sides: Sides, shared: SharedImages, scores: Sequence[Tensor], out: Path
+) -> None:
+    about = {
+        "First": _described(sides.first),
+        "Second": _described(sides.second),
+        "Data": found.dataset,
+        "Split": found.split or "all images",
+        "capsx": __version__,
+    }
+    numbers = {"format_version": FORMAT_VERSION, "about": about, **as_json(found)}
+    write_file(out / NUMBERS, json.dumps(numbers, indent=1, allow_nan=False))
+    write_csv(out / PREDICTIONS, _prediction_rows(sides, shared, scores))
+    write_page(
+        out / PAGE,
+        Path(__file__).parent / "templates/comparison.html",
+        title=f"{found.first_name} and {found.second_name} on {found.dataset}: capsx compare",
+        about=about,
+        warnings=found.warnings,
+        found=found,
+        differences=differences_table(found),
+        recalls=_recalls_table(found),
+        figure=embedded(_differences_figure(found)),
+        has_folds=sides.first.models.are_folds or sides.second.models.are_folds,
+        top_k=sides.first.data.top_k,
+    )
