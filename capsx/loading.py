@@ -16,7 +16,7 @@ from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.folders.file_finding import FoundFile
 from capsx.data.images import read_image
 from capsx.data.pixel_range import PixelRange
-from capsx.data.splits.sampling import stratified_order
+from capsx.data.splits.sampling import strata, stratified_order
 from capsx.runtime.devices import choose_device
 from capsx.training import checkpoint
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
@@ -33,7 +33,7 @@ def examples_of(
 ) -> list[Tensor]:
     """Some originals, from which a factory's module gets its input size and its baseline."""
     if isinstance(images, Dataset):
-        return list(map(images.original, stratified_order(images.labels, 0)[:EXAMPLES].tolist()))
+        return list(map(images.original, stratified_order(strata(images), 0)[:EXAMPLES].tolist()))
     return [read_image(file.path, pixel_range, warn=False) for file in images[:EXAMPLES]]
 
 

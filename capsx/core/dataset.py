@@ -63,9 +63,13 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     @cached_property
     def labels(self) -> Tensor:
         """(N,). Set this in the constructor where it is known without reading the images."""
-        if not self.labelled:
-            raise NotApplicable(f"This needs labels, and {self.name} was opened without them.")
+        self.require_labels("This")
         return torch.tensor([int(label) for _, label in self], dtype=torch.long)
+
+    def require_labels(self, work: str) -> None:
+        """Raise `NotApplicable` if there are none. `work` begins its sentence, as "Training"."""
+        if not self.labelled:
+            raise NotApplicable(f"{work} needs labels, and {self.name} was opened without them.")
 
     def label_name(self, index: int) -> str | None:
         """An image's true class; None if the data has no labels."""
@@ -121,6 +125,12 @@ def item_labels(data: Dataset, indices: Sequence[int]) -> Tensor:
     return torch.full((len(indices),), NO_LABEL, device="cpu")
 
 
+def drop_labels(data: Dataset) -> None:
+    """Make a data set of capsx's own classes unlabelled, with no way to ask for its labels."""
+    data.labelled, data.classes = False, []
+    vars(data).pop("labels", None)
+
+
 def redefines(data: Dataset, base: type[Dataset], *methods: str) -> bool:
     """Whether a subclass of `base` has its own version of any of these methods."""
     return any(getattr(type(data), name) is not getattr(base, name) for name in methods)
@@ -143,7 +153,7 @@ class ArrayDataset(Dataset):
         return len(self.images)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return _as_floats(self.images[index]), int(self.labels[index])
+        return _as_floats(self.images[index]), int(item_labels(self, [index]))
 
     @cached_property
     def thread_safe(self) -> bool:
@@ -155,7 +165,7 @@ class ArrayDataset(Dataset):
         rows = torch.as_tensor(indices, dtype=torch.long, device="cpu")
         # Indexing keeps a channels-last layout, under which convolutions round differently.
         images = self.images[rows].cpu().clone(memory_format=torch.contiguous_format)
-        return checked_batch(self, _as_floats(images), self.labels[rows])
+        return checked_batch(self, _as_floats(images), item_labels(self, rows.tolist()))
 
 
 def _as_floats(pixels: Tensor) -> Tensor:

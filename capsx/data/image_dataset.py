@@ -50,11 +50,14 @@ class ImageFiles(Rescalable):
     ) -> None:
         numbers = {name: index for index, name in enumerate(classes)}
         self._paths = [str(path.absolute()) for path, _ in files]
-        self._masks = [[path.absolute() for path in paths] for paths in masks or ()]
+        self.set_masks(masks)
         self.labelled = bool(classes)
         if self.labelled:
             self.labels = torch.tensor([numbers[name] for _, name in files], dtype=torch.long)
         self.classes, self.preprocessing = list(classes), preprocessing
+
+    def set_masks(self, masks: Sequence[Sequence[Path]] | None) -> None:
+        self._masks = [[path.absolute() for path in paths] for paths in masks or ()]
 
     @property
     def paths(self) -> Sequence[str]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from capsx.core.dataset import Dataset
+from capsx.core.dataset import Dataset, drop_labels
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.reading import read_npz
 from capsx.data.class_names import StatedClasses, as_class_names
@@ -25,7 +25,6 @@ from capsx.data.image_dataset import ImageFiles
 from capsx.data.listing import ListingOptions, is_listing, listings_per_split, read_listing
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.splits.names import choose_split, split_named, split_notes
-from capsx.data.views import without_labels
 
 _FOLDERS_ARE_GROUPS = (
     "Folders are taken for patients, which no split divides; group_column=false says otherwise."
@@ -71,7 +70,11 @@ def open_path(
         sheet=sheet,
     )
     says_listing = options != ListingOptions()
-    options = dataclasses.replace(options, classes=wanted)
+    options = dataclasses.replace(options, classes=wanted, labelled=labelled)
+    if isinstance(place := _mask_place(masks), Path):
+        if mask_column not in (None, False):
+            raise CapsxError("masks= is not for use beside mask_column=.")
+        options = dataclasses.replace(options, mask_column=False, masks=place)
     if has_no_groups or group_pattern is not None:
         options = dataclasses.replace(options, group_column=False)
     named = {"train": train_folder, "validation": validation_folder, "test": test_folder}
@@ -97,24 +100,33 @@ def open_path(
     data: Dataset
     try:
         if is_npz:
-            _refuse_masks(masks)
+            if masks:
+                raise CapsxError("masks= is for image files. A .npz may have an array of masks.")
             file = per_split[choose_split(per_split, split, path) or split] if per_split else path
-            data = read_npz(file, split, classes=wanted, channels=channels, per_split=per_split)
+            data = read_npz(
+                file,
+                split,
+                classes=wanted,
+                channels=channels,
+                per_split=per_split,
+                labelled=labelled,
+            )
             if masks is False:
                 data.mask_levels = None
         elif path.is_dir() and not labelled and not says_listing:
-            data = read_unlabelled(list_folder(path), split, _mask_place(masks), splits, chosen)
+            data = read_unlabelled(list_folder(path), split, place, splits, chosen)
         elif path.is_dir():
-            reading = _FolderOptions(masks, splits, chosen, says_folders, says_listing)
+            reading = _FolderOptions(place, splits, chosen, says_folders, says_listing)
             data = _read_directory(path, split, options, reading)
         elif says_listing or is_listing(path):
-            _refuse_masks(masks)
             data = read_listing(path, split, options)
         else:
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
     except OSError as error:
         raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
 
+    if not labelled:
+        drop_labels(data)
     if has_no_groups:
         data.groups = None
     if isinstance(data, ImageFiles):
@@ -130,7 +142,7 @@ def open_path(
         elif data.groups is None and not has_no_groups:
             data.groups = _patients(data, root)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
-    return data if labelled else without_labels(data)
+    return data
 
 
 def is_data_file(path: Path) -> bool:
@@ -141,7 +153,7 @@ def is_data_file(path: Path) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class _FolderOptions:
-    masks: str | Path | bool | None
+    masks: Path | bool
     splits: bool
     split_folders: Mapping[str, str]
     #: Whether the options show that the folders give the labels, or that a listing does.
@@ -159,7 +171,6 @@ def _read_directory(
     if not given.says_folders:
         files = listings_per_split(path)
         if files and (given.says_listing or not only_describe(path, files.values(), tables)):
-            _refuse_masks(given.masks)
             return read_listing(path, split, options)
         if given.says_listing:
             labelling = [table for table in tables if table.labellings()] or tables
@@ -168,12 +179,10 @@ def _read_directory(
         else:
             labelling = labelling_tables(path, tables)
     if labelling:
-        _refuse_masks(given.masks)
         return _read_tables(path, labelling, split, options)
 
-    place = _mask_place(given.masks)
     wanted = as_class_names(options.classes) if options.classes else []
-    data, sources = read_folder(tree, split, place, given.splits, given.split_folders, wanted)
+    data, sources = read_folder(tree, split, given.masks, given.splits, given.split_folders, wanted)
     if tables:
         data.notes = [*data.notes, f"The folders give the labels, and not {tables[0].file.name}."]
     if options.group_column is not False:
@@ -221,13 +230,6 @@ def _patients(data: ImageFiles, root: Path) -> list[str] | None:
     if people := people_in_folders(data.paths, labels, root):
         data.notes = [*data.notes, _FOLDERS_ARE_GROUPS]
     return people
-
-
-def _refuse_masks(masks: object) -> None:
-    if masks:
-        raise CapsxError(
-            "masks= is for class folders. A listing has a mask column, a .npz a masks array."
-        )
 
 
 def _not_a_listing(path: Path) -> CapsxError:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxWarning
+from capsx.data.image_dataset import ImageFiles
 from capsx.data.splits.groups import group_name
+from capsx.data.views import underlying
 
 _MOST_CLASSES, _MOST_KINDS = 12, 5
 #: Files of these kinds lie beside most data sets, and are no images.
@@ -36,7 +38,7 @@ def summary(data: Dataset, split: str) -> list[str]:
     """A line on the images, then one on how they were read if there is anything to say."""
     channels, height, width = data.preprocessing.shape
     colour = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
-    masks = "no masks" if data.original_mask(0) is None else "with masks"
+    masks = "with masks" if _has_masks(data) else "no masks"
     images = (
         f"{data.name}{'' if data.unsplit else f', {split} split'}: {len(data):,} {colour} images at "
         f"{height} x {width}, {masks}, {_classes_of(data)}."
@@ -51,6 +53,12 @@ def summary(data: Dataset, split: str) -> list[str]:
     if data.passed_over:
         reading.append(f"Passed over: {by_kind(data.passed_over)}.")
     return [images, "  " + " ".join(reading)] if reading else [images]
+
+
+def _has_masks(data: Dataset) -> bool:
+    """Of image files, the first may lack the mask that others have."""
+    rows = range(len(data) if isinstance(underlying(data), ImageFiles) else 1)
+    return any(data.original_mask(index) is not None for index in rows)
 
 
 def _classes_of(data: Dataset) -> str:

@@ -105,16 +105,6 @@ class Interleaved(View):
         return self._readings[index].original(index)
 
 
-def without_labels(data: Dataset) -> Dataset:
-    """The same images, with no way to ask for their labels."""
-    if not data.labelled:
-        return data
-    view = View(data)
-    view.labelled, view.classes = False, []
-    del view.labels
-    return view
-
-
 def chosen_images(data: Dataset, indices: Sequence[int]) -> Dataset:
     """The images that a user named by their indices."""
     for index in indices:

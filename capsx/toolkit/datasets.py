@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from capsx import registry
-from capsx.core.dataset import Dataset
+from capsx.core.dataset import Dataset, drop_labels
 from capsx.core.errors import CapsxError, PluginError, describe, unknown_name
 from capsx.core.options import Spec, check_options, parameters_of
 from capsx.core.origins import origin
@@ -113,9 +113,15 @@ def _open_registered(spec: Spec, root: Path | None, split: str) -> Dataset:
     parameters = parameters_of(registry.load("dataset", spec.name))
     if "pixel_range" not in parameters:
         pixel_range = as_pixel_range(options.pop("pixel_range", None))
+    labelled = "labelled" in parameters or options.pop("labelled", True)
+    if not isinstance(labelled, bool):
+        raise CapsxError(f"labelled= must be true or false, got {labelled!r}.")
     data = registry.create("dataset", Spec(spec.name, options), root=root, split=split)
     data.name, data.description = str(spec), f"the {origin(type(data))}"
     data = _checked(on_given_scale(data, pixel_range) if pixel_range else data)
+    if not labelled:
+        data = View(data)
+        drop_labels(data)
     if not data.unsplit and not data.other_splits:
         # Those on which models are scored. A training split is large, and may not be at hand.
         declared = get_args(parameters["split"].annotation) if "split" in parameters else ()

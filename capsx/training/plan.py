@@ -118,6 +118,7 @@ def plan_network(
     settings: dict[str, Any],
 ) -> tuple[dict[str, Any], Recipe]:
     """A blueprint that fits in memory, and the recipe for all of `data`. It divides nothing."""
+    data.require_labels("Training")
     options = network_options(recipe_name, architecture)
     shape, num_classes = data.preprocessing.shape, len(data.classes)
     blueprint = make_blueprint(architecture, shape, num_classes, preset, router, **options)

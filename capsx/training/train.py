@@ -145,6 +145,7 @@ def _run(trainer: Trainer, path: Path | None, has_checkpoint: bool) -> None:
 
 
 def _checked_against(data: Dataset, model: Architecture) -> Dataset:
+    data.require_labels("Training")
     if data.preprocessing.shape != model.input_shape:
         raise CapsxError(
             f"The model takes images of shape {model.input_shape}, but those of {data.name} are "

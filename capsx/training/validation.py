@@ -21,6 +21,7 @@ class Validation:
     """A model's validation images, or their fixed features where the model has them."""
 
     def __init__(self, model: Architecture, data: Dataset) -> None:
+        data.require_labels("Validation")
         self._model, self.data = model, for_model(data, model)
         self._features: Tensor | None = None
 

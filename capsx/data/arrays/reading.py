@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import ArrayDataset
+from capsx.core.dataset import ArrayDataset, drop_labels
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.archive import StoredArray, arrays_in
 from capsx.data.arrays.images import fitted, read_images, scaled, values_and_range
@@ -89,6 +89,7 @@ def read_npz(
     classes: Sequence[str] | None = None,
     channels: str | None = None,
     per_split: Mapping[str, Path] | None = None,
+    labelled: bool = True,
 ) -> NpzData:
     """Reads `images`, `labels` and perhaps `classes`, `masks` and `groups`; or `x_train`...
 
@@ -99,12 +100,13 @@ def read_npz(
         classes: those to keep, in their order; or names for labels that are numbers.
         channels: `first` or `last`, for images of many bands.
         per_split: each split's file, if `path` is one of several. They share classes and scale.
+        labelled: with False, no labels are read or needed.
     """
     wanted = [] if classes is None else as_class_names(classes)
     try:
         layout = _layout_of_files(per_split) if per_split else _layout(path)
         stored = _class_names(layout, bool(wanted)) or list(default_classes)
-        return _read(path, layout, split, stored, wanted, channels)
+        return _read(path, layout, split, stored, wanted, channels, labelled)
     except CapsxError as error:
         raise CapsxError(f"Cannot use {path}. {error}") from error
 
@@ -116,19 +118,25 @@ def _read(
     stored: list[str],
     wanted: list[str],
     channels: str | None,
+    labelled: bool,
 ) -> NpzData:
     splits = [part for part, arrays in layout.items() if part and "images" in arrays]
     chosen = choose_split(splits, split, path)
     arrays = layout.get(chosen, {})
-    if not {"images", "labels"} <= set(arrays):
+    if "images" not in arrays or (labelled and "labels" not in arrays):
         raise CapsxError(
             "It needs arrays named images and labels (or x_train, y_train, x_test, y_test), "
             f"but has {', '.join(array.name for array in arrays_in(path)) or 'none'}."
         )
     with arrays["images"].in_memory():
         images = read_images(arrays["images"], channels)
-        labels = {part: each["labels"].read() for part, each in layout.items() if "labels" in each}
-        indices, classes = numbered(labels, chosen, stored, wanted)
+        if labelled:
+            labels = {
+                part: each["labels"].read() for part, each in layout.items() if "labels" in each
+            }
+            indices, classes = numbered(labels, chosen, stored, wanted)
+        else:  # these are dropped below
+            indices, classes = {chosen: torch.zeros(len(images), dtype=torch.long)}, [""]
         count, kept = len(images), indices[chosen] != LEFT_OUT
         if len(kept) != count:
             raise CapsxError(f"There are {count} images but {len(kept)} labels.")
@@ -139,6 +147,8 @@ def _read(
         values, pixel_range = values_and_range(images, training)
         data = NpzData(images[rows], indices[chosen][rows], classes, values, pixel_range)
         data.classes = classes
+        if not labelled:
+            drop_labels(data)
         if "masks" in arrays:
             data.mask_levels = _mask_levels(arrays["masks"], images.shape)[rows]
         groups = arrays.get("groups") or arrays.get("patients")

@@ -14,7 +14,7 @@ from capsx.data.folders.layout import WHOLE, FolderLayout, NoClassFolders, find_
 from capsx.data.folders.patients import sources_in_classes
 from capsx.data.folders.tree import Folder, list_folder
 from capsx.data.image_dataset import ImageFiles, ordered_classes
-from capsx.data.masks.pairing import Masks, take_masks
+from capsx.data.masks.pairing import Masks, masks_of, take_masks
 from capsx.data.splits.names import choose_split, split_named, split_notes
 from capsx.data.summary import by_kind, is_document
 from capsx.drawing.words import listed
@@ -199,24 +199,6 @@ def _check_imageless(folder: Folder, filled_elsewhere: bool) -> None:
         warnings.warn(message, CapsxWarning, stacklevel=2)
     elif not filled_elsewhere:
         raise CapsxError(f"The class folder {folder.path} has no images. Fill or remove it.")
-
-
-def masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list[Path]] | None:
-    bare = [image for image in images if image not in found.of_image]
-    if bare and isinstance(place, Path):
-        raise CapsxError(
-            f"{bare[0]} has no mask in {place}, which must mirror the images' folders."
-        )
-    if bare and found.of_image:
-        warnings.warn(
-            f"{len(bare):,} of {len(images):,} images have no mask, such as {bare[0]}. Metrics that "
-            "need masks need one for each image; a black one says that nothing is marked.",
-            CapsxWarning,
-            stacklevel=2,
-        )
-    if len(bare) == len(images):
-        return None
-    return [found.of_image.get(image, []) for image in images]
 
 
 def _shared_spellings(classes: Mapping[str, Collection[str]], source: object) -> dict[str, str]:

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError
 from capsx.data.file_values import usual_shape
-from capsx.data.folders.reading import masks_of
 from capsx.data.folders.tree import Folder
 from capsx.data.image_dataset import ImageFiles
-from capsx.data.masks.pairing import Masks, are_masks, take_masks
+from capsx.data.masks.pairing import Masks, are_masks, masks_of, take_masks
 from capsx.data.splits.names import choose_split, split_named, split_notes
 
 

@@ -45,6 +45,10 @@ class ListingOptions:
     zero_row: str | int | None = None
     #: A workbook's sheet, by its name or its position.
     sheet: str | int | None = None
+    #: With False no column is read as the labels, and every row's is empty.
+    labelled: bool = True
+    #: A folder of masks, in place of a column.
+    masks: Path | None = None
 
     @property
     def class_names(self) -> list[str]:
@@ -89,8 +93,10 @@ def read_entries(
     """`file_split` is the split that the file is named for, which may tell images apart."""
     table = read_cub(file.parent) if is_cub(file) else read_table(file, finder, options.sheet)
     roles = _roles(table, options, finder, is_one_split=file_split is not None)
-    one_hot = one_hot_classes(roles.labels, options.zero_row_name)
-    if one_hot:
+    one_hot = one_hot_classes(roles.labels, options.zero_row_name) if roles.labels else []
+    if not roles.labels:
+        labels = [""] * len(table.lines)
+    elif one_hot:
         labels = read_one_hot(table, roles.labels, options.zero_row_name)
     else:
         labels = read_labels(table, roles.labels[0], options.literal_labels, options.class_names)
@@ -146,7 +152,7 @@ def _roles(
         None if choice is None or choice is False else table.column(choice) for choice in choices
     )
     choice = options.label_column
-    labels = [] if choice is None else chosen_label_columns(table, choice)
+    labels = [] if choice is None or not options.labelled else chosen_label_columns(table, choice)
 
     def free() -> list[ListingColumn]:
         taken = (path, split, mask, group, *labels)
@@ -156,15 +162,16 @@ def _roles(
         mask = find_mask_column(table, free())
     path = path or find_path_column(table, free(), finder)
     if options.split_column is None:
-        split = find_split_column(table, free(), needs_label=not labels)
-    labels = labels or find_label_columns(table, free(), options.class_names, options.zero_row_name)
+        split = find_split_column(table, free(), needs_label=options.labelled and not labels)
+    if options.labelled and not labels:
+        labels = find_label_columns(table, free(), options.class_names, options.zero_row_name)
     if options.group_column is None:
         group = find_group_column(table, free(), is_one_split)
     return _Roles(path, labels, split, mask, group)
 
 
 def _note(file: Path, roles: _Roles) -> str:
-    labels = str(roles.labels[0])
+    labels = str(roles.labels[0]) if roles.labels else None
     if len(roles.labels) > 1:
         labels = f"the {len(roles.labels)} one-hot columns {labels} to {roles.labels[-1]}"
     taken = {"images": roles.path, "labels": labels, "splits": roles.split, "masks": roles.mask}

@@ -1,5 +1,6 @@
 """A listing, or a folder with one listing for each split, as a data set."""
 
+import os
 import re
 import unicodedata
 import warnings
@@ -17,6 +18,7 @@ from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import LITERAL_ADVICE
 from capsx.data.listing.recognising import has_labels, images_named
 from capsx.data.listing.workbook import SUFFIXES as WORKBOOK_SUFFIXES
+from capsx.data.masks.pairing import masks_in, masks_of
 from capsx.data.splits.names import choose_split, split_mentioned, split_named, split_notes
 from capsx.data.summary import is_document
 
@@ -74,6 +76,12 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
     data.classes = classes  # as it is, since its type tells whether the user stated the order
     data.unsplit, data.notes = len(present) < 2, notes
     data.split_sizes = dict(Counter(entry.split for entry in entries if entry.split))
+    if options.masks:
+        found = masks_in(options.masks, [Path(os.path.abspath(each.path)) for each in everything])
+        images = [Path(os.path.abspath(entry.path)) for entry in kept]
+        data.set_masks(masks_of(images, found, options.masks))
+        data.notes = [*notes, *found.notes]
+        listed.update(str(mask) for masks in found.of_image.values() for mask in masks)
     data.passed_over = finder.left_out(listed)
     return data
 

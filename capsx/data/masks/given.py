@@ -46,13 +46,13 @@ def masks_for(masks: Any, sources: Sequence[Source]) -> list[Any]:
 
 
 def _in_folder(folder: Path, sources: Sequence[Source]) -> list[list[Path]]:
-    images = [Path(source.file) for source in sources if source.file]
+    images = [Path(os.path.abspath(source.file)) for source in sources if source.file]
     if len(images) < len(sources):
         raise CapsxError(
             "A folder of masks is matched to the images by their files' names, and these images "
             "have none. Give masks= a list of files, in the images' order."
         )
-    found = masks_in(folder, images)
+    found = masks_in(folder, images).of_each(images)
     if missing := [image for image, masks in zip(images, found, strict=True) if not masks]:
         raise CapsxError(
             f"{folder} has no mask for {len(missing)} of the {len(images)} images, such as "

@@ -1,14 +1,15 @@
 """Telling a folder's masks from its images, and finding the image of each."""
 
 import os
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from capsx.core.errors import CapsxError
-from capsx.data.folders.tree import Folder, list_folder, only_says_images
+from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.data.folders.tree import Folder, is_hidden, list_folder, only_says_images
 from capsx.data.formats.kinds import is_image
 from capsx.data.masks.names import (
     mentions_masks,
@@ -17,10 +18,16 @@ from capsx.data.masks.names import (
     plain_name,
     plain_place,
 )
+from capsx.data.masks.numbering import (
+    Pairs,
+    UnclearMatch,
+    check_start,
+    names_below,
+    pairs_by_number,
+)
 from capsx.data.masks.reading import looks_like_mask
 
 _SAMPLE = 5
-Pairs = list[tuple[Path, Path]]
 
 
 @dataclass
@@ -30,6 +37,8 @@ class Masks:
     of_image: dict[Path, list[Path]] = field(default_factory=dict)
     unused: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: Why some masks were not paired. It is an error for whoever needs an image that has none.
+    doubt: str | None = None
 
     def add(self, pairs: Pairs, files: Iterable[Path]) -> None:
         for image, mask in pairs:
@@ -37,9 +46,19 @@ class Masks:
         paired = {mask for _, mask in pairs}
         self.unused += [file for file in files if file not in paired]
 
+    def of_each(self, images: Sequence[Path]) -> list[list[Path]]:
+        if self.doubt and not all(image in self.of_image for image in images):
+            raise CapsxError(
+                f"It is unclear which mask is whose: {self.doubt}. Name each mask after its image, "
+                "in folders that mirror the images', and move away any that has no image."
+            )
+        return [self.of_image.get(image, []) for image in images]
+
 
 def take_masks(tree: Folder, given: Path | None = None) -> Masks:
     """Remove the masks from the tree. If a folder of them is given, images get only its masks."""
+    if given and not given.is_dir():
+        raise CapsxError(f"There is no folder of masks at {given}.")
     masks = Masks()
     for folder in tree.walk():
         for inner in folder.subfolders:
@@ -49,35 +68,106 @@ def take_masks(tree: Folder, given: Path | None = None) -> Masks:
     _take_named_masks(tree, masks)
     _take_twins(tree, masks)
     if given:
-        if not given.is_dir():
-            raise CapsxError(f"There is no folder of masks at {given}.")
-        others = [mask for files in masks.of_image.values() for mask in files]
-        masks = Masks(unused=masks.unused + others)
-    for place in [given] if given else _neighbours(tree.path):
+        others = [*masks.unused, *(mask for files in masks.of_image.values() for mask in files)]
+        masks = _masks_given(given, tree, list(tree.walk()))
+        masks.unused += _not_below(given, others)
+        return masks
+    for place in _neighbours(tree.path):
         outside = list_folder(place)
-        pairs = _Images(tree, tree.walk()).pair(outside, by_name_alone=True)
-        if pairs or given:
+        if pairs := _Images(tree, tree.walk()).pair(outside, by_name_alone=True):
             masks.add(pairs, outside.files())
             masks.notes.append(f"The masks are in {place}.")
             break
+    return _unless_shifted(masks, tree)
+
+
+def masks_in(folder: Path, images: Sequence[Path]) -> Masks:
+    """The masks in a folder, for images that may be from anywhere and have absolute paths."""
+    if not folder.is_dir():
+        raise CapsxError(f"There is no folder of masks at {folder}.")
+    known = set(images)
+    homes = []
+    for home in dict.fromkeys(image.parent for image in images):
+        # With its neighbours known, an image does not get the masks of one that is named like it.
+        files = (file for file in sorted(home.iterdir()) if is_image(file) and not is_hidden(file))
+        entries = [file for file in files if file in known or not mentions_masks(file.stem)]
+        homes.append(Folder(home, [*entries], []))
+    common = Path(os.path.commonpath([home.path for home in homes]))
+    top = Folder(Path(common.anchor), [], [])
+    return _masks_given(Path(os.path.abspath(folder)), top, homes, common)
+
+
+def masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list[Path]] | None:
+    """Each image's mask files; None if there are none. `place` is their folder, if it was given."""
+    files = found.of_each(images)
+    bare = [image for image, masks in zip(images, files, strict=True) if not masks]
+    if len(bare) == len(images) and isinstance(place, Path):
+        raise CapsxError(f"{place} has no mask for any of the images, such as {bare[0]}.")
+    if bare and found.of_image:
+        warnings.warn(
+            f"{len(bare):,} of {len(images):,} images have no mask, such as {bare[0]}. Metrics that "
+            "need masks need one for each image; a black one says that nothing is marked.",
+            CapsxWarning,
+            stacklevel=2,
+        )
+    return None if len(bare) == len(images) else files
+
+
+def _masks_given(
+    place: Path, top: Folder, homes: Sequence[Folder], common: Path | None = None
+) -> Masks:
+    """By name, or else by number. Numbers are read in the paths below `common`, or else `top`."""
+    outside, common = list_folder(place), common or top.path
+    images = [image for home in homes for image in home.loose_images]
+    # The images may lie in the masks' folder too.
+    own = {home.path.resolve(): {image.name for image in home.loose_images} for home in homes}
+    for folder in outside.walk():
+        names = own.get(folder.path.resolve(), ())
+        folder.entries = [entry for entry in folder.entries if not _is_among(entry, names)]
+    files = list(outside.images())
+    by_name = _Images(top, homes).pair(outside, by_name_alone=True)
+    image_names, mask_names = names_below(common, images), names_below(place, files)
+    is_complete = len({image for image, _ in by_name}) == len(images)
+    pairs: Pairs = []  # none is kept if all may be off by one
+    masks = Masks(notes=[f"The masks are in {place}."])
+    try:
+        are_bare_numbers = not all(mask_names[mask].words for _, mask in by_name)
+        check_start(image_names, mask_names, in_a_tie=are_bare_numbers and not is_complete)
+        pairs = by_name
+        if not is_complete and len(pairs) < len(files):
+            by_number = pairs_by_number(image_names, mask_names)
+            if disputed := set(by_name).difference(by_number):
+                raise UnclearMatch(f"{min(disputed)[1]} fits by its name, but not by its numbers")
+            pairs = by_number
+            image, mask = pairs[-1]
+            masks.notes.append(f"They are matched by number, as {mask.name} is to {image.name}.")
+    except UnclearMatch as doubt:
+        masks.doubt = str(doubt)
+    masks.add(pairs, outside.files())
     return masks
 
 
-def masks_in(folder: Path, images: Sequence[Path]) -> list[list[Path]]:
-    """Each image's masks in a folder, by their names. The images may be from anywhere."""
-    wanted = [Path(os.path.abspath(image)) for image in images]
-    known = set(wanted)
-    homes = []
-    for home in dict.fromkeys(image.parent for image in wanted):
-        # With its neighbours known, an image does not get the masks of one that is named like it.
-        files = (file for file in sorted(home.iterdir()) if is_image(file))
-        entries = [file for file in files if file in known or not mentions_masks(file.stem)]
-        homes.append(Folder(home, [*entries], []))
-    found = _Images(Folder(Path(wanted[0].anchor), [], []), homes)
-    pairs = found.pair(list_folder(Path(os.path.abspath(folder))), by_name_alone=True)
-    masks = Masks()
-    masks.add([(image, mask) for image, mask in pairs if mask not in known], [])
-    return [masks.of_image.get(image, []) for image in wanted]
+def _is_among(entry: Path | Folder, names: Collection[str]) -> bool:
+    return isinstance(entry, Path) and entry.name in names
+
+
+def _not_below(place: Path, files: Iterable[Path]) -> list[Path]:
+    real = place.resolve()
+    return [file for file in files if not file.parent.resolve().is_relative_to(real)]
+
+
+def _unless_shifted(masks: Masks, tree: Folder) -> Masks:
+    """Masks that are left over may show that the others are paired with their images' neighbours."""
+    if not masks.unused or not masks.of_image:
+        return masks
+    files = [*masks.unused, *(mask for each in masks.of_image.values() for mask in each)]
+    top = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))
+    mask_names = names_below(top, (Path(os.path.abspath(file)) for file in files))
+    try:
+        check_start(names_below(tree.path, tree.images()), mask_names, in_a_tie=False)
+    except UnclearMatch as doubt:
+        return Masks(unused=files, doubt=str(doubt))
+    return masks
 
 
 def _neighbours(root: Path) -> list[Path]:

@@ -70,7 +70,9 @@ def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
     if count < 2:
         return []
     small, digests = thumbnails(parts)
-    names = [str(part.label_name(index)) for part in parts for index in range(len(part))]
+    known = (part.label_name(index) for part in parts for index in range(len(part)))
+    # An image with no label shares its class with no other, so a 6 is no turned copy of a 9.
+    names = [place if name is None else str(name) for place, name in enumerate(known)]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
     labels = np.array([numbers[name] for name in names])
     key = hashlib.sha256(b"".join([b"%d," % searched, *digests, labels.tobytes()])).digest()

@@ -38,6 +38,7 @@ class Outcomes:
                         f"An analysis cannot be called {name!r}, a key of inspect.json."
                     )
                 analysis = each if isinstance(each, Analysis) else _create_unasked(each)
+                self.run.require_labels_for(analysis)
                 analysis.check(self.run)
                 ready[name] = analysis
         return ready

@@ -35,10 +35,13 @@ class StreamingRun(AnalysisRun):
         self._group_ids: np.ndarray | None = None
         self._title = ""
 
-    def measure(self, name: str, analysis: Analysis) -> Any:
-        """The analysis's result. Raises `NotApplicable` with the reason if it has none."""
+    def require_labels_for(self, analysis: Analysis) -> None:
         if analysis.needs_labels and not self.data.labelled:
             raise NotApplicable("it needs labels, and these images have none")
+
+    def measure(self, name: str, analysis: Analysis) -> Any:
+        """The analysis's result. Raises `NotApplicable` with the reason if it has none."""
+        self.require_labels_for(analysis)
         has_masks = "masks" in analysis.requires and any(
             self.data.mask(index) is not None for index in range(len(self.data))
         )

@@ -30,6 +30,8 @@ _NEARLY_FULL = 0.95
 class CapsuleTypesAnalysis(Analysis):
     """The images that excite each type of the first capsule layer most."""
 
+    needs_labels = False
+
     def measure(self, run: AnalysisRun) -> CapsuleTypes:
         return search_types(run)
 
@@ -71,7 +73,9 @@ def _preferences(found: CapsuleTypes, varying: list[CapsuleType]) -> list[str]:
     listed = len(varying[0].strongest)
     of_one_label = sum(len({image.label for image in each.strongest}) == 1 for each in varying)
     sentences = [f"None has its {listed} most exciting images all in one class."]
-    if of_one_label:
+    if found.chance_of_one_label is None:
+        sentences = []
+    elif of_one_label:
         sentences = [
             f"For {of_one_label:,} of them, the {listed} most exciting images are all of one class. "
             f"By chance that would hold for {found.chance_of_one_label * len(varying):.1f}."
@@ -110,7 +114,9 @@ def type_figure(noun: str, found: CapsuleType, pictures: TypePictures, names: li
     title = f"{noun} {found.number}: {found.mean:.3f} ± {found.deviation:.3f} over all images"
     grid.title(title.capitalize())
     for column, (image, picture) in enumerate(zip(found.strongest, shown, strict=True)):
-        caption = f"{cut_name(names[image.label], image.label, 11)}\n{image.excitation:.3f}"
+        caption = f"{image.excitation:.3f}"
+        if image.label is not None:
+            caption = f"{cut_name(names[image.label], image.label, 11)}\n{caption}"
         show_image(grid.cell(0, column, "" if last_row else caption), picture)
         if pictures.maps is not None:
             show_heatmap(grid.cell(1, column, caption), picture, pictures.maps[column])

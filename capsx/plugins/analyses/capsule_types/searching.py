@@ -27,7 +27,7 @@ IMAGES_PER_TYPE, MOST_DRAWN_TYPES = 6, 16
 class ExcitingImage:
     index: int  #: in the whole split
     path: str | None
-    label: int
+    label: int | None  #: None if the data has no labels
     excitation: float  #: the activation of the type's most active capsule on this image
 
 
@@ -65,8 +65,8 @@ class CapsuleTypes:
     images: int = 0
     classes: list[str] = field(default_factory=list)
     #: The chance that as many independent units as a type's list holds, drawn at random, share a
-    #: label. It is the mean over the types that vary.
-    chance_of_one_label: float = 0.0
+    #: label. It is the mean over the types that vary, and None with no labels.
+    chance_of_one_label: float | None = 0.0
     types: list[CapsuleType] = field(default_factory=list)
     #: By number, for the types that are drawn: those whose excitation varies most.
     pictures: dict[int, TypePictures] = field(
@@ -105,11 +105,10 @@ class _Excitations:
         mean = float(self.total[number]) / self.count
         variance = float(self.squares[number]) / self.count - mean**2
         indices, values = self.indices[:, number].tolist(), self.values[:, number].tolist()
+        labels = data.labels[indices].tolist() if data.labelled else [None] * len(indices)
         strongest = [
-            ExcitingImage(
-                int(data.source_indices[index]), data.path(index), int(data.labels[index]), value
-            )
-            for index, value in zip(indices, values, strict=True)
+            ExcitingImage(int(data.source_indices[index]), data.path(index), label, value)
+            for index, label, value in zip(indices, labels, values, strict=True)
         ]
         return CapsuleType(number, mean, math.sqrt(max(0.0, variance)), strongest)
 
@@ -136,7 +135,10 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
         len(np.unique(ids[excitations.indices[:, each.number].numpy()]))
         for each in varying or types
     ]
-    unit_labels = data.labels[searched[np.unique(ids[searched], return_index=True)[1]]]
+    chance = None
+    if data.labelled:
+        unit_labels = data.labels[searched[np.unique(ids[searched], return_index=True)[1]]]
+        chance = fmean(_chance_of_one_label(unit_labels, count) for count in listed_units)
     return CapsuleTypes(
         layer=layer,
         grid=(type_count, rows, columns),
@@ -145,9 +147,7 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
         fold=1 if len(run.models) > 1 else None,
         images=len(searched),
         classes=list(data.classes),
-        chance_of_one_label=fmean(
-            _chance_of_one_label(unit_labels, count) for count in listed_units
-        ),
+        chance_of_one_label=chance,
         types=types,
         pictures={
             number: _pictures(run, excitations.indices[:, number].tolist(), layer, number, align)

@@ -27,6 +27,8 @@ class EvidenceAnalysis(Analysis):
             default it is 2,000, or 300 if a map takes many passes, as under EM routing.
     """
 
+    needs_labels = False
+
     def __init__(self, images: int | None = None) -> None:
         self.images = None if images is None else in_range("images", images, 1, 100_000)
 
@@ -88,12 +90,15 @@ def shortcut_sentence(found: Evidence, label: int, number: int) -> str:
     of_class = found.classes[label]
     group, name = of_class.groups[number], cut_name(of_class.name, label, _LONGEST_NAME)
     place = where(found, group)
+    doubt = ""
     if group.outside_masks:
         place = f"outside the masks, {place}"
+        if not found.labelled:
+            doubt = f" It is none if {name!r} means that nothing is there, which only labels tell."
     return (
         f"Likely shortcut: in {group.share:.0%} of the images that it calls {name!r} "
         f"({len(group.members):,} of {of_class.images:,}), the model relies on something that lies "
-        f"{place} (group {number + 1})."
+        f"{place} (group {number + 1}).{doubt}"
     )
 
 

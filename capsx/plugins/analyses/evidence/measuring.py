@@ -91,6 +91,7 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
         input_size=(height, width),
         crop_size=crop_size((height, width)),
         comparisons=comparisons,
+        labelled=run.data.labelled,
     )
     return _with_crops(evidence, run)
 
@@ -105,11 +106,12 @@ def _kinds(
             found.append((label, of_class[rows], len(rows) / len(of_class)))
     in_shares = (places.positions + 0.5) / run.models[0].input_shape[1:]
     are_fixed = suspicion.at_one_place([in_shares[rows] for _, rows, _ in found])
-    labels = run.data.labels.numpy()[places.indices]
+    # These say only whether a class's masks mark anything.
+    classes = run.data.labels.numpy()[places.indices] if run.data.labelled else predicted
 
     def mask_distances(label: int, rows: np.ndarray) -> np.ndarray:
         # A lesion that was taken for healthy does not mark where the evidence of health is.
-        is_outlined = suspicion.is_outlined(places.mask_distances[labels == label])
+        is_outlined = suspicion.is_outlined(places.mask_distances[classes == label])
         distances = places.mask_distances[rows]
         return distances[np.isfinite(distances) & is_outlined]
 
@@ -170,8 +172,9 @@ def _losses(run: AnalysisRun, places: Places, samples: Sequence[np.ndarray]) -> 
 
 def _members(run: AnalysisRun, places: Places) -> list[Member]:
     data, given_indices = run.data, run.given_indices
+    labels = data.labels.tolist() if data.labelled else [None] * len(data)
     return [
-        Member(int(given_indices[index]), (row, column), int(data.labels[index]), data.path(index))
+        Member(int(given_indices[index]), (row, column), labels[index], data.path(index))
         for index, (row, column) in zip(
             places.indices.tolist(), places.positions.tolist(), strict=True
         )

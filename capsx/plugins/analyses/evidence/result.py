@@ -11,7 +11,7 @@ from capsx.core import NOT_IN_JSON
 class Member:
     index: int  #: in the data that was given
     position: tuple[int, int]  #: the peak's row and column in the model's input
-    label: int
+    label: int | None  #: the true class, if the data has labels
     path: str | None
 
 
@@ -70,6 +70,7 @@ class Evidence:
     input_size: tuple[int, int]
     crop_size: tuple[int, int]
     comparisons: int  #: how many groups lie where a shortcut might; their intervals hold together
+    labelled: bool = True  #: whether labels said which classes the masks outline
 
     @property
     def shortcuts(self) -> list[tuple[int, int]]:
