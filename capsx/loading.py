@@ -20,6 +20,7 @@ from capsx.data.splits.sampling import strata, stratified_order
 from capsx.runtime.devices import choose_device
 from capsx.training import checkpoint
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
+from capsx.training.fold_lists import is_fold_list
 
 
 def is_factory(source: str | os.PathLike[str]) -> bool:
@@ -101,5 +102,6 @@ def load(
             f"Give {argument} only with a file.py:factory model; a checkpoint has its own."
         )
     is_one_file = isinstance(path, str | os.PathLike) and Path(path).expanduser().is_file()
-    folds = None if is_one_file and SCORES_SUFFIX not in str(path) else load_folds(path, device)
+    names_folds = SCORES_SUFFIX in str(path) or is_fold_list(path)
+    folds = None if is_one_file and not names_folds else load_folds(path, device)
     return Ensemble(folds) if folds else checkpoint.load(path, device)

@@ -130,9 +130,12 @@ def display_names(renamings: list[str]) -> dict[str, str]:
 
 def finish(results: "Results", out: Path, versus: str | None = None) -> None:
     """Print a run's conclusions and tables, and exit with 1 if any cell or analysis failed."""
+    from capsx.runner.report.fold_names import fold_lists
     from capsx.runner.report.terminal import summary
 
     print(with_flags(summary(results, versus)))
+    for name, experiment in fold_lists(results).items():
+        print(f"Folds of {experiment.title}, to give to other commands: {out / name}")
     print(f"Report: {out / 'report.html'}")
     if results.failed or results.failed_analyses:
         sys.exit(1)

@@ -54,7 +54,7 @@ def benchmark(
         versus: an explainer to compare every other with, in the report.
         recompute: names of explainers, metrics, analyses or models whose work is to be redone.
         dry_run: only find out which cells there are, and which are done.
-        sections: more parts for the report.
+        sections: more parts for the report, which keeps them when it is rebuilt.
         keys: grid keys, over the file's. `models` and `datasets` may hold objects. With
             `explainers="none"`, the models are only trained and compared. `analyses` add
             columns to models.csv; by default every analysis that has any does. A model is
@@ -133,6 +133,7 @@ def run_grid(
         plan.versions.start_saving()
         with _open_backend(backend, device, ray_address) as workers:
             manifest = execute(plan, store, workers, machine)
+        store.write_sections(sections)
         results = Results(store, manifest)
         with folder.writing() as staging:
             benchmark_report.write(results, staging, versus, sections, _links(folder))
@@ -164,7 +165,7 @@ def write_report(
     command = "demo" if "demo" in recorded_commands(out) else "benchmark"
     folder = run_folder(out, command, versus)
     with folder.writing() as staging:
-        benchmark_report.write(results, staging, versus, links=_links(folder))
+        benchmark_report.write(results, staging, versus, store.read_sections(), _links(folder))
     return _with_warnings(results)
 
 

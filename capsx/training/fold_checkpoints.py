@@ -22,6 +22,7 @@ from capsx.data.views import View
 from capsx.drawing.words import listed
 from capsx.runtime.modes import check_model
 from capsx.training.checkpoint import check_finished, load_finished, plugins_of
+from capsx.training.fold_lists import is_fold_list, read_fold_list
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
 
 SCORES_SUFFIX = "-out-of-fold.csv"
@@ -85,6 +86,8 @@ def load_folds(source: Any, device: Any = "cpu") -> list[Architecture] | None:
     """The models of all folds in order, from a list or a path; None if `source` is one model."""
     if isinstance(source, Ensemble):
         return source.folds
+    if is_fold_list(source):
+        source = read_fold_list(source)
     if isinstance(source, str | os.PathLike):
         first = first_fold_named_by(source)
         if first is None:

@@ -1,5 +1,6 @@
 """A benchmark's results from given per-image values, with no model."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -68,7 +69,7 @@ def made_up(subjects, explainers, metrics, value, names=None, files=None):
                     continue
                 record.tensors[f"{metric.key}/values"] = torch.tensor(scores).float()
                 record.outcomes[metric.key] = {"status": "ok"}
-    store = SimpleNamespace(folder=None, record=records.__getitem__)
+    store = SimpleNamespace(folder=Path("run"), record=records.__getitem__)
     return Results(
         store, Manifest({"split": "test"}, {}, explainers, metrics, subjects, names or {})
     )

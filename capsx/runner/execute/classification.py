@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from capsx.runner.keys import task_file
+from capsx.runner.results.answers import IMAGES
 from capsx.runner.results.manifest import Experiment
 from capsx.runner.results.records import Record
 from capsx.stats.accuracy import AccuracySummary
@@ -23,6 +24,9 @@ class ModelPredictions:
     labels: Tensor
     predictions: Tensor
     correct: Tensor
+    #: These two are a single model's. A classification that an earlier capsx stored has no scores.
+    scores: Tensor | None = None
+    paths: Sequence[str | None] = ()
 
     @classmethod
     def pooled(cls, folds: Sequence["ModelPredictions"]) -> "ModelPredictions":
@@ -38,12 +42,17 @@ class ModelPredictions:
 
     @property
     def answers(self) -> Record:
-        """What a report needs to compare two models image by image."""
-        return Record({"labels": self.labels, "correct": self.correct, "group_ids": self.group_ids})
+        """What a report needs to list the predictions, and to compare two models image by image."""
+        tensors = {"labels": self.labels, "correct": self.correct, "group_ids": self.group_ids}
+        if self.scores is None:
+            return Record(tensors)
+        tensors |= {"indices": self.indices, "scores": self.scores}
+        return Record(tensors, {IMAGES: {"paths": list(self.paths)}})
 
     @property
     def answers_file(self) -> str:
-        return task_file("answers", self.answers.tensors)
+        answers = self.answers
+        return task_file("answers", answers.tensors, *answers.outcomes.values())
 
     def describe(self, experiment: Experiment) -> Experiment:
         """A copy of `experiment` with these images' figures."""

@@ -21,13 +21,15 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
     """
     for folds in _by_experiment(queues):
         parts = _classifications(folds)
-        if not parts or any(queue.progress.selection for queue in folds):
+        if not parts or all(queue.progress.selection for queue in folds):
             continue
         whole = ModelPredictions.pooled(parts)
         right, wrong = choose_images(whole, grid)
         # A gallery shows one model, so only one fold's mistakes need maps.
         most_mistaken = max(parts, key=lambda part: int((~part.correct).sum()))
         for queue, part in zip(folds, parts, strict=True):
+            if queue.progress.selection:
+                continue
             shown = wrong if part is most_mistaken else wrong[:0]
             try:
                 queue.progress = queue.preparation.select(

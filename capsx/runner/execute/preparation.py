@@ -17,11 +17,12 @@ from capsx.runner.execute.lending import Lending
 from capsx.runner.execute.measuring import MeasureAnalysis, MeasureModel, MeasureRouting
 from capsx.runner.execute.selection import ScoredImages, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
-from capsx.runner.execute.tasks import Classify, Task, Train
+from capsx.runner.execute.tasks import Classify, Task, Train, Written
 from capsx.runner.keys import annotations_key, data_key, task_file
 from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
+from capsx.runner.plan.sources import FoldSource
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
 from capsx.runner.results.measurements import COLUMNS, TREE_SCORES, Fields
 from capsx.runner.results.routing import TREE_SCORE_IMAGES
@@ -155,6 +156,22 @@ class Preparation:
                     seed=grid.seed,
                 )
 
+    def checkpoint_with_fold(self) -> Written | None:
+        """A fold's checkpoint, unless it already records what it held out.
+
+        This is no part of its training, since a model is used again when only those images change.
+        """
+        source, training = self._planned.source, self._planned.training
+        if not isinstance(source, FoldSource) or training is None:
+            return None
+        record = source.record(training, self._planned.experiment.seed)
+        if self.model().history.get("fold") == record:
+            return None
+        file = self._model_file.file
+        model, _ = checkpoint.read(self._store.folder / file)  # as no task has touched it
+        model.history["fold"] = record
+        return file, checkpoint.to_bytes(model)
+
     def _is_measured(self, file: str, fields: Fields) -> bool:
         return self._store.record(file).settled(fields.outcome) and not self.rescore
 
@@ -180,6 +197,11 @@ class Preparation:
         """The images to classify and score, as the model takes them."""
         assert self._planned.data is not None
         return for_model(self._planned.data, self.model())
+
+    @cached_property
+    def _paths(self) -> list[str | None]:
+        paths = map(self.data.path, range(len(self.data)))
+        return [None if path is None else str(path) for path in paths]
 
     @cached_property
     def _model_file(self) -> ModelFile:
@@ -261,8 +283,12 @@ class Preparation:
             labels=self.data.labels,
             predictions=classified.tensors["predictions"],
             correct=classified.tensors["correct"],
+            scores=classified.tensors.get("scores"),
+            paths=self._paths,
         )
-        progress = Progress(found.describe(experiment), classification=found)
+        # An earlier capsx stored no scores. Its other work stands while they are added.
+        needs = Classify if found.scores is None and not isinstance(just_ran, Classify) else None
+        progress = Progress(found.describe(experiment), needs, classification=found)
         if experiment.fold is not None:
             return progress  # its images are chosen once every fold is classified
         if not found.correct.any():

@@ -104,6 +104,8 @@ class Scheduler:
         self._store.write(experiment.examples, selection.examples.to_bytes())
         if not self._store.record(experiment.answers).tensors:
             self._store.write(experiment.answers, classified.answers.to_bytes())
+        if fold := prepared.checkpoint_with_fold():
+            self._store.write(*fold)
         self.write_manifest()
         yield from prepared.measuring_tasks()
         for item in self._plan.explainers:

@@ -1,6 +1,7 @@
 """Which of an experiment's images are scored, and which are shown in its gallery."""
 
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -40,28 +41,36 @@ class ScoredImages:
 def choose_images(found: ModelPredictions, grid: Grid) -> tuple[Tensor, Tensor]:
     """The indices of the images to score, and of every misclassified one, in a seeded order.
 
-    The order depends on the labels and groups alone. So two models differ only where one is wrong,
-    and a model's images do not depend on which other models the grid has.
+    Each class's order depends on the labels and groups alone. So two models differ only where one
+    is wrong, and a model's images do not depend on which other models the grid has.
     """
     order = seeded_order(found, grid.seed)
     correct = found.correct[order]
-    return order[correct][: grid.images_per_cell], order[~correct]
+    right = order[correct]
+    # The classes take turns anew, or one that is often mistaken would get fewer.
+    right = right[_turns(found.labels[right].tolist()).argsort(stable=True)]
+    return right[: grid.images_per_cell], order[~correct]
 
 
 def seeded_order(found: ModelPredictions, seed: int) -> Tensor:
     """The classes take turns. Within each, every group gives an image before any gives a second."""
     order = stratified_order(found.labels, seed, balanced=True)
     labels, groups = found.labels[order], found.group_ids[order]
-    met: Counter[tuple[int, int]] = Counter()
-    turns = []
-    for pair in zip(labels.tolist(), groups.tolist(), strict=True):
-        turns.append(met[pair])
-        met[pair] += 1
-    spread, turn = order.clone(), torch.tensor(turns)
+    spread, turn = order.clone(), _turns(zip(labels.tolist(), groups.tolist(), strict=True))
     for label in labels.unique():
         places = labels == label
         spread[places] = order[places][turn[places].argsort(stable=True)]
     return spread
+
+
+def _turns(kinds: Iterable[Hashable]) -> Tensor:
+    """For each item, how many of its kind come before it."""
+    met: Counter[Hashable] = Counter()
+    turns = []
+    for kind in kinds:
+        turns.append(met[kind])
+        met[kind] += 1
+    return torch.tensor(turns)
 
 
 def select_images(

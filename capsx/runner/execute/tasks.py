@@ -87,7 +87,7 @@ class Classify(ModelTask):
         model = worker.model(self.model_key, self.model)
         scores = class_scores(model, self.data, batch_size=self.batch_size)
         correct = is_correct(scores, self.data.labels, self.data.top_k)
-        tensors = {"predictions": scores.argmax(dim=1), "correct": correct}
+        tensors = {"predictions": scores.argmax(dim=1), "correct": correct, "scores": scores}
         yield self.file, Record(tensors).to_bytes()
 
 

@@ -18,13 +18,12 @@ from capsx.core.errors import describe
 from capsx.data.matching import for_model
 from capsx.data.splits.seen import unseen_part
 from capsx.data.views import View
-from capsx.loading import examples_of, is_factory, load_model
+from capsx.loading import is_factory
 from capsx.runner.plan import train_table
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open_sources
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
-from capsx.runtime.modes import check_model
-from capsx.training.checkpoint import check_finished, load_finished
+from capsx.study.opening import finished_model
 from capsx.training.plan import TrainingPlan, plan_training
 
 
@@ -191,20 +190,16 @@ def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[s
             f"There are {len(grid.weights)} weights files for {factories} file.py:factory models. "
             "Give one for each, in the same order, or none."
         )
-    examples = examples_of(data) if factories and data else []
     weights_files = iter(grid.weights)
     labels, models = [], []
     for label, given in labelled:
         if _names_a_factory(given):
             # It waits for its turn off the device.
-            model = load_model(given, next(weights_files, None), device, examples).cpu()
-        elif isinstance(given, str | os.PathLike):
-            model = load_finished(given, "cpu")
+            model = finished_model(given, data, next(weights_files, None), device).cpu()
         else:
-            model = check_model(given)
+            model = finished_model(given, data, None, "cpu")
         is_file = isinstance(given, str | os.PathLike)
         name = Path(given).name.removesuffix(".safetensors") if is_file else model.name
-        check_finished(model, label or name)
         labels.append(label or name)
         models.append(model)
     return list(zip(number_repeats(labels), models, strict=True))

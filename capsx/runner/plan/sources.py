@@ -16,15 +16,18 @@ from capsx.core import CapsxError, CapsxWarning, Dataset
 from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.core.preprocessing import Preprocessing
+from capsx.data.scaling import on_trained_scale
 from capsx.data.splits.folds import assign_folds, split_fold
 from capsx.data.splits.names import split_named
 from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.splitter import Part, grouped, overlap
 from capsx.data.views import View, in_own_size
+from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.mean_mask import MeanMask
+from capsx.training.fold_checkpoints import fold_record
 from capsx.training.images import TrainingImages
-from capsx.training.plan import Splits
+from capsx.training.plan import Splits, TrainingPlan
 
 #: The share of a data set with no splits that is kept out of training, to be scored.
 HELD_OUT = 0.2
@@ -54,6 +57,7 @@ class DataSource:
 
     def __init__(self, given: Any, grid: Grid, dry_run: bool) -> None:
         self._given, self._grid, self._dry_run = given, grid, dry_run
+        self.split = grid.split
         self._mean_masks: dict[tuple[Dataset, str], MeanMask] = {}
         self._fingerprints: dict[Dataset, str] = {}
         #: The grid's split. None in a dry run, if the data is not on this machine.
@@ -187,6 +191,17 @@ class FoldSource(DataSource):
         self.has_masks, self.whole = source.has_masks, source.whole
         self._mean_masks, self._fingerprints = {}, {}
         self.division = Division.of_parts(*split_fold(source.whole, assignment, fold - 1))
+        self._source, self._assignment = source, assignment
+
+    def record(self, training: TrainingPlan, seed: int | None) -> dict[str, Any]:
+        """What its checkpoint keeps of the fold, so that other commands take the folds together."""
+        assert self.fold is not None and self.division.indices is not None
+        as_read = on_trained_scale(self.whole, training.splits.training)
+        count = int(self._assignment.max()) + 1
+        record = fold_record(as_read, self.division.indices.numpy(), self.fold, count)
+        how = (training.blueprint, training.recipe_name, training.settings, seed)
+        digest = key_of(how, self._source.fingerprint(self.whole), self._assignment)
+        return record | {"split": self._source.split, "limit": None, "training": digest}
 
 
 def folds_of(source: DataSource, count: int | None) -> list[DataSource]:

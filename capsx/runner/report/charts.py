@@ -50,7 +50,7 @@ def figure_groups(results: Results, experiment: Experiment) -> Iterator[FigureGr
         "Each row is an image, named by its class, and each column is one explainer's map of it. "
         "Red marks the pixels that speak most for that class.",
         _gallery(results, experiment, "correct"),
-        glossary.explainer_lines(results, manifest.explainers),
+        glossary.method_lines(results, manifest.explainers),
     )
     yield FigureGroup(
         "Misclassified images, explained for the predicted class",
@@ -117,19 +117,21 @@ def _chart(
     legend_height = 0.19 * max(map(len, columns)) + 0.3
     figure = new_figure(3.1 * across + 1.9, max(2.7 * down, legend_height))
     styles, names = line_styles(results), DisplayNames(results)
+    shown: dict[str, str] = {}
     for place, cells in enumerate(columns, start=1):
         axes, metric = figure.add_subplot(down, across, place), cells[0].metric
         for cell in cells:
+            shown[cell.explainer.label] = names.method(cell.explainer, cell.subject)
             draw(axes, cell, {**styles[cell.explainer.key], "label": cell.explainer.label})
         axes.set_title(f"{names.metric(metric)} ({names(metric.protocol)})")
-    return _with_legend(figure, names)
+    return _with_legend(figure, shown)
 
 
-def _with_legend(figure: Figure, names: DisplayNames) -> Figure:
+def _with_legend(figure: Figure, names: dict[str, str]) -> Figure:
     lines = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
     figure.legend(
         list(lines.values()),
-        [wrapped(names(str(label)), 22, lines=2) for label in lines],
+        [wrapped(names[str(label)], 22, lines=2) for label in lines],
         handlelength=3.6,
         loc="outside right upper",
         fontsize=8,
@@ -200,7 +202,10 @@ def gallery_figures(results: Results, experiment: Experiment, which: str) -> Ite
         for label, target in zip(gallery.labels.tolist(), gallery.targets.tolist(), strict=True)
     ]
     shown_as = DisplayNames(results)
-    columns = [MapColumn(shown_as(entry.label), raw, entry.signed) for entry, raw in gallery.raw]
+    columns = [
+        MapColumn(shown_as.method(entry, experiment), raw, entry.signed)
+        for entry, raw in gallery.raw
+    ]
     for start in range(0, len(columns), _GALLERY_COLUMNS):
         shown = columns[start : start + _GALLERY_COLUMNS]
         yield heatmap_figure(gallery.images, titles, shown, gallery.masks)

@@ -29,15 +29,16 @@ def shown_conclusions(results: Results) -> list[ShownConclusion]:
 
 
 def conclusion_terms(results: Results) -> dict[str, str]:
-    """A line for each metric and control that the conclusions name."""
+    """A line for each metric, leading explainer and control that the conclusions name."""
     compared = [finding for finding in results.findings if finding.control]
     if not compared:
         return {}
     cells = [cell for one in compared for cell in (one.column[0], *one.candidates[0].checks)]
     controls = [c.explainer for one in compared for c in (one.control, one.borrowed) if c]
+    leaders = [one.leader.cell.explainer for one in compared if one.leader]
     return {
         **glossary.CONCLUSION_TERMS,
-        **glossary.explainer_lines(results, controls),
+        **glossary.method_lines(results, [*leaders, *controls]),
         **glossary.metric_lines(results, [cell.metric for cell in cells]),
     }
 
@@ -46,7 +47,11 @@ def _standings(finding: Recommendation, names: DisplayNames) -> Table:
     if finding.control is None or finding.outcome in (NEAR_CHANCE, TOO_FEW):
         return Table("", [], [])
     rows = [
-        [names(one.cell.explainer.label), _standing(one, finding, names), lead_text(one.lead)]
+        [
+            names.method(one.cell.explainer, finding.subject),
+            _standing(one, finding, names),
+            lead_text(one.lead),
+        ]
         for one in finding.candidates
     ]
     headings = ["explainer", "standing", f"lead over {names(finding.control.explainer.label)}"]

@@ -62,6 +62,26 @@ def model_notes(results: Results, experiments: Sequence[Experiment]) -> list[str
     ]
 
 
+def why_fewer_are_shared(results: Results, experiments: Sequence[Experiment]) -> str:
+    """Empty unless the images that the models share are fewer than some model's own."""
+    shared = results.shared_images()
+    own_counts = [
+        len(own.values) + own.left_out
+        for experiment in experiments
+        for metric in results.manifest.metrics
+        for own, narrowed in zip(
+            results.column(experiment, metric), shared.column(experiment, metric), strict=True
+        )
+        if len(narrowed.values) < len(own.values)
+    ]
+    if not own_counts:
+        return ""
+    return (
+        f"A model is scored on up to {max(own_counts):,} images that it classifies correctly. Fewer "
+        "are shared, since the models are wrong on different ones."
+    )
+
+
 def experiment_note(results: Results, experiment: Experiment, metrics: Sequence[Entry]) -> str:
     """What one model's cells rest on."""
     names = DisplayNames(results)

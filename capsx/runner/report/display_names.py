@@ -45,7 +45,7 @@ class DisplayNames:
 
     def __init__(self, results: Results) -> None:
         self._names = results.manifest.names
-        self._manifest = results.manifest
+        self._manifest, self._results = results.manifest, results
 
     def __call__(self, label: str) -> str:
         if label in self._names:
@@ -81,8 +81,14 @@ class DisplayNames:
     def experiment(self, experiment: Experiment) -> str:
         return f"{self.model(experiment)} on {self(experiment.dataset)}"
 
-    def explainer(self, explainer: Entry) -> str:
-        return self(explainer.label) + (" (control)" if explainer.control else "")
+    def method(self, explainer: Entry, *experiments: Experiment) -> str:
+        """An explainer's name, with what it stood for in these models, as in `auto (vote-map)`."""
+        chosen = (self._results.chosen_method(one, explainer) for one in experiments)
+        methods = ", ".join(dict.fromkeys(map(self, filter(None, chosen))))
+        return f"{self(explainer.label)} ({methods})" if methods else self(explainer.label)
+
+    def explainer(self, explainer: Entry, *experiments: Experiment) -> str:
+        return self.method(explainer, *experiments) + (" (control)" if explainer.control else "")
 
     def metric(self, metric: Entry) -> str:
         return self(metric.label) + {True: " ↑", False: " ↓", None: ""}[metric.higher_is_better]

@@ -13,17 +13,22 @@ from capsx.drawing.latex import latex_text
 from capsx.drawing.pages import write_page
 from capsx.drawing.tables import Table
 from capsx.runner.report import glossary, tables
+from capsx.runner.report.about import about
 from capsx.runner.report.charts import FigureGroup, figure_groups
 from capsx.runner.report.conclusions import conclusion_terms, shown_conclusions
 from capsx.runner.report.coverage import model_notes
 from capsx.runner.report.display_names import DisplayNames
+from capsx.runner.report.fold_names import fold_lists
 from capsx.runner.report.journal_table import journal_table
+from capsx.runner.report.pair_tables import PAIR_COLUMNS, pair_rows, pair_sentences, pairs_table
 from capsx.runner.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
 from capsx.runner.results import Results
 from capsx.runner.results.aggregation import RESULT_COLUMNS
 from capsx.runner.results.cells import Cell, Comparison, estimate_columns
+from capsx.runner.results.classifiers import PREDICTION_COLUMNS, score_columns
 from capsx.runner.results.manifest import Experiment
 from capsx.runtime.atomic_files import write_file
+from capsx.training.fold_lists import write_fold_list
 
 #: Only so many models get figures, which keeps the page small and quick to build.
 MAX_ILLUSTRATED = 24
@@ -32,7 +37,14 @@ _VALUE_COLUMNS = (*RESULT_COLUMNS[:5], "index", "label", "value")
 
 def output_names(versus: str | None) -> list[str]:
     names = ["report.html", "conclusions.csv", "routers.csv", "results.csv", "models.csv"]
-    names += ["values.csv", "tables.md", "tables.tex", "table.tex"]
+    names += [
+        "predictions.csv",
+        "comparisons.csv",
+        "values.csv",
+        "tables.md",
+        "tables.tex",
+        "table.tex",
+    ]
     return [*names, "versus.csv"] if versus else names
 
 
@@ -50,6 +62,10 @@ def write(
     write_csv(out / "models.csv", results.models)
     write_csv(out / "routers.csv", router_rows(results), ROUTER_COLUMNS)
     write_csv(out / "values.csv", _per_image_rows(results), _VALUE_COLUMNS)
+    _write_predictions(results, out / "predictions.csv")
+    write_csv(out / "comparisons.csv", pair_rows(results.comparisons), PAIR_COLUMNS)
+    for name, experiment in fold_lists(results).items():
+        write_fold_list(out / name, (fold.checkpoint for fold in experiment.folds))
     if compared:
         write_csv(out / "versus.csv", _comparison_rows(compared))
 
@@ -70,11 +86,12 @@ def write(
         for experiment in scored
     ]
     models, routers = tables.models_table(results), routers_table(results)
+    pairs = pairs_table(results)
     by_metric = [tables.paper_table(results, metric) for metric in manifest.metrics]
     per_model = [
         table for part in parts for key in ("overviews", "leaderboards") for table in part[key]
     ]
-    every = [models, *([routers] if routers.rows else []), *by_metric, *per_model]
+    every = [models, *(table for table in (pairs, routers) if table.rows), *by_metric, *per_model]
     write_file(out / "tables.md", "\n".join(table.markdown() for table in every))
     notes = model_notes(results, manifest.subjects)
     paragraphs = [f"{latex_text(note)}\n" for note in notes]
@@ -85,12 +102,13 @@ def write(
         out / "report.html",
         Path(__file__).parent / "templates/benchmark.html",
         title="capsx benchmark",
+        about=about(results),
         links=links or {},
         conclusions=shown_conclusions(results),
         notes=notes,
         conclusion_terms=conclusion_terms(results),
         table_terms=glossary.metric_lines(results, manifest.metrics)
-        | glossary.control_lines(results)
+        | glossary.method_lines(results, manifest.explainers)
         | {"control": glossary.CONTROL, **glossary.TABLE_TERMS},
         tally=tables.tally(results),
         unfinished=tables.is_unfinished(results),
@@ -101,6 +119,8 @@ def write(
         legend=tables.LEGEND,
         models=tables.with_one_name_column(models),
         routers=tables.with_one_name_column(routers),
+        pairs=tables.with_one_name_column(pairs),
+        pair_sentences=pair_sentences(results),
         parts=parts,
         versus=versus and names(manifest.explainer_named(versus).label),
         by_metric=list(map(tables.with_one_name_column, by_metric)),
@@ -108,6 +128,13 @@ def write(
         sections=[*extra, *_hook_sections(results)],
         settings={**manifest.settings, **manifest.environment},
     )
+
+
+def _write_predictions(results: Results, path: Path) -> None:
+    models = list(filter(None, map(results.classified, results.manifest.subjects)))
+    scores = dict.fromkeys(name for model in models for name in score_columns(model.subject))
+    rows = (row for model in models for row in model.rows())
+    write_csv(path, rows, [*PREDICTION_COLUMNS, *scores, "path"])
 
 
 def _latex_with_note(table: Table) -> str:

@@ -21,6 +21,10 @@ TREE_SCORE = (
     f"picks one. It is measured on up to {TREE_SCORE_IMAGES} images a model, and averaged over "
     "routed layers, folds and seeds. It is blank for a model with no routing."
 )
+INTERVALS = (
+    "The AUC is the mean of each class's against the rest. Brackets hold 95% intervals: over the "
+    "independent units for a model with one seed, and otherwise over the seeds."
+)
 UNIT = "A patient, a group of copies, or an image that has neither. Intervals count these."
 CONCLUSION_TERMS = {
     "explainer": "A method that draws a map of the pixels behind a model's answer.",
@@ -62,6 +66,19 @@ def explainer_lines(results: Results, explainers: Iterable[Entry]) -> dict[str, 
         if line:
             lines[names.explainer(explainer)] = line[0].upper() + line[1:]
     return lines
+
+
+def method_lines(results: Results, explainers: Iterable[Entry]) -> dict[str, str]:
+    """`explainer_lines`, and a line for each method that one of them stood for."""
+    explainers = list(explainers)
+    chosen = {
+        results.chosen_method(experiment, explainer): None
+        for explainer in explainers
+        for experiment in results.manifest.subjects
+    }
+    own = {explainer.label for explainer in explainers}
+    methods = [Entry(label, key="") for label in chosen if label and label not in own]
+    return explainer_lines(results, [*explainers, *methods])
 
 
 def control_lines(results: Results) -> dict[str, str]:

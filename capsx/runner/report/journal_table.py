@@ -15,7 +15,7 @@ from capsx.drawing.latex import latex_text
 from capsx.drawing.words import listed
 from capsx.runner.report import coverage
 from capsx.runner.report.display_names import DisplayNames
-from capsx.runner.report.tables import shares
+from capsx.runner.report.tables import auc_of, shares
 from capsx.runner.results import Results
 from capsx.runner.results.cells import Cell
 from capsx.runner.results.conclusion import images_and_units
@@ -133,15 +133,19 @@ def _pages(
                 r"\midrule",
                 rf"\multicolumn{{{2 + 3 * len(columns)}}}{{@{{}}l}}{{{heading}}} \\",
             ]
-            page += _rows(results, network, part, columns)
+            page += _rows(results, network, seeds, part, columns)
             rows += 1 + len(part)
     yield page
 
 
 def _network_heading(results: Results, seeds: Seeds) -> str:
     measured = [
-        f"{name} {100 * found.value:.1f}%" for name, found in shares(seeds).items() if found
+        f"{name} {100 * found.value:.1f}%"
+        for name, found in shares(results, seeds).items()
+        if found
     ]
+    if auc := auc_of(results, seeds):
+        measured.append(f"AUC {auc.value:.3f}")
     if len(seeds) > 1:
         measured.append(f"{len(seeds)} seeds")
     if any(experiment.never_predicted for experiment in seeds):
@@ -151,12 +155,16 @@ def _network_heading(results: Results, seeds: Seeds) -> str:
 
 
 def _rows(
-    results: Results, network: int, places: Sequence[int], columns: list[JournalColumn]
+    results: Results,
+    network: int,
+    seeds: Seeds,
+    places: Sequence[int],
+    columns: list[JournalColumn],
 ) -> Iterator[str]:
     names, among_controls = DisplayNames(results), False
     for place in places:
         explainer = results.manifest.explainers[place]
-        name = latex_text(names(explainer.label))
+        name = latex_text(names.method(explainer, *seeds))
         if explainer.control and not among_controls:
             among_controls = True
             yield r"\addlinespace[3pt]"
@@ -273,4 +281,9 @@ def _which_images(results: Results, networks: list[Seeds], columns: list[Journal
         descriptions.append((names(column.metric.label), text))
     together = len(experiments) > 1 and all(column.shared for column in columns)
     who = "every model" if together else "the model"
-    return f"Only images that {who} classifies correctly are scored. {coverage.by_metric(descriptions)}"
+    sentences = [
+        f"Only images that {who} classifies correctly are scored.",
+        coverage.by_metric(descriptions),
+        coverage.why_fewer_are_shared(results, experiments) if together else "",
+    ]
+    return " ".join(filter(None, sentences))

@@ -70,7 +70,8 @@ def _why_not_compared(results: Results) -> Iterator[str]:
 
 def router_rows(results: Results) -> Iterator[dict[str, Any]]:
     for found in results.routers:
-        first, versus, means = found.subjects[0], found.against_uniform, shares(found.subjects)
+        first, versus = found.subjects[0], found.against_uniform
+        means = shares(results, found.subjects)
         accuracy, balanced = means["accuracy"], means["balanced accuracy"]
         row = {
             "dataset": found.dataset,

@@ -7,9 +7,14 @@ from dataclasses import replace
 
 from capsx.drawing.tables import Table
 from capsx.drawing.words import counted, listed
-from capsx.runner.report.coverage import describe_images, experiment_note, model_notes
+from capsx.runner.report.coverage import (
+    describe_images,
+    experiment_note,
+    model_notes,
+    why_fewer_are_shared,
+)
 from capsx.runner.report.display_names import DisplayNames
-from capsx.runner.report.glossary import TREE_SCORE, metric_lines
+from capsx.runner.report.glossary import INTERVALS, TREE_SCORE, metric_lines
 from capsx.runner.results import Results
 from capsx.runner.results.aggregation import MODEL_TABLE_HEADINGS
 from capsx.runner.results.cells import BETTER, FAILS, SAME, WORSE, Cell, Comparison, estimate_text
@@ -71,19 +76,21 @@ def overview_tables(
         rows = []
         for cells in zip(*columns, strict=True):
             values = [_marked_value(results, cell, intervals) for cell in cells]
-            rows.append([names.explainer(cells[0].explainer), *values, _degenerate_count(cells)])
+            name = names.explainer(cells[0].explainer, experiment)
+            rows.append([name, *values, _degenerate_count(cells)])
         headings = ["explainer", *map(names.metric, metrics), "degenerate"]
         title = f"{names.experiment(experiment)}, {names(protocol)} protocol"
         yield Table(title, headings, rows, experiment_note(results, experiment, metrics))
 
 
 def _in_reading_order(metrics: list[Entry]) -> list[Entry]:
-    """The first metric that is to be read beside another leads, with that other next to it."""
-    leader = next((metric for metric in metrics if metric.read_beside), None)
-    if leader is None:
-        return metrics
-    pair = [leader, *(m for m in metrics if m.label == leader.read_beside and m is not leader)]
-    return pair + [metric for metric in metrics if metric not in pair]
+    """Those that decide the conclusion; then one to be read beside another, and that other."""
+    ordered = [metric for metric in metrics if metric.decides]
+    if ordered:
+        ordered += [metric for metric in metrics if metric.sanity_limit is not None]
+    if leader := next((metric for metric in metrics if metric.read_beside), None):
+        ordered += [leader, *(metric for metric in metrics if metric.label == leader.read_beside)]
+    return list({metric.key: metric for metric in [*ordered, *metrics]}.values())
 
 
 def _marked_value(results: Results, cell: Cell, intervals: bool) -> str:
@@ -109,7 +116,10 @@ def leaderboard(
     cells, names = results.ranked(experiment, metric), DisplayNames(results)
     headings = ["explainer", "mean [95% interval]"]
     rows = {
-        cell: [names.explainer(cell.explainer), with_interval(cell.estimate) or cell.status]
+        cell: [
+            names.explainer(cell.explainer, experiment),
+            with_interval(cell.estimate) or cell.status,
+        ]
         for cell in cells
     }
     beside = results.read_beside(experiment, metric)
@@ -140,15 +150,27 @@ def _difference_and_verdict(comparison: Comparison | None, wording: dict[str, st
     return [with_interval(comparison.difference), verdict]
 
 
-def shares(seeds: Sequence[Experiment]) -> dict[str, Estimate | None]:
-    """Accuracy and what must stand beside it, over seeds. None where an old run folder lacks one."""
-    return {
-        "balanced accuracy": across_all_seeds(
-            [experiment.balanced_accuracy for experiment in seeds]
-        ),
-        "accuracy": across_all_seeds([experiment.accuracy for experiment in seeds]),
-        "majority": across_all_seeds([seeds[0].majority_share]),
-    }
+def shares(results: Results, seeds: Sequence[Experiment]) -> dict[str, Estimate | None]:
+    """Accuracy and what must stand beside it. None where an old run folder lacks one.
+
+    The intervals are over the seeds, or for one seed over its independent units.
+    """
+    if len(seeds) == 1 and (classified := results.classified(seeds[0])):
+        balanced: Estimate | None = classified.figures.balanced_accuracy
+        accuracy: Estimate | None = classified.figures.accuracy
+    else:
+        balanced = across_all_seeds([experiment.balanced_accuracy for experiment in seeds])
+        accuracy = across_all_seeds([experiment.accuracy for experiment in seeds])
+    majority = across_all_seeds([seeds[0].majority_share])
+    return {"balanced accuracy": balanced, "accuracy": accuracy, "majority": majority}
+
+
+def auc_of(results: Results, seeds: Sequence[Experiment]) -> Estimate | None:
+    """With an interval as in `shares`."""
+    aucs = [found.figures.auc if found else None for found in map(results.classified, seeds)]
+    if len(aucs) == 1:
+        return aucs[0]
+    return across_all_seeds([auc.value if auc else None for auc in aucs])
 
 
 def models_table(results: Results) -> Table:
@@ -157,7 +179,8 @@ def models_table(results: Results) -> Table:
     for group, _, seconds in results.across_seeds():
         first = group[0]
         name = names.architecture(first)
-        percentages = [with_interval(found, 100) for found in shares(group).values()]
+        percentages = [with_interval(found, 100) for found in shares(results, group).values()]
+        auc = estimate_text(auc_of(results, group), "{:.3f}".format)
         sizes = [f"{first.images:,}", f"{first.parameters:,}", with_interval(seconds)]
         kind = [names(first.dataset), name, names(first.router), str(len(group))]
         tree_score = with_interval(tree_scores.get(id(first)))
@@ -166,7 +189,7 @@ def models_table(results: Results) -> Table:
             _significant(across_all_seeds([values[heading] for values in by_seed]))
             for heading in results.analyses.columns
         ]
-        rows.append([*kind, *percentages, tree_score, *sizes, *analysed])
+        rows.append([*kind, *percentages, auc, tree_score, *sizes, *analysed])
     headings = [*MODEL_TABLE_HEADINGS, *results.analyses.columns]
     return Table("Models", headings, rows, _models_note(results))
 
@@ -200,6 +223,13 @@ def _models_note(results: Results) -> str:
         sentences.append(
             "This run folder does not hold the balanced accuracy. Run the benchmark again to add it."
         )
+    if any(map(results.classified, classified)):
+        sentences.append(INTERVALS)
+    if any(one.status == OK and not results.classified(one) for one in classified):
+        sentences.append(
+            "This run folder lacks the scores behind the AUC, the predictions and the comparisons. "
+            "Run the benchmark again to add them."
+        )
     if any(found.tree_score for found in results.routers):
         sentences.append(TREE_SCORE)
     if results.lacks_tree_scores:
@@ -229,9 +259,11 @@ def paper_table(results: Results, metric: Entry) -> Table:
             images[experiment.dataset] = describe_images(scored)
         elif any(cell.status == OK for cell in own):
             images.setdefault(experiment.dataset, "no image")
-    headings = ["data set", "model", *(names(entry.label) for entry in manifest.explainers)]
+    methods = [names.method(entry, *manifest.subjects) for entry in manifest.explainers]
+    headings = ["data set", "model", *methods]
     notes = [f"On {names(dataset)}, the models share {text}." for dataset, text in images.items()]
-    note = " ".join(notes) if len(manifest.subjects) > len(images) else ""
+    notes.append(why_fewer_are_shared(results, manifest.subjects))
+    note = " ".join(notes).strip() if len(manifest.subjects) > len(images) else ""
     title = f"{names.metric(metric)}, {names(metric.protocol)} protocol"
     return Table(title, headings, rows, note, _about(results, metric))
 

@@ -20,6 +20,7 @@ from capsx.runner.results.cells import (
     is_unbeatable,
     merit,
 )
+from capsx.runner.results.classifiers import Classified
 from capsx.runner.results.conclusion import Conclusion, conclude
 from capsx.runner.results.manifest import (
     FAILED,
@@ -31,6 +32,7 @@ from capsx.runner.results.manifest import (
     score_file,
 )
 from capsx.runner.results.measurements import ModelMeasurement, StoredAnalyses, warnings_of
+from capsx.runner.results.model_pairs import ModelPair, model_pairs
 from capsx.runner.results.records import MAPS, Record
 from capsx.runner.results.routing import RouterResult, StoredRouting
 from capsx.runner.results.rule import FEWEST_UNITS, Recommendation, apply_rule
@@ -44,21 +46,23 @@ RESULT_COLUMNS = (
     *("ci_low", "ci_high", "best_control", "difference", "difference_low", "difference_high"),
     *("verdict", "degenerate", "seconds_per_image", "architecture", "router", "seed", "reason"),
     *("left_out", "class_counts", "shared_n", "shared_mean", "shared_ci_low", "shared_ci_high"),
-    *("units", "shared_units"),
+    *("units", "shared_units", "method"),
 )
 _MODEL_COLUMNS = (
     *("dataset", "model", "architecture", "router", "seed", "accuracy", "images", "parameters"),
     *("training_seconds", "checkpoint", "balanced_accuracy", "majority_share", "never_predicted"),
     "fold",
 )
+_FIGURES = ("accuracy", "balanced_accuracy", "auc")
 MODEL_TABLE_HEADINGS = (
     *("data set", "model", "router", "seeds", "balanced accuracy %", "accuracy %", "majority %"),
-    *("tree score", "images", "parameters", "training s"),
+    *("AUC", "tree score", "images", "parameters", "training s"),
 )
 #: The column of models.csv that says what a row that pools folds has of the analyses.
 _POOLED_AS = "analyses_pooled_as"
 _TAKEN = {*_MODEL_COLUMNS, *MODEL_TABLE_HEADINGS, _POOLED_AS}
 _TAKEN |= {"tree_score", "layer_tree_scores", "units", "notes"}
+_TAKEN |= {"auc", *(f"{name}_{end}" for name in _FIGURES for end in ("low", "high"))}
 NO_LENDER = (
     "Borrowed maps leave out each image whose class has no other correctly classified, independent "
     "image to borrow from."
@@ -82,6 +86,7 @@ class Results:
     """What `capsx.benchmark` returns. `rows` and `models` are results.csv and models.csv.
 
     `conclusions` says, for each model and data set, which explainer to use.
+    `comparisons` has the models in pairs, with their differences in accuracy and AUC.
     `routers` has each router's tree score, and its comparison with `uniform`.
     `models` also has the columns of the run's analyses.
     `retrained` has a sentence for each stored model that could not be used, which says why.
@@ -94,6 +99,7 @@ class Results:
         self._store, self.manifest, self.out = store, manifest, store.folder
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
+        self._classified: dict[int, Classified | None] = {}
         self._near_chance = {id(one): is_near_chance(store, one) for one in manifest.subjects}
         guessing = [one for one in manifest.subjects if self._near_chance[id(one)]]
         notes = [near_chance_warning(store, experiment) for experiment in guessing]
@@ -121,12 +127,37 @@ class Results:
         """How many independent units its accuracy rests on; None if the folder does not say."""
         return classified_units(self._store, subject)
 
+    def classified(self, subject: Experiment) -> Classified | None:
+        """Its scores for each image, and their `figures`; None if the folder does not hold them."""
+        if id(subject) not in self._classified:
+            self._classified[id(subject)] = Classified.read(self._store, subject)
+        return self._classified[id(subject)]
+
+    def chosen_method(self, subject: Experiment, explainer: Entry) -> str:
+        """The method that an explainer such as `auto` stood for; empty if it chose none."""
+        cells = (cell for metric in self.manifest.metrics for cell in self.column(subject, metric))
+        return next(
+            (c.chosen_method for c in cells if c.explainer is explainer and c.chosen_method), ""
+        )
+
     def notes_of(self, subject: Experiment) -> list[str]:
         """What every report says beside this model's results."""
         notes = [note for one in (subject, *subject.folds) for note in one.notes]
         if subject.accuracy is not None and not subject.group_ids and not self.units_of(subject):
             notes.append(COUNTS_IMAGES)
-        return list(dict.fromkeys([*notes, *self._notes_on_lenders(subject)]))
+        notes += [*self._notes_on_limit(subject), *self._notes_on_lenders(subject)]
+        return list(dict.fromkeys(notes))
+
+    def _notes_on_limit(self, subject: Experiment) -> Iterator[str]:
+        limit = self.manifest.settings.get("images per cell")
+        if not (limit and subject.shards and subject.images and subject.accuracy):
+            return
+        right = round(subject.accuracy * subject.images)
+        if subject.fold is None and right < min(limit, subject.images):
+            yield (
+                f"The limit is {limit:,} images, but only the {right:,} of {subject.images:,} that "
+                "the model classifies correctly can be scored."
+            )
 
     def _notes_on_lenders(self, subject: Experiment) -> Iterator[str]:
         for metric in self.manifest.metrics:
@@ -251,6 +282,7 @@ class Results:
             **estimate_columns(shared.estimate, "shared_mean", "shared_ci"),
             "units": cell.known_units,
             "shared_units": shared.known_units,
+            "method": cell.chosen_method or cell.explainer.label,
         }
 
     @cached_property
@@ -270,10 +302,20 @@ class Results:
         row["layer_tree_scores"] = json.dumps(layers, ensure_ascii=False) if layers else None
         row["units"] = self.units_of(experiment)
         row["notes"] = " ".join(self.notes_of(experiment))
+        classified = self.classified(experiment)
+        for name in _FIGURES:
+            found = getattr(classified.figures, name) if classified else None
+            for column, value in estimate_columns(found, name, name).items():
+                row.setdefault(column, value)  # an older folder has the accuracies alone
         row |= self.analyses.values(experiment)
         if self.analyses.columns and any(one.folds for one in self.manifest.subjects):
             row[_POOLED_AS] = f"mean of {len(experiment.folds)} folds" if experiment.folds else None
         return row
+
+    @cached_property
+    def comparisons(self) -> list[ModelPair]:
+        """The paired differences in accuracy, balanced accuracy and AUC between the models."""
+        return model_pairs(list(filter(None, map(self.classified, self.manifest.subjects))))
 
     @cached_property
     def routers(self) -> list[RouterResult]:

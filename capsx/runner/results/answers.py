@@ -6,15 +6,24 @@ from capsx.runner.results.manifest import Experiment
 from capsx.runner.results.store import Store
 from capsx.stats.accuracy import AccuracySummary, chance_warning
 
+#: The outcome of a record of answers that has the images' paths.
+IMAGES = "images"
+
 
 def stored_answers(store: Store, experiment: Experiment) -> dict[str, np.ndarray]:
     """`labels`, `correct` and `group_ids`, in an order that a data set's trained models share.
 
-    Empty unless every fold's are stored. An older folder has no `group_ids`.
+    Empty unless every fold's are stored. `indices` and `scores` come with them, but an older folder
+    lacks those, and may lack `group_ids`.
     """
     folds = [store.record(one.answers).tensors if one.answers else {} for one in experiment.parts]
     names = [name for name in folds[0] if all(name in fold for fold in folds)]
     return {name: np.concatenate([fold[name].numpy() for fold in folds]) for name in names}
+
+
+def stored_paths(store: Store, part: Experiment) -> list[str | None]:
+    """Each image's file, if it has one, for a single model whose answers have scores."""
+    return list(store.record(part.answers).outcomes[IMAGES]["paths"])
 
 
 def classified_units(store: Store, experiment: Experiment) -> int | None:

@@ -4,19 +4,20 @@ import dataclasses
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from capsx.core import CapsxError, CapsxWarning
+from capsx.core import CapsxError, CapsxWarning, Section
 from capsx.runner.results.manifest import Manifest
 from capsx.runner.results.records import FORMAT_VERSION, Record
 from capsx.runtime.atomic_files import TEMPORARY_SUFFIX, make_folder, write_file
 
 T = TypeVar("T")
+_SECTIONS = "tasks/sections.safetensors"
 
 
 class Store:
@@ -76,6 +77,16 @@ class Store:
 
     def record(self, file: str) -> Record:
         return self.read(file, Record.from_bytes) or Record()
+
+    def write_sections(self, sections: Sequence[Section]) -> None:
+        """Keep the parts that the latest run added to its report."""
+        if sections or self.content(_SECTIONS):
+            parts = [[section.title, str(section.html)] for section in sections]
+            self.write(_SECTIONS, Record(outcomes={"report": {"sections": parts}}).to_bytes())
+
+    def read_sections(self) -> list[Section]:
+        stored = self.record(_SECTIONS).outcomes.get("report", {})
+        return [Section(title, html) for title, html in stored.get("sections", [])]
 
     def write_manifest(self, manifest: Manifest) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(manifest)}

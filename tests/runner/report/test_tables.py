@@ -44,7 +44,9 @@ def test_models_stand_side_by_side_on_shared_images():
     results = made_up(models, ["a"], ["insertion"], by_index)
     table = tables.paper_table(results, results.manifest.metrics[0])
     assert [row[2] for row in table.rows] == ["0.220", "0.220"]
-    assert table.note == "On scans, the models share 15 images."
+    assert table.note.startswith(
+        "On scans, the models share 15 images. A model is scored on up to 45 "
+    )
 
 
 def test_display_names_reach_the_page_and_charts_but_not_the_csv_files(tmp_path, no_figures):
