@@ -24,6 +24,8 @@ class ModelPredictions:
     labels: Tensor
     predictions: Tensor
     correct: Tensor
+    #: If False, `labels` are the predictions, so that every image counts as correct.
+    labelled: bool = True
     #: These two are a single model's. A classification that an earlier capsx stored has no scores.
     scores: Tensor | None = None
     paths: Sequence[str | None] = ()
@@ -38,7 +40,13 @@ class ModelPredictions:
             labels=torch.cat([fold.labels for fold in folds])[order],
             predictions=torch.cat([fold.predictions for fold in folds])[order],
             correct=torch.cat([fold.correct for fold in folds])[order],
+            labelled=folds[0].labelled,
         )
+
+    @property
+    def strata(self) -> Tensor:
+        """What a sample is even in. Without labels it is nothing, so all models get one sample."""
+        return self.labels if self.labelled else torch.zeros_like(self.labels)
 
     @property
     def answers(self) -> Record:
@@ -56,6 +64,8 @@ class ModelPredictions:
 
     def describe(self, experiment: Experiment) -> Experiment:
         """A copy of `experiment` with these images' figures."""
+        if not self.labelled:
+            return replace(experiment, images=len(self.labels))
         summary = AccuracySummary.of(
             self.labels,
             self.predictions,

@@ -19,7 +19,7 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
 
     They are chosen from the whole data set, as for a single model, so `limit` is the total.
     """
-    for folds in _by_experiment(queues):
+    for folds in by_experiment(queues):
         parts = _classifications(folds)
         if not parts or all(queue.progress.selection for queue in folds):
             continue
@@ -43,7 +43,7 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
 def pooled_experiments(queues: list[TaskQueue]) -> list[Experiment]:
     """The experiments of the manifest, in which a cross-validated one stands for all its folds."""
     experiments = []
-    for group in _by_experiment(queues):
+    for group in by_experiment(queues):
         first = group[0].progress.experiment
         experiments.append(first if first.fold is None else _pooled(group))
     return experiments
@@ -56,7 +56,7 @@ def _pooled(queues: list[TaskQueue]) -> Experiment:
     experiment = Experiment(
         first.dataset, first.model, first.architecture, first.router, first.seed
     )
-    experiment.folds = folds
+    experiment.folds, experiment.labelled = folds, first.labelled
     experiment.unmet = {key: reason for fold in folds for key, reason in fold.unmet.items()}
     experiment.why_retrained = next(
         (fold.why_retrained for fold in folds if fold.why_retrained), ""
@@ -73,7 +73,7 @@ def _pooled(queues: list[TaskQueue]) -> Experiment:
         top_k=first.top_k,
         parameters=first.parameters,
         training_seconds=sum(fold.training_seconds or 0 for fold in folds),
-        checkpoint="; ".join(fold.checkpoint for fold in folds),
+        checkpoint="; ".join(fold.checkpoint for fold in folds if fold.checkpoint),
         shards=[shard for fold in folds for shard in fold.shards],
         indices=[index for fold in folds for index in fold.indices],
         group_ids=[unit for fold in folds for unit in fold.group_ids],
@@ -81,10 +81,13 @@ def _pooled(queues: list[TaskQueue]) -> Experiment:
     experiment = ModelPredictions.pooled(parts).describe(experiment)
     if not experiment.never_predicted:  # the other folds can hide one that collapsed
         experiment.warnings = [warning for fold in folds for warning in fold.warnings]
-    return experiment if experiment.accuracy else experiment.stopped(NOT_APPLICABLE, NONE_CORRECT)
+    return (
+        experiment.stopped(NOT_APPLICABLE, NONE_CORRECT) if experiment.accuracy == 0 else experiment
+    )
 
 
-def _by_experiment(queues: list[TaskQueue]) -> list[list[TaskQueue]]:
+def by_experiment(queues: list[TaskQueue]) -> list[list[TaskQueue]]:
+    """Each experiment's queues: one, or one for each of its folds."""
     groups: dict[object, list[TaskQueue]] = defaultdict(list)
     for queue in queues:
         experiment = queue.progress.experiment

@@ -89,7 +89,7 @@ class Preparation:
         """Go on from a classified experiment, with `right` to score and some of `wrong` to show."""
         assert progress.classification is not None
         found, seed = progress.classification, self._plan.grid.seed
-        selection = select_images(self.data, found.predictions, right, wrong, self.model_key, seed)
+        selection = select_images(self.data, found, right, wrong, self.model_key, seed)
         if any(item.entry.borrows_from for item in self._plan.explainers):
             self.lending = Lending.of(self.data, selection, found, seed)
         experiment = replace(
@@ -280,7 +280,8 @@ class Preparation:
         found = ModelPredictions(
             indices=indices,
             group_ids=torch.from_numpy(self._planned.source.whole.group_ids)[indices],
-            labels=self.data.labels,
+            labels=self.data.labels if self.data.labelled else classified.tensors["predictions"],
+            labelled=self.data.labelled,
             predictions=classified.tensors["predictions"],
             correct=classified.tensors["correct"],
             scores=classified.tensors.get("scores"),

@@ -9,7 +9,11 @@ from dataclasses import dataclass
 from capsx import registry
 from capsx.core.errors import WriteError, describe
 from capsx.runner.execute.backend import Backend, Event
-from capsx.runner.execute.cross_validation import pooled_experiments, select_across_folds
+from capsx.runner.execute.cross_validation import (
+    by_experiment,
+    pooled_experiments,
+    select_across_folds,
+)
 from capsx.runner.execute.preparation import TaskQueue
 from capsx.runner.execute.score_task import Score
 from capsx.runner.execute.scoring import scoring_tasks
@@ -175,8 +179,10 @@ class Scheduler:
         for task, running in reversed(self._running.items()):
             position = labels.index(str(task.explainer)) if isinstance(task, Score) else 0
             explainers_done[running.queue] = position
-        folds = self._plan.grid.folds or 1
-        return sum(explainers_done.values()) * len(self._plan.metrics) // folds
+        return sum(
+            sum(explainers_done[queue] for queue in folds) * len(self._plan.metrics) // len(folds)
+            for folds in by_experiment(self._queues)
+        )
 
 
 class ProgressLog:
@@ -200,6 +206,8 @@ class ProgressLog:
             experiment = queue.progress.experiment
             if experiment.trouble:
                 self._say(queue, "failed" if experiment.status == FAILED else "not applicable")
+            elif not experiment.labelled:
+                self._say(queue, self._verb)
             else:
                 self._say(queue, f"{self._verb}; its accuracy is {experiment.accuracy:.2%}")
 

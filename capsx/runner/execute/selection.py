@@ -48,14 +48,14 @@ def choose_images(found: ModelPredictions, grid: Grid) -> tuple[Tensor, Tensor]:
     correct = found.correct[order]
     right = order[correct]
     # The classes take turns anew, or one that is often mistaken would get fewer.
-    right = right[_turns(found.labels[right].tolist()).argsort(stable=True)]
+    right = right[_turns(found.strata[right].tolist()).argsort(stable=True)]
     return right[: grid.images_per_cell], order[~correct]
 
 
 def seeded_order(found: ModelPredictions, seed: int) -> Tensor:
     """The classes take turns. Within each, every group gives an image before any gives a second."""
-    order = stratified_order(found.labels, seed, balanced=True)
-    labels, groups = found.labels[order], found.group_ids[order]
+    order = stratified_order(found.strata, seed, balanced=True)
+    labels, groups = found.strata[order], found.group_ids[order]
     spread, turn = order.clone(), _turns(zip(labels.tolist(), groups.tolist(), strict=True))
     for label in labels.unique():
         places = labels == label
@@ -74,7 +74,7 @@ def _turns(kinds: Iterable[Hashable]) -> Tensor:
 
 
 def select_images(
-    data: Dataset, predictions: Tensor, right: Tensor, wrong: Tensor, model_key: str, seed: int
+    data: Dataset, found: ModelPredictions, right: Tensor, wrong: Tensor, model_key: str, seed: int
 ) -> ScoredImages:
     """All of `right` are to be scored, and the first few of `wrong` to be shown."""
     wrong = wrong[:GALLERY_SIZE]
@@ -85,13 +85,13 @@ def select_images(
         return Shard(key, indices, targets)
 
     groups = right.split(SHARD_SIZE) if len(right) else ()
-    shards = [shard_of(indices, data.labels[indices]) for indices in groups]
-    mistakes = shard_of(wrong, predictions[wrong]) if len(wrong) else None
+    shards = [shard_of(indices, found.labels[indices]) for indices in groups]
+    mistakes = shard_of(wrong, found.predictions[wrong]) if len(wrong) else None
     examples = Record()
     for name, shown in (("correct", right[:GALLERY_SIZE]), ("mistakes", wrong)):
         if len(shown):
             images, masks = images_and_masks(data, shown)
-            examples.tensors |= {f"{name}/images": images, f"{name}/labels": data.labels[shown]}
+            examples.tensors |= {f"{name}/images": images, f"{name}/labels": found.labels[shown]}
             if any(mask is not None for mask in masks):
                 examples.tensors[f"{name}/masks"] = stacked_masks(masks, images)
     return ScoredImages(shards, mistakes, examples)

@@ -86,8 +86,10 @@ class Classify(ModelTask):
     def run(self, worker: Worker) -> Iterator[Written]:
         model = worker.model(self.model_key, self.model)
         scores = class_scores(model, self.data, batch_size=self.batch_size)
-        correct = is_correct(scores, self.data.labels, self.data.top_k)
-        tensors = {"predictions": scores.argmax(dim=1), "correct": correct, "scores": scores}
+        predictions = scores.argmax(dim=1)
+        labels = self.data.labels if self.data.labelled else predictions
+        correct = is_correct(scores, labels, self.data.top_k)
+        tensors = {"predictions": predictions, "correct": correct, "scores": scores}
         yield self.file, Record(tensors).to_bytes()
 
 

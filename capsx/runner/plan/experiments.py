@@ -12,18 +12,22 @@ import torch
 from torch import Tensor
 
 from capsx import registry
+from capsx.api.ensemble import Ensemble
+from capsx.api.fold_models import FoldModels
 from capsx.api.models import make_blueprint, takes_router
 from capsx.core import Architecture, CapsxError, Dataset, NotApplicable, PluginError
 from capsx.core.errors import describe
 from capsx.data.matching import for_model
-from capsx.data.splits.seen import unseen_part
+from capsx.data.splits.seen import UnseenPart, unseen_part
 from capsx.data.views import View
 from capsx.loading import is_factory
 from capsx.runner.plan import train_table
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open_sources
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
-from capsx.study.opening import finished_model
+from capsx.study.opening import finished_model, open_study, unseen_study
+from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
+from capsx.training.fold_lists import SUFFIX
 from capsx.training.plan import TrainingPlan, plan_training
 
 
@@ -47,10 +51,18 @@ def plan_experiments(grid: Grid, dry_run: bool, device: str = "cpu") -> list[Pla
         raise CapsxError("The grid has neither models nor architectures. Leave the empty key out.")
     sources = open_sources(grid, dry_run)
     train_table.check(grid.train, [source.label for source in sources])
+    for source in sources:
+        if networks and source.scored is not None and not source.scored.labelled:
+            raise CapsxError(
+                f"{source.label} has no labels, so no model can be trained on it. Give trained "
+                "ones as models=, such as the .folds file of another run, and no architectures."
+            )
 
     planned = []
     for label, model in _ready_models(grid, sources[0].scored, device):
-        on_each_source = [_plan_ready(label, model, source, grid) for source in sources]
+        on_each_source = [
+            item for source in sources for item in _plan_given(label, model, source, grid)
+        ]
         _refuse_if_none_can_run(on_each_source)
         planned += on_each_source
     seeds = list(dict.fromkeys(grid.seeds))
@@ -150,12 +162,46 @@ def _plan_trained(experiment: Experiment, source: DataSource, grid: Grid) -> Pla
     return PlannedExperiment(experiment, source, None, training, division.test, division.indices)
 
 
-def _plan_ready(
+def _plan_given(
     label: str, model: Architecture, source: DataSource, grid: Grid
+) -> list[PlannedExperiment]:
+    """A set of folds scores its own images out of fold, and other images with its mean."""
+    first = model.folds[0] if isinstance(model, Ensemble) else model
+    router = first.blueprint.get("router") or ""
+    seed = first.history.get("settings", {}).get("seed")
+    labelled = source.scored is None or source.scored.labelled
+    experiment = Experiment(source.label, label, first.name, router, seed, labelled=labelled)
+    if not isinstance(model, Ensemble) or source.scored is None:
+        return [_plan_ready(experiment, model, source, grid)]
+    try:
+        models, data = open_study(model, source.scored)
+        if models.are_folds:
+            return _plan_out_of_fold(
+                experiment, *unseen_study(models, data, grid.include_seen), source
+            )
+    except CapsxError as error:
+        stopped = experiment.stopped(NOT_APPLICABLE, describe(error))
+        return [PlannedExperiment(stopped, source, model)]
+    note = f"The model's scores are the mean of those of its {len(model.folds)} folds."
+    return [_plan_ready(replace(experiment, notes=[note]), model, source, grid)]
+
+
+def _plan_out_of_fold(
+    experiment: Experiment, models: FoldModels, unseen: UnseenPart, source: DataSource
+) -> list[PlannedExperiment]:
+    assert source.scored is not None
+    planned = []
+    for model, places in models.shares(np.arange(len(unseen.kept))):
+        part = View(source.scored, torch.from_numpy(unseen.kept[places]))
+        notes = [unseen.note] if unseen.note else []
+        fold = replace(experiment, fold=model.history["fold"]["number"], notes=notes)
+        planned.append(PlannedExperiment(fold, source, model, data=part, indices=part.indices))
+    return planned
+
+
+def _plan_ready(
+    experiment: Experiment, model: Architecture, source: DataSource, grid: Grid
 ) -> PlannedExperiment:
-    router = model.blueprint.get("router") or ""
-    seed = model.history.get("settings", {}).get("seed")
-    experiment = Experiment(source.label, label, model.name, router, seed)
     data = source.scored
     if data is None:
         return PlannedExperiment(experiment, source, model)
@@ -171,10 +217,12 @@ def _plan_ready(
             if division.indices is not None:
                 kept = np.intersect1d(kept, division.indices.numpy())
             if not len(kept):
-                raise CapsxError(f"{label} has no unseen image to score without include_seen=True.")
+                raise CapsxError(
+                    f"{experiment.model} has no unseen image to score without include_seen=True."
+                )
     except CapsxError as error:
         return PlannedExperiment(experiment.stopped(NOT_APPLICABLE, describe(error)), source, model)
-    experiment = replace(experiment, notes=notes)
+    experiment = replace(experiment, notes=[*experiment.notes, *notes])
     if len(kept) == len(data):
         return PlannedExperiment(experiment, source, model, data=data)
     part = View(data, torch.from_numpy(kept))
@@ -196,13 +244,20 @@ def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[s
         if _names_a_factory(given):
             # It waits for its turn off the device.
             model = finished_model(given, data, next(weights_files, None), device).cpu()
+        elif not isinstance(given, Ensemble) and (folds := load_folds(given)):
+            model = Ensemble(folds)
         else:
             model = finished_model(given, data, None, "cpu")
-        is_file = isinstance(given, str | os.PathLike)
-        name = Path(given).name.removesuffix(".safetensors") if is_file else model.name
-        labels.append(label or name)
+        labels.append(label or _name_of(given, model))
         models.append(model)
     return list(zip(number_repeats(labels), models, strict=True))
+
+
+def _name_of(given: Any, model: Architecture) -> str:
+    if not isinstance(given, str | os.PathLike):
+        return model.folds[0].name if isinstance(model, Ensemble) else model.name
+    name = Path(given).name
+    return name.removesuffix(".safetensors").removesuffix(SUFFIX).removesuffix(SCORES_SUFFIX)
 
 
 def _names_a_factory(given: Any) -> bool:

@@ -46,7 +46,9 @@ class FigureGroup:
 def figure_groups(results: Results, experiment: Experiment) -> Iterator[FigureGroup]:
     manifest = results.manifest
     yield FigureGroup(
-        "Correctly classified images",
+        "Correctly classified images"
+        if experiment.labelled
+        else "Images, as the model classifies them",
         "Each row is an image, named by its class, and each column is one explainer's map of it. "
         "Red marks the pixels that speak most for that class.",
         _gallery(results, experiment, "correct"),

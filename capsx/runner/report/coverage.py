@@ -68,6 +68,7 @@ def why_fewer_are_shared(results: Results, experiments: Sequence[Experiment]) ->
     own_counts = [
         len(own.values) + own.left_out
         for experiment in experiments
+        if experiment.labelled
         for metric in results.manifest.metrics
         for own, narrowed in zip(
             results.column(experiment, metric), shared.column(experiment, metric), strict=True

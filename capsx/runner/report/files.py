@@ -112,6 +112,7 @@ def write(
         | {"control": glossary.CONTROL, **glossary.TABLE_TERMS},
         tally=tables.tally(results),
         unfinished=tables.is_unfinished(results),
+        labelled={experiment.labelled for experiment in manifest.subjects},
         has_cells=bool(results.cells),
         warnings=[*results.warnings, *results.retrained],
         protocols={names(m.protocol): PROTOCOLS[m.protocol].description for m in manifest.metrics},
@@ -151,7 +152,8 @@ def _per_image_rows(results: Results) -> Iterator[dict[str, Any]]:
         for index, label, value in zip(
             cell.indices, cell.labels, cell.values.tolist(), strict=True
         ):
-            yield {**names, "index": index, "label": classes[label], "value": value}
+            name = classes[label] if cell.subject.labelled else None
+            yield {**names, "index": index, "label": name, "value": value}
 
 
 def _comparison_rows(compared: dict[Cell, Comparison]) -> Iterator[dict[str, Any]]:

@@ -151,7 +151,8 @@ def _network_heading(results: Results, seeds: Seeds) -> str:
     if any(experiment.never_predicted for experiment in seeds):
         measured.append("never predicts some class")
     name = DisplayNames(results).network(seeds[0])
-    return rf"\textsf{{{latex_text(name)}}} ({latex_text(', '.join(measured))})"
+    figures = f" ({latex_text(', '.join(measured))})" if measured else ""
+    return rf"\textsf{{{latex_text(name)}}}{figures}"
 
 
 def _rows(
@@ -282,7 +283,9 @@ def _which_images(results: Results, networks: list[Seeds], columns: list[Journal
     together = len(experiments) > 1 and all(column.shared for column in columns)
     who = "every model" if together else "the model"
     sentences = [
-        f"Only images that {who} classifies correctly are scored.",
+        f"Only images that {who} classifies correctly are scored."
+        if experiments[0].labelled
+        else "",
         coverage.by_metric(descriptions),
         coverage.why_fewer_are_shared(results, experiments) if together else "",
     ]

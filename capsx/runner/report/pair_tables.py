@@ -66,7 +66,7 @@ def _not_corrected(results: Results) -> str:
 
 def _left_out(results: Results) -> Iterator[str]:
     networks: dict[str, set[str]] = {}
-    for experiment in filter(results.classified, results.manifest.subjects):
+    for experiment in filter(results.figures, results.manifest.subjects):
         networks.setdefault(experiment.dataset, set()).add(experiment.network)
     counts = list(map(len, networks.values()))
     if any(count > MOST_CROSSED for count in counts):

@@ -155,9 +155,9 @@ def shares(results: Results, seeds: Sequence[Experiment]) -> dict[str, Estimate 
 
     The intervals are over the seeds, or for one seed over its independent units.
     """
-    if len(seeds) == 1 and (classified := results.classified(seeds[0])):
-        balanced: Estimate | None = classified.figures.balanced_accuracy
-        accuracy: Estimate | None = classified.figures.accuracy
+    if len(seeds) == 1 and (figures := results.figures(seeds[0])):
+        balanced: Estimate | None = figures.balanced_accuracy
+        accuracy: Estimate | None = figures.accuracy
     else:
         balanced = across_all_seeds([experiment.balanced_accuracy for experiment in seeds])
         accuracy = across_all_seeds([experiment.accuracy for experiment in seeds])
@@ -167,7 +167,7 @@ def shares(results: Results, seeds: Sequence[Experiment]) -> dict[str, Estimate 
 
 def auc_of(results: Results, seeds: Sequence[Experiment]) -> Estimate | None:
     """With an interval as in `shares`."""
-    aucs = [found.figures.auc if found else None for found in map(results.classified, seeds)]
+    aucs = [found.auc if found else None for found in map(results.figures, seeds)]
     if len(aucs) == 1:
         return aucs[0]
     return across_all_seeds([auc.value if auc else None for auc in aucs])
@@ -223,7 +223,7 @@ def _models_note(results: Results) -> str:
         sentences.append(
             "This run folder does not hold the balanced accuracy. Run the benchmark again to add it."
         )
-    if any(map(results.classified, classified)):
+    if any(map(results.figures, classified)):
         sentences.append(INTERVALS)
     if any(one.status == OK and not results.classified(one) for one in classified):
         sentences.append(

@@ -38,8 +38,9 @@ from capsx.runner.results.routing import RouterResult, StoredRouting
 from capsx.runner.results.rule import FEWEST_UNITS, Recommendation, apply_rule
 from capsx.runner.results.sharing import shared_indices
 from capsx.runner.results.store import Store
+from capsx.stats.classification import Classification
 from capsx.stats.intervals import Estimate
-from capsx.stats.means import across_seeds
+from capsx.stats.means import across_all_seeds, across_seeds
 
 RESULT_COLUMNS = (
     *("dataset", "model", "explainer", "metric", "protocol", "status", "n", "mean"),
@@ -66,6 +67,11 @@ _TAKEN |= {"auc", *(f"{name}_{end}" for name in _FIGURES for end in ("low", "hig
 NO_LENDER = (
     "Borrowed maps leave out each image whose class has no other correctly classified, independent "
     "image to borrow from."
+)
+NO_LABELS = (
+    "These images have no labels, so nothing shows whether the model is right on them. None is left "
+    "out as a mistake: each is explained for its predicted class, and the predicted classes weigh "
+    "the same in a mean."
 )
 COUNTS_IMAGES = (
     "This run folder does not record patients or copies, so its intervals count images and may be "
@@ -128,10 +134,15 @@ class Results:
         return classified_units(self._store, subject)
 
     def classified(self, subject: Experiment) -> Classified | None:
-        """Its scores for each image, and their `figures`; None if the folder does not hold them."""
+        """Its scores for each image; None if the folder does not hold them."""
         if id(subject) not in self._classified:
             self._classified[id(subject)] = Classified.read(self._store, subject)
         return self._classified[id(subject)]
+
+    def figures(self, subject: Experiment) -> Classification | None:
+        """Its accuracies and AUC, with intervals; None without labels or stored scores."""
+        classified = self.classified(subject)
+        return classified.figures if classified and subject.labelled else None
 
     def chosen_method(self, subject: Experiment, explainer: Entry) -> str:
         """The method that an explainer such as `auto` stood for; empty if it chose none."""
@@ -143,6 +154,8 @@ class Results:
     def notes_of(self, subject: Experiment) -> list[str]:
         """What every report says beside this model's results."""
         notes = [note for one in (subject, *subject.folds) for note in one.notes]
+        if not subject.labelled:
+            notes.append(NO_LABELS)
         if subject.accuracy is not None and not subject.group_ids and not self.units_of(subject):
             notes.append(COUNTS_IMAGES)
         notes += [*self._notes_on_limit(subject), *self._notes_on_lenders(subject)]
@@ -302,9 +315,9 @@ class Results:
         row["layer_tree_scores"] = json.dumps(layers, ensure_ascii=False) if layers else None
         row["units"] = self.units_of(experiment)
         row["notes"] = " ".join(self.notes_of(experiment))
-        classified = self.classified(experiment)
+        figures = self.figures(experiment)
         for name in _FIGURES:
-            found = getattr(classified.figures, name) if classified else None
+            found = getattr(figures, name) if figures else None
             for column, value in estimate_columns(found, name, name).items():
                 row.setdefault(column, value)  # an older folder has the accuracies alone
         row |= self.analyses.values(experiment)
@@ -315,7 +328,8 @@ class Results:
     @cached_property
     def comparisons(self) -> list[ModelPair]:
         """The paired differences in accuracy, balanced accuracy and AUC between the models."""
-        return model_pairs(list(filter(None, map(self.classified, self.manifest.subjects))))
+        labelled = (one for one in self.manifest.subjects if one.labelled)
+        return model_pairs(list(filter(None, map(self.classified, labelled))))
 
     @cached_property
     def routers(self) -> list[RouterResult]:
@@ -328,11 +342,11 @@ class Results:
         routed = (one for one in self.manifest.subjects if one.router and one.status == OK)
         return any(map(self._routing.is_pending, routed))
 
-    def across_seeds(self) -> Iterator[tuple[list[Experiment], Estimate, Estimate | None]]:
+    def across_seeds(self) -> Iterator[tuple[list[Experiment], Estimate | None, Estimate | None]]:
         """For each data set, architecture and router: its models, accuracy and training time."""
         groups: dict[tuple[str, ...], list[Experiment]] = defaultdict(list)
         for experiment in self.manifest.subjects:
-            if experiment.accuracy is None:
+            if experiment.images is None:
                 continue
             if experiment.checkpoint:
                 network = [experiment.architecture, experiment.router]
@@ -341,7 +355,7 @@ class Results:
             groups[experiment.dataset, *network].append(experiment)
         for group in groups.values():
             times = [s.training_seconds for s in group if s.training_seconds is not None]
-            accuracy = across_seeds([s.accuracy for s in group if s.accuracy is not None])
+            accuracy = across_all_seeds([s.accuracy for s in group])
             yield group, accuracy, across_seeds(times) if times else None
 
     def maps(self, subject: Experiment, explainer: Entry) -> dict[str, Tensor]:

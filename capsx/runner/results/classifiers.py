@@ -58,6 +58,7 @@ class Classified:
     def rows(self) -> Iterator[dict[str, Any]]:
         """Its part of predictions.csv."""
         classes, columns = self.subject.classes, score_columns(self.subject)
+        labelled = self.subject.labelled
         for place, scores in enumerate(self.scores):
             yield {
                 "dataset": self.subject.dataset,
@@ -65,9 +66,9 @@ class Classified:
                 "index": int(self.indices[place]),
                 "fold": self.folds[place],
                 "unit": int(self.group_ids[place]),
-                "label": classes[self.labels[place]],
+                "label": classes[self.labels[place]] if labelled else None,
                 "predicted": classes[scores.argmax()],
-                "correct": bool(self.correct[place]),
+                "correct": bool(self.correct[place]) if labelled else None,
                 **dict(zip(columns, scores.tolist(), strict=True)),
                 "path": self.paths[place],
             }

@@ -231,8 +231,11 @@ class _Wording:
                 f"{listed(REQUIRED_CHECKS)}, and run the benchmark again. Finished work is kept."
             )
         if control := finding.control:
+            kind = (
+                "independent, correctly classified" if finding.subject.labelled else "independent"
+            )
             return (
-                f"A conclusion needs at least {rule.FEWEST_UNITS} independent, correctly classified "
+                f"A conclusion needs at least {rule.FEWEST_UNITS} {kind} "
                 f"images, and this run scored {images_and_units(len(control.values), control.known_units)}."
             )
         explainers = [cell for cell in finding.column if not cell.explainer.control]

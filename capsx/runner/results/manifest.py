@@ -105,6 +105,8 @@ class Experiment:
     near_chance: bool | None = None
     #: Sentences that every report shows, such as how many training images were set apart.
     notes: list[str] = field(default_factory=list)
+    #: Without labels it has no accuracy, and each image's predicted class stands for its label.
+    labelled: bool = True
 
     @property
     def title(self) -> str:
@@ -126,7 +128,7 @@ class Experiment:
         """`OK` once its images are classified."""
         if self.trouble:
             return self.trouble[0]
-        return PENDING if self.accuracy is None else OK
+        return PENDING if self.images is None else OK
 
     @property
     def retraining_note(self) -> str:
