@@ -1,0 +1,102 @@
+"""A benchmark's methods section, from its manifest and the checkpoints in its folder."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from capsx.api.protocols import PROTOCOLS
+from capsx.core.options import Spec
+from capsx.drawing.paper.methods import Citation, Methods, Words, cite, cited_list
+from capsx.drawing.words import counted, listed
+from capsx.runner.report.display_names import DisplayNames
+from capsx.runner.results import Results
+from capsx.runner.results.manifest import OK, Entry, Experiment
+from capsx.runtime.tensor_files import metadata
+from capsx.study.methods.analyses import explainer_citation
+from capsx.study.methods.models import Description, model_words
+from capsx.study.methods.scoring import interval_words, software_words
+
+#: A manifest has only a data set's name, and a user's own folder may well have this one.
+_COMMON_NAME = "digits"
+
+
+def benchmark_methods(results: Results) -> Methods:
+    manifest, names, methods = results.manifest, DisplayNames(results), Methods()
+    networks: dict[tuple[str, str], list[Experiment]] = defaultdict(list)
+    for experiment in manifest.subjects:
+        if experiment.status == OK:
+            networks[experiment.dataset, experiment.network].append(experiment)
+    for seeds in networks.values():
+        name = names.network(seeds[0])
+        if descriptions := _descriptions(results, seeds):
+            words = model_words(name, descriptions)
+        else:
+            words = [f"The run holds no record of how the model {name} was trained."]
+        methods.add(*words, " ", *_scoring(results, seeds[0]))
+    if networks:
+        methods.add(*interval_words())
+    methods.add(*_explainer_words(results))
+    words = software_words(manifest.environment)
+    if hardware := manifest.environment.get("hardware"):
+        words.append(f" The machine that started the run had this hardware: {hardware}.")
+    methods.add(*words)
+    return methods
+
+
+def _descriptions(results: Results, seeds: Sequence[Experiment]) -> list[Description]:
+    """Empty unless the folder has the checkpoint of every seed and fold."""
+    files = [results.out / part.checkpoint for seed in seeds for part in seed.parts]
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        found = []
+        for file in files:
+            with file.open("rb") as opened:
+                found.append(json.loads(metadata(opened)["capsx"]))
+        return found
+    return []
+
+
+def _scoring(results: Results, experiment: Experiment) -> Words:
+    dataset, split = Spec.name_in(experiment.dataset), results.manifest.settings["split"]
+    how = "It was scored"
+    if experiment.folds:
+        how = f"Each of the {len(experiment.folds)} folds' models scored the images that it held "
+        how += "out, and the results were pooled"
+    words: Words = [
+        f"{how} on {counted(experiment.images or 0, 'image')} of "
+        f"{DisplayNames(results)(experiment.dataset)}",
+        cite("" if dataset == _COMMON_NAME else f"dataset {dataset}"),
+        f" ({split} split, {len(experiment.classes):,} classes). ",
+    ]
+    return [*words, " ".join(experiment.notes)]
+
+
+def _explainer_words(results: Results) -> Words:
+    """Only what gave a value is named."""
+    cells, names = results.with_status(OK), DisplayNames(results)
+    if not cells:
+        return []
+    explainers = {cell.explainer.label: cell.explainer for cell in cells}.values()
+    metrics = {cell.metric.label: cell.metric for cell in cells}
+
+    def explainer(entry: Entry) -> tuple[str, Citation]:
+        used = [cell.subject for cell in cells if cell.explainer is entry]
+        chosen = filter(None, (results.chosen_method(subject, entry) for subject in used))
+        return names.method(entry, *used), explainer_citation(entry.label, *chosen)
+
+    words: Words = []
+    if methods := [explainer(entry) for entry in explainers if not entry.control]:
+        words += ["Heatmaps were made by ", *cited_list(methods), ". "]
+    if controls := [names(entry.label) for entry in explainers if entry.control]:
+        words.append(f"The controls were {listed(controls)}. ")
+    measures = ((names(label), cite(f"metric {Spec.name_in(label)}")) for label in metrics)
+    counts = [len(cell.indices) for cell in cells]
+    images = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
+    words += ["The maps were scored by ", *cited_list(measures)]
+    words.append(f", on {images} images for each model and explainer, chosen with the seed ")
+    words.append(f"{results.manifest.settings['seed']}. ")
+    words.append("Of labelled images, only those that were classified correctly were scored. ")
+    protocols = dict.fromkeys(cell.metric.protocol for cell in cells)
+    return words + [
+        f"The {name} protocol uses {PROTOCOLS[name].description}. " for name in protocols
+    ]

@@ -1,0 +1,45 @@
+"""What `inspect` and `rank` measured."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from capsx.core.options import Spec
+from capsx.drawing.paper.methods import Citation, Words, cite, cited_list
+from capsx.drawing.words import counted
+from capsx.study.methods.scoring import interval_words
+
+
+def explainer_citation(*labels: str) -> Citation:
+    return cite(*(f"explainer {Spec.name_in(label)}" for label in labels))
+
+
+def inspection_words(results: Mapping[str, Any], seed: int) -> Words:
+    """`results` are those of the analyses that ran, by name."""
+    if not results:
+        return []
+    names = cited_list((name, cite(f"analysis {name}")) for name in results)
+    words: Words = [f"With the seed {seed}, we ran these analyses of capsx inspect: ", *names, ". "]
+    if classification := results.get("classification"):
+        words += interval_words(classification.auc is not None)
+    if evidence := results.get("evidence"):
+        features = "the model's features there" if evidence.layers else "the pixels around them"
+        height, width = evidence.crop_size
+        words += [
+            f"For the evidence, the heatmaps of {counted(evidence.images, 'image')} were made by "
+            f"{evidence.method}",
+            explainer_citation(evidence.method),
+            f", and their peaks were grouped by k-means on {features}. Reliance on a group was "
+            f"measured by hiding {height} × {width} pixels around each peak, against an equal "
+            "patch elsewhere. ",
+        ]
+    return words
+
+
+def ranking_words(decodes: bool, method: str | None) -> Words:
+    words: Words = ["Each image was ranked within its class by the model's score for that class"]
+    words += [cite("method ranking"), ". "]
+    if decodes:
+        words += ["Images were compared with their decodings by SSIM", cite("method ssim"), ". "]
+    if method:
+        words += [f"Heatmaps were made by {method}", explainer_citation(method), "."]
+    return words

@@ -1,0 +1,111 @@
+"""What a model was and how it was trained, from its checkpoints' descriptions."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from capsx.core import Architecture
+from capsx.core.options import Spec
+from capsx.drawing.paper.methods import Words, cite
+from capsx.drawing.words import listed
+
+#: A checkpoint's description: its blueprint, and its history as `training`.
+Description = Mapping[str, Any]
+_SCHEDULES = {
+    "one-cycle": "a one-cycle schedule that peaked at a learning rate of {lr}",
+    "decay": "a learning rate of {lr}, multiplied by {decay} after each epoch",
+}
+_SWITCHES = {
+    "standardise": "Inputs were standardised by the training images' mean and standard deviation",
+    "balance": "Every class was drawn equally often",
+    "keep_best": "The epoch with the best balanced accuracy on validation images was kept",
+}
+
+
+def descriptions_of(models: Iterable[Architecture]) -> list[Description]:
+    """One for each fold, whether the folds score apart or as one model."""
+    folds = (fold for model in models for fold in getattr(model, "folds", [model]))
+    return [
+        {**fold.blueprint, "input_shape": fold.input_shape, "training": fold.history}
+        for fold in folds
+    ]
+
+
+def model_words(name: str, descriptions: Sequence[Description]) -> Words:
+    """`descriptions` are those of one network's folds or seeds."""
+    histories = [each["training"] for each in descriptions]
+    words = _network(name, descriptions[0])
+    if not all(history.get("settings") for history in histories):
+        return [*words, "There is no record of its training."]
+    earlier = [history["earlier"] for history in histories if "earlier" in history]
+    if earlier:
+        datasets = _each_value(history.get("dataset", "other data") for history in earlier)
+        words.append(f"It had been trained before, on {datasets}, and went on from those weights. ")
+    return words + _training(histories)
+
+
+def _network(name: str, description: Description) -> Words:
+    channels, height, width = description["input_shape"]
+    size = f"{channels}-channel images of {height} × {width} pixels"
+    if "architecture" not in description:
+        return [f"The model {name} was defined outside capsx, and took {size}. "]
+    architecture, options = description["architecture"], description.get("options", {})
+    words: Words = [f"The model {name} had capsx's architecture {architecture}"]
+    words.append(cite(f"architecture {Spec.name_in(architecture)}"))
+    if Spec.name_in(architecture) in ("backbone", "cnn") and (trunk := options.get("trunk")):
+        family = "resnet" if re.match(r"resnet\d+(\.|$)", trunk) else ""
+        words += [f" on the trunk {trunk}", cite(f"trunk {family}"), " from timm"]
+        words.append(cite("library timm"))
+        options = {key: value for key, value in options.items() if key != "trunk"}
+    if router := description.get("router"):
+        words += [f", with {router} routing", cite(f"router {Spec.name_in(router)}")]
+    words.append(f", and took {size}. ")
+    if options:
+        given = listed(f"{key}={value}" for key, value in options.items())
+        words.append(f"It was built with {given}, and otherwise with the architecture's defaults. ")
+    return words
+
+
+def _training(histories: Sequence[Description]) -> Words:
+    every = [history["settings"] for history in histories]
+    shown = {key: _each_value(each[key] for each in every if key in each) for key in every[0]}
+    dataset = _each_value(history["dataset"] for history in histories)
+    who = "It was trained"
+    if fold := histories[0].get("fold"):
+        who = f"In {fold['count']}-fold cross-validation, each fold's model was trained"
+    epochs = "epoch" if shown["epochs"] == "1" else "epochs"
+    words: Words = [
+        f"{who} on {shown['images']} images of {dataset} for {shown['epochs']} {epochs} with Adam",
+        cite("optimiser adam"),
+        f", in batches of {shown['batch_size']}, with ",
+        _SCHEDULES[every[0]["schedule"]].format(**shown),
+        f" and a weight decay of {shown['weight_decay']}. " if every[0]["weight_decay"] else ". ",
+    ]
+    if every[0].get("decoder_epochs"):
+        words.append(f"The decoder was then trained alone (epochs: {shown['decoder_epochs']}). ")
+    if shown["augment"] == "none":
+        words.append("The images were not augmented. ")
+    else:
+        words.append(f"The images were augmented by {listed(shown['augment'].split(','))}. ")
+    for key, sentence in _SWITCHES.items():
+        words += _where_true(sentence, [each.get(key) for each in every])
+    mixed = [history.get("bf16") for history in histories]
+    words += _where_true("Training used bfloat16 mixed precision", mixed)
+    seeds = list(dict.fromkeys(str(each["seed"]) for each in every))
+    return [*words, f"The {'seeds were' if seeds[1:] else 'seed was'} {listed(seeds)}."]
+
+
+def _where_true(sentence: str, flags: Sequence[Any]) -> list[str]:
+    count = sum(map(bool, flags))
+    if count == len(flags):
+        return [f"{sentence}. "]
+    return [f"{sentence} for {count} of the {len(flags)} models. "] if count else []
+
+
+def _each_value(values: Iterable[Any]) -> str:
+    """Folds can differ, as in their numbers of images."""
+    distinct = sorted(set(values))
+    if isinstance(distinct[0], str):
+        return listed(distinct, last_word="or")
+    ends = (f"{value:,}" for value in (distinct[0], distinct[-1]))
+    return " to ".join(dict.fromkeys(ends))

@@ -1,0 +1,112 @@
+"""Which images were scored, by which model, with which statistics and software."""
+
+import platform
+from collections.abc import Mapping
+from importlib import metadata
+
+import numpy as np
+
+from capsx import __version__, registry
+from capsx.api.fold_models import FoldModels
+from capsx.core import Dataset
+from capsx.data.views import underlying
+from capsx.drawing.paper.methods import Citation, Methods, Words, cite, cited_list
+from capsx.drawing.words import counted, listed
+from capsx.study.methods.models import descriptions_of, model_words
+
+_MOST_CLASSES = 12
+_LIBRARIES = {
+    "capsx": "capsx",
+    "torch": "PyTorch",
+    "torchvision": "torchvision",
+    "numpy": "NumPy",
+    "python": "Python",
+}
+
+
+def study_methods(
+    models: Mapping[str, FoldModels],
+    data: Dataset,
+    group_ids: np.ndarray,
+    seen_note: str | None,
+    analysis: Words,
+) -> Methods:
+    """`data` has the images that were scored, and `analysis` says what was done with them."""
+    methods = Methods()
+    scored = [_scoring(name, each, group_ids) for name, each in models.items()]
+    methods.add(*_data_words(data, group_ids), *scored, seen_note or "")
+    for name, each in models.items():
+        methods.add(*model_words(name, descriptions_of(each.models)))
+    methods.add(*analysis)
+    versions = {name: metadata.version(name) for name in ("torch", "torchvision", "numpy")}
+    versions |= {"capsx": __version__, "python": platform.python_version()}
+    methods.add(*software_words(versions))
+    return methods
+
+
+def software_words(versions: Mapping[str, str]) -> Words:
+    used = [
+        (f"{title} {versions[name]}", cite(f"library {name}"))
+        for name, title in _LIBRARIES.items()
+        if name in versions
+    ]
+    return ["The analysis was run with ", *cited_list(used), "."] if used else []
+
+
+def interval_words(has_auc: bool = True) -> Words:
+    words: Words = ["Intervals are at the 95% level and count independent units. Those of "]
+    words += ["accuracies rest on Wilson's", cite("statistic wilson")]
+    if has_auc:
+        words += [", and those of AUCs are score intervals", cite("statistic auc")]
+    return [*words, ". "]
+
+
+def paired_test_words(has_groups: bool, has_auc: bool) -> Words:
+    words: Words = ["Models were compared on the same images, with two-sided tests. Accuracies "]
+    if has_groups:
+        words.append("and balanced accuracies were compared by a sign-flip test over the units")
+    else:
+        words += ["were compared by McNemar's exact test", cite("statistic mcnemar")]
+        words.append(", balanced accuracies by a sign-flip test")
+    if has_auc:
+        words += [", and AUCs by DeLong's test", cite("statistic delong")]
+    if has_auc and has_groups:
+        words += [" with each unit's terms summed", cite("statistic clustered auc")]
+    return [*words, ". The tests do not allow for the variation between trainings. "]
+
+
+def _data_words(data: Dataset, group_ids: np.ndarray) -> Words:
+    split = f"the {data.split_name} split of " if data.split_name and not data.unsplit else ""
+    words: Words = [f"We scored {counted(len(data), 'image')} of {split}{data.name}", _source(data)]
+    if not data.labelled:
+        words.append(", which had no labels. ")
+    elif len(data.classes) > _MOST_CLASSES:
+        words.append(f", in {len(data.labels.unique()):,} classes. ")
+    else:
+        counts = np.bincount(data.labels.numpy(), minlength=len(data.classes))
+        classes = (f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True))
+        words.append(f", in the classes {listed(classes)}. ")
+    if (units := len(np.unique(group_ids))) < len(data):
+        tied = "" if data.groups is None else "the images of a named group, and "
+        words.append(
+            f"They formed {counted(units, 'independent unit')}, since {tied}the copies of a "
+            "picture counted as one. "
+        )
+    return words
+
+
+def _source(data: Dataset) -> Citation:
+    """By its class, since a user's folder may have the name of a published data set."""
+    kind = type(underlying(data))
+    plugins = (each for each in registry.plugins("dataset") if each.package == registry.BUILT_IN)
+    return cite(*(f"dataset {plugin.name}" for plugin in plugins if plugin.load() is kind))
+
+
+def _scoring(name: str, models: FoldModels, group_ids: np.ndarray) -> str:
+    if not models.are_folds:
+        count = len(models.models[0].members)
+        return f"The scores of {name} were the mean of its {count} folds'. " if count > 1 else ""
+    sentence = f"For {name}, each image was scored by the model of the fold that held it out"
+    units = len(np.unique(group_ids))
+    are_whole = len(set(zip(group_ids, models.of_image, strict=True))) == units < len(group_ids)
+    return f"{sentence}, and no unit lay in two folds. " if are_whole else f"{sentence}. "
