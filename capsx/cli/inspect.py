@@ -58,6 +58,7 @@ def inspect(
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
     include_seen: options.IncludeSeen = False,
+    format: options.PaperFormat = options.Format.png,
 ) -> None:
     """Measure a model class by class, show what it has learnt, and name likely shortcuts."""
     from capsx.study.inspection.inspecting import inspect as run
@@ -91,6 +92,7 @@ def inspect(
         shortcut_region=shortcut_region,
         seed=seed,
         include_seen=include_seen,
+        format=format.value,
     )
     print(*inspection.printed_lines, f"Report: {out / 'report.html'}", sep="\n")
     if inspection.failed:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,16 @@ from typer import Argument, Option
 from capsx.core.errors import CapsxError
 from capsx.core.seeds import LARGEST_SEED, check_seed
 
+
+class Format(StrEnum):
+    png = "png"
+    pdf = "pdf"
+    svg = "svg"
+
+
+PaperFormat = Annotated[
+    Format, Option(help="With pdf or svg, every figure is also written to paper/figures/.")
+]
 Model = Annotated[str, Argument(help="A checkpoint, or file.py:factory.")]
 ModelOrFolds = Annotated[
     list[str],

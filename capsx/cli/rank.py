@@ -37,6 +37,7 @@ def rank(
     pixel_range: options.PixelRange = None,
     duplicates: options.Duplicates = True,
     include_seen: options.IncludeSeen = False,
+    format: options.PaperFormat = options.Format.png,
 ) -> None:
     """Find the typical, the ambiguous and the mislabelled images of a data set."""
     from capsx.study.opening import open_study
@@ -66,6 +67,7 @@ def rank(
         seed=seed,
         duplicates=duplicates,
         include_seen=include_seen,
+        format=format.value,
     )
     if study.seen_note:
         print(study.seen_note)

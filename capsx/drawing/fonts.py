@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -47,6 +48,8 @@ def choose_fonts(figure: Figure) -> None:
         content = readable(text.get_text())
         if not can_draw(content):
             content = "".join(c if can_draw(c) else readable(c, "ascii") for c in content)
+        # An SVG cannot hold a control character.
+        content = re.sub(r"[\x00-\x08\x0b-\x1f]", lambda found: ascii(found[0])[1:-1], content)
         text.set_text(content)
         needed = list(filter(None, (_family_with(c) for c in content if not c.isascii())))
         _accept_any_weight(set(needed) - {"DejaVu Sans"})

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from capsx.core import Section
 from capsx.drawing.figures import data_uri, figure_bytes
 from capsx.drawing.paper.folder import write_paper
-from capsx.drawing.paper.methods import Methods
 from capsx.runtime.atomic_files import write_file
 
 _SHARED_TEMPLATES = Path(__file__).parent / "templates"
@@ -50,8 +49,8 @@ def render_section(
     return Section(title, f'<p class="conclusion">{opening}</p>\n{render(template, **values)}')
 
 
-def write_page(path: Path, template: Path, methods: Methods | None = None, **values: Any) -> Path:
-    """Write it after the run's other files. Its tables, figures and `methods` go to `paper/`."""
+def write_page(path: Path, template: Path, **values: Any) -> Path:
+    """Write it after the run's other files. Its tables and figures also go to `paper/`."""
     page = render(template, **values)
-    write_paper(path.parent, page, values["title"], methods)
+    write_paper(path.parent, page, values["title"])
     return write_file(path, page)

@@ -18,6 +18,13 @@ FORMAT_VERSION = 1
 Record = dict[str, dict[str, list[str]]]
 #: Marks a working file's digest, which then matches nothing, so that the file is never stale.
 _WORKING = "working:"
+#: Every page has these, whose names a user's own paper may well have too.
+_BESIDE_A_PAGE = (
+    "paper/methods.tex",
+    "paper/methods.md",
+    "paper/references.bib",
+    "paper/preview.tex",
+)
 
 
 class OutputFolder:
@@ -52,7 +59,8 @@ class OutputFolder:
 
     def check(self, names: Iterable[str]) -> "OutputFolder":
         """Refuse if a file of the user's has the name of one of these outputs."""
-        for name in names:
+        names = list(names)
+        for name in [*names, *(_BESIDE_A_PAGE if "report.html" in names else ())]:
             if not self.is_free(name):
                 what = "is one of its inputs" if name in self._inputs else "it did not write"
                 raise CapsxError(

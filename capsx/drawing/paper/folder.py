@@ -12,18 +12,20 @@ from capsx.drawing.paper.page_parts import PageParts
 from capsx.drawing.paper.vector_figures import VectorFigures, being_collected
 from capsx.runtime.atomic_files import write_file
 
-#: The files that have the same name in every run.
-PAPER_NAMES = ["paper/preview.tex", "paper/methods.tex", "paper/methods.md", "paper/references.bib"]
 _LONGEST_NAME = 70
 
 
-def write_paper(out: Path, page: str, title: str, methods: Methods | None) -> None:
+def write_methods(out: Path, methods: Methods) -> None:
+    """Call it before `write_page`, whose preview then shows it."""
+    write_file(out / "paper/methods.tex", methods.latex())
+    write_file(out / "paper/methods.md", methods.markdown())
+    write_file(out / "paper/references.bib", methods.bibtex())
+
+
+def write_paper(out: Path, page: str, title: str) -> None:
     """`out` is the page's folder while it is being written, which holds this run's files alone."""
     folder, parts, shown = out / "paper", PageParts(page), []
-    if methods:
-        write_file(folder / "methods.tex", methods.latex())
-        write_file(folder / "methods.md", methods.markdown())
-        write_file(folder / "references.bib", methods.bibtex())
+    if (folder / "methods.tex").is_file():
         shown += [r"\section*{Methods}", r"\input{methods}"]
         shown += [r"\bibliographystyle{plain}", r"\bibliography{references}", r"\clearpage"]
     names: set[str] = set()

@@ -11,6 +11,8 @@ from capsx.api.fold_models import FoldModels
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
+from capsx.drawing.paper.folder import write_methods
+from capsx.drawing.paper.vector_figures import VectorFigures
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.output_folders import OutputFolder
 from capsx.stats.accuracy import AccuracySummary
@@ -19,6 +21,8 @@ from capsx.study.inspection.outcomes import Outcomes
 from capsx.study.inspection.report import NUMBERS, PAGE, write_inspection
 from capsx.study.inspection.result import Inspection, attributes_of
 from capsx.study.inspection.run import StreamingRun
+from capsx.study.methods.analyses import inspection_words
+from capsx.study.methods.scoring import study_methods
 from capsx.study.opening import Models, open_study, unseen_study
 
 #: The confusion matrix grows with the square of this.
@@ -43,6 +47,7 @@ def inspect(
     shortcut_region: Sequence[float] | str | None = None,
     seed: int = 0,
     include_seen: bool = False,
+    format: str = "png",
 ) -> Inspection:
     """Measure how well a model classifies, what it has learnt and what its routing does.
 
@@ -72,6 +77,7 @@ def inspect(
             there. With no stamp, the region is hidden, beside an equal one elsewhere.
         seed: for the analyses' samples and noise.
         include_seen: score the images that the model has seen too. By default they are set apart.
+        format: `pdf` or `svg` also writes every figure in that form, to `paper/figures/`.
 
     Returns:
         An `Inspection`, with each analysis's result in `results`, and a built-in's as an attribute.
@@ -87,6 +93,7 @@ def inspect(
             near chance; and if an analysis from another package fails, which loses no other section.
     """
     check_seed(seed)
+    vectors = VectorFigures(format)
     in_range("viewpoint_images", viewpoint_images, 0)
     if robustness_images is not None:
         in_range("robustness_images", robustness_images, 1)
@@ -131,7 +138,8 @@ def inspect(
     notes = [unseen.note] if unseen.note else []
     concerns = [*(notes if unseen.seen else []), *_concerns(run)]
     for name, analysis in ready.items():
-        outcomes.measure(name, analysis, draw=folder is not None)
+        with vectors.collecting():
+            outcomes.measure(name, analysis, draw=folder is not None)
     reasons = [f"Not measured: {name}: {reason}" for name, reason in outcomes.not_measured.items()]
     headlines = [each.text for found in outcomes.headlines.values() for each in found]
     inspection = Inspection(
@@ -150,7 +158,10 @@ def inspect(
         **attributes_of(outcomes.results, outcomes.not_measured),
     )
     if folder:
-        with folder.writing() as staging:
+        measured = inspection_words(outcomes.results, seed)
+        methods = study_methods([scorers], run.data, run.group_ids, unseen.note, measured)
+        with folder.writing() as staging, vectors.collecting():
+            write_methods(staging, methods)
             write_inspection(
                 inspection, outcomes.sections, outcomes.headlines, outcomes.not_measured, staging
             )

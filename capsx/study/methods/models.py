@@ -26,7 +26,8 @@ def descriptions_of(models: Iterable[Architecture]) -> list[Description]:
     """One for each fold, whether the folds score apart or as one model."""
     folds = (fold for model in models for fold in getattr(model, "folds", [model]))
     return [
-        {**fold.blueprint, "input_shape": fold.input_shape, "training": fold.history}
+        fold.blueprint
+        | {"name": fold.name, "input_shape": fold.input_shape, "training": fold.history}
         for fold in folds
     ]
 

@@ -1,7 +1,7 @@
 """Which images were scored, by which model, with which statistics and software."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 
 import numpy as np
@@ -25,17 +25,20 @@ _LIBRARIES = {
 
 
 def study_methods(
-    models: Mapping[str, FoldModels],
+    models: Sequence[FoldModels],
     data: Dataset,
     group_ids: np.ndarray,
     seen_note: str | None,
     analysis: Words,
+    names: Sequence[str] = (),
 ) -> Methods:
     """`data` has the images that were scored, and `analysis` says what was done with them."""
     methods = Methods()
-    scored = [_scoring(name, each, group_ids) for name, each in models.items()]
+    names = names or [descriptions_of(each.models)[0]["name"] for each in models]
+    named = list(zip(names, models, strict=True))
+    scored = [_scoring(name, each, group_ids) for name, each in named]
     methods.add(*_data_words(data, group_ids), *scored, seen_note or "")
-    for name, each in models.items():
+    for name, each in named:
         methods.add(*model_words(name, descriptions_of(each.models)))
     methods.add(*analysis)
     versions = {name: metadata.version(name) for name in ("torch", "torchvision", "numpy")}

@@ -17,8 +17,11 @@ from capsx.data.splits import duplicate_report
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import data_uri, figure_bytes
 from capsx.drawing.pages import write_page
+from capsx.drawing.paper.folder import write_methods
 from capsx.runtime.atomic_files import make_folder, write_file
 from capsx.runtime.output_folders import OutputFolder
+from capsx.study.methods.analyses import ranking_words
+from capsx.study.methods.scoring import study_methods
 from capsx.study.ranking import charts, pictures, rows
 from capsx.study.ranking.examples import CloseUp, Examples, close_up, examples, pictures_of
 from capsx.study.ranking.page import PageData
@@ -94,6 +97,10 @@ def write_study(
         method = api.explain(study.model, images, "auto", labels).method
     except CapsxError as error:
         method, notes = None, [*notes, f"The cards have no maps. {error}"]
+    measured = ranking_words(study.decodes, method)
+    write_methods(
+        out, study_methods([scorers], study.data, study.group_ids, study.seen_note, measured)
+    )
     report.write_page(_filled_page(study, method, page_images), classes[0], notes, links)
 
 

@@ -18,6 +18,7 @@ from capsx.data.splits.seen import seen_flags
 from capsx.data.splits.splitter import overlap
 from capsx.data.tensors import class_index
 from capsx.data.views import chosen_images
+from capsx.drawing.paper.vector_figures import VectorFigures
 from capsx.stats.calibration import cross_fitted, isotonic
 from capsx.study.opening import Models, open_study, unseen_study
 from capsx.study.ranking import morph as morphing
@@ -43,6 +44,7 @@ def rank(
     duplicates: bool | None = None,
     links: Mapping[str, str] | None = None,
     include_seen: bool = False,
+    format: str = "png",
 ) -> Study:
     """Rank every image by the length of its labelled class's capsule.
 
@@ -64,6 +66,7 @@ def rank(
         duplicates: search for pictures that occur more than once. By default only with `out`.
         links: other pages to link to at the top of report.html, as text to relative address.
         include_seen: use the images that the model has seen too. By default they are set apart.
+        format: `pdf` or `svg` also writes every figure in that form, to `paper/figures/`.
 
     Returns:
         A `Study`, with each image's lengths, its rank in its class, and its strongest rival.
@@ -78,6 +81,7 @@ def rank(
         CapsxWarning: if the model has seen some of these images, is near chance, never predicts a
             class or has no decoder, or a named class is empty.
     """
+    vectors = VectorFigures(format)
     scorers, given = open_study(model, data)
     scorers, unseen = unseen_study(scorers, given, include_seen)
     data = unseen.data
@@ -137,7 +141,7 @@ def rank(
         drawn = [label for label in chosen if study.counts[label]] or present[:CLASS_FIGURES]
         if unseen.note and unseen.note not in notes:
             notes.insert(0, unseen.note)
-        with folder.writing() as staging:
+        with folder.writing() as staging, vectors.collecting():
             write_study(study, staging, drawn, notes, page_images, links or {})
     return study
 

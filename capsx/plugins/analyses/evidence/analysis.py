@@ -1,12 +1,14 @@
 """The section that shows what a model has learnt, and its likely shortcuts in words."""
 
+from functools import partial
 from pathlib import Path
 
 from capsx.core import Analysis, AnalysisRun, Headline, Section
+from capsx.plugins.analyses.evidence.figure import evidence_figure
 from capsx.plugins.analyses.evidence.grouping import PEAKS_PER_GROUP
 from capsx.plugins.analyses.evidence.measuring import measure_evidence
 from capsx.plugins.analyses.evidence.result import Evidence, Group
-from capsx.toolkit import counted, cut_name, in_range, render_section, thumbnail
+from capsx.toolkit import counted, cut_name, for_paper, in_range, render_section, thumbnail
 
 _MOST_HEADLINES, _LONGEST_NAME, _MOST_DOTS = 5, 60, 100
 _NINTHS = (
@@ -54,6 +56,8 @@ class EvidenceAnalysis(Analysis):
             for label, each in enumerate(result.classes)
             if each.groups and each.groups[0].crops
         }
+        for label, each in drawn.items():
+            for_paper(f"evidence {label} {each.name}", partial(evidence_figure, result, label))
         return render_section(
             "Evidence",
             conclusion(result),

@@ -18,7 +18,9 @@ def evidence_figure(found: Evidence, label: int) -> "Figure":
     of_class, (height, width) = found.classes[label], found.input_size
     groups = of_class.groups
     columns = 1 + max(3, *(len(group.crops) for group in groups))
-    grid = PictureGrid(len(groups), columns, height / width, left=_FACTS_WIDTH, side=_SIDE, least_height=_SIDE)
+    grid = PictureGrid(
+        len(groups), columns, height / width, left=_FACTS_WIDTH, side=_SIDE, least_height=_SIDE
+    )
     name = cut_name(of_class.name, label, 24)
     grid.title(f"Predicted as {name}: {counted(of_class.images, 'image')}")
     grid.title_column(0, "peaks")
