@@ -64,6 +64,7 @@ def benchmark(
     ] = None,
     name: Annotated[Names, Option(help="A display name for the tables, as OLD=NEW.")] = None,
     include_seen: options.IncludeSeen = False,
+    format: options.PaperFormat = options.Format.png,
 ) -> None:
     """Cross models, explainers and metrics, and write a report.
 
@@ -83,6 +84,7 @@ def benchmark(
             versus=versus,
             recompute=recompute or (),
             dry_run=dry_run,
+            format=format.value,
             models=model,
             weights=weights,
             architectures=architecture,

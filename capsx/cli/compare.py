@@ -24,6 +24,7 @@ def compare(
     device: options.Device = "auto",
     pixel_range: options.PixelRange = None,
     include_seen: options.IncludeSeen = False,
+    format: options.PaperFormat = options.Format.png,
 ) -> None:
     """Test whether two models differ, on the images that neither has seen."""
     from capsx.study.comparison.comparing import compare_sides
@@ -41,7 +42,7 @@ def compare(
         root=data_root,
         pixel_range=pixel_range,
     )
-    found = compare_sides(sides, out, include_seen)
+    found = compare_sides(sides, out, include_seen, format.value)
     table = differences_table(found)
     print(table.text(), table.note, found.conclusion, sep="\n\n")
     if out is not None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from capsx.cli import options
 from capsx.cli.benchmark import display_names, finish
 
 
@@ -16,8 +17,10 @@ def report(
     name: Annotated[
         list[str] | None, Option(help="A display name, as OLD=NEW. May be repeated.")
     ] = None,
+    format: options.PaperFormat = options.Format.png,
 ) -> None:
     """Rebuild a benchmark's report and tables from its run folder."""
     from capsx.runner.benchmarking import write_report
 
-    finish(write_report(folder, versus, names=display_names(name or [])), folder, versus)
+    results = write_report(folder, versus, names=display_names(name or []), format=format.value)
+    finish(results, folder, versus)

@@ -9,6 +9,7 @@ from typing import Any
 from capsx import registry
 from capsx.core import CapsxError, CapsxWarning, Section
 from capsx.core.errors import unknown_name
+from capsx.drawing.paper.vector_figures import VectorFigures
 from capsx.runner.environment import environment
 from capsx.runner.execute.backend import Backend, Local
 from capsx.runner.execute.execution import execute, preview
@@ -41,6 +42,7 @@ def benchmark(
     recompute: str | Collection[str] = (),
     dry_run: bool = False,
     sections: Sequence[Section] = (),
+    format: str = "png",
     **keys: Any,
 ) -> Results:
     """Cross data sets, models, explainers and metrics, and write the tables and report.html.
@@ -55,6 +57,7 @@ def benchmark(
         recompute: names of explainers, metrics, analyses or models whose work is to be redone.
         dry_run: only find out which cells there are, and which are done.
         sections: more parts for the report, which keeps them when it is rebuilt.
+        format: `pdf` or `svg` also writes every figure in that form, to `paper/figures/`.
         keys: grid keys, over the file's. `models` and `datasets` may hold objects. With
             `explainers="none"`, the models are only trained and compared. `analyses` add
             columns to models.csv; by default every analysis that has any does. A model is
@@ -88,6 +91,7 @@ def benchmark(
         recompute=recompute,
         dry_run=dry_run,
         sections=sections,
+        form=format,
     )
 
 
@@ -110,6 +114,7 @@ def run_grid(
     recompute: str | Collection[str] = (),
     dry_run: bool = False,
     sections: Sequence[Section] = (),
+    form: str = "png",
 ) -> Results:
     """`benchmark`, for whichever command the folder belongs to."""
     if backend not in ("local", "ray"):
@@ -117,6 +122,7 @@ def run_grid(
     if ray_address and backend != "ray":
         raise CapsxError('Give ray_address= only with backend="ray".')
     check_address(ray_address)
+    vectors = VectorFigures(form)
     local_device = choose_device(device if backend == "local" else "cpu")
     names = [recompute] if isinstance(recompute, str) else recompute
     store, machine = Store(folder.path), environment(local_device)
@@ -135,7 +141,7 @@ def run_grid(
             manifest = execute(plan, store, workers, machine)
         store.write_sections(sections)
         results = Results(store, manifest)
-        with folder.writing() as staging:
+        with folder.writing() as staging, vectors.collecting():
             benchmark_report.write(results, staging, versus, sections, _links(folder))
     registry.call_hooks("capsx_run_finished", out=store.folder, rows=results.rows)
     return _with_warnings(results)
@@ -146,6 +152,7 @@ def write_report(
     versus: str | None = None,
     *,
     names: Mapping[str, str] | None = None,
+    format: str = "png",
 ) -> Results:
     """Rebuild the report and tables of a run folder, finished or not. No plugin of it is needed.
 
@@ -153,6 +160,7 @@ def write_report(
         out: the run folder.
         versus: an explainer to compare every other with.
         names: display names for this report, over the run's own, as in `{"dr": "CapsNet"}`.
+        format: `pdf` or `svg` also writes every figure in that form, to `paper/figures/`.
 
     Returns:
         The results, as `benchmark` returns them.
@@ -164,7 +172,7 @@ def write_report(
     results = Results(store, with_names(store.read_manifest(), names or {}))
     command = "demo" if "demo" in recorded_commands(out) else "benchmark"
     folder = run_folder(out, command, versus)
-    with folder.writing() as staging:
+    with folder.writing() as staging, VectorFigures(format).collecting():
         benchmark_report.write(results, staging, versus, store.read_sections(), _links(folder))
     return _with_warnings(results)
 

@@ -16,6 +16,7 @@ from capsx.drawing.paper.methods import Methods, cite, references
 from capsx.drawing.paper.page_parts import PageParts
 from capsx.drawing.paper.vector_figures import VectorFigures
 from capsx.drawing.tables import Table
+from capsx.runner.benchmarking import write_report
 from capsx.study.methods.models import model_words
 
 needs_latex = pytest.mark.skipif(
@@ -52,7 +53,7 @@ def page_of(folder, body):
 @styled
 def chart(title):
     figure = new_figure(2, 1)
-    figure.add_axes((0.3, 0.1, 0.6, 0.6)).set(title=title, xticks=[], yticks=[])
+    figure.subplots().set(title=title, xticks=[], yticks=[])
     return figure
 
 
@@ -192,3 +193,17 @@ def test_a_users_own_paper_is_not_replaced(tmp_path, trained):
     (tmp_path / "paper/references.bib").write_text("mine")
     with pytest.raises(CapsxError, match=r"references\.bib"):
         capsx.inspect(trained, capsx.dataset("digits", split="test", limit=20), tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::capsx.core.CapsxWarning")
+def test_a_benchmarks_methods_come_from_its_folder(tmp_path):
+    grid = {"architectures": ["dr:channels=4,types=2"], "train": {"epochs": 1, "lr": 0.007}}
+    grid |= {"datasets": [capsx.dataset("digits", limit=60)], "folds": 2, "analyses": "none"}
+    capsx.benchmark(grid, tmp_path, explainers=["saliency"], metrics=["sparseness"], limit=4)
+    manifest = tmp_path / "run.json"
+    manifest.write_text(re.sub(r'"torch": "[^"]*"', '"torch": "0.1"', manifest.read_text()))
+    write_report(tmp_path)
+    text = (tmp_path / "paper/methods.md").read_text()
+    assert "2-fold" in text and "rate of 0.007" in text and "PyTorch 0.1 " in text
+    assert {"simonyan2014", "kokhlikyan2020", "chalasani2020"} < cited(tmp_path / "paper")
+    assert not {"mcnemar1947", "selvaraju2017"} & cited(tmp_path / "paper")

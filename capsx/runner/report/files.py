@@ -11,6 +11,7 @@ from capsx.core import CapsxWarning, Section
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.latex import latex_text
 from capsx.drawing.pages import write_page
+from capsx.drawing.paper.folder import write_methods
 from capsx.drawing.tables import Table
 from capsx.runner.report import glossary, tables
 from capsx.runner.report.about import about
@@ -20,6 +21,7 @@ from capsx.runner.report.coverage import model_notes
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.report.fold_names import fold_lists
 from capsx.runner.report.journal_table import journal_table
+from capsx.runner.report.methods import benchmark_methods
 from capsx.runner.report.pair_tables import PAIR_COLUMNS, pair_rows, pair_sentences, pairs_table
 from capsx.runner.report.router_tables import ROUTER_COLUMNS, router_rows, routers_table
 from capsx.runner.results import Results
@@ -97,6 +99,7 @@ def write(
     paragraphs = [f"{latex_text(note)}\n" for note in notes]
     write_file(out / "tables.tex", "\n".join([*map(_latex_with_note, every), *paragraphs]))
     write_file(out / "table.tex", journal_table(results))
+    write_methods(out, benchmark_methods(results))
 
     write_page(
         out / "report.html",

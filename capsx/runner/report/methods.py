@@ -15,7 +15,7 @@ from capsx.runner.results.manifest import OK, Entry, Experiment
 from capsx.runtime.tensor_files import metadata
 from capsx.study.methods.analyses import explainer_citation
 from capsx.study.methods.models import Description, model_words
-from capsx.study.methods.scoring import interval_words, software_words
+from capsx.study.methods.scoring import interval_words, paired_test_words, software_words
 
 #: A manifest has only a data set's name, and a user's own folder may well have this one.
 _COMMON_NAME = "digits"
@@ -34,8 +34,7 @@ def benchmark_methods(results: Results) -> Methods:
         else:
             words = [f"The run holds no record of how the model {name} was trained."]
         methods.add(*words, " ", *_scoring(results, seeds[0]))
-    if networks:
-        methods.add(*interval_words())
+    methods.add(*_statistics(results))
     methods.add(*_explainer_words(results))
     words = software_words(manifest.environment)
     if hardware := manifest.environment.get("hardware"):
@@ -60,15 +59,29 @@ def _scoring(results: Results, experiment: Experiment) -> Words:
     dataset, split = Spec.name_in(experiment.dataset), results.manifest.settings["split"]
     how = "It was scored"
     if experiment.folds:
-        how = f"Each of the {len(experiment.folds)} folds' models scored the images that it held "
-        how += "out, and the results were pooled"
+        how = "With each image given to the fold that held it out, it was scored"
     words: Words = [
         f"{how} on {counted(experiment.images or 0, 'image')} of "
         f"{DisplayNames(results)(experiment.dataset)}",
         cite("" if dataset == _COMMON_NAME else f"dataset {dataset}"),
         f" ({split} split, {len(experiment.classes):,} classes). ",
     ]
-    return [*words, " ".join(experiment.notes)]
+    if (units := results.units_of(experiment)) and units < (experiment.images or 0):
+        words.append(f"They formed {counted(units, 'independent unit')}. ")
+    return [*words, " ".join(results.notes_of(experiment))]
+
+
+def _statistics(results: Results) -> Words:
+    figures = list(filter(None, map(results.figures, results.manifest.subjects)))
+    if not figures:
+        return []
+    has_auc = any(each.auc for each in figures)
+    words = interval_words(has_auc)
+    if pairs := [pair.differences for pair in results.comparisons]:
+        words += paired_test_words(any(each.units < each.images for each in pairs), has_auc)
+    if len(pairs) > 1:
+        words.append(f"The p-values were not corrected for the {len(pairs):,} pairs of models.")
+    return words
 
 
 def _explainer_words(results: Results) -> Words:

@@ -5,10 +5,16 @@ import warnings
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from capsx.api.fold_models import FoldModels
 from capsx.api.passes import class_scores
 from capsx.core import CapsxWarning
+from capsx.data.views import View
+from capsx.drawing.paper.folder import write_methods
+from capsx.drawing.paper.methods import Methods
+from capsx.drawing.paper.vector_figures import VectorFigures
 from capsx.drawing.words import the_classes
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.output_folders import OutputFolder
@@ -20,6 +26,7 @@ from capsx.stats.units import count_units
 from capsx.study.comparison import report
 from capsx.study.comparison.result import ClassRecalls, Comparison
 from capsx.study.comparison.sides import SharedImages, Side, Sides, open_sides, shared_images
+from capsx.study.methods.scoring import interval_words, paired_test_words, study_methods
 from capsx.study.opening import Models
 
 #: With fewer units than this in a class, the reader is told that the tests are weak.
@@ -33,6 +40,7 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     *,
     include_seen: bool = False,
+    format: str = "png",
 ) -> Comparison:
     """Compare two models on the images that neither has seen. Differences are first minus second.
 
@@ -46,6 +54,7 @@ def compare(
         data: labelled images, as for `inspect`.
         out: a folder for report.html, compare.json and predictions.csv.
         include_seen: score the images that a model has seen too, which flatters that model.
+        format: `pdf` or `svg` also writes every figure in that form, to `paper/figures/`.
 
     Returns:
         A `Comparison`. Its `accuracy`, `balanced_accuracy` and `auc` each have a `difference`,
@@ -59,13 +68,14 @@ def compare(
         CapsxWarning: if a model has seen some of the images or cannot tell, is near chance or never
             predicts some class, or if a class has fewer than ten independent units.
     """
-    return compare_sides(open_sides(first, second, data), out, include_seen)
+    return compare_sides(open_sides(first, second, data), out, include_seen, format)
 
 
 def compare_sides(
-    sides: Sides, out: str | os.PathLike[str] | None, include_seen: bool
+    sides: Sides, out: str | os.PathLike[str] | None, include_seen: bool, form: str
 ) -> Comparison:
     """`compare`, for a command that has opened the models and the data."""
+    vectors = VectorFigures(form)
     shared, both = shared_images(sides, include_seen), (sides.first, sides.second)
     folder = None
     if out is not None:
@@ -105,11 +115,24 @@ def compare_sides(
         indices=sides.given_indices[shared.indices],
     )
     if folder:
-        with folder.writing() as staging:
+        with folder.writing() as staging, vectors.collecting():
+            write_methods(staging, _methods(found, sides, shared))
             report.write_comparison(found, sides, shared, scores, staging)
     for warning in found.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=3)
     return found
+
+
+def _methods(found: Comparison, sides: Sides, shared: SharedImages) -> Methods:
+    both, has_auc = (sides.first, sides.second), found.auc is not None
+    return study_methods(
+        [FoldModels(side.models.models, side.models.of_image[shared.indices]) for side in both],
+        View(sides.first.data, torch.from_numpy(shared.indices)),
+        shared.group_ids,
+        " ".join(shared.notes),
+        [*interval_words(has_auc), *paired_test_words(found.units < found.images, has_auc)],
+        names=[side.name for side in both],
+    )
 
 
 def _recalls(side: Side, hits: list[np.ndarray], shared: SharedImages) -> list[ClassRecalls]:

@@ -75,6 +75,8 @@ def paired_test_words(has_groups: bool, has_auc: bool) -> Words:
         words += [", and AUCs by DeLong's test", cite("statistic delong")]
     if has_auc and has_groups:
         words += [" with each unit's terms summed", cite("statistic clustered auc")]
+    words += [". The intervals of differences in accuracy rest on Bonett and Price's"]
+    words.append(cite("statistic paired shares"))
     return [*words, ". The tests do not allow for the variation between trainings. "]
 
 
