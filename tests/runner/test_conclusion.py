@@ -261,7 +261,7 @@ def test_explainers_that_never_look_at_the_model_fail_its_check(model, tmp_path,
         "borrowed",
     ]
     assert checks["blind:mixed=own"].mean < 0.8 and checks["honest"].is_unsteady
-    assert results.conclusions[0].explainer == "honest"
+    assert "honest beats the best fixed guess" in results.conclusions[0].headline
 
 
 def test_a_control_that_never_changes_is_no_bar_for_steadiness():

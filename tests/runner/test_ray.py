@@ -216,8 +216,14 @@ def test_the_cluster_is_on_loopback_only_and_has_no_dashboard(cluster):
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     live = [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
     assert not any("dashboard.py" in " ".join(process.cmdline()) for process in live)
-    ends = [end.ip for p in live for c in p.net_connections() for end in (c.laddr, c.raddr) if end]
-    assert ends and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in ends)
+    ends = [
+        (process.name(), connection, ipaddress.ip_address(end.ip.removeprefix("::ffff:")))
+        for process in live
+        for connection in process.net_connections()
+        for end in (connection.laddr, connection.raddr)
+        if end
+    ]
+    assert ends and [end for end in ends if not end[2].is_loopback] == []
 
 
 def test_an_existing_cluster_by_its_address(cluster, checkpoint, tmp_path):

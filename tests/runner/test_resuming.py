@@ -230,7 +230,10 @@ def test_a_full_disk_loses_nothing(unbroken, tmp_path, monkeypatch, tasks):
     assert "score" in tasks
     capsx.benchmark(GRID, tmp_path)
     assert values(tmp_path) == values(unbroken)
-    assert Counter(tasks) == {"train": 1, "survey": 1, "routing": 1, "score": 6 * 2}
+    both_runs = Counter(tasks)
+    tasks.clear()
+    capsx.benchmark(GRID, tmp_path / "in one go")
+    assert both_runs == Counter(tasks)
 
 
 @pytest.mark.parametrize(

@@ -34,16 +34,18 @@ class PlannedEntry:
 
 
 def plan_explainers(grid: Grid, versions: Versions) -> list[PlannedEntry]:
-    """Those asked for, then the controls, which every run has."""
+    """Those asked for, then the controls. One that borrows maps joins only beside an explainer."""
     asked = grid.explainers
     if asked is not None:
         asked = [entry for entry in asked if not _is_made_by_the_run(entry)]
     planned = _plan_axis("explainer", asked, versions.of_explainer)
     labels = {item.entry.label for item in planned}
+    has_explainer = not all(item.entry.control for item in planned)
     for name in _controls():
         if name not in labels:
             item = _plan_entry("explainer", Spec(name), versions.of_explainer, named_by_user=False)
-            planned.append(item)
+            if has_explainer or not item.entry.borrows_from:
+                planned.append(item)
     return sorted(planned, key=lambda item: (item.entry.control, bool(item.entry.borrows_from)))
 
 

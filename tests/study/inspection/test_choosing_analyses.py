@@ -57,7 +57,7 @@ def stored(folder):
 def test_a_registered_analysis_runs_unasked_and_is_stored_and_shown(register, tmp_path):
     register("bright-ness", Brightness)
     found = capsx.inspect(MODEL, DATA, tmp_path, **QUICK)
-    assert list(found.results) == ["classification", "bright-ness"]
+    assert list(found.results) == ["classification", "dimensions", "bright-ness"]
     means = pytest.approx(DATA.images.mean(dim=(1, 2, 3)).tolist())
     assert stored(tmp_path)["bright-ness"] == {"values": {"means": means, "3": [None, None, 2]}}
     page = (tmp_path / "report.html").read_text()
@@ -125,7 +125,7 @@ def test_one_that_fails_is_reported_and_loses_no_other(register, tmp_path, name,
     register("sound", Brightness)
     with pytest.warns(capsx.CapsxWarning, match=f"analysis '{name}' .* failed"):
         found = capsx.inspect(MODEL, DATA, tmp_path, **QUICK)
-    assert list(found.results) == ["classification", "sound"]
+    assert list(found.results) == ["classification", "dimensions", "sound"]
     assert list(stored(tmp_path)["failed"]) == [name] and stored(tmp_path)["model"] == MODEL.name
     assert "failed, so it has no section" in (tmp_path / "report.html").read_text()
 

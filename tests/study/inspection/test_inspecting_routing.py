@@ -298,7 +298,8 @@ def test_memory_does_not_grow_with_the_data(model, monkeypatch):
     count_each_image_alone(monkeypatch)  # the search for copies keeps a thumbnail of each
     small, large = Watched(128), Watched(640)
     for data in (small, large):
-        capsx.inspect(model, data, duplicates=False, viewpoint_images=10)
-    # An image's label and 10 scores may stay, but not its 108 lengths, let alone its pixels.
+        capsx.inspect(model, data, duplicates=False, viewpoint_images=10, evidence=False)
+    # Evidence keeps the features of a sample, whose size is bounded, but above these.
+    # An image's label, scores and class capsule may stay, but not its 108 lengths or its pixels.
     assert small.most_bytes > 0
-    assert (large.most_bytes - small.most_bytes) / (len(large) - len(small)) < 200
+    assert (large.most_bytes - small.most_bytes) / (len(large) - len(small)) < 300
