@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from capsx.api.explaining import explain
+from capsx.api.fold_models import FoldModels
+from capsx.api.held_out import Models, as_model, models_and_inputs
 from capsx.api.inputs import Images, Inputs, as_inputs
 from capsx.api.passes import BATCH_SIZE, class_scores, stream
 from capsx.api.plugin_batches import PluginBatches, rows_of
@@ -55,7 +57,7 @@ class Maps:
 
 
 def evaluate(
-    model: Architecture,
+    model: Models,
     images: Images,
     result: Any,
     metric: str | Metric = "aopc",
@@ -71,7 +73,8 @@ def evaluate(
     """Score heatmaps, and return one value per image.
 
     Args:
-        model: the model that was explained.
+        model: the model or the set of folds that was explained. A map that was made out of fold is
+            scored with its own fold.
         images: the images that were explained, in any form that `explain` takes.
         result: from `explain`; or any (B, H, W) maps, signed and at any scale.
         metric: a registered name, perhaps with options, or a Metric.
@@ -107,14 +110,21 @@ def evaluate(
         if target is not None:
             raise CapsxError("target= is for plain maps; an explanation has its own targets.")
         maps = Maps(result.raw, result.targets, result.explainer, result.seed, result)
-    inputs = as_inputs(images, check_model(model), pixel_range)
-    measured = measure(model, inputs, maps, metric, protocol, seed, masks, batch_size, options)
+    scorer: Architecture | FoldModels
+    if isinstance(result, Explanation) and result.folds is None:
+        scorer = as_model(model)
+        inputs = as_inputs(images, scorer, pixel_range)
+    else:
+        folds = result.folds if isinstance(result, Explanation) else None
+        of_image = None if folds is None else folds.numpy() - 1
+        scorer, inputs = models_and_inputs(model, images, pixel_range, of_image=of_image)
+    measured = measure(scorer, inputs, maps, metric, protocol, seed, masks, batch_size, options)
     return measured.values
 
 
 @torch.inference_mode(False)
 def measure(
-    model: Architecture,
+    model: Architecture | FoldModels,
     images: Images | Inputs,
     maps: Maps,
     metric: str | Metric,
@@ -128,6 +138,7 @@ def measure(
     """`evaluate`, keeping the curves."""
     judge, name = resolve("metric", metric, Metric, options or {})
     rules = protocol_named(protocol)
+    models, model = model, model.models[0] if isinstance(model, FoldModels) else model
     inputs = as_inputs(images, check_model(model))
     if masks is None and "masks" in judge.requires:
         masks = true_masks(inputs.sources())
@@ -141,7 +152,7 @@ def measure(
     if maps.result is not None:
         pixels = inputs.read_all()  # no more than the result holds
         _check_same_images(maps.result, pixels)
-        _check_same_model(maps.result, model, batch_size)
+        _check_same_model(maps.result, models, batch_size)
     all_masks = None if masks is None else _prepared_masks(masks, inputs, maps.result, model)
 
     def measure_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
@@ -161,7 +172,7 @@ def measure(
         return batches.call(scorer, given, take_metric)
 
     joined = stream(
-        model,
+        models,
         pixels,
         measure_batch,
         title="Scoring",
@@ -277,7 +288,7 @@ def _differ(explained: Tensor, given: Tensor) -> Tensor:
     )
 
 
-def _check_same_model(result: Explanation, model: Architecture, batch_size: int) -> None:
+def _check_same_model(result: Explanation, model: Architecture | FoldModels, batch_size: int) -> None:
     images, targets, stored = (
         values[:_SCORES_COMPARED] for values in (result.images, result.targets, result.scores)
     )

@@ -10,8 +10,10 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.api.borrowing import LentMaps, loans_among
-from capsx.api.inputs import Images, as_inputs
-from capsx.api.marking import is_unfinished, mark_seen
+from capsx.api.fold_models import FoldModels
+from capsx.api.held_out import Models, models_and_inputs
+from capsx.api.inputs import Images
+from capsx.api.marking import SeenMarker, is_unfinished
 from capsx.api.passes import BATCH_SIZE, stream
 from capsx.api.plugin_batches import PluginBatches, rows_of
 from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
@@ -23,6 +25,7 @@ from capsx.core import (
     Explainer,
     Explanation,
     ImageBatch,
+    NotApplicable,
 )
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.core.options import parameters_of
@@ -30,7 +33,7 @@ from capsx.core.seeds import check_seed
 from capsx.data.folders.file_finding import FileFinder
 from capsx.data.tensors import Targets, as_targets
 from capsx.drawing.words import counted, listed
-from capsx.runtime.modes import check_model, evaluating
+from capsx.runtime.modes import evaluating
 from capsx.toolkit.choosing import Chooser
 from capsx.toolkit.shifting import shift_test
 
@@ -39,7 +42,7 @@ _PANEL, _EXTRA = "panel/", "extra/"
 
 @torch.inference_mode(False)  # so that the result can be used anywhere
 def explain(
-    model: Architecture,
+    model: Models,
     images: Images,
     method: str | Explainer = "auto",
     target: Targets = None,
@@ -53,7 +56,8 @@ def explain(
     """Make a heatmap for each image. The model and torch's global state are left as they were.
 
     Args:
-        model: from `build`, `load` or `wrap`.
+        model: from `build`, `load` or `wrap`. Or a set of folds, as a list or the path that named
+            them: their own images go to the fold that held them out, and others get their mean.
         images: (B, C, H, W) or (C, H, W), floats in [0, 1] or uint8; Pillow images; files;
             folders, whose masks are passed over; a data set; or a DataLoader.
         method: a registered name, perhaps with options, or an Explainer. `auto` picks one for the
@@ -85,7 +89,9 @@ def explain(
     """
     _refuse_other_methods_options(method, options)
     explainer, name = resolve("explainer", method, Explainer, options)
-    require(name, explainer, check_model(model), set())
+    models, inputs = models_and_inputs(model, images, pixel_range, FileFinder(limited=True))
+    model = models.models[0]
+    require(name, explainer, model, set())
     details: dict[str, Any] = {}
     stand_ins: dict[int, str] = {}
     check_seed(seed)
@@ -96,10 +102,14 @@ def explain(
         details[f"chosen by {chooser}"] = reason
         require(name, explainer, model, set())
 
-    inputs = as_inputs(images, model, pixel_range, FileFinder(limited=True))
     targets = as_targets(target, len(inputs), model.classes, model.device)
     pixels = inputs.read_all().detach().clone()  # the result holds its own copy of them all
     if explainer.borrows_from:
+        if models.are_folds:
+            raise NotApplicable(
+                f"{name} is not applicable out of fold, since a fold was trained on the images "
+                "that the others would lend. Give one fold's model, with images that it held out."
+            )
         loans = loans_among(model, inputs, pixels, targets, seed, batch_size)
         targets = torch.tensor(loans.targets, device=model.device)
         explainer = LentMaps(loans, model, partial(explain, method=explainer.borrows_from))
@@ -119,7 +129,7 @@ def explain(
         return batches.call(ready, given, attribute)
 
     joined = stream(
-        model,
+        models,
         pixels,
         explain_batch,
         title="Explaining",
@@ -132,7 +142,7 @@ def explain(
     if stand_ins:
         others = listed(dict.fromkeys(stand_ins.values()))
         details["stand-ins"] = f"{others}, for {counted(len(stand_ins), 'blank map')}"
-    verdicts = _verdicts(model, pixels, joined, seed, batch_size) if check else {}
+    verdicts = _verdicts(models, pixels, joined, seed, batch_size) if check else {}
     return Explanation(
         maps=maps,
         raw=joined["raw"],
@@ -155,15 +165,17 @@ def explain(
             for source in inputs.sources()
         ],
         unfinished=is_unfinished(model),
-        mark_seen=partial(mark_seen, model.seen_images),
+        mark_seen=SeenMarker(models),
+        scored_by=models.scored_by,
+        folds=models.numbers,
     )
 
 
 def _verdicts(
-    model: Architecture, pixels: Tensor, explained: dict[str, Tensor], seed: int, batch_size: int
+    models: FoldModels, pixels: Tensor, explained: dict[str, Tensor], seed: int, batch_size: int
 ) -> dict[str, Tensor]:
     """The shift test's `p_values` and `passed`, for the `raw` maps and their `targets`."""
-    batches = PluginBatches(explained["targets"].to(model.device), seed, pixels.device)
+    batches = PluginBatches(explained["targets"].to(models.models[0].device), seed, pixels.device)
 
     def check_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
         def check(batch: Batch, _: FiniteChecks) -> dict[str, Tensor]:
@@ -173,7 +185,7 @@ def _verdicts(
         return batches.call(ready, given, check)
 
     return stream(
-        model,
+        models,
         pixels,
         check_batch,
         title="Checking",

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from capsx.core import Architecture
 
@@ -29,6 +30,25 @@ class FoldModels:
             return "out of fold"
         count = len(self.models[0].members)
         return f"mean of {count} folds" if count > 1 else None
+
+    @property
+    def scored_by(self) -> list[str] | None:
+        """`scoring` for each image, with its fold's number."""
+        if self.are_folds:
+            return [f"out of fold (fold {place + 1})" for place in self.of_image.tolist()]
+        return [self.scoring] * len(self.of_image) if self.scoring else None
+
+    @property
+    def numbers(self) -> torch.Tensor | None:
+        """(N,), each image's fold, counted from 1; None unless they are scored out of fold."""
+        return torch.from_numpy(self.of_image + 1) if self.are_folds else None
+
+    @property
+    def sentence(self) -> str | None:
+        """`scoring`, spelt out."""
+        if self.are_folds:
+            return f"Out of fold: each image went to the one of {len(self.models)} folds that held it out."
+        return f"The scores are the {self.scoring}." if self.scoring else None
 
     def model_of(self, index: int) -> Architecture:
         return self.models[self.of_image[index]]

@@ -2,26 +2,59 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture
-from capsx.core.architecture import SeenImages
-from capsx.data.splits.seen import Recogniser, cannot_tell
+from capsx.api.fold_models import FoldModels
+from capsx.core import Architecture, Dataset
+from capsx.data.splits.seen import Recogniser, cannot_tell, with_ties
 
 CANNOT_TELL = cannot_tell("the model")
 UNFINISHED = "The model's training is unfinished, so these are a half-trained model's results."
 
 
-def mark_seen(
-    record: SeenImages | None, images: Tensor, groups: Sequence[str] | None
-) -> Tensor | None:
-    """An explanation keeps the record apart from its model, which may be trained further."""
-    if record is None:
-        return None
-    recogniser = Recogniser(record)
-    flags = recogniser.settled(recogniser.knows_images(images), groups)
-    return None if flags is None else torch.from_numpy(flags)
+class SeenMarker:
+    """Marks the images that their own model has seen.
+
+    It keeps the records apart from the models, which may be trained further.
+    """
+
+    def __init__(self, models: FoldModels) -> None:
+        records = [model.seen_images for model in models.models]
+        self._recognisers = [Recogniser(record) for record in records if record is not None]
+        self.can_tell, self._of_image = len(self._recognisers) == len(records), models.of_image
+
+    def __call__(self, images: Tensor, groups: Sequence[str] | None) -> Tensor | None:
+        if not self.can_tell:
+            return None
+        known = np.zeros(len(images), bool)
+        for fold, rows in self._shares(len(images)):
+            known[rows] = self.knows(fold, images[rows.tolist()])
+        return self.settled(known, groups)
+
+    def knows(self, fold: int, images: Tensor) -> np.ndarray:
+        return self._recognisers[fold].knows_images(images)
+
+    def settled(
+        self, known: np.ndarray, groups: Sequence[str] | None, data: Dataset | None = None
+    ) -> Tensor | None:
+        """As `Recogniser.settled`."""
+        seen = np.zeros(len(known), bool)
+        for fold, rows in self._shares(len(known)):
+            own = np.isin(np.arange(len(known)), rows)
+            flags = self._recognisers[fold].settled(known & own, groups)
+            if data is not None and flags is not None:
+                flags = with_ties(flags & own, data)
+            if flags is None:
+                return None
+            seen[rows] = flags[rows]
+        return torch.from_numpy(seen)
+
+    def _shares(self, count: int) -> list[tuple[int, np.ndarray]]:
+        if len(self._recognisers) == 1:
+            return [(0, np.arange(count))]
+        return [(fold, np.flatnonzero(self._of_image == fold)) for fold in set(self._of_image)]
 
 
 def is_unfinished(model: Architecture) -> bool:

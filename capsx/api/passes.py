@@ -128,7 +128,8 @@ def _passes(
 
 def _read(images: Dataset | Rows, indices: list[int]) -> tuple[Tensor, Tensor | None]:
     if isinstance(images, Dataset):
-        return images.batch(indices)
+        pixels, labels = images.batch(indices)
+        return pixels, labels if images.labelled else None
     return take_rows(images, indices), None
 
 

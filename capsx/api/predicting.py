@@ -12,21 +12,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsx.api.inputs import Images, as_inputs
-from capsx.api.marking import CANNOT_TELL, is_unfinished
+from capsx.api.held_out import Models, models_and_inputs
+from capsx.api.inputs import Images
+from capsx.api.marking import CANNOT_TELL, SeenMarker, is_unfinished
 from capsx.api.passes import BATCH_SIZE, batch_scores, stream
 from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
 from capsx.data.polarity import warn_of_polarity
-from capsx.data.splits.seen import NAMESAKES, Recogniser
+from capsx.data.splits.seen import NAMESAKES
 from capsx.data.splits.splitter import grouped
 from capsx.drawing.csv_files import write_own_csv
 from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import check_writable
-from capsx.runtime.modes import check_model
 from capsx.stats.accuracy import AccuracySummary, is_correct
 
 _FIRST_COLUMNS = ["index", "path", "predicted", "score"]
-_OTHER_COLUMNS = ["label", "correct", "seen", "training"]
+_OTHER_COLUMNS = ["label", "correct", "seen", "training", "scored_by"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ class Predictions:
     partial_record: bool = False
     #: The data set, whose independent units `accuracy` counts.
     data: Dataset | None = field(default=None, repr=False)
+    #: For a set of folds, what scored each image: "out of fold (fold 2)" or "mean of 5 folds".
+    scored_by: Sequence[str] | None = field(default=None, repr=False)
+    #: (N,), the fold that held each image out, counted from 1; None unless scored out of fold.
+    folds: Tensor | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -143,11 +147,13 @@ class Predictions:
             cells["seen"] = "unknown" if self.seen is None else int(self.seen[row])
             if self.unfinished:
                 cells["training"] = "unfinished"
+            if self.scored_by:
+                cells["scored_by"] = self.scored_by[row]
             yield cells
 
 
 def predict(
-    model: Architecture,
+    model: Models,
     images: Images,
     *,
     invert: bool = False,
@@ -158,7 +164,8 @@ def predict(
     """Classify images, reading one batch at a time.
 
     Args:
-        model: from `build`, `load` or `wrap`.
+        model: from `build`, `load` or `wrap`. Or a set of folds, as a list or the path that named
+            them: their own images go to the fold that held them out, and others get their mean.
         images: a (B, C, H, W) tensor or array in [0, 1], a Pillow image, a file, a folder, or a
             list of those; or a data set or a DataLoader, whose labels are then kept. A folder is
             searched to any depth, and its masks are passed over.
@@ -174,8 +181,8 @@ def predict(
         CapsxError: if an image cannot be read or does not fit, the model does not know a data
             set's classes, or a score is not finite.
     """
-    inputs = as_inputs(images, check_model(model), pixel_range)
-    recogniser = None if model.seen_images is None else Recogniser(model.seen_images)
+    models, inputs = models_and_inputs(model, images, pixel_range, invert=invert)
+    model, marker = models.models[0], SeenMarker(models)
 
     def score(ready: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
         if invert:
@@ -183,21 +190,23 @@ def predict(
         # An image's median shows whether its background is light.
         medians = batch.images.flatten(1).cpu().median(dim=1).values
         found = {"medians": medians}
-        if recogniser:
-            found["known"] = torch.from_numpy(recogniser.knows_images(batch.images))
+        if marker.can_tell:
+            found["known"] = torch.from_numpy(marker.knows(batch.fold, batch.images))
         return found | {"scores": batch_scores(ready, batch)}
 
-    found = stream(model, inputs, score, title="Predicting", batch_size=batch_size)
+    found = stream(models, inputs, score, title="Predicting", batch_size=batch_size)
     scores, data = found["scores"], inputs.data
     paths = [inputs.source(index).file for index in range(len(inputs))]
     groups = None if data is None else data.groups
-    seen = recogniser.settled(found["known"].numpy(), groups, data) if recogniser else None
+    seen = marker.settled(found["known"].numpy(), groups, data) if marker.can_tell else None
     predictions = Predictions(
         scores,
         list(model.classes),
         paths,
         torch.arange(len(scores)),
-        seen=None if seen is None else torch.from_numpy(seen),
+        seen=seen,
+        scored_by=models.scored_by,
+        folds=models.numbers,
         include_seen=include_seen,
         unfinished=is_unfinished(model),
         partial_record=model.seen_images is not None and not model.seen_images.is_complete,
@@ -207,7 +216,7 @@ def predict(
             predictions,
             classes=list(data.classes),
             indices=data.source_indices,
-            labels=data.labels,
+            labels=data.labels if data.labelled else None,
             top_k=data.top_k,
             data=data,
         )

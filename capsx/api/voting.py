@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from capsx.api.explaining import explain
+from capsx.api.held_out import Models, models_and_inputs
 from capsx.api.inputs import Images
 from capsx.api.plugin_calls import require
 from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
 from capsx.core.batch import pick
 from capsx.data.tensors import Targets
-from capsx.runtime.modes import check_model
+from capsx.data.folders.file_finding import FileFinder
 from capsx.toolkit.trunk_traces import head_trace
 from capsx.toolkit.vote_sums import vote_sum_of
 
@@ -61,11 +62,11 @@ class _PrimaryTerms(Explainer):
         return Attribution(raw, extras={"terms": terms}, details=details)
 
 
-def voters(model: Architecture, images: Images, target: Targets = None) -> Voters:
+def voters(model: Models, images: Images, target: Targets = None) -> Voters:
     """Each primary capsule's vote for the target, with the routing held where `vote-map` holds it.
 
     Args:
-        model: from `build`, `load` or `wrap`.
+        model: from `build`, `load` or `wrap`; or a set of folds, for images that they were made of.
         images: as for `explain`.
         target: as for `explain`.
 
@@ -84,7 +85,8 @@ def voters(model: Architecture, images: Images, target: Targets = None) -> Voter
         True
     """
     explainer = _PrimaryTerms()
-    require("voters", explainer, check_model(model), set())
-    found = explain(model, images, explainer, target)
+    models, inputs = models_and_inputs(model, images, finder=FileFinder(limited=True))
+    require("voters", explainer, models.models[0], set())
+    found = explain(models, inputs, explainer, target)  # type: ignore[arg-type]
     terms = found.extras["terms"]
     return Voters(terms, found.targets, found.scores, found.images, found.classes, found.details)

@@ -42,6 +42,10 @@ class Explanation:
     stand_ins: dict[int, str] = field(default_factory=dict)
     p_values: Tensor | None = None  #: (B,), of the shift test; None without `check=True`
     passed: Tensor | None = None  #: (B,) bool: the p-value is at most 0.05; None likewise
+    #: For a set of folds, whose score each map explains: "out of fold (fold 2)" or "mean of 5 folds".
+    scored_by: Sequence[str] | None = None
+    #: (B,) on the CPU, the fold that held each image out, from 1; None unless explained out of fold.
+    folds: Tensor | None = None
 
     @cached_property
     def seen(self) -> Tensor | None:

@@ -141,6 +141,8 @@ def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
         facts["labels"] = np.array([source.label for source in sources], dtype=str)
     if first.seen is not None:
         facts["seen"] = first.seen.cpu().numpy()
+    if first.scored_by:
+        facts["scored_by"] = np.array(first.scored_by, dtype=str)
     if first.unfinished:
         facts["training"] = np.array("unfinished")
     for method, result in results.items():
@@ -180,7 +182,9 @@ def _titles(results: Sequence[Explanation]) -> list[str]:
         unfinished = "unfinished model" if result.unfinished else ""
         used = [each.stand_ins[row] for each in results if row in each.stand_ins]
         stand_ins = [f"map by {Spec.name_in(method)}" for method in used]
-        titles.append("\n".join(filter(None, [name, label, target, *stand_ins, seen, unfinished])))
+        scored_by = result.scored_by[row] if result.scored_by else ""
+        lines = [name, label, target, scored_by, *stand_ins, seen, unfinished]
+        titles.append("\n".join(filter(None, lines)))
     return titles
 
 

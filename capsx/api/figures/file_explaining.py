@@ -7,7 +7,7 @@ from pathlib import Path
 from capsx import api, registry
 from capsx.api.figures import verdicts
 from capsx.api.figures.explanation_files import OVERVIEW_ROWS, explain_folder, write_explanations
-from capsx.api.inputs import as_inputs
+from capsx.api.held_out import models_and_inputs
 from capsx.api.marking import CANNOT_TELL, UNFINISHED
 from capsx.core import Architecture, Dataset, Explanation
 from capsx.core.options import Spec
@@ -35,7 +35,7 @@ def explain_files(
     methods = list(dict.fromkeys(methods))
     for method in methods:
         registry.create("explainer", Spec.parse(method))
-    inputs = as_inputs(files, model, pixel_range, FileFinder(out))
+    models, inputs = models_and_inputs(model, files, pixel_range, FileFinder(out), invert=invert)
     check_count(len(inputs))
     images, sources = inputs.read_all(), inputs.sources()
     folder = explain_folder(out, [source.file for source in sources if source.file])
@@ -45,11 +45,11 @@ def explain_files(
     warn_of_polarity(model, images, [Path(name).name for name in names], invert)
     results = {
         method: replace(
-            api.explain(model, images, method, target, check=check, seed=seed), sources=sources
+            api.explain(models, images, method, target, check=check, seed=seed), sources=sources
         )
         for method in methods
     }
-    votes = api.voters(model, images, target) if voters else None
+    votes = api.voters(models, images, target) if voters else None
 
     voters_figure = votes.plot if votes else None
     overview = write_explanations(folder, results, form, style or Style(), None, voters_figure)
@@ -60,6 +60,8 @@ def explain_files(
         lines.append(_how_made("voters", votes.details))
     if check:
         lines += [*map(verdicts.tally, made), verdicts.meaning(made)]
+    if models.sentence:
+        lines.append(models.sentence)
     if made[0].seen is None:
         lines.append(CANNOT_TELL)
     if made[0].unfinished:
@@ -81,6 +83,8 @@ def _finding(results: Sequence[Explanation], row: int) -> str:
     finding = f"class {first.classes[int(first.targets[row])]}, score {first.scores[row]:.2f}"
     if (label := first.sources[row].label) is not None:
         finding += f", true class {label}"
+    if first.scored_by:
+        finding += f", {first.scored_by[row]}"
     if first.seen is not None and first.seen[row]:
         finding += ", seen in training"
     if first.passed is not None:

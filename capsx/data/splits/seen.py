@@ -37,7 +37,7 @@ _SAME, _DIFFERENT = 2e-4, 0.012
 #: That keeps apart distinct images that are all faint or all alike.
 _NEARER, _CROWD = 0.25, 10
 #: Resizing rounds differently on other machines, so a fold's signatures have a tolerance too.
-_FOLD_TOLERANCE = 1e-3
+FOLD_TOLERANCE = 1e-3
 #: The seed must not be the one under which a user's random crops were first drawn.
 _READ_AGAIN, _UNUSUAL_SEED = 16, 918_273_645
 NAMESAKES = (
@@ -70,7 +70,7 @@ def unseen_part(model: Architecture, data: Dataset, include_seen: bool = False) 
     flags = recogniser.settled(known, data.groups, data)
     by_name = 0
     if flags is not None and data.groups is not None:
-        by_name = int((flags & ~_with_ties(known, data)).sum())
+        by_name = int((flags & ~with_ties(known, data)).sum())
     part = without_seen(data, flags, model.name, include_seen, by_name)
     if part.seen and (model.seen_images is None or not model.seen_images.is_complete):
         doubt = "Its record of its training is partial, so capsx cannot tell of the other images."
@@ -136,7 +136,7 @@ def _recogniser_for(model: Architecture, images: Dataset | Tensor) -> "Recognise
     return None if record is None else Recogniser(record)
 
 
-def _with_ties(flags: np.ndarray, data: Dataset) -> np.ndarray:
+def with_ties(flags: np.ndarray, data: Dataset) -> np.ndarray:
     """The flagged images, and those that a group or a picture ties to them."""
     if flags.all() or not flags.any():
         return flags
@@ -193,7 +193,7 @@ class Recogniser:
                 is_known = np.isin(_group_digests(groups, salt), record.groups.numpy())
                 flags = flags | (is_named & is_known)
         if data is not None:
-            flags = _with_ties(flags, data)
+            flags = with_ties(flags, data)
         return flags if record.is_complete or flags.any() else None
 
 
@@ -261,18 +261,18 @@ def fingerprint(data: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
-def fold_signatures(data: Dataset) -> np.ndarray:
+def fold_signatures(data: Dataset | Tensor) -> np.ndarray:
     """(N,), each image projected on one fixed direction, by which a fold knows what it held out."""
-    size = int(np.prod(data.preprocessing.shape))
+    size = int(np.prod(data.shape[1:] if isinstance(data, Tensor) else data.preprocessing.shape))
     direction = np.random.RandomState(0).standard_normal(size) / np.sqrt(size)  # a frozen stream
-    batches = View(data).batches(64)
-    return np.concatenate([images.flatten(1).numpy() @ direction for images, _ in batches])
+    batches = [data] if isinstance(data, Tensor) else (each for each, _ in View(data).batches(64))
+    return np.concatenate([images.flatten(1).numpy() @ direction for images in batches])
 
 
 def differs_from_fold(fold: Mapping[str, Any], data: Dataset) -> np.ndarray:
     """For each image that a fold held out, whether `data` has other pixels at its index."""
     found = fold_signatures(View(data, torch.tensor(fold["held_out"])))
-    return np.abs(found - fold["signatures"]) > _FOLD_TOLERANCE
+    return np.abs(found - fold["signatures"]) > FOLD_TOLERANCE
 
 
 def _batches(images: Dataset | Tensor) -> Iterable[Tensor]:
