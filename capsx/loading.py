@@ -19,8 +19,7 @@ from capsx.data.pixel_range import PixelRange
 from capsx.data.splits.sampling import strata, stratified_order
 from capsx.runtime.devices import choose_device
 from capsx.training import checkpoint
-from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
-from capsx.training.fold_lists import is_fold_list
+from capsx.training.fold_checkpoints import fold_path, load_folds
 
 
 def is_factory(source: str | os.PathLike[str]) -> bool:
@@ -101,7 +100,10 @@ def load(
         raise CapsxError(
             f"Give {argument} only with a file.py:factory model; a checkpoint has its own."
         )
-    is_one_file = isinstance(path, str | os.PathLike) and Path(path).expanduser().is_file()
-    names_folds = SCORES_SUFFIX in str(path) or is_fold_list(path)
-    folds = None if is_one_file and not names_folds else load_folds(path, device)
+    folds = None if _is_checkpoint_beside_folds(path) else load_folds(path, device)
     return Ensemble(folds) if folds else checkpoint.load(path, device)
+
+
+def _is_checkpoint_beside_folds(source: Any) -> bool:
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    return path is not None and path.is_file() and fold_path(path, 1).is_file()

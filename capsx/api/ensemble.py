@@ -119,6 +119,7 @@ class _InWiderRange(Architecture):
         self.black = (low - wider[0]) / (wider[1] - wider[0])
         self.span = (high - low) / (wider[1] - wider[0])
         self.fold, self.classes, self.centres = fold, fold.classes, fold.centres
+        self.blueprint = fold.blueprint
         self.baseline = self.black + self.span * fold.baseline
         record: SeenImages | None = fold.seen_images
         self.seen_images = record and rescaled_record(record, self.black, self.span)

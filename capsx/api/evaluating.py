@@ -288,7 +288,9 @@ def _differ(explained: Tensor, given: Tensor) -> Tensor:
     )
 
 
-def _check_same_model(result: Explanation, model: Architecture | FoldModels, batch_size: int) -> None:
+def _check_same_model(
+    result: Explanation, model: Architecture | FoldModels, batch_size: int
+) -> None:
     images, targets, stored = (
         values[:_SCORES_COMPARED] for values in (result.images, result.targets, result.scores)
     )

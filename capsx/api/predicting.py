@@ -64,6 +64,7 @@ class Predictions:
     scored_by: Sequence[str] | None = field(default=None, repr=False)
     #: (N,), the fold that held each image out, counted from 1; None unless scored out of fold.
     folds: Tensor | None = field(default=None, repr=False)
+    scoring_note: str | None = None  #: for a set of folds, how they scored, in a sentence
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -207,6 +208,7 @@ def predict(
         seen=seen,
         scored_by=models.scored_by,
         folds=models.numbers,
+        scoring_note=models.sentence,
         include_seen=include_seen,
         unfinished=is_unfinished(model),
         partial_record=model.seen_images is not None and not model.seen_images.is_complete,

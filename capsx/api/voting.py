@@ -13,8 +13,8 @@ from capsx.api.inputs import Images
 from capsx.api.plugin_calls import require
 from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
 from capsx.core.batch import pick
-from capsx.data.tensors import Targets
 from capsx.data.folders.file_finding import FileFinder
+from capsx.data.tensors import Targets
 from capsx.toolkit.trunk_traces import head_trace
 from capsx.toolkit.vote_sums import vote_sum_of
 

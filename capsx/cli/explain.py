@@ -27,7 +27,9 @@ def explain(
     index: Annotated[
         list[int] | None, Option(metavar="N...", help="The data set's images, counted from 0.")
     ] = None,
-    split: options.Split = None,
+    split: options.StudiedSplit = None,
+    labelled: options.Labelled = True,
+    masks: options.Masks = None,
     data_root: options.DataRoot = None,
     method: Annotated[
         list[str] | None, Option(help="As caps-cam:top_z=4; repeat for more. [default: auto]")
@@ -58,23 +60,27 @@ def explain(
     pixel_range: options.PixelRange = None,
 ) -> None:
     """Draw heatmaps for image files, or for images of a data set."""
-    from capsx import api
     from capsx.api.figures.file_explaining import explain_files
     from capsx.data.folders.file_finding import FileFinder
     from capsx.data.pixel_range import as_pixel_range
     from capsx.data.views import chosen_images
     from capsx.drawing.style import Style
     from capsx.loading import load_model_for
+    from capsx.study.opening import open_for_command
 
     style, scale = Style(cmap, alpha, size), as_pixel_range(pixel_range)
     given: Any
     if dataset is not None:
         indices = _indices(index or [], images or [])
-        data = api.dataset(dataset, data_root, split or "test", pixel_range=scale)
+        reading = {"root": data_root, "pixel_range": scale, "labelled": labelled, "masks": masks}
+        opened, data = open_for_command(
+            model, weights, device, dataset, invert, split=split, whole_split=True, **reading
+        )
         given, scale = chosen_images(data, indices), None
-        opened = load_model_for(data, model, weights, device, invert=invert)
     elif index or split:
         raise CapsxError("--index and --split choose images of a data set. Give --dataset too.")
+    elif masks:
+        raise CapsxError("--masks goes with a data set. Give --dataset FOLDER --unlabelled too.")
     elif images:
         given = FileFinder(out, limited=True).find_all(images)
         opened = load_model_for(given, model, weights, device, scale, invert)

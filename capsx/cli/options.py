@@ -19,7 +19,9 @@ class Format(StrEnum):
 PaperFormat = Annotated[
     Format, Option(help="With pdf or svg, every figure is also written to paper/figures/.")
 ]
-Model = Annotated[str, Argument(help="A checkpoint, or file.py:factory.")]
+Model = Annotated[
+    str, Argument(help="A checkpoint, file.py:factory, or the path that names a set of folds.")
+]
 ModelOrFolds = Annotated[
     list[str],
     Argument(help="A checkpoint or file.py:factory; or all folds, or the --out that named them."),

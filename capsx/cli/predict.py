@@ -21,10 +21,11 @@ def predict(
     out: Annotated[Path, Option(help="The CSV file to write.")],
     images: options.ImagePaths = None,
     dataset: Annotated[
-        str | None, Option(help="Labelled images instead: a name, or a folder, .npz or listing.")
+        str | None, Option(help="A data set instead: a name, or a folder, .npz or listing.")
     ] = None,
     data_root: options.DataRoot = None,
-    split: options.Split = None,
+    split: options.StudiedSplit = None,
+    labelled: options.Labelled = True,
     limit: Annotated[int | None, Option(help="At most this many of the data set's images.")] = None,
     invert: options.Invert = False,
     weights: options.Weights = None,
@@ -41,30 +42,31 @@ def predict(
     if images and (split is not None or limit is not None):
         raise CapsxError("--split and --limit choose among the images of a --dataset.")
 
-    from capsx import api
     from capsx.api import predicting
     from capsx.core.options import Spec
     from capsx.data.folders.file_finding import FileFinder
     from capsx.data.pixel_range import as_pixel_range
     from capsx.loading import load_model_for
+    from capsx.study.opening import open_for_command
 
     scale = as_pixel_range(pixel_range)
     given: Any
     if dataset is not None:
         predicting.check_destination(out, [model, Spec.parse_path(dataset).name])
-        given = api.dataset(
-            dataset, data_root, split or "test", limit=limit, seed=seed, pixel_range=scale
+        reading = {"root": data_root, "pixel_range": scale, "labelled": labelled}
+        opened, given = open_for_command(
+            model, weights, device, dataset, invert, split=split, limit=limit, seed=seed, **reading
         )
         scale = None
     else:
         given = FileFinder().find_all(images or [])
         predicting.check_destination(out, [model, *(file.path for file in given)])
-    opened = load_model_for(given, model, weights, device, scale, invert)
+        opened = load_model_for(given, model, weights, device, scale, invert)
     found = predicting.predict(
         opened, given, invert=invert, pixel_range=scale, include_seen=include_seen
     )
     found.save(out)
-    _show(found, opened.name)
+    _show(found, opened.members[0].name if found.folds is not None else opened.name)
     print(f"Wrote {out}")
 
 
@@ -72,6 +74,8 @@ def _show(found: "Predictions", model_name: str) -> None:
     from capsx.api.marking import UNFINISHED, seen_sentence
 
     print(f"Images: {len(found):,}")
+    if found.scoring_note:
+        print(found.scoring_note)
     indices, counts = found.predicted.unique(return_counts=True)
     if len(indices) <= _MOST_CLASSES_SHOWN:
         for index, count in zip(indices.tolist(), counts.tolist(), strict=True):

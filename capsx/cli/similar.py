@@ -54,7 +54,6 @@ def similar(
     from capsx.study.similarity.result import OVERVIEW_ROWS, TABLE, similar_folder
 
     Style(size=size)  # all that can be refused is refused before the search
-    searching.refuse_folds(model)
     similar_folder(out, [])
     given: Any
     if indices:

@@ -2,31 +2,40 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from capsx import api
+from capsx.api.ensemble import Ensemble
 from capsx.api.fold_models import FoldModels
+from capsx.api.held_out import Models
 from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
+from capsx.data.file_values import even_sample
 from capsx.data.matching import for_folds, for_model
-from capsx.data.splits.seen import UnseenPart, unseen_part, without_seen
+from capsx.data.splits.seen import Recogniser, UnseenPart, unseen_part, without_seen
 from capsx.data.splits.splitter import grouped
-from capsx.loading import is_factory, load_model_for
+from capsx.data.views import View
+from capsx.loading import is_factory, load_model, load_model_for
 from capsx.runtime.modes import check_model
 from capsx.training.checkpoint import check_finished, load_finished
 from capsx.training.fold_checkpoints import load_folds, out_of_fold
 
-#: One model or its file; or the folds of one training, as a list or as the path that named them.
-Models = (
-    Architecture
-    | FoldModels
-    | Sequence[Architecture | str | os.PathLike[str]]
-    | str
-    | os.PathLike[str]
-)
+__all__ = [
+    "Models",
+    "finished_model",
+    "open_data",
+    "open_for_command",
+    "open_study",
+    "unseen_study",
+]
+
+#: So many images show whether data is the folds' own, of which they have seen at least this share.
+_SAMPLED, _OWN_SHARE = 32, 0.9
 
 
 def open_study(
@@ -42,26 +51,76 @@ def open_study(
 ) -> tuple[FoldModels, Dataset]:
     """Which model scores which image, and the data as those models need it, searched for copies.
 
-    The keywords are a command's. A name or a path is opened at the split and the limit that folds
-    were made of, and else at its test split.
+    Folds score their own data out of fold, and other data with their mean. The keywords are a
+    command's, as for `open_data`.
     """
     if isinstance(model, FoldModels):  # a command has opened both already
         return model, data
     folds = load_folds(model, device)
+    if folds and weights:
+        raise CapsxError("Give weights= only with a file.py:factory model.")
+    data = open_data(data, folds, split=split, limit=limit, seed=seed, **reading)
     if folds:
-        if weights:
-            raise CapsxError("Give weights= only with a file.py:factory model.")
-        trained_on = folds[0].history["fold"]
-        split, limit = split or trained_on.get("split"), limit or trained_on.get("limit")
-        seed = 0  # as in training
-    if isinstance(data, str | os.PathLike):
-        data = api.dataset(data, split=split or "test", limit=limit, seed=seed, **reading)
-    data = as_dataset(data)
-    if folds:
-        data = for_folds(data, folds)
-        return out_of_fold(folds, data), grouped(data)
+        try:
+            own = for_folds(data, folds)
+            return out_of_fold(folds, own), grouped(own)
+        except CapsxError:
+            if _seems_their_own(data, folds):  # so the mean would have next to nothing to score
+                raise
+        model = model if isinstance(model, Ensemble) else Ensemble(folds)
     model = finished_model(model, data, weights, device)
     return FoldModels.single(model, len(data)), grouped(for_model(data, model))
+
+
+def open_data(
+    data: Any,
+    folds: Sequence[Architecture] | None,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    whole_split: bool = False,
+    **reading: Any,
+) -> Dataset:
+    """A name or a path at its test split; but the folds' own data as they were made of it.
+
+    With `whole_split`, the limit that the folds were made with is not applied.
+    """
+    if not isinstance(data, str | os.PathLike):
+        return as_dataset(data)
+    asked = {"split": split or "test", "limit": limit, "seed": seed if limit else 0}
+    if folds:
+        record = folds[0].history["fold"]
+        own_limit = limit or (None if whole_split else record.get("limit"))
+        own = {"split": split or record.get("split") or "test", "limit": own_limit, "seed": 0}
+        if own != asked:
+            with suppress(CapsxError):  # other data need not have that split
+                opened = api.dataset(data, **own, **reading)
+                if _seems_their_own(opened, folds):
+                    return opened
+    return api.dataset(data, **asked, **reading)  # type: ignore[arg-type]
+
+
+def _seems_their_own(data: Dataset, folds: Sequence[Architecture]) -> bool:
+    """Whether the folds were trained on nearly all of a sample. Any two have seen all their data."""
+    sample = View(data, torch.tensor(even_sample(range(len(data)), _SAMPLED)))
+    seen = np.zeros(len(sample), bool)
+    for fold in folds[:2]:
+        if fold.seen_images is None:  # a checkpoint of format 2
+            return data.name == fold.history.get("dataset")
+        seen |= Recogniser(fold.seen_images).knows_images(for_model(sample, fold))
+    return bool(seen.mean() >= _OWN_SHARE)
+
+
+def open_for_command(
+    source: str, weights: Path | None, device: str, name: str, invert: bool, **reading: Any
+) -> tuple[Architecture, Dataset]:
+    """The model or the set of folds that `predict` or `explain` was given, and its data set."""
+    if is_factory(source):
+        data = open_data(name, None, **reading)
+        return load_model_for(data, source, weights, device, invert=invert), data
+    model = load_model(source, weights, device)
+    return model, open_data(name, load_folds(model), **reading)
 
 
 def finished_model(

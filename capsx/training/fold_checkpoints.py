@@ -131,7 +131,8 @@ def out_of_fold(models: Sequence[Architecture], data: Dataset) -> FoldModels:
     for place, record in enumerate(records):
         held_out = np.array(record["held_out"])
         differs = differs_from_fold(record, data)
-        differs |= data.labels.numpy()[held_out] != record["labels"]
+        if data.labelled:
+            differs |= data.labels.numpy()[held_out] != record["labels"]
         if differs.any():
             index = int(held_out[differs.argmax()])
             raise CapsxError(

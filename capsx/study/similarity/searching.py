@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.api.ensemble import Ensemble
+from capsx.api.held_out import Models, as_model
 from capsx.api.inputs import Images, Inputs, as_dataset, as_inputs
 from capsx.api.marking import is_unfinished
 from capsx.api.passes import BATCH_SIZE, stream
 from capsx.api.plugin_calls import checked_output, checked_scores
-from capsx.core import Architecture, CapsxError, ImageBatch, NotApplicable
+from capsx.core import Architecture, CapsxError, ImageBatch, NotApplicable, Trace
 from capsx.core.options import in_range
 from capsx.core.source import Source
 from capsx.data.folders.file_finding import FileFinder, check_count
@@ -25,12 +27,9 @@ from capsx.data.splits.duplicates import MAX_IMAGES
 from capsx.data.splits.seen import Recogniser
 from capsx.data.tensors import Targets, as_targets
 from capsx.drawing.words import counted
-from capsx.loading import is_factory
-from capsx.runtime.modes import check_model
 from capsx.study.similarity.nearest import NearestCapsules, digests_of
 from capsx.study.similarity.relatives import relatives, with_labels
 from capsx.study.similarity.result import Neighbours, PassedImages
-from capsx.training.fold_checkpoints import SCORES_SUFFIX, first_fold_named_by
 
 #: The most neighbours of all images together.
 MOST_NEIGHBOURS = 10_000_000
@@ -38,7 +37,7 @@ MOST_NEIGHBOURS = 10_000_000
 
 @torch.inference_mode(False)  # so that the result can be used anywhere
 def similar(
-    model: Architecture,
+    model: Models,
     images: Images,
     data: Images,
     count: int = 5,
@@ -54,7 +53,8 @@ def similar(
     whatever its labels, and the result marks those neighbours that the model was not trained on.
 
     Args:
-        model: from `build`, `load` or `wrap`. Of a training with folds, give one fold's.
+        model: from `build`, `load` or `wrap`. Or a set of folds: each measures the distance
+            between its own capsules, and the result has the root mean square of those distances.
         images: at most 10,000, in any form that `explain` takes.
         data: usually the training images, in any such form. A data set's name or path is opened
             at its training split. At most 300,000, which are read a batch at a time.
@@ -70,11 +70,12 @@ def similar(
 
     Raises:
         NotApplicable: if the model has no class capsules.
-        CapsxError: for bad images or targets, a set of folds, or a `count` over the data's size.
+        CapsxError: for bad images or targets, or a `count` over the data's size.
     """
-    refuse_folds(model)
-    if "class-capsules" not in check_model(model).capabilities:
-        raise NotApplicable(f"similar is not applicable: {model.why_not('class-capsules')}.")
+    model = as_model(model)
+    first = model.folds[0] if isinstance(model, Ensemble) else model
+    if "class-capsules" not in first.capabilities:
+        raise NotApplicable(f"similar is not applicable: {first.why_not('class-capsules')}.")
     queries = as_inputs(images, model, pixel_range, FileFinder(limited=True))
     searched = as_inputs(as_dataset(data) if _names_a_data_set(data) else data, model)
     _check_sizes(len(queries), len(searched), count)
@@ -93,7 +94,7 @@ def similar(
         found = {"indices": batch.indices, "digests": digests_of(pixels)}
         if recogniser:
             found["known"] = torch.from_numpy(recogniser.knows_images(pixels))
-        trace = ready.trace(batch.images)
+        trace = _trace(ready, batch.images)
         scores = checked_scores(trace.scores, ready, len(pixels)).float().cpu()
         shape = (*scores.shape, None)
         capsules = checked_output(trace.capsules, shape, ready, "class capsules").cpu()
@@ -151,25 +152,20 @@ def similar(
         seen=None if seen is None else torch.from_numpy(seen),
         untrained_count=int((~known).sum()) if is_complete else None,
         unfinished=is_unfinished(model),
+        folds=len(model.folds) if isinstance(model, Ensemble) else None,
         queries=PassedImages(queries, asked["digests"]),
         searched=PassedImages(searched, digests),
     )
 
 
-def refuse_folds(model: Any) -> None:
-    """Refuse a list of models, or a path that names the folds of a training."""
-    reason = "Each fold has learnt capsules of its own, which do not compare with another's."
-    if isinstance(model, list | tuple):
-        raise CapsxError(f"{reason} Give one model of the list.")
-    is_path = isinstance(model, str | os.PathLike) and not is_factory(model)
-    if not is_path or (Path(model).expanduser().exists() and SCORES_SUFFIX not in str(model)):
-        return
-    if first := first_fold_named_by(model):
-        scores = first.stem.removesuffix("-fold1") + SCORES_SUFFIX
-        raise CapsxError(
-            f"{model} names a set of folds. {reason} Give one fold's model, such as {first}. For "
-            f"an image of the folds' own data, take the fold that held it out, as {scores} says."
-        )
+def _trace(model: Architecture, images: Tensor) -> Trace:
+    """The capsules of folds are set end to end, so that each is compared only with its like."""
+    if not isinstance(model, Ensemble):
+        return model.trace(images)
+    traces = model.traces(images)
+    capsules = torch.cat([each.capsules for each in traces if each.capsules is not None], dim=2)
+    scores = torch.stack([each.scores for each in traces]).mean(dim=0)
+    return Trace(scores, capsules=capsules / len(traces) ** 0.5)
 
 
 def _names_a_data_set(given: Any) -> bool:
