@@ -95,6 +95,8 @@ def _guesses(model: Ensemble, inputs: Inputs) -> Iterator[tuple[np.ndarray, list
 
     The first guess goes by the images' indices in a data set, the last by which fold never saw them.
     """
+    if inputs.data is None and not all(source.file for source in inputs.sources()):
+        return
     records = [fold.history["fold"] for fold in model.folds]
     at_index = {
         index: (place, signature)
@@ -105,8 +107,6 @@ def _guesses(model: Ensemble, inputs: Inputs) -> Iterator[tuple[np.ndarray, list
         for indices in _indices_among(inputs.data, len(at_index), records[0].get("limit")):
             places, signatures = zip(*(at_index[index] for index in indices), strict=True)
             yield np.array(places), list(np.array(signatures)[:, None])
-    elif not all(source.file for source in inputs.sources()):
-        return
     seen = [member.seen_images for member in model.members]
     recognisers = [Recogniser(record) for record in seen if record is not None]
     if len(recognisers) < len(seen):

@@ -1,6 +1,7 @@
 """What a result says of its model's training: which images it saw, and whether it finished."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,9 +22,13 @@ class SeenMarker:
     """
 
     def __init__(self, models: FoldModels) -> None:
-        records = [model.seen_images for model in models.models]
-        self._recognisers = [Recogniser(record) for record in records if record is not None]
-        self.can_tell, self._of_image = len(self._recognisers) == len(records), models.of_image
+        self._records = [model.seen_images for model in models.models]
+        self._of_image = models.of_image
+        self.can_tell = all(record is not None for record in self._records)
+
+    @cached_property
+    def _recognisers(self) -> list[Recogniser]:
+        return [Recogniser(record) for record in self._records if record is not None]
 
     def __call__(self, images: Tensor, groups: Sequence[str] | None) -> Tensor | None:
         if not self.can_tell:

@@ -88,7 +88,7 @@ def open_data(
     """
     if not isinstance(data, str | os.PathLike):
         return as_dataset(data)
-    asked = {"split": split or "test", "limit": limit, "seed": seed if limit else 0}
+    asked = {"split": split or "test", "limit": limit, "seed": seed}
     if folds:
         record = folds[0].history["fold"]
         own_limit = limit or (None if whole_split else record.get("limit"))

@@ -175,15 +175,14 @@ def test_an_image_that_has_changed_is_not_drawn(model, images, pool):
         found.plot()
 
 
-def test_a_fold_marks_what_it_held_out_and_a_set_of_folds_is_refused(
-    cli, refused, folder, tmp_path
-):
+def test_a_fold_marks_what_it_held_out(cli, folder, tmp_path):
     out, path = tmp_path / "out", tmp_path / "dr.safetensors"
     training = ["train", "--architecture", "dr:channels=4,types=2", "--epochs", 1, "--folds", 2]
     assert cli(*training, "--dataset", folder, "--out", path).status == 0
     arguments = ["--dataset", folder, "--index", 0, "--count", 10, "--out", out]
     for name in (path, tmp_path / "dr-out-of-fold.csv"):
-        assert "dr-fold1.safetensors" in refused("similar", name, *arguments)
+        assert cli("similar", name, *arguments).status == 0
+        assert {row["trained_on"] for row in read_csv(out / "similar.csv")} == {"1"}
     fold = tmp_path / "dr-fold2.safetensors"
     assert cli("similar", fold, *arguments).status == 0
     held_out, rows = capsx.load(fold).history["fold"]["held_out"], read_csv(out / "similar.csv")

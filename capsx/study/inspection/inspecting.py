@@ -53,7 +53,8 @@ def inspect(
 
     Args:
         model: from `build`, `load` or `wrap`. Or the folds of one training, as a list of models
-            or checkpoints or as the path that named them: each image is then scored out of fold.
+            or checkpoints or as the path that named them: their own data is then scored out of fold,
+            and other data by their mean.
         data: labelled images: a data set or a DataLoader of (image, label), a pair (images,
             labels), or a name or a path as for `dataset`.
         out: a folder for report.html and inspect.json.

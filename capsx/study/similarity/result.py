@@ -82,6 +82,7 @@ class Neighbours:
     unfinished: bool  #: the model's training had not finished
     queries: PassedImages
     searched: PassedImages
+    folds: int | None = None  #: for a set of folds, their number
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -103,6 +104,11 @@ class Neighbours:
             notes.append(
                 f"The model was not trained on {self.untrained_count:,} of the {size:,} searched "
                 "images. Such neighbours are marked."
+            )
+        if self.folds:
+            notes.append(
+                f"Scores are the mean of {self.folds} folds, and distances the root mean square of "
+                "theirs. An image counts as trained on if any fold was."
             )
         return [*notes, UNFINISHED] if self.unfinished else notes
 
@@ -138,6 +144,8 @@ class Neighbours:
                     "same_group": int(self.same_group[row, place]),
                     "trained_on": "unknown" if trained_on is None else int(trained_on),
                 }
+                if self.folds:
+                    cells["scored_by"] = f"mean of {self.folds} folds"
                 yield cells | {"training": "unfinished"} if self.unfinished else cells
 
     def plot(self, limit: int = OVERVIEW_ROWS, *, size: float | None = None) -> Figure:
@@ -194,6 +202,7 @@ class Neighbours:
         if source.label is not None:
             lines.append(f"true {names.get(source.label, source.label)}")
         marks = ["seen in training"] if self.seen is not None and self.seen[row] else []
+        lines += [f"mean of {self.folds} folds"] if self.folds else []
         marks += ["unfinished model"] if self.unfinished else []
         return Card(self.queries.picture(row), lines, marks)
 
