@@ -17,7 +17,7 @@ from capsx.core import ArrayDataset, CapsxError, NotApplicable
 from capsx.core.architecture import SeenImages
 from capsx.data.splits.seen import seen_flags, with_images
 from capsx.plugins.metrics.randomising import randomised
-from capsx.toolkit import TrunkTrace, trunk_grids, upsample_as_measured
+from capsx.toolkit import TrunkTrace, trunk_grids, upsample, upsample_as_measured
 
 pytestmark = pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
 TINY = "dr:types=2,channels=8,decoder=false"
@@ -88,7 +88,7 @@ def test_a_copy_of_a_training_image_among_new_ones_is_marked_or_set_apart(study)
     assert found.folds is None and found.seen.tolist() == [True] * 3 + [False] * 9
     inspection = capsx.inspect(path, data, analyses=["classification", "evidence", "dimensions"])
     assert (inspection.seen_images, inspection.classification.images) == (3, 9)
-    assert inspection.classification.accuracy == found.accuracy.accuracy
+    assert inspection.classification.accuracy.value == found.accuracy.accuracy
     assert "mean of 3 folds" in inspection.model and inspection.evidence
     assert "each fold has capsules" in inspection.not_measured["dimensions"]
 
@@ -124,11 +124,12 @@ def test_the_cams_average_the_folds_terms_before_they_drop_the_negative_ones(stu
     for fold in folds:
         trace = TrunkTrace.of(fold, images, trunk_grids(fold)[-1:], frozen=True)
         [(values, gradient)] = trace.activations_and_gradients(trace.scores[:, 1])
-        votes += (values * gradient).sum(1, keepdim=True)
+        cells = (values * gradient).sum(1, keepdim=True)
+        votes += upsample_as_measured([cells], fold, trace.grids, images)[0]
         free = TrunkTrace.of(fold, images, trace.grids)
         [(values, gradient)] = free.activations_and_gradients(free.scores[:, 1])
         cams += (values * gradient.mean((2, 3), keepdim=True)).sum(1, keepdim=True) / 3
-    votes, cams = upsample_as_measured([votes, cams.relu()], fold, [*trace.grids] * 2, images)
+    cams = upsample(cams.relu(), fold, layer=trace.grids[0], images=images)
     expected = votes[:, 0].relu() / votes[:, 0].amax((1, 2), keepdim=True)
     found = capsx.explain(path, images, "vote-cam", 1).raw
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
