@@ -1,19 +1,13 @@
 """capsx explain"""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from capsx.cli import options
+from capsx.cli.options import Format
 from capsx.core.errors import CapsxError
-
-
-class Format(StrEnum):
-    png = "png"
-    pdf = "pdf"
-    svg = "svg"
 
 
 def explain(

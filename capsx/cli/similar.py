@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from capsx.cli import options
-from capsx.cli.explain import Format
+from capsx.cli.options import Format
 from capsx.core.errors import CapsxError
 
 if TYPE_CHECKING:
