@@ -31,7 +31,7 @@ test-oldest:
 	test -d $(OLDEST_VENV) || $(PYTHON) -m venv $(OLDEST_VENV)
 	$(PYTHON) .ci/oldest_pins.py >$(OLDEST_VENV)/pins.txt
 	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --requirement $(OLDEST_VENV)/pins.txt \
-		--editable . grimp hatchling hypothesis playwright psutil pytest
+		--editable . grimp hatchling hypothesis playwright psutil pypdf pytest
 	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest
 
 # Installs nothing: it uses the project's environment if there is one, and else PYTHON as it is.

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -45,6 +46,15 @@ def isolated(monkeypatch):
 def no_figures(monkeypatch):
     """For tests of the runner, most of whose time would go into drawing."""
     monkeypatch.setattr("capsx.runner.report.files._figures", lambda results, subject: [])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
 
 @pytest.fixture

@@ -32,7 +32,13 @@ def from_factory(
 ) -> Architecture:
     """`examples` are (C, H, W) images as they are on disk; there may be none."""
     with _made_by(text, weights, device) as (made, notes):
-        return made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples, notes)
+        model = made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples, notes)
+    return _named(model, text, weights)
+
+
+def _named(model: Architecture, text: str, weights: Path | None) -> Architecture:
+    model.loaded_from = f"{text} with {weights}" if weights else text
+    return model
 
 
 def from_factory_for(
@@ -41,9 +47,9 @@ def from_factory_for(
     """For images like `example`, as `wrap` takes it. With None, it takes the one usual size that fits."""
     with _made_by(text, weights, device) as (made, notes):
         if isinstance(made, Architecture):
-            return made
+            return _named(made, text, weights)
         if example is not None:
-            return _wrap_noting(made, example, notes)
+            return _named(_wrap_noting(made, example, notes), text, weights)
         model = _wrap_at_its_size(made, [], notes)
         _refuse_if_size_is_free(made, model, "Give example=images, at the size of its training.")
     message = (
@@ -51,7 +57,7 @@ def from_factory_for(
         "size at which it runs, and a grey baseline. To choose, give example=images."
     )
     warnings.warn(message, CapsxWarning, stacklevel=3)
-    return model
+    return _named(model, text, weights)
 
 
 @contextlib.contextmanager

@@ -41,6 +41,8 @@ class AnalysisRun(ABC):
     folds: np.ndarray
     #: (N,), each image's index in the data that the user gave, before seen images were set apart.
     given_indices: np.ndarray
+    #: The results of the analyses that ran before this one in `inspect`, by name.
+    earlier: Mapping[str, Any] = {}
 
     @property
     @abstractmethod

@@ -193,6 +193,7 @@ class Architecture(nn.Module):
         self.centres: dict[str, CellCentres] = {}
         self.blueprint: dict[str, Any] = {}  #: what `capsx.build` was told
         self.history: dict[str, Any] = {}  #: how it was trained
+        self.loaded_from: str | None = None  #: its file, until it is trained further
         self.register_buffer("baseline", torch.zeros(channels))
         self.register_buffer("input_statistics", None)
 

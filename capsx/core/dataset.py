@@ -31,7 +31,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     unsplit = False
     #: How many images each split has, where the reader saw them all.
     split_sizes: Mapping[str, int] = {}
-    #: Which of `split_sizes` this is, if the reader saw them all.
+    #: Which split this is; empty if there are none.
     split_name = ""
     #: How to open each of the other splits, to look for copies of these images.
     other_splits: Mapping[str, Callable[[], "Dataset"]] = {}

@@ -122,6 +122,8 @@ def _open_registered(spec: Spec, root: Path | None, split: str) -> Dataset:
     if not labelled:
         data = View(data)
         drop_labels(data)
+    if not data.unsplit:
+        data.split_name = data.split_name or split_named(split) or split
     if not data.unsplit and not data.other_splits:
         # Those on which models are scored. A training split is large, and may not be at hand.
         declared = get_args(parameters["split"].annotation) if "split" in parameters else ()

@@ -68,7 +68,9 @@ def _unfinished(model: Architecture, name: str) -> str | None:
 
 def read(path: str | os.PathLike[str]) -> tuple[Architecture, dict[str, Tensor]]:
     """The model, and its optimiser's state if training is unfinished."""
-    return _restore(*tensor_files.read(path, "checkpoint", FORMAT_VERSION), str(path))
+    model, optimiser = _restore(*tensor_files.read(path, "checkpoint", FORMAT_VERSION), str(path))
+    model.loaded_from = str(path)
+    return model, optimiser
 
 
 def from_bytes(content: bytes, name: str) -> tuple[Architecture, dict[str, Tensor]]:

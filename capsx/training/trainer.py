@@ -92,6 +92,7 @@ class Trainer:
         if self.recipe.standardise and self.model.input_statistics is None:
             statistics = [self.training_images.mean_colour, self.training_images.std]
             self.model.input_statistics = torch.stack(statistics).to(self.model.baseline)
+        self.model.loaded_from = None
         self.model.history = {
             "dataset": data.name,
             "settings": self.settings,

@@ -136,4 +136,4 @@ def test_a_loss_allows_for_the_number_of_corruptions(monkeypatch, lost, is_shown
     found = measure(model, data)
     assert found.by_corruption()["contrast"][-1].balanced_change.value == pytest.approx(-lost / 100)
     assert difference_of_shares(np.arange(100) >= lost, np.full(100, True)).high < 0
-    assert conclusion(found)[0].startswith("The model suffers") == is_shown
+    assert ("the model suffers" in conclusion(found)[0]) == is_shown

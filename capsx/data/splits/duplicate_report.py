@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +107,8 @@ class Duplicates:
     repeated_pictures: int
     #: The repeated pictures whose labels or splits differ, those with two labels first.
     conflicts: list[RepeatedPicture]
+    #: The other repeated pictures, whose copies have one label and lie in one split.
+    agreeing: list[RepeatedPicture] = field(default_factory=list)
 
     @property
     def with_different_labels(self) -> int:
@@ -134,12 +136,13 @@ def find_conflicts(data: Dataset) -> Duplicates:
     conflicts.sort(key=lambda picture: not picture.labels_differ)
     others = _listed_splits(data)
     splits = [data.split_name, *others] if others else []
-    return Duplicates(splits, len(pictures), conflicts)
+    agreeing = [RepeatedPicture(each, False, False) for each in pictures if not _differences(each)]
+    return Duplicates(splits, len(pictures), conflicts, agreeing)
 
 
 def _listed_splits(data: Dataset) -> list[str]:
     """The other splits that the reader saw beside this one, as it does in a user's own data."""
-    return list(data.other_splits) if data.split_name else []
+    return [split for split in data.other_splits if data.split_name and split in data.split_sizes]
 
 
 def _other_splits(data: Dataset) -> dict[str, Dataset]:

@@ -1,4 +1,4 @@
-"""Pictures that occur more than once, under different labels or in different splits."""
+"""Pictures that occur more than once, first those under different labels or in different splits."""
 
 from pathlib import Path
 
@@ -10,19 +10,20 @@ _MOST_PRINTED_PICTURES, _MOST_PRINTED_COPIES = 10, 5
 
 
 class DuplicatesAnalysis(Analysis):
-    """The pictures that occur under two labels, or in two splits."""
+    """The pictures that occur more than once, and whether their labels or splits differ."""
 
     def measure(self, run: AnalysisRun) -> Duplicates:
         return find_conflicts(run.data)
 
     def section(self, result: Duplicates) -> Section:
+        pictures = [*result.conflicts, *result.agreeing]
         return render_section(
             "Duplicates",
             [_conclusion(result)],
             Path(__file__).with_suffix(".html"),
             splits=result.splits,
-            pictures=result.conflicts[:_MOST_PICTURES],
-            left_out=len(result.conflicts[_MOST_PICTURES:]),
+            pictures=pictures[:_MOST_PICTURES],
+            left_out=len(pictures[_MOST_PICTURES:]),
             most_copies=_MOST_COPIES,
         )
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from capsx import __version__
 from capsx.api.fold_models import FoldModels
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.options import in_range
@@ -24,6 +25,7 @@ from capsx.study.inspection.run import StreamingRun
 from capsx.study.methods.analyses import inspection_words
 from capsx.study.methods.scoring import study_methods
 from capsx.study.opening import Models, open_study, unseen_study
+from capsx.study.provenance import provenance
 
 #: The confusion matrix grows with the square of this.
 MAX_CLASSES = 2000
@@ -147,6 +149,8 @@ def inspect(
         model=model.name,
         dataset=data.name,
         split=data.split_name or None,
+        checkpoints=[each.loaded_from for each in models.models if each.loaded_from],
+        capsx_version=__version__,
         folds=len(models.models) if models.are_folds else None,
         warnings=[*concerns, *outcomes.failed.values()],
         headlines=headlines,
@@ -164,7 +168,12 @@ def inspect(
         with folder.writing() as staging, vectors.collecting():
             write_methods(staging, methods)
             write_inspection(
-                inspection, outcomes.sections, outcomes.headlines, outcomes.not_measured, staging
+                inspection,
+                outcomes.sections,
+                outcomes.headlines,
+                outcomes.not_measured,
+                provenance(models.models, unseen.data),
+                staging,
             )
     for warning in inspection.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=2)

@@ -44,6 +44,7 @@ class Outcomes:
         return ready
 
     def measure(self, name: str, analysis: Analysis, draw: bool) -> None:
+        self.run.earlier = dict(self.results)
         with self._noting(name):
             result = (self.whole_run if name == "duplicates" else self.run).measure(name, analysis)
             as_json(result)  # so that a result that cannot be stored fails alone

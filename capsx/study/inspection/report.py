@@ -41,6 +41,7 @@ def write_inspection(
     sections: Mapping[str, DrawnSection],
     headlines: Mapping[str, Sequence[Headline]],
     reasons: Mapping[str, str],
+    about: Mapping[str, str],
     out: Path,
 ) -> None:
     """`reasons` says why each analysis that has no section does not apply."""
@@ -49,6 +50,7 @@ def write_inspection(
         out / PAGE,
         Path(__file__).parent / "templates/inspection.html",
         title=f"{inspection.model} on {inspection.dataset}: capsx inspect",
+        about=about,
         warnings=list(dict.fromkeys(filter(None, [inspection.seen_note, *inspection.warnings]))),
         sections={ATTRIBUTES.get(name, name): drawn for name, drawn in sections.items()},
         headlines={ATTRIBUTES.get(name, name): found for name, found in headlines.items()},

@@ -35,12 +35,12 @@ class Inspection:
 
     model: str
     dataset: str
-    split: str | None  #: None if the data set lists no splits
+    split: str | None  #: None if the data set has no splits
     folds: int | None  #: how many models scored the images out of fold; None for one model
     warnings: list[str]
     #: `accuracy`, `balanced_accuracy`, `auc`, `classes`, `confusion_matrix` and `calibration`.
     classification: Classification | None = None
-    #: The pictures that occur under two labels or in two splits.
+    #: The pictures that occur more than once.
     duplicates: Duplicates | None = None
     #: The `name`, `tree_score`, `dynamics`, `dead` and `saturated` of each routed layer, in order.
     routing: list[Any] | None = None
@@ -69,6 +69,9 @@ class Inspection:
     dimensions: Any = None  #: what each dimension of a class capsule encodes
     #: The sentences at the top of the page, such as likely shortcuts.
     headlines: list[str] = field(default_factory=list)
+    #: The files that the models came from; empty for a model that was given in memory.
+    checkpoints: list[str] = field(default_factory=list, kw_only=True)
+    capsx_version: str = field(default="", kw_only=True)
     #: Every analysis's result, by name.
     results: dict[str, Any] = field(
         default_factory=dict, repr=False, compare=False, metadata=NOT_IN_JSON

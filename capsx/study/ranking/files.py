@@ -22,6 +22,7 @@ from capsx.runtime.atomic_files import make_folder, write_file
 from capsx.runtime.output_folders import OutputFolder
 from capsx.study.methods.analyses import ranking_words
 from capsx.study.methods.scoring import study_methods
+from capsx.study.provenance import provenance
 from capsx.study.ranking import charts, pictures, rows
 from capsx.study.ranking.examples import CloseUp, Examples, close_up, examples, pictures_of
 from capsx.study.ranking.page import PageData
@@ -190,6 +191,7 @@ class RankingReport:
             self._out / "report.html",
             Path(__file__).parent / "templates/ranking.html",
             title=f"{self._study.data.name}, ranked by capsule length",
+            about=provenance(self._study.scorers.models, self._study.data),
             warnings=notes,
             links=links,
             summary=rows.explained_summary(self._study),

@@ -14,6 +14,7 @@ from capsx.study.ranking.ranked_images import RankedImages
 
 COLUMNS = 11
 _SWEEP_ROWS = 32
+_CAPTION_LETTERS = 10
 _ROW_TITLES = {"image": "image", "own": "as labelled", "rival": "as rival", "joint": "as both"}
 
 
@@ -28,6 +29,10 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
     names = drawn_names(study.classes)
     own = [_caption(names[study.labels[i]], study.length[i]) for i in examples.indices]
     rival = [_caption(names[study.rival[i]], study.rival_length[i]) for i in examples.indices]
+    # A name of more than a few letters has no room beside its length, which then goes under it.
+    lines = 1 if max(map(len, [*own, *rival])) <= _CAPTION_LETTERS else 2
+    if lines == 2:
+        own, rival = ([":\n".join(each.rsplit(": ", 1)) for each in row] for row in (own, rival))
     both = ["\n".join(pair) for pair in zip(own, rival, strict=True)]
     captions = {"own": own, "rival": rival} if study.decodes else {"image": both}
     grid = PictureGrid(
@@ -37,7 +42,7 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
         left=0.9,
         top=0.35,
         right=max(0.08, 0.8 * (4 - count)),  # a narrow grid needs room for the title
-        caption=0.16 if study.decodes else 0.32,
+        caption=0.16 * (lines if study.decodes else 2 * lines),
         side=0.75,
     )
     grid.title(title)

@@ -60,15 +60,6 @@ def run(checkpoint, digits, tmp_path_factory):
     return SimpleNamespace(results=results, out=out)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
 @pytest.fixture
 def page(browser, run):
     with browser.new_context(offline=True) as context:

@@ -1,5 +1,6 @@
 """The ranking page in Chromium. The tests share one browser and one small study."""
 
+import itertools
 import shutil
 import warnings
 from types import SimpleNamespace
@@ -21,15 +22,6 @@ LINKS = {"The <benchmark>": "../other.html"}
 
 
 @pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture(scope="module")
 def ranked(checkpoint, digits, tmp_path_factory):
     """A study of files, in which the class SCRIPT has no images and the first label is wrong."""
     folder, model = tmp_path_factory.mktemp("ranked"), capsx.load(checkpoint)
@@ -45,7 +37,8 @@ def ranked(checkpoint, digits, tmp_path_factory):
         study = capsx.rank(model, data, folder / "out", classes="0", links=LINKS)
     (folder / "other.html").write_text("<title>other</title>")
     rows = read_csv(folder / "out/ranking.csv")
-    return SimpleNamespace(study=study, rows=rows, address=(folder / "out/report.html").as_uri())
+    out = folder / "out"
+    return SimpleNamespace(study=study, rows=rows, out=out, address=(out / "report.html").as_uri())
 
 
 @pytest.fixture
@@ -194,3 +187,52 @@ def test_the_cards_print(page):
     without_cards = pictures_in_print()
     page.select_option("#class", value="1")
     assert pictures_in_print() - without_cards >= 5 * len(shown(page)) > 0
+
+
+def test_arrow_keys_in_the_picker_are_one_step_of_history(page):
+    first = view(page)
+    page.focus("#class")
+    for _ in range(3):
+        page.keyboard.press("ArrowDown")
+    assert view(page)["picker"] == "3"
+    page.go_back()
+    assert view(page) == first
+
+
+def test_a_copy_without_its_neighbours_has_no_dead_link(page, ranked, tmp_path):
+    alone = tmp_path / "alone/report.html"
+    alone.parent.mkdir()
+    shutil.copy(ranked.out / "report.html", alone)
+    page.goto(alone.as_uri())
+    assert page.inner_text(".missing").startswith("The <benchmark>")
+    assert page.locator("a").count() == 0
+
+
+def test_the_page_opens_on_a_few_images_from_both_ends_of_the_class(browser, checkpoint, tmp_path):
+    data = capsx.dataset("digits", split="test", limit=140)
+    study = capsx.rank(checkpoint, data, tmp_path, classes="8")
+    ranking = [str(row["index"]) for row in study.rows(study.ranking("8"))]
+    with browser.new_context(offline=True, viewport={"width": 390, "height": 800}) as context:
+        page = context.new_page()
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.locator(".card img").first.bounding_box()["y"] < 700
+        few = shown(page)
+        assert len(few) == 12 < len(ranking) and (few[0], few[-1]) == (ranking[0], ranking[-1])
+        page.click("#show-more")
+        assert shown(page) == ranking and not page.is_visible("#show-more")
+        assert page.locator(".about dd").all_inner_texts() == [
+            str(checkpoint),
+            "digits",
+            "test",
+            "all 140 that the limit drew from 360",
+            capsx.__version__,
+        ]
+
+
+def test_the_captions_of_a_class_figure_do_not_overlap(ranked):
+    figure = ranked.study.plot(CLASSES[1])
+    figure.draw_without_rendering()
+    boxes = [
+        text.get_window_extent() for axes in figure.axes for text in axes.texts if text.get_text()
+    ]
+    assert len(boxes) > 4 and not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))

@@ -69,6 +69,7 @@ def conclusion(found: Robustness) -> list[str]:
     else:
         opening = []
     losses = [each for each in found.corrupted if is_loss(each)]
+    opening += _worse_view(found, losses)
     if not losses:
         most = max(-(each.accuracy_change.low or 0) for each in found.corrupted)
         return [
@@ -79,7 +80,8 @@ def conclusion(found: Robustness) -> list[str]:
     worst = min(losses, key=lambda each: each.accuracy.value + each.balanced_accuracy.value)
     sentences = [
         *opening,
-        f"The model suffers most under {_condition(worst)}, which takes its accuracy from "
+        "Among noise, blur, lower contrast and rotation, the model suffers most under "
+        f"{_condition(worst)}, which takes its accuracy from "
         f"{found.accuracy.value:.1%} to {worst.accuracy.value:.1%}, and its balanced accuracy from "
         f"{found.balanced_accuracy.value:.1%} to {worst.balanced_accuracy.value:.1%}.",
     ]
@@ -91,6 +93,22 @@ def conclusion(found: Robustness) -> list[str]:
         names = ["lower contrast" if name == "contrast" else name for name in spared]
         sentences.append(f"None is shown under {listed(names, last_word='or')}.")
     return sentences
+
+
+def _worse_view(found: Robustness, losses: list[CorruptedFigures]) -> list[str]:
+    """A sentence on the viewpoint test's greatest loss, if that exceeds every corruption's."""
+    if found.viewpoint is None:
+        return []
+    # The two samples may differ, so each loss is taken from its own unaltered accuracy.
+    greatest = min((each.accuracy_change.value for each in losses), default=0)
+    shown = [view for view in found.viewpoint.views if (view.change.high or 0) < 0]
+    worst = min(shown, key=lambda view: view.change.value, default=None)
+    if worst is None or worst.change.value >= greatest:
+        return []
+    return [
+        f"The greatest loss is in the viewpoint test: with images {worst.name}, accuracy falls "
+        f"from {found.viewpoint.accuracy.value:.1%} to {worst.accuracy.value:.1%}."
+    ]
 
 
 def is_loss(figures: CorruptedFigures) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from capsx.core import NOT_IN_JSON, AnalysisRun, Architecture, Dataset
 from capsx.plugins.analyses.altered_images import classify_versions, generator_for
 from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS
+from capsx.plugins.analyses.viewpoint import ViewpointTest
 from capsx.toolkit import AccuracySummary, Estimate, balanced_share, difference_of_shares, share_of
 
 #: Each image is classified 14 times, so the sample is smaller where images are large.
@@ -52,6 +53,8 @@ class Robustness:
     corrupted: list[CorruptedFigures]
     #: (1 + len(corrupted), C, H, W): one image unaltered, and then in each version.
     pictures: Tensor = field(repr=False, compare=False, metadata=NOT_IN_JSON)
+    #: The viewpoint test, if it ran, since one of its views may do more harm than any corruption.
+    viewpoint: ViewpointTest | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
 
     def by_corruption(self) -> dict[str, list[CorruptedFigures]]:
         """Each corruption's figures, the mildest first."""
@@ -97,6 +100,7 @@ def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
         top_k=data.top_k,
         corrupted=corrupted,
         pictures=torch.cat(list(versions(data.batch(shown)[0], shown))),
+        viewpoint=run.earlier.get("viewpoint"),
     )
 
 

@@ -3,6 +3,8 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const MOST_CLASSES_IN_MATRIX = 62;
+const FEW_CARDS = 12;
+const FEW_WIDE_CARDS = 5;
 const CAPTIONS = { image: "image", own: "as label", rival: "as rival", joint: "as both" };
 const LISTS = {
   suspects: {
@@ -73,6 +75,7 @@ function classView(label) {
     total: data.counts[label],
     indices: data.byClass[label] ?? [],
     label,
+    isSpread: true,
   };
 }
 
@@ -91,8 +94,16 @@ function listView(list) {
   return { ...LISTS[list], total, indices, list };
 }
 
-function show(view) {
-  const { total, indices } = view;
+// A class is sampled from end to end. Of a list, the head matters most.
+function firstFew({ indices, isSpread }) {
+  const count = data.smallTiles || data.panels.length === 1 ? FEW_CARDS : FEW_WIDE_CARDS;
+  if (indices.length <= count || !isSpread) return indices.slice(0, count);
+  const step = (indices.length - 1) / (count - 1);
+  return Array.from({ length: count }, (_, place) => indices[Math.round(place * step)]);
+}
+
+function show(view, indices = firstFew(view)) {
+  const { total } = view;
   const all = indices.length === total;
   const count = all ? `${total} in all.` : `Showing ${indices.length} of ${total}; ranking.csv has them all.`;
   byId("heading").textContent = view.heading;
@@ -100,6 +111,11 @@ function show(view) {
   byId("key").hidden = indices.length === 0;
   byId("cards").replaceChildren();
   indices.forEach((index) => addCard(data.images[index]));
+  Object.assign(byId("show-more"), {
+    hidden: indices.length === view.indices.length,
+    textContent: `Show ${view.indices.length} images`,
+    onclick: () => show(view, view.indices),
+  });
 
   byId("class").selectedIndex = view.label ?? -1;
   for (const list of Object.keys(LISTS)) {
@@ -138,13 +154,27 @@ function followAddress() {
   show(view ?? classView(data.firstClass));
 }
 
-function go(view, withMatrix = address().has("matrix")) {
+function go(view, { withMatrix = address().has("matrix"), replace = false } = {}) {
   const place = new URLSearchParams(view);
   if (withMatrix) place.set("matrix", "open");
   else place.delete("matrix");
   // An empty address would scroll to the top.
-  location.hash = String(place) || new URLSearchParams({ class: data.classes[data.firstClass] });
+  const hash = `#${String(place) || new URLSearchParams({ class: data.classes[data.firstClass] })}`;
+  if (replace) location.replace(hash);
+  else location.hash = hash;
   followAddress();
+}
+
+// Stepping through the classes with the keys is one move, so Back leads to where it began.
+function connectPicker(picker) {
+  let isByKey = false;
+  let reachedByKey;
+  picker.onkeydown = () => (isByKey = true);
+  picker.onpointerdown = picker.onblur = () => (isByKey = false);
+  picker.onchange = () => {
+    go({ class: data.classes[picker.value] }, { replace: isByKey && reachedByKey === location.hash });
+    reachedByKey = isByKey ? location.hash : undefined;
+  };
 }
 
 // The matrix of runners-up
@@ -155,8 +185,8 @@ function addCell(parent, cell) {
   const strength = Math.sqrt(count / data.cells[0][2]);
   Object.assign(button.dataset, { label, rival });
   button.title = cellView(cell).heading;
-  button.style.background = `rgba(8, 81, 156, ${strength})`;
-  button.style.color = strength > 0.55 ? "white" : "black";
+  button.style.setProperty("--strength", strength);
+  button.classList.toggle("dark", strength > 0.55);
   button.onclick = () => {
     go({ class: data.classes[label], rival: data.classes[rival] });
     byId("cards").firstChild?.scrollIntoView({ block: "nearest" });
@@ -177,12 +207,13 @@ function buildMatrix() {
     }
     return;
   }
-  const headings = table.insertRow();
+  const headings = table.createTHead().insertRow();
+  const body = table.createTBody();
   const upright = data.classes.some((name) => name.length > 4) ? "upright" : undefined;
   addName(headings, "");
   data.classes.forEach((name) => addName(headings, name, upright));
   for (const name of data.classes) {
-    const row = table.insertRow();
+    const row = body.insertRow();
     addName(row, name);
     data.classes.forEach(() => row.insertCell());
   }
@@ -190,8 +221,8 @@ function buildMatrix() {
 }
 
 data.classes.forEach((name, label) => (add(byId("class"), "option", name).value = label));
-byId("class").onchange = (event) => go({ class: data.classes[event.target.value] });
-byId("show-matrix").onclick = () => go(address(), !address().has("matrix"));
+connectPicker(byId("class"));
+byId("show-matrix").onclick = () => go(address(), { withMatrix: !address().has("matrix") });
 Object.keys(LISTS).forEach((list) => (byId(`show-${list}`).onclick = () => go({ list })));
 addEventListener("hashchange", followAddress);
 sizeCards();
