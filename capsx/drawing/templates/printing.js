@@ -34,7 +34,6 @@
       return isNarrowEnough;
     };
     const blocks = [];
-    table.classList.add("print-divided");
     for (let start = nameColumns, end; start < columns; start = end) {
       end = start + 1;
       while (end < columns && fits(start, end + 1)) end++;
@@ -43,6 +42,7 @@
       blocks.push(block);
     }
     table.after(...blocks);
+    table.classList.add("print-divided");
   }
 
   function restore() {

@@ -18,6 +18,7 @@ from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import data_uri, figure_bytes
 from capsx.drawing.pages import write_page
 from capsx.drawing.paper.folder import write_methods
+from capsx.drawing.tables import Table
 from capsx.runtime.atomic_files import make_folder, write_file
 from capsx.runtime.output_folders import OutputFolder
 from capsx.study.methods.analyses import ranking_words
@@ -31,6 +32,7 @@ from capsx.study.ranking.tiles import colour_bar
 
 #: Of the page's 20 MB, its charts may take this much.
 _CHART_BYTES = 3_500_000
+_MOST_DUPLICATES = 200
 #: For the figures that go on the page.
 _CAPTIONS = {
     "morph": (
@@ -121,6 +123,20 @@ def _filled_page(study: Study, method: str | None, most_images: int) -> PageData
     return page
 
 
+def _duplicates_table(study: Study) -> Table | None:
+    copies = list(study.duplicates.rows()) if study.duplicates else []
+    if not copies:
+        return None
+    columns = [name for name in duplicate_report.COLUMNS if any(row[name] for row in copies)]
+    listed = (row for row in copies if row["picture"] <= _MOST_DUPLICATES)
+    return Table(
+        "Pictures that occur more than once",
+        [name.replace("_", " ") for name in columns],
+        [["" if row[name] is None else str(row[name]) for name in columns] for row in listed],
+        note=f"At most {_MOST_DUPLICATES} pictures are listed here. duplicates.csv has them all.",
+    )
+
+
 def _output_names(classes: Sequence[str], with_morph: bool) -> list[str]:
     """Every file that a report on these classes may have."""
     stems = ["runners-up", "calibration", "length-ssim", "correlations", "capsules", "sweep"]
@@ -195,6 +211,7 @@ class RankingReport:
             warnings=notes,
             links=links,
             summary=rows.explained_summary(self._study),
+            duplicates=_duplicates_table(self._study),
             decodes=self._study.decodes,
             has_folds=self._study.folds is not None,
             method=page.method,
