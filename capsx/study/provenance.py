@@ -10,14 +10,20 @@ from capsx.data.views import View
 
 def provenance(models: Sequence[Architecture], data: Dataset) -> dict[str, str]:
     """The `about` of a page on which these models scored this data."""
-    files = [model.loaded_from or f"none ({model.name} was given in memory)" for model in models]
+    files = checkpoints_of(models)
+    in_memory = f"none ({models[0].name} was given in memory)"
     return {
-        "Checkpoint" if len(models) == 1 else "Checkpoints": ", ".join(dict.fromkeys(files)),
+        "Checkpoints" if files[1:] else "Checkpoint": ", ".join(files) or in_memory,
         "Data": data.name,
-        "Split": data.split_name or "none named",
+        "Split": data.split_name or "all images",
         "Images": _images(data),
         "capsx": __version__,
     }
+
+
+def checkpoints_of(models: Sequence[Architecture]) -> list[str]:
+    """The files that they were loaded from, with one for each fold of a set."""
+    return [each.loaded_from for model in models for each in model.members if each.loaded_from]
 
 
 def _images(data: Dataset) -> str:

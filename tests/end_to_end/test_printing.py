@@ -62,6 +62,10 @@ def benchmark(out, checkpoint):
     )
 
 
+def comparison(out, checkpoint):
+    capsx.compare(untrained(0), untrained(1), letters(), out)
+
+
 def squeezed(text):
     """Without what line breaks and ligatures change."""
     return "".join(unicodedata.normalize("NFKC", text).split())
@@ -84,17 +88,14 @@ def printed_text(page):
 
 def is_printed(name, cells, printed):
     """Whether every cell follows its row's name, in one block of the table or in several."""
-    while True:
-        runs = (count for count in range(len(cells), 0, -1))
-        found = next((n for n in runs if squeezed(name + "".join(cells[:n])) in printed), 0)
-        if found == len(cells):
-            return squeezed(name) in printed
-        if not found:
-            return False
-        cells = cells[found:]
+    block_starts = [0]
+    for end in range(1, len(cells) + 1):
+        if any(squeezed(name + "".join(cells[start:end])) in printed for start in block_starts):
+            block_starts.append(end)
+    return len(cells) in block_starts and squeezed(name) in printed
 
 
-@pytest.mark.parametrize("write", [inspection, ranking, benchmark])
+@pytest.mark.parametrize("write", [inspection, ranking, benchmark, comparison])
 def test_a_printed_page_has_every_row_column_and_caution(
     write, browser, checkpoint, tmp_path, no_figures
 ):
@@ -111,6 +112,6 @@ def test_a_printed_page_has_every_row_column_and_caution(
         printed = printed_text(page)
         assert page.inner_text("body") == on_screen
 
-    assert max(len(cells) for _, cells in rows) >= 13 and sentences
+    assert len(rows) > 26 and sentences
     assert [name for name, cells in rows if not is_printed(name, cells, printed)] == []
     assert [each for each in sentences if squeezed(each) not in printed] == []

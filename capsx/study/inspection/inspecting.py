@@ -25,7 +25,7 @@ from capsx.study.inspection.run import StreamingRun
 from capsx.study.methods.analyses import inspection_words
 from capsx.study.methods.scoring import study_methods
 from capsx.study.opening import Models, open_study, unseen_study
-from capsx.study.provenance import provenance
+from capsx.study.provenance import checkpoints_of, provenance
 
 #: The confusion matrix grows with the square of this.
 MAX_CLASSES = 2000
@@ -149,7 +149,7 @@ def inspect(
         model=model.name,
         dataset=data.name,
         split=data.split_name or None,
-        checkpoints=[each.loaded_from for each in models.models if each.loaded_from],
+        checkpoints=checkpoints_of(models.models),
         capsx_version=__version__,
         folds=len(models.models) if models.are_folds else None,
         warnings=[*concerns, *outcomes.failed.values()],
