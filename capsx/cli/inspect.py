@@ -32,6 +32,9 @@ def inspect(
     capsule_types: Annotated[
         bool, Option(help="Show the images that excite each type of capsule most.")
     ] = True,
+    dimensions: Annotated[
+        bool, Option(help="Show what each dimension of a class capsule encodes.")
+    ] = True,
     robustness: Annotated[
         bool, Option(help="Measure accuracy under noise, blur, lower contrast and rotation.")
     ] = True,
@@ -86,6 +89,7 @@ def inspect(
         viewpoint_images=viewpoint_images,
         tree_image=tree_image,
         capsule_types=capsule_types,
+        dimensions=dimensions,
         robustness=robustness,
         robustness_images=robustness_images,
         shortcut=shortcut,

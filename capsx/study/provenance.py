@@ -12,11 +12,12 @@ def provenance(models: Sequence[Architecture], data: Dataset) -> dict[str, str]:
     """The `about` of a page on which these models scored this data."""
     files = checkpoints_of(models)
     in_memory = f"none ({models[0].name} was given in memory)"
+    images = _images(data) + ("" if data.labelled else ", with no labels")
     return {
         "Checkpoints" if files[1:] else "Checkpoint": ", ".join(files) or in_memory,
         "Data": data.name,
         "Split": data.split_name or "all images",
-        "Images": _images(data),
+        "Images": images,
         "capsx": __version__,
     }
 

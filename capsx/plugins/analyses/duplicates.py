@@ -12,6 +12,8 @@ _MOST_PRINTED_PICTURES, _MOST_PRINTED_COPIES = 10, 5
 class DuplicatesAnalysis(Analysis):
     """The pictures that occur more than once, and whether their labels or splits differ."""
 
+    needs_labels = False
+
     def measure(self, run: AnalysisRun) -> Duplicates:
         return find_conflicts(run.data)
 

@@ -43,6 +43,7 @@ def inspect(
     viewpoint_images: int = 300,
     tree_image: int | None = None,
     capsule_types: bool = True,
+    dimensions: bool = True,
     robustness: bool = True,
     robustness_images: int | None = None,
     shortcut: Any = None,
@@ -70,6 +71,7 @@ def inspect(
         tree_image: the image whose parse tree is drawn, with its class's, by its index in the whole
             split. By default it is the first of the largest class.
         capsule_types: find the images that excite each type of the first capsule layer most.
+        dimensions: show what each dimension of a class capsule encodes.
         robustness: measure accuracy under noise, blur, lower contrast and rotation.
         robustness_images: the size of the sample for that and for the shortcut test. By default
             it is 1,000, but 300 for the robustness of a model of more than 64 × 64 pixels.
@@ -107,6 +109,7 @@ def inspect(
         "routing": routing,
         "viewpoint": viewpoint_images and (routing or analyses is not None),
         "capsule-types": capsule_types,
+        "dimensions": dimensions,
         "robustness": robustness,
         "shortcut": has_shortcut or analyses is not None,
     }

@@ -99,6 +99,8 @@ def test_duplicates_with_other_labels_or_splits_are_listed(cli, held_out, tmp_pa
     ]
     assert listed == [(["0", "2"], True, False), (["5", "1"], False, True)]
     assert stored["repeated_pictures"] == 3
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "3.png" in page and "4.png" in page  # the copies that agree
     split = "test" if held_out == "test" else "validation"
     assert f"0.png [a, {split}] = 2.png [b, {split}]" in result.out
 
@@ -139,3 +141,19 @@ def test_folds_score_the_images_that_they_held_out(cli, tmp_path):
     study = capsx.rank(tmp_path / "dr-fold1.safetensors", capsx.dataset(scans, limit=40))
     held_out = [int(row["index"]) for row in rows if row["fold"] == "1"]
     assert [row["index"] for row in study.rows()] == held_out
+
+
+def test_it_says_what_it_was_made_from_and_why_there_are_fewer_images(cli, tmp_path):
+    model, checkpoint = tiny("0123456789"), tmp_path / "model.safetensors"
+    capsx.train(model, capsx.dataset("digits", split="test", limit=10), epochs=1, out=checkpoint)
+    options = ["--limit", 30, "--analysis", "classification", "--out", tmp_path / "out"]
+    cli("inspect", checkpoint, *options)
+    stored = strict_json(tmp_path / "out")
+    assert (stored["split"], stored["checkpoints"]) == ("test", [str(checkpoint)])
+    assert (stored["seen_images"], stored["capsx_version"]) == (10, capsx.__version__)
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "20 of 30 that the limit drew from 360" in page and stored["seen_note"][:20] in page
+
+    model = capsx.load(checkpoint)
+    capsx.train(model, capsx.dataset("digits", limit=10), epochs=1)
+    assert model.loaded_from is None

@@ -71,3 +71,12 @@ def test_a_wrapped_ordinary_network(tmp_path):
     found = capsx.inspect(model, data, tmp_path, shortcut=torch.ones(3, 4, 4), **QUICK)
     assert found.robustness.accuracy == found.shortcut.accuracy == found.classification.accuracy
     assert "no capsule" in (tmp_path / "report.html").read_text()
+
+
+def test_the_conclusion_opens_with_a_shift_that_does_more_harm_than_any_corruption(checkpoint):
+    data = capsx.dataset("digits", split="test", limit=60)
+    found = capsx.inspect(checkpoint, data, analyses=["viewpoint", "robustness"])
+    worst = min(found.viewpoint.views, key=lambda view: view.accuracy.value)
+    assert worst.accuracy.value < min(each.accuracy.value for each in found.robustness.corrupted)
+    opening = next(line for line in found.printed_lines if line.startswith("The greatest loss"))
+    assert worst.name in opening and f"to {worst.accuracy.value:.1%}" in opening
