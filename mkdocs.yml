@@ -50,6 +50,7 @@ nav:
       - ranking.md
       - benchmarking.md
       - reports.md
+      - paper.md
       - devices.md
       - troubleshooting.md
   - Write a plugin:

@@ -66,6 +66,7 @@ def latex_float(caption: str, label: str, tabular: list[str]) -> list[str]:
         r"\centering\small",
         rf"\caption{{{caption}}}",
         rf"\label{{{label}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         *tabular,
         "}",

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from capsx.drawing.latex import latex_text
 from capsx.drawing.markdown import markdown_text
 from capsx.drawing.pages import render
-
-_LATEX_ARROWS = {ord("↑"): r"$\uparrow$", ord("↓"): r"$\downarrow$"}
 
 
 @dataclass
@@ -38,5 +37,8 @@ class Table:
 
     def latex(self) -> str:
         """A `tabular` for booktabs, with its title as a comment."""
-        grid = tabulate(self.rows, self.headings, tablefmt="latex_booktabs", disable_numparse=True)
-        return f"% {' '.join(self.title.split())}\n{grid}\n".translate(_LATEX_ARROWS)
+        headings, *rows = (list(map(latex_text, row)) for row in (self.headings, *self.rows))
+        grid = tabulate(rows, headings, tablefmt="latex_raw", disable_numparse=True)
+        for rule in ("toprule", "midrule", "bottomrule"):
+            grid = grid.replace("\\hline", f"\\{rule}", 1)
+        return f"% {' '.join(self.title.split())}\n{grid}\n"

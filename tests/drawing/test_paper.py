@@ -72,6 +72,13 @@ def test_a_table_is_read_with_its_spans_intervals_headings_and_note():
     assert (table.headings, table.note) == (["B", "C"], "Of all.")
 
 
+def test_a_table_is_named_by_the_summary_that_it_lies_under():
+    table = "<table><tr><td>1</td></tr></table>"
+    page = f"<h2>Conclusion</h2><details><summary>dr</summary>{table}</details>{table}"
+    found = [each.headings for each in PageParts(page).tables]
+    assert found == [["Conclusion", "dr"], ["Conclusion"]]
+
+
 @needs_latex
 def test_a_wide_and_long_table_prints_every_value_beside_its_rows_name(tmp_path):
     rows = [[f"row{r}", *(f"{r}.{c:02}" for c in range(30))] for r in range(50)]
@@ -198,7 +205,7 @@ def test_a_users_own_paper_is_not_replaced(tmp_path, trained):
 @pytest.mark.filterwarnings("ignore::capsx.core.CapsxWarning")
 def test_a_benchmarks_methods_come_from_its_folder(tmp_path):
     grid = {"architectures": ["dr:channels=4,types=2"], "train": {"epochs": 1, "lr": 0.007}}
-    grid |= {"datasets": [capsx.dataset("digits", limit=60)], "folds": 2, "analyses": "none"}
+    grid |= {"datasets": [capsx.dataset("digits", limit=40)], "folds": 2, "analyses": "none"}
     capsx.benchmark(grid, tmp_path, explainers=["saliency"], metrics=["sparseness"], limit=4)
     manifest = tmp_path / "run.json"
     manifest.write_text(re.sub(r'"torch": "[^"]*"', '"torch": "0.1"', manifest.read_text()))

@@ -9,8 +9,8 @@ from capsx.drawing.latex import latex_float, latex_text
 from capsx.drawing.paper.page_parts import Cell, PageTable
 
 #: In characters. A longer text is folded, and a wider table is divided.
-_WIDEST_CELL, _WIDEST_TABLE, _GAP = 40, 110, 2
-_MOST_LINES = 36
+_WIDEST_CELL, _WIDEST_TABLE, _GAP = 40, 135, 2
+_MOST_LINES, _MOST_NAME_COLUMNS = 36, 3
 #: LaTeX stops if more than 52 floats wait for a place.
 _MOST_WAITING = 20
 _NUMBER = re.compile(r"[-+−]?\d|[–-]?$")
@@ -57,16 +57,7 @@ def _holds_numbers(body: Rows, column: int) -> bool:
 def _column_sets(head: Rows, body: Rows) -> Iterator[list[int]]:
     count = len(body[0])
     widths = [min(_longest([*head, *body], c), _WIDEST_CELL) + _GAP for c in range(count)]
-    # The rows' names are as many of the first columns as tell the rows apart.
-    named = next(
-        (
-            n
-            for n in (1, 2, 3)
-            if len({tuple(c.text for c in row[:n]) for row in body}) == len(body)
-        ),
-        1,
-    )
-    names = list(range(min(named, count)))
+    names = list(range(_name_columns(body)))
     columns = list(names)
     for column in range(len(names), count):
         if columns != names and sum(widths[c] for c in [*columns, column]) > _WIDEST_TABLE:
@@ -74,6 +65,16 @@ def _column_sets(head: Rows, body: Rows) -> Iterator[list[int]]:
             columns = list(names)
         columns.append(column)
     yield columns
+
+
+def _name_columns(body: Rows) -> int:
+    """How many of the first columns tell the rows apart. An index alone names nothing."""
+    for count in range(1, min(len(body[0]), _MOST_NAME_COLUMNS) + 1):
+        names = {tuple(cell.text for cell in row[:count]) for row in body}
+        has_words = not all(_holds_numbers(body, column) for column in range(count))
+        if has_words and len(names) == len(body):
+            return count
+    return 1
 
 
 def _row_sets(body: Rows) -> Iterator[Rows]:

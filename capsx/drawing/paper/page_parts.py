@@ -1,11 +1,13 @@
 """Reads a finished page for its tables and pictures, and the headings that they stand under."""
 
 import base64
+import itertools
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 _PNG = "data:image/png;base64,"
-_HEADINGS = ("h2", "h3", "h4")
+#: From the highest level down. A summary heads what its `details` holds.
+_HEADINGS = ("h2", "h3", "h4", "summary")
 
 
 @dataclass(eq=False)
@@ -82,16 +84,22 @@ class PageParts(HTMLParser):
             self._cell = None
         elif tag == "table":
             self._end_table()
+        elif tag == "details":
+            self._headings.pop("summary", None)
         elif tag == self._reading:
             self._reading, text = "", " ".join(self._text.split())
             if tag in _HEADINGS:
-                above = {level: each for level, each in self._headings.items() if level < tag}
+                higher = _HEADINGS[: _HEADINGS.index(tag)]
+                above = {level: each for level, each in self._headings.items() if level in higher}
                 self._headings = above | {tag: text}
             else:
                 self.tables[-1].note = text
 
     def _trail(self) -> list[str]:
-        return list(self._headings.values())
+        """Without a heading that the next one repeats."""
+        texts = list(self._headings.values())
+        repeated = {upper for upper, lower in itertools.pairwise(texts) if upper in lower}
+        return [text for text in texts[:-1] if text not in repeated] + texts[-1:]
 
     def _start_cell(self, tag: str, given: dict[str, str]) -> None:
         self._cell = Cell(is_heading=tag == "th" and given.get("scope") not in ("row", "rowgroup"))

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from capsx.api.protocols import PROTOCOLS
 from capsx.core.options import Spec
 from capsx.drawing.paper.methods import Citation, Methods, Words, cite, cited_list
 from capsx.drawing.words import counted, listed
@@ -15,7 +14,8 @@ from capsx.runner.results.manifest import OK, Entry, Experiment
 from capsx.runtime.tensor_files import metadata
 from capsx.study.methods.analyses import explainer_citation
 from capsx.study.methods.models import Description, model_words
-from capsx.study.methods.scoring import interval_words, paired_test_words, software_words
+from capsx.study.methods.software import software_words
+from capsx.study.methods.statistics import interval_words, paired_test_words
 
 #: A manifest has only a data set's name, and a user's own folder may well have this one.
 _COMMON_NAME = "digits"
@@ -56,7 +56,7 @@ def _descriptions(results: Results, seeds: Sequence[Experiment]) -> list[Descrip
 
 
 def _scoring(results: Results, experiment: Experiment) -> Words:
-    dataset, split = Spec.name_in(experiment.dataset), results.manifest.settings["split"]
+    dataset, split = Spec.name_in(experiment.dataset), results.manifest.settings.get("split")
     how = "It was scored"
     if experiment.folds:
         how = "With each image given to the fold that held it out, it was scored"
@@ -64,7 +64,7 @@ def _scoring(results: Results, experiment: Experiment) -> Words:
         f"{how} on {counted(experiment.images or 0, 'image')} of "
         f"{DisplayNames(results)(experiment.dataset)}",
         cite("" if dataset == _COMMON_NAME else f"dataset {dataset}"),
-        f" ({split} split, {len(experiment.classes):,} classes). ",
+        f" ({split} split). " if split else ". ",
     ]
     if (units := results.units_of(experiment)) and units < (experiment.images or 0):
         words.append(f"They formed {counted(units, 'independent unit')}. ")
@@ -106,10 +106,11 @@ def _explainer_words(results: Results) -> Words:
     counts = [len(cell.indices) for cell in cells]
     images = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
     words += ["The maps were scored by ", *cited_list(measures)]
-    words.append(f", on {images} images for each model and explainer, chosen with the seed ")
-    words.append(f"{results.manifest.settings['seed']}. ")
-    words.append("Of labelled images, only those that were classified correctly were scored. ")
-    protocols = dict.fromkeys(cell.metric.protocol for cell in cells)
-    return words + [
-        f"The {name} protocol uses {PROTOCOLS[name].description}. " for name in protocols
-    ]
+    protocols = list(dict.fromkeys(names(cell.metric.protocol) for cell in cells))
+    words.append(f", under capsx's {listed(protocols)} protocol{'s' if protocols[1:] else ''}")
+    words.append(f", on {images} images for each model and explainer")
+    if "seed" in results.manifest.settings:
+        words.append(f", chosen with the seed {results.manifest.settings['seed']}")
+    if any(cell.subject.labelled for cell in cells):
+        words.append(". Of labelled images, only those that were classified correctly were scored")
+    return [*words, "."]

@@ -26,7 +26,8 @@ from capsx.stats.units import count_units
 from capsx.study.comparison import report
 from capsx.study.comparison.result import ClassRecalls, Comparison
 from capsx.study.comparison.sides import SharedImages, Side, Sides, open_sides, shared_images
-from capsx.study.methods.scoring import interval_words, paired_test_words, study_methods
+from capsx.study.methods.scoring import study_methods
+from capsx.study.methods.statistics import interval_words, paired_test_words
 from capsx.study.opening import Models
 
 #: With fewer units than this in a class, the reader is told that the tests are weak.

@@ -6,7 +6,7 @@ from typing import Any
 from capsx.core.options import Spec
 from capsx.drawing.paper.methods import Citation, Words, cite, cited_list
 from capsx.drawing.words import counted
-from capsx.study.methods.scoring import interval_words
+from capsx.study.methods.statistics import interval_words
 
 
 def explainer_citation(*labels: str) -> Citation:

@@ -72,8 +72,10 @@ def _training(histories: Sequence[Description]) -> Words:
     shown = {key: _each_value(each[key] for each in every if key in each) for key in every[0]}
     dataset = _each_value(history["dataset"] for history in histories)
     who = "It was trained"
-    if fold := histories[0].get("fold"):
+    if (fold := histories[0].get("fold")) and histories[1:]:
         who = f"In {fold['count']}-fold cross-validation, each fold's model was trained"
+    elif fold:
+        who = f"As fold {fold['number']} of {fold['count']} of a cross-validation, it was trained"
     epochs = "epoch" if shown["epochs"] == "1" else "epochs"
     words: Words = [
         f"{who} on {shown['images']} images of {dataset} for {shown['epochs']} {epochs} with Adam",

@@ -1,7 +1,7 @@
-"""Which images were scored, by which model, with which statistics and software."""
+"""The methods of a study: which images were scored, and by which models."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import metadata
 
 import numpy as np
@@ -10,18 +10,12 @@ from capsx import __version__, registry
 from capsx.api.fold_models import FoldModels
 from capsx.core import Dataset
 from capsx.data.views import underlying
-from capsx.drawing.paper.methods import Citation, Methods, Words, cite, cited_list
+from capsx.drawing.paper.methods import Citation, Methods, Words, cite
 from capsx.drawing.words import counted, listed
 from capsx.study.methods.models import descriptions_of, model_words
+from capsx.study.methods.software import software_words
 
 _MOST_CLASSES = 12
-_LIBRARIES = {
-    "capsx": "capsx",
-    "torch": "PyTorch",
-    "torchvision": "torchvision",
-    "numpy": "NumPy",
-    "python": "Python",
-}
 
 
 def study_methods(
@@ -45,39 +39,6 @@ def study_methods(
     versions |= {"capsx": __version__, "python": platform.python_version()}
     methods.add(*software_words(versions))
     return methods
-
-
-def software_words(versions: Mapping[str, str]) -> Words:
-    used = [
-        (f"{title} {versions[name]}", cite(f"library {name}"))
-        for name, title in _LIBRARIES.items()
-        if name in versions
-    ]
-    return ["The analysis was run with ", *cited_list(used), "."] if used else []
-
-
-def interval_words(has_auc: bool = True) -> Words:
-    words: Words = ["Intervals are at the 95% level and count independent units. Those of "]
-    words += ["accuracies rest on Wilson's", cite("statistic wilson")]
-    if has_auc:
-        words += [", and those of AUCs are score intervals", cite("statistic auc")]
-    return [*words, ". "]
-
-
-def paired_test_words(has_groups: bool, has_auc: bool) -> Words:
-    words: Words = ["Models were compared on the same images, with two-sided tests. Accuracies "]
-    if has_groups:
-        words.append("and balanced accuracies were compared by a sign-flip test over the units")
-    else:
-        words += ["were compared by McNemar's exact test", cite("statistic mcnemar")]
-        words.append(", balanced accuracies by a sign-flip test")
-    if has_auc:
-        words += [", and AUCs by DeLong's test", cite("statistic delong")]
-    if has_auc and has_groups:
-        words += [" with each unit's terms summed", cite("statistic clustered auc")]
-    words += [". The intervals of differences in accuracy rest on Bonett and Price's"]
-    words.append(cite("statistic paired shares"))
-    return [*words, ". The tests do not allow for the variation between trainings. "]
 
 
 def _data_words(data: Dataset, group_ids: np.ndarray) -> Words:

@@ -17,7 +17,7 @@ from capsx.data.splits import duplicate_report
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import data_uri, figure_bytes
 from capsx.drawing.pages import write_page
-from capsx.drawing.paper.folder import write_methods
+from capsx.drawing.paper.folder import write_methods, write_table
 from capsx.drawing.tables import Table
 from capsx.runtime.atomic_files import make_folder, write_file
 from capsx.runtime.output_folders import OutputFolder
@@ -33,6 +33,7 @@ from capsx.study.ranking.tiles import colour_bar
 #: Of the page's 20 MB, its charts may take this much.
 _CHART_BYTES = 3_500_000
 _MOST_DUPLICATES = 200
+_MOST_TABLED_CLASSES = 100
 #: For the figures that go on the page.
 _CAPTIONS = {
     "morph": (
@@ -137,6 +138,12 @@ def _duplicates_table(study: Study) -> Table | None:
     )
 
 
+def _runners_up_table(study: Study) -> Table:
+    counts = zip(study.classes, study.runners_up.tolist(), strict=True)
+    title = "How often each class (column) is the strongest rival of the labelled class (row)"
+    return Table(title, ["Label", *study.classes], [[name, *map(str, row)] for name, row in counts])
+
+
 def _output_names(classes: Sequence[str], with_morph: bool) -> list[str]:
     """Every file that a report on these classes may have."""
     stems = ["runners-up", "calibration", "length-ssim", "correlations", "capsules", "sweep"]
@@ -168,6 +175,9 @@ class RankingReport:
                 self._out / "duplicates.csv", study.duplicates.rows(), duplicate_report.COLUMNS
             )
         self._write("runners-up", rows.runners_up(study), charts.runners_up_figure(study))
+        if len(study.classes) <= _MOST_TABLED_CLASSES:
+            table = _runners_up_table(study)
+            write_table(self._out, "runners-up", table.title, table.html())
         if study.morph:
             figure = pictures.morph_figure(study.morph, study.classes)
             self._write("morph", rows.morph(study.morph, study.classes), figure)

@@ -59,7 +59,9 @@ def _facts(group: Group, number: int) -> str:
         reliance,
     ]
     if group.inside_masks is not None:
-        lines.append(f"{group.inside_masks:.0%} inside {counted(group.masked_images, 'mask')}")
+        lines.append(
+            f"{group.inside_masks:.0%} of peaks inside {counted(group.masked_images, 'mask')}"
+        )
     return "\n".join(lines)
 
 

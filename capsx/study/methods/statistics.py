@@ -1,0 +1,27 @@
+"""The intervals and tests that a run used."""
+
+from capsx.drawing.paper.methods import Words, cite
+
+
+def interval_words(has_auc: bool = True) -> Words:
+    words: Words = ["Intervals are at the 95% level and count independent units. Those of "]
+    words += ["accuracies rest on Wilson's", cite("statistic wilson")]
+    if has_auc:
+        words += [", and those of AUCs are score intervals", cite("statistic auc")]
+    return [*words, ". "]
+
+
+def paired_test_words(has_groups: bool, has_auc: bool) -> Words:
+    words: Words = ["Models were compared on the same images, with two-sided tests. Accuracies "]
+    if has_groups:
+        words.append("and balanced accuracies were compared by a sign-flip test over the units")
+    else:
+        words += ["were compared by McNemar's exact test", cite("statistic mcnemar")]
+        words.append(", balanced accuracies by a sign-flip test")
+    if has_auc:
+        words += [", and AUCs by DeLong's test", cite("statistic delong")]
+    if has_auc and has_groups:
+        words += [" with each unit's terms summed", cite("statistic clustered auc")]
+    words += [". The intervals of differences in accuracy rest on Bonett and Price's"]
+    words.append(cite("statistic paired shares"))
+    return [*words, ". The tests do not allow for the variation between trainings. "]
