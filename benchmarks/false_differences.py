@@ -1,6 +1,6 @@
 """How often does `compare` find a difference between two equal models?
 
-    python benchmarks/false_differences.py [--draws 2000] [--seed 0]
+    python benchmarks/false_differences.py [--draws 1000] [--seed 0]
 
 Two made-up classifiers are right on 80% of images. They find the same patients hard, and each also
 has patients that suit it. The table gives the share of seeded draws with p < 0.05, which should be
@@ -78,7 +78,7 @@ def shares_found(setting: Setting, draws: int, seed: int = 0) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=2000)
+    parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rows = []

@@ -1,4 +1,6 @@
 import itertools
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +99,12 @@ def test_the_interval_leaves_out_zero_just_when_the_test_does():
         )
         shown += found.is_shown
     assert 50 < shown < 350
+
+
+def test_equal_models_seldom_differ_unless_patients_are_ignored():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/false_differences.py"))
+    *counted, ignored = script["shares_found"](script["Setting"](200, None), draws=200)
+    assert all(0.015 <= share <= 0.09 for share in counted) and ignored > 0.15
 
 
 def test_two_perfect_models_are_not_called_equal():
