@@ -108,3 +108,10 @@ def test_the_command_scores_two_sets_of_folds_out_of_fold(cli, tmp_path):
         assert [row["label"] == row["second"] for row in csv.DictReader(file)] == right[1]
     page = (tmp_path / "out/report.html").read_text()
     assert "two minus &lt;three&gt;" in page and "<three>" not in page
+    assert found["split"] == "train" and found["about"]["First"].endswith("(out of fold)")
+
+    new = capsx.dataset("digits", split="test", limit=40)
+    means = [capsx.predict(capsx.load(each), new).scores.argmax(1) == new.labels for each in models]
+    assert capsx.compare(*models, new).accuracy.difference == pytest.approx(
+        float(means[0].sum() - means[1].sum()) / 40
+    )

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from capsx import __version__
+from capsx.data.views import View
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import new_figure, styled, wrapped
 from capsx.drawing.pages import embedded, write_page
@@ -17,8 +18,9 @@ from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import write_file
 from capsx.stats.difference_words import named_differences, p_text, signed
 from capsx.study.comparison.result import Comparison
-from capsx.study.comparison.sides import SharedImages, Side, Sides
+from capsx.study.comparison.sides import SharedImages, Sides
 from capsx.study.inspection.result import as_json
+from capsx.study.provenance import provenance
 
 FORMAT_VERSION = 1
 FILES = PAGE, NUMBERS, PREDICTIONS = "report.html", "compare.json", "predictions.csv"
@@ -76,9 +78,14 @@ def _differences_figure(found: Comparison) -> Figure:
     return figure
 
 
-def _described(side: Side) -> str:
-    folds = f" ({len(side.models.models)} folds)" if side.models.are_folds else ""
-    return side.source + folds
+def _about(sides: Sides, shared: SharedImages) -> dict[str, str]:
+    about, scored = {}, View(sides.first.data, torch.from_numpy(shared.indices))
+    for label, side in (("First", sides.first), ("Second", sides.second)):
+        # A side's checkpoints come first in its provenance, and the rest is the same for both.
+        (_, checkpoints), *rest = provenance(side.models.models, scored).items()
+        scoring = f" ({side.models.scoring})" if side.models.scoring else ""
+        about[label] = checkpoints + scoring
+    return about | dict(rest)
 
 
 def _prediction_rows(
@@ -100,13 +107,7 @@ def _prediction_rows(
 def write_comparison(
     found: Comparison, sides: Sides, shared: SharedImages, scores: Sequence[Tensor], out: Path
 ) -> None:
-    about = {
-        "First": _described(sides.first),
-        "Second": _described(sides.second),
-        "Data": found.dataset,
-        "Split": found.split or "all images",
-        "capsx": __version__,
-    }
+    about = _about(sides, shared)
     numbers = {"format_version": FORMAT_VERSION, "about": about, **as_json(found)}
     write_file(out / NUMBERS, json.dumps(numbers, indent=1, allow_nan=False))
     write_csv(out / PREDICTIONS, _prediction_rows(sides, shared, scores))

@@ -8,22 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from capsx import api
 from capsx.api.fold_models import FoldModels
-from capsx.api.inputs import as_dataset
 from capsx.core import CapsxError, Dataset
 from capsx.data.class_names import match_names
 from capsx.data.splits.duplicates import connected
 from capsx.data.splits.splitter import grouped
 from capsx.loading import is_factory
-from capsx.study.opening import Models, open_study, unseen_study
+from capsx.study.opening import Models, open_data, open_study, unseen_study
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
 
 
 @dataclass(frozen=True)
 class Side:
     name: str
-    source: str  #: its path, or else its model's name
     models: FoldModels
     data: Dataset  #: with its model's preprocessing and class numbers
 
@@ -74,19 +71,9 @@ def open_sides(
     ]
     choices = (short, sources, ["the first model", "the second model"])
     names = next(pair for pair in choices if pair[0] != pair[1])
-    one, other = (Side(names[side], sources[side], *opened[side]) for side in (0, 1))
+    one, other = (Side(names[side], *opened[side]) for side in (0, 1))
     _check_labels_agree(one, other)
     return Sides(one, other, data.source_indices.numpy() if is_named else np.arange(len(data)))
-
-
-def open_data(
-    data: Any, folds: Any, split: str | None = None, limit: int | None = None, **reading: Any
-) -> Dataset:
-    if isinstance(data, str | os.PathLike):
-        own = folds[0].history["fold"] if folds else {}
-        split, limit = split or own.get("split"), limit or own.get("limit")
-        data = api.dataset(data, split=split or "test", limit=limit, **reading)
-    return as_dataset(data)
 
 
 def _short_name(source: str) -> str:
