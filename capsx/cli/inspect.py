@@ -12,6 +12,8 @@ def inspect(
     out: options.OutFolder,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
+    labelled: options.Labelled = True,
+    masks: options.Masks = None,
     split: options.StudiedSplit = None,
     limit: Annotated[int | None, Option(help="Score at most this many images.")] = None,
     analysis: Annotated[
@@ -76,6 +78,8 @@ def inspect(
         limit=limit,
         seed=seed,
         root=data_root,
+        labelled=labelled,
+        masks=masks,
         pixel_range=pixel_range,
     )
     inspection = run(

@@ -99,7 +99,8 @@ def check_are_classes(folders: list[Folder], is_split: bool) -> None:
     if says_no_class([folder.name for folder in folders]):
         raise NoClassFolders(
             f"The images in {names_of(folders)} of {place} have no labels. Put them in a folder "
-            f"for each class, or give a table that lists their labels, or {AS_CLASSES}."
+            f"for each class, or give a table that lists their labels, or {AS_CLASSES}. To do "
+            "without labels, write labelled=false."
         )
     if not is_split and (inner := classes_in_patients(folders)):
         raise CapsxError(

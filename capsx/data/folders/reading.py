@@ -172,7 +172,8 @@ def _labelled_files(
                 _check_imageless(folder, filled_elsewhere=name in filled)
     if not filled:
         raise NoClassFolders(
-            f"{root} must hold a folder of images for each class, and it has none."
+            f"{root} must hold a folder of images for each class, and it has none. For images "
+            f"with no labels, write {root}:labelled=false."
         )
     if wanted:
         spellings = chosen_classes(filled, wanted)

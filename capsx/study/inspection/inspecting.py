@@ -59,7 +59,8 @@ def inspect(
             or checkpoints or as the path that named them: their own data is then scored out of fold,
             and other data by their mean.
         data: labelled images: a data set or a DataLoader of (image, label), a pair (images,
-            labels), or a name or a path as for `dataset`.
+            labels), or a name or a path as for `dataset`. A data set that was opened with
+            `labelled=False` gets only the analyses that need no labels.
         out: a folder for report.html and inspect.json.
         analyses: only these, in this order: names with any options, such as `viewpoint:images=50`,
             or instances. By default all that apply, with those of other packages. The keywords
@@ -185,6 +186,8 @@ def inspect(
 
 def _concerns(run: StreamingRun) -> list[str]:
     """What bears on every section."""
+    if not run.data.labelled:
+        return []
     data, scores, name = run.data, run.scores, run.models[0].name
     are_folds = len(run.models) > 1
 

@@ -84,6 +84,7 @@ def rank(
     """
     vectors = VectorFigures(format)
     scorers, given = open_study(model, data)
+    given.require_labels("Ranking the images of each true class")
     scorers, unseen = unseen_study(scorers, given, include_seen)
     data = unseen.data
     model = scorers.models[0]
