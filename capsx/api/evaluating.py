@@ -90,7 +90,8 @@ def evaluate(
 
     Returns:
         (B,) values. The metric's `higher_is_better` says how to read them. A metric that skips
-        empty masks, such as `localisation`, gives NaN for those images: average with `nanmean`.
+        empty masks, such as `localisation`, gives NaN for those images, and for any whose own mask
+        is missing: average with `nanmean`.
 
     Raises:
         NotApplicable: if the metric needs masks, or an explanation, and has none.
@@ -141,7 +142,7 @@ def measure(
     models, model = model, model.models[0] if isinstance(model, FoldModels) else model
     inputs = as_inputs(images, check_model(model))
     if masks is None and "masks" in judge.requires:
-        masks = true_masks(inputs.sources())
+        masks = true_masks(inputs.sources(), missing_as_empty=judge.skips_empty_masks)
     offered = {"masks": masks, "explainer": maps.explainer}
     require(name, judge, model, {need for need, given in offered.items() if given is not None})
     shape = (len(inputs), *model.input_shape[1:])

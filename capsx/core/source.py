@@ -30,8 +30,10 @@ class Source:
         return self.preprocessing.reframe_mask(mask)
 
 
-def true_masks(sources: Sequence[Source]) -> Tensor | None:
-    """(B, H, W) at the inputs' size; None unless every image has one."""
+def true_masks(sources: Sequence[Source], missing_as_empty: bool = False) -> Tensor | None:
+    """(B, H, W) at the inputs' size; None unless every image has one, or some may be missing."""
     masks = [source.prepared_mask() for source in sources]
     known = [mask for mask in masks if mask is not None]
-    return torch.stack(known) if known and len(known) == len(masks) else None
+    if not known or (len(known) < len(masks) and not missing_as_empty):
+        return None
+    return torch.stack([torch.zeros_like(known[0]) if mask is None else mask for mask in masks])

@@ -110,6 +110,9 @@ def test_an_image_whose_mask_is_missing_gets_none(tmp_path):
     with pytest.warns(CapsxWarning, match="9 of 12 images have no mask"):
         data = capsx.dataset(tmp_path / "scans", labelled=False, masks=tmp_path / "outlines")
     assert columns(data) == {n: n if n in (2, 5, 11) else None for n in range(1, 13)}
+    model = capsx.build("dr:types=2,channels=8,decoder=false", (1, 20, 20), 2, seed=0)
+    values = capsx.evaluate(model, data, np.ones((12, 20, 20)), "localisation")
+    assert values.isfinite().tolist() == [n in (2, 5, 11) for n in range(1, 13)]
 
 
 def test_a_folder_of_masks_is_never_scored_as_images(tmp_path):

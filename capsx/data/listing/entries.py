@@ -91,7 +91,10 @@ def read_entries(
     file: Path, options: ListingOptions, finder: ImageFinder, file_split: str | None = None
 ) -> Listing:
     """`file_split` is the split that the file is named for, which may tell images apart."""
-    table = read_cub(file.parent) if is_cub(file) else read_table(file, finder, options.sheet)
+    if is_cub(file):
+        table = read_cub(file.parent)
+    else:
+        table = read_table(file, finder, options.sheet, options.labelled)
     roles = _roles(table, options, finder, is_one_split=file_split is not None)
     one_hot = one_hot_classes(roles.labels, options.zero_row_name) if roles.labels else []
     if not roles.labels:

@@ -92,15 +92,17 @@ def read_pages(file: Path, sheet: str | int | None = None) -> list[ListingPage]:
     return [ListingPage(None, _split_into_cells(file))]
 
 
-def read_table(file: Path, finder: ImageFinder, sheet: str | int | None = None) -> ListingTable:
+def read_table(
+    file: Path, finder: ImageFinder, sheet: str | int | None = None, labelled: bool = True
+) -> ListingTable:
     """Of a workbook, the one sheet that names images, or those that are named for splits."""
     pages = [page for page in read_pages(file, sheet) if page.rows] or [ListingPage(None, [])]
     if len(pages) > 1:
         pages = [page for page in pages if _first_image_row(page.rows, finder) is not None] or pages
     if len(pages) == 1:
-        return _table_of(file, pages[0], finder)
+        return _table_of(file, pages[0], finder, labelled)
     if all(split_named(page.sheet or "") for page in pages):
-        tables = [_table_of(file, page, finder) for page in pages]
+        tables = [_table_of(file, page, finder, labelled) for page in pages]
         if len({tuple(column.heading for column in table.columns) for table in tables}) == 1:
             return _joined(tables, [page.sheet or "" for page in pages])
     raise CapsxError(
@@ -122,10 +124,10 @@ def _joined(tables: list[ListingTable], sheets: list[str]) -> ListingTable:
     return ListingTable(tables[0].file, lines, columns, notes)
 
 
-def _table_of(file: Path, page: ListingPage, finder: ImageFinder) -> ListingTable:
+def _table_of(file: Path, page: ListingPage, finder: ImageFinder, labelled: bool) -> ListingTable:
     """The rows between any title and headings and any legend, without comments."""
     rows = [row for row in page.rows if not _is_comment(row[1], finder)]
-    if rows and all(len(cells) == 1 for _, cells in rows):
+    if labelled and rows and all(len(cells) == 1 for _, cells in rows):
         raise CapsxError(f"{file} has one column. It needs a column of paths and one of labels.")
     start = _first_image_row(rows, finder)
     heading_row = _heading_row(rows, start)
@@ -234,10 +236,11 @@ def _first_image_row(rows: list[Row], finder: ImageFinder) -> int | None:
 def _heading_row(rows: list[Row], first_image: int | None) -> int | None:
     """The row above the first image that has most known headings, or else the one just above."""
     above = rows[: _SAMPLE_LINES if first_image is None else first_image]
+    is_one_column = all(len(cells) == 1 for _, cells in rows)
     known = {
         index: sum(map(headings.is_known, cells))
         for index, (_, cells) in enumerate(above)
-        if sum(map(bool, cells)) > 1
+        if sum(map(bool, cells)) > 1 or (is_one_column and headings.is_known(cells[0]))
     }
     if any(known.values()):
         return max(known, key=lambda index: (known[index], index))

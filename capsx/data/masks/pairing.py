@@ -105,8 +105,8 @@ def masks_of(images: list[Path], found: Masks, place: Path | bool) -> list[list[
         raise CapsxError(f"{place} has no mask for any of the images, such as {bare[0]}.")
     if bare and found.of_image:
         warnings.warn(
-            f"{len(bare):,} of {len(images):,} images have no mask, such as {bare[0]}. Metrics that "
-            "need masks need one for each image; a black one says that nothing is marked.",
+            f"{len(bare):,} of {len(images):,} images have no mask, such as {bare[0]}. "
+            "Localisation leaves them out.",
             CapsxWarning,
             stacklevel=2,
         )
