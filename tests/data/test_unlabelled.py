@@ -77,7 +77,7 @@ def test_evidence_is_that_of_the_labelled_images_and_labels_reach_no_analysis(ro
 
 def test_the_page_has_only_what_needs_no_labels(root, model, tmp_path):
     found = capsx.inspect(model, opened(root, False), tmp_path)
-    assert set(found.results) == {"evidence", "capsule-types"}
+    assert set(found.results) == {"evidence", "capsule-types", "duplicates"}
     assert found.capsule_types.chance_of_one_label is None
 
 
