@@ -31,10 +31,9 @@ def pair_sentences(results: Results) -> list[str]:
     names, sentences = DisplayNames(results), []
     for pair in results.comparisons:
         found = pair.differences
-        sentences.append(
-            f"On {names(pair.first.dataset)}, {images_and_units(found.images, found.units)}: "
-            + conclusion(found, names.model(pair.first), names.model(pair.second))
-        )
+        verdict = conclusion(found, names.model(pair.first), names.model(pair.second))
+        sample = images_and_units(found.images, found.units)
+        sentences.append(f"{verdict} This rests on {sample} of {names(pair.first.dataset)}.")
     if len(sentences) > 1:
         sentences.append(_not_corrected(results))
     return sentences
