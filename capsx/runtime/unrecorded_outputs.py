@@ -30,6 +30,13 @@ _TABLES = [
     "tables.md",
     "tables.tex",
 ]
+#: How a benchmark's other tables start. A file of a user's may have one of these names.
+_STARTS = {
+    "table.tex": b"% Written by capsx.",
+    "conclusions.csv": b"dataset,model,outcome,",
+    "predictions.csv": b"dataset,model,index,",
+    "comparisons.csv": b"dataset,first,second,",
+}
 #: What tells capsx's figures from most others by Matplotlib: 130 dpi, TrueType, a column's title.
 _FIGURE_MARKS = {
     ".png": b"pHYs" + struct.pack(">II", 5118, 5118),
@@ -56,15 +63,12 @@ def recognise(folder: Path, asking: str) -> dict[str, Found]:
         like_demo = os.path.isfile(folder / "dr.safetensors") and _of_rank(folder / "ranking")
         command = "demo" if asking == "demo" and like_demo else "benchmark"
         tables = [name for name in _TABLES if os.path.isfile(folder / name)]
-        if starts_with(folder / "table.tex", b"% Written by capsx."):
-            tables.append("table.tex")
-        if starts_with(folder / "conclusions.csv", b"dataset,model,outcome,"):
-            tables.append("conclusions.csv")
+        tables += [name for name, start in _STARTS.items() if starts_with(folder / name, start)]
         found[command] = Found(tables + _page(folder, b"capsx benchmark"), ("run.json",))
     found = {command: files for command, files in found.items() if any(files)}
     for files in found.values():
         if "report.html" in files.outputs:  # its seal knows tables of any name and heading
-            tables = [file.name for file in _matching(folder, r".*\.csv") if file.is_file()]
+            tables = [file.name for file in _matching(folder, r".*\.(csv|folds)") if file.is_file()]
             paper = filter(Path.is_file, (folder / "paper").rglob("*"))
             tables += [file.relative_to(folder).as_posix() for file in paper]
             sealed = sealed_digests(folder, ["report.html", *tables])
