@@ -45,7 +45,10 @@ def _conclusion(duplicates: Duplicates) -> str:
     if not count:
         return "No picture was found twice."
     occur = counted(count, "picture occurs", "pictures occur")
-    kinds = f"{duplicates.with_different_labels:,} with different labels"
+    pictures = (*duplicates.conflicts, *duplicates.agreeing)
+    kinds = []
+    if any(copy.label for picture in pictures for copy in picture.copies):
+        kinds.append(f"{duplicates.with_different_labels:,} with different labels")
     if duplicates.splits:
-        kinds += f", and {duplicates.in_different_splits:,} in different splits"
-    return f"{occur} more than once: {kinds}."
+        kinds.append(f"{duplicates.in_different_splits:,} in different splits")
+    return f"{occur} more than once{': ' if kinds else ''}{', and '.join(kinds)}."
