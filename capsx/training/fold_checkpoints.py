@@ -17,12 +17,12 @@ from capsx import registry
 from capsx.api.ensemble import Ensemble
 from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, CapsxError, Dataset
+from capsx.data.splits.fold_lists import is_fold_list, read_fold_list
 from capsx.data.splits.seen import differs_from_fold, fold_signatures
 from capsx.data.views import View
 from capsx.drawing.words import listed
 from capsx.runtime.modes import check_model
 from capsx.training.checkpoint import check_finished, load_finished, plugins_of
-from capsx.training.fold_lists import is_fold_list, read_fold_list
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
 
 SCORES_SUFFIX = "-out-of-fold.csv"

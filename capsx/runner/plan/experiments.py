@@ -18,6 +18,7 @@ from capsx.api.models import make_blueprint, takes_router
 from capsx.core import Architecture, CapsxError, Dataset, NotApplicable, PluginError
 from capsx.core.errors import describe
 from capsx.data.matching import for_model
+from capsx.data.splits.fold_lists import SUFFIX
 from capsx.data.splits.seen import UnseenPart, unseen_part
 from capsx.data.views import View
 from capsx.loading import is_factory
@@ -27,7 +28,6 @@ from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, Experiment
 from capsx.study.opening import finished_model, open_study, unseen_study
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
-from capsx.training.fold_lists import SUFFIX
 from capsx.training.plan import TrainingPlan, plan_training
 
 

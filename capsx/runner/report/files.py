@@ -8,6 +8,7 @@ from typing import Any
 from capsx import registry
 from capsx.api.protocols import PROTOCOLS
 from capsx.core import CapsxWarning, Section
+from capsx.data.splits.fold_lists import write_fold_list
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.latex import latex_text
 from capsx.drawing.pages import write_page
@@ -30,7 +31,6 @@ from capsx.runner.results.cells import Cell, Comparison, estimate_columns
 from capsx.runner.results.classifiers import PREDICTION_COLUMNS, score_columns
 from capsx.runner.results.manifest import Experiment
 from capsx.runtime.atomic_files import write_file
-from capsx.training.fold_lists import write_fold_list
 
 #: Only so many models get figures, which keeps the page small and quick to build.
 MAX_ILLUSTRATED = 24

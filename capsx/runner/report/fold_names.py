@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from capsx.core.options import Spec
+from capsx.data.splits.fold_lists import SUFFIX
 from capsx.runner.results import Results
 from capsx.runner.results.manifest import Experiment
-from capsx.training.fold_lists import SUFFIX
 
 _LONGEST_STEM = 100
 
