@@ -88,11 +88,12 @@ def open_data(
     """
     if not isinstance(data, str | os.PathLike):
         return as_dataset(data)
-    asked = {"split": split or "test", "limit": limit, "seed": seed}
+    asked: dict[str, Any] = {"split": split or "test", "limit": limit, "seed": seed}
     if folds:
         record = folds[0].history["fold"]
         own_limit = limit or (None if whole_split else record.get("limit"))
-        own = {"split": split or record.get("split") or "test", "limit": own_limit, "seed": 0}
+        own_split = split or record.get("split") or "test"
+        own: dict[str, Any] = {"split": own_split, "limit": own_limit, "seed": 0}
         if own != asked:
             with suppress(CapsxError):  # other data need not have that split
                 opened = api.dataset(data, **own, **reading)
