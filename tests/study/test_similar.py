@@ -239,3 +239,12 @@ def test_bad_input_writes_nothing(refused, checkpoint, tmp_path, arguments, mess
     command = ["similar", checkpoint, "--dataset", "digits", "--out", tmp_path / "out"]
     assert message in refused(*command, *arguments.split())
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+def test_images_with_no_labels_give_the_same_neighbours(model, digits, folder):
+    queries, _ = digits.batch(range(2))
+    labelled, bare = (capsx.dataset(folder, labelled=each) for each in (True, False))
+    expected, found = (capsx.similar(model, queries, data) for data in (labelled, bare))
+    assert found.labels is None
+    close(found.distances, expected.distances)

@@ -27,7 +27,9 @@ class _AsPredicted(Dataset):
 
 def with_labels(images: Inputs, predicted: Tensor, classes: Sequence[str]) -> Dataset:
     """The images with their own labels, or else with their predicted classes."""
-    return _AsPredicted(images, predicted, classes) if images.data is None else images.data
+    if images.data is None or not images.data.labelled:
+        return _AsPredicted(images, predicted, classes)
+    return images.data
 
 
 def relatives(queries: Dataset, data: Dataset, indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -142,7 +142,7 @@ def similar(
     return Neighbours(
         indices=indices,
         distances=distances,
-        labels=None if searched.data is None else searched.data.labels[indices],
+        labels=searched.data.labels[indices] if searched.data and searched.data.labelled else None,
         targets=asked["targets"],
         scores=asked["scores"],
         classes=classes,
