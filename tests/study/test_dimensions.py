@@ -201,7 +201,7 @@ def test_inspect_runs_it_unasked_and_says_why_not(model, digits, tmp_path):
     capsx.inspect(model, data, tmp_path, **quick)
     (stored,) = json.loads((tmp_path / "inspect.json").read_text())["dimensions"]["classes"]
     assert stored["name"] == "3" and stored["typical"] in data.source_indices
-    plain = capsx.build("cnn", (1, 28, 28), 10, seed=0)
+    plain = capsx.build("cnn", (1, 28, 28), 10, preset="tiny", seed=0)
     reasons = capsx.inspect(plain, data, analyses="dimensions").not_measured
     assert reasons["dimensions"] == plain.why_not("class-capsules")
 
