@@ -12,6 +12,7 @@ import torch
 from capsx import registry
 from capsx.api.passes import BATCH_SIZE
 from capsx.core import Architecture, CapsxError, NotApplicable, Router
+from capsx.core.axes import ANY_AXES, unfit_axes
 from capsx.core.errors import unknown_name
 from capsx.core.memory_limit import memory_limit_gb
 from capsx.core.options import Spec, check_options, in_range, parameters_of
@@ -73,8 +74,13 @@ def make_blueprint(
     """All that rebuilds a model, with the preset spelled out so that presets may change."""
     spec = Spec.parse(architecture, **options)
     plugin = registry.load("architecture", spec.name)
-    if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
-        raise CapsxError(f"input_shape must be (channels, height, width), got {input_shape!r}.")
+    if not isinstance(input_shape, Sequence) or len(input_shape) - 1 not in ANY_AXES:
+        raise CapsxError(
+            "input_shape must be (channels, height, width), or the channels and the one axis of a "
+            f"signal or the three of a volume, but got {input_shape!r}."
+        )
+    if reason := unfit_axes(plugin.spatial_axes, len(input_shape) - 1):
+        raise NotApplicable(f"{spec.name} is not applicable: {reason}.")
     preset = preset or ("compact" if "compact" in plugin.presets else None)
     if plugin.presets and preset and preset not in plugin.presets:
         raise unknown_name(f"preset of {spec.name}", preset, plugin.presets)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capsx.api.passes import take_rows
 from capsx.api.plugin_calls import FiniteChecks, checked_scores
-from capsx.core import Architecture, Batch, ImageBatch, Trace
+from capsx.core import Architecture, Batch, ImageBatch, Trace, per_channel
 
 
 @dataclass
@@ -53,7 +53,7 @@ class PluginBatches:
             images=images,
             targets=scores.argmax(dim=1) if self.targets is None else rows_of(self.targets, given),
             scores=scores,
-            baseline=model.baseline.reshape(1, -1, 1, 1).to(images, copy=True),
+            baseline=per_channel(model.baseline, model.num_axes).to(images, copy=True),
             seed=self.seed,
             batch_size=given.batch_size,
             trace=trace,

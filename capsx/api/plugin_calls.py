@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.core import Architecture, CapsxError, NotApplicable, PluginError
+from capsx.core.axes import unfit_axes
 from capsx.core.options import Spec
 from capsx.core.origins import origin, plugins_sentence
 
@@ -73,6 +74,8 @@ def resolve(kind: str, plugin: Any, base: type, options: dict[str, Any]) -> tupl
 
 def unmet_need(plugin: Any, model: Architecture, at_hand: set[str]) -> str | None:
     """Why this plugin cannot run here, if it cannot."""
+    if reason := unfit_axes(plugin.spatial_axes, model.num_axes):
+        return reason
     if missing := set(plugin.requires) - model.capabilities - at_hand:
         return _OF_THE_CALL.get(min(missing)) or model.why_not(min(missing))
     return None

@@ -91,6 +91,8 @@ class Analysis(ABC):
 
     #: Capabilities that the model must have, such as "decoder"; "masks" for true masks.
     requires: frozenset[str] | set[str] = frozenset()
+    #: The numbers of spatial axes that it takes: 1 for signals, 2 for images, 3 for volumes.
+    spatial_axes: frozenset[int] | set[int] = frozenset({2})
     #: Set it to False if it can do without: it then runs where `run.data.labelled` is False too.
     needs_labels = True
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.

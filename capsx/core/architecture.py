@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsx.core.axes import per_channel
 from capsx.core.errors import NotApplicable
 from capsx.core.preprocessing import Preprocessing
 from capsx.core.routed_layers import Capsules, RoutedLayer
@@ -41,10 +42,10 @@ class Trace:
     """One forward pass, with what happened inside."""
 
     scores: Tensor  #: (B, J)
-    #: (B, Z, K, H, W) each, primary capsules first: the very tensors that the scores come from.
+    #: (B, Z, K, *G) each, primary capsules first: the very tensors that the scores come from.
     layers: dict[str, Tensor] = field(default_factory=dict)
     capsules: Tensor | None = None  #: the class capsules, (B, J, D)
-    #: For each layer that feeds the class capsules, (B, J, K, H, W).
+    #: For each layer that feeds the class capsules, (B, J, K, *G).
     couplings: dict[str, Tensor] = field(default_factory=dict)
     #: With `routing=True`, each routed layer in order.
     routing: list[RoutedLayer] = field(default_factory=list, kw_only=True)
@@ -141,7 +142,9 @@ def _with_routing(trace: Callable[..., Trace]) -> Callable[..., Trace]:
 
 
 class Architecture(nn.Module):
-    """A classifier of (B, C, H, W) images in [0, 1] that can show its capsules.
+    """A classifier of (B, C, *S) inputs that can show its capsules.
+
+    Images are in [0, 1]. Signals and volumes may have any finite values.
 
     A subclass defines `trace(images, frozen)`, to which capsx adds `routing`. If its constructor
     has a `router` parameter, that receives a function that makes a new Router, to be called once
@@ -153,6 +156,8 @@ class Architecture(nn.Module):
     #: Changes to a training recipe that this architecture needs, by recipe name.
     recipe_changes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     default_router: ClassVar[str] = "dynamic"
+    #: The numbers of spatial axes that it is built for. `num_axes` is this model's own.
+    spatial_axes: frozenset[int] | set[int] = frozenset({2})
     #: True if it loads weights from elsewhere. A grid then trains it only when it is named.
     needs_pretrained_weights: ClassVar[bool] = False
     #: True if `trace` begins with `standardised`, so that a recipe may set `input_statistics`.
@@ -183,11 +188,11 @@ class Architecture(nn.Module):
 
     def __init__(self, input_shape: Sequence[int], num_classes: int) -> None:
         super().__init__()
-        channels, height, width = input_shape
-        self.input_shape = (channels, height, width)
+        channels, *size = input_shape
+        self.input_shape: tuple[int, ...] = (channels, *size)
         self.num_classes = num_classes
         self.classes: list[str] = UnnamedClasses.up_to(num_classes)
-        self.preprocessing = Preprocessing(channels, (height, width))
+        self.preprocessing = Preprocessing(channels, tuple(size))
         #: Takes (B, J, D) class capsules, already masked, and returns (B, C, H, W).
         self.decoder: nn.Module | None = None
         self.centres: dict[str, CellCentres] = {}
@@ -236,7 +241,7 @@ class Architecture(nn.Module):
         """(images − mean) / deviation once training has set those, and until then the images."""
         if self.input_statistics is None:
             return images
-        mean, deviation = self.input_statistics[..., None, None]
+        mean, deviation = (per_channel(each, self.num_axes)[0] for each in self.input_statistics)
         return (images - mean) / deviation
 
     def fixed_features(self, images: Tensor) -> Tensor | None:
@@ -298,6 +303,11 @@ class Architecture(nn.Module):
     @property
     def name(self) -> str:
         return self.blueprint.get("architecture", type(self).__name__)
+
+    @property
+    def num_axes(self) -> int:
+        """1 for a model of signals, 2 for images and 3 for volumes."""
+        return len(self.input_shape) - 1
 
     @property
     def device(self) -> torch.device:

@@ -23,7 +23,7 @@ def pick(scores: Tensor, classes: Tensor) -> Tensor:
 class ImageBatch:
     """One batch of a streaming pass."""
 
-    images: Tensor  #: (B, C, H, W) in [0, 1], on the model's device
+    images: Tensor  #: (B, C, *S); images are in [0, 1], on the model's device
     indices: Tensor  #: (B,) on the CPU, their places in the data
     labels: Tensor | None  #: (B,) on the CPU; None if the images are not of a data set
     fold: int  #: which of the folds' models has them, from 0
@@ -34,10 +34,10 @@ class ImageBatch:
 class Batch:
     """Checked float32 images on the model's device, with the class to explain in each."""
 
-    images: Tensor  #: (B, C, H, W) in [0, 1]
+    images: Tensor  #: (B, C, *S); images are in [0, 1]
     targets: Tensor  #: (B,)
     scores: Tensor  #: (B, J), the model's scores for the unchanged images
-    baseline: Tensor  #: (1, C, 1, 1), the model's neutral colour
+    baseline: Tensor  #: (1, C, 1, ...), the model's neutral colour
     seed: int
     batch_size: int  #: the most images to put through the model at once
     #: From the explainer's `first_pass`, if it has one; `images` then require gradients.
@@ -48,7 +48,10 @@ class Batch:
     @cached_property
     def generators(self) -> list[torch.Generator]:
         """One CPU generator per image, seeded from the seed and that image's pixels."""
-        pixels = (self.images.detach() * 255).round().to(torch.uint8).cpu().numpy()
+        values = self.images.detach()
+        if values.ndim == 4:  # only images have a range, which bytes can hold
+            values = (values * 255).round().to(torch.uint8)
+        pixels = values.cpu().numpy()
         # The class name keeps a metric's noise independent of a random explainer's map.
         seeds = (derive_seed(type(self).__name__, self.seed, image.tobytes()) for image in pixels)
         return [torch.Generator().manual_seed(seed) for seed in seeds]
@@ -80,7 +83,7 @@ class Batch:
     ) -> Tensor:
         """The target's score, (B, count), on `count` altered versions of each image.
 
-        `variants(part)` returns that part of them, (B, n, C, H, W). Parts are asked for in order,
+        `variants(part)` returns that part of them, (B, n, C, *S). Parts are asked for in order,
         and are small enough to keep each forward pass within `batch_size`. `read(scores, targets)`
         may take another number from each row of scores, such as the margin.
         """
@@ -89,7 +92,7 @@ class Batch:
         columns = []
         for start in range(0, count, step):
             altered = variants(slice(start, min(start + step, count)))
-            scores = self.run(model, rearrange(altered, "b n c h w -> (b n) c h w"))
+            scores = self.run(model, rearrange(altered, "b n ... -> (b n) ..."))
             targets = repeat(self.targets, "b -> (b n)", n=altered.shape[1])
             columns.append(rearrange(read(scores, targets), "(b n) -> b n", b=size))
         return torch.cat(columns, dim=1)

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.core.axes import input_noun
 from capsx.core.errors import CapsxError, NotApplicable
-from capsx.core.preprocessing import Preprocessing, unit_floats
+from capsx.core.preprocessing import Preprocessing, input_floats
 
 #: What an item has in place of a class index, in data that has no labels. It is no class.
 NO_LABEL = -1
@@ -16,6 +17,8 @@ NO_LABEL = -1
 
 class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     """Labelled images: `data[i]` is a (C, H, W) float image in [0, 1] and a class index.
+
+    It may instead be a (C, L) signal or a (C, D, H, W) volume, of any finite values.
 
     A plugin's constructor takes `root` (a Path or None) and `split` ("train" or "test"), then its
     own options. It sets `classes`, and defines `__len__` and `__getitem__`.
@@ -78,8 +81,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     @cached_property
     def preprocessing(self) -> Preprocessing:
         """What turns `original(i)` into `self[i]`. A model trained on this data keeps it."""
-        channels, height, width = self[0][0].shape
-        return Preprocessing(channels, (height, width))
+        channels, *size = self[0][0].shape
+        return Preprocessing(channels, tuple(size))
 
     @cached_property
     def source_indices(self) -> Tensor:
@@ -115,7 +118,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
 
 def checked_batch(data: Dataset, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """What `batch` returns: floats in [0, 1] and class indices, on the CPU."""
-    return unit_floats(images.cpu(), f"The images of {data.description}"), labels.cpu().long()
+    num_axes = images.ndim - 2 if images.ndim in (3, 5) else 2
+    what = f"The {input_noun(num_axes)}s of {data.description}"
+    return input_floats(images.cpu(), num_axes, what), labels.cpu().long()
 
 
 def item_labels(data: Dataset, indices: Sequence[int]) -> Tensor:

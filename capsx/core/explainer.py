@@ -13,8 +13,8 @@ from capsx.core.batch import Batch
 class Attribution:
     """A signed map with whatever else the explainer found. It all reaches the `Explanation`."""
 
-    raw: Tensor  #: (B, H, W)
-    panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, H, W) each, in [0, 1]
+    raw: Tensor  #: (B, *S)
+    panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, *S) each, in [0, 1]
     extras: dict[str, Tensor] = field(default_factory=dict)  #: any numbers, (B, ...) each
     #: Facts about how the maps were made, which are the same for every batch.
     details: dict[str, str | bool | float] = field(default_factory=dict)
@@ -35,6 +35,8 @@ class Explainer(ABC):
 
     #: Capabilities that the model must have, such as "decoder".
     requires: frozenset[str] | set[str] = frozenset()
+    #: The numbers of spatial axes that it takes: 1 for signals, 2 for images, 3 for volumes.
+    spatial_axes: frozenset[int] | set[int] = frozenset({2})
     #: Draw `raw` in a signed colour map, because its negative part means something too.
     signed = False
     #: False if its maps show something other than evidence for a class, and so need not pass a check.
@@ -58,4 +60,4 @@ class Explainer(ABC):
 
     @abstractmethod
     def attribute(self, model: Architecture, batch: Batch) -> Tensor | Attribution:
-        """Return (B, H, W), signed and at any scale. The model is in eval mode, gradients on."""
+        """Return (B, *S), signed and at any scale. The model is in eval mode, gradients on."""

@@ -23,20 +23,20 @@ def min_max(values: Tensor, dims: tuple[int, ...] = (-2, -1)) -> Tensor:
 
 
 def heatmap(raw: Tensor) -> Tensor:
-    """Return the positive part of signed (B, H, W) maps, each scaled to [0, 1].
+    """Return the positive part of signed (B, *S) maps, each scaled to [0, 1].
 
     Examples:
         >>> heatmap(torch.tensor([[[-3.0, 1.0, 2.0]]]))
         tensor([[[0.0000, 0.5000, 1.0000]]])
     """
-    return min_max(raw.relu())
+    return min_max(raw.relu().flatten(1), dims=(1,)).reshape(raw.shape)
 
 
 def is_constant(maps: Tensor) -> Tensor:
-    """Return (B,) booleans: which of the (B, H, W) maps vary by no more than rounding noise.
+    """Return (B,) booleans: which of the (B, *S) maps vary by no more than rounding noise.
 
     Examples:
         >>> is_constant(torch.stack([torch.ones(2, 2), torch.eye(2)]))
         tensor([ True, False])
     """
-    return min_max(maps).amax(dim=(-2, -1)) == 0
+    return min_max(maps.flatten(1), dims=(1,)).amax(dim=1) == 0

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-from einops import rearrange
 from torch import Tensor
 
 from capsx.core.architecture import Architecture
@@ -15,20 +14,20 @@ from capsx.core.explanation import Explanation
 
 
 def pixel_ranks(maps: Tensor, shuffles: Tensor) -> Tensor:
-    """Each pixel's place, 0 for the highest value. Ties follow `shuffles`, (B, H·W) permutations."""
+    """Each pixel's place, 0 for the highest value. Ties follow `shuffles`, a permutation for each map."""
     order = maps.flatten(1).gather(1, shuffles).argsort(dim=1, descending=True, stable=True)
     places = torch.arange(order.shape[1], device=order.device).expand_as(order)
     ranks = torch.empty_like(order).scatter_(1, shuffles.gather(1, order), places)
-    return rearrange(ranks, "b (h w) -> b h w", h=maps.shape[1])
+    return ranks.reshape(maps.shape)
 
 
 @dataclass(kw_only=True)
 class MetricBatch(Batch):
     """A batch with the maps to be judged. `scores` and `maps` follow the protocol."""
 
-    maps: Tensor  #: (B, H, W) in [0, 1]
-    raw: Tensor  #: (B, H, W), signed
-    masks: Tensor | None  #: (B, H, W) bool, the true evidence, where it is known
+    maps: Tensor  #: (B, *S) in [0, 1]
+    raw: Tensor  #: (B, *S), signed
+    masks: Tensor | None  #: (B, *S) bool, the true evidence, where it is known
     #: `explain(model=, targets=, images=)` runs the same explainer again, with the same seed.
     explain: Callable[..., Explanation]
     #: True under the protocol `ranked`, where `maps` hold ranks and images fade to the baseline.
@@ -59,7 +58,7 @@ class MetricBatch(Batch):
         return self.images * kept
 
     def ranks(self, values: Tensor) -> Tensor:
-        """Each pixel's place in (B, H, W) `values`, 0 for the highest, with ties broken by seed."""
+        """Each pixel's place in (B, *S) `values`, 0 for the highest, with ties broken by seed."""
         pixels = values[0].numel()
         shuffles = [torch.randperm(pixels, generator=generator) for generator in self.generators]
         return pixel_ranks(values, torch.stack(shuffles).to(values.device))
@@ -90,6 +89,8 @@ class Metric(ABC):
     higher_is_better: bool | None = None
     #: Capabilities of the model; "masks" for true masks; "explainer" for `batch.explain`.
     requires: frozenset[str] | set[str] = frozenset()
+    #: The numbers of spatial axes that it takes: 1 for signals, 2 for images, 3 for volumes.
+    spatial_axes: frozenset[int] | set[int] = frozenset({2})
     #: Labels for the horizontal and vertical axes of its curves.
     curve_axes = ("step", "value")
     #: The name of a metric without which this one misleads. A report shows the two side by side.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from capsx.core.axes import resized
 from capsx.core.errors import CapsxError
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -33,6 +34,18 @@ def unit_floats(pixels: Tensor, what: str) -> Tensor:
             "transform=, and give capsx images that are not normalised."
         )
     return pixels.clamp(0, 1) if low < 0 or high > 1 else pixels
+
+
+def input_floats(values: Tensor, num_axes: int, what: str) -> Tensor:
+    """float32 for a model. Images are in [0, 1]; signals and volumes have no range."""
+    if num_axes == 2 or (num_axes == 3 and values.dtype == torch.uint8):
+        return unit_floats(values, what)
+    if values.is_complex():
+        raise CapsxError(f"{what} are complex. Give their real and imaginary parts as channels.")
+    values = values.float()
+    if not values.isfinite().all():
+        raise CapsxError(f"{what} must be finite, but there is a NaN or an infinite value.")
+    return values
 
 
 def central_square(side: int, height: int, width: int) -> tuple[slice, slice]:
@@ -68,7 +81,7 @@ class Preprocessing:
     """Convert to `channels`, cut out a central square of `crop` pixels, resize to `size`."""
 
     channels: int
-    size: tuple[int, int]
+    size: tuple[int, ...]
     crop: int | None = None
     #: The stored values that become 0 and 1 as a file is read; None for each file kind's own.
     pixel_range: tuple[float, float] | None = None
@@ -76,12 +89,14 @@ class Preprocessing:
     window: DicomWindow | None = field(default=None, compare=False)
     #: False for a wrapped network, whose training may have cropped or padded an oblong image.
     stretches: bool = field(default=True, compare=False)
+    #: Of signals, in hertz, if it is known.
+    sample_rate: float | None = None
 
     def stored(self) -> dict[str, Any]:
-        """Its fields for a file or a key. An unset range or window is left out, as in format 1."""
+        """Its fields for a file or a key. An unset range, window or rate is left out, as in format 1."""
         fields = asdict(self)
         del fields["stretches"]  # it changes no pixel
-        for name in ("pixel_range", "window"):
+        for name in ("pixel_range", "window", "sample_rate"):
             if fields[name] is None:
                 del fields[name]
         return fields
@@ -93,12 +108,17 @@ class Preprocessing:
         return f"{type(self).__qualname__}({fields})"
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> tuple[int, ...]:
         return (self.channels, *self.size)
+
+    @property
+    def num_axes(self) -> int:
+        return len(self.size)
 
     def __call__(self, image: Tensor) -> Tensor:
         """Prepare one (C, H, W) float original. One that has the final size is cropped too."""
-        self.check_proportions(*image.shape[1:])
+        if self.num_axes == 2:
+            self.check_proportions(*image.shape[1:])
         return self.reframe(self._recolour(image))
 
     def check_proportions(self, height: int, width: int) -> None:
@@ -112,7 +132,7 @@ class Preprocessing:
                 "have the factory return that."
             )
 
-    def at_size(self, size: tuple[int, int]) -> "Preprocessing":
+    def at_size(self, size: tuple[int, ...]) -> "Preprocessing":
         """For the same images at another size, whatever their proportions."""
         return replace(self, size=size, stretches=True)
 
@@ -122,6 +142,8 @@ class Preprocessing:
             image = image[:, *central_square(self.crop, *image.shape[1:])]
         if image.shape[1:] == self.size:
             return image
+        if self.num_axes != 2:
+            return resized(image[None], self.size)[0]
         return F.interpolate(image[None], self.size, mode="bilinear", antialias=True)[0].clamp(0, 1)
 
     def reframe_mask(self, mask: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ def show_map(axes: Axes, picture: Picture, raw: Tensor, signed: bool, style: Sty
     raw = raw.detach().cpu()
     show_image(axes, _grey(picture.pixels))
     axes.set_autoscale_on(False)
-    shown = raw / raw.abs().max().clamp(min=1e-38) if signed else heatmap(raw)
+    shown = raw / raw.abs().max().clamp(min=1e-38) if signed else heatmap(raw[None])[0]
     if shown.max() == shown.min():
         axes.text(0.5, 0.04, "constant", transform=axes.transAxes, ha="center", size=7, color="0.7")
     left, right, bottom, top = extent = picture.extent(picture.seen)
