@@ -23,6 +23,7 @@ from capsx.runtime.torch_internals import prepare_meta_device
 from capsx.toolkit.trunk_loading import without_pretrained_weights
 
 MEMORY_LIMIT_GB = 8.0
+VOLUME_BATCH_SIZE = 16
 _FILLED_IN = ("input_shape", "num_classes", "router")
 
 
@@ -39,7 +40,8 @@ def build(
 
     Args:
         architecture: a registered name, perhaps with options, as in `dr:types=16`.
-        input_shape: (channels, height, width).
+        input_shape: (channels, height, width); (channels, samples) for `signal`, and (channels,
+            depth, height, width) for `volume`.
         num_classes: at least 2.
         preset: `compact` (the default) or `paper`. An architecture with a pretrained trunk also
             has `tiny`, which downloads nothing.
@@ -178,15 +180,21 @@ def check_size(blueprint: dict[str, Any], batch_size: int = BATCH_SIZE) -> None:
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     # Weights, gradients and Adam's two moments, and a batch's activations. A larger batch than
     # the usual one is split if it does not fit.
-    floats = parameters + 3 * trained + min(batch_size, BATCH_SIZE) * model.floats_per_image
+    usual = VOLUME_BATCH_SIZE if model.num_axes == 3 else BATCH_SIZE
+    floats = parameters + 3 * trained + min(batch_size, usual) * model.floats_per_image
     needed = 4 * floats / 2**30
     limit = memory_limit_gb(MEMORY_LIMIT_GB)
     if needed > limit:
-        _, height, width = blueprint["input_shape"]
-        smaller = 224 if has_trunk(blueprint) and min(height, width) > 224 else 48
+        _, *size = blueprint["input_shape"]
+        smaller = 224 if has_trunk(blueprint) and min(size) > 224 else 48
+        unit, remedy = {
+            1: ("samples", "Cut the signals shorter with window="),
+            2: ("pixels", f"Shrink the images with image_size={smaller}"),
+            3: ("voxels", "Shrink the volumes with image_size=64"),
+        }[len(size)]
         raise CapsxError(
-            f"{blueprint['architecture']} at {height} x {width} pixels has {parameters:,} "
-            f"parameters and needs about {needed:.1f} GB of memory to train; the limit is "
-            f"{limit:g} GB. Shrink the images with image_size={smaller}, or "
+            f"{blueprint['architecture']} at {' x '.join(map(str, size))} {unit} has "
+            f"{parameters:,} parameters and needs about {needed:.1f} GB of memory to train; the "
+            f"limit is {limit:g} GB. {remedy}, or "
             "raise CAPSX_MAX_MEMORY_GB if the machine has that much."
         )

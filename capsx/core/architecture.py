@@ -77,17 +77,19 @@ class VoteSum:
 
 @dataclass(frozen=True)
 class CellCentres:
-    """Cell (row, column) of a layer looks at pixel `first + step · (row, column)`."""
+    """Cell (row, column) of a layer looks at pixel `first + step · (row, column)`.
 
-    first: tuple[float, float] = (0.0, 0.0)
-    step: tuple[float, float] = (1.0, 1.0)
+    For signals and volumes, `first` and `step` have one value or three.
+    """
+
+    first: tuple[float, ...] = (0.0, 0.0)
+    step: tuple[float, ...] = (1.0, 1.0)
 
     def after(self, kernel: int, stride: int = 1) -> "CellCentres":
         """The centres after a further convolution with no padding."""
-        (top, left), (down, across) = self.first, self.step
         half = (kernel - 1) / 2
-        first = (top + half * down, left + half * across)
-        return CellCentres(first, (down * stride, across * stride))
+        first = tuple(at + half * step for at, step in zip(self.first, self.step, strict=True))
+        return CellCentres(first, tuple(step * stride for step in self.step))
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,8 @@ class Capsules:
 
     poses: Tensor | None  #: (B, N, Z); None if the network does not show them
     activations: Tensor  #: (B, N): their lengths, or their own activations where they have any
-    #: (K, H, W) if they lie on a grid, in that order: by type, then by row, then by column.
-    grid: tuple[int, int, int] | None = None
+    #: (K, *G) if they lie on a grid, in that order: by type, then by row, then by column.
+    grid: tuple[int, ...] | None = None
     layer: str | None = None  #: their name in `Trace.layers`, if they are there
 
 

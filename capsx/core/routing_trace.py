@@ -52,7 +52,7 @@ def layers_of_couplings(
         if name in layers and couplings.shape[2:] == layers[name].shape[2:]:
             poses = _in_a_row(layers[name])
             children = _on_grid(Capsules(poses, poses.norm(dim=-1)), layers, name)
-            last = rearrange(couplings, "b j k h w -> b (k h w) j")
+            last = _in_a_row(couplings)
             found.append(RoutedLayer.dense(f"{name} to classes", children, classes, [last]))
     return found
 
@@ -116,7 +116,7 @@ def _slots_of_children(windows: Windows) -> Tensor:
 
 def _layer_with_couplings(couplings: Tensor, class_couplings: Mapping[str, Tensor]) -> str | None:
     for name, shown in class_couplings.items():
-        if shown.ndim == 5 and _is_same(shown.flatten(2), couplings):
+        if shown.ndim > 3 and _is_same(shown.flatten(2), couplings):
             return name
     return None
 
@@ -131,13 +131,12 @@ def _on_grid(
             continue
         has_same_poses = capsules.poses is not None and _is_same(capsules.poses, poses)
         if name == known or has_same_poses or _is_same(capsules.activations, poses.norm(dim=-1)):
-            types, height, width = layer.shape[2:]
-            return replace(capsules, poses=poses, grid=(types, height, width), layer=name)
+            return replace(capsules, poses=poses, grid=tuple(layer.shape[2:]), layer=name)
     return capsules
 
 
 def _in_a_row(layer: Tensor) -> Tensor:
-    return rearrange(layer, "b z k h w -> b (k h w) z")
+    return rearrange(layer, "b z ... -> b (...) z")
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
