@@ -15,6 +15,10 @@ from .batch import Batch as Batch
 from .batch import ImageBatch as ImageBatch
 from .dataset import ArrayDataset as ArrayDataset
 from .dataset import Dataset as Dataset
+from .domains import INPUT_GRID as INPUT_GRID
+from .domains import Domain as Domain
+from .domains import Frequency as Frequency
+from .domains import TimeFrequency as TimeFrequency
 from .errors import CapsxError as CapsxError
 from .errors import CapsxWarning as CapsxWarning
 from .errors import MissingData as MissingData

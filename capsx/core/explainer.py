@@ -7,6 +7,7 @@ from torch import Tensor
 
 from capsx.core.architecture import Architecture, Trace
 from capsx.core.batch import Batch
+from capsx.core.domains import INPUT_GRID, Domain
 
 
 @dataclass
@@ -37,6 +38,8 @@ class Explainer(ABC):
     requires: frozenset[str] | set[str] = frozenset()
     #: The numbers of spatial axes that it takes: 1 for signals, 2 for images, 3 for volumes.
     spatial_axes: frozenset[int] | set[int] = frozenset({2})
+    #: What the cells of its maps stand for: by default the input's own samples, pixels or voxels.
+    map_domain: Domain = INPUT_GRID
     #: Draw `raw` in a signed colour map, because its negative part means something too.
     signed = False
     #: False if its maps show something other than evidence for a class, and so need not pass a check.

@@ -19,19 +19,20 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False, eq=False)
 class Explanation:
-    """Heatmaps for a batch of images, on the device that the images came from."""
+    """Heatmaps for a batch of images, signals or volumes, on the device that they came from."""
 
-    maps: Tensor  #: (B, H, W) in [0, 1]
-    raw: Tensor  #: (B, H, W), signed, before ReLU and scaling
+    #: (B, *S) in [0, 1]. In a signal's other domains, (B, bins) or (B, bins, frames).
+    maps: Tensor
+    raw: Tensor  #: of the same shape, signed, before ReLU and scaling
     targets: Tensor  #: (B,), the explained classes
     scores: Tensor  #: (B,), the model's score for each target
     degenerate: Tensor  #: (B,) bool: the map is constant and says nothing
-    images: Tensor  #: (B, C, H, W), as the model saw them
+    images: Tensor  #: (B, C, *S), as the model saw them
     method: str
     classes: Sequence[str]
     explainer: Explainer
     seed: int
-    panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, H, W) each
+    panels: dict[str, Tensor] = field(default_factory=dict)  #: (B, C, *S) each
     extras: dict[str, Tensor] = field(default_factory=dict)  #: the explainer's own, (B, ...) each
     details: dict[str, str | bool | float] = field(default_factory=dict)  #: how it made the maps
     sources: Sequence[Source] = ()  #: where each image came from
@@ -46,6 +47,27 @@ class Explanation:
     scored_by: Sequence[str] | None = None
     #: (B,) on the CPU, the fold that held each image out, from 1; None unless explained out of fold.
     folds: Tensor | None = None
+    sample_rate: float | None = None  #: of signals, in hertz, if the model knows it
+
+    @property
+    def times(self) -> Tensor | None:
+        """For signals, the time of each cell along the maps' last axis; None if they have none.
+
+        It is in seconds, or in samples if there is no `sample_rate`.
+        """
+        if self.images.ndim != 3:
+            return None
+        samples = self.explainer.map_domain.times(self.images.shape[2])
+        return None if samples is None else samples / (self.sample_rate or 1)
+
+    @property
+    def frequencies(self) -> Tensor | None:
+        """For signals, the frequency of each of the maps' bins; None if they have no bins.
+
+        It is in hertz, or in cycles per sample if there is no `sample_rate`.
+        """
+        cycles = self.explainer.map_domain.frequencies(self.images.shape[2])
+        return None if cycles is None else cycles * (self.sample_rate or 1)
 
     @cached_property
     def seen(self) -> Tensor | None:
@@ -61,7 +83,7 @@ class Explanation:
 
     @cached_property
     def masks(self) -> Tensor | None:
-        """(B, H, W) true masks at the maps' size; None unless every image has one."""
+        """(B, *S) true masks at the inputs' size; None unless every image has one."""
         masks = true_masks(self.sources)
         return None if masks is None else masks.to(self.maps.device)
 

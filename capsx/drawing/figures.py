@@ -7,7 +7,7 @@ import math
 import os
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,6 +22,8 @@ from torch import Tensor
 from capsx.drawing.fonts import choose_fonts
 from capsx.drawing.large_images import has_large_images, show_in_bands, write_png_in_strips
 from capsx.drawing.paper.vector_figures import being_collected
+from capsx.drawing.signals.lines import show_lines
+from capsx.drawing.volumes.slices import middle_of, slice_picture
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.own_files import SOFTWARE
 
@@ -47,6 +49,7 @@ _REAL_TEXT: Any = {
     "svg.hashsalt": "capsx",
 }
 TALLEST_CELL = 2.0  #: height over width
+_SIGNAL_ASPECT = 0.5
 _LEAST_DPI = 130
 _MOST_FIGURE_PIXELS, _LONGEST_FIGURE_SIDE = 80_000_000, 60_000
 
@@ -105,7 +108,15 @@ def wrapped(text: str, width: int, lines: int = 3) -> str:
 
 
 def show_image(axes: Axes, image: Tensor) -> None:
-    """A (C, H, W) image in [0, 1], or a large one of 1 or 3 channels in bytes, pixel for pixel."""
+    """A (C, H, W) image in [0, 1], or a large one of 1 or 3 channels in bytes, pixel for pixel.
+
+    A (C, N) signal is drawn as lines, and a (C, D, H, W) volume as its middle slice.
+    """
+    if image.ndim == 2:
+        show_lines(axes, image)
+        return
+    if image.ndim == 4:
+        image = slice_picture(image, middle_of(image))
     if image.dtype == torch.uint8:
         values = rearrange(image, "c h w -> h w c") if len(image) == 3 else image[0]
         show_in_bands(axes, values.cpu().numpy(), cmap="gray", limits=(0, 255))
@@ -114,6 +125,11 @@ def show_image(axes: Axes, image: Tensor) -> None:
     pixels = rearrange(image, "c h w -> h w c") if len(image) == 3 else image.mean(dim=0)
     # With no interpolation, a PDF or an SVG holds the pixels themselves.
     axes.imshow(pixels.numpy(), cmap="gray", vmin=0, vmax=1, interpolation="none")
+
+
+def aspect_of(size: Sequence[int]) -> float:
+    """Height over width of what `show_image` draws for an input of this size, without channels."""
+    return _SIGNAL_ASPECT if len(size) == 1 else size[-2] / size[-1]
 
 
 class PictureGrid:

@@ -13,7 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from capsx.drawing.figures import TALLEST_CELL, PictureGrid, show_image, styled
+from capsx.core.axes import input_noun
+from capsx.drawing.figures import TALLEST_CELL, PictureGrid, aspect_of, show_image, styled
 from capsx.drawing.fonts import drawn_names
 from capsx.drawing.pictures import (
     OUTLINE_COLOUR,
@@ -43,9 +44,12 @@ class Caption:
 @dataclass
 class MapColumn:
     title: str
-    values: Tensor  #: signed (B, H, W) maps to lay over the images, or (B, C, H, W) pictures
+    values: Tensor  #: signed (B, *S) maps to lay over the images, or (B, C, *S) pictures
     signed: bool = False
     captions: Sequence[Caption] = ()  #: one under each map, or none
+
+    def holds_maps(self, num_axes: int) -> bool:
+        return self.values.ndim == 1 + num_axes
 
 
 def target_titles(classes: Sequence[str], targets: Tensor, scores: Tensor) -> list[str]:
@@ -80,15 +84,16 @@ def pictures_figure(
     footnote: str = "",
 ) -> Figure:
     """As `heatmap_figure`, for pictures that each have their own size."""
-    scales = sorted({column.signed for column in columns if column.values.ndim == 3})
+    num_axes = pictures[0].pixels.ndim - 1
+    scales = sorted({column.signed for column in columns if column.holds_maps(num_axes)})
     grid = _grid_for(pictures, titles, columns, len(scales), style, footnote)
-    for place, title in enumerate(["image", *(column.title for column in columns)]):
+    for place, title in enumerate([input_noun(num_axes), *(column.title for column in columns)]):
         grid.title_column(place, title)
     for row, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
         grid.title_row(row, title)
         show_picture(grid.cell(row, 0), picture)
         for place, column in enumerate(columns, start=1):
-            if column.values.ndim == 4:
+            if not column.holds_maps(num_axes):
                 show_image(grid.cell(row, place), column.values[row])
             else:
                 show_map(grid.cell(row, place), picture, column.values[row], column.signed, style)
@@ -110,8 +115,8 @@ def _grid_for(
     footnote: str,
 ) -> PictureGrid:
     """An empty grid, with its footnote and with room for all else."""
-    sizes = [picture.pixels.shape[1:] for picture in pictures]
-    aspect = min(TALLEST_CELL, max(height / width for height, width in sizes))
+    sizes = [picture.pixels.shape[1:][-2:] for picture in pictures]
+    aspect = min(TALLEST_CELL, max(map(aspect_of, sizes)))
     is_small = max(max(size) for size in sizes) <= _SMALL_IMAGE
     side = float(style.size or (1 if is_small else 2))
     longest_line = max(len(line) for title in titles for line in title.split("\n"))
@@ -129,7 +134,7 @@ def _grid_for(
         caption=max(map(_height_of, captions), default=0),
         bottom=key_room + _height_of(note),
         least_height=_TEXT_LINE * max(3, *(title.count("\n") + 1 for title in titles)),
-        pixels=max(max(width, height / aspect) for height, width in sizes),
+        pixels=max(max(size[1], size[0] / aspect) for size in sizes) if len(sizes[0]) > 1 else None,
     )
     if note:
         width, height = grid.figure.get_size_inches()
@@ -175,25 +180,30 @@ def _add_mask_key(grid: PictureGrid) -> None:
 def voters_figure(
     image: Tensor, terms: Tensor, classes: Sequence[str], target: int, score: float
 ) -> Figure:
-    """An image beside its (K, H, W) terms: a cell for each capsule type, the strongest first."""
-    terms = terms.cpu()
+    """An input beside its (K, *G) terms: a cell for each capsule type, the strongest first.
+
+    A signal's terms are a strip, and a volume's are added up through its slices.
+    """
+    aspect, is_strip = aspect_of(terms.shape[1:]), terms.ndim == 2
+    terms = terms.cpu().sum(dim=1) if terms.ndim == 4 else terms.cpu()
+    terms = terms[:, None] if is_strip else terms
     totals = terms.sum(dim=(1, 2))
     largest = float(terms.abs().max()) or 1
     rows, columns = math.ceil(len(terms) / _TYPES_PER_ROW), min(len(terms), _TYPES_PER_ROW) + 1
-    aspect = terms.shape[1] / terms.shape[2]
     right = max(0.8, 5 - columns)  # a narrow grid needs room for the title
-    pixels = min(image.shape[2], _MOST_VOTER_PIXELS)
+    pixels = min(image.shape[-1], _MOST_VOTER_PIXELS)
     grid = PictureGrid(
         rows, columns, aspect, left=0.1, top=0.35, right=right, caption=0.16, pixels=pixels
     )
     grid.title(
         f"Primary capsules' votes for class {drawn_names(classes)[target]}, score {score:.2f}"
     )
-    show_image(grid.cell(0, 0, "image"), image)
+    show_image(grid.cell(0, 0, input_noun(image.ndim - 1)), image)
     for place, kind in enumerate(totals.argsort(descending=True).tolist()):
         row, column = divmod(place, _TYPES_PER_ROW)
         axes = grid.cell(row, column + 1, f"type {kind}: {totals[kind]:+.2f}")
         picture = axes.imshow(terms[kind].numpy(), cmap=SIGNED_COLOURS, vmin=-largest, vmax=largest)
+        axes.set_aspect("auto" if is_strip else "equal")
         frame = Rectangle((0, 0), 1, 1, transform=axes.transAxes, fill=False, ec="0.7")
         axes.add_patch(frame).set_clip_on(False)
     x, y, width, height = grid.box(0, columns + 0.04)

@@ -8,12 +8,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
-from capsx.drawing.figures import data_uri, figure_bytes
+from capsx.drawing.figures import ShownFigure, data_uri, figure_bytes, show_image
 from capsx.drawing.paper.vector_figures import being_collected
 from capsx.drawing.pictures import Picture, show_map
 from capsx.drawing.style import Style
+from capsx.drawing.volumes.slices import middle_of, slice_picture
 
 _LONGEST_THUMBNAIL = 256
+_SIGNAL_THUMBNAIL = (1.6, 1.2)  # inches
 _NAME_GAP = 0.03  # inches between a row's name and its first picture
 
 
@@ -57,12 +59,22 @@ def reduced(image: Tensor, longest: int) -> Tensor:
 
 
 def show_heatmap(axes: Axes, image: Tensor, heatmap: Tensor) -> None:
-    """An (H, W) map, scaled to its own range, over a (C, H, W) image of any size."""
+    """A map, scaled to its own range, over a (C, H, W) image of any size, a signal or a volume."""
     show_map(axes, Picture(image), heatmap, False, Style(alpha=0.5))
 
 
 def thumbnail(image: Tensor) -> str:
-    """A (C, H, W) image in [0, 1], as the `src` of an `<img>`."""
+    """A (C, H, W) image in [0, 1], as the `src` of an `<img>`. Or a signal, or a volume."""
+    if image.ndim == 2:
+        figure = ShownFigure(figsize=_SIGNAL_THUMBNAIL, dpi=100)
+        axes = figure.add_axes((0, 0, 1, 1))
+        axes.set_axis_off()
+        show_image(axes, image)
+        drawn = io.BytesIO()
+        figure.savefig(drawn, format="png", dpi="figure")
+        return data_uri(drawn.getvalue())
+    if image.ndim == 4:
+        image = slice_picture(image, middle_of(image))
     image = reduced(image, _LONGEST_THUMBNAIL).clamp(0, 1)
     pixels = image.permute(1, 2, 0) if len(image) == 3 else image.mean(dim=0)
     content = io.BytesIO()

@@ -1,5 +1,6 @@
 """One image at its own size, with a map laid over it and its true mask outlined."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,7 +19,9 @@ from capsx.core.heatmaps import heatmap
 from capsx.core.preprocessing import Box
 from capsx.drawing.figures import show_image
 from capsx.drawing.large_images import BAND_ROWS, show_in_bands
+from capsx.drawing.signals.lines import mark_stretches, shade_behind, show_lines
 from capsx.drawing.style import Style
+from capsx.drawing.volumes.slices import middle_of, peak_of, slice_of, slice_picture
 
 #: White edged with black shows on every colour map.
 OUTLINE_COLOUR, OUTLINE_WIDTH = "white", 0.8
@@ -32,7 +35,7 @@ _LARGE_SIDE = 1024
 class Picture:
     """Boxes are in shares of the picture's height and width."""
 
-    pixels: Tensor  #: (C, H, W) in [0, 1], or in bytes from `compact`
+    pixels: Tensor  #: (C, H, W) in [0, 1], or in bytes from `compact`; or a signal or a volume
     mask: Tensor | None = None  #: bool, of any size, stretched over `masked`
     seen: Box = _WHOLE  #: the part that the model saw, which its maps cover
     masked: Box = _WHOLE
@@ -42,7 +45,9 @@ class Picture:
         return self.mask is not None and bool(self.mask.any())
 
     def within(self, longest: int) -> Self:
-        """Reduced, if a side has more pixels than this."""
+        """Reduced, if a side has more pixels than this. A signal or a volume stays whole."""
+        if self.pixels.ndim != 3:
+            return self
         height, width = self.pixels.shape[1:]
         scale = longest / max(height, width)
         if scale >= 1:
@@ -50,6 +55,11 @@ class Picture:
         size = (max(1, round(height * scale)), max(1, round(width * scale)))
         mask = None if self.mask is None else _mask_within(self.mask, longest)
         return replace(self, pixels=_resized(self.pixels, size), mask=mask)
+
+    def sliced(self, voxel: Sequence[int], axis: int = 0) -> "Picture":
+        """A volume's slice through this voxel."""
+        mask = None if self.mask is None else slice_of(self.mask, voxel, axis)
+        return Picture(slice_picture(self.pixels, voxel, axis), mask)
 
     def extent(self, box: Box) -> tuple[float, float, float, float]:
         """Left, right, bottom and top, where pixels are centred on whole numbers."""
@@ -69,24 +79,47 @@ def compact(pixels: Tensor, invert: bool = False) -> Tensor:
 
 
 def show_picture(axes: Axes, picture: Picture) -> None:
+    if picture.pixels.ndim == 4:
+        picture = picture.sliced(middle_of(picture.pixels))
     show_image(axes, picture.pixels)
     _outline(axes, picture)
 
 
 def show_map(axes: Axes, picture: Picture, raw: Tensor, signed: bool, style: Style) -> None:
-    """An (H, W) map over the part of the picture that the model saw."""
-    raw = raw.detach().cpu()
-    show_image(axes, _grey(picture.pixels))
-    axes.set_autoscale_on(False)
-    shown = raw / raw.abs().max().clamp(min=1e-38) if signed else heatmap(raw[None])[0]
+    """A map over the part of the picture that the model saw.
+
+    A signal's lies behind its lines. Of a volume, the slice through the map's peak is drawn.
+    """
+    shown = scaled_map(raw, signed)
+    if shown.ndim == 1:
+        show_lines(axes, picture.pixels)
+        shade_behind(axes, shown, signed, style)
+        _outline(axes, picture)
+    elif shown.ndim == 3:
+        peak = peak_of(shown)
+        lay_over(axes, picture.sliced(peak), slice_of(shown, peak), signed, style)
+    else:
+        lay_over(axes, picture, shown, signed, style)
     if shown.max() == shown.min():
         axes.text(0.5, 0.04, "constant", transform=axes.transAxes, ha="center", size=7, color="0.7")
+
+
+def scaled_map(raw: Tensor, signed: bool) -> Tensor:
+    """One map on the CPU, within [-1, 1] if it is signed, and else its positive part in [0, 1]."""
+    raw = raw.detach().cpu()
+    return raw / raw.abs().max().clamp(min=1e-38) if signed else heatmap(raw[None])[0]
+
+
+def lay_over(axes: Axes, picture: Picture, shown: Tensor, signed: bool, style: Style) -> None:
+    """An (H, W) map that is already scaled, over a flat picture in grey."""
+    show_image(axes, _grey(picture.pixels))
+    axes.set_autoscale_on(False)
     left, right, bottom, top = extent = picture.extent(picture.seen)
     height, width = bottom - top, right - left
     colours, limits = style.colours(signed), (-1 if signed else 0, 1)
     is_large = picture.pixels.dtype == torch.uint8
     scale = min(1, _LARGE_SIDE / max(height, width)) if is_large else 1
-    size = (max(len(raw), round(scale * height)), max(raw.shape[1], round(scale * width)))
+    size = (max(len(shown), round(scale * height)), max(shown.shape[1], round(scale * width)))
     values = _resized(shown[None], size)[0].numpy()
     if is_large:
         show_in_bands(axes, values, colours, limits, style.opacity(signed), extent)
@@ -134,6 +167,9 @@ def _mask_within(mask: Tensor, longest: int) -> Tensor:
 
 def _outline(axes: Axes, picture: Picture) -> None:
     if picture.mask is None or not picture.has_outline:
+        return
+    if picture.mask.ndim == 1:
+        mark_stretches(axes, picture.mask)
         return
     left, right, bottom, top = picture.extent(picture.masked)
     mask = _mask_within(picture.mask, _LARGE_SIDE).cpu().numpy()

@@ -1,0 +1,1 @@
+"""Signals, and their maps in time and in frequency."""
