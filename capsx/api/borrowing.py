@@ -10,7 +10,15 @@ from torch import Tensor
 
 from capsx.api.inputs import Inputs
 from capsx.api.passes import class_scores
-from capsx.core import Architecture, ArrayDataset, Batch, Explainer, Explanation, NotApplicable
+from capsx.core import (
+    ANY_AXES,
+    Architecture,
+    ArrayDataset,
+    Batch,
+    Explainer,
+    Explanation,
+    NotApplicable,
+)
 from capsx.core.seeds import derive_seed
 from capsx.data.splits.splitter import grouped
 from capsx.drawing.words import listed
@@ -64,6 +72,8 @@ class LentMaps(Explainer):
     When a metric runs it again with another class, another model or slightly changed images, every
     image keeps its lender.
     """
+
+    spatial_axes = ANY_AXES
 
     loans: Loans
     #: The model that the loans' `maps` are of.

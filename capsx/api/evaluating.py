@@ -76,11 +76,11 @@ def evaluate(
         model: the model or the set of folds that was explained. A map that was made out of fold is
             scored with its own fold.
         images: the images that were explained, in any form that `explain` takes.
-        result: from `explain`; or any (B, H, W) maps, signed and at any scale.
+        result: from `explain`; or any (B, *S) maps, signed and at any scale.
         metric: a registered name, perhaps with options, or a Metric.
         protocol: `default`, `paper` or `ranked`.
         seed: for noise and for breaking ties. All explainers get the same noise for an image.
-        masks: where the evidence truly is; by default the images' own. (B, H, W); a folder; or a
+        masks: where the evidence truly is; by default the images' own. (B, *S); a folder; or a
             path, a Pillow image or an array for each image. They are cropped and resized as the
             images are.
         target: the classes that plain maps explain; by default the predicted ones.
@@ -145,6 +145,11 @@ def measure(
         masks = true_masks(inputs.sources(), missing_as_empty=judge.skips_empty_masks)
     offered = {"masks": masks, "explainer": maps.explainer}
     require(name, judge, model, {need for need, given in offered.items() if given is not None})
+    if maps.explainer is not None and not maps.explainer.map_domain.is_input_grid:
+        raise NotApplicable(
+            f"{name} is not applicable: it judges maps in time, and these are in "
+            f"{maps.explainer.map_domain.name}. check=True in explain tests them."
+        )
     shape = (len(inputs), *model.input_shape[1:])
     all_raw = as_maps(maps.raw, shape, "Maps")
     targets = as_targets(maps.targets, len(inputs), model.classes, model.device)
@@ -190,8 +195,8 @@ def measure(
 def _prepared_masks(
     masks: Any, inputs: Inputs, result: Explanation | None, model: Architecture
 ) -> Tensor:
-    """(B, H, W) bool at the size of the model's input."""
-    size = (model.input_shape[1], model.input_shape[2])
+    """(B, *S) bool at the size of the model's input."""
+    size = model.input_shape[1:]
     if isinstance(masks, Tensor) and masks.dtype == torch.bool and masks.shape[1:] == size:
         return torch.as_tensor(as_maps(masks, (len(inputs), *size), "Masks"))
     sources = inputs.sources()
@@ -284,9 +289,10 @@ def _check_same_images(result: Explanation, images: Tensor) -> None:
 def _differ(explained: Tensor, given: Tensor) -> Tensor:
     first, second = explained.to(given).flatten(1), given.flatten(1)
     contrast = first.amax(dim=1) - first.amin(dim=1)
-    return (first - second).abs().amax(dim=1) > (_SHARE_OF_CONTRAST * contrast).clamp(
-        1e-6, _ROUNDING
-    )
+    allowed = _ROUNDING * contrast  # a signal or a volume may be in any unit
+    if given.ndim == 4:
+        allowed = (_SHARE_OF_CONTRAST * contrast).clamp(1e-6, _ROUNDING)
+    return (first - second).abs().amax(dim=1) > allowed
 
 
 def _check_same_model(

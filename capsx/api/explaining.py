@@ -27,6 +27,7 @@ from capsx.core import (
     ImageBatch,
     NotApplicable,
 )
+from capsx.core.domains import Domain
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.core.options import parameters_of
 from capsx.core.seeds import check_seed
@@ -59,7 +60,8 @@ def explain(
         model: from `build`, `load` or `wrap`. Or a set of folds, as a list or the path that named
             them: their own images go to the fold that held them out, and others get their mean.
         images: (B, C, H, W) or (C, H, W), floats in [0, 1] or uint8; Pillow images; files;
-            folders, whose masks are passed over; a data set; or a DataLoader.
+            folders, whose masks are passed over; a data set; or a DataLoader. Signals are
+            (B, C, L) and volumes (B, C, D, H, W), of any finite values.
         method: a registered name, perhaps with options, or an Explainer. `auto` picks one for the
             model; the result's `method` then names it, and its `details` say why.
         target: None for the predicted class; else an index, a class name, or one per image.
@@ -142,7 +144,9 @@ def explain(
     if stand_ins:
         others = listed(dict.fromkeys(stand_ins.values()))
         details["stand-ins"] = f"{others}, for {counted(len(stand_ins), 'blank map')}"
-    verdicts = _verdicts(models, pixels, joined, seed, batch_size) if check else {}
+    verdicts = (
+        _verdicts(models, pixels, joined, explainer.map_domain, seed, batch_size) if check else {}
+    )
     return Explanation(
         maps=maps,
         raw=joined["raw"],
@@ -168,18 +172,25 @@ def explain(
         mark_seen=SeenMarker(models),
         scored_by=models.scored_by,
         folds=models.numbers,
+        sample_rate=model.preprocessing.sample_rate,
     )
 
 
 def _verdicts(
-    models: FoldModels, pixels: Tensor, explained: dict[str, Tensor], seed: int, batch_size: int
+    models: FoldModels,
+    pixels: Tensor,
+    explained: dict[str, Tensor],
+    domain: Domain,
+    seed: int,
+    batch_size: int,
 ) -> dict[str, Tensor]:
     """The shift test's `p_values` and `passed`, for the `raw` maps and their `targets`."""
     batches = PluginBatches(explained["targets"].to(models.models[0].device), seed, pixels.device)
 
     def check_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
         def check(batch: Batch, _: FiniteChecks) -> dict[str, Tensor]:
-            found = shift_test(ready, batch, rows_of(explained["raw"], given).to(ready.device))
+            raw = rows_of(explained["raw"], given).to(ready.device)
+            found = shift_test(ready, batch, raw, domain=domain)
             return {"p_values": found.p_values, "passed": found.passed}
 
         return batches.call(ready, given, check)
@@ -208,14 +219,15 @@ def _refuse_other_methods_options(method: str | Explainer, options: dict[str, An
 def _checked_attribution(
     explainer: Explainer, model: Architecture, batch: Batch, checks: FiniteChecks
 ) -> Attribution:
-    count, _, height, width = batch.images.shape
+    count, _, *size = batch.images.shape
+    map_size = explainer.map_domain.map_size(batch.images.shape[2:])
     found = explainer.attribute(model, batch)
     if not isinstance(found, Attribution):
         found = Attribution(found)
-    raw = checked_output(found.raw, (count, height, width), explainer, "maps", checks)
+    raw = checked_output(found.raw, (count, *map_size), explainer, "maps", checks)
     checked = Attribution(raw, details=found.details, stand_ins=found.stand_ins)
     for title, panel in found.panels.items():
-        shape = (count, None, None, None)
+        shape = (count, None, *[None] * len(size))
         checked.panels[title] = checked_output(panel, shape, explainer, f"panel {title!r}", checks)
     for title, extra in found.extras.items():
         free_axes = [None] * (getattr(extra, "ndim", 1) - 1)

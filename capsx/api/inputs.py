@@ -19,8 +19,8 @@ from torch.utils.data import DataLoader
 
 from capsx.api.datasets import dataset
 from capsx.api.passes import take_rows
-from capsx.core import Architecture, CapsxError, Dataset
-from capsx.core.preprocessing import unit_floats
+from capsx.core import Architecture, CapsxError, Dataset, Preprocessing, input_noun
+from capsx.core.preprocessing import input_floats
 from capsx.core.source import Source
 from capsx.data.arrays.images import channels_first, read_in_range, values_and_range
 from capsx.data.arrays.reading import NpzData
@@ -42,7 +42,7 @@ Images = _Image | Sequence[_Image] | torch.utils.data.Dataset[Any] | DataLoader[
 
 
 class Inputs(ABC):
-    """A model's inputs. `inputs[indices]` reads them as (B, C, H, W) floats in [0, 1]."""
+    """A model's inputs. `inputs[indices]` reads them as (B, C, *S) floats."""
 
     #: The data set, with the model's class numbers, if the images are one. It may have no labels.
     data: Dataset | None = None
@@ -80,6 +80,8 @@ def as_inputs(
         given = items_of_loader(given)
     if isinstance(given, str | os.PathLike) and is_data_file(Path(given)):
         given = dataset(given, split="test", pixel_range=scale)
+    if model.num_axes != 2 and _has_labels(given) and not isinstance(given, Dataset):
+        given = _labelled_arrays(given, model)
     if _has_labels(given):
         is_pair = _is_images_and_labels(given)
         data = _array_dataset(given[0], given[1], scale) if is_pair else as_dataset(given)
@@ -147,8 +149,11 @@ class _ListedInputs(Inputs):
             item if _is_decoded_later(item) else as_stack(item, model.input_shape) for item in items
         ]
         self._preprocessing, self._checks_scale = model.preprocessing, scale is None
+        self._num_axes = model.num_axes
         arrays = [item for item in self._items if not _is_decoded_later(item)]
-        if scale:
+        if self._num_axes != 2:
+            _check_are_arrays(self._items, model, scale)
+        elif scale:
             if any(map(_is_scaled_already, arrays)):
                 raise CapsxError(
                     "pixel_range= is for image files and for arrays of stored values. These "
@@ -181,8 +186,9 @@ class _ListedInputs(Inputs):
         return torch.cat([part.to(self.device) for part in parts]) if parts[1:] else parts[0]
 
     def _scaled(self, rows: Any) -> Tensor:
-        if self._checks_scale and not _is_deep(rows):
-            return unit_floats(as_tensor(rows, "Images"), "Images")
+        if self._num_axes != 2 or (self._checks_scale and not _is_deep(rows)):
+            what = f"{input_noun(self._num_axes).capitalize()}s"
+            return input_floats(as_tensor(rows, what), self._num_axes, what)
         pixel_range = getattr(self._preprocessing, "pixel_range", None)
         return read_in_range(_as_array(rows), pixel_range, self._checks_scale).to(self.device)
 
@@ -219,7 +225,7 @@ class _UnlabelledItems(Inputs):
             )
         if len(items) == 0:
             raise CapsxError("The data set has no images.")
-        self._items = items
+        self._items, self._num_axes = items, model.num_axes
         images = map(self._image, range(len(items)))
         self._preprocessing = without_second_crop(model.preprocessing, images)
 
@@ -240,7 +246,7 @@ class _UnlabelledItems(Inputs):
         return item[0] if isinstance(item, list | tuple) and len(item) == 1 else item
 
     def _original(self, index: int) -> Tensor:
-        return one_image(self._image(index), self._name(index)).cpu()
+        return one_image(self._image(index), self._name(index), self._num_axes).cpu()
 
     def source(self, index: int) -> Source:
         read = partial(self._original, index)
@@ -258,6 +264,14 @@ def _flattened(given: Any, finder: FileFinder) -> Iterator[Any]:
         yield from finder.find(given)
     else:
         yield given
+
+
+def _check_are_arrays(items: list[Any], model: Architecture, scale: PixelRange | None) -> None:
+    noun = input_noun(model.num_axes)
+    if any(map(_is_decoded_later, items)):
+        raise CapsxError(f"The model takes {noun}s, but got an image.")
+    if scale:
+        raise CapsxError(f"pixel_range= is for images. An array of {noun}s is taken as it is.")
 
 
 def _is_decoded_later(item: Any) -> bool:
@@ -319,7 +333,35 @@ def _is_images_and_labels(given: Any) -> bool:
         return False
     images, labels = given
     is_list = isinstance(labels, list) and all(isinstance(x, numbers.Number) for x in labels)
-    return getattr(images, "ndim", None) in (3, 4) and (is_list or getattr(labels, "ndim", 0) == 1)
+    return getattr(images, "ndim", None) in (3, 4, 5) and (
+        is_list or getattr(labels, "ndim", 0) == 1
+    )
+
+
+class _ItemsOfModelShape(TorchDataset):
+    """A torch data set of signals or volumes that are the model's inputs as they stand."""
+
+    def __init__(self, source: Any, preprocessing: Preprocessing) -> None:
+        super().__init__(source)
+        self.preprocessing = preprocessing
+
+    def original(self, index: int) -> Tensor:
+        return self.prepared(index, self.preprocessing)
+
+
+def _labelled_arrays(given: Any, model: Architecture) -> Dataset:
+    """Signals or volumes with labels, whose number of axes only the model can tell."""
+    if _is_images_and_labels(given):
+        values, labels = as_stack(given[0], model.input_shape), given[1]
+        if len(values) != len(labels):
+            noun = input_noun(model.num_axes)
+            raise CapsxError(f"There are {len(values)} {noun}s but {len(labels)} labels.")
+        classes = labels if isinstance(labels, list) else as_tensor(labels, "Labels").tolist()
+        given = torch.utils.data.StackDataset(values, classes)
+    data = _ItemsOfModelShape(given, model.preprocessing)
+    if isinstance(given, CollatedItems):
+        data.groups = given.groups
+    return data
 
 
 def _array_dataset(images: Any, labels: Any, scale: PixelRange | None = None) -> Dataset:

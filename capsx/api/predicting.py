@@ -16,7 +16,7 @@ from capsx.api.held_out import Models, models_and_inputs
 from capsx.api.inputs import Images
 from capsx.api.marking import CANNOT_TELL, SeenMarker, is_unfinished
 from capsx.api.passes import BATCH_SIZE, batch_scores, stream
-from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
+from capsx.core import Architecture, CapsxError, Dataset, ImageBatch, input_noun
 from capsx.data.polarity import warn_of_polarity
 from capsx.data.splits.seen import NAMESAKES
 from capsx.data.splits.splitter import grouped
@@ -169,7 +169,8 @@ def predict(
             them: their own images go to the fold that held them out, and others get their mean.
         images: a (B, C, H, W) tensor or array in [0, 1], a Pillow image, a file, a folder, or a
             list of those; or a data set or a DataLoader, whose labels are then kept. A folder is
-            searched to any depth, and its masks are passed over.
+            searched to any depth, and its masks are passed over. Signals and volumes are as for
+            `explain`.
         invert: swap dark and light, as for a scan of ink on paper.
         batch_size: halved whenever the device runs out of memory.
         pixel_range: as for `explain`.
@@ -184,6 +185,9 @@ def predict(
     """
     models, inputs = models_and_inputs(model, images, pixel_range, invert=invert)
     model, marker = models.models[0], SeenMarker(models)
+    if invert and model.num_axes != 2:
+        noun = input_noun(model.num_axes)
+        raise CapsxError(f"invert= swaps an image's dark and light, but the model takes {noun}s.")
 
     def score(ready: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
         if invert:
@@ -222,7 +226,7 @@ def predict(
             top_k=data.top_k,
             data=data,
         )
-    if files := [row for row, path in enumerate(paths) if path]:
+    if model.num_axes == 2 and (files := [row for row, path in enumerate(paths) if path]):
         names = [Path(str(paths[row])).name for row in files]
         warn_of_polarity(model, found["medians"][files, None], names, invert)
     return predictions

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capsx.core import Architecture, Explanation, MetricBatch, Trace
+from capsx.core import Architecture, Explanation, MetricBatch, Trace, axes_from
 from capsx.core.errors import unknown_name
 from capsx.core.heatmaps import heatmap
 
@@ -55,7 +55,7 @@ class SoftmaxScores(Architecture):
 
 
 def _over_peak(raw: Tensor) -> Tensor:
-    peak = raw.amax(dim=(1, 2), keepdim=True)
+    peak = raw.amax(dim=axes_from(1, raw), keepdim=True)
     return raw.relu() / torch.where(peak > 0, peak, 1)
 
 

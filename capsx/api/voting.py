@@ -11,7 +11,7 @@ from capsx.api.explaining import explain
 from capsx.api.held_out import Models, models_and_inputs
 from capsx.api.inputs import Images
 from capsx.api.plugin_calls import require
-from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
+from capsx.core import ANY_AXES, Architecture, Attribution, Batch, Explainer, Trace
 from capsx.core.batch import pick
 from capsx.data.folders.file_finding import FileFinder
 from capsx.data.tensors import Targets
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Voters:
     """What `capsx.voters` returns."""
 
-    #: (B, K, H, W): each primary capsule's term in the score. In `dr` they add up to it.
+    #: (B, K, *G): each primary capsule's term in the score. In `dr` they add up to it.
     terms: Tensor
     targets: Tensor
     scores: Tensor
@@ -47,6 +47,7 @@ class _PrimaryTerms(Explainer):
     """Each primary capsule times the held gradient, as the extra "terms". Its map is blank."""
 
     requires = {"capsule-layers", "frozen"}
+    spatial_axes = ANY_AXES
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace:
         return head_trace(model, images, frozen=vote_sum_of(model).held)

@@ -8,6 +8,7 @@ from .architecture import Trace as Trace
 from .architecture import VoteSum as VoteSum
 from .architecture import margin_loss as margin_loss
 from .axes import ANY_AXES as ANY_AXES
+from .axes import axes_from as axes_from
 from .axes import input_noun as input_noun
 from .axes import per_channel as per_channel
 from .axes import resized as resized

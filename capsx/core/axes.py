@@ -24,6 +24,17 @@ def unfit_axes(declared: Collection[int], num_axes: int) -> str | None:
     return f"it is for {kinds}, not for {input_noun(num_axes)}s"
 
 
+def axes_from(first: int, values: Tensor) -> tuple[int, ...]:
+    """Return the axes from `first` to the last, to reduce over all the spatial ones.
+
+    Examples:
+        >>> import torch
+        >>> axes_from(1, torch.ones(2, 5, 5, 5))
+        (1, 2, 3)
+    """
+    return tuple(range(first, values.ndim))
+
+
 def per_channel(values: Tensor, num_axes: int) -> Tensor:
     """Return (C,) values as (1, C, 1, ...), to broadcast against a batch.
 

@@ -53,7 +53,7 @@ class MetricBatch(Batch):
     def masked_images(self) -> Tensor:
         """The images, kept where `maps` are 1 and faded where they are 0, as the protocol says."""
         kept = self.maps[:, None]
-        if self.ranked:
+        if self.ranked or self.images.ndim != 4:  # only in an image does zero stand for nothing
             return self.images * kept + self.baseline * (1 - kept)
         return self.images * kept
 

@@ -13,12 +13,14 @@ from einops import rearrange
 from PIL import Image
 from torch import Tensor
 
+from capsx.core.axes import input_noun
 from capsx.core.errors import CapsxError, unknown_name
-from capsx.core.preprocessing import Preprocessing, unit_floats
+from capsx.core.preprocessing import Preprocessing, input_floats
 from capsx.data.images import read_prepared, read_unless_dark
 from capsx.data.transforms.preprocessing import UserPreprocessing
 
 _FILE_OR_PILLOW = (str, os.PathLike, Image.Image)
+_AXIS_NAMES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 #: A class's index or name, one for each image, or None for the predicted classes.
 Targets = int | str | Tensor | np.ndarray | Sequence[int | str] | None
 
@@ -33,25 +35,34 @@ def as_tensor(value: Any, what: str) -> Tensor:
         return value.clone() if value.is_inference() else value.detach()
 
 
-def one_image(image: Any, what: str) -> Tensor:
-    """(C, H, W) floats from a tensor, an array, a Pillow image or a path."""
-    if isinstance(image, _FILE_OR_PILLOW):
+def one_image(image: Any, what: str, num_axes: int = 2) -> Tensor:
+    """(C, *S) floats from a tensor or an array. An image may also be a Pillow image or a path."""
+    if isinstance(image, _FILE_OR_PILLOW) and num_axes == 2:
         return read_unless_dark(
             image, "Give its file with pixel_range=, or scale it to a tensor in [0, 1] yourself"
         )
     pixels = as_tensor(image, what)
-    if pixels.ndim not in (2, 3) or pixels.numel() == 0:
-        raise CapsxError(f"{what} must be (C, H, W), got {tuple(pixels.shape)}.")
-    if pixels.ndim == 3 and pixels.shape[2] in (1, 3) and pixels.shape[0] > 4:
+    if pixels.ndim not in (num_axes, num_axes + 1) or pixels.numel() == 0:
+        axes = {1: "L", 2: "H, W", 3: "D, H, W"}[num_axes]
+        raise CapsxError(f"{what} must be (C, {axes}), got {tuple(pixels.shape)}.")
+    if num_axes == 2 and pixels.ndim == 3 and pixels.shape[2] in (1, 3) and pixels.shape[0] > 4:
         pixels = rearrange(pixels, "h w c -> c h w")
-    return unit_floats(pixels[None] if pixels.ndim == 2 else pixels, what)
+    return input_floats(pixels[None] if pixels.ndim == num_axes else pixels, num_axes, what)
 
 
 def prepared_image(image: Any, preprocessing: Preprocessing, what: str) -> Tensor:
     """`one_image`, as a model's input on the CPU."""
     if isinstance(image, _FILE_OR_PILLOW) and isinstance(preprocessing, UserPreprocessing):
         return read_prepared(image, preprocessing)  # which knows how the user's loader reads
-    return preprocessing(one_image(image, what).cpu())
+    num_axes = getattr(preprocessing, "num_axes", 2)  # a user's callable has none
+    values = one_image(image, what, num_axes).cpu()
+    # Stretching a signal would move its frequencies, and neither kind has colours to convert.
+    if num_axes != 2 and values.shape != preprocessing.shape:
+        raise CapsxError(
+            f"{what} must be {preprocessing.shape}, as (channels, {_AXIS_NAMES[num_axes]}), but "
+            f"got {tuple(values.shape)}."
+        )
+    return preprocessing(values)
 
 
 def without_second_crop(preprocessing: Preprocessing, images: Iterable[Any]) -> Preprocessing:
@@ -73,7 +84,9 @@ def without_second_crop(preprocessing: Preprocessing, images: Iterable[Any]) -> 
 
 
 def as_stack(images: Any, input_shape: tuple[int, ...]) -> Any:
-    """A tensor or an array of one image or of several, as (B, C, H, W). No value is read."""
+    """A tensor or an array of one image or of several, as (B, C, *S). No value is read."""
+    num_axes = len(input_shape) - 1
+    noun = input_noun(num_axes)
     if not isinstance(images, Tensor | np.ndarray):
         raise CapsxError(
             "Images must be a tensor, an array, a Pillow image, a path, a data set or a "
@@ -83,15 +96,24 @@ def as_stack(images: Any, input_shape: tuple[int, ...]) -> Any:
     if input_shape in (shape, (1, *shape)):
         images = images.reshape(1, *input_shape)
     if tuple(images.shape[1:]) != input_shape:
-        channels, height, width = input_shape
         raise CapsxError(
-            f"The model takes images of shape (B, {channels}, {height}, {width}), as (batch, "
-            f"channels, height, width), but got {shape}. Resize or convert them, for example "
-            "with model.preprocessing(image)."
+            f"The model takes {noun}s of shape (B, {', '.join(map(str, input_shape))}), as (batch, "
+            f"channels, {_AXIS_NAMES[num_axes]}), but got {shape}. {_remedy(shape, input_shape)}"
         )
     if len(images) == 0:
-        raise CapsxError("There are no images: the batch is empty.")
+        raise CapsxError(f"There are no {noun}s: the batch is empty.")
     return images
+
+
+def _remedy(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> str:
+    channels, *size = input_shape
+    if len(size) == 2:
+        return "Resize or convert them, for example with model.preprocessing(image)."
+    if shape[-len(input_shape) :] == (*size, channels):
+        return f"Their channels seem to be last: use torch.movedim(x, -1, {-len(input_shape)})."
+    if channels == 1 and shape[1:] == tuple(size):
+        return "Add the axis of their one channel, as in x[:, None]."
+    return "Give them the channels and the size of those that it was trained on."
 
 
 def class_index(value: Any, classes: Sequence[str]) -> int:
@@ -133,7 +155,7 @@ def as_targets(
 
 
 def as_maps(maps: Any, expected: tuple[int, ...], what: str) -> Any:
-    """Finite values of the expected shape, (B, H, W). An array is not copied, nor made a tensor."""
+    """Finite values of the expected shape, (B, *S). An array is not copied, nor made a tensor."""
     is_array = isinstance(maps, np.ndarray) and maps.dtype.kind in "biuf"
     values = maps if is_array else as_tensor(maps, what).float()
     given = tuple(values.shape)

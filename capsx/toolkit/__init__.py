@@ -2,7 +2,8 @@
 
 Shapes are written with these letters: B images of C channels; K capsule types on an H × W grid,
 with Z dimensions each; N routing problems, in each of which I children vote for J parents of D
-dimensions. In the last layer, J is the number of classes.
+dimensions. In the last layer, J is the number of classes. S are an input's spatial axes, and G a
+grid's: one for a signal, two for an image and three for a volume.
 """
 
 from typing import TYPE_CHECKING
@@ -47,7 +48,15 @@ from capsx.toolkit.layers import (
     quickest_memory_layout,
     random_weights,
 )
-from capsx.toolkit.maps import blur, checked_sigma, superpixels, upsample, upsample_as_measured
+from capsx.toolkit.levels import checked_level, noise_like_inputs
+from capsx.toolkit.maps import (
+    along_axes,
+    blur,
+    checked_sigma,
+    superpixels,
+    upsample,
+    upsample_as_measured,
+)
 from capsx.toolkit.matrix_layers import (
     MATRIX_POSE_DIM,
     MatrixClassCapsules,
@@ -97,6 +106,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "CaptumExplainer",
     "last_convolutions",
     "superpixels",
+    "noise_like_inputs",
     "trunk_grids",
     "FeatureGrid",
     "TrunkTrace",
@@ -111,6 +121,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "min_max",
     "heatmap",
     "blur",
+    "along_axes",
     "checked_sigma",
     "is_constant",
     "pixel_ranks",
@@ -197,6 +208,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "find_conflicts",
     # Options and errors
     "in_range",
+    "checked_level",
     "unknown_name",
     "describe_error",
 ]

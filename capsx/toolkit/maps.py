@@ -7,8 +7,10 @@ from functools import partial
 import torch
 from einops import rearrange
 from torch import Tensor
+from torch.nn import functional as F
 
 from capsx.core.architecture import Architecture, CellCentres
+from capsx.core.axes import input_noun, resized
 from capsx.core.errors import NotApplicable
 from capsx.core.options import in_range
 from capsx.toolkit.cells.aiming import offsets_of
@@ -17,6 +19,8 @@ from capsx.toolkit.cells.places import CellPlaces, on_centres, stretched_over
 from capsx.toolkit.feature_grids import FeatureGrid
 from capsx.toolkit.trunk_traces import trunk_grids
 
+#: By default a signal's map is blurred by its length over this.
+_SIGMAS_IN_A_SIGNAL = 256
 _Places = Sequence[CellPlaces | None]
 
 
@@ -31,8 +35,10 @@ def upsample(
 ) -> Tensor:
     """Enlarge grids bilinearly to an image's size.
 
+    The grid of a signal or a volume is stretched evenly over it, in the order of its axes.
+
     Args:
-        grids: (B, K, h, w).
+        grids: (B, K, *G).
         size: the image's height and width. For a grid of a model's own, give the model. The grid
             is then stretched over what its layers were given, through any crop, padding, flip,
             warp or reordering. Pixels that they were not given get the map's lowest value.
@@ -52,6 +58,9 @@ def upsample(
         >>> upsample(torch.tensor([[[[0.0, 4.0]]]]), (1, 4))
         tensor([[[[0., 1., 3., 4.]]]])
     """
+    sides = size.input_shape[1:] if isinstance(size, Architecture) else size
+    if len(sides) != 2:
+        return _stretched(grids, sides, on_fields=centred or centres is not None)
     cells = (grids.shape[-2], grids.shape[-1])
     if isinstance(size, Architecture):
         if centres is None and cells != (1, 1):
@@ -62,6 +71,20 @@ def upsample(
         size = size.input_shape[1:]
     height, width = size
     return on_centres(grids, (height, width), centres or stretched_over((height, width), cells))
+
+
+def _stretched(grids: Tensor, size: tuple[int, ...], on_fields: bool) -> Tensor:
+    noun = input_noun(len(size))
+    if on_fields:
+        raise NotApplicable(
+            f"Where a cell looks is measured on images only. On a {noun}, use align=stretch."
+        )
+    if grids.ndim != 2 + len(size):
+        raise NotApplicable(
+            f"A grid of {' x '.join(map(str, grids.shape[2:]))} cannot be stretched over a {noun}. "
+            "Use a method that needs no grid, such as vote-map or occlusion."
+        )
+    return resized(grids, size)
 
 
 def upsample_as_measured(
@@ -178,26 +201,50 @@ def checked_sigma(sigma: float) -> float:
     return in_range("sigma", sigma, 0.0, 1000.0)
 
 
-def blur(maps: Tensor, sigma: float) -> Tensor:
-    """Return (B, H, W) maps blurred by a Gaussian whose standard deviation is `sigma` pixels.
+def blur(maps: Tensor, sigma: float | None = None) -> Tensor:
+    """Return (B, *S) maps blurred by a Gaussian whose standard deviation is `sigma` pixels.
 
     The Gaussian is cut at 3 sigma, and the edge pixels are repeated. A sigma of 0 changes nothing.
+    By default it is 1, or for a signal a 256th of its length if that is more.
 
     Examples:
         >>> blur(torch.tensor([[[0.0, 1.0, 0.0]]]), sigma=1.0).round(decimals=2)
         tensor([[[0.2400, 0.4000, 0.2400]]])
     """
+    is_signal = maps.ndim == 2
+    if sigma is None:
+        sigma = max(1.0, maps.shape[1] / _SIGMAS_IN_A_SIGNAL) if is_signal else 1.0
     if sigma < 1e-3:
         return maps
     radius = math.ceil(3 * sigma)
     offsets = torch.arange(-radius, radius + 1, device=maps.device)
     kernel = (-(offsets.to(maps.dtype) ** 2) / (2 * sigma**2)).softmax(dim=0)
+    if is_signal:  # it may be too long for a matrix of its length squared
+        padded = F.pad(maps[:, None], (radius, radius), mode="replicate")
+        return F.conv1d(padded, kernel[None, None])[:, 0]
 
     def matrix(pixels: int) -> Tensor:
         sources = (torch.arange(pixels, device=maps.device)[:, None] + offsets).clamp(0, pixels - 1)
         return maps.new_zeros(pixels, pixels).scatter_add(1, sources, kernel.expand(pixels, -1))
 
-    return matrix(maps.shape[-2]) @ maps @ matrix(maps.shape[-1]).T
+    return along_axes(maps, [matrix(side) for side in maps.shape[1:]])
+
+
+def along_axes(values: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """Multiply each of the last axes of `values` by its own (..., new size, old size) matrix.
+
+    Examples:
+        >>> along_axes(torch.ones(1, 2, 3), [torch.ones(1, 2), torch.ones(1, 3)])
+        tensor([[[6.]]])
+    """
+    if len(matrices) == 1:
+        return (values[..., None, :] @ matrices[0].mT)[..., 0, :]
+    if len(matrices) == 3:  # each matrix serves all the slices across it
+        matrices = [each if each.ndim == 2 else each[..., None, :, :] for each in matrices]
+    *others, last = matrices
+    for axis, matrix in enumerate(others, start=-len(matrices)):
+        values = (matrix @ values.movedim(axis, -2)).movedim(-2, axis)
+    return values @ last.mT
 
 
 def superpixels(image: Tensor, segments: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsx import registry
-from capsx.core import Architecture, Attribution, Batch, ImageBatch, NotApplicable
+from capsx.core import Architecture, Attribution, Batch, ImageBatch, NotApplicable, per_channel
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.toolkit.cells.fields import CENTRE, spacing
 from capsx.toolkit.cells.measuring import cell_places
@@ -23,7 +23,7 @@ from capsx.toolkit.trunk_traces import Keeping, TrunkTrace, trunk_grids
 class Peaks:
     """Where each image's map is highest, and what the trunk sees there."""
 
-    positions: Tensor  #: (B, 2) on the CPU, rows and columns
+    positions: Tensor  #: (B, axes) on the CPU; in an image, rows and columns
     is_blank: Tensor  #: (B,); a blank map has no peak, so its other values mean nothing
     features: Tensor | None  #: (B, F), each grid's of unit length; None if no trunk was found
     grids: Sequence[FeatureGrid]  #: those that gave the features
@@ -51,7 +51,7 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
         grids = [grid for grid in trace.grids if math.prod(grid.size) > last_cells]
         grids = grids or [trace.grids[0]]
         activations = _activations(trace, grids)
-    elif trace is None:
+    elif trace is None and grids:
         activations = _activations(TrunkTrace.of(describer, images, grids), grids)
     else:
         kept = [keeping.tensor_of(grid, count) for grid in grids if keeping]
@@ -64,7 +64,7 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
         images=images.requires_grad_(trace is not None),
         targets=scores.argmax(dim=1),
         scores=scores,
-        baseline=model.baseline.reshape(1, -1, 1, 1).to(images, copy=True),
+        baseline=per_channel(model.baseline, model.num_axes).to(images, copy=True),
         seed=seed,
         batch_size=given.batch_size,
         trace=trace,
@@ -74,8 +74,8 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
     if not raw.isfinite().all():
         raise NotApplicable("the model's maps are NaN or infinite; try `capsx doctor MODEL`")
     maps = heatmap(raw)
-    highest, width = maps.flatten(1).argmax(dim=1).cpu(), maps.shape[2]
-    positions = torch.stack([highest // width, highest % width], dim=1)
+    highest = maps.flatten(1).argmax(dim=1).cpu()
+    positions = torch.stack(torch.unravel_index(highest, maps.shape[1:]), dim=1)
     features = [
         _features_at(positions, each, centres)
         for each, centres in zip(

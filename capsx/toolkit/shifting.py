@@ -1,11 +1,14 @@
 """Hiding a shape where it lies and at other places, to learn whether its place matters."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from capsx.core.batch import Batch, pick
+from capsx.core.domains import INPUT_GRID, Domain
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.core.metric import pixel_ranks
 from capsx.core.options import in_range
@@ -46,34 +49,38 @@ def margins(scores: Tensor, targets: Tensor) -> Tensor:
     return pick(scores, targets) - pick(scores, strongest_rival(scores, targets))
 
 
-def margins_when_shifted(model: nn.Module, batch: Batch, shapes: Tensor, count: int) -> Tensor:
+def margins_when_shifted(
+    model: nn.Module, batch: Batch, shapes: Tensor, count: int, domain: Domain = INPUT_GRID
+) -> Tensor:
     """Return (B, 1 + count) margins, with each shape hidden where it is and at `count` moved places.
 
-    `shapes` are (B, H, W) booleans, and hidden pixels turn to the baseline. A moved shape wraps
+    `shapes` are (B, *S) booleans, and hidden pixels turn to the baseline. A moved shape wraps
     round the edges. The places depend only on the batch's seed and the image's own pixels. There
     are at most 39, and they lie at least a tenth of a side apart if the image has room for that.
     """
     in_range("count", count, 1, MOST_SHIFTS)
-    height, width = shapes.shape[1:]
-    moves = [_moves(height, width, count, each) for each in _generators(batch, "places")]
+    axes = tuple(range(shapes.ndim - 1))
+    moves = [_moves(shapes.shape[1:], count, each) for each in _generators(batch, "places")]
 
     def hidden(part: slice) -> Tensor:
         moved = [
-            torch.stack([shape.roll(move, dims=(0, 1)) for move in own_moves[part]])
+            torch.stack([shape.roll(move, dims=axes) for move in own_moves[part]])
             for shape, own_moves in zip(shapes, moves, strict=True)
         ]
-        return torch.where(torch.stack(moved)[:, :, None], batch.baseline, batch.images[:, None])
+        return domain.hidden(batch.images, torch.stack(moved), batch.baseline)
 
     return batch.sweep(model, 1 + count, hidden, margins)
 
 
-def shift_test(model: nn.Module, batch: Batch, raw: Tensor, count: int = SHIFTS) -> ShiftTestResult:
-    """Test whether the top 5% of signed (B, H, W) maps matter more than that shape does elsewhere.
+def shift_test(
+    model: nn.Module, batch: Batch, raw: Tensor, count: int = SHIFTS, domain: Domain = INPUT_GRID
+) -> ShiftTestResult:
+    """Test whether the top 5% of signed (B, *S) maps matter more than that shape does elsewhere.
 
     The p-value is `(1 + moved shapes with a margin at most the true one's) / (count + 1)`, where
     rounding noise is a tie. It is 1 for a constant heatmap, and where hiding changes nothing.
     """
-    found = margins_when_shifted(model, batch, _top_pixels(raw, batch), count)
+    found = margins_when_shifted(model, batch, _top_pixels(raw, batch), count, domain)
     in_place, moved = found[:, 0], found[:, 1:]
     rounding = _ROUNDING * batch.scores.abs().amax(dim=1)
     as_low = count - (moved > (in_place + rounding)[:, None]).sum(dim=1)  # so that NaN is a tie
@@ -89,16 +96,16 @@ def _top_pixels(raw: Tensor, batch: Batch) -> Tensor:
     return ranks < max(1, round(SHARE_HIDDEN * pixels))
 
 
-def _moves(height: int, width: int, count: int, generator: torch.Generator) -> list[list[int]]:
-    """Steps down and across: none at first, and then one to each of `count` other places.
+def _moves(size: Sequence[int], count: int, generator: torch.Generator) -> list[list[int]]:
+    """Steps along each axis: none at first, and then one to each of `count` other places.
 
     The places are spread out, each as far as can be from the earlier ones, and only then is one
     drawn to be the shape's own. So that one is like any other, and the p-value is exact. If they
     kept away from the shape's place alone, it would stand out, and too many maps would pass.
     """
-    sides = torch.tensor([height, width])
-    pixels = torch.randperm(height * width, generator=generator)[:_CANDIDATE_PLACES]
-    candidates = torch.stack([pixels // width, pixels % width], dim=1)
+    sides = torch.tensor(size)
+    pixels = torch.randperm(math.prod(size), generator=generator)[:_CANDIDATE_PLACES]
+    candidates = torch.stack(torch.unravel_index(pixels, tuple(size)), dim=1)
     shares = candidates / sides
     chosen, room = [0], torch.full((len(candidates),), torch.inf)
     for _ in range(max(count, SHIFTS)):  # a lone moved place would always be the opposite one

@@ -32,7 +32,8 @@ def trunk_grids(model: Architecture, layer: str | None = None) -> list[FeatureGr
     the scores if there are no capsules. One pass of a grey image finds them, and the answer is kept
     until the model's layers change. The list is empty if no gradient reaches the image. A grid
     whose cells cannot be placed on the image is left out, and so are the last tokens if the head
-    reads the class token alone.
+    reads the class token alone. Cells are placed on images only, so a model of signals or volumes
+    has none.
 
     Args:
         model: any model.
@@ -44,6 +45,8 @@ def trunk_grids(model: Architecture, layer: str | None = None) -> list[FeatureGr
         >>> print(trunk_grids(model)[-1])
         features (20 x 20)
     """
+    if model.num_axes != 2:
+        return []
     state = structure_of(model)
     if model not in _surveyed or _surveyed[model][0] != state:
         _surveyed[model] = (state, {})

@@ -11,6 +11,7 @@ from capsx.drawing.words import listed
 from capsx.runtime.modes import evaluating
 from capsx.runtime.watching import autograd_steps
 from capsx.toolkit.bias_terms import Biases
+from capsx.toolkit.levels import noise_like_inputs
 
 #: Shares of the score by which its terms may miss it. A squash's ε needs the wider one.
 _SUM_TOLERANCE, _EXACT_TOLERANCE = 1e-3, 2e-4
@@ -47,12 +48,12 @@ def vote_sum_of(model: Architecture) -> VoteSum:
     state = ([type(part) for part in model.modules()], torch.stack(sums).tolist() if sums else [])
     if model not in _measured or _measured[model][0] != state:
         noise = torch.rand(1, *model.input_shape, generator=torch.Generator().manual_seed(0))
-        _measured[model] = (state, measure_vote_sum(model, noise))
+        _measured[model] = (state, measure_vote_sum(model, noise_like_inputs(model, noise)))
     return _measured[model][1]
 
 
 def measure_vote_sum(model: Architecture, image: Tensor) -> VoteSum:
-    """Add up the terms of the highest score in a frozen trace of one (1, C, H, W) image."""
+    """Add up the terms of the highest score in a frozen trace of one (1, C, *S) input."""
     with evaluating(model) as ready:
         ready.requires_grad_(False)  # `evaluating` puts this back
         pixels = image.to(ready.device, torch.float32, copy=True).requires_grad_()

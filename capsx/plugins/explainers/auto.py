@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from capsx.core import Architecture, Explainer, NotApplicable
+from capsx.core import ANY_AXES, Architecture, Explainer, NotApplicable, input_noun
 from capsx.plugins.explainers.gradients import Saliency
 from capsx.plugins.explainers.perturbation import Occlusion
 from capsx.plugins.explainers.stand_ins import WithStandIns
@@ -26,7 +26,8 @@ class Auto(Chooser):
     """Picks vote-cam for a deep trunk, vote-map for a shallow one, and occlusion for no gradient.
 
     Where a shallow model's score is no sum of votes, as under EM routing, vote-map takes 16 steps,
-    and explains the class's lead over the mean of the others.
+    and explains the class's lead over the mean of the others. Signals and volumes get vote-map at
+    any depth, since vote-cam is for images.
 
     The result's `method` names the chosen method with its options, and its `details` say why. The
     choice depends on the model alone. But where it gives an image a blank map, the first of
@@ -47,6 +48,7 @@ class Auto(Chooser):
 
     #: Raise the first number when the rule changes. The rest rises with the chosen methods'.
     revision = 3 + _revisions(VoteCAM, VoteMap, Occlusion, Saliency)
+    spatial_axes = ANY_AXES
 
     def __init__(self, against: int | str | None = None) -> None:
         self.against = against
@@ -73,6 +75,9 @@ class Auto(Chooser):
             name, reason = vote_cam, depth
         else:
             name, reason = vote_map, "the trunk is shallow" if grids else "no trunk was found"
+            if model.num_axes != 2:
+                reason = f"the inputs are {input_noun(model.num_axes)}s"
+                del methods[vote_cam]
             reason += "" if is_sum else ", and the score is not a sum of votes"
         chosen = methods.pop(name)
         return Choice(name, WithStandIns(chosen, methods), reason)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer, NotApplicable
+from capsx.core import ANY_AXES, Architecture, Batch, Explainer, NotApplicable
 from capsx.plugins.explainers.auto import Auto
 
 
@@ -26,6 +26,7 @@ class Borrowed(Explainer):
     """
 
     control = True
+    spatial_axes = ANY_AXES
     borrows_from = "auto"
     revision = 1 + Auto.revision
 

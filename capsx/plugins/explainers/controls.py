@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer
+from capsx.core import ANY_AXES, Architecture, Batch, Explainer
 from capsx.toolkit import blur
 
 
@@ -11,6 +11,7 @@ class Random(Explainer):
     """Control: uniform noise."""
 
     control = True
+    spatial_axes = ANY_AXES
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         return batch.rand(*batch.images.shape[2:])
@@ -20,29 +21,33 @@ class Centre(Explainer):
     """Control: a Gaussian blob in the middle, whose deviation is a quarter of each side."""
 
     control = True
+    spatial_axes = ANY_AXES
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        count, _, height, width = batch.images.shape
-        rows, columns = (
+        count, _, *size = batch.images.shape
+        offsets = [
             (torch.arange(side, device=batch.images.device) - (side - 1) / 2) / (side / 4)
-            for side in (height, width)
-        )
-        return (-(rows[:, None] ** 2 + columns**2) / 2).exp().expand(count, -1, -1)
+            for side in size
+        ]
+        squares = torch.stack(torch.meshgrid(offsets, indexing="ij")).square().sum(dim=0)
+        return (-squares / 2).exp().expand(count, *size)
 
 
 class Ink(Explainer):
-    """Control: each pixel's distance from the baseline colour, blurred by one pixel."""
+    """Control: each pixel's distance from the baseline colour, blurred as vote-map is."""
 
     control = True
+    spatial_axes = ANY_AXES
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        return blur(torch.linalg.vector_norm(batch.images - batch.baseline, dim=1), sigma=1.0)
+        return blur(torch.linalg.vector_norm(batch.images - batch.baseline, dim=1))
 
 
 class Constant(Explainer):
     """Control: the same value everywhere."""
 
     control = True
+    spatial_axes = ANY_AXES
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         return torch.ones_like(batch.images[:, 0])

@@ -7,7 +7,7 @@ from captum import attr
 from numpy.polynomial.legendre import leggauss
 from torch import Tensor
 
-from capsx.core import Architecture, Batch
+from capsx.core import ANY_AXES, Architecture, Batch
 from capsx.toolkit import CaptumExplainer, blur, in_range, pick_scores
 
 
@@ -20,6 +20,7 @@ class Saliency(CaptumExplainer):
     """
 
     method = attr.Saliency
+    spatial_axes = ANY_AXES
 
 
 class InputXGradient(CaptumExplainer):
@@ -31,6 +32,7 @@ class InputXGradient(CaptumExplainer):
     """
 
     method = attr.InputXGradient
+    spatial_axes = ANY_AXES
 
 
 class IntegratedGradients(CaptumExplainer):
@@ -48,6 +50,7 @@ class IntegratedGradients(CaptumExplainer):
     """
 
     method = attr.IntegratedGradients
+    spatial_axes = ANY_AXES
 
     def __init__(self, steps: int = 16, sigma: float = 0.0) -> None:
         super().__init__(sigma)

@@ -10,8 +10,10 @@ from captum import attr
 from captum._utils.models.linear_model import SkLearnRidge
 from torch import Tensor
 
-from capsx.core import Architecture, Batch
+from capsx.core import ANY_AXES, Architecture, Batch
 from capsx.toolkit import CaptumExplainer, blur, in_range, superpixels
+
+_WINDOWS_IN_AN_INPUT = 49
 
 
 class Occlusion(CaptumExplainer):
@@ -23,11 +25,13 @@ class Occlusion(CaptumExplainer):
     Paper: <https://arxiv.org/abs/1311.2901>
 
     Args:
-        window: its side; by default a seventh of the image's.
+        window: its side; by default a seventh of the image's. In a signal or a volume it is by
+            default as large a share of the whole, a 49th.
         stride: by default half the window.
     """
 
     method = attr.Occlusion
+    spatial_axes = ANY_AXES
     costly = True
 
     def __init__(
@@ -39,14 +43,21 @@ class Occlusion(CaptumExplainer):
 
     def settings(self, batch: Batch) -> dict[str, Any]:
         count, channels, *size = batch.images.shape
-        default_window = max(round(min(size) / 7), self.stride or 1)
-        window = min(self.window or default_window, *size)
-        stride = min(window, self.stride or max(1, window // 2))
+        # An image's window is square. A volume's follows its sides, of which one may be very short.
+        sides = [min(size)] * 2 if len(size) == 2 else size
+        across = _WINDOWS_IN_AN_INPUT ** (1 / len(size))
+        window = [
+            min(self.window or max(round(side / across), self.stride or 1), side) for side in sides
+        ]
+        strides = [min(side, self.stride or max(1, side // 2)) for side in window]
         # Captum allocates for as many as it is told, even if there are fewer windows.
-        windows = math.prod(math.ceil((side - window) / stride) + 1 for side in size)
+        windows = math.prod(
+            math.ceil((side - hidden) / stride) + 1
+            for side, hidden, stride in zip(size, window, strides, strict=True)
+        )
         return {
-            "sliding_window_shapes": (channels, window, window),
-            "strides": (channels, stride, stride),
+            "sliding_window_shapes": (channels, *window),
+            "strides": (channels, *strides),
             "baselines": batch.baseline.expand_as(batch.images),
             "perturbations_per_eval": min(windows, max(1, batch.batch_size // count)),
         }

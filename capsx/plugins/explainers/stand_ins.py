@@ -16,7 +16,7 @@ class WithStandIns(Explainer):
 
     def __init__(self, method: Explainer, stand_ins: Mapping[str, Explainer]) -> None:
         self.method, self.stand_ins = method, stand_ins
-        self.signed = method.signed
+        self.signed, self.spatial_axes = method.signed, method.spatial_axes
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace | None:
         return self.method.first_pass(model, images)

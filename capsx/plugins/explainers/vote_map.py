@@ -5,9 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
+from capsx.core import ANY_AXES, Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
 from capsx.toolkit import (
     blur,
+    checked_level,
     checked_sigma,
     class_index,
     in_range,
@@ -32,8 +33,8 @@ class VoteMap(Explainer):
     Args:
         against: a class whose terms are subtracted, `rival` for the strongest other one, or `others`
             for the mean of all the others.
-        sigma: of the blur, in pixels.
-        baseline: `model` (its training data's mean colour) or a grey level.
+        sigma: of the blur, in pixels. By default 1, or a 256th of a signal's length if that is more.
+        baseline: `model` (its training data's mean colour) or a level, which for images is a grey.
         steps: where nothing is held, at how many points on the way the gradient is taken.
 
     Raises:
@@ -42,17 +43,18 @@ class VoteMap(Explainer):
     """
 
     revision = 2
+    spatial_axes = ANY_AXES
 
     def __init__(
         self,
         against: int | str | None = None,
-        sigma: float = 1.0,
+        sigma: float | None = None,
         baseline: Literal["model"] | float = "model",
         steps: int = 2,
     ) -> None:
         self.steps = in_range("steps", steps, 1, 1000)
-        self.against, self.sigma = against, checked_sigma(sigma)
-        self.baseline = None if baseline == "model" else in_range("baseline", baseline, 0.0, 1.0)
+        self.against, self.sigma = against, None if sigma is None else checked_sigma(sigma)
+        self.baseline = None if baseline == "model" else checked_level(baseline)
         self.signed = against is not None
 
     def first_pass(self, model: Architecture, images: Tensor) -> Trace | None:
@@ -60,7 +62,9 @@ class VoteMap(Explainer):
 
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:
         vote_sum = vote_sum_of(model)
-        baseline = batch.baseline if self.baseline is None else self.baseline
+        baseline: Tensor | float = batch.baseline
+        if self.baseline is not None:
+            baseline = checked_level(self.baseline, model.num_axes)
         change = batch.images.detach() - baseline
         if vote_sum.held:
             assert batch.trace
