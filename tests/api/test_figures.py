@@ -90,7 +90,7 @@ def test_save_writes_what_the_command_does(cli, checkpoint, model, scans):
     out = scans / "maps"
     assert cli("explain", checkpoint, scans, "--out", out, "--cmap", "magma").status == 0
     written = {file.name: file.read_bytes() for file in out.glob("*.png")}
-    result = capsx.explain(model, scans)  # the figures are not taken for scans
+    result = capsx.explain(model, scans, check=True)  # the figures are not taken for scans
     result.save(out, cmap="magma")
     assert {file.name: file.read_bytes() for file in out.glob("*.png")} == written
     stored = np.load(out / "maps.npz")

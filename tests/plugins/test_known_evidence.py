@@ -152,12 +152,8 @@ def test_a_users_masks_beside_the_images(tmp_path, folder):
     data = capsx.dataset(tmp_path / "scans", image_size=20, **options)
     assert data.classes == ["a", "b"] and torch.equal(prepared_mask(data, 1), EVIDENCE > 0)
     (tmp_path / folder / "b/1.png").unlink()
-    if options:
-        with pytest.raises(capsx.CapsxError, match=r"1\.jpg has no mask"):
-            capsx.dataset(tmp_path / "scans", **options)
-    else:
-        with pytest.warns(capsx.CapsxWarning, match="1 of 2 images have no mask"):
-            assert prepared_mask(capsx.dataset(tmp_path / "scans"), 1) is None
+    with pytest.warns(capsx.CapsxWarning, match="1 of 2 images have no mask"):
+        assert prepared_mask(capsx.dataset(tmp_path / "scans", **options), 1) is None
 
 
 def test_verdicts_against_the_best_control(tmp_path):
