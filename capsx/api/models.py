@@ -24,6 +24,8 @@ from capsx.toolkit.trunk_loading import without_pretrained_weights
 
 MEMORY_LIMIT_GB = 8.0
 VOLUME_BATCH_SIZE = 16
+#: What is trained when no architecture is named, by the number of spatial axes.
+DEFAULT_ARCHITECTURES = {1: "signal", 2: "dr", 3: "volume"}
 _FILLED_IN = ("input_shape", "num_classes", "router")
 
 

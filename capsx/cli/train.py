@@ -21,7 +21,12 @@ _NOTHING_HELD_OUT = (
 
 def train(
     out: Annotated[Path, Option(help="The checkpoint to write.")],
-    architecture: Annotated[str, Option(help="A registered name, as dr or dr:types=16.")] = "dr",
+    architecture: Annotated[
+        str | None,
+        Option(
+            help="A registered name, as dr:types=16. [default: dr, signal or volume, by the data]"
+        ),
+    ] = None,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
     split: Annotated[str, Option(help="The split to train on.")] = "train",

@@ -16,19 +16,25 @@ from capsx.toolkit.votes import DenseVotes
 from capsx.training import checkpoint
 from capsx.training.train import train
 
+_ANY_SHAPES = (*SHAPES, (1, 200), (3, 29), (1, 12, 10, 9))
+
 
 def check_architecture(
-    plugin: str | type, input_shapes: Sequence[tuple[int, int, int]] = SHAPES, **options: Any
+    plugin: str | type, input_shapes: Sequence[Sequence[int]] | None = None, **options: Any
 ) -> None:
     """It traces what it says it provides, ignores its batch, saves whole, and learns.
 
     `plugin` is a registered name or a class, and `options` go to it.
-    A network is built and briefly trained for each (C, H, W) in `input_shapes`.
+    A network is built and briefly trained for each (C, *S) in `input_shapes`, by default for a few
+    shapes with each number of axes in its `spatial_axes`.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
     """
     with named("architecture", plugin) as name:
+        if input_shapes is None:
+            axes = registry.load("architecture", Spec.name_in(name)).spatial_axes
+            input_shapes = [shape for shape in _ANY_SHAPES if len(shape) - 1 in axes]
         for shape in input_shapes:
             _check_network(api.build(name, shape, 4, seed=0, **options).eval())
 
@@ -108,7 +114,9 @@ def _check_trace(model: Architecture, images: Tensor) -> None:
         trace.layers or "capsule-layers" not in offered, "the trace has layers, as `provides` says"
     )
     for name, layer in trace.layers.items():
-        expect(layer.ndim == 5 and len(layer) == 3, f"the layer {name!r} is (B, Z, K, H, W)")
+        grid = {1: "T", 2: "H, W", 3: "D, H, W"}[model.num_axes]
+        is_grid = layer.ndim == 3 + model.num_axes and len(layer) == 3
+        expect(is_grid, f"the layer {name!r} is (B, Z, K, {grid})")
         used = _is_computed_from(trace.scores, layer)
         expect(used, f"the scores are computed from the very tensor given as the layer {name!r}")
     if "class-capsules" in offered:

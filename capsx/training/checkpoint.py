@@ -16,7 +16,7 @@ from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.architecture import SeenImages
 from capsx.core.errors import describe
 from capsx.core.options import Spec
-from capsx.data.splits.seen import PROJECTIONS
+from capsx.data.splits.sketches import PROJECTIONS
 from capsx.runtime import tensor_files
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model

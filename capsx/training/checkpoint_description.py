@@ -1,10 +1,12 @@
 """Checks on a checkpoint's JSON description, which its checksum does not cover."""
 
+import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
 
 from capsx.core import CapsxError, Preprocessing
+from capsx.core.axes import ANY_AXES
 from capsx.core.options import Spec, in_range
 from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.data.pixel_range import as_dicom_window, as_pixel_range
@@ -71,7 +73,11 @@ def stored_preprocessing(steps: Mapping[str, Any]) -> Preprocessing:
         in_range("Its crop", steps["crop"], 0, MAX_PIXELS)
     pixel_range = as_pixel_range(steps.get("pixel_range"))
     window = as_dicom_window(steps.get("window"))
-    return Preprocessing(steps["channels"], size, steps["crop"], pixel_range, window)
+    if (rate := steps.get("sample_rate")) is not None:
+        in_range("Its sample_rate", rate, 1e-12)
+    return Preprocessing(
+        steps["channels"], size, steps["crop"], pixel_range, window, sample_rate=rate
+    )
 
 
 def _check_types(entries: Mapping[str, Any], expected: _Types) -> None:
@@ -83,8 +89,8 @@ def _check_types(entries: Mapping[str, Any], expected: _Types) -> None:
 
 
 def _check_input_shape(shape: list[Any]) -> None:
-    if len(shape) != 3:
+    if len(shape) - 1 not in ANY_AXES:
         raise CapsxError(f"Its input_shape cannot be {reprlib.repr(shape)}.")
-    channels, height, width = (in_range("Each of its input_shape", n, 1, MAX_PIXELS) for n in shape)
-    if channels > MAX_CHANNELS or channels * height * width > 3 * MAX_PIXELS:
+    channels, *size = (in_range("Each of its input_shape", n, 1, MAX_PIXELS) for n in shape)
+    if channels > MAX_CHANNELS or channels * math.prod(size) > 3 * MAX_PIXELS:
         raise CapsxError(f"Its input_shape, {shape}, is larger than a 4096 x 4096 colour image.")

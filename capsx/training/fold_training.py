@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from capsx.api.passes import class_scores
-from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, input_noun
 from capsx.data.matching import for_model
 from capsx.data.scaling import on_trained_scale
 from capsx.data.splits import duplicate_report
@@ -114,7 +114,7 @@ class FoldTraining:
         """`fit` trains a model from its splits, its seed, its path and its record of its fold."""
         data, count = self.data, len(self._parts)
         scores = torch.empty(len(data), len(data.classes))
-        histories, summaries = {}, []
+        histories, summaries, noun = {}, [], input_noun(data.preprocessing.num_axes)
         shared = {**self.source, "training": training_digest(blueprint, recipe, seed, self._inputs)}
         for number, (splits, scored) in enumerate(self._parts, start=1):
             path, held_out = fold_path(out, number), scored.indices
@@ -126,7 +126,7 @@ class FoldTraining:
             summaries.append(_summary(scores[held_out], scored))
             if warning := summaries[-1].warning(path.name):
                 warnings.warn(warning, CapsxWarning, stacklevel=1)
-            description = f"the {counted(len(scored), 'image')} of fold {number} of {count}"
+            description = f"the {counted(len(scored), noun)} of fold {number} of {count}"
             yield TrainedFold(path, model.history["seconds"], summaries[-1], description)
 
         pooled, curves = _summary(scores, data), None
@@ -140,7 +140,7 @@ class FoldTraining:
         duplicates_file = write_own_csv(
             beside(out, _DUPLICATES_SUFFIX), self.duplicates.rows(), duplicate_report.COLUMNS
         )
-        description = f"all {len(data):,} images, each scored out of its fold"
+        description = f"all {len(data):,} {noun}s, each scored out of its fold"
         yield Pooled(
             pooled, description, summaries, scores_file, self.duplicates, duplicates_file, curves
         )

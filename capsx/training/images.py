@@ -12,11 +12,12 @@ from torch import Tensor
 
 from capsx.core import Dataset
 from capsx.data.splits.seen import signatures_of
+from capsx.data.splits.sketches import reading_size
 from capsx.runtime.progress import progress_bar
 
 #: A set up to this size is kept in memory; a larger one is read again each epoch.
 CACHE_BYTES = 2**29
-_LEAST_DEVIATION = 1e-3
+_LEAST_DEVIATION, _LEAST_SHARE_OF_LEVEL = 1e-3, 1e-6
 #: Classes are uneven when the largest has more than this many times the images of the smallest.
 UNEVEN_RATIO = 1.5
 
@@ -38,14 +39,17 @@ class TrainingImages:
         self._cache = torch.empty(shape) if 4 * math.prod(shape) <= CACHE_BYTES else None
         digest, total, done = hashlib.sha256(), torch.zeros(shape[1], dtype=torch.float64), 0
         all_labels, signatures, squares = [], [], torch.zeros_like(total)
+        # Signals and volumes come in any unit, and may vary little around a large level.
+        axes, are_images = tuple(range(2, len(shape))), data.preprocessing.num_axes == 2
         with progress_bar("Reading", len(data)) as update:
-            for images, labels in data.batches(256):
+            for images, labels in data.batches(reading_size(shape[1:])):
                 images, labels = images.detach().cpu(), labels.cpu()
                 all_labels.append(labels)
                 signatures.append(signatures_of(images))
                 digest.update(images.numpy().tobytes() + labels.numpy().tobytes())
-                total += images.mean(dim=(2, 3)).sum(dim=0)
-                squares += images.square().mean(dim=(2, 3)).double().sum(dim=0)
+                values = images if are_images else images.double()
+                total += values.mean(dim=axes).sum(dim=0)
+                squares += values.square().mean(dim=axes).double().sum(dim=0)
                 if self._cache is not None:
                     self._cache[done : done + len(images)] = images
                 done += len(images)
@@ -53,8 +57,9 @@ class TrainingImages:
         self.labels, self.signatures = torch.cat(all_labels), torch.cat(signatures)
         self.mean_colour = (total / len(data)).float()
         variance = squares / len(data) - (total / len(data)).square()
+        least = _LEAST_DEVIATION if are_images else _LEAST_SHARE_OF_LEVEL * self.mean_colour.abs()
         #: (C,). A channel that hardly varies is left at its scale, and not magnified into noise.
-        self.std = torch.where(variance > _LEAST_DEVIATION**2, variance, 1.0).sqrt().float()
+        self.std = torch.where(variance > least**2, variance, 1.0).sqrt().float()
         self.fingerprint = digest.hexdigest()[:16]
 
     def __len__(self) -> int:

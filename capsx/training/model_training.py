@@ -10,9 +10,9 @@ from typing import Any
 
 from capsx import api
 from capsx.api.marking import is_unfinished
-from capsx.api.models import construct
+from capsx.api.models import DEFAULT_ARCHITECTURES, construct
 from capsx.api.passes import class_scores
-from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, input_noun
 from capsx.data.matching import for_model
 from capsx.data.splits.names import split_named
 from capsx.data.splits.splitter import grouped
@@ -47,7 +47,7 @@ class Trained:
 
 
 def train_models(
-    architecture: str,
+    architecture: str | None,
     dataset: str,
     out: Path,
     seeds: Sequence[int],
@@ -83,6 +83,7 @@ def train_models(
         )
 
     data = open_split(split)  # first, since a new folder for the checkpoint may lie in the data's
+    architecture = architecture or DEFAULT_ARCHITECTURES[data.preprocessing.num_axes]
     for path in paths.values():
         if folds is None:
             check_destination(path)
@@ -157,12 +158,13 @@ def divide(
     The best epoch is never chosen on what is scored.
     """
     splits, test = Splits.of(data, validation), _test_split(data, open_split)
+    noun = input_noun(data.preprocessing.num_axes)
     if test is None:
         if splits.validation is None:
             return splits.for_keep_best if keep_best else splits, None, ""
         scored = splits.validation
         splits = Splits(splits.training).for_keep_best if keep_best else splits
-        return splits, scored, counted(len(scored), "validation image")
+        return splits, scored, counted(len(scored), f"validation {noun}")
     if keep_best:
         scores_validation = isinstance(validation, Dataset) and test.split_name == "validation"
         splits = (Splits(splits.training) if scores_validation else splits).for_keep_best
@@ -172,7 +174,7 @@ def divide(
         assert splits.validation is not None
         learnt.append(splits.validation)
     scored = apart_from(learnt, test, "test")
-    return splits, scored, counted(len(scored), "test image")
+    return splits, scored, counted(len(scored), f"test {noun}")
 
 
 def _read_validation(

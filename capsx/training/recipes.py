@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from capsx import registry
+from capsx.api.models import VOLUME_BATCH_SIZE
 from capsx.core import CapsxError, Dataset
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range, parameters_of
@@ -69,6 +70,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "decoder_epochs": 20,
     },
 }
+_LEAST_STEPS, _MOST_EPOCHS = 600, 100
 #: The ranking paper's network has LeakyReLU after both convolutions.
 _NETWORK_OPTIONS: dict[str, dict[str, Any]] = {"ranking": {"leak": 0.01, "rectify_primary": True}}
 
@@ -98,6 +100,8 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
         if given.get("balance", values["balance"]):
             # Ten epochs of a few hundred uneven images are too few steps to learn the rarer class.
             values["epochs"] = max(values["epochs"], min(30, round(16_000 / len(data))))
+        if data.preprocessing.num_axes != 2:
+            values |= _for_signals_and_volumes(data, values["epochs"], given.get("batch_size"))
     values.update(data.recipe_changes.get(name, {}))
     values.update(architecture.recipe_changes.get(name, {}))
     values.update(given)
@@ -106,6 +110,13 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
         if given.get("standardise") not in (None, values["standardise"]):
             raise CapsxError(f"Leave standardise= out: {reason}.")
     return Recipe(**values)
+
+
+def _for_signals_and_volumes(data: Dataset, epochs: int, batch_size: int | None) -> dict[str, int]:
+    """Such sets are often so small that ten epochs would be a few dozen steps."""
+    batch_size = batch_size or (VOLUME_BATCH_SIZE if data.preprocessing.num_axes == 3 else 32)
+    wanted = math.ceil(_LEAST_STEPS / math.ceil(len(data) / batch_size))
+    return {"batch_size": batch_size, "epochs": max(epochs, min(wanted, _MOST_EPOCHS))}
 
 
 def _fixed_standardising(architecture: Any, epochs: int) -> tuple[bool, str] | None:

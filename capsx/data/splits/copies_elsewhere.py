@@ -19,7 +19,8 @@ from torch.utils.data import ConcatDataset, Subset
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning, describe
 from capsx.data.splits.sampling import Limited
-from capsx.data.splits.seen import PROJECTIONS, signatures_of
+from capsx.data.splits.seen import signatures_of
+from capsx.data.splits.sketches import PROJECTIONS
 from capsx.data.splits.splitter import Part, joint_ids
 from capsx.data.torch_datasets import TorchDataset
 from capsx.data.views import View, underlying

@@ -10,6 +10,8 @@ Mirrored and quarter-turned copies take one more search in step 2, by outlines t
 all eight orientations. Each neighbour is then turned to fit, and goes through steps 3 and 4.
 
 A distance is one minus a correlation.
+
+Signals and volumes have step 1, and then only a comparison of their sketches.
 """
 
 import hashlib
@@ -22,6 +24,7 @@ from torch import Tensor
 
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
+from capsx.data.splits.sketches import near_sketches, reading_size, sketches
 from capsx.data.splits.thumbnails import (
     are_drawings,
     best_orientations,
@@ -31,6 +34,7 @@ from capsx.data.splits.thumbnails import (
     thumbnails,
     unoriented,
 )
+from capsx.data.views import View
 
 MAX_IMAGES = 300_000
 #: The nearest neighbours may be copies. The next few show what an ordinary neighbour is like.
@@ -69,7 +73,7 @@ def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
         )
     if count < 2:
         return []
-    small, digests = thumbnails(parts)
+    small, digests = thumbnails(parts) if parts[0].preprocessing.num_axes == 2 else _sketched(parts)
     known = (part.label_name(index) for part in parts for index in range(len(part)))
     # An image with no label shares its class with no other, so a 6 is no turned copy of a 9.
     names = [place if name is None else str(name) for place, name in enumerate(known)]
@@ -83,11 +87,25 @@ def duplicates_among(parts: Sequence[Dataset]) -> list[list[int]]:
     return [list(indices) for indices in _remembered[key]]
 
 
+def _sketched(parts: Sequence[Dataset]) -> tuple[Tensor, list[bytes]]:
+    """The sketch and the digest of each signal or volume, at the size of the first part's."""
+    size, found, digests = parts[0].preprocessing.size, [], []
+    for part in parts:
+        alike = View(part, preprocessing=part.preprocessing.at_size(size))
+        for inputs, _ in alike.batches(reading_size(alike.preprocessing.shape)):
+            found.append(sketches(inputs))
+            digests += [hashlib.sha256(each.numpy().tobytes()).digest() for each in inputs.detach()]
+    return torch.cat(found), digests
+
+
 def _search(small: Tensor, digests: list[bytes], labels: Tensor, searched: int) -> list[list[int]]:
     firsts: dict[bytes, int] = {}
     links = [(firsts.setdefault(digest, index), index) for index, digest in enumerate(digests)]
     distinct = torch.tensor(list(firsts.values()))
-    pairs = _near_pairs(small[distinct], labels[distinct], int((distinct < searched).sum()))
+    if small.ndim == 2:
+        pairs = near_sketches(small[distinct])
+    else:
+        pairs = _near_pairs(small[distinct], labels[distinct], int((distinct < searched).sum()))
     pictures = _repeated(connected(len(small), links + distinct[pairs].tolist()).tolist())
     return [indices for indices in pictures if indices[0] < searched]
 

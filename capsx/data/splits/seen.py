@@ -2,6 +2,7 @@
 
 An image's signature is a few fixed random projections of its thumbnail, which hardly move when
 the image is rounded, compressed or resized. Stored checkpoints depend on how they are made.
+The signature of a signal or a volume is its sketch.
 """
 
 import hashlib
@@ -22,20 +23,22 @@ from capsx.core.errors import CapsxError
 from capsx.data.file_values import even_sample
 from capsx.data.splits.groups import group_name
 from capsx.data.splits.sampling import stratified_order, subset
+from capsx.data.splits.sketches import (
+    CROWD,
+    DIFFERENT,
+    PROJECTIONS,
+    REACH,
+    SAME,
+    are_near,
+    reading_size,
+    sketches,
+)
 from capsx.data.splits.splitter import grouped
 from capsx.data.views import View, underlying
 from capsx.drawing.words import counted
 from capsx.runtime.seeding import seeded_with_numpy
 
-PROJECTIONS = 24
 _SIDE = 12
-_BATCH = 256
-#: Distances between signatures estimate the root mean square difference of the thumbnails.
-#: Up to the first, images are the same; beyond the second, they differ.
-_SAME, _DIFFERENT = 2e-4, 0.012
-#: Between the two, a copy is this much nearer than the `_CROWD`th nearest of the seen images.
-#: That keeps apart distinct images that are all faint or all alike.
-_NEARER, _CROWD = 0.25, 10
 #: Resizing rounds differently on other machines, so a fold's signatures have a tolerance too.
 FOLD_TOLERANCE = 1e-3
 #: The seed must not be the one under which a user's random crops were first drawn.
@@ -161,6 +164,8 @@ class Recogniser:
         return np.concatenate([self._knows_batch(batch) for batch in _batches(images)])
 
     def _knows_batch(self, images: Tensor) -> np.ndarray:
+        if images.ndim != 4:
+            return self._are_copies(_signatures(images))
         thumbnails, flags = _thumbnails(images), np.zeros(len(images), dtype=bool)
         for side in (thumbnails, thumbnails.flip(2)):
             for turns in range(4):
@@ -169,15 +174,12 @@ class Recogniser:
         return flags
 
     def _are_copies(self, signatures: Tensor) -> np.ndarray:
-        points, crowd = signatures.double().numpy(), max(2, min(_CROWD, self._tree.n))
-        nearest = self._tree.query(points, distance_upper_bound=_DIFFERENT)[0]
-        is_copy = nearest <= _SAME
-        unsure = ~is_copy & np.isfinite(nearest)
-        others = self._tree.query(
-            points[unsure], [crowd], distance_upper_bound=_DIFFERENT / _NEARER
-        )
-        is_copy[unsure] = nearest[unsure] < _NEARER * others[0][:, 0]
-        return is_copy
+        points, crowd = signatures.double().numpy(), max(2, min(CROWD, self._tree.n))
+        nearest = self._tree.query(points, distance_upper_bound=DIFFERENT)[0]
+        of_crowd, unsure = np.full(len(points), np.inf), (nearest > SAME) & np.isfinite(nearest)
+        others = self._tree.query(points[unsure], [crowd], distance_upper_bound=REACH)
+        of_crowd[unsure] = others[0][:, 0]
+        return are_near(nearest, of_crowd)
 
     def settled(
         self, flags: np.ndarray, groups: Sequence[str] | None, data: Dataset | None = None
@@ -198,8 +200,8 @@ class Recogniser:
 
 
 def signatures_of(images: Dataset | Tensor) -> Tensor:
-    """(N, PROJECTIONS) float16, from a data set or (N, C, H, W) images."""
-    return torch.cat([_projected(_thumbnails(batch)) for batch in _batches(images)])
+    """(N, PROJECTIONS) float16, from a data set or (N, C, *S) inputs."""
+    return torch.cat([_signatures(batch) for batch in _batches(images)])
 
 
 def with_images(
@@ -256,14 +258,17 @@ def is_known_again(record: SeenImages, data: Dataset) -> bool:
 def fingerprint(data: Dataset) -> str:
     """A digest of exactly these pixels and labels, in this order."""
     digest = hashlib.sha256()
-    for images, labels in data.batches(_BATCH):
+    for images, labels in data.batches(reading_size(data.preprocessing.shape)):
         digest.update(images.detach().cpu().numpy().tobytes() + labels.cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
 
 
 def fold_signatures(data: Dataset | Tensor) -> np.ndarray:
     """(N,), each image projected on one fixed direction, by which a fold knows what it held out."""
-    size = int(np.prod(data.shape[1:] if isinstance(data, Tensor) else data.preprocessing.shape))
+    shape = data.shape[1:] if isinstance(data, Tensor) else data.preprocessing.shape
+    if len(shape) != 3:  # the tolerance must mean the same in any unit
+        return np.concatenate([sketches(batch).sum(dim=1).numpy() for batch in _batches(data)])
+    size = int(np.prod(shape))
     direction = np.random.RandomState(0).standard_normal(size) / np.sqrt(size)  # a frozen stream
     batches = [data] if isinstance(data, Tensor) else (each for each, _ in View(data).batches(64))
     return np.concatenate([images.flatten(1).numpy() @ direction for images in batches])
@@ -277,8 +282,12 @@ def differs_from_fold(fold: Mapping[str, Any], data: Dataset) -> np.ndarray:
 
 def _batches(images: Dataset | Tensor) -> Iterable[Tensor]:
     if isinstance(images, Dataset):
-        return (batch for batch, _ in images.batches(_BATCH))
-    return images.split(_BATCH)
+        return (batch for batch, _ in images.batches(reading_size(images.preprocessing.shape)))
+    return images.split(reading_size(images.shape[1:]))
+
+
+def _signatures(images: Tensor) -> Tensor:
+    return _projected(_thumbnails(images)) if images.ndim == 4 else sketches(images).half()
 
 
 def _thumbnails(images: Tensor) -> Tensor:

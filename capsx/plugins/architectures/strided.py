@@ -25,6 +25,8 @@ class Strided(Architecture):
     """Strided convolutions under primary capsules, whose votes are routed to class capsules."""
 
     presets = {"compact": {"channels": 16, "types": 4}, "paper": {"channels": 32, "types": 8}}
+    # Signals and volumes come in any unit, which the papers' recipes for images do not expect.
+    recipe_changes = {name: {"standardise": True} for name in ("caps-cam", "ranking")}
     provides = frozenset({"capsule-layers", "class-capsules", "frozen"})
 
     convolution: ClassVar[Callable[..., nn.Module]]

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,12 +13,16 @@ from einops import repeat
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsx.core import CapsxError, Dataset
+from capsx.core import CapsxError, Dataset, input_noun
+from capsx.plugins.datasets import tones
 from capsx.toolkit import derive_seed, in_range, open_dataset
 
 _COUNTS = {"train": 16_000, "validation": 2_000, "test": 2_000}
+#: By the number of axes, how many times fewer than `_COUNTS` are made.
+_FEWER = {1: 4, 2: 1, 3: 10}
 _SMALLEST_SIDE = 12
 _LARGEST_SINGLE_CELL = 3
+_Place = tuple[slice, ...]
 
 
 class _FromSource(Dataset):
@@ -30,16 +35,20 @@ class _FromSource(Dataset):
         source: str | Path = "digits",
         count: int | None = None,
     ) -> None:
-        count = in_range("count", _COUNTS[split] if count is None else count, 1, 1_000_000)
-        self.source = open_dataset(source, root, split, divide=True)
+        if count is not None:
+            in_range("count", count, 1, 1_000_000)
+        self.source = self.open_source(source, root, split)
         if len(self.source) == 0:
             raise CapsxError(f"The {split} split of {source} has no images.")
         if min(self.source.preprocessing.size) < _SMALLEST_SIDE:
-            raise CapsxError(f"{source} needs {_SMALLEST_SIDE} pixels a side to be a source.")
+            unit = {1: "samples", 2: "pixels a side", 3: "voxels a side"}[self.num_axes]
+            raise CapsxError(f"{source} needs {_SMALLEST_SIDE} {unit} to be a source.")
+        count = count or _COUNTS[split] // _FEWER[self.num_axes]
         self.split = split
         # Its images are made of the source's cropped ones, and must not be cropped again.
         self.preprocessing = dataclasses.replace(self.source.preprocessing, crop=None)
-        self.notes = [f"Made from {len(self.source):,} images of {source}.", *self.source.notes]
+        noun = input_noun(self.num_axes)
+        self.notes = [f"Made from {len(self.source):,} {noun}s of {source}.", *self.source.notes]
         self.passed_over = self.source.passed_over
         generator = torch.Generator().manual_seed(derive_seed(type(self).__name__, split))
         # Four random numbers for each image, which `compose` turns into pictures and places.
@@ -49,18 +58,31 @@ class _FromSource(Dataset):
             groups = list(self.source.groups)
             self.groups = [groups[picture] for picture in self._pictures.tolist()]
 
+    def open_source(self, source: str | Path, root: Path | None, split: str) -> Dataset:
+        return open_dataset(source, root, split, divide=True)
+
+    def group_by_picture(self) -> None:
+        """For pictures that come again in a form in which no search for copies finds them."""
+        if self.groups is None:
+            whose = f"{self.source.name} {self.split}"
+            self.groups = [f"{whose} #{picture}" for picture in self._pictures.tolist()]
+
+    @property
+    def num_axes(self) -> int:
+        return self.source.preprocessing.num_axes
+
     def __len__(self) -> int:
         return len(self._draws)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         return self.compose(index)[0], int(self.labels[index])
 
-    def mask(self, index: int) -> Tensor:
+    def mask(self, index: int) -> Tensor | None:
         mask = torch.zeros(self.preprocessing.size, dtype=torch.bool)
         mask[self.compose(index)[1]] = True
         return mask
 
-    def compose(self, index: int) -> tuple[Tensor, tuple[slice, slice]]:
+    def compose(self, index: int) -> tuple[Tensor, _Place]:
         """The image, and the rows and columns that hold the evidence."""
         raise NotImplementedError
 
@@ -89,14 +111,27 @@ class Planted(_FromSource):
     A pattern has 6 × 6 cells of whole pixels. The marker's side is near a seventh of the image's
     shorter side: 6 pixels at 28, and 36 at 224. On large images the marker holds the pattern twice
     each way, since a frozen trunk tells coarse patterns apart poorly. With `image_size`, it is
-    stamped after resizing.
+    stamped after resizing. In a volume it is a cube, with the pattern in each of its slices.
+
+    A signal is standardised, and a sine of one of four frequencies is added to each channel. The
+    data set's `frequencies` has them, in cycles per sample. A burst has an amplitude of 2, and
+    lasts a sixteenth of the signal or 12 samples. A tone has 0.4, lasts throughout, and so has no
+    mask: its evidence is a frequency.
+
+    Signals and volumes have a fifth class, `none`, with no marker. Only the training split holds
+    any. Without it, a model may know one marker by the absence of the others.
 
     Args:
         markers: `validation` gives four other patterns, on which to choose settings.
         coarse: stamp the pattern once at any size, which makes a harder test.
+        kind: for signals, `burst` (the default) or `tone`.
+        window: for a source of long recordings, as in `capsx.dataset`.
+        sample_rate: for a source of signals, in hertz.
+        spatial_axes: for a source whose shape does not tell.
         source: the name or path of the pictures, whose own labels and masks are not used. One with
             no splits is divided, so that no picture is in two.
         count: of images; by default 16,000 to train, and 2,000 to validate or to test.
+            Signals have a quarter of that, and volumes a tenth.
 
     Raises:
         CapsxError: the source cannot be read or divided, or is under 12 pixels a side.
@@ -115,17 +150,47 @@ class Planted(_FromSource):
         *arguments: Any,
         markers: Literal["default", "validation"] = "default",
         coarse: bool = False,
+        kind: Literal["burst", "tone"] | None = None,
+        window: int | None = None,
+        sample_rate: float | None = None,
+        spatial_axes: int | None = None,
         **options: Any,
     ) -> None:
+        reading = {"window": window, "sample_rate": sample_rate, "spatial_axes": spatial_axes}
+        self._reading = {name: value for name, value in reading.items() if value is not None}
         super().__init__(*arguments, **options)
-        self.coarse = coarse
-        self.classes, self._patterns = list(_MARKERS[markers]), list(_MARKERS[markers].values())
+        if kind and self.num_axes != 1:
+            raise CapsxError(f"kind={kind} is for signals, which {self.source.name} does not hold.")
+        self.coarse, self.markers, self.kind = coarse, markers, kind or "burst"
+        self._patterns = list(_MARKERS[markers].values())
+        self._name_classes()
+        if self.num_axes != 2:
+            self.group_by_picture()
+
+    def open_source(self, source: str | Path, root: Path | None, split: str) -> Dataset:
+        options = ",".join(f"{name}={value}" for name, value in self._reading.items())
+        if options:
+            has_options = re.search(r":[\w-]+:?=", str(source))
+            source = f"{source}{',' if has_options else ':'}{options}"
+        return super().open_source(source, root, split)
+
+    def _name_classes(self) -> None:
+        names = list(_MARKERS[self.markers])
+        if self.num_axes == 1:
+            self.frequencies = tones.marker_frequencies(self.markers, *self.preprocessing.size)
+            rate = self.preprocessing.sample_rate
+            names = [tones.frequency_name(frequency, rate) for frequency in self.frequencies]
+        self.classes = names if self.num_axes == 2 else [*names, "none"]
 
     @cached_property
     def labels(self) -> Tensor:
-        return torch.arange(len(self)) % len(self.classes)
+        present = self.classes if self.split == "train" else self._patterns
+        return torch.arange(len(self)) % len(present)
 
-    def redrawn(self, size: tuple[int, int]) -> Self:
+    def mask(self, index: int) -> Tensor | None:
+        return None if self.kind == "tone" else super().mask(index)
+
+    def redrawn(self, size: tuple[int, ...]) -> Self:
         """The same data at another size, with sharp patterns that resizing would have blurred."""
         if min(size) < _SMALLEST_SIDE:
             raise CapsxError(
@@ -133,17 +198,31 @@ class Planted(_FromSource):
             )
         data = copy.copy(self)
         data.preprocessing = dataclasses.replace(self.preprocessing, size=size)
+        data._name_classes()
         return data
 
-    def compose(self, index: int) -> tuple[Tensor, tuple[slice, slice]]:
-        picture, top, left, _ = self._draws[index].tolist()
-        image = self._background(picture % len(self.source))
-        height, width = self.preprocessing.size
-        pattern = self._marker(self._patterns[self.labels[index]], min(height, width))
-        side = len(pattern)
-        top, left = top % (height - side + 1), left % (width - side + 1)
-        place = (slice(top, top + side), slice(left, left + side))
-        image[:, *place] = pattern
+    def compose(self, index: int) -> tuple[Tensor, _Place]:
+        picture, *draws = self._draws[index].tolist()
+        image, size = self._background(picture % len(self.source)), self.preprocessing.size
+        label = int(self.labels[index])
+        if self.num_axes == 1:
+            image = tones.standardised(image)
+        if label == len(self._patterns):
+            return image, (slice(0),)
+        if self.num_axes == 1:
+            phase = 2 * math.pi * draws[1] / 2**31
+            marker = tones.wave(self.kind, self.frequencies[label], phase, *size)
+        else:
+            marker = self._marker(self._patterns[label], min(size))
+        side = len(marker)
+        starts = [draw % (length - side + 1) for draw, length in zip(draws, size, strict=False)]
+        place = tuple(slice(start, start + side) for start in starts)
+        if self.num_axes == 1:
+            image[:, *place] += marker
+        elif self.num_axes == 2 or image.min() == image.max():
+            image[:, *place] = marker
+        else:  # a volume has no fixed black and white
+            image[:, *place] = torch.where(marker, image.max(), image.min())
         return image, place
 
     def _marker(self, pattern: Tensor, image_side: int) -> Tensor:
@@ -168,16 +247,16 @@ class Pairs(_FromSource):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        if self.num_axes != 2:
+            raise CapsxError(f"pairs is made of images, not of {input_noun(self.num_axes)}s.")
         if len(self.source.labels.unique()) < 2:
             raise CapsxError(f"{self.source.name} needs two classes to be a source of pairs.")
         self.classes = self.source.classes
         self.top_k = 1 if self.split == "train" else 2
         self.labels = self.source.labels[self._pictures]
-        if self.groups is None:  # a digit comes again in other quadrants, where no search finds it
-            whose = f"{self.source.name} {self.split}"
-            self.groups = [f"{whose} #{picture}" for picture in self._pictures.tolist()]
+        self.group_by_picture()
 
-    def compose(self, index: int) -> tuple[Tensor, tuple[slice, slice]]:
+    def compose(self, index: int) -> tuple[Tensor, _Place]:
         digit, quadrant, other_digit, further = self._draws[index].tolist()
         image = torch.zeros(self.preprocessing.shape)
         if self.split != "train":
@@ -186,7 +265,7 @@ class Pairs(_FromSource):
             self._paste(image, int(others[other_digit % len(others)]), other_quadrant)
         return image, self._paste(image, digit % len(self.source), quadrant)
 
-    def _paste(self, image: Tensor, digit: int, quadrant: int) -> tuple[slice, slice]:
+    def _paste(self, image: Tensor, digit: int, quadrant: int) -> _Place:
         height, width = (side // 2 for side in image.shape[1:])
         row, column = divmod(quadrant % 4, 2)
         place = (
