@@ -49,6 +49,18 @@ def write_dicom(path: str) -> None:
     scan.save_as(path, enforce_file_format=True)
 
 
+def use_nifti() -> None:
+    Path("scans").mkdir()
+    if find_spec("nibabel"):
+        import nibabel
+
+        voxels = torch.rand(2, 3, 4).numpy()
+        nibabel.save(nibabel.Nifti1Image(voxels, torch.eye(4).numpy()), "scans/a.nii")
+    else:
+        Path("scans/a.nii").write_bytes(bytes(352))
+    assert capsx.dataset("scans", labelled=False)[0][0].shape == (1, 2, 3, 4)
+
+
 def use_ray() -> None:
     results = capsx.benchmark(
         out="on-ray",
@@ -61,7 +73,7 @@ def use_ray() -> None:
     assert results.rows and not results.failed, results.failed
 
 
-FEATURES = {"backbones": use_backbones, "dicom": use_dicom, "ray": use_ray}
+FEATURES = {"backbones": use_backbones, "dicom": use_dicom, "nifti": use_nifti, "ray": use_ray}
 
 
 def refusal_of(extra: str) -> str:

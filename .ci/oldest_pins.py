@@ -5,7 +5,7 @@ import re
 from declared_requirements import requirements_of_capsx
 
 #: The extras that add features. The others hold contributors' tools.
-EXTRAS = ("dicom", "ray")
+EXTRAS = ("dicom", "nifti", "ray")
 
 
 def pin(requirement: str) -> str:

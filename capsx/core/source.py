@@ -21,6 +21,15 @@ class Source:
     preprocessing: Preprocessing | None = None  #: what made the input from the original
     inverted: bool = False  #: dark and light were swapped after that
     group: str | None = None  #: its patient or other group
+    #: The millimetres that a scan spans along each axis, which resizing does not change. Its axes
+    #: run to the patient's right, to the front and up.
+    extent: tuple[float, ...] | None = None
+
+    def spacing(self, size: Sequence[int]) -> tuple[float, ...] | None:
+        """The millimetres between a scan's voxels, once it has this size."""
+        if self.extent is None:
+            return None
+        return tuple(span / side for span, side in zip(self.extent, size, strict=True))
 
     def prepared_mask(self) -> Tensor | None:
         """The true mask, cropped and resized as the image was."""

@@ -1,22 +1,17 @@
 """A data set of image files, each read only when it is asked for."""
 
-import copy
-import dataclasses
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from capsx.core.dataset import checked_batch, item_labels, redefines
 from capsx.core.preprocessing import Preprocessing
+from capsx.data.file_dataset import FileDataset
 from capsx.data.file_values import file_values, fit_files
 from capsx.data.folders.tree import natural_order
 from capsx.data.images import read_all_prepared, read_image, read_prepared
-from capsx.data.masks.prepared import prepared_mask
-from capsx.data.masks.reading import read_mask
 from capsx.data.pixel_range import PixelRange, Rescalable, StoredValues
 
 
@@ -28,7 +23,7 @@ def ordered_classes(names: Iterable[str]) -> list[str]:
     return sorted(unique, key=natural_order)
 
 
-class ImageFiles(Rescalable):
+class ImageFiles(FileDataset, Rescalable):
     """`files` pairs each path with a class name; `masks`, if given, has each one's mask files.
 
     With no `classes` there are no labels, and the names in `files` are not read.
@@ -36,32 +31,6 @@ class ImageFiles(Rescalable):
 
     #: True where most files are known by their headers, so that one of zeros and ones may be left.
     refuses_dark_files = False
-    #: True if capsx chose its size, as the commonest of its images.
-    size_is_fitted = False
-    #: True if a square mask is known to show the whole of its oblong image.
-    stretches_masks = False
-
-    def __init__(
-        self,
-        files: Sequence[tuple[Path, str]],
-        classes: Sequence[str],
-        preprocessing: Preprocessing,
-        masks: Sequence[Sequence[Path]] | None = None,
-    ) -> None:
-        numbers = {name: index for index, name in enumerate(classes)}
-        self._paths = [str(path.absolute()) for path, _ in files]
-        self.set_masks(masks)
-        self.labelled = bool(classes)
-        if self.labelled:
-            self.labels = torch.tensor([numbers[name] for _, name in files], dtype=torch.long)
-        self.classes, self.preprocessing = list(classes), preprocessing
-
-    def set_masks(self, masks: Sequence[Sequence[Path]] | None) -> None:
-        self._masks = [[path.absolute() for path in paths] for paths in masks or ()]
-
-    @property
-    def paths(self) -> Sequence[str]:
-        return self._paths
 
     @cached_property
     def stored_values(self) -> StoredValues:
@@ -69,14 +38,6 @@ class ImageFiles(Rescalable):
 
     def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
         return fit_files([self._paths[index] for index in indices])
-
-    def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
-        data = copy.copy(self)
-        data.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
-        return data
-
-    def __len__(self) -> int:
-        return len(self._paths)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         return self.prepared(index, self.preprocessing), int(item_labels(self, [index]))
@@ -111,14 +72,3 @@ class ImageFiles(Rescalable):
     def original(self, index: int) -> Tensor:
         pixel_range, window = self.preprocessing.pixel_range, self.preprocessing.window
         return read_image(self._paths[index], pixel_range, warn=False, window=window)
-
-    def mask(self, index: int) -> Tensor | None:
-        return prepared_mask(self, index)
-
-    def original_mask(self, index: int) -> Tensor | None:
-        if not self._masks:
-            return None
-        return read_mask(self._masks[index], Path(self._paths[index]), self.stretches_masks)
-
-    def path(self, index: int) -> str | None:
-        return self._paths[index]

@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from capsx.data.folders.tree import list_folder
 from capsx.data.formats import dicom, pillow
 from capsx.data.formats.floats import prepared, scaled
 from capsx.data.formats.kinds import read_header, reader_for
-from capsx.data.formats.stored import Header, StoredImage, bands
+from capsx.data.formats.stored import Header, StoredImage, bands, naming_faults
 from capsx.data.pixel_range import EIGHT_BITS
 
 File = str | os.PathLike[str]
@@ -220,20 +220,5 @@ def _warn_once(remarks: list[tuple[Readable, str]]) -> None:
         warnings.warn(f"The image {_name(file)} {remark}.{others}", CapsxWarning, stacklevel=3)
 
 
-@contextmanager
-def _naming(file: Readable) -> Iterator[None]:
-    """Turn whatever goes wrong into an error that names the file."""
-    try:
-        yield
-    except Exception as error:  # decoders raise errors of every type on a damaged file
-        if isinstance(error, CapsxError):
-            cause = str(error)
-        elif isinstance(error, NotImplementedError | ImportError):
-            cause = f"capsx cannot decode its kind ({error}). Convert it to PNG"
-        elif isinstance(error, MemoryError):
-            cause = "there is not enough memory"
-        elif isinstance(error, OSError) and error.filename:
-            cause = str(error.strerror)
-        else:
-            cause = f"it is damaged ({str(error)[:200]})"
-        raise CapsxError(f"Cannot read the image {_name(file)}: {cause.rstrip('.')}.") from error
+def _naming(file: Readable) -> AbstractContextManager[None]:
+    return naming_faults(f"the image {_name(file)}", "PNG")

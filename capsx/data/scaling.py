@@ -29,6 +29,7 @@ from capsx.data.image_dataset import ImageFiles
 from capsx.data.images import Readable
 from capsx.data.pixel_range import PLAIN_RANGES, PixelRange, Rescalable, range_note, written
 from capsx.data.views import View, rows_in_underlying, underlying
+from capsx.data.volumes.dataset import OWN_SCALE_NOTE, VolumeFiles
 
 _Data = TypeVar("_Data", bound=Rescalable)
 _GLANCE, _SAMPLE = 8, 64
@@ -36,7 +37,7 @@ _ADVICE = "Say which values are black and white with pixel_range=LOW..HIGH."
 
 
 def on_given_scale(data: Dataset, pixel_range: PixelRange) -> Dataset:
-    if not isinstance(data, Rescalable):
+    if not isinstance(data, Rescalable | VolumeFiles):
         raise CapsxError(
             f"{data.name} scales its own pixels; pixel_range= is for image files and .npz files."
         )
@@ -46,6 +47,9 @@ def on_given_scale(data: Dataset, pixel_range: PixelRange) -> Dataset:
         data.refuses_dark_files = False
     notes = [note for note in data.notes if "pixel_range=" not in note]
     data.notes = [*notes, f"{written(pixel_range)} is read as black to white, as given."]
+    if isinstance(data, VolumeFiles):
+        data.notes = [*data.notes, *data.size_notes()]
+        return data
     # Giving a range is the way to open a large set without reading it, and this is only a note.
     values = (
         file_values(even_sample(data.paths, _SAMPLE))
@@ -59,6 +63,8 @@ def on_given_scale(data: Dataset, pixel_range: PixelRange) -> Dataset:
 
 def on_fitting_scale(data: Dataset, training: Callable[[], Dataset]) -> Dataset:
     """The data in the range that fits its training images, which no other split can change."""
+    if isinstance(data, VolumeFiles):
+        data.notes = [*data.notes, OWN_SCALE_NOTE, *data.size_notes()]
     if not isinstance(data, Rescalable):
         return data
     if isinstance(data, ImageFiles):
@@ -123,7 +129,9 @@ def on_own_scale(training: Dataset) -> Dataset:
 def in_pixel_range(data: Dataset, pixel_range: PixelRange | None) -> Dataset:
     """`data` in the range of other images, if they have one, so that its copies of them match."""
     whole = underlying(data)
-    if not isinstance(whole, Rescalable) or pixel_range in (None, whole.preprocessing.pixel_range):
+    if not isinstance(whole, Rescalable | VolumeFiles):
+        return data
+    if pixel_range in (None, whole.preprocessing.pixel_range):
         return data
     return _seen_through(data, whole.with_pixel_range(pixel_range))
 
@@ -162,6 +170,8 @@ def on_models_scale(data: Dataset, model: Architecture) -> Dataset:
         whole = underlying(data)
         rescaled = on_models_scale(whole, model)
         return data if rescaled is whole else _seen_through(data, rescaled)
+    if isinstance(data, VolumeFiles) and not data.range_is_given:
+        return data.with_pixel_range(model.preprocessing.pixel_range)
     if not isinstance(data, Rescalable) or data.range_is_given:
         return data
     ours = data.preprocessing.pixel_range

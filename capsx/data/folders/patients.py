@@ -12,6 +12,7 @@ from capsx.data.formats import dicom
 from capsx.data.formats.kinds import reader_for
 from capsx.data.splits.groups import group_name, is_blank
 from capsx.data.splits.names import split_named
+from capsx.data.volumes.series import dicom_files
 
 _GLANCE = 8
 #: Folders such as part_1, 40X and 224x224 divide images in some other way than by their source.
@@ -119,7 +120,8 @@ def dicom_patients(paths: Sequence[str]) -> list[str] | None:
 
 def _patient_id(path: str) -> str:
     try:
-        patient = dicom.patient_id(Path(path)) if reader_for(Path(path)) is dicom else ""
+        file = dicom_files(Path(path))[0] if Path(path).is_dir() else Path(path)
+        patient = dicom.patient_id(file) if reader_for(file) is dicom else ""
     except Exception:  # reading its image will say what is wrong
         return ""
     return "" if is_blank(patient) else patient

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.class_names import check_one_spelling, chosen_classes, left_out_note, match_names
-from capsx.data.file_values import usual_shape
+from capsx.data.file_dataset import FileDataset
+from capsx.data.file_opening import open_files
 from capsx.data.folders.doubts import check_are_classes, classes_in_patients, nested_copies
 from capsx.data.folders.layout import WHOLE, FolderLayout, NoClassFolders, find_layout
 from capsx.data.folders.patients import sources_in_classes
 from capsx.data.folders.tree import Folder, list_folder
-from capsx.data.image_dataset import ImageFiles, ordered_classes
+from capsx.data.image_dataset import ordered_classes
 from capsx.data.masks.pairing import Masks, masks_of, take_masks
 from capsx.data.splits.names import choose_split, split_named, split_notes
 from capsx.data.summary import by_kind, is_document
+from capsx.data.volumes.series_folders import list_scans
 from capsx.drawing.words import listed
 
 #: (path, class name) pairs.
@@ -43,9 +45,9 @@ def class_files(root: Path, split: str) -> tuple[list[tuple[Path, str]], list[st
     return files[_chosen_split(layout, split, root)], _classes(files), len(files) < 2
 
 
-def labels_by_folders(root: Path) -> dict[str, str]:
+def labels_by_folders(root: Path, series: bool = False) -> dict[str, str]:
     """The class folder of each image in any split, by the image's absolute path."""
-    tree = list_folder(root)
+    tree = list_scans(root, series)
     with warnings.catch_warnings(action="ignore"):
         take_masks(tree)
         files = _labelled_files(_class_folders(tree), root)
@@ -59,7 +61,7 @@ def read_folder(
     splits: bool = True,
     split_folder_names: Mapping[str, str] = {},
     classes: Sequence[str] = (),
-) -> tuple[ImageFiles, list[str] | None]:
+) -> tuple[FileDataset, list[str] | None]:
     """One split, and each image's source if the folders inside the classes seem to be sources.
 
     `masks` is their folder, or whether to look for them. `splits` is whether to look for those.
@@ -72,10 +74,9 @@ def read_folder(
     images = [path for path, _ in files[chosen]]
     if not images:
         raise CapsxError(f"The {chosen} split of {root} has no images of those classes.")
-    # All splits take their size and colour from the training images.
-    shape = usual_shape([path for path, _ in files.get("train") or files[chosen]])
     names = classes or _classes(files)
-    data = ImageFiles(files[chosen], names, shape, masks_of(images, found, masks))
+    training = [path for path, _ in files.get("train") or files[chosen]]
+    data = open_files(files[chosen], names, training, masks_of(images, found, masks))
 
     present = files.keys() - {WHOLE}
     used = {path for pairs in files.values() for path, _ in pairs}

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from capsx.core.errors import CapsxError
@@ -68,6 +69,10 @@ class TableBeside:
         return [list(map(str, marks))] if is_one_hot and 2 * len(flags) > len(self.columns) else []
 
     @property
+    def names_series(self) -> bool:
+        return any(map(os.path.isdir, islice(self.rows, 1)))
+
+    @property
     def may_hold_labels(self) -> bool:
         """Whether any column is more than an id, or a detail such as the age or the width."""
         titles = [column.heading or "?" for column in self.columns]
@@ -90,7 +95,8 @@ class TableBeside:
 
 def tables_beside(tree: Folder, images: str | Path | None = None) -> list[TableBeside]:
     """`images` is the folder of the images, if the user named one."""
-    finder_in = cache(lambda folder: ImageFinder(folder, images))
+    series = any(image.is_dir() for image in islice(tree.images(), 1))
+    finder_in = cache(lambda folder: ImageFinder(folder, images, series))
     found: list[TableBeside] = []
     for folder, file in _candidates(tree):
         with suppress(CapsxError, OSError), warnings.catch_warnings(action="ignore"):
@@ -147,7 +153,7 @@ def labelling_tables(root: Path, tables: list[TableBeside]) -> list[TableBeside]
     if not tables:
         return []
     try:
-        folder_of = labels_by_folders(root)
+        folder_of = labels_by_folders(root, tables[0].names_series)
     except NoClassFolders:
         return labelled or tables
     except CapsxError:

@@ -118,5 +118,5 @@ def names_a_person(name: str) -> bool:
 
 def only_says_images(name: str) -> bool:
     """Whether a folder's name, such as "images", says nothing of a class or a split."""
-    pattern = r"(?:(?:all|raw|original|jpe?g|png)[\s_-]*)?(?:images?|imgs?)"
+    pattern = r"(?:(?:all|raw|original|jpe?g|png)[\s_-]*)?(?:images?|imagest[rs]|imgs?)"
     return bool(re.fullmatch(pattern, name, re.IGNORECASE))

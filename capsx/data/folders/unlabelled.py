@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from capsx.core.errors import CapsxError
-from capsx.data.file_values import usual_shape
+from capsx.data.file_dataset import FileDataset
+from capsx.data.file_opening import open_files
 from capsx.data.folders.tree import Folder
-from capsx.data.image_dataset import ImageFiles
 from capsx.data.masks.pairing import Masks, are_masks, masks_of, take_masks
 from capsx.data.splits.names import choose_split, split_named, split_notes
 
@@ -17,7 +17,7 @@ def read_unlabelled(
     masks: Path | bool = True,
     splits: bool = True,
     split_folder_names: Mapping[str, str] = {},
-) -> ImageFiles:
+) -> FileDataset:
     """Every image, unless the folder is divided into splits. The options are `read_folder`'s."""
     found = take_masks(tree, masks if isinstance(masks, Path) else None) if masks else Masks()
     if masks:
@@ -28,7 +28,7 @@ def read_unlabelled(
     if not images:
         raise CapsxError(f"There are no images in {tree.path}.")
     files = [(path, "") for path in images]
-    data = ImageFiles(files, [], usual_shape(images), masks_of(images, found, masks))
+    data = open_files(files, [], images, masks_of(images, found, masks))
     data.unsplit = len(parts) < 2
     data.split_sizes = {name: len(list(folder.images())) for name, folder in parts.items()}
     data.notes = [*(split_notes(parts, split) if parts else ()), *found.notes]

@@ -52,13 +52,31 @@ def _start(path: Path) -> bytes:
         return stream.read(132)
 
 
-def _suffix(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     return ".nii" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+
+
+def stem_of(path: Path) -> str:
+    """Its name without its suffix, of which .nii.gz is one. The folder of a series has none."""
+    if is_nifti(path):
+        return path.name[: path.name.lower().rindex(".nii")]
+    return path.name if suffix_of(path) not in SUFFIXES and path.is_dir() else path.stem
+
+
+def is_nifti(path: Path) -> bool:
+    return suffix_of(path) == ".nii"
+
+
+def is_dicom(path: Path) -> bool:
+    try:
+        return path.is_file() and is_image(path) and reader_for(path) is dicom
+    except Refusal:
+        return False
 
 
 def is_image(path: Path) -> bool:
     """By suffix, so that a corrupt image is reported, and else by how the file starts."""
-    suffix = _suffix(path)
+    suffix = suffix_of(path)
     if suffix == ".npy":
         return not _is_list_of_numbers(path)
     if suffix in SUFFIXES:
@@ -85,7 +103,7 @@ def _is_list_of_numbers(path: Path) -> bool:
 
 def reader_for(path: Path) -> Reader:
     """By content first, since files are often misnamed."""
-    start, suffix = _start(path), _suffix(path)
+    start, suffix = _start(path), suffix_of(path)
     if start[128:] == b"DICM":  # its first 128 bytes may be a TIFF's
         return dicom
     if phoenix.starts_as_phoenix(start):

@@ -1,6 +1,7 @@
 """An image's values as its file stores them, and the checks that every format shares."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,9 +69,28 @@ def too_large() -> Refusal:
 
 def volume(what: str) -> Refusal:
     return Refusal(
-        f"it is a volume ({what}), and capsx reads 2-D images. Save each slice that you want "
-        "as a file of its own"
+        f"it is a volume ({what}), where a 2-D image is needed. Save each slice that you want as "
+        "a file of its own. A data set or a model of volumes takes NIfTI and DICOM"
     )
+
+
+@contextmanager
+def naming_faults(name: str, plain_format: str) -> Iterator[None]:
+    """Turn whatever goes wrong into an error that names the file, as "the image a.png"."""
+    try:
+        yield
+    except Exception as error:  # decoders raise errors of every type on a damaged file
+        if isinstance(error, CapsxError):
+            cause = str(error)
+        elif isinstance(error, NotImplementedError | ImportError):
+            cause = f"capsx cannot decode its kind ({error}). Convert it to {plain_format}"
+        elif isinstance(error, MemoryError):
+            cause = "there is not enough memory"
+        elif isinstance(error, OSError) and error.filename:
+            cause = str(error.strerror)
+        else:
+            cause = f"it is damaged ({str(error)[:200]})"
+        raise CapsxError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
 
 
 def bands(height: int, width: int) -> Iterator[slice]:

@@ -49,6 +49,8 @@ class ListingOptions:
     labelled: bool = True
     #: A folder of masks, in place of a column.
     masks: Path | None = None
+    #: A row may name a folder of DICOM slices, as one volume.
+    series: bool = False
 
     @property
     def class_names(self) -> list[str]:

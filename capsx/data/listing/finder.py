@@ -14,6 +14,7 @@ from capsx.data.folders.tree import is_hidden
 from capsx.data.formats.kinds import SUFFIXES
 from capsx.data.listing.headings import mentions_masks
 from capsx.data.splits.names import split_mentioned
+from capsx.data.volumes.series_folders import is_series, list_scans
 
 MAX_FILES = 5_000_000
 #: A path below the folder of images, one name for each level.
@@ -21,7 +22,8 @@ Parts = tuple[str, ...]
 
 
 def is_image_name(cell: str) -> bool:
-    return "." in cell and cell[cell.rindex(".") :].lower() in SUFFIXES
+    name = cell.lower().replace(".nii.gz", ".nii")
+    return "." in name and name[name.rindex(".") :] in SUFFIXES
 
 
 def path_parts(written: str) -> Parts:
@@ -32,7 +34,11 @@ def path_parts(written: str) -> Parts:
 class ImageFinder:
     """Takes a path as it is written if that is a file, and otherwise searches below one folder."""
 
-    def __init__(self, listing_folder: Path, images: str | Path | None = None) -> None:
+    def __init__(
+        self, listing_folder: Path, images: str | Path | None = None, series: bool = False
+    ) -> None:
+        """With `series`, a folder of DICOM slices is one image."""
+        self._series = series
         self.root = os.path.abspath(listing_folder)
         self._bases = [self.root, os.getcwd()]
         self.root_was_named = images is not None
@@ -97,8 +103,14 @@ class ImageFinder:
         if not folders:
             return []
         top = os.path.commonpath(list(folders))
-        paths = (os.path.join(top, *parts) for parts in _images_below(top))
+        paths = (os.path.join(top, *parts) for parts in self._below(top))
         return [path for path in paths if path not in listed]
+
+    def _below(self, top: str) -> Iterator[Parts]:
+        if not self._series:
+            return _images_below(top)
+        scans = list_scans(Path(top), series=True).images()
+        return filter(None, (scan.relative_to(top).parts for scan in scans))
 
     def _as_written(self, written: str) -> str | None:
         unix = written.replace("\\", "/")
@@ -106,7 +118,7 @@ class ImageFinder:
             for base in self._bases:
                 path = os.path.join(base, os.path.expanduser(spelling))
                 folder, name = os.path.split(path)
-                if name in self._files_in(folder):
+                if name in self._files_in(folder) or (self._series and is_series(Path(path))):
                     return os.path.realpath(path) if ".." in spelling else os.path.normpath(path)
         return None
 
@@ -146,10 +158,11 @@ class ImageFinder:
     def _by_name(self) -> dict[str, list[Parts]]:
         """Each image under its name, both with its suffix and without."""
         index = defaultdict(list)
-        for parts in _images_below(self.root):
+        for parts in self._below(self.root):
             name = _key(parts[-1])
             index[name].append(parts)
-            index[name.rpartition(".")[0]].append(parts)
+            if not self._series or is_image_name(name):
+                index[name.removesuffix(".gz").rpartition(".")[0]].append(parts)
         return index
 
     @cached_property

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.class_names import StatedClasses, chosen_classes, left_out_note
-from capsx.data.file_values import usual_shape
+from capsx.data.file_dataset import FileDataset
+from capsx.data.file_opening import open_files
 from capsx.data.folders.tree import is_hidden
-from capsx.data.image_dataset import ImageFiles, ordered_classes
+from capsx.data.image_dataset import ordered_classes
 from capsx.data.listing.entries import ListedImage, Listing, ListingOptions, read_entries
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import LITERAL_ADVICE
@@ -23,10 +24,10 @@ from capsx.data.splits.names import choose_split, split_mentioned, split_named, 
 from capsx.data.summary import is_document
 
 
-def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
+def read_listing(path: Path, split: str, options: ListingOptions) -> FileDataset:
     """The images of one split, with the classes of all."""
     is_folder = path.is_dir()
-    finder = ImageFinder(path if is_folder else path.parent, options.images)
+    finder = ImageFinder(path if is_folder else path.parent, options.images, options.series)
     files = listings_per_split(path) if is_folder else sibling_listings(path)
     file = files[choose_split(files, split, path) or split] if is_folder else path
     file_split = next((name for name in files if files[name] == file), None)
@@ -65,10 +66,10 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> ImageFiles:
     if {"-1", "0", "1"} <= set(classes):
         notes.append("The label -1, which often means unknown, is a class of its own.")
     training = [entry for entry in everything if entry.split == "train"] or entries
-    data = ImageFiles(
+    data = open_files(
         [(Path(entry.path), entry.label) for entry in kept],
         classes,
-        usual_shape([Path(entry.path) for entry in training]),
+        [Path(entry.path) for entry in training],
         [[Path(entry.mask)] for entry in kept if entry.mask],
     )
     if kept and kept[0].group is not None:

@@ -8,7 +8,7 @@ from capsx.data.folders.tree import only_says_images
 from capsx.data.splits.names import split_named
 
 _WORD = (
-    r"(?:masks?|segmentations?|segm?|segs|gts?|ground[\s_-]?truths?|labels?|annotations?|anno"
+    r"(?:masks?|segmentations?|segm?|segs|gts?|ground[\s_-]?truths?|labels?|labelst[rs]|annotations?|anno"
     r"|trimaps?)"
 )
 _MASK_WORD = re.compile(rf"(?:(?<![a-z]){_WORD}|(?-i:(?<=[a-z])Masks?))(?![a-z])", re.IGNORECASE)

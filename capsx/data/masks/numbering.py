@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from capsx.data.formats.kinds import stem_of
 from capsx.data.masks.names import only_says_masks, plain_name, plain_place
 from capsx.data.splits.names import split_named
 
@@ -37,7 +38,7 @@ def names_below(top: Path, files: Iterable[Path]) -> dict[Path, Name]:
 
 
 def _name(file: Path, top: Path) -> Name:
-    stem = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", file.stem)  # as in TestImage3
+    stem = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", stem_of(file))  # as in TestImage3
     text = "/".join([*plain_place(file.parent, top), plain_name(stem)])
     words = re.findall(r"[^\W\d_]+", text)
     numbered = re.findall(r"([^\W\d_]*)[_(]*(\d+)", text)

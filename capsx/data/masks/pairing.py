@@ -10,7 +10,7 @@ from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.data.folders.tree import Folder, is_hidden, list_folder, only_says_images
-from capsx.data.formats.kinds import is_image
+from capsx.data.formats.kinds import is_image, stem_of
 from capsx.data.masks.names import (
     mentions_masks,
     only_says_masks,
@@ -89,8 +89,12 @@ def masks_in(folder: Path, images: Sequence[Path]) -> Masks:
     homes = []
     for home in dict.fromkeys(image.parent for image in images):
         # With its neighbours known, an image does not get the masks of one that is named like it.
-        files = (file for file in sorted(home.iterdir()) if is_image(file) and not is_hidden(file))
-        entries = [file for file in files if file in known or not mentions_masks(file.stem)]
+        files = (
+            file
+            for file in sorted(home.iterdir())
+            if file in known or (is_image(file) and not is_hidden(file))
+        )
+        entries = [file for file in files if file in known or not mentions_masks(stem_of(file))]
         homes.append(Folder(home, [*entries], []))
     common = Path(os.path.commonpath([home.path for home in homes]))
     top = Folder(Path(common.anchor), [], [])
@@ -188,7 +192,7 @@ class _Images:
         for folder in folders:
             place = plain_place(folder.path, top.path)
             for image in folder.loose_images:
-                name = plain_name(image.stem)
+                name = plain_name(stem_of(image))
                 self.by_place[place, name].append(image)
                 for start in range(1, len(place) + 1):
                     self.by_end[place[start:], name].append(image)
@@ -199,12 +203,12 @@ class _Images:
         for folder in masks.walk():
             place = within + plain_place(folder.path, masks.path)
             for mask in folder.loose_images:
-                for name in (plain_name(mask.stem), *owner_names(mask.stem)):
+                for name in (plain_name(stem_of(mask)), *owner_names(stem_of(mask))):
                     images = self.by_place.get((place, name), [])
                     if not images and by_name_alone:
                         images = self.by_end.get((place, name), [])
                     if len(images) > 1:
-                        images = [image for image in images if image.stem == mask.stem]
+                        images = [image for image in images if stem_of(image) == stem_of(mask)]
                     if len(images) == 1:
                         pairs.append((images[0], mask))
                         break
@@ -288,15 +292,15 @@ def _take_named_masks(tree: Folder, masks: Masks) -> None:
 
 def _named_pairs(files: list[Path]) -> tuple[Pairs, list[Path]]:
     """Among one folder's files: (image, mask), and those named like masks that have no image."""
-    named = [file for file in files if mentions_masks(file.stem)]
+    named = [file for file in files if mentions_masks(stem_of(file))]
     if not named:
         return [], []
     by_name: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        by_name[plain_name(file.stem)].append(file)
+        by_name[plain_name(stem_of(file))].append(file)
     owners: dict[Path, Path] = {}
     for mask in sorted(named, key=lambda file: len(file.name)):  # an owner is settled first
-        fitting = (file for name in owner_names(mask.stem) for file in by_name.get(name, ()))
+        fitting = (file for name in owner_names(stem_of(mask)) for file in by_name.get(name, ()))
         if owner := next((file for file in fitting if file not in owners), None):
             owners[mask] = owner
     images = set(owners.values())
@@ -309,8 +313,10 @@ def _take_twins(tree: Folder, masks: Masks) -> None:
     pairs = []
     for folder in tree.walk():
         files = folder.loose_images
-        jpegs = {file.stem: file for file in files if file.suffix.lower() in (".jpg", ".jpeg")}
-        pairs += [(jpegs[file.stem], file) for file in files if jpegs.get(file.stem, file) != file]
+        jpegs = {stem_of(file): file for file in files if file.suffix.lower() in (".jpg", ".jpeg")}
+        pairs += [
+            (jpegs[stem_of(file)], file) for file in files if jpegs.get(stem_of(file), file) != file
+        ]
     if pairs and _masks_of_photographs(pairs):
         masks.notes.append(f"{pairs[0][1].name} is the mask of {pairs[0][0].name}, and so on.")
         _remove(tree, masks, pairs, [])

@@ -17,18 +17,22 @@ from capsx.data.formats import pillow
 from capsx.data.formats.stored import MAX_PIXELS
 from capsx.data.images import image_size, read_labels
 from capsx.data.masks.labels import has_ringing, marked_pixels, without_ringing
+from capsx.data.volumes.masks import read_volume_mask
+from capsx.data.volumes.scans import is_volume, stored_volume
 
 _MOST_MASK_LEVELS = 8
 _LOSSY = ("JPEG", "MPO", "AVIF")
 
 
 def read_mask(files: Sequence[Path], image: Path, stretch: bool = False) -> Tensor | None:
-    """The union of an image's masks, as (H, W) bool at the image's size; None if it has none.
+    """The union of an image's masks, as bool at the image's size; None if it has none.
 
     With `stretch`, a square mask is taken to show the whole of an oblong image.
     """
     if not files:
         return None
+    if is_volume(image):
+        return read_volume_mask(files, image)
     size = image_size(image)
     union = torch.zeros(size, dtype=torch.bool, device="cpu")
     for file in files:
@@ -52,7 +56,7 @@ def _place(file: Path | Image.Image) -> str:
 def looks_like_mask(file: Path) -> bool:
     """Whether nearly all of its pixels have one of a few levels, unlike a photograph's."""
     try:
-        levels = _levels(file)
+        levels = stored_volume(file) if is_volume(file) else _levels(file)
     except CapsxError:
         return False
     _, counts = np.unique(levels, return_counts=True)

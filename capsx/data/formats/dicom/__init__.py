@@ -1,6 +1,7 @@
-"""Single-frame DICOM images, through pydicom, which is imported when a file needs it."""
+"""DICOM images, through pydicom, which is imported when a file needs it."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,10 @@ def starts_as_dicom(start: bytes) -> bool:
 
 
 def header(path: Path) -> Header:
-    tags = _open(path, stop_before_pixels=True)
+    tags = read_tags(path)
     if "Rows" not in tags or "Columns" not in tags:
         raise Refusal("it is named or marked as DICOM, but holds no image")
-    frames = int(tags.get("NumberOfFrames") or 1)
+    frames = frame_count(tags)
     if frames > 1:
         raise volume(f"a DICOM file of {frames} frames")
     check_size(tags.Rows, tags.Columns)
@@ -37,8 +38,16 @@ def header(path: Path) -> Header:
     return Header((tags.Rows, tags.Columns), is_grey, slope=slope)
 
 
+def read_tags(path: Path) -> Any:
+    return _open(path, stop_before_pixels=True)
+
+
+def frame_count(tags: Any) -> int:
+    return int(tags.get("NumberOfFrames") or 1)
+
+
 def patient_id(path: Path) -> str:
-    return str(_open(path, stop_before_pixels=True).get("PatientID") or "")
+    return str(read_tags(path).get("PatientID") or "")
 
 
 def read(path: Path, as_labels: bool = False) -> StoredImage:
@@ -53,6 +62,14 @@ def read(path: Path, as_labels: bool = False) -> StoredImage:
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         return palette_image(pixels, scan)
     return grey_image(pixels, scan)
+
+
+def grey_frames(path: Path) -> Iterator[StoredImage]:
+    """Each frame of a grey file, in the file's order and by its own slope."""
+    scan = _open(path)
+    count = frame_count(scan)
+    for frame, pixels in enumerate(decode(scan, count).reshape(count, scan.Rows, scan.Columns)):
+        yield grey_image(pixels, scan, frame)
 
 
 def _open(path: Path, stop_before_pixels: bool = False) -> Any:

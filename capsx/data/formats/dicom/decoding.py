@@ -9,8 +9,11 @@ from capsx.data.formats.stored import Refusal, bands, volume
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
 
-def decode(scan: Any) -> np.ndarray:
-    """(H, W) grey or (H, W, 3) RGB. The encoded pixels are taken out of `scan`, to free them."""
+def decode(scan: Any, frames: int = 1) -> np.ndarray:
+    """(H, W) grey or (H, W, 3) RGB, after an axis of `frames` if there are several.
+
+    The encoded pixels are taken out of `scan`, to free them.
+    """
     from pydicom.pixels import as_pixel_options
 
     if not any(tag in scan for tag in _PIXEL_TAGS):
@@ -19,7 +22,7 @@ def decode(scan: Any) -> np.ndarray:
     pixels, properties = decoder.as_array(scan, raw=True, **as_pixel_options(scan))
     for tag in _PIXEL_TAGS:
         scan.pop(tag, None)
-    if pixels.size > scan.Rows * scan.Columns * scan.SamplesPerPixel:
+    if pixels.size > frames * scan.Rows * scan.Columns * scan.SamplesPerPixel:
         raise volume(f"a DICOM file of {len(pixels)} frames")
     if scan.SamplesPerPixel == 3:
         _convert_to_rgb(pixels, str(properties["photometric_interpretation"]))

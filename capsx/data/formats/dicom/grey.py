@@ -20,8 +20,8 @@ from capsx.data.formats.stored import (
 _Range = tuple[float, float]
 
 
-def grey_image(pixels: np.ndarray, scan: Any) -> StoredImage:
-    units = _units(scan)
+def grey_image(pixels: np.ndarray, scan: Any, frame: int = 0) -> StoredImage:
+    units = _units(scan, frame)
     padding = _padding(pixels, scan)
     if padding is not None:  # from here on it widens no range
         pixels[padding] = 0 if padding.all() else pixels.flat[padding.argmin()]
@@ -35,16 +35,18 @@ def grey_image(pixels: np.ndarray, scan: Any) -> StoredImage:
     return image
 
 
-def _group(scan: Any, name: str) -> Any:
-    """Enhanced DICOM keeps rescaling and windows in functional groups."""
-    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        if scan.get(groups) and scan.get(groups)[0].get(name):
-            return scan.get(groups)[0].get(name)[0]
+def functional_group(scan: Any, name: str, frame: int = 0) -> Any:
+    """Enhanced DICOM keeps positions, rescaling and windows in functional groups."""
+    own, shared = "PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"
+    for groups, place in ((own, frame), (shared, 0)):
+        if scan.get(groups) and scan.get(groups)[place].get(name):
+            return scan.get(groups)[place].get(name)[0]
     return scan
 
 
-def slope_of(scan: Any) -> float:
-    return _group(scan, "PixelValueTransformationSequence").get("RescaleSlope") or 1.0
+def slope_of(scan: Any, frame: int = 0) -> float:
+    tags = functional_group(scan, "PixelValueTransformationSequence", frame)
+    return tags.get("RescaleSlope") or 1.0
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,11 @@ class _ModalityUnits:
     are_linear: bool
 
 
-def _units(scan: Any) -> _ModalityUnits:
+def _units(scan: Any, frame: int) -> _ModalityUnits:
     from pydicom import Dataset
     from pydicom.pixels import apply_modality_lut
 
-    tags = _group(scan, "PixelValueTransformationSequence")
+    tags = functional_group(scan, "PixelValueTransformationSequence", frame)
     ends = np.array(_stored_range(scan))
     if table := first_table(tags.get("ModalityLUTSequence"), scan, signed=ends[0] < 0):
         reached = table.look_up(np.arange(table.first, table.last + 1).clip(*ends))
@@ -70,7 +72,7 @@ def _units(scan: Any) -> _ModalityUnits:
             lambda stored: look_up(stored).astype(np.float32), finite_extremes(reached), False
         )
     line = Dataset()  # pydicom ignores a slope with no intercept, and fails on an empty one
-    line.RescaleSlope = slope_of(scan)
+    line.RescaleSlope = slope_of(scan, frame)
     line.RescaleIntercept = tags.get("RescaleIntercept") or 0
 
     def rescale(stored: np.ndarray) -> np.ndarray:
@@ -118,7 +120,7 @@ def _with_window(
     image: StoredImage, pixels: np.ndarray, units: _ModalityUnits, scan: Any
 ) -> StoredImage:
     """With the file's first window, or else its first table, by the standard's section C.11.2."""
-    tags = _group(scan, "FrameVOILUTSequence")
+    tags = functional_group(scan, "FrameVOILUTSequence")
     offered = zip(_numbers(tags, "WindowCenter"), _numbers(tags, "WindowWidth"), strict=False)
     window = next(((centre, width) for centre, width in offered if width > 0), None)
     if window is None:

@@ -1,0 +1,1 @@
+"""Scans in NIfTI and DICOM files, each turned to one orientation and scaled by itself."""

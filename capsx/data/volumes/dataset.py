@@ -1,0 +1,57 @@
+"""A data set of scans, each read only when it is asked for."""
+
+import statistics
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from torch import Tensor
+
+from capsx.core.dataset import item_labels
+from capsx.core.preprocessing import Preprocessing
+from capsx.data.file_dataset import FileDataset
+from capsx.data.volumes.grid import written_size
+from capsx.data.volumes.masks import check_on_grid
+from capsx.data.volumes.scans import PERCENTILES, read_volume, scan_grid
+
+OWN_SCALE_NOTE = (
+    f"Each volume's percentiles {PERCENTILES[0]} and {PERCENTILES[1]} become 0 and 1; "
+    "pixel_range= gives one range for all."
+)
+
+
+class VolumeFiles(FileDataset):
+    """Items are (1, X, Y, Z), with axes that run to the patient's right, to the front and up."""
+
+    def set_masks(self, masks: Sequence[Sequence[Path]] | None) -> None:
+        super().set_masks(masks)
+        for scan, files in zip(self._paths, self._masks, strict=False):
+            for file in files:
+                check_on_grid(file, Path(scan))
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.preprocessing(self.original(index)), int(item_labels(self, [index]))
+
+    @cached_property
+    def thread_safe(self) -> bool:
+        return True
+
+    def original(self, index: int) -> Tensor:
+        return read_volume(Path(self._paths[index]), self.preprocessing.pixel_range)
+
+    def size_notes(self) -> list[str]:
+        """Every header is read for these, so a faulty scan is refused before any work is done."""
+        sides = list(zip(*(scan_grid(Path(path)).extent for path in self._paths), strict=True))
+        least, most = (written_size(tuple(map(end, sides))) for end in (min, max))
+        if least == most:
+            return [f"The volumes are turned to RAS, and span {most} mm."]
+        return [
+            f"The volumes are turned to RAS. They span from {least} to {most} mm, and each is "
+            "stretched to the one size, so their voxels differ in millimetres."
+        ]
+
+
+def median_shape(paths: Sequence[Path]) -> Preprocessing:
+    """The median number of voxels along each axis, since scans seldom share one size."""
+    shapes = [scan_grid(path).upright_shape for path in paths]
+    return Preprocessing(1, tuple(map(statistics.median_low, zip(*shapes, strict=True))))
