@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.api.models import build, construct
-from capsx.core import Architecture, ArrayDataset, Trace
+from capsx.core import resized, Architecture, ArrayDataset, Trace
 from capsx.core.options import Spec
 from capsx.runner.analysis_columns import measure_columns
 from capsx.runtime.modes import evaluating, in_mode
@@ -59,11 +58,11 @@ def differences(first: Outputs, second: Outputs, slack: float = 1.0) -> list[str
 
 def probe_images(shape: Sequence[int]) -> Tensor:
     """A dim image, one of full contrast, and one of bright shapes on black."""
-    channels, height, width = shape
+    channels, *size = shape
     generator = torch.Generator().manual_seed(0)
-    coarse = torch.rand(PROBE_SIZE, channels, 6, 6, generator=generator)
-    grain = torch.rand(PROBE_SIZE, channels, height, width, generator=generator)
-    dim, full, shapes = F.interpolate(coarse, (height, width), mode="bilinear").lerp(grain, 0.3)
+    coarse = torch.rand(PROBE_SIZE, channels, *[6] * len(size), generator=generator)
+    grain = torch.rand(PROBE_SIZE, channels, *size, generator=generator)
+    dim, full, shapes = resized(coarse, size).lerp(grain, 0.3)
     return torch.stack([0.2 * dim, (1.6 * full - 0.3).clamp(0, 1), (4 * shapes - 2).clamp(0, 1)])
 
 

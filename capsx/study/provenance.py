@@ -3,22 +3,35 @@
 from collections.abc import Sequence
 
 from capsx import __version__
-from capsx.core import Architecture, Dataset
+from capsx.core import input_noun, Architecture, Dataset
 from capsx.data.splits.sampling import Limited
 from capsx.data.views import View
+from capsx.study.methods.models import element_noun
 
 
 def provenance(models: Sequence[Architecture], data: Dataset) -> dict[str, str]:
     """The `about` of a page on which these models scored this data."""
     files = checkpoints_of(models)
     in_memory = f"none ({models[0].name} was given in memory)"
+    noun = input_noun(models[0].num_axes)
     images = _images(data) + ("" if data.labelled else ", with no labels")
     return {
         "Checkpoints" if files[1:] else "Checkpoint": ", ".join(files) or in_memory,
         "Data": data.name,
-        "Split": data.split_name or "all images",
-        "Images": images,
+        "Split": data.split_name or f"all {noun}s",
+        f"{noun.capitalize()}s": images,
+        **terms(models[0].num_axes),
         "capsx": __version__,
+    }
+
+
+def terms(num_axes: int) -> dict[str, str]:
+    """The line of a page's `about` that says what its words for images stand for."""
+    if num_axes == 2:
+        return {}
+    return {
+        "Terms": f"an image or a picture here is a {input_noun(num_axes)}, and a pixel is a "
+        f"{element_noun(num_axes)}"
     }
 
 

@@ -51,9 +51,9 @@ def finite(scores: Tensor) -> Tensor:
     return scores.float().cpu()
 
 
-def describe_sample(images: int, of_images: int, units: int) -> str:
+def describe_sample(images: int, of_images: int, units: int, noun: str = "image") -> str:
     if images == of_images:
-        sample = "the 1 image" if images == 1 else f"all {images:,} images"
+        sample = f"the 1 {noun}" if images == 1 else f"all {images:,} {noun}s"
     else:
-        sample = f"a seeded sample of {images:,} of the {of_images:,} images, with the classes in proportion"
+        sample = f"a seeded sample of {images:,} of the {of_images:,} {noun}s, with the classes in proportion"
     return f"{sample} ({counted(units, 'independent unit')})"

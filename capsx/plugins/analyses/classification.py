@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from capsx.core import Analysis, AnalysisRun, Section
+from capsx.core import ANY_AXES, Analysis, AnalysisRun, Section
 from capsx.toolkit import (
     Classification,
     cut_name,
@@ -31,6 +31,8 @@ _UNIT_RANGE = (-0.02, 1.02)
 
 class ClassificationAnalysis(Analysis):
     """Accuracy, AUC and calibration with their intervals, overall and for each class."""
+
+    spatial_axes = ANY_AXES
 
     def measure(self, run: AnalysisRun) -> Classification:
         data, scores = run.data, run.scores

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from capsx.core import Analysis, AnalysisRun, Section
+from capsx.core import ANY_AXES, Analysis, AnalysisRun, Section
 from capsx.toolkit import Duplicates, counted, find_conflicts, render_section
 
 _MOST_PICTURES, _MOST_COPIES = 200, 10
@@ -13,6 +13,7 @@ class DuplicatesAnalysis(Analysis):
     """The pictures that occur more than once, and whether their labels or splits differ."""
 
     needs_labels = False
+    spatial_axes = ANY_AXES
 
     def measure(self, run: AnalysisRun) -> Duplicates:
         return find_conflicts(run.data)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,10 @@ def plan_experiments(grid: Grid, dry_run: bool, device: str = "cpu") -> list[Pla
         planned += on_each_source
     seeds = list(dict.fromkeys(grid.seeds))
     folded = [folds_of(source, grid.folds) for source in sources]
+    named = {str(spec) for spec in sweep(_architectures_asked(grid))}
     for folds, (architecture, router), seed in itertools.product(folded, networks, seeds):
+        if architecture not in named and not _takes(architecture, [folds[0]]):
+            continue
         label = f"{architecture}/{router}" if router else architecture
         if len(seeds) > 1:
             label += f"/seed{seed}"
@@ -81,14 +85,23 @@ def plan_experiments(grid: Grid, dry_run: bool, device: str = "cpu") -> list[Pla
     return sorted(planned, key=lambda item: datasets.index(item.source.label))
 
 
-def architectures_left_out(grid: Grid) -> list[str]:
+def architectures_left_out(grid: Grid, sources: Sequence[DataSource]) -> list[str]:
     """Those that "all" does not stand for, since they would download weights."""
     asked = _architectures_asked(grid)
     if "all" not in asked:
         return []
     named = {spec.name for spec in sweep(asked)}
     others = [name for name in registry.available("architecture") if name not in named]
-    return [name for name in others if _needs_pretrained_weights(name)]
+    return [name for name in others if _needs_pretrained_weights(name) and _takes(name, sources)]
+
+
+def _takes(architecture: str, sources: Sequence[DataSource]) -> bool:
+    """Whether it is for the signals, images or volumes of any of these."""
+    try:
+        declared = registry.load("architecture", architecture).spatial_axes
+    except PluginError:
+        return True  # a broken plugin stays in the grid, where it is reported
+    return any(source.num_axes in declared for source in sources)
 
 
 def _architectures_asked(grid: Grid) -> list[Any]:
@@ -132,7 +145,8 @@ def _networks_to_train(grid: Grid) -> list[tuple[str, str]]:
         routed = False
         with contextlib.suppress(PluginError):
             routed = takes_router(spec.name)
-            make_blueprint(str(spec), (1, 1, 1), 2, grid.preset if grid.architectures else None)
+            any_shape = (1,) * (1 + min(registry.load("architecture", spec.name).spatial_axes))
+            make_blueprint(str(spec), any_shape, 2, grid.preset if grid.architectures else None)
         its_routers = routers if routed and routers else [""]
         networks += [(str(spec), router) for router in its_routers]
     return networks

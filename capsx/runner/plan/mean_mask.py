@@ -20,7 +20,7 @@ class MeanMask(Explainer):
 
     label = "mean-mask"
     control = True
-    mask: Tensor  #: (H, W), at the model's size
+    mask: Tensor  #: (*S), at the model's size
 
     @classmethod
     def of(cls, data: Dataset) -> "MeanMask":
@@ -40,4 +40,4 @@ class MeanMask(Explainer):
         return key_of(self.mask)
 
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
-        return self.mask.to(batch.images).repeat(len(batch.images), 1, 1)
+        return self.mask.to(batch.images).repeat(len(batch.images), *[1] * self.mask.ndim)

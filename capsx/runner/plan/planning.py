@@ -126,7 +126,8 @@ class Plan:
             settings["include seen"] = True
         if grid.folds:
             settings["folds"] = grid.folds
-        if left_out := architectures_left_out(grid):
+        sources = [item.source for item in self.experiments]
+        if left_out := architectures_left_out(grid, sources):
             settings["left out, for needing pretrained weights"] = ", ".join(left_out)
         if pairs := self.pairs_left_out():
             settings["left out, as costly pairs"] = ", ".join(pairs)
@@ -154,7 +155,7 @@ def make_plan(
     names = {as_labelled(name, known): text for name, text in grid.names.items()}
     grid = replace(grid, names=names)
     _warn_of_unused_names(grid, {*known, *grid.protocols})
-    if left_out := architectures_left_out(grid):
+    if left_out := architectures_left_out(grid, [item.source for item in experiments]):
         logging.getLogger("capsx").warning(
             "Left out, for needing pretrained weights: %s. Name an architecture to include it.",
             ", ".join(left_out),

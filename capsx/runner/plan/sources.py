@@ -71,6 +71,11 @@ class DataSource:
         self.label = self.scored.name if self.scored else str(given)
 
     @property
+    def num_axes(self) -> int:
+        """Data that a dry run has not downloaded is taken for images, as all such data is."""
+        return 2 if self.scored is None else self.scored.preprocessing.num_axes
+
+    @property
     def training_data(self) -> Dataset:
         return self.division.training
 

@@ -73,7 +73,8 @@ def inspect(
             split. By default it is the first of the largest class.
         capsule_types: find the images that excite each type of the first capsule layer most.
         dimensions: show what each dimension of a class capsule encodes.
-        robustness: measure accuracy under noise, blur, lower contrast and rotation.
+        robustness: measure accuracy under noise, blur, lower contrast and rotation; for
+            signals, under noise, smoothing, a lower amplitude and a shift in time.
         robustness_images: the size of the sample for that and for the shortcut test. By default
             it is 1,000, but 300 for the robustness of a model of more than 64 × 64 pixels.
         shortcut: a stamp, such as a caliper, whose effect on the predictions is set beside a

@@ -38,7 +38,10 @@ class Outcomes:
                         f"An analysis cannot be called {name!r}, a key of inspect.json."
                     )
                 analysis = each if isinstance(each, Analysis) else _create_unasked(each)
-                self.run.require_labels_for(analysis)
+                takes = {2, self.run.models[0].num_axes} & set(analysis.spatial_axes)
+                if analysis is not each and not takes:
+                    continue  # nobody misses an analysis of signals on a page about images
+                self.run.require_data_for(analysis)
                 analysis.check(self.run)
                 ready[name] = analysis
         return ready

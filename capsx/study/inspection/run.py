@@ -11,6 +11,7 @@ from capsx.api.fold_models import FoldModels
 from capsx.api.passes import BATCH_SIZE, class_scores, stream
 from capsx.api.plugin_calls import unmet_need
 from capsx.core import Analysis, AnalysisRun, Architecture, Dataset, ImageBatch
+from capsx.core.axes import unfit_axes
 from capsx.core.errors import NotApplicable, PluginError
 from capsx.core.origins import origin
 from capsx.data.splits.sampling import strata, stratified_order
@@ -35,13 +36,15 @@ class StreamingRun(AnalysisRun):
         self._group_ids: np.ndarray | None = None
         self._title = ""
 
-    def require_labels_for(self, analysis: Analysis) -> None:
+    def require_data_for(self, analysis: Analysis) -> None:
+        if reason := unfit_axes(analysis.spatial_axes, self.models[0].num_axes):
+            raise NotApplicable(reason)
         if analysis.needs_labels and not self.data.labelled:
             raise NotApplicable("it needs labels, and these images have none")
 
     def measure(self, name: str, analysis: Analysis) -> Any:
         """The analysis's result. Raises `NotApplicable` with the reason if it has none."""
-        self.require_labels_for(analysis)
+        self.require_data_for(analysis)
         has_masks = "masks" in analysis.requires and any(
             self.data.mask(index) is not None for index in range(len(self.data))
         )

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from capsx.core import input_noun
 from capsx.core.options import Spec
 from capsx.drawing.paper.methods import Citation, Words, cite, cited_list
 from capsx.drawing.words import counted
+from capsx.study.methods.models import element_noun, size_words
 from capsx.study.methods.statistics import interval_words
 
 
@@ -22,21 +24,23 @@ def inspection_words(results: Mapping[str, Any], seed: int) -> Words:
     if classification := results.get("classification"):
         words += interval_words(classification.auc is not None)
     if evidence := results.get("evidence"):
-        features = "the model's features there" if evidence.layers else "the pixels around them"
-        height, width = evidence.crop_size
+        num_axes = len(evidence.input_size)
+        around = f"the {element_noun(num_axes)}s around them"
+        features = "the model's features there" if evidence.layers else around
+        studied = counted(evidence.images, input_noun(num_axes))
         words += [
-            f"For the evidence, the heatmaps of {counted(evidence.images, 'image')} were made by "
+            f"For the evidence, the heatmaps of {studied} were made by "
             f"{evidence.method}",
             explainer_citation(evidence.method),
             f", and their peaks were grouped by k-means on {features}. Reliance on a group was "
-            f"measured by hiding {height} × {width} pixels around each peak, against an equal "
+            f"measured by hiding {size_words(evidence.crop_size)} around each peak, against an equal "
             "patch elsewhere. ",
         ]
     return words
 
 
-def ranking_words(decodes: bool, method: str | None) -> Words:
-    words: Words = ["Each image was ranked within its class by the model's score for that class"]
+def ranking_words(decodes: bool, method: str | None, noun: str = "image") -> Words:
+    words: Words = [f"Each {noun} was ranked within its class by the model's score for that class"]
     words += [cite("method ranking"), ". "]
     if decodes:
         words += ["Images were compared with their decodings by SSIM", cite("method ssim"), ". "]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from capsx.core import Architecture
+from capsx.core import input_noun, Architecture
 from capsx.core.options import Spec
 from capsx.drawing.paper.methods import Words, cite
 from capsx.drawing.words import listed
@@ -16,10 +16,24 @@ _SCHEDULES = {
     "decay": "a learning rate of {lr}, multiplied by {decay} after each epoch",
 }
 _SWITCHES = {
-    "standardise": "Inputs were standardised by the training images' mean and standard deviation",
+    "standardise": "Inputs were standardised by the training {noun}s' mean and standard deviation",
     "balance": "Every class was drawn equally often",
-    "keep_best": "The epoch with the best balanced accuracy on validation images was kept",
+    "keep_best": "The epoch with the best balanced accuracy on validation {noun}s was kept",
 }
+
+
+def element_noun(num_axes: int) -> str:
+    return {1: "sample", 2: "pixel", 3: "voxel"}[num_axes]
+
+
+def size_words(sides: Sequence[int]) -> str:
+    """As `28 × 28 pixels`, or `140 samples`."""
+    return f"{' × '.join(map(str, sides))} {element_noun(len(sides))}s"
+
+
+def noun_of(description: Description) -> str:
+    """What one of that model's inputs is called."""
+    return input_noun(len(description["input_shape"]) - 1)
 
 
 def descriptions_of(models: Iterable[Architecture]) -> list[Description]:
@@ -42,12 +56,12 @@ def model_words(name: str, descriptions: Sequence[Description]) -> Words:
     if earlier:
         datasets = _each_value(history.get("dataset", "other data") for history in earlier)
         words.append(f"It had been trained before, on {datasets}, and went on from those weights. ")
-    return words + _training(histories)
+    return words + _training(histories, noun_of(descriptions[0]))
 
 
 def _network(name: str, description: Description) -> Words:
-    channels, height, width = description["input_shape"]
-    size = f"{channels}-channel images of {height} × {width} pixels"
+    channels, *sides = description["input_shape"]
+    size = f"{channels}-channel {input_noun(len(sides))}s of {size_words(sides)}"
     if "architecture" not in description:
         return [f"The model {name} was defined outside capsx, and took {size}. "]
     architecture, options = description["architecture"], description.get("options", {})
@@ -67,7 +81,7 @@ def _network(name: str, description: Description) -> Words:
     return words
 
 
-def _training(histories: Sequence[Description]) -> Words:
+def _training(histories: Sequence[Description], noun: str) -> Words:
     every = [history["settings"] for history in histories]
     shown = {key: _each_value(each[key] for each in every if key in each) for key in every[0]}
     dataset = _each_value(history["dataset"] for history in histories)
@@ -78,7 +92,7 @@ def _training(histories: Sequence[Description]) -> Words:
         who = f"As fold {fold['number']} of {fold['count']} of a cross-validation, it was trained"
     epochs = "epoch" if shown["epochs"] == "1" else "epochs"
     words: Words = [
-        f"{who} on {shown['images']} images of {dataset} for {shown['epochs']} {epochs} with Adam",
+        f"{who} on {shown['images']} {noun}s of {dataset} for {shown['epochs']} {epochs} with Adam",
         cite("optimiser adam"),
         f", in batches of {shown['batch_size']}, with ",
         _SCHEDULES[every[0]["schedule"]].format(**shown),
@@ -87,11 +101,11 @@ def _training(histories: Sequence[Description]) -> Words:
     if every[0].get("decoder_epochs"):
         words.append(f"The decoder was then trained alone (epochs: {shown['decoder_epochs']}). ")
     if shown["augment"] == "none":
-        words.append("The images were not augmented. ")
+        words.append(f"The {noun}s were not augmented. ")
     else:
-        words.append(f"The images were augmented by {listed(shown['augment'].split(','))}. ")
+        words.append(f"The {noun}s were augmented by {listed(shown['augment'].split(','))}. ")
     for key, sentence in _SWITCHES.items():
-        words += _where_true(sentence, [each.get(key) for each in every])
+        words += _where_true(sentence.format(noun=noun), [each.get(key) for each in every])
     mixed = [history.get("bf16") for history in histories]
     words += _where_true("Training used bfloat16 mixed precision", mixed)
     seeds = list(dict.fromkeys(str(each["seed"]) for each in every))

@@ -8,7 +8,7 @@ import numpy as np
 
 from capsx import __version__, registry
 from capsx.api.fold_models import FoldModels
-from capsx.core import Dataset
+from capsx.core import input_noun, Dataset
 from capsx.data.views import underlying
 from capsx.drawing.paper.methods import Citation, Methods, Words, cite
 from capsx.drawing.words import counted, listed
@@ -43,7 +43,8 @@ def study_methods(
 
 def _data_words(data: Dataset, group_ids: np.ndarray) -> Words:
     split = f"the {data.split_name} split of " if data.split_name and not data.unsplit else ""
-    words: Words = [f"We scored {counted(len(data), 'image')} of {split}{data.name}", _source(data)]
+    noun = input_noun(data.preprocessing.num_axes)
+    words: Words = [f"We scored {counted(len(data), noun)} of {split}{data.name}", _source(data)]
     if not data.labelled:
         words.append(", which had no labels. ")
     elif len(data.classes) > _MOST_CLASSES:
@@ -53,10 +54,10 @@ def _data_words(data: Dataset, group_ids: np.ndarray) -> Words:
         classes = (f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True))
         words.append(f", in the classes {listed(classes)}. ")
     if (units := len(np.unique(group_ids))) < len(data):
-        tied = "" if data.groups is None else "the images of a named group, and "
+        tied = "" if data.groups is None else f"the {noun}s of a named group, and "
         words.append(
             f"They formed {counted(units, 'independent unit')}, since {tied}the copies of a "
-            "picture counted as one. "
+            f"{'picture' if noun == 'image' else noun} counted as one. "
         )
     return words
 
@@ -72,7 +73,8 @@ def _scoring(name: str, models: FoldModels, group_ids: np.ndarray) -> str:
     if not models.are_folds:
         count = len(models.models[0].members)
         return f"The scores of {name} were the mean of its {count} folds'. " if count > 1 else ""
-    sentence = f"For {name}, each image was scored by the model of the fold that held it out"
+    noun = input_noun(models.models[0].num_axes)
+    sentence = f"For {name}, each {noun} was scored by the model of the fold that held it out"
     units = len(np.unique(group_ids))
     are_whole = len(set(zip(group_ids, models.of_image, strict=True))) == units < len(group_ids)
     return f"{sentence}, and no unit lay in two folds. " if are_whole else f"{sentence}. "

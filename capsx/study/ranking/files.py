@@ -12,7 +12,7 @@ from torch import Tensor
 
 from capsx import api
 from capsx.api.passes import stream
-from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
+from capsx.core import input_noun, Architecture, CapsxError, Dataset, ImageBatch
 from capsx.data.splits import duplicate_report
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import data_uri, figure_bytes
@@ -101,7 +101,7 @@ def write_study(
         method = api.explain(study.model, images, "auto", labels).method
     except CapsxError as error:
         method, notes = None, [*notes, f"The cards have no maps. {error}"]
-    measured = ranking_words(study.decodes, method)
+    measured = ranking_words(study.decodes, method, input_noun(study.model.num_axes))
     write_methods(
         out, study_methods([scorers], study.data, study.group_ids, study.seen_note, measured)
     )

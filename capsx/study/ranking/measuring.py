@@ -12,7 +12,8 @@ from capsx.core import Architecture, Dataset, ImageBatch
 
 
 def can_decode(model: Architecture) -> bool:
-    return {"class-capsules", "decoder"} <= model.capabilities
+    """Only images are decoded, since SSIM and the sweep's figure are for images."""
+    return model.num_axes == 2 and {"class-capsules", "decoder"} <= model.capabilities
 
 
 def similarity(image: np.ndarray, decoding: np.ndarray) -> float:

@@ -81,7 +81,7 @@ def fade(ranked: RankedImages, ends: list[Tensor | int]) -> Tensor:
         return ranked.data[ranked.typical(end)][0][None] if isinstance(end, int) else end
 
     first, last = map(image_of, ends)
-    return first.lerp(last, torch.linspace(0, 1, FADE_FRAMES)[:, None, None, None])
+    return first.lerp(last, torch.linspace(0, 1, FADE_FRAMES).reshape(-1, *[1] * first[0].ndim))
 
 
 def follow(model: Architecture, frames: Tensor) -> Morph:

@@ -75,6 +75,9 @@ class Study(RankedImages):
         """What a model with no decoder goes without."""
         if self.decodes:
             return None
+        if self.model.num_axes != 2:
+            has_decoder = "decoder" in self.model.capabilities
+            return "The decoder is not used: only images are decoded here." if has_decoder else None
         return (
             "There are no decodings, SSIM, correlations or dimension sweep: "
             f"{self.model.why_not('decoder')}. Rankings, calibration and runners-up do not need one."

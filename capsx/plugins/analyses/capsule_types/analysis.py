@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from capsx.core import Analysis, AnalysisRun, Section
+from capsx.core import ANY_AXES, Analysis, AnalysisRun, Section
 from capsx.plugins.analyses.capsule_types.searching import (
     CapsuleType,
     CapsuleTypes,
@@ -31,6 +31,7 @@ class CapsuleTypesAnalysis(Analysis):
     """The images that excite each type of the first capsule layer most."""
 
     needs_labels = False
+    spatial_axes = ANY_AXES
 
     def measure(self, run: AnalysisRun) -> CapsuleTypes:
         return search_types(run)

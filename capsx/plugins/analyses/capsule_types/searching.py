@@ -57,7 +57,7 @@ class CapsuleTypes:
     #: Why the model has no types to show, in which case the other fields are empty.
     not_applicable: str | None = None
     layer: str | None = None
-    grid: tuple[int, int, int] | None = None  #: types, rows and columns
+    grid: tuple[int, ...] | None = None  #: types, and the cells along each axis
     #: True if each type is one channel of an ordinary network, and no capsule.
     are_channels: bool = False
     align: str | None = None  #: the option with which `type-map` made the maps
@@ -120,13 +120,13 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
     if not layers:
         return CapsuleTypes(not_applicable=model.why_not("capsule-layers"))
     layer = next(iter(layers))
-    _, dimensions, type_count, rows, columns = layers[layer].shape
+    _, dimensions, type_count, *cells = layers[layer].shape
     excitations = _Excitations(type_count)
     run.stream(partial(_excitations, layer), searched, collect=excitations.add)
     types = [excitations.of_type(number, data) for number in range(type_count)]
 
     align = None
-    if rows * columns > 1 and "capsule-layers" in model.capabilities:
+    if math.prod(cells) > 1 and "capsule-layers" in model.capabilities:
         align = _alignment(model, layer, layers[layer], data.batch(searched[:1].tolist())[0])
     varying = sorted((each for each in types if not each.is_constant), key=lambda t: -t.deviation)
     drawn = sorted(each.number for each in varying[:MOST_DRAWN_TYPES])
@@ -141,7 +141,7 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
         chance = fmean(_chance_of_one_label(unit_labels, count) for count in listed_units)
     return CapsuleTypes(
         layer=layer,
-        grid=(type_count, rows, columns),
+        grid=(type_count, *cells),
         are_channels=dimensions == 1,
         align=align,
         fold=1 if len(run.models) > 1 else None,

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from capsx.core import Analysis, AnalysisRun, Headline, Section
+from capsx.core import ANY_AXES, Analysis, AnalysisRun, Headline, Section
 from capsx.plugins.analyses.evidence.figure import evidence_figure
 from capsx.plugins.analyses.evidence.grouping import PEAKS_PER_GROUP
 from capsx.plugins.analyses.evidence.measuring import measure_evidence
@@ -30,6 +30,7 @@ class EvidenceAnalysis(Analysis):
     """
 
     needs_labels = False
+    spatial_axes = ANY_AXES
 
     def __init__(self, images: int | None = None) -> None:
         self.images = None if images is None else in_range("images", images, 1, 100_000)

@@ -1,5 +1,6 @@
 """The robustness section: its conclusion, its charts and its table."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
-from capsx.core import Analysis, AnalysisRun, Section
+from capsx.core import input_noun, ANY_AXES, Analysis, AnalysisRun, Section
 from capsx.plugins.analyses.altered_images import describe_sample
 from capsx.plugins.analyses.robustness.measuring import (
     CorruptedFigures,
@@ -22,15 +23,25 @@ _WORDS = {
     "blur": ("{:.1%}", "deviation, of the shorter side", "a blur of {} of the side"),
     "contrast": ("{:.0%}", "contrast that is kept", "contrast cut to {}"),
     "rotation": ("{:.0f}°", "angle, either way", "rotation by {}"),
+    "smoothing": ("{:g}", "deviation, in samples", "smoothing with a deviation of {}"),
+    "amplitude": ("{:.0%}", "amplitude that is kept", "amplitude cut to {}"),
+    "shift": ("{:.0%}", "share of the length, either way", "a shift by {} of the length"),
 }
+_NOISE_MEASURES = {1: "deviation, of the signal's own", 3: "deviation, of the volume's range"}
+#: Their strength is the share that is kept.
+_LOWERED = ("contrast", "amplitude")
 
 
 class RobustnessAnalysis(Analysis):
     """Accuracy under noise, blur, lower contrast and rotation.
 
+    Signals get noise, smoothing, a lower amplitude and a shift in time.
+
     Args:
         images: the size of the sample; by default 1,000, or 300 above 64 × 64 pixels.
     """
+
+    spatial_axes = ANY_AXES
 
     def __init__(self, images: int | None = None) -> None:
         self.images = None if images is None else in_range("images", images, 1)
@@ -49,7 +60,7 @@ class RobustnessAnalysis(Analysis):
             conclusion(result),
             Path(__file__).with_name("robustness.html"),
             found=result,
-            sample=describe_sample(result.images, result.of_images, result.units),
+            sample=describe_sample(result.images, result.of_images, result.units, input_noun(result.num_axes)),
             charts=charts,
             rows=[(each, _strength(each), is_loss(each)) for each in result.corrupted],
         )
@@ -60,11 +71,12 @@ class RobustnessAnalysis(Analysis):
 
 def conclusion(found: Robustness) -> list[str]:
     """Where the model first loses accuracy beyond doubt, and where it loses most."""
+    noun, tried = input_noun(found.num_axes), _named(found.by_corruption())
     if found.chance == 1:
-        opening = ["These images have too few classes to show whether the model tells them apart."]
+        opening = [f"These {noun}s have too few classes to show whether the model tells them apart."]
     elif found.near_chance:
         opening = [
-            "Even unaltered, these images do not show that the model beats guessing by much."
+            f"Even unaltered, these {noun}s do not show that the model beats guessing by much."
         ]
     else:
         opening = []
@@ -74,13 +86,13 @@ def conclusion(found: Robustness) -> list[str]:
         most = max(-(each.accuracy_change.low or 0) for each in found.corrupted)
         return [
             *opening,
-            "No loss of accuracy is shown under noise, blur, lower contrast or rotation, though "
+            f"No loss of accuracy is shown under {listed(tried, last_word='or')}, though "
             f"this sample cannot rule out one of {100 * most:.1f} points.",
         ]
     worst = min(losses, key=lambda each: each.accuracy.value + each.balanced_accuracy.value)
     sentences = [
         *opening,
-        "Among noise, blur, lower contrast and rotation, the model suffers most under "
+        f"Among {listed(tried)}, the model suffers most under "
         f"{_condition(worst)}, which takes its accuracy from "
         f"{found.accuracy.value:.1%} to {worst.accuracy.value:.1%}, and its balanced accuracy from "
         f"{found.balanced_accuracy.value:.1%} to {worst.balanced_accuracy.value:.1%}.",
@@ -90,9 +102,12 @@ def conclusion(found: Robustness) -> list[str]:
         mildest.setdefault(each.corruption, each)
     sentences.append(f"A loss first shows with {listed(map(_condition, mildest.values()))}.")
     if spared := [name for name in found.by_corruption() if name not in mildest]:
-        names = ["lower contrast" if name == "contrast" else name for name in spared]
-        sentences.append(f"None is shown under {listed(names, last_word='or')}.")
+        sentences.append(f"None is shown under {listed(_named(spared), last_word='or')}.")
     return sentences
+
+
+def _named(corruptions: Iterable[str]) -> list[str]:
+    return [f"lower {name}" if name in _LOWERED else name for name in corruptions]
 
 
 def _worse_view(found: Robustness, losses: list[CorruptedFigures]) -> list[str]:
@@ -141,8 +156,11 @@ def corruption_figure(
         [line] = axes.plot(steps + shift, values, marker=marker, ms=3.5, lw=1.2, label=label)
         axes.vlines(steps + shift, lows, highs, lw=1, color=line.get_color())
     axes.axhline(found.chance, ls=":", color="0.3", lw=1)
-    axes.set_xticks(steps, ["100%" if name == "contrast" else "0", *map(_strength, series)])
-    axes.set(xlabel=_WORDS[name][1], xlim=(-0.5, len(steps) - 0.5), ylim=(-0.02, 1.02))
+    axes.set_xticks(steps, ["100%" if name in _LOWERED else "0", *map(_strength, series)])
+    measure = _WORDS[name][1]
+    if name == "noise":
+        measure = _NOISE_MEASURES.get(found.num_axes, measure)
+    axes.set(xlabel=measure, xlim=(-0.5, len(steps) - 0.5), ylim=(-0.02, 1.02))
     axes.xaxis.label.set_fontsize(8)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside lower center", ncols=2, fontsize=8)

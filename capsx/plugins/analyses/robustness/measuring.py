@@ -1,5 +1,6 @@
 """Classify a sample of the images under each corruption."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,25 +11,22 @@ from torch import Tensor
 
 from capsx.core import NOT_IN_JSON, AnalysisRun, Architecture, Dataset
 from capsx.plugins.analyses.altered_images import classify_versions, generator_for
-from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS
+from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS_OF
 from capsx.plugins.analyses.viewpoint import ViewpointTest
 from capsx.toolkit import AccuracySummary, Estimate, balanced_share, difference_of_shares, share_of
 
 #: Each image is classified 14 times, so the sample is smaller where images are large.
 SAMPLE_OF_SMALL_IMAGES, SAMPLE_OF_LARGE_IMAGES = 1000, 300
 _MOST_PIXELS_OF_A_SMALL_IMAGE = 64 * 64
-_CONDITIONS = [
-    (name, strength)
-    for name, corruption in CORRUPTIONS.items()
-    for strength in corruption.strengths
-]
 
 
 @dataclass(frozen=True)
 class CorruptedFigures:
     """The model's figures under one corruption at one strength."""
 
-    corruption: str  #: `noise`, `blur`, `contrast` or `rotation`
+    #: `noise`, `blur`, `contrast` or `rotation`; of signals, `noise`, `smoothing`, `amplitude`
+    #: or `shift`.
+    corruption: str
     strength: float
     accuracy: Estimate
     balanced_accuracy: Estimate
@@ -51,10 +49,14 @@ class Robustness:
     near_chance: bool  #: on the unaltered images
     top_k: int
     corrupted: list[CorruptedFigures]
-    #: (1 + len(corrupted), C, H, W): one image unaltered, and then in each version.
+    #: (1 + len(corrupted), C, *S): one image unaltered, and then in each version.
     pictures: Tensor = field(repr=False, compare=False, metadata=NOT_IN_JSON)
     #: The viewpoint test, if it ran, since one of its views may do more harm than any corruption.
     viewpoint: ViewpointTest | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+
+    @property
+    def num_axes(self) -> int:
+        return self.pictures.ndim - 2
 
     def by_corruption(self) -> dict[str, list[CorruptedFigures]]:
         """Each corruption's figures, the mildest first."""
@@ -71,7 +73,7 @@ def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
     answers = classify_versions(run, indices, versions)
     shown = indices[:1].tolist()
     labels, unaltered = data.labels.numpy()[indices], answers.correct[0]
-    ids = run.group_ids[indices]
+    ids, conditions = run.group_ids[indices], _conditions(run.models[0].num_axes)
     summary = AccuracySummary.of(
         labels, answers.predicted[0], data.classes, unaltered, data.top_k, ids
     )
@@ -81,12 +83,12 @@ def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
             strength=strength,
             accuracy=share_of(correct, ids),
             balanced_accuracy=balanced_share(correct, labels, ids),
-            accuracy_change=difference_of_shares(correct, unaltered, len(_CONDITIONS), ids),
-            balanced_change=difference_of_shares(correct, unaltered, len(_CONDITIONS), ids, labels),
+            accuracy_change=difference_of_shares(correct, unaltered, len(conditions), ids),
+            balanced_change=difference_of_shares(correct, unaltered, len(conditions), ids, labels),
             changed=share_of(predicted != answers.predicted[0], ids),
         )
         for (name, strength), predicted, correct in zip(
-            _CONDITIONS, answers.predicted[1:], answers.correct[1:], strict=True
+            conditions, answers.predicted[1:], answers.correct[1:], strict=True
         )
     ]
     return Robustness(
@@ -109,15 +111,24 @@ def corrupted_versions(
 ) -> Iterator[Tensor]:
     """The images unaltered, and then under each corruption at each strength."""
     yield images
-    for name, strength in _CONDITIONS:
+    num_axes = images.ndim - 2
+    corruptions = CORRUPTIONS_OF[num_axes]
+    for name, strength in _conditions(num_axes):
         altered = [
-            CORRUPTIONS[name](image, strength, generator_for(data, index, seed, name))
+            corruptions[name](image, strength, generator_for(data, index, seed, name))
             for image, index in zip(images.numpy(), indices, strict=True)
         ]
         yield torch.from_numpy(np.stack(altered))
 
 
+def _conditions(num_axes: int) -> list[tuple[str, float]]:
+    return [
+        (name, strength)
+        for name, corruption in CORRUPTIONS_OF[num_axes].items()
+        for strength in corruption.strengths
+    ]
+
+
 def _default_count(model: Architecture) -> int:
-    _, height, width = model.input_shape
-    is_small = height * width <= _MOST_PIXELS_OF_A_SMALL_IMAGE
+    is_small = math.prod(model.input_shape[1:]) <= _MOST_PIXELS_OF_A_SMALL_IMAGE
     return SAMPLE_OF_SMALL_IMAGES if is_small else SAMPLE_OF_LARGE_IMAGES

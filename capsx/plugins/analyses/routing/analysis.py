@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from capsx.core import Analysis, AnalysisRun, Section
+from capsx.core import ANY_AXES, Analysis, AnalysisRun, Section
 from capsx.plugins.analyses.routing.ablation import ablation_figures
 from capsx.plugins.analyses.routing.conclusion import FEW_CHANGES, MANY_CHANGES_IN_A_CLASS
 from capsx.plugins.analyses.routing.layers import HIGH, LOW, layer_line, layer_rows
@@ -20,6 +20,8 @@ class RoutingAnalysis(Analysis):
         tree_image: the image whose parse tree is drawn, with its class's, by its index in the whole
             split. By default it is the first of the largest class.
     """
+
+    spatial_axes = ANY_AXES
 
     def __init__(self, tree_image: int | None = None) -> None:
         self.tree_image = tree_image

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import TwoSlopeNorm
@@ -133,8 +134,10 @@ def _draw_capsules(axes: Axes, capsules: Capsules, places: Places, role: str) ->
 def _capsule_name(capsules: Capsules, index: int) -> str:
     if capsules.grid is None:
         return f"capsule {index}"
-    kind, row, column = np.unravel_index(index, capsules.grid)
-    return f"type {kind}" if capsules.grid[1:] == (1, 1) else f"type {kind} ({row}, {column})"
+    kind, *cell = np.unravel_index(index, capsules.grid)
+    if math.prod(capsules.grid[1:]) == 1:
+        return f"type {kind}"
+    return f"type {kind} ({', '.join(map(str, cell))})"
 
 
 def fits_a_map(layer: RoutedLayer) -> bool:
@@ -149,7 +152,13 @@ def coupling_map(layer: RoutedLayer, label: int) -> Figure:
     """Every child's coupling to one class, with a tile for each type where they lie on a grid."""
     couplings = (layer.couplings[0] * (layer.reach == label)).sum(dim=1).numpy()
     grid = layer.children.grid
-    types, rows, columns = grid if grid and grid[1:] != (1, 1) else (len(couplings), 1, 1)
+    types, *cells = grid if grid and math.prod(grid[1:]) > 1 else (len(couplings), 1, 1)
+    tiles = couplings.reshape(types, *cells)
+    if len(cells) == 1:  # a signal's row of cells is made tall enough to see
+        tiles = np.repeat(tiles[:, None], max(1, cells[0] // 4), axis=1)
+    elif len(cells) == 3:
+        tiles = rearrange(tiles, "kind slice row column -> kind row (slice column)")
+    _, rows, columns = tiles.shape
     has_tiles = rows * columns > 1
     gap = max(1, round(rows / 3)) if has_tiles else 0
     across = min(types, math.ceil(math.sqrt(2 * types * rows / columns)))
@@ -160,7 +169,7 @@ def coupling_map(layer: RoutedLayer, label: int) -> Figure:
     figure = new_figure(width, min(width, width * mosaic.shape[0] / mosaic.shape[1]) + 0.6)
     axes = figure.add_subplot()
     axes.set_axis_off()
-    for kind, tile in enumerate(couplings.reshape(types, rows, columns)):
+    for kind, tile in enumerate(tiles):
         top, left = kind // across * step_down + gap, kind % across * step_across
         mosaic[top : top + rows, left : left + columns] = tile
         if has_tiles and types <= _MOST_NAMED_TILES:
