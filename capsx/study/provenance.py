@@ -20,19 +20,22 @@ def provenance(models: Sequence[Architecture], data: Dataset) -> dict[str, str]:
         "Data": data.name,
         "Split": data.split_name or f"all {noun}s",
         f"{noun.capitalize()}s": images,
-        **terms(models[0].num_axes),
+        **terms([models[0].num_axes]),
         "capsx": __version__,
     }
 
 
-def terms(num_axes: int) -> dict[str, str]:
-    """The line of a page's `about` that says what its words for images stand for."""
-    if num_axes == 2:
+def terms(kinds: Sequence[int]) -> dict[str, str]:
+    """The line of a page's `about` that says what its words for images stand for.
+
+    `kinds` are the numbers of spatial axes that the page's data has.
+    """
+    others = [num_axes for num_axes in kinds if num_axes != 2]
+    if not others:
         return {}
-    return {
-        "Terms": f"an image or a picture here is a {input_noun(num_axes)}, and a pixel is a "
-        f"{element_noun(num_axes)}"
-    }
+    inputs, elements = (" or a ".join(map(noun, others)) for noun in (input_noun, element_noun))
+    verb = "may be" if 2 in kinds else "is"
+    return {"Terms": f"an “image” below {verb} a {inputs}, and a “pixel” a {elements}"}
 
 
 def checkpoints_of(models: Sequence[Architecture]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from capsx import registry
 from capsx.api.plugin_calls import unmet_need
-from capsx.core import Architecture, CapsxWarning, Dataset
+from capsx.core import Explainer, input_noun, Architecture, CapsxWarning, Dataset
 from capsx.core.errors import unknown_name
 from capsx.runner.plan.entries import (
     PlannedEntry,
@@ -73,6 +73,8 @@ class Plan:
         unmet = {}
         for item in (*self.explainers, *self.metrics):
             reason = None if item.plugin is None else unmet_need(item.plugin, model, at_hand)
+            if isinstance(item.plugin, Explainer) and not item.plugin.map_domain.is_input_grid:
+                reason = reason or "its maps are not in time, as those of the controls are"
             if item.from_masks and not source.has_masks:
                 reason = "the data set has no true masks"
             if reason:
@@ -127,6 +129,8 @@ class Plan:
         if grid.folds:
             settings["folds"] = grid.folds
         sources = [item.source for item in self.experiments]
+        if (kinds := sorted({source.num_axes for source in sources})) != [2]:
+            settings["inputs"] = ", ".join(f"{input_noun(num_axes)}s" for num_axes in kinds)
         if left_out := architectures_left_out(grid, sources):
             settings["left out, for needing pretrained weights"] = ", ".join(left_out)
         if pairs := self.pairs_left_out():

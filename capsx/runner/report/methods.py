@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from capsx.core import input_noun
 from capsx.core.options import Spec
 from capsx.drawing.paper.methods import Citation, Methods, Words, cite, cited_list
 from capsx.drawing.words import counted, listed
+from capsx.runner.report.about import kinds_of_input
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.results import Results
 from capsx.runner.results.manifest import OK, Entry, Experiment
@@ -43,6 +45,11 @@ def benchmark_methods(results: Results) -> Methods:
     return methods
 
 
+def _noun(results: Results) -> str:
+    first, *others = kinds_of_input(results)
+    return "input" if others else input_noun(first)
+
+
 def _descriptions(results: Results, seeds: Sequence[Experiment]) -> list[Description]:
     """Empty unless the folder has the checkpoint of every seed and fold."""
     files = [results.out / part.checkpoint for seed in seeds for part in seed.parts]
@@ -59,9 +66,9 @@ def _scoring(results: Results, experiment: Experiment) -> Words:
     dataset, split = Spec.name_in(experiment.dataset), results.manifest.settings.get("split")
     how = "It was scored"
     if experiment.folds:
-        how = "With each image given to the fold that held it out, it was scored"
+        how = f"With each {_noun(results)} given to the fold that held it out, it was scored"
     words: Words = [
-        f"{how} on {counted(experiment.images or 0, 'image')} of "
+        f"{how} on {counted(experiment.images or 0, _noun(results))} of "
         f"{DisplayNames(results)(experiment.dataset)}",
         cite("" if dataset == _COMMON_NAME else f"dataset {dataset}"),
         f" ({split} split). " if split else ". ",
@@ -78,7 +85,7 @@ def _statistics(results: Results) -> Words:
     has_auc = any(each.auc for each in figures)
     words = interval_words(has_auc)
     if pairs := [pair.differences for pair in results.comparisons]:
-        words += paired_test_words(any(each.units < each.images for each in pairs), has_auc)
+        words += paired_test_words(any(each.units < each.images for each in pairs), has_auc, _noun(results))
     if len(pairs) > 1:
         words.append(f"The p-values were not corrected for the {len(pairs):,} pairs of models.")
     return words
@@ -108,9 +115,9 @@ def _explainer_words(results: Results) -> Words:
     words += ["The maps were scored by ", *cited_list(measures)]
     protocols = list(dict.fromkeys(names(cell.metric.protocol) for cell in cells))
     words.append(f", under capsx's {listed(protocols)} protocol{'s' if protocols[1:] else ''}")
-    words.append(f", on {images} images for each model and explainer")
+    words.append(f", on {images} {_noun(results)}s for each model and explainer")
     if "seed" in results.manifest.settings:
         words.append(f", chosen with the seed {results.manifest.settings['seed']}")
     if any(cell.subject.labelled for cell in cells):
-        words.append(". Of labelled images, only those that were classified correctly were scored")
+        words.append(f". Of labelled {_noun(results)}s, only those that were classified correctly were scored")
     return [*words, "."]

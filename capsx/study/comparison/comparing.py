@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capsx.api.fold_models import FoldModels
 from capsx.api.passes import class_scores
-from capsx.core import CapsxWarning
+from capsx.core import input_noun, CapsxWarning
 from capsx.data.views import View
 from capsx.drawing.paper.folder import write_methods
 from capsx.drawing.paper.methods import Methods
@@ -126,12 +126,13 @@ def compare_sides(
 
 def _methods(found: Comparison, sides: Sides, shared: SharedImages) -> Methods:
     both, has_auc = (sides.first, sides.second), found.auc is not None
+    noun = input_noun(sides.first.models.models[0].num_axes)
     return study_methods(
         [FoldModels(side.models.models, side.models.of_image[shared.indices]) for side in both],
         View(sides.first.data, torch.from_numpy(shared.indices)),
         shared.group_ids,
         " ".join(shared.notes),
-        [*interval_words(has_auc), *paired_test_words(found.units < found.images, has_auc)],
+        [*interval_words(has_auc), *paired_test_words(found.units < found.images, has_auc, noun)],
         names=[side.name for side in both],
     )
 

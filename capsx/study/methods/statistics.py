@@ -11,8 +11,8 @@ def interval_words(has_auc: bool = True) -> Words:
     return [*words, ". "]
 
 
-def paired_test_words(has_groups: bool, has_auc: bool) -> Words:
-    words: Words = ["Models were compared on the same images, with two-sided tests. Accuracies "]
+def paired_test_words(has_groups: bool, has_auc: bool, noun: str = "image") -> Words:
+    words: Words = [f"Models were compared on the same {noun}s, with two-sided tests. Accuracies "]
     if has_groups:
         words.append("and balanced accuracies were compared by a sign-flip test over the units")
     else:

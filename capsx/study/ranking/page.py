@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from capsx.core import input_noun
 from capsx.core.heatmaps import is_constant
 from capsx.runtime.text_output import readable
 from capsx.study.ranking.examples import Examples
 from capsx.study.ranking.ranked_images import RankedImages
-from capsx.study.ranking.tiles import Tiles
+from capsx.study.ranking.tiles import tiles_for
 
 LONGEST_LIST = 100
 #: For the cards, if each took all that it may. The charts and the text have the rest of 20 MB.
@@ -88,7 +89,7 @@ class PageData:
 
     def __init__(self, study: RankedImages, method: str | None, most_images: int) -> None:
         self._study, self.method = study, method
-        self._tiles = Tiles(study.data.preprocessing.shape)
+        self._tiles = tiles_for(study.data.preprocessing.shape)
         self._panels = ["image", "own", "rival", "joint"] if study.decodes else ["image"]
         tile_bytes = sum(map(self._tiles.picture_bytes, self._panels))
         tile_bytes += self._tiles.map_bytes if method else 0
@@ -100,7 +101,11 @@ class PageData:
         """Add some of the selected images, with their (B, H, W) heatmaps if there are any."""
         study, tiles, indices = self._study, self._tiles, examples.indices.tolist()
         for place, row in enumerate(study.rows(indices)):
-            index = indices[place]
+            index, heatmap = indices[place], None if maps is None else maps[place]
+            picture, drawn_map = tiles.pair("image", examples.pictures["image"][place], heatmap)
+            decodings = [
+                tiles.picture(panel, examples.pictures[panel][place]) for panel in self._panels[1:]
+            ]
             self._cards[index] = {
                 "index": row["index"],
                 "label": int(study.labels[index]),
@@ -110,10 +115,8 @@ class PageData:
                 "rank": row["rank"],
                 "fold": row.get("fold"),
                 "path": readable(row["path"] or "")[-80:],
-                "pictures": [
-                    tiles.picture(panel, examples.pictures[panel][place]) for panel in self._panels
-                ],
-                "map": None if maps is None else tiles.map(maps[place]),
+                "pictures": [picture, *decodings],
+                "map": drawn_map,
                 "mapIsConstant": maps is not None and bool(is_constant(maps[place, None])),
             }
 
@@ -127,6 +130,7 @@ class PageData:
         return {
             "tile": self._tiles.size,
             "smallTiles": self._tiles.is_exact,
+            "noun": input_noun(study.data.preprocessing.num_axes),
             "panels": self._panels,
             "method": self.method,
             "classes": [readable(name) for name in study.classes],

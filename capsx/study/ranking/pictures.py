@@ -6,7 +6,8 @@ from einops import rearrange
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from capsx.drawing.figures import PictureGrid, show_image, styled, wrapped
+from capsx.core import input_noun
+from capsx.drawing.figures import PictureGrid, aspect_of, show_image, styled, wrapped
 from capsx.drawing.fonts import drawn_names
 from capsx.study.ranking.examples import OFFSETS, CloseUp, Examples
 from capsx.study.ranking.morph import Morph
@@ -15,11 +16,11 @@ from capsx.study.ranking.ranked_images import RankedImages
 COLUMNS = 11
 _SWEEP_ROWS = 32
 _CAPTION_LETTERS = 10
-_ROW_TITLES = {"image": "image", "own": "as labelled", "rival": "as rival", "joint": "as both"}
+_ROW_TITLES = {"own": "as labelled", "rival": "as rival", "joint": "as both"}
 
 
 def _aspect(images: Tensor) -> float:
-    return images.shape[-2] / images.shape[-1]
+    return aspect_of(images.shape[2:])
 
 
 @styled
@@ -47,7 +48,7 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
     )
     grid.title(title)
     for row, (name, images) in enumerate(rows.items()):
-        grid.title_row(row, _ROW_TITLES[name])
+        grid.title_row(row, _ROW_TITLES.get(name) or input_noun(images.ndim - 2))
         for column, image in enumerate(images):
             caption = captions[name][column] if name in captions else ""
             show_image(grid.cell(row, column, caption), image)
@@ -67,7 +68,7 @@ def class_figure(study: RankedImages, label: int, examples: Examples) -> Figure:
 def sweep_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
     assert close.sweep is not None
     sweep = close.sweep[:_SWEEP_ROWS]
-    grid = PictureGrid(len(sweep), 1, _aspect(sweep) / len(OFFSETS), left=0.6, top=0.55, side=5.0)
+    grid = PictureGrid(len(sweep), 1, _aspect(sweep[0]) / len(OFFSETS), left=0.6, top=0.55, side=5.0)
     grid.title(f"Class {drawn_names(classes)[close.label]}: nudging one dimension at a time")
     x, y, width, height = grid.box(0, 0)
     for column, offset in enumerate(OFFSETS):

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from einops import rearrange
 from matplotlib import colormaps
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional as F
 
+from capsx.core.heatmaps import min_max
 from capsx.drawing.figures import data_uri
 from capsx.drawing.style import COLOURS
+from capsx.drawing.volumes.slices import middle_of, peak_of, slice_of, slice_picture
 
 #: The longest side of a tile, in pixels. Maps are smooth, so they need fewer than pictures.
 LARGEST_PICTURE, LARGEST_MAP = 224, 56
@@ -23,13 +25,15 @@ _GREY_BYTES, _COLOUR_BYTES, _DECODING_BYTES = 9_500, 12_000, 3_000
 _QUALITIES = (90, 80, 70, 60, 45, 30)
 _PNG_OVERHEAD = 250
 _LEVELS = 32
+#: A signal's line is drawn in black and white at this height and width, which browsers smooth.
+_SIGNAL_SIZE = (176, 352)
 _PALETTE = colormaps[COLOURS](np.linspace(0, 1, _LEVELS), bytes=True)[:, :3].tobytes()
 
 
 class Tiles:
     """Turns the pictures and maps of (C, H, W) images into data addresses."""
 
-    def __init__(self, shape: tuple[int, int, int]) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         channels, height, width = shape
         self.size = _within(height, width, LARGEST_PICTURE)
         self.is_exact = max(self.size) <= LARGEST_EXACT
@@ -59,6 +63,52 @@ class Tiles:
         """An (H, W) heatmap in [0, 1]."""
         # The maximum keeps a peak of a few pixels, which an average would wash out.
         return _in_colours(F.adaptive_max_pool2d(values[None], self._map_size)[0])
+
+
+    def pair(self, panel: str, values: Tensor, heatmap: Tensor | None) -> tuple[str, str | None]:
+        """A picture, and the map that is laid over it."""
+        return self.picture(panel, values), None if heatmap is None else self.map(heatmap)
+
+
+class VolumeTiles(Tiles):
+    """A volume is shown by the slice through its map's peak."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__((1, *shape[-2:]))
+
+    def pair(self, panel: str, values: Tensor, heatmap: Tensor | None) -> tuple[str, str | None]:
+        voxel = middle_of(values) if heatmap is None else peak_of(heatmap)
+        flat_map = None if heatmap is None else slice_of(heatmap, voxel)
+        return super().pair(panel, slice_picture(values, voxel), flat_map)
+
+
+class SignalTiles(Tiles):
+    """A line for each channel, scaled to its own range. Matplotlib is too slow for thousands."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.size, self.is_exact = _SIGNAL_SIZE, False
+        self._map_size = (1, min(shape[1], _SIGNAL_SIZE[1]))
+
+    def picture_bytes(self, panel: str) -> int:
+        return self.size[0] * (self.size[1] // 8 + 1) + _PNG_OVERHEAD
+
+    def picture(self, panel: str, values: Tensor) -> str:
+        height, width = self.size
+        image = Image.new("1", (width, height), color=1)
+        across = (torch.arange(values.shape[1]) + 0.5) * width / values.shape[1]
+        thickness = 2 if values.shape[1] <= width else 1
+        for lane, line in enumerate(min_max(values, dims=(1,))):
+            down = (lane + 0.95 - 0.9 * line) * height / len(values)
+            points = torch.stack([across, down], dim=1).flatten().tolist()
+            ImageDraw.Draw(image).line(points, fill=0, width=thickness)
+        return _as_png(image)
+
+    def map(self, values: Tensor) -> str:
+        return super().map(values[None])
+
+
+def tiles_for(shape: tuple[int, ...]) -> Tiles:
+    return {1: SignalTiles, 2: Tiles, 3: VolumeTiles}[len(shape) - 1](shape)
 
 
 def colour_bar() -> str:

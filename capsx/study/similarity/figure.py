@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from capsx.drawing.figures import TALLEST_CELL, PictureGrid, styled
+from capsx.core import input_noun
+from capsx.drawing.figures import TALLEST_CELL, PictureGrid, aspect_of, styled
 from capsx.drawing.pictures import Picture, show_picture
 from capsx.drawing.style import Style
 
@@ -32,10 +33,12 @@ class Card:
 def neighbours_figure(rows: Sequence[Sequence[Card]], are_trained: bool, style: Style) -> Figure:
     """Each row starts with the given image. `are_trained`: all the others are training images."""
     cards = [card for row in rows for card in row]
-    sizes = [card.picture.pixels.shape[1:] for card in cards]
+    sizes = [card.picture.pixels.shape[1:][-2:] for card in cards]
+    num_axes = cards[0].picture.pixels.ndim - 1
+    noun, are_lines = input_noun(num_axes), num_axes == 1
     # The median, so that one tall picture does not stretch every row.
-    aspect = min(TALLEST_CELL, statistics.median(height / width for height, width in sizes))
-    side = style.size or (1.0 if max(map(max, sizes)) <= _SMALL_IMAGE else 1.5)
+    aspect = min(TALLEST_CELL, statistics.median(map(aspect_of, sizes)))
+    side = style.size or (1.0 if max(map(max, sizes)) <= _SMALL_IMAGE and not are_lines else 1.5)
     has_key = any(card.has_other_label for card in cards)
     grid = PictureGrid(
         len(rows),
@@ -47,12 +50,12 @@ def neighbours_figure(rows: Sequence[Sequence[Card]], are_trained: bool, style: 
         caption=0.1 + _LINE / 72 * max(len(card.lines) + len(card.marks) for card in cards),
         side=side,
         bottom=0.24 if has_key else 0.02,
-        pixels=max(max(width, height / aspect) for height, width in sizes),
+        pixels=None if are_lines else max(max(width, height / aspect) for height, width in sizes),
     )
     for number, row in enumerate(rows):
         for column, card in enumerate(row):
             _draw_card(grid, number, column, card, round(_CHARACTERS_PER_INCH * side))
-    _add_headings(grid, len(rows), "training images" if are_trained else "images")
+    _add_headings(grid, len(rows), noun, f"training {noun}s" if are_trained else f"{noun}s")
     if has_key:
         frame = Rectangle((0, 0), 1, 1, fill=False, ec=_OTHER_LABEL, lw=1.5)
         place = (grid.box(0, 0)[0], 0)
@@ -87,12 +90,12 @@ def _shortened(text: str, longest: int) -> str:
     return text if len(text) <= 2 * half else f"{text[:half]}…{text[1 - half :]}"
 
 
-def _add_headings(grid: PictureGrid, rows: int, noun: str) -> None:
+def _add_headings(grid: PictureGrid, rows: int, noun: str, others: str) -> None:
     """With a rule between the given images and their neighbours."""
     (left, y, width, height), start = grid.box(0, 0), grid.box(0, 1)[0]
     top = y + height + 0.08 / grid.figure.get_figheight()
-    grid.figure.text(left + width / 2, top, "image", ha="center", size=8)
-    grid.figure.text(start + width / 30, top, f"nearest {noun}, by the class's capsule", size=8)
+    grid.figure.text(left + width / 2, top, noun, ha="center", size=8)
+    grid.figure.text(start + width / 30, top, f"nearest {others}, by the class's capsule", size=8)
     rule = (left + width + start) / 2
     bottom = grid.box(rows - 1, 0)[1]
     grid.figure.add_artist(Line2D([rule, rule], [bottom, top], color="0.5", lw=0.6))

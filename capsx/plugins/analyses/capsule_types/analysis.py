@@ -13,6 +13,7 @@ from capsx.plugins.analyses.capsule_types.searching import (
 )
 from capsx.toolkit import (
     PictureGrid,
+    aspect_of,
     counted,
     cut_name,
     drawn_names,
@@ -21,6 +22,8 @@ from capsx.toolkit import (
     show_heatmap,
     show_image,
     styled,
+    slice_picture,
+    peak_of,
 )
 
 _LONGEST_PICTURE = 112  # pixels, which keeps the page small
@@ -99,18 +102,18 @@ def _preferences(found: CapsuleTypes, varying: list[CapsuleType]) -> list[str]:
 def type_figure(noun: str, found: CapsuleType, pictures: TypePictures, names: list[str]) -> Figure:
     """A type's most exciting images over their labels and excitations, and its maps under those."""
     shown = [reduced(image, _LONGEST_PICTURE) for image in pictures.images]
-    height, width = shown[0].shape[1:]
+    size = shown[0].shape[1:]
     last_row = 0 if pictures.maps is None else 1
     grid = PictureGrid(
         last_row + 1,
         max(len(shown), 4),  # room for the title
-        height / width,
+        aspect_of(size),
         left=0.06,
         top=0.28,
         right=0,
         bottom=0.34,
-        side=0.72,
-        pixels=width,
+        side=1.2 if len(size) == 1 else 0.72,
+        pixels=None if len(size) == 1 else size[-1],
     )
     title = f"{noun} {found.number}: {found.mean:.3f} ± {found.deviation:.3f} over all images"
     grid.title(title.capitalize())
@@ -118,7 +121,10 @@ def type_figure(noun: str, found: CapsuleType, pictures: TypePictures, names: li
         caption = f"{image.excitation:.3f}"
         if image.label is not None:
             caption = f"{cut_name(names[image.label], image.label, 11)}\n{caption}"
-        show_image(grid.cell(0, column, "" if last_row else caption), picture)
+        plain = picture
+        if picture.ndim == 4 and pictures.maps is not None:  # the slice that its map is drawn on
+            plain = slice_picture(picture, peak_of(pictures.maps[column]))
+        show_image(grid.cell(0, column, "" if last_row else caption), plain)
         if pictures.maps is not None:
             show_heatmap(grid.cell(1, column, caption), picture, pictures.maps[column])
     return grid.figure

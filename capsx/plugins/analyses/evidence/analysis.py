@@ -3,6 +3,8 @@
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from capsx.core import ANY_AXES, Analysis, AnalysisRun, Headline, Section
 from capsx.plugins.analyses.evidence.figure import evidence_figure
 from capsx.plugins.analyses.evidence.grouping import PEAKS_PER_GROUP
@@ -81,6 +83,8 @@ def anchor(label: int, number: int) -> str:
 
 def where(found: Evidence, group: Group) -> str:
     """The ninth of the picture that holds most of its peaks, in words."""
+    if len(found.input_size) != 2:
+        return _in_numbers(group)
     height, width = found.input_size
     if group.at_one_place:
         row, column = group.centre
@@ -89,6 +93,16 @@ def where(found: Evidence, group: Group) -> str:
     ninths = [_NINTHS[3 * row // height][3 * column // width] for row, column in places]
     commonest = max(ninths, key=ninths.count)
     return f"mostly {commonest}" if 2 * ninths.count(commonest) > len(ninths) else "in many places"
+
+
+def _in_numbers(group: Group) -> str:
+    """For a signal or a volume, which has no top or left."""
+    positions = np.array([member.position for member in group.members])
+    if positions.shape[1] == 1:
+        first, last = np.quantile(positions, [0.1, 0.9], method="nearest").tolist()
+        return f"mostly at sample {first}" if first == last else f"mostly at samples {first} to {last}"
+    voxel = f"voxel ({', '.join(f'{place:.0f}' for place in group.centre)})"
+    return f"at one place, near {voxel}" if group.at_one_place else f"with its median at {voxel}"
 
 
 def shortcut_sentence(found: Evidence, label: int, number: int) -> str:
@@ -101,7 +115,7 @@ def shortcut_sentence(found: Evidence, label: int, number: int) -> str:
         if not found.labelled:
             doubt = f" It is none if {name!r} means that nothing is there, which only labels tell."
     return (
-        f"Likely shortcut: in {group.share:.0%} of the images that it calls {name!r} "
+        f"Likely shortcut: in {group.share:.0%} of the {found.noun}s that it calls {name!r} "
         f"({len(group.members):,} of {of_class.images:,}), the model relies on something that lies "
         f"{place} (group {number + 1}).{doubt}"
     )
@@ -112,12 +126,12 @@ def conclusion(found: Evidence) -> list[str]:
     if not groups:
         return ["Every map is blank, so nothing can be said of where the model looks."]
     sentences = [
-        f"The places that the model looks at most in {counted(found.images, 'image')} fall into "
+        f"The places that the model looks at most in {counted(found.images, found.noun)} fall into "
         f"{counted(len(groups), 'group')}."
     ]
     if found.fold:
         sentences.append(
-            f"The folds share no frozen trunk, so these are fold {found.fold}'s images alone."
+            f"The folds share no frozen trunk, so these are fold {found.fold}'s {found.noun}s alone."
         )
     if found.unread_masks:
         sentences.append(f"The masks were not used. {found.unread_masks}")
@@ -127,10 +141,17 @@ def conclusion(found: Evidence) -> list[str]:
             *sentences,
             f"Of these, {count:,} {verdict}. Look at the crops before you conclude.",
         ]
+    has_masks = any(group.masked_images for group in groups)
+    if len(found.input_size) == 1 and not has_masks:
+        return [
+            *sentences,
+            "With no masks, none can be called a shortcut, since a signal's true evidence often "
+            "has a fixed time too. Look at the crops.",
+        ]
     sentences.append(
         "None was shown to be a likely shortcut, which does not prove that there is none."
     )
-    if any(group.masked_images for group in groups):
+    if has_masks:
         missed = "one inside the masks, such as calipers"
     else:
         missed = "one that moves about or lies on the subject, since there are no masks"

@@ -15,26 +15,26 @@ _SHORTCUT_COLOUR, _PEAK_COLOUR, _OUTLINE_COLOUR = "#cf222e", "#0b5cad", "#ff9f1a
 
 @styled
 def evidence_figure(found: Evidence, label: int) -> "Figure":
-    of_class, (height, width) = found.classes[label], found.input_size
+    of_class, (height, width) = found.classes[label], found.plane_size
     groups = of_class.groups
     columns = 1 + max(3, *(len(group.crops) for group in groups))
     grid = PictureGrid(
         len(groups), columns, height / width, left=_FACTS_WIDTH, side=_SIDE, least_height=_SIDE
     )
     name = cut_name(of_class.name, label, 24)
-    grid.title(f"Predicted as {name}: {counted(of_class.images, 'image')}")
+    grid.title(f"Predicted as {name}: {counted(of_class.images, found.noun)}")
     grid.title_column(0, "peaks")
     grid.title_column(1, "crops")
     for row, group in enumerate(groups):
         peaks = grid.cell(row, 0)
-        rows, across = zip(*(member.position for member in group.members), strict=True)
+        rows, across = zip(*found.dots(group), strict=True)
         peaks.plot(across, rows, ".", color=_PEAK_COLOUR, markersize=2.5, clip_on=False)
-        peaks.plot(*_outline((0, 0, 1, 1), found.input_size), "0.55", linewidth=0.6, clip_on=False)
+        peaks.plot(*_outline((0, 0, 1, 1), found.plane_size), "0.55", linewidth=0.6, clip_on=False)
         peaks.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
         peaks.text(
             -(_FACTS_WIDTH - 0.08) / _SIDE,
             0.5,
-            _facts(group, row),
+            _facts(group, row, found.noun),
             transform=peaks.transAxes,
             va="center",
             size=8,
@@ -43,19 +43,22 @@ def evidence_figure(found: Evidence, label: int) -> "Figure":
         for column, crop in enumerate(group.crops.values(), start=1):
             axes = grid.cell(row, column)
             show_image(axes, crop.pixels)
-            if crop.hidden:
+            if crop.hidden and crop.pixels.ndim == 2:
+                ends = _outline(crop.hidden, (1, crop.pixels.shape[1]))[0][:2]
+                axes.axvspan(*ends, color=_OUTLINE_COLOUR, alpha=0.3, linewidth=0)
+            elif crop.hidden:
                 outline = _outline(crop.hidden, crop.pixels.shape[1:])
                 axes.plot(*outline, _OUTLINE_COLOUR, linewidth=0.8, scalex=False, scaley=False)
     return grid.figure
 
 
-def _facts(group: Group, number: int) -> str:
+def _facts(group: Group, number: int, noun: str) -> str:
     reliance = f"Reliance {group.reliance:z.2f}"
     if group.reliance_interval:
         reliance += " ({:z.2f} to {:z.2f})".format(*group.reliance_interval)
     lines = [
         f"Group {number + 1}{', a likely shortcut' if group.shortcut else ''}",
-        f"{group.share:.0%} ({counted(len(group.members), 'image')})",
+        f"{group.share:.0%} ({counted(len(group.members), noun)})",
         reliance,
     ]
     if group.inside_masks is not None:

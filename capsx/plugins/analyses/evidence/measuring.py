@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from capsx.core import AnalysisRun, Architecture, Batch, ImageBatch
+from capsx.core import per_channel, AnalysisRun, Architecture, Batch, ImageBatch
 from capsx.plugins.analyses.altered_images import finite
 from capsx.plugins.analyses.evidence import suspicion
 from capsx.plugins.analyses.evidence.crops import crop_shapes, crop_size, shown_crop
@@ -44,7 +44,7 @@ class _Kind:
 
 
 def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
-    places, (_, height, width) = find_places(run, images), run.models[0].input_shape
+    places, size = find_places(run, images), run.models[0].input_shape[1:]
     scores, group_ids = run.scores[places.indices], run.group_ids[places.indices]
     predicted = scores.argmax(dim=1)
     kinds = _kinds(run, places, predicted.numpy(), group_ids)
@@ -59,14 +59,13 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
         reliance = simultaneous(losses[sample], np.zeros(len(sample)), together, group_ids[sample])
         low, high, margin = reliance.low, reliance.high, float(own_margins[sample].mean())
         distances = kind.mask_distances
-        row, column = np.median(places.positions[kind.rows], axis=0).tolist()
         group = Group(
             share=kind.share,
             reliance=reliance.value,
             reliance_interval=None if low is None or high is None else (low, high),
             reliance_images=len(sample),
             margin=margin,
-            centre=(row, column),
+            centre=tuple(np.median(places.positions[kind.rows], axis=0).tolist()),
             at_one_place=kind.at_one_place,
             inside_masks=float(np.mean(distances == 0)) if len(distances) else None,
             masked_images=len(distances),
@@ -88,8 +87,8 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
         blank_maps=places.blank_maps,
         unread_masks=places.unread_masks,
         fold=places.fold,
-        input_size=(height, width),
-        crop_size=crop_size((height, width)),
+        input_size=size,
+        crop_size=crop_size(size),
         comparisons=comparisons,
         labelled=run.data.labelled,
     )
@@ -156,7 +155,7 @@ def _losses(run: AnalysisRun, places: Places, samples: Sequence[np.ndarray]) -> 
             images=images,
             targets=scores.argmax(dim=1),
             scores=scores,
-            baseline=model.baseline.reshape(1, -1, 1, 1).to(images, copy=True),
+            baseline=per_channel(model.baseline, model.num_axes).to(images, copy=True),
             seed=run.seed,
             batch_size=given.batch_size,
         )
@@ -174,8 +173,8 @@ def _members(run: AnalysisRun, places: Places) -> list[Member]:
     data, given_indices = run.data, run.given_indices
     labels = data.labels.tolist() if data.labelled else [None] * len(data)
     return [
-        Member(int(given_indices[index]), (row, column), labels[index], data.path(index))
-        for index, (row, column) in zip(
+        Member(int(given_indices[index]), tuple(position), labels[index], data.path(index))
+        for index, position in zip(
             places.indices.tolist(), places.positions.tolist(), strict=True
         )
     ]

@@ -21,7 +21,7 @@ class Places:
     """A row for each studied image whose map has a peak."""
 
     indices: np.ndarray  #: in the run's data
-    positions: np.ndarray  #: (N, 2)
+    positions: np.ndarray  #: (N, axes)
     features: np.ndarray
     #: From the peak to the nearest pixel of the mask, in shares of the sides. It is NaN where the
     #: mask is missing, and infinite where it is empty, as that of a healthy scan is.
@@ -116,7 +116,8 @@ def _pixel_features(images: Tensor, positions: Tensor) -> Tensor:
     """For a model with no grid of features, as one of dense layers alone."""
     pairs = zip(images, positions.tolist(), strict=True)
     crops = torch.stack([crop_window(peak, image.shape[1:]).of(image) for image, peak in pairs])
-    return F.normalize(F.adaptive_avg_pool2d(crops, 8).flatten(1), dim=1)
+    pool = (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d, F.adaptive_avg_pool3d)[crops.ndim - 3]
+    return F.normalize(pool(crops, 8).flatten(1), dim=1)
 
 
 def _distance_to_mask(mask: Tensor | None, peak: np.ndarray) -> float:

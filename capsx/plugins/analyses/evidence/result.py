@@ -4,20 +4,20 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from capsx.core import NOT_IN_JSON
+from capsx.core import NOT_IN_JSON, input_noun
 
 
 @dataclass(frozen=True)
 class Member:
     index: int  #: in the data that was given
-    position: tuple[int, int]  #: the peak's row and column in the model's input
+    position: tuple[int, ...]  #: of the peak in the model's input, as its row and column
     label: int | None  #: the true class, if the data has labels
     path: str | None
 
 
 @dataclass(frozen=True)
 class Crop:
-    pixels: Tensor  #: (C, H, W)
+    pixels: Tensor  #: (C, H, W), or (C, L) of a signal
     #: Top, left, height and width of what was hidden, in shares of the pixels. None if all was.
     hidden: tuple[float, float, float, float] | None
 
@@ -32,7 +32,7 @@ class Group:
     reliance_interval: tuple[float, float] | None  #: None for one independent unit
     reliance_images: int  #: how many members it was measured on
     margin: float  #: those members' mean margin with nothing hidden
-    centre: tuple[float, float]  #: the peaks' median row and column
+    centre: tuple[float, ...]  #: the peaks' median position
     at_one_place: (
         bool  #: whether most peaks lie there, and the pictures' layout does not explain it
     )
@@ -67,10 +67,29 @@ class Evidence:
     blank_maps: int
     unread_masks: str | None  #: why the data's masks could not be used
     fold: int | None  #: the only one that was used, if the folds' trunks differ
-    input_size: tuple[int, int]
-    crop_size: tuple[int, int]
+    input_size: tuple[int, ...]
+    crop_size: tuple[int, ...]
     comparisons: int  #: how many groups lie where a shortcut might; their intervals hold together
     labelled: bool = True  #: whether labels said which classes the masks outline
+
+    @property
+    def noun(self) -> str:
+        return input_noun(len(self.input_size))
+
+    @property
+    def plane_size(self) -> tuple[int, int]:
+        """The height and width of the picture on which peaks are dotted."""
+        *others, width = self.input_size
+        return (others[-1] if others else max(1, width // 2)), width
+
+    def dots(self, group: Group) -> list[tuple[float, float]]:
+        """Each peak's row and column there. Signals get a row each, and volumes lose their depth."""
+        step = self.plane_size[0] / len(group.members)
+        places = (
+            (step * (number + 0.5) - 0.5, *member.position)
+            for number, member in enumerate(group.members)
+        )
+        return [(place[-2], place[-1]) for place in places]
 
     @property
     def shortcuts(self) -> list[tuple[int, int]]:

@@ -18,19 +18,20 @@ LEAST_RELIANCE = 0.1
 
 
 def spread(places: np.ndarray) -> float:
-    """The distance from their median within which most of some (N, 2) places lie."""
+    """The distance from their median within which most of some (N, axes) places lie."""
     distances = np.linalg.norm(places - np.median(places, axis=0), axis=1)
     return float(np.quantile(distances, MOST, method="inverted_cdf"))
 
 
 def at_one_place(groups: Sequence[np.ndarray]) -> list[bool]:
-    """For the (N, 2) places of each group of every class.
+    """For the (N, axes) places of each group of every class.
 
     In aligned pictures, such as centred digits, each part of the subject has its usual place. So a
-    place counts only at the rim of the picture, or if the groups are otherwise scattered.
+    place counts only at the rim of the picture, or if the groups are otherwise scattered. In signals
+    it never counts: the true evidence in a heartbeat or a trial has its own time, even at the ends.
     """
-    if not groups:
-        return []
+    if not groups or groups[0].shape[1] == 1:
+        return [False] * len(groups)
     spreads = [spread(places) for places in groups]
     is_aligned = np.median(np.repeat(spreads, [len(places) for places in groups])) < SCATTERED
 

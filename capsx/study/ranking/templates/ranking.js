@@ -5,7 +5,7 @@ const byId = (id) => document.getElementById(id);
 const MOST_CLASSES_IN_MATRIX = 62;
 const FEW_CARDS = 12;
 const FEW_WIDE_CARDS = 5;
-const CAPTIONS = { image: "image", own: "as label", rival: "as rival", joint: "as both" };
+const CAPTIONS = { image: data.noun, own: "as label", rival: "as rival", joint: "as both" };
 const LISTS = {
   suspects: {
     heading: "Likely label errors",
@@ -13,7 +13,7 @@ const LISTS = {
       "The rival is longer than the labelled class, by the widest gap first. A model learns the " +
       "wrong labels that it is trained on, so look among images that it was not trained on.",
   },
-  ambiguous: { heading: "Ambiguous images", about: "Two capsules are at least 0.3 long." },
+  ambiguous: { heading: `Ambiguous ${data.noun}s`, about: "Two capsules are at least 0.3 long." },
 };
 
 function add(parent, tag, text, className) {
@@ -113,7 +113,7 @@ function show(view, indices = firstFew(view)) {
   indices.forEach((index) => addCard(data.images[index]));
   Object.assign(byId("show-more"), {
     hidden: indices.length === view.indices.length,
-    textContent: `Show ${view.indices.length} images`,
+    textContent: `Show ${view.indices.length} ${data.noun}s`,
     onclick: () => show(view, view.indices),
   });
 
