@@ -12,7 +12,7 @@ from capsx import registry
 from capsx.api.evaluating import Maps, measure
 from capsx.api.explaining import explain
 from capsx.api.models import build, construct
-from capsx.core import resized, Architecture, ArrayDataset, Trace
+from capsx.core import Architecture, ArrayDataset, Trace, resized
 from capsx.core.options import Spec
 from capsx.runner.analysis_columns import measure_columns
 from capsx.runtime.modes import evaluating, in_mode

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from capsx import __version__
-from capsx.core import input_noun, Architecture, Dataset
+from capsx.core import Architecture, Dataset, input_noun
 from capsx.data.splits.sampling import Limited
 from capsx.data.views import View
 from capsx.study.methods.models import element_noun

@@ -74,10 +74,18 @@ from capsx.toolkit.votes import DenseVotes, LinearVotes, linear_votes
 
 if TYPE_CHECKING:
     from capsx.data.splits.duplicate_report import Duplicates, find_conflicts
-    from capsx.drawing.figures import PictureGrid, for_paper, new_figure, show_image, styled
+    from capsx.drawing.figures import (
+        PictureGrid,
+        aspect_of,
+        for_paper,
+        new_figure,
+        show_image,
+        styled,
+    )
     from capsx.drawing.fonts import drawn_names
     from capsx.drawing.page_figures import reduced, show_heatmap, thumbnail
     from capsx.drawing.pages import embedded, render_section
+    from capsx.drawing.volumes.slices import peak_of, slice_picture
     from capsx.stats.classification import Classification, measure_classification, why_not_learnt
     from capsx.stats.intervals import Estimate, balanced_share, share_of
     from capsx.stats.means import simultaneous
@@ -86,10 +94,18 @@ else:  # these need Matplotlib, SciPy or scikit-learn, which are slow to import
     __getattr__, _, _ = lazy_loader.attach(
         "capsx",
         submod_attrs={
-            "drawing.figures": ["PictureGrid", "for_paper", "new_figure", "show_image", "styled"],
+            "drawing.figures": [
+                "PictureGrid",
+                "aspect_of",
+                "for_paper",
+                "new_figure",
+                "show_image",
+                "styled",
+            ],
             "drawing.fonts": ["drawn_names"],
             "drawing.page_figures": ["reduced", "show_heatmap", "thumbnail"],
             "drawing.pages": ["embedded", "render_section"],
+            "drawing.volumes.slices": ["peak_of", "slice_picture"],
             "stats.classification": ["Classification", "measure_classification", "why_not_learnt"],
             "stats.intervals": ["Estimate", "balanced_share", "share_of"],
             "stats.means": ["simultaneous"],
@@ -197,6 +213,9 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "show_image",
     "show_heatmap",
     "reduced",
+    "aspect_of",
+    "slice_picture",
+    "peak_of",
     "drawn_names",
     # Original images
     "underlying",

@@ -8,7 +8,7 @@ from typing import Any
 
 from capsx import registry
 from capsx.api.plugin_calls import unmet_need
-from capsx.core import Explainer, input_noun, Architecture, CapsxWarning, Dataset
+from capsx.core import Architecture, CapsxWarning, Dataset, Explainer, input_noun
 from capsx.core.errors import unknown_name
 from capsx.runner.plan.entries import (
     PlannedEntry,

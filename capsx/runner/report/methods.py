@@ -85,7 +85,9 @@ def _statistics(results: Results) -> Words:
     has_auc = any(each.auc for each in figures)
     words = interval_words(has_auc)
     if pairs := [pair.differences for pair in results.comparisons]:
-        words += paired_test_words(any(each.units < each.images for each in pairs), has_auc, _noun(results))
+        words += paired_test_words(
+            any(each.units < each.images for each in pairs), has_auc, _noun(results)
+        )
     if len(pairs) > 1:
         words.append(f"The p-values were not corrected for the {len(pairs):,} pairs of models.")
     return words
@@ -119,5 +121,7 @@ def _explainer_words(results: Results) -> Words:
     if "seed" in results.manifest.settings:
         words.append(f", chosen with the seed {results.manifest.settings['seed']}")
     if any(cell.subject.labelled for cell in cells):
-        words.append(f". Of labelled {_noun(results)}s, only those that were classified correctly were scored")
+        words.append(
+            f". Of labelled {_noun(results)}s, only those that were classified correctly were scored"
+        )
     return [*words, "."]

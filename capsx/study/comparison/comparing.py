@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capsx.api.fold_models import FoldModels
 from capsx.api.passes import class_scores
-from capsx.core import input_noun, CapsxWarning
+from capsx.core import CapsxWarning, input_noun
 from capsx.data.views import View
 from capsx.drawing.paper.folder import write_methods
 from capsx.drawing.paper.methods import Methods

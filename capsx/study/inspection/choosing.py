@@ -27,7 +27,8 @@ def choose_analyses(
 
     if given is None:
         installed = registry.available("analysis")
-        names = dict.fromkeys([*(name for name in ATTRIBUTES if name in installed), *installed])
+        first = ["classification", "frequencies", *ATTRIBUTES]
+        names = dict.fromkeys([*(name for name in first if name in installed), *installed])
         return {name: with_options(Spec(name)) for name in names if name not in left_out}
 
     chosen: dict[str, Spec | Analysis] = {}

@@ -29,8 +29,7 @@ def inspection_words(results: Mapping[str, Any], seed: int) -> Words:
         features = "the model's features there" if evidence.layers else around
         studied = counted(evidence.images, input_noun(num_axes))
         words += [
-            f"For the evidence, the heatmaps of {studied} were made by "
-            f"{evidence.method}",
+            f"For the evidence, the heatmaps of {studied} were made by {evidence.method}",
             explainer_citation(evidence.method),
             f", and their peaks were grouped by k-means on {features}. Reliance on a group was "
             f"measured by hiding {size_words(evidence.crop_size)} around each peak, against an equal "

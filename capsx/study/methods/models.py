@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from capsx.core import input_noun, Architecture
+from capsx.core import Architecture, input_noun
 from capsx.core.options import Spec
 from capsx.drawing.paper.methods import Words, cite
 from capsx.drawing.words import listed

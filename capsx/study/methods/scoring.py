@@ -8,7 +8,7 @@ import numpy as np
 
 from capsx import __version__, registry
 from capsx.api.fold_models import FoldModels
-from capsx.core import input_noun, Dataset
+from capsx.core import Dataset, input_noun
 from capsx.data.views import underlying
 from capsx.drawing.paper.methods import Citation, Methods, Words, cite
 from capsx.drawing.words import counted, listed

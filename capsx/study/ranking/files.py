@@ -12,7 +12,7 @@ from torch import Tensor
 
 from capsx import api
 from capsx.api.passes import stream
-from capsx.core import input_noun, Architecture, CapsxError, Dataset, ImageBatch
+from capsx.core import Architecture, CapsxError, Dataset, ImageBatch, input_noun
 from capsx.data.splits import duplicate_report
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import data_uri, figure_bytes

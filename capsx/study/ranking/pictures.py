@@ -68,7 +68,9 @@ def class_figure(study: RankedImages, label: int, examples: Examples) -> Figure:
 def sweep_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
     assert close.sweep is not None
     sweep = close.sweep[:_SWEEP_ROWS]
-    grid = PictureGrid(len(sweep), 1, _aspect(sweep[0]) / len(OFFSETS), left=0.6, top=0.55, side=5.0)
+    grid = PictureGrid(
+        len(sweep), 1, _aspect(sweep[0]) / len(OFFSETS), left=0.6, top=0.55, side=5.0
+    )
     grid.title(f"Class {drawn_names(classes)[close.label]}: nudging one dimension at a time")
     x, y, width, height = grid.box(0, 0)
     for column, offset in enumerate(OFFSETS):

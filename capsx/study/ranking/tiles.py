@@ -64,7 +64,6 @@ class Tiles:
         # The maximum keeps a peak of a few pixels, which an average would wash out.
         return _in_colours(F.adaptive_max_pool2d(values[None], self._map_size)[0])
 
-
     def pair(self, panel: str, values: Tensor, heatmap: Tensor | None) -> tuple[str, str | None]:
         """A picture, and the map that is laid over it."""
         return self.picture(panel, values), None if heatmap is None else self.map(heatmap)

@@ -17,13 +17,13 @@ from capsx.toolkit import (
     counted,
     cut_name,
     drawn_names,
+    peak_of,
     reduced,
     render_section,
     show_heatmap,
     show_image,
-    styled,
     slice_picture,
-    peak_of,
+    styled,
 )
 
 _LONGEST_PICTURE = 112  # pixels, which keeps the page small

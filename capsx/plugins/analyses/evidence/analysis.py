@@ -100,7 +100,9 @@ def _in_numbers(group: Group) -> str:
     positions = np.array([member.position for member in group.members])
     if positions.shape[1] == 1:
         first, last = np.quantile(positions, [0.1, 0.9], method="nearest").tolist()
-        return f"mostly at sample {first}" if first == last else f"mostly at samples {first} to {last}"
+        return (
+            f"mostly at sample {first}" if first == last else f"mostly at samples {first} to {last}"
+        )
     voxel = f"voxel ({', '.join(f'{place:.0f}' for place in group.centre)})"
     return f"at one place, near {voxel}" if group.at_one_place else f"with its median at {voxel}"
 

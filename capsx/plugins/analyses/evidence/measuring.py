@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from capsx.core import per_channel, AnalysisRun, Architecture, Batch, ImageBatch
+from capsx.core import AnalysisRun, Architecture, Batch, ImageBatch, per_channel
 from capsx.plugins.analyses.altered_images import finite
 from capsx.plugins.analyses.evidence import suspicion
 from capsx.plugins.analyses.evidence.crops import crop_shapes, crop_size, shown_crop
@@ -174,9 +174,7 @@ def _members(run: AnalysisRun, places: Places) -> list[Member]:
     labels = data.labels.tolist() if data.labelled else [None] * len(data)
     return [
         Member(int(given_indices[index]), tuple(position), labels[index], data.path(index))
-        for index, position in zip(
-            places.indices.tolist(), places.positions.tolist(), strict=True
-        )
+        for index, position in zip(places.indices.tolist(), places.positions.tolist(), strict=True)
     ]
 
 

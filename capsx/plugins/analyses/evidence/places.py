@@ -117,7 +117,10 @@ def _pixel_features(images: Tensor, positions: Tensor) -> Tensor:
     pairs = zip(images, positions.tolist(), strict=True)
     crops = torch.stack([crop_window(peak, image.shape[1:]).of(image) for image, peak in pairs])
     pool = (F.adaptive_avg_pool1d, F.adaptive_avg_pool2d, F.adaptive_avg_pool3d)[crops.ndim - 3]
-    return F.normalize(pool(crops, 8).flatten(1), dim=1)
+    pooled = [pool(crops, 8)]
+    if crops.ndim == 3:  # a mean over time loses a signal's vibrations, which its spectrum keeps
+        pooled.append(pool(torch.fft.rfft(crops).abs(), 16))
+    return torch.cat([F.normalize(each.flatten(1), dim=1) for each in pooled], dim=1)
 
 
 def _distance_to_mask(mask: Tensor | None, peak: np.ndarray) -> float:

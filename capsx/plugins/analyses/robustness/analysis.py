@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
-from capsx.core import input_noun, ANY_AXES, Analysis, AnalysisRun, Section
+from capsx.core import ANY_AXES, Analysis, AnalysisRun, Section, input_noun
 from capsx.plugins.analyses.altered_images import describe_sample
 from capsx.plugins.analyses.robustness.measuring import (
     CorruptedFigures,
@@ -60,7 +60,9 @@ class RobustnessAnalysis(Analysis):
             conclusion(result),
             Path(__file__).with_name("robustness.html"),
             found=result,
-            sample=describe_sample(result.images, result.of_images, result.units, input_noun(result.num_axes)),
+            sample=describe_sample(
+                result.images, result.of_images, result.units, input_noun(result.num_axes)
+            ),
             charts=charts,
             rows=[(each, _strength(each), is_loss(each)) for each in result.corrupted],
         )
@@ -73,7 +75,9 @@ def conclusion(found: Robustness) -> list[str]:
     """Where the model first loses accuracy beyond doubt, and where it loses most."""
     noun, tried = input_noun(found.num_axes), _named(found.by_corruption())
     if found.chance == 1:
-        opening = [f"These {noun}s have too few classes to show whether the model tells them apart."]
+        opening = [
+            f"These {noun}s have too few classes to show whether the model tells them apart."
+        ]
     elif found.near_chance:
         opening = [
             f"Even unaltered, these {noun}s do not show that the model beats guessing by much."
