@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from capsx.core import CapsxError, Preprocessing
-from capsx.core.preprocessing import unit_floats
+from capsx.adapt.run.caller import Channels
+from capsx.core import CapsxError, Preprocessing, input_noun
+from capsx.core.preprocessing import input_floats, unit_floats
 from capsx.data.file_values import even_sample
 from capsx.data.folders.file_finding import FileFinder
 from capsx.data.tensors import as_tensor, one_image, prepared_image
@@ -21,12 +23,91 @@ EXAMPLES = 64
 
 
 class Examples(NamedTuple):
-    images: Tensor  #: (B, C, H, W) in [0, 1], as the model takes them
+    images: Tensor  #: (B, C, *S), as the model takes them
     preprocessing: Preprocessing
+    channels: Channels = "first"  #: where the module is given them
+    #: Why the values cannot be used, should the module take this shape. `images` are then blank.
+    fault: CapsxError | None = None
 
 
-def prepared_examples(example: Any, transform: Any) -> Iterator[Examples]:
+def prepared_examples(example: Any, transform: Any, num_axes: int | None) -> Iterator[Examples]:
     """Each way to prepare them, the likeliest first. The module decides by running on one."""
+    values = _stacked(example)
+    if values is None or transform is not None or num_axes == 2:
+        if num_axes not in (None, 2):
+            raise CapsxError(
+                f"For {input_noun(num_axes)}s, example= must be a tensor, an array or a list of "
+                "those of one shape, and transform= must be left out."
+            )
+        yield from _as_images(example, transform)
+        return
+    is_list = isinstance(example, list | tuple)
+    ways = [] if num_axes else list(_as_unchecked_images(example, values, is_list))
+    yield from ways
+    for count in [num_axes] if num_axes else [1, 3]:
+        for way in _as_signals_or_volumes(values, count, is_list):
+            ways.append(way)
+            yield way
+    if not ways:
+        raise CapsxError(
+            "example= must be (B, C, L) signals, (B, C, H, W) images or (B, C, D, H, W) volumes, "
+            f"but has the shape {tuple(values.shape)}"
+            + (f", which holds no {input_noun(num_axes)}s." if num_axes else ".")
+        )
+
+
+def _stacked(example: Any) -> Tensor | None:
+    """The example as one tensor, unless it has files or inputs of unequal shapes, or is empty."""
+    is_list = isinstance(example, list | tuple)
+    items = example if is_list else [example]
+    if not all(isinstance(item, Tensor | np.ndarray) for item in items):
+        return None
+    tensors = [as_tensor(item, "example").cpu() for item in items]
+    if len({(tensor.shape, tensor.dtype) for tensor in tensors}) != 1 or not tensors[0].numel():
+        return None
+    return torch.stack(tensors) if is_list else tensors[0]
+
+
+def _as_unchecked_images(example: Any, values: Tensor, is_list: bool) -> Iterator[Examples]:
+    """Values outside [0, 1] are a fault only if the module turns out to take images."""
+    if values.ndim - is_list not in (2, 3, 4):
+        return
+    blank = torch.zeros(values.shape)
+    forms = [(example, list(blank) if is_list else blank)]
+    if values.ndim == 3 and not is_list and len(values) not in (1, 3):  # a batch of grey ones
+        forms.append((values[:, None], blank[:, None]))
+    for given, stand_in in forms:
+        try:
+            (way,) = _as_images(given, None)
+        except CapsxError as error:
+            (way,) = _as_images(stand_in, None)
+            way = way._replace(fault=error)
+        yield way
+
+
+def _as_signals_or_volumes(values: Tensor, num_axes: int, is_list: bool) -> Iterator[Examples]:
+    """A batch may lack its axis of channels, or have it last. One input may lack the batch's."""
+    spare = values.ndim - num_axes
+    batches = []
+    if spare == 2:
+        batches = [values, values.movedim(-1, 1)]
+    elif spare == 1:
+        batches = [values[:, None]] if is_list else [values[:, None], values[None]]
+    elif spare == 0 and not is_list:
+        batches = [values[None, None]]
+    for batch in batches:
+        inputs, fault = torch.zeros(batch.shape), None
+        try:
+            inputs = input_floats(batch, num_axes, "The values of example=").contiguous()
+        except CapsxError as error:
+            fault = error
+        channels, *size = batch.shape[1:]
+        places: list[Channels] = ["first", "last", "absent"] if channels == 1 else ["first", "last"]
+        for place in places:
+            yield Examples(inputs, Preprocessing(channels, tuple(size)), place, fault)
+
+
+def _as_images(example: Any, transform: Any) -> Iterator[Examples]:
     stretches = isinstance(transform, str) and transform == "stretch"
     if not (transform is None or stretches or callable(transform)):
         raise CapsxError(

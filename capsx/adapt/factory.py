@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from capsx.adapt.detect.habits.devices import note_placing, refuse_if_it_needs_cuda
-from capsx.adapt.detect.probe import WrongExample
+from capsx.adapt.detect.probe import WrongExample, convolutions_in
 from capsx.adapt.record.placing import CPU, Placement, Placing, move_whole
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.weights import load_weights
@@ -23,14 +23,19 @@ from capsx.core.errors import describe, unknown_name
 from capsx.runtime.seeding import seeded
 from capsx.runtime.source_imports import folder_for_file, folder_for_module, import_file
 
-_USUAL_SIDES = (28, 32, 36, 40, 48, 64, 96, 128, 224)
+#: By the number of axes.
+_USUAL_SIDES = {
+    1: (128, 256, 512, 1000, 1024, 2048, 3000, 4096, 5000),
+    2: (28, 32, 36, 40, 48, 64, 96, 128, 224),
+    3: (16, 28, 32, 48, 64),
+}
 _LARGEST_NATIVE_SIDE = 256
 
 
 def from_factory(
     text: str, weights: Path | None, examples: Sequence[Tensor], device: torch.device = CPU
 ) -> Architecture:
-    """`examples` are (C, H, W) images as they are on disk; there may be none."""
+    """`examples` are (C, *S) inputs as they are on disk; there may be none."""
     with _made_by(text, weights, device) as (made, notes):
         model = made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples, notes)
     return _named(model, text, weights)
@@ -129,9 +134,11 @@ def _is_defined_in(module: ModuleType, member: object) -> bool:
     return f"{getattr(member, '__module__', '')}.".startswith(f"{module.__name__}.")
 
 
-def _wrap_noting(module: nn.Module, example: Any, notes: dict[str, str]) -> Wrapped:
+def _wrap_noting(
+    module: nn.Module, example: Any, notes: dict[str, str], num_axes: int | None = None
+) -> Wrapped:
     """`wrap`, with a summary that also tells of the CUDA calls in the factory."""
-    model = wrap(module, example, verbose=False)
+    model = wrap(module, example, spatial_axes=num_axes, verbose=False)
     note_placing(model, notes)
     announce(model)
     return model
@@ -141,25 +148,32 @@ def _wrap_at_its_size(
     module: nn.Module, examples: Sequence[Tensor], notes: dict[str, str]
 ) -> Wrapped:
     """At the images' own size if the module takes it, and else at the first usual size that it does."""
-    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
-    channels = len(examples[0]) if examples else 1
-    if first:
-        channels = first.in_channels
+    if examples and examples[0].ndim != 3:  # another length would be other frequencies
+        prepare = Preprocessing(len(examples[0]), tuple(examples[0].shape[1:]))
+        return _wrap_noting(module, list(map(prepare, examples)), notes, prepare.num_axes)
+    first_channels: dict[int, int] = {}  # by the convolution's number of axes
+    for part in convolutions_in(module).values():
+        first_channels.setdefault(len(part.kernel_size), part.in_channels)
+    channels = first_channels.get(2, len(examples[0]) if examples else 1)
+    shapes = [(channels, side, side) for side in _USUAL_SIDES[2]]
+    if not examples and (count := next(iter(first_channels), 2)) != 2:
+        shapes += [(first_channels[count], *[side] * count) for side in _USUAL_SIDES[count]]
     native = []
     if examples:
         _, height, width = examples[0].shape
         if max(height, width) <= _LARGEST_NATIVE_SIDE:
-            native.append((height, width))
+            native.append((channels, height, width))
     errors = []
-    for size in dict.fromkeys([*native, *((side, side) for side in _USUAL_SIDES)]):
-        prepare = Preprocessing(channels, size)
-        example = [prepare(e) for e in examples] or torch.full(prepare.shape, 0.5)
+    for shape in dict.fromkeys([*native, *shapes]):
+        size = shape[1:]
+        prepare = Preprocessing(shape[0], size)
+        example = [prepare(e) for e in examples] or torch.full((1, *shape), 0.5)
         try:
-            model = _wrap_noting(module, example, notes)
+            model = _wrap_noting(module, example, notes, len(size))
         except WrongExample as error:
             errors.append(error)
             continue
-        if examples and size not in native:
+        if examples and shape not in native:
             advice = "Have the factory return capsx.wrap(module, example=images) of the right size."
             _refuse_if_size_is_free(module, model, advice)
             message = (
@@ -173,13 +187,15 @@ def _wrap_at_its_size(
 
 def _refuse_if_size_is_free(module: nn.Module, model: Wrapped, advice: str) -> None:
     """A network that also runs at the next usual size gives no sign of the one that it knows."""
-    channels, side, _ = model.input_shape
-    if larger := next((other for other in _USUAL_SIDES if other > side), None):
+    (channels, side, *_), count = model.input_shape, model.num_axes
+    if larger := next((other for other in _USUAL_SIDES[count] if other > side), None):
         try:
-            wrap(module, torch.full((channels, larger, larger), 0.5), verbose=False)
+            grey = torch.full((1, channels, *[larger] * count), 0.5)
+            wrap(module, grey, spatial_axes=count, verbose=False)
         except WrongExample:
             return
+        unit = {1: "samples", 2: "pixels a side", 3: "voxels a side"}[count]
         raise CapsxError(
-            f"{model.name} runs at {side} pixels a side and at {larger}, so capsx cannot tell the "
+            f"{model.name} runs at {side} {unit} and at {larger}, so capsx cannot tell the "
             f"size of its input. {advice}"
         )

@@ -1,8 +1,12 @@
 """`capsx.wrap`: checks its arguments, copies the module and has it analysed."""
 
 import copy
+import math
+import numbers
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -10,15 +14,15 @@ import torch
 from torch import Tensor, nn
 
 from capsx.adapt.detect.analysis import analyse
-from capsx.adapt.detect.probe import WrongExample, images_only, make_probe
+from capsx.adapt.detect.input_kind import best_fit
 from capsx.adapt.detect.recording import Hints
 from capsx.adapt.examples import Examples, prepared_examples
 from capsx.adapt.record.placing import move_whole
 from capsx.adapt.run.caller import Caller, prepare_copy
 from capsx.adapt.run.wrapped import Wrapped
-from capsx.core import CapsxError, CapsxWarning
+from capsx.core import ANY_AXES, CapsxError, CapsxWarning, input_noun
 from capsx.core.errors import describe, unknown_name
-from capsx.core.preprocessing import unit_floats
+from capsx.core.preprocessing import input_floats
 from capsx.data.transforms.preprocessing import Normalisation, UserPreprocessing
 from capsx.runtime.modes import full_precision
 from capsx.runtime.seeding import seeded
@@ -45,13 +49,16 @@ def wrap(
     decoder: Part | Callable[..., Any] | Literal[False] | None = None,
     squash: Part | Sequence[Part] | None = None,
     couplings: Part | Sequence[Part] | None = None,
+    sample_rate: float | None = None,
+    spatial_axes: int | None = None,
     verbose: bool = True,
 ) -> Wrapped:
     """Make a capsx model of your own network. It works on a copy, so wrap again after training.
 
     Args:
-        module: a classifier of (B, C, H, W) images.
+        module: a classifier of (B, C, H, W) images, (B, C, L) signals or (B, C, D, H, W) volumes.
         example: one or more images in [0, 1], not normalised; or files, a folder or Pillow images.
+            Signals and volumes are tensors or arrays of any finite values.
         transform: your own preprocessing for testing, such as torchvision's `Compose` or timm's.
             Files and Pillow images go through it. With none, a file of other proportions than
             the input's is refused; `"stretch"` resizes it all the same.
@@ -60,7 +67,8 @@ def wrap(
         classes: their names. Only an output with so many classes is taken for the scores.
         baseline: the neutral colour; by default the mean of `example`.
         layer: the module, or its name, whose output holds the primary capsules.
-        layout: that output's axes as an einops pattern, such as `"b (k h w) z: h=6 w=6"`.
+        layout: that output's axes as an einops pattern, such as `"b (k h w) z: h=6 w=6"`. The grid
+            of a signal is `l`, and that of a volume `d h w`.
         scores: which output holds them (an index or a key), what kind it is (such as `"logits"`),
             or a function from the output to (B, classes).
         capsules: the last layer of capsules, such as those under a dense head: the module that
@@ -68,6 +76,9 @@ def wrap(
         decoder: a module, its name or a function that decodes class capsules; False for none.
         squash: the module or modules that only squash, for `vote-map`.
         couplings: the module or modules whose output is the couplings, for `vote-map`.
+        sample_rate: of signals, in hertz.
+        spatial_axes: 1 for signals, 2 for images or 3 for volumes. It is needed only if the module
+            runs on `example` in more than one of these senses.
         verbose: print what was found, and warn of common bugs.
 
     Returns:
@@ -102,6 +113,7 @@ def wrap(
         squash=_names_in(module, squash, "squash"),
         couplings=_names_in(module, couplings, "couplings"),
     )
+    num_axes = _stated_axes(spatial_axes, sample_rate)
     device = _device_of(module)
     with (
         torch.inference_mode(False),
@@ -113,18 +125,25 @@ def wrap(
         move_whole(copied, device)
         if isinstance(hints.decoder, nn.Module):
             move_whole(hints.decoder, device)
-        with images_only(copied, example):
-            ways = prepared_examples(example, transform)
-            examples, caller, probe = _first_that_runs(copied, ways, mean, std, scores, hints)
-        model = analyse(caller, probe, hints)
-        images, model.preprocessing = examples
+        ways = prepared_examples(example, transform, num_axes)
+        caller_of = partial(_caller_of, copied, mean=mean, std=std, scores=scores)
+        examples, caller, probe = best_fit(copied, ways, caller_of, hints.classes)
+        model = analyse(caller, probe.images, hints)
+        images, model.preprocessing = examples.images.to(device), examples.preprocessing
+        if sample_rate is not None:
+            model.preprocessing = replace(model.preprocessing, sample_rate=float(sample_rate))
+        if caller.channels != "first":
+            model.found["input"] = (
+                f"capsx takes batches of {model.input_shape}, and hands them on with the axis of "
+                f"channels {caller.channels}"
+            )
         if isinstance(model.preprocessing, UserPreprocessing):
             model.found["transform"] = _describe_transform(model.preprocessing)
         if baseline is None:
-            neutral = images.mean(dim=(0, 2, 3))
+            neutral = images.mean(dim=(0, *range(2, images.ndim)))
         else:
             neutral = _per_channel("baseline", baseline, images.shape[1])
-        model.baseline = unit_floats(neutral, "baseline").to(device)
+        model.baseline = input_floats(neutral, model.num_axes, "baseline").to(device)
     if classes is not None:
         model.classes = [str(name) for name in classes]
     if verbose:
@@ -135,33 +154,29 @@ def wrap(
 def announce(model: Wrapped) -> None:
     """Print what was found, and warn of common bugs."""
     lines = (f"  {title}: {text}" for title, text in model.found.items())
-    show(f"capsx.wrap: {model.name}, for images of {model.input_shape}", *lines)
+    show(f"capsx.wrap: {model.heading}", *lines)
     for finding in model.faults():
         warnings.warn(f"{model.name}: {finding.meaning}", CapsxWarning, stacklevel=3)
 
 
-def _first_that_runs(
-    module: nn.Module, ways: Iterable[Examples], mean: Any, std: Any, scores: Any, hints: Hints
-) -> tuple[Examples, Caller, Tensor]:
-    """The examples on which the module runs, its caller, and the images to record it on."""
-    device, errors = _device_of(module), []
-    for images, preprocessing in ways:
-        examples = Examples(images.to(device), preprocessing)
-        caller = _caller_of(module, examples, mean, std)
-        caller.select = scores if callable(scores) else None
-        try:
-            return examples, caller, make_probe(caller, examples.images, hints.classes)
-        except WrongExample as error:
-            errors.append(error)
-    raise errors[0]
+def _stated_axes(spatial_axes: Any, sample_rate: Any) -> int | None:
+    if spatial_axes is not None and spatial_axes not in list(ANY_AXES):
+        raise CapsxError(f"spatial_axes must be 1, 2 or 3, got {spatial_axes!r}.")
+    if sample_rate is None:
+        return None if spatial_axes is None else int(spatial_axes)
+    if not (isinstance(sample_rate, numbers.Real) and 0 < float(sample_rate) < math.inf):
+        raise CapsxError(f"sample_rate must be a number of hertz above 0, got {sample_rate!r}.")
+    if spatial_axes not in (None, 1):
+        raise CapsxError(f"sample_rate= is for signals, not for {input_noun(spatial_axes)}s.")
+    return 1
 
 
 def _device_of(module: nn.Module) -> torch.device:
     return next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
 
 
-def _caller_of(module: nn.Module, examples: Examples, mean: Any, std: Any) -> Caller:
-    images, preprocessing = examples
+def _caller_of(module: nn.Module, examples: Examples, mean: Any, std: Any, scores: Any) -> Caller:
+    images, preprocessing, device = examples.images, examples.preprocessing, _device_of(module)
     channels, order = images.shape[1], None
     shift, scale = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     if (scale <= 0).any():
@@ -176,8 +191,9 @@ def _caller_of(module: nn.Module, examples: Examples, mean: Any, std: Any) -> Ca
                 "would do it twice. Leave them out."
             )
         order = None if list(own.order) == sorted(own.order) else list(own.order)
-    caller = Caller(module, images.shape[1:], shift.to(images.device), scale.to(images.device))
-    caller.channel_order = order
+    caller = Caller(module, images.shape[1:], shift.to(device), scale.to(device))
+    caller.channel_order, caller.channels = order, examples.channels
+    caller.select = scores if callable(scores) else None
     return caller
 
 

@@ -78,13 +78,14 @@ def examined(source: str, weights: Path | None) -> Wrapped:
         model = load_model(source, weights, "auto")
         if isinstance(model, Wrapped):
             return model
-        wrapped = wrap(model, torch.full(model.input_shape, 0.5), verbose=False)
+        grey = torch.full((1, *model.input_shape), 0.5)
+        wrapped = wrap(model, grey, spatial_axes=model.num_axes, verbose=False)
     wrapped.found = {"architecture": model.name, "offers": ", ".join(sorted(model.capabilities))}
     return wrapped
 
 
 def model_report(model: Wrapped) -> Iterator[str]:
-    yield f"Model: {model.name}, for images of {model.input_shape}"
+    yield f"Model: {model.heading}"
     yield from (f"  {title}: {text}" for title, text in model.found.items())
     yield "\nChecks"
     for finding in Finding:

@@ -161,27 +161,30 @@ def _sources(
             yield node, search.capsules_in(node), True
 
 
-def _image_size(tensor: Tensor, search: _Search) -> tuple[int, int] | None:
-    """The height and width of the images that it could hold: the input's, at some scale."""
-    channels, height, width = search.model.input_shape
+def _image_size(tensor: Tensor, search: _Search) -> tuple[int, ...] | None:
+    """The size of the images that it could hold: the input's, at some scale."""
+    channels, *size = search.model.input_shape
     pixels, rest = divmod(tensor.numel(), search.graph.batch * channels)
     if rest or not tensor.is_floating_point():
         return None
-    if pixels == height * width:
-        return height, width
-    rows = round(math.sqrt(pixels * height / width))
-    columns = pixels // max(rows, 1)
-    keeps_proportions = rows * columns == pixels and rows * width == columns * height
-    is_laid_out_so = tensor.ndim == 2 or tensor.shape[-2:] == (rows, columns)
-    if keeps_proportions and is_laid_out_so and min(rows, columns) >= _SMALLEST_SIDE:
-        return rows, columns
+    if pixels == math.prod(size):
+        return tuple(size)
+    scale = (pixels / math.prod(size)) ** (1 / len(size))
+    sides = tuple(round(side * scale) for side in size)
+    keeps_proportions = math.prod(sides) == pixels and all(
+        side * size[0] == own * sides[0] for side, own in zip(sides, size, strict=True)
+    )
+    is_laid_out_so = tensor.ndim == 2 or tensor.shape[-len(sides) :] == sides
+    if keeps_proportions and is_laid_out_so and min(sides) >= _SMALLEST_SIDE:
+        return sides
     return None
 
 
 def _is_meant_as_an_image(search: _Search, decoding: Decoding, first: Node, output: Tensor) -> bool:
     """A head of 16 or 100 outputs has the size of a small image too, so more must speak for it."""
     names = f"{decoding.target} {first.module}".lower()
-    if search.named or output.ndim == 4 or "decod" in names or "recon" in names:
+    is_shaped_so = output.ndim == search.model.num_axes + 2
+    if search.named or is_shaped_so or "decod" in names or "recon" in names:
         return True
     is_masked = not first.first_argument.value.all()
     has_class_count = output.numel() == search.graph.batch * search.model.num_classes

@@ -1,29 +1,39 @@
-"""The images on which a module is recorded, and refusing a module that takes no images."""
+"""The inputs on which a module is recorded, and what a pass shows of how well they suit it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from capsx.adapt.detect.habits.devices import refuse_if_it_needs_cuda
-from capsx.adapt.record.placing import Placement, Placing
+from capsx.adapt.record.placing import Placing
 from capsx.adapt.run.caller import Caller, label_forms
-from capsx.core import CapsxError
+from capsx.core import CapsxError, input_noun
 from capsx.core.errors import describe
-from capsx.runtime.watching import ModuleCall, StopPass, watching_modules
+from capsx.runtime.watching import ModuleCall, tensors_in, watching_modules
 
 _PROBE_BATCHES = (3, 5, 7, 11, 13)
-ONLY_IMAGES = "capsx explains 2-D images only, in batches of (B, C, H, W)"
-_INPUTS = {1: "1-D signals", 3: "3-D volumes"}
+Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
+
+
+class Probe(NamedTuple):
+    images: Tensor
+    #: The first convolution's number of axes and the shape that it was given, if one was run.
+    convolved_axes: int | None
+    convolved_shape: tuple[int, ...]
+    keeps_batch: bool  #: whether any output has an axis of the batch's size
+
+    @property
+    def is_taken_for_one_input(self) -> bool:
+        """A convolution also runs with no batch axis, so it accepts a batch of one axis too few."""
+        return len(self.convolved_shape) - 1 == self.convolved_axes
 
 
 class WrongExample(CapsxError):
     """The module does not run on images of this shape."""
 
 
-def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
+def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Probe:
     """Distinct images on which the module runs. The caller is left with labels that it takes.
 
     The batch size differs from the weights' dimensions, so the batch axis can be told apart. If the
@@ -40,13 +50,11 @@ def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
     for number in dict.fromkeys([count, len(example)]):
         # The noise keeps repeated or blank examples apart, and their capsules off zero.
         repeated = example[torch.arange(number) % len(example)]
-        images = repeated.lerp(torch.rand(repeated.shape).to(repeated), 0.2)
+        images = repeated.lerp(_noise_like(repeated), 0.2)
         for labels in label_forms(caller.module, class_counts):
             caller.labels = labels
             try:
-                with torch.no_grad(), Placing(caller.placement):
-                    caller.call(images)
-                return images
+                return _watched_pass(caller, images)
             except Exception as error:
                 refuse_if_it_needs_cuda(error)
                 errors.append(error)
@@ -57,62 +65,45 @@ def make_probe(caller: Caller, example: Tensor, classes: int | None) -> Tensor:
             " If forward needs one-hot labels, give classes= with a name for each of their columns."
         )
     raise WrongExample(
-        f"The module does not run on example images of shape {caller.input_shape}: "
-        f"{describe(telling).rstrip('.')}.{advice}"
+        f"The module does not run on example {input_noun(caller.num_axes)}s of shape "
+        f"{caller.input_shape}: {describe(telling).rstrip('.')}.{advice}"
     ) from telling
 
 
-def _axis_sizes(network: nn.Module) -> set[int]:
+def convolutions_in(module: nn.Module) -> dict[str, Convolution]:
+    return {name: part for name, part in module.named_modules() if isinstance(part, Convolution)}
+
+
+def _noise_like(inputs: Tensor) -> Tensor:
+    """In the inputs' range. That of signals and volumes may be microvolts or thousands."""
+    noise = torch.rand(inputs.shape).to(inputs)
+    low, high = inputs.aminmax()
+    return noise if inputs.ndim == 4 or low == high else low + (high - low) * noise
+
+
+def _watched_pass(caller: Caller, images: Tensor) -> Probe:
+    convolved: list[tuple[int | None, tuple[int, ...]]] = []
+
+    def note(call: ModuleCall) -> None:
+        if call.args:
+            convolved.append((len(call.module.kernel_size), tuple(call.args[0].shape)))
+
+    with (
+        watching_modules(convolutions_in(caller.module), on_start=note),
+        torch.no_grad(),
+        Placing(caller.placement),
+    ):
+        output = caller.call(images)
+    axes, shape = convolved[0] if convolved else (None, ())
+    keeps_batch = any(len(images) in tensor.shape for _, tensor in tensors_in(output))
+    return Probe(images, axes, shape, keeps_batch)
+
+
+def _axis_sizes(caller: Caller) -> set[int]:
     """The weights' dimensions that may be axes of what they compute, which a kernel's are not."""
     sizes: set[int] = set()
-    for part in network.modules():
+    for part in caller.modules():
+        has_kernel = isinstance(part, Convolution) and len(part.kernel_size) == caller.num_axes
         for parameter in part.parameters(recurse=False):
-            sizes.update(parameter.shape[:1] if isinstance(part, nn.Conv2d) else parameter.shape)
+            sizes.update(parameter.shape[:1] if has_kernel else parameter.shape)
     return sizes
-
-
-@contextmanager
-def images_only(module: nn.Module, example: Any) -> Iterator[None]:
-    """Refuse a model that is not for images, at once or when the example fails inside the block."""
-    kinds = nn.Conv1d | nn.Conv2d | nn.Conv3d
-    convolutions = {name: part for name, part in module.named_modules() if isinstance(part, kinds)}
-    ranks = [len(part.kernel_size) for part in convolutions.values()]
-    rank = _misfed_rank(module, convolutions) if set(ranks) - {2} else None
-    if rank:
-        raise CapsxError(f"{ONLY_IMAGES}. {type(module).__name__} takes {_INPUTS[rank]}.")
-    if getattr(example, "ndim", 0) > 4:
-        raise CapsxError(f"{ONLY_IMAGES}, and example= has the shape {tuple(example.shape)}.")
-    try:
-        yield
-    except CapsxError as error:
-        is_unfit = isinstance(error, WrongExample)
-        rank = ranks[0] if ranks else next((n for n in _INPUTS if f"conv{n}d" in str(error)), 2)
-        if rank == 2 or not (is_unfit or getattr(example, "ndim", 4) < 4):
-            raise
-        # It stays a WrongExample, so that a factory's model is still tried at other sizes.
-        raise WrongExample(
-            f"{ONLY_IMAGES}. {type(module).__name__} starts with a {rank}-D convolution, so it "
-            f"seems to take {_INPUTS[rank]}. If it does take images, give example= in their shape."
-        ) from error
-
-
-def _misfed_rank(module: nn.Module, convolutions: dict[str, Any]) -> int | None:
-    """1 or 3, if a batch of images comes to such a convolution first, with the wrong axes."""
-    found = []
-
-    def stop(call: ModuleCall) -> None:
-        rank, given = len(call.module.kernel_size), call.args
-        if rank != 2 and given and given[0].ndim != rank + 2 and given[0].ndim > 3:
-            found.append(rank)
-        raise StopPass
-
-    device = next(iter(convolutions.values())).weight.device
-    images = torch.zeros(2, 1, 8, 8, device=device)
-    with (
-        suppress(StopPass, Exception),  # an error on the way there tells nothing
-        watching_modules(convolutions, on_start=stop),
-        torch.no_grad(),
-        Placing(Placement(device)),
-    ):
-        module(images)
-    return found[0] if found else None

@@ -208,8 +208,9 @@ def voting_convolutions(graph: Graph, nodes: list[Node]) -> list[Transform]:
 def _meets_consensus(graph: Graph, votes: Node, softmaxes: list[Node]) -> bool:
     """Whether the softmaxes come from comparing the votes with a weighted sum of themselves."""
     forms, before = set(graph.moved_to(votes)), set(ancestors(*softmaxes))
-    # A convolution's own four axes have none for children and parents.
-    if not any(form.value.ndim > 4 for form in forms):
+    # A convolution's own axes have none for children and parents.
+    own_axes = votes.value.ndim if graph.convolves_a_grid(votes) else graph.num_axes + 2
+    if not any(form.value.ndim > own_axes for form in forms):
         return False
     sums = [n for n in graph.descendants(votes) if n in before and n.name in ("sum", "mean")]
     later = before.intersection(graph.descendants(*sums)).difference(sums)

@@ -33,6 +33,7 @@ MOVES = {
 }
 #: Functions that change no value here, since the model is in eval mode and float32.
 COPIES = {"to", "type", "type_as", "float", "double", "cpu", "cuda", "dropout", "dropout2d"}
+COPIES |= {"dropout1d", "dropout3d"}
 PRODUCTS = {"matmul", "rmatmul", "bmm", "einsum", "mm", "tensordot", "baddbmm"}
 MULTIPLICATIONS = {"mul", "rmul", "imul", "multiply"}
 DIVISIONS = {"div", "truediv", "itruediv", "true_divide", "divide"}
@@ -138,6 +139,9 @@ class Graph(TorchFunctionMode):
         super().__init__()
         self._placement = Placement(given.device, notes)
         self.batch, self.nodes = len(given), [Node(None, given)]
+        self.num_axes = given.ndim - 2
+        #: How many axes a grid may have. Networks often give a signal a second, to use `Conv2d`.
+        self.grid_axes = (2,) if self.num_axes == 2 else (1, 2, 3)
         self.children: dict[Node, list[Node]] = defaultdict(list)
         #: For each module, the first input and output of each of its calls.
         self.module_calls: dict[str, list[tuple[Node | None, Node | None]]] = defaultdict(list)
@@ -161,6 +165,9 @@ class Graph(TorchFunctionMode):
             return None
         _tensor, node = self._known[id(tensor)]
         return node
+
+    def convolves_a_grid(self, node: Node) -> bool:
+        return any(node.name == f"conv{count}d" for count in self.grid_axes)
 
     def descendants(self, *nodes: Node) -> list[Node]:
         return reach(nodes, lambda node: self.children[node])
@@ -214,7 +221,10 @@ class Graph(TorchFunctionMode):
         detector needs the others, and they would be half the memory of a VGG's recording.
         """
         node.value, node.was_attached = tensor.detach(), tensor.requires_grad
-        is_feature_map = node.name in ("conv2d", "batch_norm") and tensor.ndim == 4
+        is_feature_map = (
+            node.name in (f"conv{self.num_axes}d", "batch_norm")
+            and tensor.ndim == self.num_axes + 2
+        )
         if not (is_feature_map and overwriting.strip("_") == "relu" and not self.children[node]):
             node.value = node.value.clone()
 

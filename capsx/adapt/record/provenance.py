@@ -11,14 +11,14 @@ from capsx.adapt.record.graph import MOVES, PRODUCTS, Graph, Node, value_of
 #: A tag is `1 + image + _IMAGES · (cell + _CELLS · channel)`, which float64 holds exactly. 0 is none.
 #: Tags stay on the CPU, since MPS has no float64.
 _IMAGES, _CELLS = 2**10, 2**20
-_MAKES_A_GRID = ("conv2d", "conv_transpose2d", "pool2d", "interpolate", "pixel_")
+_MAKES_A_GRID = ("conv{}d", "conv_transpose{}d", "pool{}d", "interpolate", "pixel_")
 _SUMS = {"linear", "conv1d", "conv3d", "sum", "mean", *PRODUCTS}
 
 
 @dataclass(frozen=True)
 class Channel:
     source: Node
-    grid: tuple[int, int]
+    grid: tuple[int, ...]
 
 
 def tag(channel: Tensor, cell: Tensor, image: Tensor | int = 0) -> Tensor:
@@ -50,17 +50,20 @@ class Provenance:
             self._tags[node] = self._derive(node)
         return self._tags[node]
 
-    def grid_of(self, tags: Tensor) -> tuple[int, int]:
-        """The height and width of the latest grid that these tags come from."""
+    def grid_of(self, tags: Tensor) -> tuple[int, ...]:
+        """The size of the latest grid that these tags come from."""
         channels, _cells, _images = untag(tags)
         return self.channels[int(channels.max())].grid
 
     def _derive(self, node: Node) -> Tensor | None:
         shape = node.value.shape
-        if not node.parents or any(part in node.name for part in _MAKES_A_GRID):
-            if len(shape) != 4 or shape[0] != self._graph.batch or not self._makes_tags:
+        counts = self._graph.grid_axes
+        makes_a_grid = any(part.format(n) in node.name for part in _MAKES_A_GRID for n in counts)
+        if makes_a_grid or not node.parents:
+            is_a_batch = len(shape) - 2 in counts and shape[0] == self._graph.batch
+            if not (is_a_batch and self._makes_tags):
                 return None
-            channels = self._new_channels(node, shape[1], (shape[2], shape[3]))
+            channels = self._new_channels(node, shape[1], tuple(shape[2:]))
             cells, images = torch.arange(math.prod(shape[2:])), torch.arange(shape[0])
             return tag(channels[:, None], cells, images[:, None, None]).reshape(shape).double()
         _function, args, _kwargs = node.call
@@ -84,7 +87,7 @@ class Provenance:
             repeated = tags.reshape(shape)
         return repeated
 
-    def _new_channels(self, source: Node, count: int, grid: tuple[int, int]) -> Tensor:
+    def _new_channels(self, source: Node, count: int, grid: tuple[int, ...]) -> Tensor:
         self.channels += [Channel(source, grid)] * count
         return torch.arange(len(self.channels) - count, len(self.channels))
 

@@ -10,8 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from capsx.adapt.record.placing import Placement
+from capsx.core import per_channel
 from capsx.runtime.torch_internals import without_checkpointing
 from capsx.runtime.watching import tensors_in
+
+#: Where a module wants the axis of channels: (B, C, *S), (B, *S, C) or (B, *S).
+Channels = Literal["first", "last", "absent"]
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,10 @@ class Caller(nn.Module):
     ) -> None:
         super().__init__()
         self.module, self.input_shape = module, tuple(input_shape)
-        self.register_buffer("mean", mean.reshape(-1, 1, 1))
-        self.register_buffer("std", std.reshape(-1, 1, 1))
+        self.num_axes = len(input_shape) - 1
+        self.register_buffer("mean", per_channel(mean, self.num_axes)[0])
+        self.register_buffer("std", per_channel(std, self.num_axes)[0])
+        self.channels: Channels = "first"
         #: For each of the module's channels the image's, if it takes another order, such as BGR.
         self.channel_order: list[int] | None = None
         self.labels = Labels()
@@ -92,6 +98,10 @@ class Caller(nn.Module):
             images = torch.cat([images[:, index : index + 1] for index in self.channel_order], 1)
         # Taps count torch calls, so the calls are the same in either layout.
         normalised = ((images - self.mean) / self.std).contiguous(memory_format=layout)
+        if self.channels == "last":
+            normalised = normalised.movedim(1, -1).contiguous()
+        elif self.channels == "absent":
+            normalised = normalised.squeeze(1)
         with without_checkpointing():
             output = self.module(normalised, *(labels or self.labels).arguments(images))
         return self.select(output) if self.select and labels is None else output

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from capsx.adapt.record.placing import move_whole
 from capsx.adapt.record.taps import Swapping, Swaps, Tap
 from capsx.adapt.run.caller import Caller, Labels
 from capsx.adapt.run.places import Place
+from capsx.core import input_noun, resized
 from capsx.runtime.watching import tensors_in
 
 #: Ways to hand over (B, J, D) capsules.
@@ -37,7 +37,7 @@ class Decoding:
     entry: Tap | None = None  #: the input of its first weights
     entry_form: str = "flat"  #: the one of `FORMS` that they take
     ends_in_sigmoid: bool = False
-    size: tuple[int, int] | None = None  #: its images' height and width, if not the input's
+    size: tuple[int, ...] | None = None  #: its images' size, if not the input's
     fed_by_others: bool = False  #: whether forward gives it other capsules than the last
 
     def move_to(self, device: torch.device) -> None:
@@ -52,7 +52,7 @@ class Decoding:
         return function(FORMS[self.form](given), *self.labels.arguments(given))
 
     def decode(self, caller: Caller, capsules: Tensor) -> Tensor:
-        """(B, C, H, W) from masked (B, J, D), for a batch of a size that the model accepts."""
+        """(B, C, *S) from masked (B, J, D), for a batch of a size that the model accepts."""
         entering = FORMS[self.entry_form](capsules)
         swaps: Swaps = [(self.entry, lambda own: entering.reshape(own.shape))] if self.entry else []
         given = capsules if self.target else caller.grey_images(len(capsules))
@@ -60,16 +60,19 @@ class Decoding:
             output = self.call(caller, given)
         channels, *input_size = caller.input_shape
         images = dict(tensors_in(output))[self.output]
-        images = images.reshape(len(capsules), channels, *(self.size or input_size))
-        return F.interpolate(images, input_size, mode="bilinear") if self.size else images
+        size = self.size or input_size
+        if caller.channels == "last" and images.shape[1:] != (channels, *size):
+            images = images.reshape(len(capsules), *size, channels).movedim(-1, 1)
+        images = images.reshape(len(capsules), channels, *size)
+        return resized(images, input_size) if self.size else images
 
     def __str__(self) -> str:
         parts = [getattr(self.target, "__name__", str(self.target or "inside forward"))]
         if self.fed_by_others:
             parts.append("forward feeds it other capsules of the same shape, and capsx these")
         if self.size:
-            height, width = self.size
-            parts.append(f"its {height} x {width} images are resized to the input's size")
+            size, noun = " x ".join(map(str, self.size)), input_noun(len(self.size))
+            parts.append(f"its {size} {noun}s are resized to the input's size")
         return "; ".join(parts)
 
 
@@ -78,7 +81,7 @@ def resolve(module: nn.Module, target: str | Callable[..., Any]) -> Callable[...
 
 
 class WrappedDecoder(nn.Module):
-    """Takes masked (B, J, D) class capsules, and returns (B, C, H, W) images in [0, 1]."""
+    """Takes masked (B, J, D) class capsules, and returns (B, C, *S); images are in [0, 1]."""
 
     def __init__(self, caller: Caller, decoding: Decoding, place: Place) -> None:
         super().__init__()
@@ -97,4 +100,4 @@ class WrappedDecoder(nn.Module):
         images = torch.cat(decoded)
         if not self.decoding.ends_in_sigmoid:  # so it reconstructs the normalised image
             images = images * caller.std + caller.mean
-        return caller.in_images_order(images).clamp(0, 1)
+        return caller.in_images_order(images).clamp(0, 1) if caller.num_axes == 2 else images

@@ -14,9 +14,13 @@ class Layout:
 
     tap: Tap
     batch_axis: int
-    #: (Z, K, H, W): where each element lies among one image's values.
+    #: (Z, K, *G): where each element lies among one image's values.
     places: Tensor
     description: str
+
+    @property
+    def has_grid(self) -> bool:
+        return self.places.shape[2:].numel() > 1
 
     def move_to(self, device: torch.device) -> None:
         """Keep `places` beside the model, so that no pass uploads them."""
@@ -26,7 +30,7 @@ class Layout:
         return tensor.movedim(self.batch_axis, 0).reshape(count, -1)
 
     def read(self, tensor: Tensor, count: int) -> Tensor:
-        """(count, Z, K, H, W)."""
+        """(count, Z, K, *G)."""
         return self._rows(tensor, count)[:, self.places.to(tensor.device)]
 
     def write(self, tensor: Tensor, capsules: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class TappedCapsules:
     poses: Elements | None  #: (N, Z); None if the layer makes activations alone
     activations: Elements | None = None  #: (N,); None if their lengths or the scores serve
     are_scored: bool = False  #: whether the model's scores are their activations
-    grid: tuple[int, int, int] | None = None  #: given only to the primary capsules
+    grid: tuple[int, ...] | None = None  #: given only to the primary capsules
     members: int = 1  #: how many capsules vote as one; their mean length is its activation
 
     def capsules(self, values: Mapping[Elements, Tensor], scores: Tensor) -> Capsules:

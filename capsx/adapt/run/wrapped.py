@@ -17,7 +17,7 @@ from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.places import Place, Scores
 from capsx.adapt.run.primary_layout import Layout
 from capsx.adapt.run.routed_layers import OTHER_PATH, Elements, TappedLayers
-from capsx.core import Architecture, NotApplicable, Trace
+from capsx.core import ANY_AXES, Architecture, NotApplicable, Trace, input_noun
 from capsx.runtime.watching import StopPass, tensors_in
 
 Places = Sequence[Place | Elements]
@@ -25,6 +25,8 @@ Places = Sequence[Place | Elements]
 
 class Wrapped(Architecture):
     """What `capsx.wrap` returns. `module` is its own copy of the network."""
+
+    spatial_axes = ANY_AXES
 
     def __init__(self, caller: Caller, scores: Scores, findings: set[Finding]) -> None:
         super().__init__(caller.input_shape, scores.num_classes)
@@ -47,6 +49,10 @@ class Wrapped(Architecture):
     @property
     def name(self) -> str:
         return type(self.module).__name__
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name}, for {input_noun(self.num_axes)}s of {self.input_shape}"
 
     @property
     def images_per_pass(self) -> int | None:

@@ -79,7 +79,9 @@ def _mixes_images(model: Wrapped, images: Tensor) -> bool:
     for bit in range((len(images) - 1).bit_length()):
         for side in (0, 1):
             kept = (rows >> bit) % 2 == side
-            found = scores(images.where(kept.view(-1, 1, 1, 1), _unlike(images)), on_a_copy)
+            found = scores(
+                images.where(kept.view(-1, *[1] * (images.ndim - 1)), _unlike(images)), on_a_copy
+            )
             if not agree(found[kept], expected[kept], _SAME_PLACE):
                 return True
     return False
@@ -122,7 +124,7 @@ def _read(model: Wrapped, images: Tensor) -> dict[str, Tensor]:
 
 
 def _copies(images: Tensor, number: int) -> Tensor:
-    return images[:1].repeat(number, 1, 1, 1)
+    return images[:1].repeat_interleave(number, dim=0)
 
 
 def _unlike(images: Tensor) -> Tensor:

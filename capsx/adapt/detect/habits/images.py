@@ -13,7 +13,7 @@ _TOLERANCE = 1e-4
 
 def detect_memory_layout(model: Wrapped, images: Tensor) -> None:
     """Channels last, where a CPU convolves fastest, if nothing that capsx reads then changes."""
-    if model.device.type != "cpu" or not has_large_images(model):
+    if model.device.type != "cpu" or model.num_axes != 2 or not has_large_images(model):
         return
     expected = _results(model, images[:2])
     model.caller.takes_channels_last = True

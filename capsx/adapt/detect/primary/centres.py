@@ -8,7 +8,7 @@ from capsx.toolkit.cells.measuring import cell_places
 def detect_centres(model: Wrapped, graph: Graph) -> None:
     """Say whether the cells can be placed, and give their centres if they are an upright grid."""
     model.lacks["receptive-fields"] = "its cells could not be followed to places on the image"
-    if model.layout and model.layout.places.shape[2:] != (1, 1):
+    if model.num_axes == 2 and model.layout and model.layout.has_grid:
         (places,) = cell_places(model, ["primary"])
         if places:
             model.provides.add("receptive-fields")

@@ -12,12 +12,16 @@ from capsx.adapt.record.provenance import Provenance, tag
 from capsx.adapt.run.primary_layout import Layout
 from capsx.core import CapsxError
 
+#: The names that a pattern may give to the axes of a grid, by their number.
+GRID_NAMES = {1: ("l",), 2: ("h", "w"), 3: ("d", "h", "w")}
 
-def _described(node: Node, batch_axis: int, places: Tensor) -> Layout:
+
+def described(node: Node, batch_axis: int, places: Tensor) -> Layout:
     assert node.tap
-    z, k, h, w = places.shape
-    description = f"{node}: {k} types of {z} dimensions on a {h} x {w} grid"
-    if (h, w) == (1, 1):
+    z, k, *grid = places.shape
+    size = f"{grid[0]}-cell" if len(grid) == 1 else " x ".join(map(str, grid))
+    description = f"{node}: {k} types of {z} dimensions on a {size} grid"
+    if math.prod(grid) == 1:
         description = f"{node}: {k} capsules of {z} dimensions, with no grid"
     return Layout(node.tap, batch_axis, places, description)
 
@@ -29,7 +33,7 @@ def layout_from_tags(
     grid = provenance.channels[int(channels[0, 0])].grid
     if any(provenance.channels[each].grid != grid for each in channels.flatten().tolist()):
         return None
-    wanted = tag(channels.T[..., None, None], torch.arange(math.prod(grid)).reshape(grid))
+    wanted = tag(channels.T[..., None], torch.arange(math.prod(grid))).unflatten(-1, grid)
     for node in candidates:
         if node.tap is None or node.value.numel() < batch * wanted.numel():
             continue
@@ -44,7 +48,7 @@ def layout_from_tags(
             places = order[torch.searchsorted(held, wanted.contiguous()).clamp(max=len(held) - 1)]
             repeated = torch.isin(held, wanted).sum() > wanted.numel()
             if not repeated and all((rows[b, places] == wanted + b).all() for b in range(batch)):
-                return _described(node, axis, places)
+                return described(node, axis, places)
     return None
 
 
@@ -64,7 +68,7 @@ def layout_without_grid(candidates: list[Node], vectors: Tensor, batch: int) -> 
         for order in (numbered, *along):
             places = order.reshape(-1, dim)
             if torch.equal(rows.flatten(1)[:, places].flatten(0, 1).unique(dim=0), wanted):
-                return _described(node, batch_axis, places.T[..., None, None])
+                return described(node, batch_axis, places.T[..., None, None])
     return None
 
 
@@ -74,10 +78,13 @@ def layout_from_pattern(node: Node, text: str, provenance: Provenance, batch: in
     left_side, _, _ = text.lower().partition("->")
     without_sizes = re.sub(r"[a-z]\s*=\s*\d+|[:;,]", " ", left_side)
     pattern = " ".join(without_sizes.split())
-    has_grid = bool({"h", "w"} & set(re.findall(r"\w+", pattern)))
-    if has_grid and not {"h", "w"} & set(sizes) and (tags := provenance.tags(node)) is not None:
-        sizes["h"], sizes["w"] = provenance.grid_of(tags)
-    canonical = "b z k h w" if has_grid else "b z k 1 1"
+    named = set(re.findall(r"\w+", pattern))
+    grid = GRID_NAMES[1 if "l" in named else 3 if "d" in named else 2]
+    has_grid = not named.isdisjoint(grid)
+    if has_grid and set(sizes).isdisjoint(grid) and (tags := provenance.tags(node)) is not None:
+        known = provenance.grid_of(tags)
+        sizes |= dict(zip(grid, known, strict=True)) if len(known) == len(grid) else {}
+    canonical = f"b z k {' '.join(grid)}" if has_grid else "b z k 1 1"
     numbered = torch.arange(node.value.numel()).reshape(node.value.shape)
     try:
         arranged = rearrange(numbered, f"{pattern} -> {canonical}", b=batch, **sizes)
@@ -85,8 +92,9 @@ def layout_from_pattern(node: Node, text: str, provenance: Provenance, batch: in
         raise CapsxError(
             f"layout={text!r} does not fit the tensor of shape {node}, whose batch is {batch}. Use "
             "each of b, z, k, h and w once, and give the sizes that are left open, as in "
-            "'b (k z) h w: z=8'. Capsules with no grid need no h and w, as in 'b k z'."
+            "'b (k z) h w: z=8'. Capsules with no grid need no h and w, as in 'b k z'. The "
+            "grid of a signal is l, and that of a volume d, h and w."
         ) from error
     axis = next(i for i, group in enumerate(re.findall(r"\(.*?\)|\w+", pattern)) if "b" in group)
     one_image = numbered.movedim(axis, 0).reshape(batch, -1)[0]
-    return _described(node, axis, torch.searchsorted(one_image, arranged[0].contiguous()))
+    return described(node, axis, torch.searchsorted(one_image, arranged[0].contiguous()))

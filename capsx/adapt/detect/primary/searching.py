@@ -4,13 +4,16 @@ Two witnesses say which elements make one capsule: those that share a gain, and 
 mixed into one vote. The summary says so wherever one is missing or they disagree.
 """
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from capsx.adapt.detect.primary.aligning import aligned_layout
 from capsx.adapt.detect.primary.layouts import (
+    GRID_NAMES,
     layout_from_pattern,
     layout_from_tags,
     layout_without_grid,
@@ -72,7 +75,7 @@ class PrimaryReading:
 
     @property
     def has_grid(self) -> bool:
-        return self.layout.places.shape[2:] != (1, 1)
+        return self.layout.has_grid
 
     @property
     def has_types(self) -> bool:
@@ -92,9 +95,11 @@ def detect_primary(model: Wrapped, recording: Recording, hints: Hints, scores: R
         return
     model.layout = reading.layout
     model.layout.move_to(model.device)
+    if model.num_axes != 2 or reading.layout.places.ndim != 4:
+        model.layout = aligned_layout(model, search.node_of(reading), recording.images)
     model.findings |= reading.findings
     model.found["primary capsules"] = "; ".join([model.layout.description, *reading.remarks])
-    if reading.has_grid:
+    if model.layout.has_grid:
         model.provides.add("capsule-layers")
     else:
         model.lacks["capsule-layers"] = (
@@ -147,20 +152,18 @@ class _PrimarySearch:
         if pattern:
             if reading is None:
                 raise CapsxError("layout= needs layer= too, since no primary capsules were found.")
-            return PrimaryReading(
-                self._as_told([self._node_of(reading)], pattern), reading.findings
-            )
+            return PrimaryReading(self._as_told([self.node_of(reading)], pattern), reading.findings)
         if reading and _ROUTED_FROM_EARLIER not in reading.remarks and self._are_sums(reading):
             reading.remarks.append(_SUMS_OF_EARLIER)
         return reading
 
-    def _node_of(self, reading: PrimaryReading) -> Node:
+    def node_of(self, reading: PrimaryReading) -> Node:
         return next(node for node in self.nodes if node.tap == reading.layout.tap)
 
     def _are_sums(self, reading: PrimaryReading) -> bool:
         """Whether they add up a layer's results. One round of routing cannot be told from pooling."""
         votes, size = {layer.votes for layer in self.layers}, reading.layout.places.numel()
-        steps = reach([self._node_of(reading)], lambda node: () if node in votes else node.parents)
+        steps = reach([self.node_of(reading)], lambda node: () if node in votes else node.parents)
         return any(
             self.graph.batch * size <= step.value.numel() < parent.value.numel()
             for step in steps
@@ -170,7 +173,11 @@ class _PrimarySearch:
 
     def of_a_plain_cnn(self) -> PrimaryReading | None:
         """The last convolution's channels, after its rectifier, as capsules of one dimension."""
-        grids = [n for n in self.nodes if n.name == "conv2d" and n.value.shape[2:] != (1, 1)]
+        grids = [
+            n
+            for n in self.nodes
+            if self.graph.convolves_a_grid(n) and n.value.shape[2:].numel() > 1
+        ]
         if not grids or self.has_squashes or self.transforms or self.routed:
             return None
         after = [n for n in self.graph.descendants(grids[-1]) if n in self.nodes]
@@ -178,7 +185,8 @@ class _PrimarySearch:
             return None
         # Not by its channels: the last convolution may only make a gate for wider features.
         last = [node for node in after if _is_on_grid_of(node, grids[-1])][-1]
-        layout = self._with_pattern(last, "b (k z) h w: z=1")
+        grid = " ".join(GRID_NAMES[int(grids[-1].name[-2])])
+        layout = self._with_pattern(last, f"b (k z) {grid}: z=1")
         layout.description = (
             "no squash, votes or routing were seen, so a plain CNN (if not, give layer=); "
             f"its last convolution is {layout.description}"
@@ -324,7 +332,7 @@ class _PrimarySearch:
         if self._is_usual_convolution(layer) or self._is_attention(layer):
             return False
         tags = self.provenance.tags(layer.poses)
-        return tags is not None and self.provenance.grid_of(tags) != (1, 1)
+        return tags is not None and math.prod(self.provenance.grid_of(tags)) > 1
 
     def _reads_rows(self, layer: Transform) -> bool:
         """Whether what looks like several types in a cell is the rows of larger poses."""
@@ -367,7 +375,10 @@ class _PrimarySearch:
 
     def _is_usual_convolution(self, layer: Transform) -> bool:
         """A CNN's may have groups too, but their results do not become shares, as in self-routing."""
-        if layer.votes.name != "conv2d" or len(layer.poses.value) != self.graph.batch:
+        if (
+            not self.graph.convolves_a_grid(layer.votes)
+            or len(layer.poses.value) != self.graph.batch
+        ):
             return False
         size = layer.votes.value.numel()
         made = reach(

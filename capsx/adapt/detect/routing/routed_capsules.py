@@ -29,7 +29,7 @@ class RecordedCapsules:
 
     node: Node
     indices: Tensor  #: (B, N, Z), into the flattened tensor
-    grid: tuple[int, int, int] | None = None  #: if they are the primary capsules, in their order
+    grid: tuple[int, ...] | None = None  #: if they are the primary capsules, in their order
     members: int = 1  #: how many of the network's capsules each one joins, end to end
 
     @property

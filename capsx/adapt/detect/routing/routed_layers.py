@@ -100,9 +100,8 @@ class _LayerSearch:
         if model.layout:
             node = next(node for node in self.graph.nodes if node.tap == model.layout.tap)
             indices = model.layout.read(numbered(node), self.graph.batch)
-            _, _, types, height, width = indices.shape
-            in_a_row = rearrange(indices, "b z k h w -> b (k h w) z")
-            self.primary = RecordedCapsules(node, in_a_row, (types, height, width))
+            in_a_row = rearrange(indices, "b z k ... -> b (k ...) z")
+            self.primary = RecordedCapsules(node, in_a_row, tuple(indices.shape[2:]))
         if reading.capsules and reading.capsules_node:
             # Votes also go to a background capsule, which is no class.
             whole = reading.capsules.whole()
