@@ -21,7 +21,7 @@ class Probe(NamedTuple):
     #: The first convolution's number of axes and the shape that it was given, if one was run.
     convolved_axes: int | None
     convolved_shape: tuple[int, ...]
-    keeps_batch: bool  #: whether any output has an axis of the batch's size
+    keeps_batch: bool  #: whether its output is for as many inputs as it was given
 
     @property
     def is_taken_for_one_input(self) -> bool:
@@ -95,8 +95,10 @@ def _watched_pass(caller: Caller, images: Tensor) -> Probe:
     ):
         output = caller.call(images)
     axes, shape = convolved[0] if convolved else (None, ())
-    keeps_batch = any(len(images) in tensor.shape for _, tensor in tensors_in(output))
-    return Probe(images, axes, shape, keeps_batch)
+    outputs = [tensor.shape for _, tensor in tensors_in(output)]
+    # After view(-1, C, L), a batch of a wrong shape goes on as a larger one.
+    has_grown = any(own and own[:1] == shape[:1] and own[0] > len(images) for own in outputs)
+    return Probe(images, axes, shape, any(len(images) in own for own in outputs) and not has_grown)
 
 
 def _axis_sizes(caller: Caller) -> set[int]:
