@@ -34,6 +34,8 @@ from capsx.data.pixel_range import PixelRange, Rescalable, as_pixel_range
 from capsx.data.scaling import check_unlabelled, on_given_scale
 from capsx.data.tensors import as_stack, as_tensor, one_image, prepared_image, without_second_crop
 from capsx.data.torch_datasets import TorchDataset, is_map_style
+from capsx.data.volumes.found_scans import as_scans
+from capsx.data.volumes.scans import read_volume, scan_extent
 
 _Image = Tensor | np.ndarray | Image.Image | str | os.PathLike[str]
 #: A batch or one image as a tensor or an array; a Pillow image; a file; a folder; a list of
@@ -90,7 +92,10 @@ def as_inputs(
         return _DatasetInputs(on_given_scale(data, scale) if scale else data, model)
     if _is_other_collection(given):
         return _UnlabelledItems(given, model, scale)
-    return _ListedInputs(list(_flattened(given, finder or FileFinder())), model, scale)
+    items = list(_flattened(given, finder or FileFinder()))
+    if model.num_axes == 3 and all(isinstance(item, FoundFile) for item in items):
+        return _ScanInputs(items, model, scale)
+    return _ListedInputs(items, model, scale)
 
 
 def as_dataset(given: Any, split: str = "train") -> Dataset:
@@ -138,6 +143,7 @@ class _DatasetInputs(Inputs):
             read_mask=partial(data.original_mask, index),
             preprocessing=data.preprocessing,
             group=None if self._groups is None else self._groups[index],
+            extent=scan_extent(data.path(index)) if len(self._input_shape) == 4 else None,
         )
 
 
@@ -215,6 +221,36 @@ class _ListedInputs(Inputs):
         )
 
 
+class _ScanInputs(Inputs):
+    """NIfTI files and DICOM series, which get the model's size and its range, if it has one."""
+
+    def __init__(
+        self, files: list[FoundFile], model: Architecture, scale: PixelRange | None
+    ) -> None:
+        self._scans = as_scans(files)
+        own = model.preprocessing
+        self._preprocessing = replace(own, pixel_range=scale) if scale else own
+
+    def __len__(self) -> int:
+        return len(self._scans)
+
+    def __getitem__(self, indices: list[int]) -> Tensor:
+        return torch.stack([self._preprocessing(self._original(index)) for index in indices])
+
+    def _original(self, index: int) -> Tensor:
+        return read_volume(self._scans[index].absolute, self._preprocessing.pixel_range)
+
+    def source(self, index: int) -> Source:
+        scan = self._scans[index]
+        return Source(
+            file=str(scan.path),
+            read=partial(self._original, index),
+            read_mask=scan.mask,
+            preprocessing=self._preprocessing,
+            extent=scan_extent(str(scan.absolute)),
+        )
+
+
 class _UnlabelledItems(Inputs):
     """A torch data set whose items are images alone."""
 
@@ -269,7 +305,9 @@ def _flattened(given: Any, finder: FileFinder) -> Iterator[Any]:
 def _check_are_arrays(items: list[Any], model: Architecture, scale: PixelRange | None) -> None:
     noun = input_noun(model.num_axes)
     if any(map(_is_decoded_later, items)):
-        raise CapsxError(f"The model takes {noun}s, but got an image.")
+        raise CapsxError(
+            f"The model takes {noun}s, but got an image, or files and arrays in one list."
+        )
     if scale:
         raise CapsxError(f"pixel_range= is for images. An array of {noun}s is taken as it is.")
 

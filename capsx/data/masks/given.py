@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from capsx.core.axes import input_noun
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing, have_same_proportions
 from capsx.core.source import Source
@@ -18,25 +19,27 @@ from capsx.data.masks.pairing import masks_in
 from capsx.data.masks.reading import fitted, mask_name, read_marked
 from capsx.data.tensors import as_tensor
 from capsx.data.transforms.preprocessing import UserPreprocessing
+from capsx.data.volumes.masks import read_volume_mask
+from capsx.data.volumes.scans import scan_grid
 
-_Size = tuple[int, int]
+_Size = tuple[int, ...]
 
 
 class PlacedMask(NamedTuple):
-    marked: Tensor  #: (H, W) bool
+    marked: Tensor  #: bool, with no axis of channels
     covers_original: bool  #: or else only the part that the model saw
 
 
-def masks_for(masks: Any, sources: Sequence[Source]) -> list[Any]:
+def masks_for(masks: Any, sources: Sequence[Source], num_axes: int = 2) -> list[Any]:
     """For each image, its entry in `masks`. Nothing is read yet."""
     if isinstance(masks, str | os.PathLike) and Path(masks).expanduser().is_dir():
         return list(_in_folder(Path(masks).expanduser(), sources))
-    is_one_array = isinstance(masks, Tensor | np.ndarray) and masks.ndim == 2
+    is_one_array = isinstance(masks, Tensor | np.ndarray) and masks.ndim == num_axes
     if is_one_array or isinstance(masks, str | os.PathLike | Image.Image):
         masks = [masks]
     if not isinstance(masks, Tensor | np.ndarray | list | tuple) or getattr(masks, "ndim", 1) == 0:
         raise CapsxError(
-            f"masks= must be (B, H, W), a list or a folder, got {type(masks).__name__}."
+            f"masks= must be shaped as the maps, a list or a folder, got {type(masks).__name__}."
         )
     if len(masks) != len(sources):
         raise CapsxError(
@@ -94,8 +97,10 @@ def without_soft_edges(mask: Any) -> Any:
 
 def _placed_array(mask: Tensor | np.ndarray, source: Source, size: _Size) -> PlacedMask:
     values = as_tensor(mask, "Each of masks=").cpu()
-    if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
-        values = values.squeeze(0 if len(values) == 1 else 2)
+    if values.ndim == len(size) + 1 and 1 in (values.shape[0], values.shape[-1]):
+        values = values.squeeze(0 if len(values) == 1 else -1)
+    if source.extent is not None:
+        _check_is_stored_upright(source)
     if values.shape != size and values.shape != (original := _original_size(source)):
         sizes = dict.fromkeys(each for each in (original, size) if each)
         raise CapsxError(
@@ -110,6 +115,14 @@ def _placed_array(mask: Tensor | np.ndarray, source: Source, size: _Size) -> Pla
     return PlacedMask(torch.from_numpy(marked), values.shape != size)
 
 
+def _check_is_stored_upright(source: Source) -> None:
+    if source.file and not scan_grid(Path(source.file)).is_stored_upright:
+        raise CapsxError(
+            f"{source.file} was turned to RAS as it was read, and an array does not say whether "
+            "it lies as the file does or as the map. Give masks= the mask's NIfTI file."
+        )
+
+
 def _placed_file(file: Any, source: Source, original: _Size | None, size: _Size) -> PlacedMask:
     if isinstance(file, str | os.PathLike):
         file = Path(file).expanduser()
@@ -117,6 +130,13 @@ def _placed_file(file: Any, source: Source, original: _Size | None, size: _Size)
         raise CapsxError(
             "Each of masks= must be a tensor, an array, a path or a Pillow image, got "
             f"{type(file).__name__}."
+        )
+    if isinstance(file, Path) and source.file and source.extent is not None:
+        return PlacedMask(read_volume_mask([file], Path(source.file)), True)
+    if len(size) != 2:
+        raise CapsxError(
+            f"{mask_name(file)} cannot be placed on this {input_noun(len(size))}, which has no "
+            f"affine. Give masks= an array of {size} for it."
         )
     marked = read_marked(file)
     if marked.shape == size and not (original and have_same_proportions(size, original)):
@@ -135,8 +155,7 @@ def _placed_file(file: Any, source: Source, original: _Size | None, size: _Size)
 def _original_size(source: Source) -> _Size | None:
     if source.read is None:
         return None
-    _, height, width = source.read().shape
-    return height, width
+    return tuple(source.read().shape[1:])
 
 
 def _image_name(source: Source) -> str:

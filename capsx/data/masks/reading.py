@@ -115,7 +115,7 @@ def _painted(levels: np.ndarray, visible: np.ndarray) -> np.ndarray:
 
 
 def fitted(
-    mask: Tensor, size: tuple[int, int], name: str, image: str, stretch: bool = False
+    mask: Tensor, size: tuple[int, ...], name: str, image: str, stretch: bool = False
 ) -> Tensor:
     """The mask at its image's size. `name` and `image` are how an error calls the two."""
     (height, width), (image_height, image_width) = mask.shape, size

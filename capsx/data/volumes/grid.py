@@ -52,6 +52,10 @@ class Grid:
         return tuple(axis for axis in range(3) if self.affine[axis, self._order[axis]] < 0)
 
     @property
+    def is_stored_upright(self) -> bool:
+        return self._order == [0, 1, 2] and not self._reversed
+
+    @property
     def upright_shape(self) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in self._order)
 

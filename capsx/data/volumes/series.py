@@ -73,11 +73,9 @@ def open_series(path: Path) -> Series:
 
 def _slices_in(file: Path) -> list[_Slice]:
     tags = dicom.read_tags(file)
-    if "Rows" not in tags:  # a report or a set of contours
-        if "ImagePositionPatient" in tags or "Image" in getattr(
-            tags.get("SOPClassUID"), "name", ""
-        ):
-            raise Refusal(f"{file.name} is cut short")
+    if "Rows" not in tags:  # a report or a set of contours, unless it is damaged
+        if "SOPClassUID" not in tags or "Image" in tags.SOPClassUID.name:
+            raise Refusal(f"{file.name} is cut short, or is no DICOM file")
         return []
     if not str(tags.get("PhotometricInterpretation")).startswith("MONOCHROME"):
         raise Refusal(f"{file.name} has colour, and a volume is grey")
