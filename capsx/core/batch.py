@@ -68,6 +68,15 @@ class Batch:
             self, images=self.images[one], targets=self.targets[one], scores=self.scores[one]
         )
 
+    def faded(self, kept: Tensor) -> Tensor:
+        """(B, n, C, *S): each input under its n masks, (B, n, *S), which hide it where they are 0.
+
+        An image fades to black. In a signal or a volume zero is a value like any other, so those
+        fade to the baseline.
+        """
+        shown = self.images[:, None] * kept[:, :, None]
+        return shown if self.images.ndim == 4 else shown + self.baseline * (1 - kept[:, :, None])
+
     def rand(self, *shape: int) -> Tensor:
         """Uniform noise, (B, *shape), from each image's own generator."""
         noise = [torch.rand(shape, generator=generator) for generator in self.generators]

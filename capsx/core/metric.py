@@ -53,9 +53,9 @@ class MetricBatch(Batch):
     def masked_images(self) -> Tensor:
         """The images, kept where `maps` are 1 and faded where they are 0, as the protocol says."""
         kept = self.maps[:, None]
-        if self.ranked or self.images.ndim != 4:  # only in an image does zero stand for nothing
+        if self.ranked:
             return self.images * kept + self.baseline * (1 - kept)
-        return self.images * kept
+        return self.faded(kept)[:, 0]
 
     def ranks(self, values: Tensor) -> Tensor:
         """Each pixel's place in (B, *S) `values`, 0 for the highest, with ties broken by seed."""

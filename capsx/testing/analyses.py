@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from capsx.core.errors import describe
 from capsx.study.inspection.report import draw_section
 from capsx.study.inspection.result import as_json
 from capsx.study.inspection.run import StreamingRun
-from capsx.testing.support import SHAPES, expect, named, small_model, some_images, unchanged
+from capsx.testing.support import expect, named, shapes_for, small_model, some_images, unchanged
 
 _IMAGES = 12
 _CLASSES = ["<script>a", "<script>b", "<script>c", "<script>d"]
@@ -38,12 +39,13 @@ def check_analysis(plugin: str | type, **options: Any) -> None:
     """
     reasons = []
     with named("analysis", plugin) as name:
-        for shape, fold_count in zip(SHAPES, (1, 2), strict=True):
+        shapes = shapes_for(registry.create("analysis", name, **options))
+        for shape, fold_count in zip(shapes, cycle((1, 2))):
             try:
                 _check_on(registry.create("analysis", name, **options), shape, fold_count)
             except NotApplicable as reason:
                 reasons.append(str(reason))
-    expect(len(reasons) < len(SHAPES), f"it applies to a small capsule network ({reasons})")
+    expect(len(reasons) < len(shapes), f"it applies to a small capsule network ({reasons})")
 
 
 def _check_on(analysis: Analysis, shape: tuple[int, ...], fold_count: int) -> None:

@@ -17,6 +17,8 @@ def check_dataset(
 ) -> None:
     """Both splits give float images in [0, 1] of one shape, the same each time, with good labels.
 
+    Signals and volumes may have any finite values.
+
     `plugin` is a registered name or a class, and `options` go to it. `root` holds its files.
 
     Raises:
@@ -52,7 +54,9 @@ def _check_item(data: Dataset, index: int) -> None:
         f"image {index} is a float32 tensor",
     )
     expect(image.shape == data.preprocessing.shape, f"image {index} is {data.preprocessing.shape}")
-    expect(0 <= image.min() <= image.max() <= 1, f"image {index} is in [0, 1]")
+    if data.preprocessing.num_axes == 2:
+        expect(0 <= image.min() <= image.max() <= 1, f"image {index} is in [0, 1]")
+    expect(image.isfinite().all(), f"item {index} is finite")
     expect(
         0 <= label < len(data.classes) and label == data.labels[index],
         f"label {index} is a class index, as in labels",

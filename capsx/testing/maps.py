@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -10,10 +11,10 @@ from torch import Tensor
 from capsx import api, registry
 from capsx.core.architecture import CAPABILITIES
 from capsx.testing.support import (
-    SHAPES,
     expect,
     expect_close,
     named,
+    shapes_for,
     small_model,
     some_images,
     unchanged,
@@ -42,7 +43,8 @@ def _check_needs(plugin: Any, allowed: set[str]) -> None:
 def check_explainer(plugin: str | type, **options: Any) -> None:
     """Maps are finite, repeatable and independent of the batch, and the model is left alone.
 
-    `plugin` is a registered name or a class, and `options` go to it.
+    `plugin` is a registered name or a class, and `options` go to it. It is tried on each kind of
+    input in its `spatial_axes`.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
@@ -60,7 +62,7 @@ def check_explainer(plugin: str | type, **options: Any) -> None:
     with named("explainer", plugin) as name:
         explainer = registry.create("explainer", name, **options)
         _check_needs(explainer, set(CAPABILITIES))
-        for shape in SHAPES:
+        for shape in shapes_for(explainer):
             model, images = small_model(shape), some_images(3, shape)
             alone = not explainer.borrows_from  # otherwise it needs several images of one class
             explain = partial(api.explain, model, method=explainer, target=None if alone else 3)
@@ -77,7 +79,8 @@ def _raw_maps(explain: Callable[..., Any], images: Tensor, part: slice, **more: 
 def check_metric(plugin: str | type, **options: Any) -> None:
     """Values are finite, repeatable and independent of the batch, also for constant maps.
 
-    `plugin` is a registered name or a class, and `options` go to it.
+    `plugin` is a registered name or a class, and `options` go to it. It is tried on each kind of
+    input in its `spatial_axes`.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
@@ -89,7 +92,7 @@ def check_metric(plugin: str | type, **options: Any) -> None:
         expect(
             direction is None or isinstance(direction, bool), "higher_is_better is a bool or None"
         )
-        for shape, protocol in zip(SHAPES, ("default", "paper"), strict=True):
+        for shape, protocol in zip(shapes_for(metric), cycle(("default", "paper"))):
             model, images = small_model(shape), some_images(3, shape)
             values = partial(_values, metric, model, images, protocol)
             with unchanged(model):

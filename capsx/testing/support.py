@@ -8,11 +8,21 @@ import torch
 from torch import Tensor
 
 from capsx import api, registry
-from capsx.core import Architecture, CapsxError
+from capsx.core import ANY_AXES, Architecture, CapsxError
 from capsx.runtime.torch_internals import count_hooks
 
 _UNDER_TEST = "under-test"
 SHAPES = ((1, 28, 28), (3, 24, 32))
+_SHAPES_BY_AXES = {1: ((2, 100),), 2: SHAPES, 3: ((1, 10, 12, 9),)}
+_NETWORKS = {1: "signal", 2: "dr", 3: "volume"}
+
+
+def shapes_for(plugin: Any) -> list[tuple[int, ...]]:
+    """Small inputs with each number of axes that the plugin says it takes."""
+    axes = plugin.spatial_axes
+    is_valid = isinstance(axes, set | frozenset) and axes and axes <= ANY_AXES
+    expect(is_valid, "spatial_axes is a set of some of 1, 2 and 3")
+    return [shape for count in sorted(axes) for shape in _SHAPES_BY_AXES[count]]
 
 
 @contextmanager
@@ -42,10 +52,14 @@ def expect_close(actual: Tensor, expected: Tensor, promise: str) -> None:
 
 
 def some_images(count: int, shape: tuple[int, ...]) -> Tensor:
-    return torch.rand(count, *shape, generator=torch.Generator().manual_seed(0)) ** 2
+    values = torch.rand(count, *shape, generator=torch.Generator().manual_seed(0)) ** 2
+    return values if len(shape) == 3 else 6 * values - 2  # only images keep to [0, 1]
 
 
-def small_model(shape: tuple[int, ...], architecture: str = "dr", **options: Any) -> Architecture:
+def small_model(
+    shape: tuple[int, ...], architecture: str | None = None, **options: Any
+) -> Architecture:
+    architecture = architecture or _NETWORKS[len(shape) - 1]
     return api.build(architecture, shape, 4, seed=0, channels=6, types=3, **options).eval()
 
 

@@ -1,11 +1,12 @@
 """What the class activation maps share: finding their layer, its gradient, and two common steps."""
 
+import math
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from capsx.core import Architecture, Batch, Explainer, NotApplicable, Trace
+from capsx.core import Architecture, Batch, Explainer, NotApplicable, Trace, axes_from
 from capsx.core.batch import pick
 from capsx.core.errors import unknown_name
 from capsx.core.heatmaps import min_max
@@ -14,11 +15,13 @@ from capsx.toolkit.cells.measuring import capsule_grids
 from capsx.toolkit.maps import upsample
 from capsx.toolkit.trunk_traces import head_trace
 
+_CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+
 
 class ClassActivationMap(Explainer):
     """The base of explainers that make their map from one capsule layer.
 
-    The layer's output is A, of shape (B, Z, K, H, W). A subclass defines `attribute`, reads A with
+    The layer's output is A, of shape (B, Z, K, *G). A subclass defines `attribute`, reads A with
     `capsules` or `capsules_and_gradient`, and brings its grids to the image's size with `upsample`.
 
     Paper: <https://arxiv.org/abs/1512.04150> (class activation maps for CNNs)
@@ -54,7 +57,7 @@ class ClassActivationMap(Explainer):
         return head_trace(model, images)
 
     def capsules(self, batch: Batch) -> Tensor:
-        """Return A, (B, Z, K, H, W), detached from the graph.
+        """Return A, (B, Z, K, *G), detached from the graph.
 
         Raises:
             NotApplicable: the model has no such layer, or the layer's grid is 1 × 1.
@@ -75,13 +78,15 @@ class ClassActivationMap(Explainer):
         return capsules.detach(), gradient
 
     def upsample(self, model: Architecture, grids: Tensor, images: Tensor | None = None) -> Tensor:
-        """Return (B, K, H, W) grids of the layer at the image's size, placed as `align` says.
+        """Return (B, K, *G) grids of the layer at the image's size, placed as `align` says.
 
         A model that moves its cells by what it sees needs the batch's `images`.
 
         Raises:
             NotApplicable: the layer's cells cannot be placed on the image.
         """
+        if model.num_axes != 2:
+            return upsample(grids, model, layer=self.layer, centred=self.align != "stretch")
         sizes = capsule_grids(model)
         layer = self.layer or next(
             (name for name in sizes if sizes[name] == grids.shape[-2:]), None
@@ -94,20 +99,21 @@ class ClassActivationMap(Explainer):
         name = self.layer or next(iter(trace.layers))
         if name not in trace.layers:
             raise NotApplicable(str(unknown_name("capsule layer", name, trace.layers)))
-        if trace.layers[name].shape[-2:] == (1, 1):
+        if math.prod(grid := trace.layers[name].shape[3:]) == 1:
+            sides = " x ".join(map(str, grid))
             raise NotApplicable(
-                f"The grid of {name!r} is 1 x 1, so it has no class activation map."
+                f"The grid of {name!r} is {sides}, so it has no class activation map."
             )
         return trace.layers[name]
 
 
 def fuse_dimensions(capsules: Tensor) -> Tensor:
-    """Make one map of each capsule type: min-max its (Z, H, W) values, then average over Z.
+    """Make one map of each capsule type: min-max its (Z, *G) values, then average over Z.
 
     Returns:
-        (B, K, H, W) in [0, 1], from (B, Z, K, H, W) capsules.
+        (B, K, *G) in [0, 1], from (B, Z, K, *G) capsules.
     """
-    return min_max(capsules, dims=(1, 3, 4)).mean(dim=1)
+    return min_max(capsules, dims=(1, *axes_from(3, capsules))).mean(dim=1)
 
 
 def weigh_by_score(model: Architecture, batch: Batch, masks: Tensor) -> Tensor:
@@ -118,21 +124,22 @@ def weigh_by_score(model: Architecture, batch: Batch, masks: Tensor) -> Tensor:
     Args:
         model: the model being explained.
         batch: its images and targets.
-        masks: (B, K, H, W) in [0, 1], at the image's size.
+        masks: (B, K, *S) in [0, 1], at the image's size.
 
     Returns:
-        (B, H, W): `Σ_k y(image · mask_k) · mask_k`, where y is the target's score.
+        (B, *S): `Σ_k y(image · mask_k) · mask_k`, where y is the target's score. A signal or a volume
+        fades to the baseline under its mask, where an image fades to black.
     """
 
     def masked_images(part: slice) -> Tensor:
-        return batch.images[:, None] * masks[:, part, None]
+        return batch.faded(masks[:, part])
 
     weights = batch.sweep(model, masks.shape[1], masked_images)
-    return (weights[..., None, None] * masks).sum(dim=1)
+    return (weights.reshape(*weights.shape, *[1] * (masks.ndim - 2)) * masks).sum(dim=1)
 
 
 def last_convolutions(model: nn.Module, images: Tensor) -> list[nn.Module]:
-    """Run the model on `images` to find the last Conv2d that gives a grid and feeds the scores.
+    """Run the model on `images` to find the last convolution that gives a grid and feeds the scores.
 
     Returns:
         That convolution, and any others that read the same input and give a grid of the same size.
@@ -144,12 +151,11 @@ def last_convolutions(model: nn.Module, images: Tensor) -> list[nn.Module]:
         True
     """
     calls: list[ModuleCall] = []
-    convolutions = {
-        name: part for name, part in model.named_modules() if isinstance(part, nn.Conv2d)
-    }
+    kind = _CONVOLUTIONS[images.ndim - 2]
+    convolutions = {name: part for name, part in model.named_modules() if isinstance(part, kind)}
     with watching_modules(convolutions, on_end=calls.append), torch.enable_grad():
         total = model(images.detach().requires_grad_()).sum()
-        calls = [call for call in calls if call.output.requires_grad and _grid(call) != (1, 1)]
+        calls = [call for call in calls if call.output.requires_grad and _grid(call).numel() > 1]
         outputs = [call.output for call in calls]
         gradients = torch.autograd.grad(total, outputs, allow_unused=True) if calls else ()
     used = [call for call, gradient in zip(calls, gradients, strict=True) if gradient is not None]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.core.architecture import Architecture, CellCentres
-from capsx.core.axes import input_noun, resized
+from capsx.core.axes import input_noun
 from capsx.core.errors import NotApplicable
 from capsx.core.options import in_range
 from capsx.toolkit.cells.aiming import offsets_of
@@ -35,7 +35,8 @@ def upsample(
 ) -> Tensor:
     """Enlarge grids bilinearly to an image's size.
 
-    The grid of a signal or a volume is stretched evenly over it, in the order of its axes.
+    The grid of a signal or a volume is stretched evenly over it, in the order of its axes, or put
+    on `centres`. Nothing is measured there, so `centred` needs a model that declares its own.
 
     Args:
         grids: (B, K, *G).
@@ -60,7 +61,9 @@ def upsample(
     """
     sides = size.input_shape[1:] if isinstance(size, Architecture) else size
     if len(sides) != 2:
-        return _stretched(grids, sides, on_fields=centred or centres is not None)
+        if centred and centres is None and isinstance(size, Architecture):
+            centres = _declared_centres(size, layer)
+        return _interpolated(grids, sides, centres)
     cells = (grids.shape[-2], grids.shape[-1])
     if isinstance(size, Architecture):
         if centres is None and cells != (1, 1):
@@ -73,18 +76,35 @@ def upsample(
     return on_centres(grids, (height, width), centres or stretched_over((height, width), cells))
 
 
-def _stretched(grids: Tensor, size: tuple[int, ...], on_fields: bool) -> Tensor:
-    noun = input_noun(len(size))
-    if on_fields:
+def _declared_centres(model: Architecture, layer: Layer | None) -> CellCentres:
+    name = layer or next(iter(model.centres), None)
+    if not isinstance(name, str) or name not in model.centres:
         raise NotApplicable(
-            f"Where a cell looks is measured on images only. On a {noun}, use align=stretch."
+            f"The model does not say where in a {input_noun(model.num_axes)} the cells of this "
+            "layer look. Use align=stretch."
         )
+    return model.centres[name]
+
+
+def _interpolated(grids: Tensor, size: tuple[int, ...], centres: CellCentres | None) -> Tensor:
+    """Linearly along each axis. Beyond the outer cells their values hold, exactly."""
     if grids.ndim != 2 + len(size):
         raise NotApplicable(
-            f"A grid of {' x '.join(map(str, grids.shape[2:]))} cannot be stretched over a {noun}. "
-            "Use a method that needs no grid, such as vote-map or occlusion."
+            f"A grid of {' x '.join(map(str, grids.shape[2:]))} cannot be stretched over a "
+            f"{input_noun(len(size))}. Use a method that needs no grid, such as vote-map."
         )
-    return resized(grids, size)
+    for axis, side in enumerate(size):
+        cells = grids.shape[2 + axis]
+        step = centres.step[axis] if centres else side / cells
+        first = centres.first[axis] if centres else (step - 1) / 2
+        places = ((torch.arange(side, device=grids.device) - first) / step).clamp(0, cells - 1)
+        lower, upper = (
+            grids.index_select(2 + axis, each.long()) for each in (places.floor(), places.ceil())
+        )
+        grids = lower.lerp(
+            upper, places.frac().to(grids).reshape(-1, *[1] * (len(size) - 1 - axis))
+        )
+    return grids
 
 
 def upsample_as_measured(

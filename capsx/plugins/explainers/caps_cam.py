@@ -3,10 +3,9 @@
 from typing import Any, Literal
 
 import torch
-from einops import reduce
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, NotApplicable
+from capsx.core import ANY_AXES, Architecture, Batch, NotApplicable, axes_from
 from capsx.toolkit import ClassActivationMap, in_range, min_max, weigh_by_score
 
 
@@ -33,6 +32,8 @@ class CapsCAM(ClassActivationMap):
         NotApplicable: the layer is missing, is 1 × 1, or has fewer than `top_z` dimensions.
     """
 
+    spatial_axes = ANY_AXES
+
     def __init__(
         self,
         top_z: int = 2,
@@ -55,20 +56,20 @@ class CapsCAM(ClassActivationMap):
         # 1. The relevance R of each dimension.
         relevance = capsules * (gradient.abs() if self.relevance == "magnitude" else gradient)
         if self.relevance != "elementwise":
-            relevance = reduce(relevance, "b z k h w -> b z 1 1 1", "sum")
+            relevance = relevance.sum(dim=axes_from(2, capsules), keepdim=True)
 
         # 2. Weight the capsules by it.
         weighted = capsules * relevance
 
         # 3. Keep the dimensions with the largest norm. They are scaled first, because the squares
         # of a saturated capsule's tiny values would underflow.
-        peak = weighted.abs().amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-38)
-        norms = torch.linalg.vector_norm(weighted / peak, dim=(2, 3, 4), keepdim=True)
+        peak = weighted.abs().amax(dim=axes_from(1, weighted), keepdim=True).clamp(min=1e-38)
+        norms = torch.linalg.vector_norm(weighted / peak, dim=axes_from(2, weighted), keepdim=True)
         kept = weighted.take_along_dim(norms.topk(self.top_z, dim=1).indices, dim=1)
 
         # 4. Sum them into one mask for each capsule type.
         masks = self.upsample(model, kept.sum(dim=1), batch.images)
-        masks = min_max(masks, dims=(2, 3) if self.normalise == "per-type" else (1, 2, 3))
+        masks = min_max(masks, dims=axes_from(2 if self.normalise == "per-type" else 1, masks))
 
         # 5. The Score-CAM step.
         return weigh_by_score(model, batch, masks)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from capsx.core import Architecture, Batch
+from capsx.core import ANY_AXES, Architecture, Batch, axes_from
 from capsx.toolkit import ClassActivationMap, fuse_dimensions
 
 
@@ -19,6 +19,8 @@ class GradCAM(ClassActivationMap):
         NotApplicable: the model has no such capsule layer, or its grid is 1 × 1.
     """
 
+    spatial_axes = ANY_AXES
+
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         capsules, gradient = self.capsules_and_gradient(batch)
         maps = fuse_dimensions(capsules)
@@ -26,7 +28,7 @@ class GradCAM(ClassActivationMap):
         return self.upsample(model, weighted.sum(dim=1, keepdim=True), batch.images)[:, 0]
 
     def weights(self, maps: Tensor, gradient: Tensor) -> Tensor:
-        return gradient.mean(dim=(2, 3), keepdim=True)
+        return gradient.mean(dim=axes_from(2, maps), keepdim=True)
 
 
 class GradCAMPlusPlus(GradCAM):
@@ -40,5 +42,5 @@ class GradCAMPlusPlus(GradCAM):
     def weights(self, maps: Tensor, gradient: Tensor) -> Tensor:
         # G² cancels wherever it counts, so no ε is needed that could swamp tiny gradients.
         positive = gradient.relu()
-        alpha = 1 / (2 + positive * maps.sum(dim=(2, 3), keepdim=True))
-        return (alpha * positive).sum(dim=(2, 3), keepdim=True)
+        alpha = 1 / (2 + positive * maps.sum(dim=axes_from(2, maps), keepdim=True))
+        return (alpha * positive).sum(dim=axes_from(2, maps), keepdim=True)

@@ -8,7 +8,7 @@ from captum import attr
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from capsx.core import Architecture, Batch, NotApplicable
+from capsx.core import ANY_AXES, Architecture, Batch, NotApplicable
 from capsx.toolkit import CaptumExplainer
 
 _RECTIFIERS = {
@@ -91,6 +91,7 @@ class GuidedBackprop(CaptumExplainer):
 
     method = attr.GuidedBackprop
     revision = 2
+    spatial_axes = ANY_AXES
 
     def make(self, model: Architecture) -> Any:
         return type(self).method(_Gated(model))

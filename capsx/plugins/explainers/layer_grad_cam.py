@@ -8,7 +8,7 @@ import torch
 from captum import attr
 from torch import Tensor, nn
 
-from capsx.core import Architecture, NotApplicable
+from capsx.core import ANY_AXES, Architecture, NotApplicable, input_noun
 from capsx.toolkit import (
     CaptumExplainer,
     FeatureGrid,
@@ -17,6 +17,8 @@ from capsx.toolkit import (
     unknown_name,
     upsample,
 )
+
+_CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 
 
 class LayerGradCAM(CaptumExplainer):
@@ -28,6 +30,7 @@ class LayerGradCAM(CaptumExplainer):
     Args:
         layer: the name of a module that gives a grid, with its channels first or last, or as
             tokens; by default the last convolution. Class and register tokens take no part.
+            On a signal or a volume it must be a convolution, whose grid is stretched evenly.
 
     Examples:
         >>> import capsx
@@ -37,6 +40,7 @@ class LayerGradCAM(CaptumExplainer):
     """
 
     revision = 3
+    spatial_axes = ANY_AXES
 
     def __init__(self, layer: str | None = None, **options: Any) -> None:
         super().__init__(**options)
@@ -61,15 +65,15 @@ class _Upsampled:
         first, *others = (_Upsampled(member, self.layer) for member in self.model.members)
         cells, module = first._cells(images, target)
         cells = torch.stack([cells, *(other._cells(images, target)[0] for other in others)])
-        layer = first._placed_grid(module)
+        layer = first._placed_grid(module) if self.model.num_axes == 2 else None
         return upsample(cells.mean(dim=0).relu(), first.model, layer=layer, images=images)
 
     def _cells(self, images: Tensor, target: Tensor) -> tuple[Tensor, nn.Module]:
-        """The signed (B, 1, h, w) map, and a module that gives its grid."""
+        """The signed (B, 1, *G) map, and a module that gives its grid."""
         # Convolutions side by side, one per capsule dimension, are the channels of one layer.
         modules = self._modules(images)
         parts = [self._grid(module, images, target) for module in modules]
-        if parts[0].shape[2:] == (1, 1):
+        if parts[0].shape[2:].numel() == 1:
             raise NotApplicable(f"The layer {self.layer!r} does not give a grid of several cells.")
         return torch.stack(parts).sum(dim=0), modules[-1]
 
@@ -94,9 +98,14 @@ class _Upsampled:
         return torch.stack([method(image, one).sum(dim=0) for image, one in alone])
 
     def _method(self, module: nn.Module) -> Callable[[Tensor, Tensor], Tensor]:
-        """Grad-CAM on the module's grid, (B, 1, h, w), from images and targets."""
-        if self.layer is None or isinstance(module, nn.Conv2d):
+        """Grad-CAM on the module's grid, (B, 1, *G), from images and targets."""
+        if self.layer is None or isinstance(module, _CONVOLUTIONS[self.model.num_axes]):
             return attr.LayerGradCam(self.model, module).attribute
+        if self.model.num_axes != 2:
+            noun = input_noun(self.model.num_axes)
+            raise NotApplicable(
+                f"On {noun}s layer= must be a convolution, which {self.layer!r} is not."
+            )
         grid = self._placed_grid(module)
         if grid.layout == "channels first":
             return attr.LayerGradCam(self.model, module).attribute

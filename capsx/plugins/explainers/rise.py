@@ -1,14 +1,15 @@
 """RISE."""
 
 import math
+from collections.abc import Sequence
 
 import torch
-from einops import einsum, rearrange
+from einops import einsum
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer
+from capsx.core import ANY_AXES, Architecture, Batch, Explainer
 from capsx.plugins.explainers.noise import Samples
-from capsx.toolkit import blur, checked_sigma, in_range, is_constant, pick_scores
+from capsx.toolkit import along_axes, blur, checked_sigma, in_range, is_constant, pick_scores
 
 
 class Rise(Explainer):
@@ -23,12 +24,13 @@ class Rise(Explainer):
 
     Args:
         samples: N, the masks for each map. The paper takes 4,000 to 8,000 for ImageNet.
-        cells: the grid's side.
+        cells: the grid's side. A signal has one side only, and so may want more, such as 49.
         keep: p, the chance that a cell is shown.
         sigma: blur the map by so many pixels, as `vote-map` does.
     """
 
     costly = True
+    spatial_axes = ANY_AXES
 
     def __init__(
         self, samples: int = 1000, cells: int = 7, keep: float = 0.5, sigma: float = 0.0
@@ -41,27 +43,28 @@ class Rise(Explainer):
     @torch.no_grad()
     def attribute(self, model: Architecture, batch: Batch) -> Tensor:
         images, samples = batch.images, Samples(batch, self.samples)
+        size = images.shape[2:]
         total, all_scores = torch.zeros_like(images[:, 0]), []
         for start in range(0, self.samples, samples.per_pass):
             count = min(samples.per_pass, self.samples - start)
-            masks = self._masks(samples.uniform(count, [2 + self.cells**2]), *images.shape[2:])
+            masks = self._masks(samples.uniform(count, [len(size) + self.cells ** len(size)]), size)
             masked = batch.baseline + masks[:, :, None] * (images - batch.baseline)[:, None]
             targets = batch.targets[:, None].expand(-1, count).flatten()
             scores = pick_scores(model(masked.flatten(0, 1)), targets).reshape(-1, count)
-            total += einsum(scores, masks, "b n, b n h w -> b h w")
+            total += einsum(scores, masks, "b n, b n ... -> b ...")
             all_scores.append(scores)
-        scores = torch.cat(all_scores, dim=1)[:, None]
+        scores = torch.cat(all_scores, dim=1)
         # Under a score that never moves, the sum would show only where the masks happened to fall.
-        unmoved = is_constant(scores)[:, None, None]
-        maps = torch.where(unmoved, scores[:, :, :1], total / (self.samples * self.keep))
+        per_map = (-1, *[1] * len(size))
+        unmoved, first = is_constant(scores).reshape(per_map), scores[:, 0].reshape(per_map)
+        maps = torch.where(unmoved, first, total / (self.samples * self.keep))
         return blur(maps, self.sigma)
 
-    def _masks(self, draws: Tensor, height: int, width: int) -> Tensor:
-        """(B, n, H, W). A mask's first two draws are its offsets, and the rest are its grid."""
-        rows = self._enlargement(draws[..., 0], height)
-        columns = self._enlargement(draws[..., 1], width)
-        grids = rearrange(draws[..., 2:] < self.keep, "b n (i j) -> b n i j", i=self.cells)
-        return rows @ grids.float() @ columns.mT
+    def _masks(self, draws: Tensor, size: Sequence[int]) -> Tensor:
+        """(B, n, *S). A mask's first draws are its offset along each axis, and the rest its grid."""
+        enlargements = [self._enlargement(draws[..., axis], side) for axis, side in enumerate(size)]
+        grids = (draws[..., len(size) :] < self.keep).unflatten(-1, [self.cells] * len(size))
+        return along_axes(grids.float(), enlargements)
 
     def _enlargement(self, draws: Tensor, side: int) -> Tensor:
         """(B, n, side, cells), the weights that enlarge one axis of each grid and crop it."""

@@ -1,11 +1,12 @@
 """routing-map."""
 
+import math
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Capsules, NotApplicable, RoutedLayer, Trace
+from capsx.core import ANY_AXES, Architecture, Batch, Capsules, NotApplicable, RoutedLayer, Trace
 from capsx.toolkit import ClassActivationMap, upsample
 
 
@@ -29,6 +30,7 @@ class RoutingMap(ClassActivationMap):
     """
 
     shows_evidence = False
+    spatial_axes = ANY_AXES
 
     def __init__(
         self,
@@ -72,7 +74,7 @@ class RoutingMap(ClassActivationMap):
         on_grids = {
             routed.children.layer: routed
             for routed in routing
-            if routed.children.grid and routed.children.grid[1:] != (1, 1)
+            if routed.children.grid and math.prod(routed.children.grid[1:]) > 1
         }
         if not on_grids:
             unread = "".join(f" Not read: {each}." for each in routing[0].unread)

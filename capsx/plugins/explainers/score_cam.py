@@ -5,7 +5,7 @@ from typing import Any
 from einops import rearrange
 from torch import Tensor
 
-from capsx.core import Architecture, Batch
+from capsx.core import ANY_AXES, Architecture, Batch, axes_from
 from capsx.toolkit import ClassActivationMap, fuse_dimensions, min_max, weigh_by_score
 
 
@@ -26,6 +26,8 @@ class ScoreCAM(ClassActivationMap):
         NotApplicable: the model has no such capsule layer, or its grid is 1 × 1.
     """
 
+    spatial_axes = ANY_AXES
+
     def __init__(self, fuse: bool = True, **options: Any) -> None:
         super().__init__(**options)
         self.fuse = fuse
@@ -36,6 +38,6 @@ class ScoreCAM(ClassActivationMap):
         if self.fuse:
             masks = self.upsample(model, fuse_dimensions(capsules), batch.images)
         else:
-            channels = rearrange(capsules, "b z k h w -> b (z k) h w")
-            masks = min_max(self.upsample(model, channels, batch.images))
+            channels = rearrange(capsules, "b z k ... -> b (z k) ...")
+            masks = min_max(self.upsample(model, channels, batch.images), axes_from(2, channels))
         return weigh_by_score(model, batch, masks)

@@ -5,7 +5,7 @@ from typing import Any
 from captum import attr
 from torch import Tensor
 
-from capsx.core import Architecture, Batch, Explainer
+from capsx.core import ANY_AXES, Architecture, Batch, Explainer, axes_from
 from capsx.plugins.explainers.noise import Samples
 from capsx.toolkit import blur, checked_sigma, in_range
 
@@ -23,6 +23,8 @@ class SmoothGrad(Explainer):
         noise: the deviation of ε, as a share of the image's range of values.
         sigma: blur the map by so many pixels, as `vote-map` does.
     """
+
+    spatial_axes = ANY_AXES
 
     def __init__(self, samples: int = 32, noise: float = 0.15, sigma: float = 0.0) -> None:
         self.samples = in_range("samples", samples, 1, 10_000)
@@ -50,6 +52,7 @@ class _SeededTunnel(attr.NoiseTunnel):
         self._samples = samples
 
     def _add_noise_to_input(self, images: Tensor, share: float, count: int) -> Tensor:
-        ranges = images.amax(dim=(1, 2, 3)) - images.amin(dim=(1, 2, 3))
+        axes = axes_from(1, images)
+        ranges = images.amax(dim=axes, keepdim=True) - images.amin(dim=axes, keepdim=True)
         noise = self._samples.normal(count, images.shape[1:])
-        return (images[:, None] + share * ranges.reshape(-1, 1, 1, 1, 1) * noise).flatten(0, 1)
+        return (images[:, None] + share * ranges[:, None] * noise).flatten(0, 1)

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Attribution, Batch, Trace
+from capsx.core import ANY_AXES, Architecture, Attribution, Batch, Trace
 from capsx.toolkit import ClassActivationMap, in_range
 
 
@@ -13,7 +13,7 @@ class TypeMap(ClassActivationMap):
     """Where the capsules of one type are active. It shows what the type looks for, not a class.
 
     A cell's value is its capsule's length, or its activation where it has one of its own. The
-    result's `extras["types"]` has every type's grid, (B, K, H, W).
+    result's `extras["types"]` has every type's grid, (B, K, *G).
 
     Args:
         type: counted from 0; by default the mean of all types.
@@ -27,6 +27,7 @@ class TypeMap(ClassActivationMap):
     """
 
     shows_evidence = False
+    spatial_axes = ANY_AXES
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core import ANY_AXES, Architecture, Metric, MetricBatch, axes_from
 
 
 class Density(Metric):
@@ -19,6 +19,7 @@ class Density(Metric):
     """
 
     summary = "How much of the image the map lights up, from 0 for none to 1 for all."
+    spatial_axes = ANY_AXES
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
-        return batch.maps.mean(dim=(1, 2))
+        return batch.maps.mean(dim=axes_from(1, batch.maps))

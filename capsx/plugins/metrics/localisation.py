@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core import ANY_AXES, Architecture, Metric, MetricBatch, axes_from
 
 
 class Localisation(Metric):
@@ -33,6 +33,7 @@ class Localisation(Metric):
         "How much of the map (or, with peak, how often its top pixel) is inside the true mask."
     )
     higher_is_better = True
+    spatial_axes = ANY_AXES
     requires = {"masks"}
     skips_empty_masks = True
     revision = 2
@@ -43,5 +44,6 @@ class Localisation(Metric):
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         assert batch.masks is not None
         mass = (batch.ranks(batch.raw) == 0).float() if self.peak else batch.maps
-        mass = torch.where(mass.sum(dim=(1, 2), keepdim=True) > 0, mass, 1)
-        return (mass * batch.masks).sum(dim=(1, 2)) / mass.sum(dim=(1, 2))
+        axes = axes_from(1, mass)
+        mass = torch.where(mass.sum(dim=axes, keepdim=True) > 0, mass, 1)
+        return (mass * batch.masks).sum(dim=axes) / mass.sum(dim=axes)

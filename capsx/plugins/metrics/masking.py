@@ -2,13 +2,13 @@
 
 Both metrics are from [Chattopadhyay et al. 2018](https://arxiv.org/abs/1710.11063). Y is the
 target's score on the image, and O its score on image × map. Under the protocol `ranked`, the image
-fades to the baseline colour instead of black.
+fades to the baseline colour instead of black, as a signal or a volume always does.
 """
 
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core import ANY_AXES, Architecture, Metric, MetricBatch
 from capsx.toolkit import pick_scores
 
 
@@ -24,6 +24,7 @@ class AverageDrop(Metric):
         "which favours maps that light up everything."
     )
     higher_is_better = False
+    spatial_axes = ANY_AXES
     read_beside = "density"
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
@@ -37,6 +38,7 @@ class AverageIncrease(Metric):
 
     summary = "The percentage of images whose score rises when only what the map lights up is kept."
     higher_is_better = True
+    spatial_axes = ANY_AXES
     read_beside = "density"
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:

@@ -3,16 +3,18 @@
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core import ANY_AXES, Architecture, Metric, MetricBatch, axes_from
+from capsx.plugins.metrics.filling import value_ranges
 from capsx.toolkit import in_range
 
 
 def relative_change(before: Tensor, after: Tensor) -> Tensor:
-    """`‖after − before‖ / ‖before‖` of (B, H, W) maps. From zeros, any change counts as 1."""
-    peak = before.abs().amax(dim=(1, 2), keepdim=True)
+    """`‖after − before‖ / ‖before‖` of (B, *S) maps. From zeros, any change counts as 1."""
+    axes = axes_from(1, before)
+    peak = before.abs().amax(dim=axes, keepdim=True)
     unit = torch.where(peak > 0, peak, 1)  # the squares of tiny gradients would underflow
-    change = torch.linalg.matrix_norm((after - before) / unit)
-    size = torch.linalg.matrix_norm(before / unit)
+    change = torch.linalg.vector_norm((after - before) / unit, dim=axes)
+    size = torch.linalg.vector_norm(before / unit, dim=axes)
     return torch.where(size > 0, change / size, (after != 0).flatten(1).any(dim=1).to(size))
 
 
@@ -28,7 +30,8 @@ class MaxSensitivity(Metric):
 
     Args:
         samples: how many noisy images, each of which is explained.
-        radius: the most that the uniform noise adds to a pixel or takes from it.
+        radius: the most that the uniform noise adds to a pixel or takes from it. In a signal or a
+            volume it is a share of the channel's range of values, and nothing is clipped.
     """
 
     summary = (
@@ -36,6 +39,7 @@ class MaxSensitivity(Metric):
         "image."
     )
     higher_is_better = False
+    spatial_axes = ANY_AXES
     requires = {"explainer"}
     costly = True
 
@@ -44,9 +48,10 @@ class MaxSensitivity(Metric):
         self.radius = in_range("radius", radius, 0.0, 1.0)
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
-        changes = []
+        changes, (_, span) = [], value_ranges(batch.images)
         for _ in range(self.samples):
             noise = self.radius * (2 * batch.rand(*batch.images.shape[1:]) - 1)
-            rerun = batch.explain(images=(batch.images + noise).clamp(0, 1))
+            noisy = batch.images + span * noise
+            rerun = batch.explain(images=noisy.clamp(0, 1) if model.num_axes == 2 else noisy)
             changes.append(relative_change(batch.raw, rerun.raw))
         return torch.stack(changes).amax(dim=0)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Measurement, Metric, MetricBatch
-from capsx.plugins.metrics.filling import Filling, checked_filling, filled_images
+from capsx.core import ANY_AXES, Architecture, Measurement, Metric, MetricBatch
+from capsx.plugins.metrics.filling import Filling, checked_filling, filled_images, per_variant
 from capsx.toolkit import in_range, pick_scores
 
 
@@ -22,6 +22,7 @@ class Deletion(Metric):
 
     summary = "The average score that is left as pixels are erased, the map's top ones first."
     higher_is_better = False
+    spatial_axes = ANY_AXES
     curve_axes = ("steps of pixels deleted", "score")
 
     def __init__(self, steps: int = 10, baseline: Filling = "model") -> None:
@@ -38,7 +39,9 @@ class Deletion(Metric):
         counts = (steps * batch.raw[0].numel() / self.steps).round()
 
         def changed(part: slice) -> Tensor:
-            return torch.where(ranks < counts[part, None, None, None], end[:, None], start[:, None])
+            return torch.where(
+                ranks < per_variant(counts[part], batch), end[:, None], start[:, None]
+            )
 
         between = [batch.sweep(model, self.steps - 1, changed)] if self.steps > 1 else []
         first, last = (_scores_on(images, model, batch)[:, None] for images in (start, end))

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
-from capsx.core import Architecture
+from capsx.core import Architecture, resized
+from capsx.toolkit import noise_like_inputs
 
 #: A layer whose output is so many times its trained size would saturate what follows.
 _LARGEST_GROWTH = 10
@@ -58,9 +58,13 @@ def randomised(model: Architecture, generator: torch.Generator, centred: bool) -
 def _noise_images(model: Architecture, seed: int) -> Tensor:
     channels, *size = model.input_shape
     generator = torch.Generator().manual_seed(seed)
-    grids = [torch.rand(1, channels, side, side, generator=generator) for side in _NOISE_SIDES]
-    images = [F.interpolate(grid, size, mode="bilinear") for grid in grids]
-    return torch.cat(images).to(model.device)
+    shapes = [[side] * len(size) for side in _NOISE_SIDES]
+    if len(size) == 1:  # a signal may also swing from each sample to the next
+        shapes.append(size)
+    grids = [torch.rand(1, channels, *shape, generator=generator) for shape in shapes]
+    return noise_like_inputs(model, torch.cat([resized(grid, size) for grid in grids])).to(
+        model.device
+    )
 
 
 def _run(model: Architecture, images: Tensor, visit: Callable[[nn.Module, Tensor], None]) -> None:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Measurement, Metric, MetricBatch
-from capsx.plugins.metrics.filling import Filling, checked_filling, filled_images
+from capsx.core import ANY_AXES, Architecture, Measurement, Metric, MetricBatch
+from capsx.plugins.metrics.filling import Filling, checked_filling, filled_images, per_variant
 
 _PERCENTS_HIDDEN = (5, 10, 20, 30, 50)
 
@@ -28,6 +28,7 @@ class RelevanceGain(Metric):
         "ones are, so that a random map gets 0."
     )
     higher_is_better = True
+    spatial_axes = ANY_AXES
     decides = True
     curve_axes = ("step (5, 10, 20, 30, 50% hidden)", "score gained")
 
@@ -38,7 +39,7 @@ class RelevanceGain(Metric):
         filling = filled_images(batch, self.baseline)[:, None]
         pixels = batch.raw[0].numel()
         counts = [max(1, round(pixels * percent / 100)) for percent in _PERCENTS_HIDDEN]
-        limits = torch.tensor(counts, device=batch.raw.device)[:, None, None, None]
+        limits = per_variant(torch.tensor(counts, device=batch.raw.device), batch)
 
         def scores_hiding_first(ranks: Tensor) -> Tensor:
             def hidden(part: slice) -> Tensor:

@@ -3,7 +3,15 @@
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Measurement, Metric, MetricBatch, NotApplicable
+from capsx.core import (
+    ANY_AXES,
+    Architecture,
+    Measurement,
+    Metric,
+    MetricBatch,
+    NotApplicable,
+    axes_from,
+)
 from capsx.plugins.metrics.randomising import randomised
 from capsx.toolkit import heatmap, is_constant, strongest_rival
 
@@ -14,12 +22,14 @@ _DRAWS = 8
 
 
 def likeness(batch: MetricBatch, rerun: Tensor) -> Tensor:
-    """|Pearson's r| of the batch's heatmaps with a rerun's (B, H, W) heatmaps.
+    """|Pearson's r| of the batch's heatmaps with a rerun's (B, *S) heatmaps.
 
     It is 1 where the batch's own is constant, and else 0 where the rerun's is.
     """
     own = _own_heatmaps(batch)
-    centred = [maps.flatten(1) - maps.mean(dim=(1, 2))[:, None] for maps in (own, rerun)]
+    centred = [
+        maps.flatten(1) - maps.mean(dim=axes_from(1, maps))[:, None] for maps in (own, rerun)
+    ]
     correlation = torch.cosine_similarity(centred[0], centred[1], eps=1e-30).abs().clamp(max=1)
     return torch.where(is_constant(own), 1, correlation)
 
@@ -31,7 +41,7 @@ def _own_heatmaps(batch: MetricBatch) -> Tensor:
 
 def _rerun_heatmaps(raw: Tensor) -> Tensor:
     """A map with no positive part still has a shape, and a change of sign alone must not pass."""
-    has_positive_part = raw.amax(dim=(1, 2), keepdim=True) > 0
+    has_positive_part = raw.amax(dim=axes_from(1, raw), keepdim=True) > 0
     return heatmap(torch.where(has_positive_part, raw, -raw))
 
 
@@ -44,6 +54,7 @@ class ClassSensitivity(Metric):
 
     summary = "How alike the maps for two rival classes are, where 1 means the class is ignored."
     higher_is_better = False
+    spatial_axes = ANY_AXES
     sanity_limit = _SANITY_LIMIT
     requires = {"explainer"}
     revision = 2
@@ -72,6 +83,7 @@ class ModelSensitivity(Metric):
 
     summary = "How alike the map stays when the weights are scrambled, where 1 means the model is ignored."
     higher_is_better = False
+    spatial_axes = ANY_AXES
     sanity_limit = _SANITY_LIMIT
     requires = {"explainer"}
     curve_axes = ("weights (0 trained, 1 randomised)", "correlation")

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core import ANY_AXES, Architecture, Metric, MetricBatch
 from capsx.toolkit import in_range, shift_test
 
 
@@ -22,6 +22,7 @@ class ShiftTest(Metric):
         "when the same shape is hidden elsewhere, so that a random map gets 0."
     )
     higher_is_better = True
+    spatial_axes = ANY_AXES
 
     def __init__(self, shifts: int = 19) -> None:
         self.shifts = in_range("shifts", shifts, 1, 39)

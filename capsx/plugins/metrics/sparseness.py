@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from capsx.core import Architecture, Metric, MetricBatch
+from capsx.core import ANY_AXES, Architecture, Metric, MetricBatch
 
 
 class Sparseness(Metric):
@@ -25,6 +25,7 @@ class Sparseness(Metric):
     """
 
     summary = "How concentrated the map is, from 0 for an even map to nearly 1 for a single pixel."
+    spatial_axes = ANY_AXES
 
     def measure(self, model: Architecture, batch: MetricBatch) -> Tensor:
         sizes = batch.raw.abs().flatten(1).sort(dim=1).values
