@@ -39,7 +39,7 @@ from capsx.stats.accuracy import AccuracySummary, is_correct
 from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, last_convolutions, weigh_by_score
 from capsx.toolkit.capsules import exponential_squash, squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
-from capsx.toolkit.choosing import Choice, Chooser
+from capsx.toolkit.choosing import Choice, Chooser, explainer_named
 from capsx.toolkit.datasets import open_dataset
 from capsx.toolkit.feature_grids import FeatureGrid
 from capsx.toolkit.layers import (
@@ -67,6 +67,7 @@ from capsx.toolkit.peaks import Peaks, auto_choice, auto_peaks
 from capsx.toolkit.routing_figures import RoutingFigures, RoutingTally
 from capsx.toolkit.shifting import margins, margins_when_shifted, shift_test
 from capsx.toolkit.stamps import Stamp, original_size, read_stamp
+from capsx.toolkit.stand_ins import WithStandIns
 from capsx.toolkit.trunk_traces import TrunkTrace, trunk_grids
 from capsx.toolkit.trunks import Trunk
 from capsx.toolkit.vote_sums import vote_sum_of
@@ -128,6 +129,8 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "TrunkTrace",
     "Chooser",
     "Choice",
+    "WithStandIns",
+    "explainer_named",
     "auto_choice",
     "auto_peaks",
     "Peaks",

@@ -5,8 +5,14 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from capsx import registry
 from capsx.core import Architecture, Attribution, Batch, Explainer, Trace
 from capsx.core.options import Spec
+
+
+def explainer_named(name: str, **options: Any) -> Explainer:
+    """Make a registered explainer, for a plugin that runs one. The name may carry options."""
+    return registry.create("explainer", Spec.parse(name, **options))
 
 
 class Choice(NamedTuple):

@@ -224,8 +224,9 @@ def checked_sigma(sigma: float) -> float:
 def blur(maps: Tensor, sigma: float | None = None) -> Tensor:
     """Return (B, *S) maps blurred by a Gaussian whose standard deviation is `sigma` pixels.
 
-    The Gaussian is cut at 3 sigma, and the edge pixels are repeated. A sigma of 0 changes nothing.
-    By default it is 1, or for a signal a 256th of its length if that is more.
+    The Gaussian is cut at 3 sigma, and the edge pixels are repeated. A signal's ends are mirrored,
+    which keeps its sum. A sigma of 0 changes nothing. By default it is 1, or for a signal a 256th
+    of its length if that is more.
 
     Examples:
         >>> blur(torch.tensor([[[0.0, 1.0, 0.0]]]), sigma=1.0).round(decimals=2)
@@ -240,7 +241,9 @@ def blur(maps: Tensor, sigma: float | None = None) -> Tensor:
     offsets = torch.arange(-radius, radius + 1, device=maps.device)
     kernel = (-(offsets.to(maps.dtype) ** 2) / (2 * sigma**2)).softmax(dim=0)
     if is_signal:  # it may be too long for a matrix of its length squared
-        padded = F.pad(maps[:, None], (radius, radius), mode="replicate")
+        length = maps.shape[1]
+        places = torch.arange(-radius, length + radius, device=maps.device) % (2 * length)
+        padded = maps[:, None].index_select(2, places.minimum(2 * length - 1 - places))
         return F.conv1d(padded, kernel[None, None])[:, 0]
 
     def matrix(pixels: int) -> Tensor:

@@ -16,6 +16,7 @@ from capsx.toolkit.cells.fields import CENTRE, spacing
 from capsx.toolkit.cells.measuring import cell_places
 from capsx.toolkit.choosing import Choice
 from capsx.toolkit.feature_grids import FeatureGrid
+from capsx.toolkit.stand_ins import WithStandIns
 from capsx.toolkit.trunk_traces import Keeping, TrunkTrace, trunk_grids
 
 
@@ -39,9 +40,12 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
     """For the classes that the (B, J) scores predict. Call it from a stream that has gradients.
 
     The features are those of the finer grids that vote-cam reads, or else of the trunk's last grid.
-    They are kept from the pass that makes the maps. The batch must fit one pass of the model.
+    They are kept from the pass that makes the maps. The batch must fit one pass of the model. No
+    other method stands in for a blank map, since that could take hundreds of passes.
     """
     explainer, images = auto_choice(model).explainer, given.images.requires_grad_()
+    if isinstance(explainer, WithStandIns):
+        explainer = explainer.method
     describer = model.branches[0]  # of folds with a trunk each, the first describes every peak
     grids, count = trunk_grids(describer)[-1:], len(images)
     with Keeping(grids) if grids else nullcontext() as keeping:

@@ -54,9 +54,8 @@ def gradient_at(model, inputs, frozen=False):
 
 
 def scipy_blur(maps, sigma):
-    blurred = [
-        ndimage.gaussian_filter(one.numpy(), sigma, mode="nearest", truncate=3) for one in maps
-    ]
+    mode = "reflect" if maps.ndim == 2 else "nearest"
+    blurred = [ndimage.gaussian_filter(one.numpy(), sigma, mode=mode, truncate=3) for one in maps]
     return torch.stack([torch.from_numpy(one) for one in blurred])
 
 
@@ -89,6 +88,7 @@ def test_the_gradient_methods_equal_their_formulas(case):
     held = gradient_at(model, inputs, frozen=True)
     close(raw(model, inputs, "auto"), scipy_blur((held * change).sum(1), 1.0))
     close(raw(model, inputs, "vote-map", sigma=0, baseline=-4), (held * (inputs + 4)).sum(1))
+    close(raw(model, inputs, "ink"), scipy_blur(change.norm(dim=1), 1.0))
     close(raw(model, inputs, "saliency"), gradient.abs().sum(1))
     close(raw(model, inputs, "smoothgrad", noise=0, samples=2), gradient.abs().sum(1))
     close(raw(model, inputs, "input-x-gradient"), (gradient * inputs).sum(1))
@@ -107,7 +107,7 @@ def test_occlusion_equals_hiding_each_block(case):
     for corner in itertools.product(*(range(0, side, 6) for side in expected.shape)):
         block, hidden = tuple(slice(start, start + 6) for start in corner), one.clone()
         hidden[:, *block] = baseline_of(model)[0]
-        expected[block] = score(model, one) - score(model, hidden)
+        expected[block] = len(one) * (score(model, one) - score(model, hidden))  # by channel
     close(raw(model, one, "occlusion", window=6, stride=6)[0], expected, 1e-3)
 
 
@@ -138,7 +138,7 @@ class Tiny(Architecture):
         self.head = nn.Parameter(seeded_randn(60, 3) / 8)
 
     def trace(self, images, frozen=False):
-        primary = self.convolution(images).relu().unflatten(1, (3, 2))
+        primary = F.leaky_relu(self.convolution(images), 0.1).unflatten(1, (3, 2))
         return capsx.core.Trace((primary.flatten(1) @ self.head).sigmoid(), {"primary": primary})
 
 
@@ -146,7 +146,7 @@ class Tiny(Architecture):
     "method",
     [
         *("caps-cam", "caps-cam:normalise=global", "grad-cam", "grad-cam++", "layer-grad-cam"),
-        *("score-cam:fuse=false", "type-map", "guided-backprop", "deconvolution", "centre", "ink"),
+        *("score-cam:fuse=false", "type-map", "guided-backprop", "deconvolution", "centre"),
     ],
 )
 def test_an_axis_of_length_one_changes_no_map(flat_models, method):

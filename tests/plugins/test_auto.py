@@ -5,6 +5,7 @@ from support import foreign_trunks as trunks
 from support.helpers import close, noise
 
 import capsx
+from capsx.api.passes import stream
 from capsx.core import Architecture, NotApplicable, Trace
 
 
@@ -123,6 +124,20 @@ def test_an_image_of_the_baselines_colour_gets_a_map():
     result = capsx.explain(model, images, "auto")
     close(result.raw[1], capsx.explain(model, images, result.stand_ins[1]).raw[1], 1e-6)
     assert list(result.stand_ins) == [1] and not result.degenerate.any()
+
+
+def test_nothing_stands_in_for_a_blank_map_whose_peak_is_sought():
+    model, images, counts = small("dr"), noise(2, 1, 28, 28), []
+    images[1] = 0
+    scores = capsx.predict(model, images).scores
+
+    def are_blank(ready, batch):
+        return capsx.toolkit.auto_peaks(ready, batch, scores, 0).is_blank
+
+    stream(model, images, are_blank, gradients=True)  # the first call also surveys the model
+    model.features.register_forward_hook(lambda _, given, __: counts.append(len(given[0])))
+    assert stream(model, images, are_blank, gradients=True).tolist() == [False, True]
+    assert counts == [2]
 
 
 def test_saved_maps_name_the_method_that_stood_in(tmp_path):

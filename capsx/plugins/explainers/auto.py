@@ -7,10 +7,9 @@ import torch
 from capsx.core import ANY_AXES, Architecture, Explainer, NotApplicable, input_noun
 from capsx.plugins.explainers.gradients import Saliency
 from capsx.plugins.explainers.perturbation import Occlusion
-from capsx.plugins.explainers.stand_ins import WithStandIns
 from capsx.plugins.explainers.vote_cam import VoteCAM
 from capsx.plugins.explainers.vote_map import VoteMap
-from capsx.toolkit import Choice, Chooser, FeatureGrid, trunk_grids, vote_sum_of
+from capsx.toolkit import Choice, Chooser, FeatureGrid, WithStandIns, trunk_grids, vote_sum_of
 
 #: A trunk is deep if its last grid has a cell for every so many pixels a side, or fewer cells.
 _DEEP_STRIDE = 8

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, Explainer, NotApplicable, Trace
-from capsx.toolkit import heatmap, is_constant
+from capsx.core.heatmaps import heatmap, is_constant
 
 
 class WithStandIns(Explainer):
