@@ -1,6 +1,7 @@
 """Opening a data set by name or by path."""
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -43,19 +44,21 @@ def dataset(
             looks for none. By default they are looked for among the images.
         limit: keep at most this many images, seeded and stratified by class.
         seed: for `limit`.
-        image_size: resize to this, as `32`, `(40, 56)` or `"40x56"`.
+        image_size: resize to this, as `32`, `(40, 56)` or `"40x56"`; a volume to `"32x48x32"`.
         pixel_range: the stored values that are black and white, as `(0, 4095)` or `"0..4095"`.
             By default the range that fits the training split, or that of the model that is given the data.
-        options: the data set's own, such as `classes` to name those of a `.npz`.
+        options: the data set's own, such as `classes` to name those of a `.npz`; `window` and
+            `sample_rate` for recordings; or `spatial_axes=3` for a `.npz` of volumes.
 
     Returns:
         A data set whose items are a (C, H, W) image in [0, 1] and a class index, or -1 for none.
+        Signals are (C, L) and volumes (C, D, H, W), with any finite values.
 
     Raises:
         CapsxError: if the name is unknown, the files are missing or cannot be read, or it is
             unclear which mask is whose.
     """
-    size = None if image_size is None else _as_size(image_size)
+    sides = None if image_size is None else _as_sides(image_size)
     if limit is not None:
         in_range("limit", limit, 1)
     if pixel_range is not None:
@@ -68,7 +71,8 @@ def dataset(
     data = open_name_or_path(name, Path(root).expanduser() if root else None, split, options)
     if len(data) == 0:
         raise CapsxError(f"The {split} split of {data.name} has no images.")
-    if size:
+    if sides:
+        size = _size_for(data, sides)
         if isinstance(data, ImageFiles):
             data.size_is_fitted = False
         if hasattr(data, "redrawn"):
@@ -79,12 +83,29 @@ def dataset(
     return data
 
 
-def _as_size(size: Any) -> tuple[int, int]:
-    if isinstance(size, str) and re.fullmatch(r"\d+([x×]\d+)?", size.lower()):
+def _as_sides(size: Any) -> list[int]:
+    if isinstance(size, str) and re.fullmatch(r"\d+([x×]\d+){0,2}", size.lower()):
         size = [int(side) for side in re.findall(r"\d+", size)]
     sides = list(size) if isinstance(size, list | tuple) else [size]
-    if len(sides) not in (1, 2) or isinstance(size, str):
+    if len(sides) not in (1, 2, 3) or isinstance(size, str):
         raise CapsxError(f"The image size must be like 32 or 40x56 (height x width), got {size!r}.")
     for side in sides:
         in_range("The image size", side, 1, MAX_IMAGE_SIZE)
-    return sides[0], sides[-1]
+    return sides
+
+
+def _size_for(data: Dataset, sides: list[int]) -> tuple[int, ...]:
+    num_axes = data.preprocessing.num_axes
+    if num_axes == 1:
+        raise CapsxError(
+            "image_size= is not for signals, which take window=, length= or resample=."
+        )
+    if len(sides) not in (1, num_axes):
+        example = "40x56 (height x width)" if num_axes == 2 else "32x48x32"
+        raise CapsxError(f"The image size must be like 32 or {example}, got {sides!r}.")
+    size = tuple(sides * (num_axes // len(sides)))
+    if math.prod(size) > MAX_IMAGE_SIZE**2:
+        raise CapsxError(
+            f"A volume is resized to at most {MAX_IMAGE_SIZE**2:,} voxels (256 a side)."
+        )
+    return size

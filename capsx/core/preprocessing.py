@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsx.core.axes import resized
+from capsx.core.axes import input_noun, resized
 from capsx.core.errors import CapsxError
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -119,6 +119,12 @@ class Preprocessing:
         """Prepare one (C, H, W) float original. One that has the final size is cropped too."""
         if self.num_axes == 2:
             self.check_proportions(*image.shape[1:])
+        elif len(image) != self.channels or (self.num_axes == 1 and image.shape != self.shape):
+            # Stretching a signal would change its frequencies.
+            raise CapsxError(
+                f"A {input_noun(self.num_axes)} of shape {tuple(image.shape)} cannot be made into "
+                f"one of {self.shape}."
+            )
         return self.reframe(self._recolour(image))
 
     def check_proportions(self, height: int, width: int) -> None:
@@ -142,8 +148,15 @@ class Preprocessing:
             image = image[:, *central_square(self.crop, *image.shape[1:])]
         if image.shape[1:] == self.size:
             return image
-        if self.num_axes != 2:
+        if self.num_axes == 1:
             return resized(image[None], self.size)[0]
+        if self.num_axes == 3:
+            # torch smooths only two axes at once: first each slice, and then across the slices.
+            depth, height, width = self.size
+            slices = F.interpolate(image, (height, width), mode="bilinear", antialias=True)
+            flat = slices.flatten(2)[None]
+            flat = F.interpolate(flat, (depth, height * width), mode="bilinear", antialias=True)
+            return flat[0].unflatten(2, (height, width))
         return F.interpolate(image[None], self.size, mode="bilinear", antialias=True)[0].clamp(0, 1)
 
     def reframe_mask(self, mask: Tensor) -> Tensor:

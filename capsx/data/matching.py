@@ -3,16 +3,19 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from capsx.core.architecture import Architecture, UnnamedClasses
+from capsx.core.axes import input_noun
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.arrays.reading import NpzData
+from capsx.data.arrays.masked import MaskedArrays
 from capsx.data.class_names import StatedClasses, match_names
 from capsx.data.scaling import on_models_scale
+from capsx.data.signals.models import signals_for
 from capsx.data.torch_datasets import TorchDataset
 from capsx.data.views import Interleaved, View, underlying
 from capsx.drawing.words import listed
@@ -20,7 +23,8 @@ from capsx.drawing.words import listed
 
 def for_model(data: Dataset, model: Architecture) -> View:
     """Labels are matched by name where both sides have names, and else keep their indices."""
-    data = on_models_scale(data, model)
+    _check_axes(data, model)
+    data = signals_for(data, model) if model.num_axes == 1 else on_models_scale(data, model)
     preprocessing = _preprocessing_for(data, model)
     if not data.labelled:
         return View(data, None, preprocessing, model.classes)
@@ -73,9 +77,22 @@ def for_folds(data: Dataset, models: Sequence[Architecture]) -> View:
     return Interleaved(readings, [choices.get(index, 0) for index in range(len(data))])
 
 
+def _check_axes(data: Dataset, model: Architecture) -> None:
+    if isinstance(underlying(data), TorchDataset) and model.num_axes == 2:
+        return  # its items may be anything that the model's transform takes
+    if data.preprocessing.num_axes != model.num_axes:
+        raise CapsxError(
+            f"{model.name} is for {input_noun(model.num_axes)}s, and {data.name} is read as "
+            f"{input_noun(data.preprocessing.num_axes)}s. If that is wrong, open it with "
+            f"spatial_axes={model.num_axes}."
+        )
+
+
 def _preprocessing_for(data: Dataset, model: Architecture) -> Preprocessing:
     """The model's. Opening a data set at the model's size, with `image_size=`, allows stretching."""
     own, whole = model.preprocessing, underlying(data)
+    if model.num_axes == 1 and own.sample_rate is None:
+        return replace(own, sample_rate=data.preprocessing.sample_rate)
     if getattr(own, "stretches", True):  # a user's callable has no such field
         return own
     is_guessed = isinstance(whole, TorchDataset) or getattr(whole, "size_is_fitted", False)
@@ -119,7 +136,7 @@ def _check_order_is_known(data: Dataset, model: Architecture) -> None:
     theirs = sorted(data.classes)
     if isinstance(data.classes, StatedClasses) or theirs == list(data.classes):
         return
-    if data.path(0) is not None or isinstance(underlying(data), NpzData):
+    if data.path(0) is not None or isinstance(underlying(data), MaskedArrays):
         raise CapsxError(
             f"{model.name} has no class names, so its outputs may be in the order "
             f"{_in_order(data.classes)}. If it was trained on torchvision's ImageFolder, they are "

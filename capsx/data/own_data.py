@@ -1,10 +1,13 @@
 """A user's own data, by path."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
+from capsx.core.axes import input_noun
 from capsx.core.dataset import Dataset, drop_labels
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.reading import read_npz
@@ -24,6 +27,9 @@ from capsx.data.folders.unlabelled import read_unlabelled
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.listing import ListingOptions, is_listing, listings_per_split, read_listing
 from capsx.data.listing.finder import ImageFinder
+from capsx.data.signals.files import holds_signals
+from capsx.data.signals.options import SIGNALS_ONLY, SignalOptions
+from capsx.data.signals.reading import read_signals
 from capsx.data.splits.names import choose_split, split_named, split_notes
 
 _FOLDERS_ARE_GROUPS = (
@@ -54,8 +60,22 @@ def open_path(
     sheet: str | int | None = None,
     listing: bool = True,
     labelled: bool = True,
+    spatial_axes: Literal[1, 2, 3] | None = None,
+    window: int | None = None,
+    hop: int | None = None,
+    sample_rate: float | None = None,
+    resample: float | None = None,
+    length: int | None = None,
+    variable: str | Sequence[str] | None = None,
+    columns: str | int | Sequence[str] | None = None,
+    time_column: str | int | bool | None = None,
+    decimal: Literal["comma", "point"] | None = None,
+    missing: Literal["interpolate", "zero"] | None = None,
+    labels_from: Literal["folders", "names"] | None = None,
+    label_pattern: str | None = None,
+    split_by_time: bool = False,
 ) -> Dataset:
-    """A folder per class, a `.npz`, a listing, or a folder that holds such files."""
+    """A folder per class, a `.npz`, a listing, a file of signals, or a folder of such files."""
     name = path.resolve().name if path.is_dir() else path.stem
     wanted = None if classes is None else as_class_names(classes)
     if group_pattern is not None and group_column not in (None, False):
@@ -83,6 +103,27 @@ def open_path(
 
     per_split = _archives_per_split(path) if path.is_dir() else {}
     is_npz = bool(per_split) or path.suffix.lower() == ".npz"
+    signals = SignalOptions(
+        *(window, hop, sample_rate, resample, length, variable, columns, time_column, decimal),
+        *(missing, labels_from, label_pattern, split_by_time, channels, label_column),
+        *(split_column, group_column, group_pattern, wanted, labelled),
+    )
+    if spatial_axes in (2, 3):
+        signals.refuse(SIGNALS_ONLY, f"{input_noun(spatial_axes)}s, but for signals")
+    elif set(signals.given()) & set(SIGNALS_ONLY):
+        spatial_axes = 1
+    for_images = (path_column, mask_column, images, zero_row, sheet, masks or None)
+    says_images = any(each is not None for each in for_images) or (
+        literal_labels or stretch_masks or says_folders
+    )
+    if not is_npz and spatial_axes == 1 and says_images:
+        raise CapsxError(f"Those options are for images, and {path} is opened as signals.")
+    if not (is_npz or says_images or spatial_axes in (2, 3)):
+        with _naming_unread_files(path):
+            if spatial_axes == 1 or holds_signals(path):
+                found = read_signals(path, split, signals)
+                found.name = name
+                return found
     if says_folders and (is_npz or not path.is_dir()):
         raise CapsxError(
             f"splits=, listing= and the folders of splits are for class folders, unlike {path}."
@@ -98,7 +139,7 @@ def open_path(
         )
 
     data: Dataset
-    try:
+    with _naming_unread_files(path):
         if is_npz:
             if masks:
                 raise CapsxError("masks= is for image files. A .npz may have an array of masks.")
@@ -110,6 +151,8 @@ def open_path(
                 channels=channels,
                 per_split=per_split,
                 labelled=labelled,
+                spatial_axes=spatial_axes,
+                signals=signals,
             )
             if masks is False:
                 data.mask_levels = None
@@ -122,8 +165,6 @@ def open_path(
             data = read_listing(path, split, options)
         else:
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
-    except OSError as error:
-        raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
 
     if not labelled:
         drop_labels(data)
@@ -145,10 +186,18 @@ def open_path(
     return data
 
 
+@contextlib.contextmanager
+def _naming_unread_files(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CapsxError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+
+
 def is_data_file(path: Path) -> bool:
     """Whether it is a listing or an archive, and so no image."""
     path = path.expanduser()
-    return not path.is_dir() and (path.suffix.lower() == ".npz" or is_listing(path))
+    return not path.is_dir() and (path.suffix.lower() in (".npz", ".ts") or is_listing(path))
 
 
 @dataclasses.dataclass(frozen=True)

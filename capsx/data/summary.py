@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from capsx.core.axes import input_noun
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxWarning
+from capsx.core.preprocessing import Preprocessing
 from capsx.data.image_dataset import ImageFiles
+from capsx.data.signals.signal import hertz
 from capsx.data.splits.groups import group_name
 from capsx.data.views import underlying
+from capsx.drawing.words import counted
 
 _MOST_CLASSES, _MOST_KINDS = 12, 5
 #: Files of these kinds lie beside most data sets, and are no images.
@@ -36,12 +40,11 @@ def announce(data: Dataset, split: str) -> None:
 
 def summary(data: Dataset, split: str) -> list[str]:
     """A line on the images, then one on how they were read if there is anything to say."""
-    channels, height, width = data.preprocessing.shape
-    colour = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
+    noun = input_noun(data.preprocessing.num_axes)
     masks = "with masks" if _has_masks(data) else "no masks"
     images = (
-        f"{data.name}{'' if data.unsplit else f', {split} split'}: {len(data):,} {colour} images at "
-        f"{height} x {width}, {masks}, {_classes_of(data)}."
+        f"{data.name}{'' if data.unsplit else f', {split} split'}: {len(data):,} "
+        f"{_kind(data.preprocessing)}, {masks}, {_classes_of(data)}."
     )
 
     reading = list(data.notes)
@@ -49,10 +52,19 @@ def summary(data: Dataset, split: str) -> list[str]:
         sizes = ", ".join(f"{name} ({size:,})" for name, size in data.split_sizes.items())
         reading.insert(0, f"Splits: {sizes}.")
     if data.groups is not None:
-        reading.append(f"The images are in {len(set(map(group_name, data.groups))):,} groups.")
+        reading.append(f"The {noun}s are in {len(set(map(group_name, data.groups))):,} groups.")
     if data.passed_over:
         reading.append(f"Passed over: {by_kind(data.passed_over)}.")
     return [images, "  " + " ".join(reading)] if reading else [images]
+
+
+def _kind(preprocessing: Preprocessing) -> str:
+    channels, size = preprocessing.channels, preprocessing.size
+    if len(size) == 1:
+        rate = f" at {hertz(preprocessing.sample_rate)}" if preprocessing.sample_rate else ""
+        return f"signals of {counted(channels, 'channel')} and {size[0]:,} samples{rate}"
+    colour = {1: "grey", 3: "colour"}.get(channels, f"{channels}-channel")
+    return f"{colour} {input_noun(len(size))}s at {' x '.join(map(str, size))}"
 
 
 def _has_masks(data: Dataset) -> bool:

@@ -158,7 +158,7 @@ def _is_users(preprocessing: Preprocessing) -> bool:
     return isinstance(preprocessing, UserPreprocessing)
 
 
-def _is_plain_array(data: Dataset, shape: tuple[int, int, int]) -> bool:
+def _is_plain_array(data: Dataset, shape: tuple[int, ...]) -> bool:
     """Whether its images are the rows of one array, and already of this shape."""
     return (
         isinstance(data, ArrayDataset)

@@ -160,8 +160,8 @@ def _training_split(data: Dataset, path: Path, split: str, options: dict[str, An
 def _checked(data: Dataset) -> Dataset:
     """A plugin's first item shows most faults before any work is done."""
     try:
-        if len(data) and data.classes and data.batch([0])[0].ndim != 4:
-            raise ValueError("an image must be (C, H, W)")
+        if len(data) and data.classes and data.batch([0])[0].ndim not in (3, 4, 5):
+            raise ValueError("an image must be (C, H, W), a signal (C, L), a volume (C, D, H, W)")
     except CapsxError:
         raise
     except Exception as error:

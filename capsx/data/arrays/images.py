@@ -48,9 +48,7 @@ def _arranged(array: np.ndarray, are_last: bool) -> np.ndarray:
 def _channels_are_last(shape: tuple[int, ...], channels: str | None) -> bool:
     if channels not in (None, "first", "last"):
         raise CapsxError(f"channels= is first or last, got {channels!r}.")
-    volumes = (
-        f"Its images, of shape {shape}, are 3D volumes, and capsx reads 2D images. Save slices"
-    )
+    volumes = f"Its images, of shape {shape}, are 3D volumes. Open them with spatial_axes=3"
     if len(shape) == 5:
         raise CapsxError(f"{volumes}.")
     if len(shape) not in (3, 4) or 0 in shape:
@@ -62,8 +60,8 @@ def _channels_are_last(shape: tuple[int, ...], channels: str | None) -> bool:
         raise CapsxError(f"{volumes}, or say channels=first or channels=last if they are bands.")
     if count > _MOST_COLOURS:
         message = (
-            f"Images of shape {shape} are read as {count} channels. If they are volumes, save "
-            "slices instead; if not, say channels=first or channels=last."
+            f"Images of shape {shape} are read as {count} channels. If they are volumes, say "
+            "spatial_axes=3; if not, say channels=first or channels=last."
         )
         warnings.warn(message, CapsxWarning, stacklevel=1)
     return shape[3] < shape[1]

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -13,19 +14,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import ArrayDataset, drop_labels
+from capsx.core.dataset import drop_labels
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.archive import StoredArray, arrays_in
 from capsx.data.arrays.images import fitted, read_images, scaled, values_and_range
 from capsx.data.arrays.labels import LEFT_OUT, numbered, texts
+from capsx.data.arrays.masked import MaskedArrays
+from capsx.data.arrays.signals_and_volumes import read_with_axes, signal_data, volume_data
 from capsx.data.class_names import as_class_names
-from capsx.data.masks.labels import marked_pixels
 from capsx.data.pixel_range import UNIT, PixelRange, Rescalable, StoredValues, range_note
+from capsx.data.signals.options import SignalOptions
 from capsx.data.splits.groups import is_blank
 from capsx.data.splits.names import choose_split, split_named, split_notes
 
 _ROLES = {
-    "images": ("images", "image", "imgs", "x", "data"),
+    "images": ("images", "image", "imgs", "x", "data", "signals", "volumes"),
     "labels": ("labels", "label", "y", "targets", "target"),
     "classes": ("classes", "names", "class_names", "label_names", "target_names"),
     "masks": ("masks", "mask"),
@@ -38,8 +41,7 @@ _ROLES = {
 _Layout = dict[str | None, dict[str, StoredArray]]
 
 
-class NpzData(ArrayDataset, Rescalable):
-    mask_levels: np.ndarray | None = None  #: (N, H, W), as they are stored
+class NpzData(MaskedArrays, Rescalable):
     range_is_fitted = True
 
     def __init__(
@@ -53,12 +55,6 @@ class NpzData(ArrayDataset, Rescalable):
         self._stored, self.stored_values = stored, values
         super().__init__(self._scaled(pixel_range), labels, classes)
         self.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
-
-    def mask(self, index: int) -> Tensor | None:
-        if self.mask_levels is None:
-            return None
-        name = f"Mask {index} of {self.name}"
-        return torch.from_numpy(marked_pixels(self.mask_levels[index], name))
 
     def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
         return fitted(self._extremes[list(indices)], "Images")
@@ -90,7 +86,9 @@ def read_npz(
     channels: str | None = None,
     per_split: Mapping[str, Path] | None = None,
     labelled: bool = True,
-) -> NpzData:
+    spatial_axes: int | None = None,
+    signals: SignalOptions | None = None,
+) -> MaskedArrays:
     """Reads `images`, `labels` and perhaps `classes`, `masks` and `groups`; or `x_train`...
 
     Args:
@@ -101,12 +99,15 @@ def read_npz(
         channels: `first` or `last`, for images of many bands.
         per_split: each split's file, if `path` is one of several. They share classes and scale.
         labelled: with False, no labels are read or needed.
+        spatial_axes: 1 for signals and 3 for volumes. By default only (N, L) is signals.
+        signals: what is said of signals, such as their rate.
     """
     wanted = [] if classes is None else as_class_names(classes)
     try:
         layout = _layout_of_files(per_split) if per_split else _layout(path)
         stored = _class_names(layout, bool(wanted)) or list(default_classes)
-        return _read(path, layout, split, stored, wanted, channels, labelled)
+        options = dataclasses.replace(signals or SignalOptions(), labelled=labelled)
+        return _read(path, layout, split, stored, wanted, channels, spatial_axes, options)
     except CapsxError as error:
         raise CapsxError(f"Cannot use {path}. {error}") from error
 
@@ -118,8 +119,10 @@ def _read(
     stored: list[str],
     wanted: list[str],
     channels: str | None,
-    labelled: bool,
-) -> NpzData:
+    spatial_axes: int | None,
+    options: SignalOptions,
+) -> MaskedArrays:
+    labelled = options.labelled
     splits = [part for part, arrays in layout.items() if part and "images" in arrays]
     chosen = choose_split(splits, split, path)
     arrays = layout.get(chosen, {})
@@ -128,8 +131,14 @@ def _read(
             "It needs arrays named images and labels (or x_train, y_train, x_test, y_test), "
             f"but has {', '.join(array.name for array in arrays_in(path)) or 'none'}."
         )
+    num_axes = spatial_axes or (1 if len(arrays["images"].shape) == 2 else 2)
+    if num_axes == 1 and not spatial_axes:
+        _check_is_no_flattened_image(arrays["images"])
     with arrays["images"].in_memory():
-        images = read_images(arrays["images"], channels)
+        if num_axes == 2:
+            images = read_images(arrays["images"], channels)
+        else:
+            images = read_with_axes(arrays["images"], num_axes, channels)
         if labelled:
             labels = {
                 part: each["labels"].read() for part, each in layout.items() if "labels" in each
@@ -144,12 +153,21 @@ def _read(
             raise CapsxError(f"Its {chosen or split} split has no images of those classes.")
         rows: Any = slice(None) if kept.all() else kept.numpy()  # a slice makes no copy
         training = layout["train"]["images"] if "train" in splits and chosen != "train" else None
-        values, pixel_range = values_and_range(images, training)
-        data = NpzData(images[rows], indices[chosen][rows], classes, values, pixel_range)
+        data: MaskedArrays
+        if num_axes == 1:
+            data = signal_data(images[rows], indices[chosen][rows], classes, options)
+        elif num_axes == 3:
+            data = volume_data(images[rows], indices[chosen][rows], classes)
+        else:
+            values, pixel_range = values_and_range(images, training)
+            data = NpzData(images[rows], indices[chosen][rows], classes, values, pixel_range)
+            data.notes = [range_note(values, pixel_range)] if pixel_range else []
         data.classes = classes
         if not labelled:
             drop_labels(data)
         if "masks" in arrays:
+            if data.preprocessing.size != images.shape[2:]:
+                raise CapsxError("length= and resample= are not for signals that have masks.")
             data.mask_levels = _mask_levels(arrays["masks"], images.shape)[rows]
         groups = arrays.get("groups") or arrays.get("patients")
         if not groups and chosen and "images" not in layout.get(None, {}):
@@ -160,19 +178,30 @@ def _read(
             data.groups = list(compress(_groups(groups, count), kept.tolist()))
     data.unsplit = len(splits) < 2
     sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
-    data.notes = split_notes(splits, split)
+    notes = split_notes(splits, split)
     if wanted:
         sizes |= {
             part: int((indices[part] != LEFT_OUT).sum()) for part in splits if part in indices
         }
     data.split_sizes = sizes
     if len(data) < count:
-        data.notes.append(f"classes= leaves out {count - len(data):,} images.")
-    if pixel_range:
-        data.notes.append(range_note(values, pixel_range))
+        notes.append(f"classes= leaves out {count - len(data):,} images.")
+    data.notes = [*notes, *data.notes]
     if splits and "images" in layout.get(None, {}):
         data.notes.append(f"The array {layout[None]['images'].name} is in no split, and not used.")
     return data
+
+
+def _check_is_no_flattened_image(array: StoredArray) -> None:
+    length = array.shape[1]
+    may_be_square = any(
+        math.isqrt(length // colours) ** 2 * colours == length for colours in (1, 3)
+    )
+    if "im" in array.name.lower() or (may_be_square and "signals" not in array.name.lower()):
+        raise CapsxError(
+            f"Images must be (N, H, W), (N, H, W, C) or (N, C, H, W), got {array.shape}. Reshape "
+            "them if they are flattened, or say spatial_axes=1 if they are signals."
+        )
 
 
 def _layout(path: Path) -> _Layout:

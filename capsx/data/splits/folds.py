@@ -10,6 +10,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
+from capsx.data.splits.recordings import check_recordings
 from capsx.data.splits.splitter import Part, grouped
 
 MAX_FOLDS = 100
@@ -20,6 +21,7 @@ def assign_folds(data: Dataset, count: int, seed: int = 0) -> Tensor:
     check_fold_count(count)
     check_seed(seed)
     data = grouped(data)
+    check_recordings(data)
     _check_enough(data, count)
     if count == data.group_count:
         return torch.from_numpy(data.group_ids.copy())

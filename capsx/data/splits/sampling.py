@@ -7,6 +7,7 @@ from torch import Tensor
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.core.seeds import check_seed
+from capsx.data.splits.recordings import are_recordings, check_recordings
 from capsx.data.splits.splitter import Part, grouped
 from capsx.data.views import View
 
@@ -45,6 +46,7 @@ def subset(data: Dataset, limit: int | None, seed: int) -> Dataset:
 def hold_out(data: Dataset, share: float, seed: int) -> tuple[Part, Part]:
     """Split into (the rest, about `share` of each class). Every class stays in the rest."""
     data = grouped(data)
+    check_recordings(data)
     if data.group_count < len(data):
         return data.split_off(np.isin(data.group_ids, _held_groups(data, share, seed)))
     cut = max(len(data.labels.unique()), len(data) - max(1, round(share * len(data))))
@@ -56,6 +58,12 @@ def hold_out(data: Dataset, share: float, seed: int) -> tuple[Part, Part]:
 def made_up_split(data: Dataset, split: str) -> Part:
     """`train`, `validation` or `test` of data that has no splits, with its groups as 7 to 1 to 2."""
     whole = grouped(data)
+    if are_recordings(whole):  # they are so few that chance would leave whole classes out
+        rest, test = hold_out(whole, 0.2, seed=0)
+        if split == "test":
+            return test
+        train, validation = rest.split_off(np.isin(rest.group_ids, _held_groups(rest, 1 / 8, 0)))
+        return train if split == "train" else validation
     count = whole.group_count
     if count < 3:
         raise CapsxError(
@@ -63,8 +71,8 @@ def made_up_split(data: Dataset, split: str) -> Part:
             f"It has {count}."
         )
     order = np.random.default_rng(0).permutation(count)
-    test, validation, train = np.split(order, np.cumsum([max(1, count // 5), max(1, count // 10)]))
-    chosen = {"train": train, "validation": validation, "test": test}[split]
+    parts = np.split(order, np.cumsum([max(1, count // 5), max(1, count // 10)]))
+    chosen = parts[("test", "validation", "train").index(split)]
     return whole.split_off(np.isin(whole.group_ids, chosen))[1]
 
 
@@ -86,6 +94,10 @@ def _held_groups(data: Part, share: float, seed: int) -> list[int]:
     taken, held = [], np.zeros_like(sizes)
     for group in order:
         if miss(held + counts(group)) < miss(held):
+            taken.append(group)
+            held = held + counts(group)
+    for group in order if are_recordings(data) else ():  # each class is scored, if it can be
+        if not held[counts(group) > 0].all() and miss(held + counts(group)) < np.inf:
             taken.append(group)
             held = held + counts(group)
     if taken:
