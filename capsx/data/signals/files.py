@@ -144,13 +144,15 @@ def labels_of(files: Sequence[Path], root: Path, options: SignalOptions) -> list
     folders = [parts[0] for parts in inside if len(parts) > 1]
     faults = [match[1] for file in files if (match := _BEARING_FAULT.search(file.stem))]
     are_named, are_in_folders = len(faults) == len(files), len(folders) == len(files)
-    if options.labels_from is None and are_named and are_in_folders:
-        if len(set(zip(faults, folders, strict=True))) > len(set(faults)) or len(set(folders)) < 2:
-            raise CapsxError(
-                f"The classes of {root} may be its folders ({listed(sorted(set(folders)), 4)}) or "
-                f"its files' names ({listed(sorted(set(faults)), 4)}). Say labels_from=folders or "
-                "labels_from=names."
-            )
+    may_be_either = options.labels_from is None and are_named and are_in_folders
+    # Folders that share a fault, or a single folder, may well be loads and not classes.
+    pairs = set(zip(faults, folders, strict=False))
+    if may_be_either and (len(pairs) > len(set(faults)) or len(set(folders)) < 2):
+        raise CapsxError(
+            f"The classes of {root} may be its folders ({listed(sorted(set(folders)), 4)}) or "
+            f"its files' names ({listed(sorted(set(faults)), 4)}). Say labels_from=folders or "
+            "labels_from=names."
+        )
     if are_in_folders and options.labels_from != "names":
         return folders
     if are_named and options.labels_from != "folders":

@@ -130,9 +130,8 @@ def _arrays_in(struct: dict[str, object], prefix: str = "") -> dict[str, np.ndar
     for name, value in struct.items():
         if isinstance(value, dict):
             found |= _arrays_in(value, f"{prefix}{name}.")
-        elif isinstance(value, np.ndarray | int | float) and not name.startswith("__"):
-            if np.asarray(value).dtype.kind in "biufc":
-                found[prefix + name] = np.asarray(value)
+        elif isinstance(value, np.ndarray | int | float) and np.result_type(value).kind in "biufc":
+            found[prefix + name] = np.asarray(value)
     return found
 
 
