@@ -231,3 +231,9 @@ def test_given_masks_are_placed_by_their_affines(tmp_path, model):
     assert torch.equal(at_input_size(mask, source, (18, 24, 30)), expected)
     with pytest.raises(CapsxError, match="NIfTI file"):
         at_input_size(MARKED, source, (18, 24, 30))
+
+
+def test_a_saved_map_is_never_taken_for_a_scan(tmp_path):
+    scan = write_nifti(tmp_path / "a.nii")
+    (tmp_path / "b.nii.gz").write_bytes(map_as_nifti(SCALED[0], scan))
+    assert capsx.dataset(tmp_path, labelled=False).paths == [str(scan)]

@@ -9,6 +9,8 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from capsx.core.errors import CapsxError
+from capsx.data.formats.kinds import is_nifti
+from capsx.data.volumes.nifti import is_own_map
 from capsx.runtime.output_folders import OutputFolder, recorded_commands
 from capsx.runtime.own_files import SOFTWARE
 from capsx.runtime.unrecorded_outputs import is_own_figure, recognise
@@ -30,6 +32,8 @@ def is_named_for_outputs(name: str) -> bool:
 
 def is_signed_figure(file: Path) -> bool:
     """Wherever it was moved. A user's own plots, such as spectrograms, may well be data."""
+    if is_nifti(file):
+        return is_own_map(file)
     if file.name.endswith("-curves.png"):  # earlier releases did not sign these
         return is_own_figure(file)
     with suppress(OSError, Image.DecompressionBombError):

@@ -1,6 +1,7 @@
 """NIfTI files, through nibabel, which is imported when a file needs it."""
 
 import gzip
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 from capsx.core.errors import CapsxError
 from capsx.data.formats.stored import Refusal
 from capsx.data.volumes.grid import Grid, written_size
-from capsx.runtime.own_files import SOFTWARE
 
+#: The description in the header of a map, by which it is never taken for a scan.
+_SIGNATURE = b"A map made by capsx"
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 #: The fields of a header that place its voxels.
 _PLACING = (
@@ -38,6 +40,12 @@ def read(path: Path) -> np.ndarray:
     return scan.get_fdata(dtype=np.float32).reshape(scan.shape[:3])
 
 
+def is_own_map(path: Path) -> bool:
+    with suppress(Exception):  # reading it as a scan will say what is wrong
+        return bool(_open(path).header["descrip"].item() == _SIGNATURE)
+    return False
+
+
 def packed_like(values: np.ndarray, path: Path) -> bytes:
     """A .nii.gz with both of that file's affines, since viewers differ in which they follow."""
     scan = _open(path)
@@ -58,7 +66,7 @@ def packed(values: np.ndarray, affine: np.ndarray) -> bytes:
 
 
 def _packed(image: Any) -> bytes:
-    image.header["descrip"] = SOFTWARE
+    image.header["descrip"] = _SIGNATURE
     return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
 
 
