@@ -98,6 +98,12 @@ def test_dicom_is_ordered_by_position_and_equals_nifti(tmp_path, number, tilt):
         assert np.allclose(saved.affine, nibabel.as_closest_canonical(image).affine, atol=1e-3)
 
 
+def test_nan_outside_the_field_is_the_darkest_value(tmp_path):
+    holed = write_nifti(tmp_path / "a.nii", np.where(MARKED, np.nan, ANATOMY))
+    filled = write_nifti(tmp_path / "b.nii", np.where(MARKED, ANATOMY[MARKED == 0].min(), ANATOMY))
+    assert read_volume(holed).equal(read_volume(filled))
+
+
 def test_monochrome1_is_inverted(tmp_path):
     write_series(tmp_path, PhotometricInterpretation="MONOCHROME1")
     assert torch.allclose(read_volume(tmp_path), 1 - SCALED, atol=1e-6)
@@ -141,7 +147,7 @@ def test_what_is_no_volume_is_refused(tmp_path):
         write_nifti(tmp_path / "a.nii", np.stack([ANATOMY] * 3, -1)): "has 4 axes",
         write_nifti(tmp_path / "b.nii", ANATOMY[..., :1]): "no volume",
         write_nifti(tmp_path / "c.nii", ANATOMY * 1j): "complex",
-        write_nifti(tmp_path / "d.nii", np.where(MARKED, np.nan, ANATOMY)): "not all finite",
+        write_nifti(tmp_path / "d.nii", np.where(MARKED, np.inf, ANATOMY)): "not all finite",
         write_frames(tmp_path / "e.dcm", placed=False): "no position for each",
         tmp_path / "huge.nii": "200,000,000 voxels",
         cut: "damaged",

@@ -55,6 +55,8 @@ def read_volume(path: Path, pixel_range: tuple[float, float] | None = None) -> T
     """
     values = stored_volume(path)
     with naming_faults(f"the volume {path}", "NIfTI"):
+        # SPM and others write NaN outside the scanned field. It is as dark as DICOM's padding.
+        np.copyto(values, np.fmin.reduce(values, axis=None), where=np.isnan(values))
         extremes = finite_extremes(values)
         low, high = pixel_range or _own_range(values, extremes)
         if pixel_range and (extremes[1] <= low or extremes[0] >= high):
