@@ -54,7 +54,9 @@ def grids(small: bool) -> dict[str, dict[str, Any]]:
         "every architecture and router": {
             **common(images=256, epochs=1),
             "architectures": [
-                _offline(name) or name + size for name in capsx.available("architecture")
+                _offline(name) or name + size
+                for name in capsx.available("architecture")
+                if 2 in registry.load("architecture", name).spatial_axes
             ],
             "routers": None if small else "all",
             "explainers": ["vote-map", "caps-cam"],

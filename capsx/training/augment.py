@@ -22,7 +22,8 @@ def random_transforms(shape: torch.Size, kinds: set[str]) -> Tensor:
     """(B, n, n + 1) affine maps for a batch of n axes, drawn from torch's global CPU generator.
 
     `shift` moves by whole pixels, up to a fourteenth of a side (2 of 28); `crop` enlarges a window
-    of 85% to 100% of the sides; `flip` mirrors the last axis, which in an image is left to right.
+    of 85% to 100% of the sides; `flip` mirrors left to right, which in a scan is the first axis,
+    and reverses a signal.
     """
     count, _, *size = shape
     scale, offset = torch.ones(count, len(size)), torch.zeros(count, len(size))
@@ -34,7 +35,7 @@ def random_transforms(shape: torch.Size, kinds: set[str]) -> Tensor:
             reach = max(1, round(side / 14))
             offset[:, axis] += 2 * torch.randint(-reach, reach + 1, (count,)) / side
     if "flip" in kinds:
-        scale[:, 0] *= 1 - 2 * torch.randint(2, (count,))
+        scale[:, -1 if len(size) == 3 else 0] *= 1 - 2 * torch.randint(2, (count,))
     return torch.cat([scale.diag_embed(), offset[..., None]], dim=2)
 
 

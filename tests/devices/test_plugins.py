@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from support.helpers import QUICK, close, noise, routers_of, tiny_or
+from support.helpers import QUICK, close, noise, routers_of, shape_for, tiny_or
 
 import capsx
 from capsx.runner.execute.shared_passes import SharedPasses
@@ -20,7 +20,7 @@ WAITS_AN_IMAGE = {"lime": 20, "anchors": 100}
 
 def small(architecture="dr", router=None):
     options = tiny_or(architecture, channels=4, types=2)
-    return capsx.build(architecture, (1, 28, 28), 4, router=router, seed=0, **options)
+    return capsx.build(architecture, shape_for(architecture), 4, router=router, seed=0, **options)
 
 
 def moved(model, simulated):
@@ -40,7 +40,8 @@ def scores_and_gradients(model, images, labels):
 
 @pytest.mark.parametrize(("architecture", "router"), PAIRS)
 def test_a_network_equals_the_cpus_and_never_waits(simulated, architecture, router):
-    model, images, labels = small(architecture, router), noise(2, 1, 28, 28), torch.arange(2)
+    model = small(architecture, router)
+    images, labels = noise(2, *model.input_shape), torch.arange(2)
     uploaded = images.to(simulated.device), labels.to(simulated.device)
     on_device = moved(model, simulated)
     found = scores_and_gradients(on_device, *uploaded)

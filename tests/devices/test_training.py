@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support.helpers import SMALL, noise, tiny_or
+from support.helpers import SMALL, noise, shape_for, tiny_or
 
 import capsx
 from capsx import registry
@@ -16,8 +16,8 @@ EVERYTHING = {**PLAIN, "decoder_epochs": 1, "augment": "shift,crop,flip"}
 class Noise(Dataset):
     classes = ("a", "b", "c")
 
-    def __init__(self, count, device="cpu"):
-        self.images = noise(count, *SHAPE).to(device)
+    def __init__(self, count, device="cpu", shape=SHAPE):
+        self.images = noise(count, *shape).to(device)
         self.labels = (torch.arange(count) % 3).to(device)
 
     def __len__(self):
@@ -42,18 +42,18 @@ def losses(model):
 def waits_of(simulated, model, count, **settings):
     model.to(simulated.device)
     simulated.reset()
-    capsx.train(model, Noise(count), 1, **settings)
+    capsx.train(model, Noise(count, shape=model.input_shape), 1, **settings)
     return simulated.waits.copy()
 
 
 @pytest.mark.parametrize("name", registry.available("architecture"))
 def test_training_equals_the_cpus_and_a_step_only_uploads_its_batch(simulated, name):
     def build():
-        return capsx.build(name, SHAPE, 3, seed=0, **tiny_or(name))
+        return capsx.build(name, shape_for(name), 3, seed=0, **tiny_or(name))
 
     on_cpu, on_device = build(), build()
     before = weights(on_cpu)
-    capsx.train(on_cpu, Noise(8), 1, lr=1e-4, **PLAIN)
+    capsx.train(on_cpu, Noise(8, shape=shape_for(name)), 1, lr=1e-4, **PLAIN)
     two_steps = waits_of(simulated, on_device, 8, lr=1e-4, **PLAIN)
     assert not simulated.float64
     assert losses(on_device) == pytest.approx(losses(on_cpu), rel=1e-3)

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 from support import foreign
-from support.helpers import QUICK, close, noise, routers_of, tiny_or
+from support.helpers import QUICK, close, noise, routers_of, shape_for, tiny_or
 
 import capsx
 from capsx.core import Explainer
@@ -22,17 +22,17 @@ def small(architecture="dr", router=None):
     options = tiny_or(architecture, channels=4, types=2)
     if "preset" in options:
         options["dropout"] = 0  # a GPU draws other random numbers than the CPU
-    return capsx.build(architecture, (1, 28, 28), 4, router=router, seed=0, **options)
+    return capsx.build(architecture, shape_for(architecture), 4, router=router, seed=0, **options)
 
 
-def four_classes(device="cpu"):
-    images, labels = noise(16, 1, 28, 28), torch.arange(16) % 4
+def four_classes(device="cpu", shape=(1, 28, 28)):
+    images, labels = noise(16, *shape), torch.arange(16) % 4
     return torch.utils.data.TensorDataset(images.to(device), labels.to(device))
 
 
 @pytest.mark.parametrize(("architecture", "router"), PAIRS)
 def test_networks(gpu, architecture, router):
-    model, images = small(architecture, router), noise(2, 1, 28, 28)
+    model, images = small(architecture, router), noise(2, *shape_for(architecture))
     expected = capsx.explain(model, images, "vote-map", 1).raw
     close(capsx.explain(model.to(gpu), images, "vote-map", 1).raw.cpu(), expected, TOLERANCE)
 
@@ -65,7 +65,7 @@ def test_metrics(gpu, name, model, images):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_training(gpu, architecture):
     def losses(device, precision):
-        model, data = small(architecture).to(device), four_classes(device)
+        model, data = small(architecture).to(device), four_classes(device, shape_for(architecture))
         rows = capsx.train(model, data, 2, batch_size=8, lr=1e-3, precision=precision)
         assert model.device == torch.device(device)
         return [row["loss"] for row in rows]

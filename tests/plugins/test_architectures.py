@@ -3,13 +3,17 @@ import itertools
 import pytest
 import torch
 from support import reference
-from support.helpers import close, noise, tiny_or
+from support.helpers import close, noise, shape_for, tiny_or
 
 import capsx
 from capsx.core import Trace
 
-#: The others are in test_trunks.py.
-WITHOUT_TRUNK = [name for name in capsx.available("architecture") if not tiny_or(name)]
+#: The others are in test_trunks.py and test_signals_and_volumes.py.
+WITHOUT_TRUNK = [
+    name
+    for name in capsx.available("architecture")
+    if not tiny_or(name) and len(shape_for(name)) == 3
+]
 ON_A_GRID = [name for name in WITHOUT_TRUNK if name != "efficient"]
 PAIRS = list(itertools.product(WITHOUT_TRUNK, capsx.available("router")))
 

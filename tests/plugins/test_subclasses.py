@@ -24,9 +24,10 @@ def with_empty_subclass(kind, name):
 
 def results_of(architecture, router, **options):
     routing = {"router": router} if router else {}
+    images = noise(2, 1, *[20] * min(architecture.spatial_axes))
     with seeded(0):
-        model = architecture((1, 20, 20), 3, **routing, **options).eval()
-    return model(IMAGES), capsx.explain(model, IMAGES, "vote-map").raw
+        model = architecture(images.shape[1:], 3, **routing, **options).eval()
+    return model(images), capsx.explain(model, images, "vote-map").raw
 
 
 @pytest.mark.parametrize("name", registry.available("explainer"))

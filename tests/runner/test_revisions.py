@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.helpers import tiny_or
+from support.helpers import shape_for, tiny_or
 
 from capsx import registry
 from capsx.api.models import make_blueprint
@@ -43,7 +43,7 @@ def probe_of(kind, name):
     architecture = name if kind == "architecture" else "dr"
     router = name if kind == "router" else None
     blueprint = make_blueprint(
-        architecture, (1, 28, 28), 10, router=router, **tiny_or(architecture)
+        architecture, shape_for(architecture), 10, router=router, **tiny_or(architecture)
     )
     involved = [*plugins_of(blueprint), (kind, Spec(name))]
     if kind == "explainer":

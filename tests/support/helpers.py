@@ -25,6 +25,12 @@ def tiny_or(architecture, **options):
     return {"preset": "tiny"} if has_tiny else options
 
 
+def shape_for(architecture):
+    """A small input with as many axes as the architecture takes."""
+    axes = registry.load("architecture", architecture).spatial_axes
+    return {1: (1, 100), 2: (1, 28, 28), 3: (1, 12, 10, 9)}[2 if 2 in axes else min(axes)]
+
+
 def routers_of(architecture):
     return registry.available("router") if takes_router(architecture) else [None]
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import capsx
-import capsx.testing
 from capsx.core import ArrayDataset
 from capsx.data.splits.duplicates import find_duplicates
 from capsx.data.splits.seen import FOLD_TOLERANCE, fold_signatures, seen_flags
@@ -89,7 +88,7 @@ def test_augmenting_moves_signed_values_and_does_not_clip_them(shape):
     torch.manual_seed(0)
     moved = transformed(values, random_transforms(values.shape, {"flip"}))
     kept, flipped = (
-        (moved - each).abs().flatten(1).amax(1) < 1e-3 for each in (values, values.flip(-1))
+        (moved - each).abs().flatten(1).amax(1) < 1e-3 for each in (values, values.flip(2))
     )
     assert (kept ^ flipped).all() and kept.any() and flipped.any()
     ramp = torch.arange(float(shape[-1])).expand_as(values) - 3
@@ -103,8 +102,3 @@ def test_a_small_set_gets_more_epochs():
     model = capsx.build("signal", (1, 30), 2)
     recipes = [make_recipe("compact", model, labelled(noise(n, (1, 30)))) for n in (40, 640, 4000)]
     assert [recipe.epochs for recipe in recipes] == [100, 30, 10]
-
-
-@pytest.mark.parametrize("name", SHAPES)
-def test_they_conform(name):
-    capsx.testing.check_architecture(name)

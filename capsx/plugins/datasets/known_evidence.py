@@ -22,6 +22,7 @@ _COUNTS = {"train": 16_000, "validation": 2_000, "test": 2_000}
 _FEWER = {1: 4, 2: 1, 3: 10}
 _SMALLEST_SIDE = 12
 _LARGEST_SINGLE_CELL = 3
+_MOST_KEPT_BYTES = 2**28
 _Place = tuple[slice, ...]
 
 
@@ -163,6 +164,7 @@ class Planted(_FromSource):
             raise CapsxError(f"kind={kind} is for signals, which {self.source.name} does not hold.")
         self.coarse, self.markers, self.kind = coarse, markers, kind or "burst"
         self._patterns = list(_MARKERS[markers].values())
+        self._kept: dict[int, Tensor] = {}
         self._name_classes()
         if self.num_axes != 2:
             self.group_by_picture()
@@ -198,6 +200,7 @@ class Planted(_FromSource):
             )
         data = copy.copy(self)
         data.preprocessing = dataclasses.replace(self.preprocessing, size=size)
+        data._kept = {}
         data._name_classes()
         return data
 
@@ -232,10 +235,17 @@ class Planted(_FromSource):
         return repeat(pattern, "h w -> (y h a) (x w b)", y=copies, x=copies, a=cell, b=cell)
 
     def _background(self, index: int) -> Tensor:
+        if index in self._kept:
+            return self._kept[index].clone()
         if self.preprocessing.size == self.source.preprocessing.size:
-            return self.source[index][0].clone()
-        resizing = dataclasses.replace(self.source.preprocessing, size=self.preprocessing.size)
-        return resizing(self.source.original(index)).clone()
+            background = self.source[index][0]
+        else:
+            resizing = dataclasses.replace(self.source.preprocessing, size=self.preprocessing.size)
+            background = resizing(self.source.original(index))
+        # A few scans serve many times each, and are slow to read.
+        if self.num_axes == 3 and (len(self._kept) + 1) * background.nbytes <= _MOST_KEPT_BYTES:
+            self._kept[index] = background
+        return background.clone()
 
 
 class Pairs(_FromSource):
