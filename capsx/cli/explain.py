@@ -53,7 +53,7 @@ def explain(
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
 ) -> None:
-    """Draw heatmaps for image files, or for images of a data set."""
+    """Draw heatmaps for images, signals or volumes, from files or from a data set."""
     from capsx.api.figures.file_explaining import explain_files
     from capsx.data.folders.file_finding import FileFinder
     from capsx.data.pixel_range import as_pixel_range

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from capsx.core.errors import CapsxError
+from capsx.core.options import in_range
+
 #: Each sample lies in this many frames.
 FRAMES_PER_SAMPLE = 4
 _USUAL_FRAME = 64
@@ -68,6 +71,23 @@ class Frequency(_Fourier):
 
     name = "frequency"
 
+    @staticmethod
+    def unit(sample_rate: float | None) -> str:
+        """What frequencies are given in: hertz if the sample rate is known."""
+        return "Hz" if sample_rate else "cycles per sample"
+
+    @staticmethod
+    def amplitudes(signals: Tensor) -> Tensor:
+        """From (..., C, N) signals to (..., bins): each sine's amplitude, as the channels' RMS.
+
+        Examples:
+            >>> Frequency.amplitudes(torch.tensor([[4.0, 1.0, -2.0, 1.0]]))
+            tensor([1., 3., 0.])
+        """
+        length = signals.shape[-1]
+        sizes = torch.fft.rfft(signals).abs().square().mean(dim=-2).sqrt() / length
+        return _with_mirrors(sizes, length)
+
     def map_size(self, size: Sequence[int]) -> tuple[int, ...]:
         return (size[0] // 2 + 1,)
 
@@ -96,8 +116,16 @@ class TimeFrequency(_Fourier):
     frame: int | None = None
     name = "time-frequency"
 
+    def __post_init__(self) -> None:
+        if self.frame is not None and in_range("frame", self.frame, 1) % FRAMES_PER_SAMPLE:
+            raise CapsxError(f"frame must be a multiple of {FRAMES_PER_SAMPLE}, got {self.frame}.")
+
     def frame_and_hop(self, length: int) -> tuple[int, int]:
         """In samples, for a signal of this length."""
+        if self.frame and self.frame > length:
+            raise CapsxError(
+                f"frame must be at most the signals' {length} samples, got {self.frame}."
+            )
         fitting = 2 ** int(math.log2(max(length / 4, FRAMES_PER_SAMPLE)))
         frame = self.frame or min(_USUAL_FRAME, fitting)
         return frame, frame // FRAMES_PER_SAMPLE
@@ -143,6 +171,10 @@ def _terms_by_bin(first: Tensor, second: Tensor) -> Tensor:
     """Parseval's terms along the last axis."""
     length = first.shape[-1]
     products = (torch.fft.rfft(first).conj() * torch.fft.rfft(second)).real / length
-    bins = torch.arange(products.shape[-1], device=products.device)
-    has_mirror = (bins > 0) & (2 * bins < length)
-    return torch.where(has_mirror, 2 * products, products)
+    return _with_mirrors(products, length)
+
+
+def _with_mirrors(values: Tensor, length: int) -> Tensor:
+    """Double each bin that stands for a negative frequency too: all but zero and Nyquist's."""
+    bins = torch.arange(values.shape[-1], device=values.device)
+    return torch.where((bins > 0) & (2 * bins < length), 2 * values, values)

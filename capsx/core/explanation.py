@@ -98,7 +98,8 @@ class Explanation:
     ) -> "Figure":
         """The first `limit` images at their files' own size, each beside its heatmap and panels.
 
-        A map that was checked has its verdict under it.
+        A signal or its spectrum has its relevance beneath, and a volume is cut in three slices
+        through its map's peak. A map that was checked has its verdict under it.
 
         Args:
             limit: the most images to draw.
@@ -125,6 +126,7 @@ class Explanation:
     ) -> Path:
         """Write what `capsx explain` does: a figure for each image, an overview and maps.npz.
 
+        The map of a scan is also saved as NIfTI, on the scan's own grid.
         `out` is a folder, which is returned. `format` is png, pdf or svg. The rest is as in `plot`.
         """
         from capsx.api.figures import explanation_files

@@ -98,7 +98,7 @@ def pictures_figure(
             else:
                 show_map(grid.cell(row, place), picture, column.values[row], column.signed, style)
             if column.captions:
-                _add_caption(grid, row, place, column.captions[row])
+                add_caption(grid, row, place, column.captions[row])
     for place, signed in enumerate(scales):
         _add_colour_bar(grid, len(columns) + 1, place, signed, style)
     if any(picture.has_outline for picture in pictures):
@@ -122,8 +122,8 @@ def _grid_for(
     longest_line = max(len(line) for title in titles for line in title.split("\n"))
     left, right = min(2.4, max(1.1, longest_line / 14)), _BAR_ROOM * bars + 0.05
     key_room = 0.24 if any(picture.has_outline for picture in pictures) else 0.04
-    captions = [_folded(caption.text, side) for column in columns for caption in column.captions]
-    note = _folded(footnote, left + (len(columns) + 1) * side + right - 2 * _MARGIN)
+    captions = [folded(caption.text, side) for column in columns for caption in column.captions]
+    note = folded(footnote, left + (len(columns) + 1) * side + right - 2 * _MARGIN)
     grid = PictureGrid(
         len(pictures),
         len(columns) + 1,
@@ -131,30 +131,34 @@ def _grid_for(
         left=left,
         right=right,
         side=side,
-        caption=max(map(_height_of, captions), default=0),
-        bottom=key_room + _height_of(note),
+        caption=max(map(height_of, captions), default=0),
+        bottom=key_room + height_of(note),
         least_height=_TEXT_LINE * max(3, *(title.count("\n") + 1 for title in titles)),
         pixels=max(max(size[1], size[0] / aspect) for size in sizes) if len(sizes[0]) > 1 else None,
     )
-    if note:
-        width, height = grid.figure.get_size_inches()
-        place = (_MARGIN / width, key_room / height)
-        grid.figure.text(*place, note, va="bottom", size=_SMALL_PRINT, color="0.25")
+    add_footnote(grid, note, key_room)
     return grid
 
 
-def _folded(small_print: str, inches: float) -> str:
+def add_footnote(grid: PictureGrid, note: str, inches_up: float) -> None:
+    if note:
+        width, height = grid.figure.get_size_inches()
+        place = (_MARGIN / width, inches_up / height)
+        grid.figure.text(*place, note, va="bottom", size=_SMALL_PRINT, color="0.25")
+
+
+def folded(small_print: str, inches: float) -> str:
     return textwrap.fill(small_print, int(_LETTERS_PER_INCH * inches))
 
 
-def _height_of(small_print: str) -> float:
+def height_of(small_print: str) -> float:
     return _TEXT_LINE * len(small_print.splitlines())
 
 
-def _add_caption(grid: PictureGrid, row: int, column: int, caption: Caption) -> None:
+def add_caption(grid: PictureGrid, row: int, column: int, caption: Caption) -> None:
     x, y, width, _ = grid.box(row, column)
     across, down = grid.figure.get_size_inches()
-    text = _folded(caption.text, width * across)
+    text = folded(caption.text, width * across)
     place = (x + width / 2, y - 0.03 / down)
     grid.figure.text(*place, text, ha="center", va="top", size=_SMALL_PRINT, color=caption.colour)
 

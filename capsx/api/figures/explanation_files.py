@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,20 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from capsx.api.figures import verdicts
+from capsx.api.figures.cells import figure_of_cells
 from capsx.api.figures.originals import picture_of
-from capsx.core import CapsxError, Explanation
+from capsx.core import CapsxError, CapsxWarning, Explanation, input_noun
 from capsx.core.options import Spec, in_range
 from capsx.core.source import Source
 from capsx.data.folders.file_finding import check_count
+from capsx.data.formats.kinds import stem_of
 from capsx.data.masks.given import masks_for
+from capsx.data.volumes.map_files import map_as_nifti
 from capsx.drawing.figures import save_figure
 from capsx.drawing.fonts import can_draw, drawn_names
 from capsx.drawing.heatmaps import MapColumn, pictures_figure, target_titles
 from capsx.drawing.large_images import free_if_large
-from capsx.drawing.pictures import Picture
+from capsx.drawing.pictures import Picture, scaled_map
 from capsx.drawing.style import Style
 from capsx.runtime.atomic_files import write_file
 from capsx.runtime.output_folders import OutputFolder
@@ -30,7 +34,8 @@ from capsx.runtime.progress import progress_bar
 from capsx.runtime.text_output import readable
 
 FORMATS = ("png", "pdf", "svg")
-OVERVIEW_ROWS = 40
+#: Signals and volumes take far more room in the overview than images.
+OVERVIEW_ROWS, OVERVIEW_ROWS_OF_CELLS = 40, 12
 #: The most pixels along one picture, and in all the pictures of a figure.
 LONGEST_SIDE, MOST_PIXELS = 4096, 50_000_000
 
@@ -43,10 +48,15 @@ class _Sheet:
         self.sources = _sources(results[0])
         self._masks: list[Any] = [False if masks is False else None] * len(self.sources)
         if masks is not None and not isinstance(masks, bool):
-            self._masks = masks_for(masks, self.sources)
-        self._titles = _titles(results)
+            self._masks = masks_for(masks, self.sources, results[0].images.ndim - 2)
+        self._titles, self.noun = _titles(results), noun_of(results[0])
+        self.overview_rows = overview_rows(results[0])
 
     def figure(self, rows: Sequence[int], with_panels: bool = True) -> Figure:
+        titles, inputs = [self._titles[row] for row in rows], self._results[0].images
+        if inputs.ndim != 4:
+            drawn = [picture_of(inputs[row], self.sources[row], self._masks[row]) for row in rows]
+            return figure_of_cells(self._results, rows, drawn, titles, self._style, with_panels)
         columns: list[MapColumn] = []
         for result in self._results:
             raw, captions = result.raw[list(rows)], verdicts.captions(result, rows)
@@ -55,15 +65,28 @@ class _Sheet:
             columns += [MapColumn(title, panel[list(rows)]) for title, panel in panels.items()]
         pixels_each = MOST_PIXELS / (len(rows) * (len(columns) + 1))
         pictures = [self._picture(row, pixels_each) for row in rows]
-        titles = [self._titles[row] for row in rows]
         return pictures_figure(
             pictures, titles, columns, self._style, verdicts.meaning(self._results)
         )
+
+    def stem(self, row: int) -> str:
+        """Of its files. The number keeps apart inputs of the same name."""
+        source = self.sources[row]
+        name = stem_of(Path(source.file)) if source.file else _name(source) or self.noun
+        return f"{row + 1:0{len(str(len(self.sources)))}}-" + re.sub(r"[^\w .-]", "_", name)[:60]
 
     def _picture(self, row: int, most_pixels: float) -> Picture:
         picture = picture_of(self._results[0].images[row], self.sources[row], self._masks[row])
         short, long = sorted(picture.pixels.shape[1:])
         return picture.within(min(LONGEST_SIDE, int(math.sqrt(most_pixels * long / short))))
+
+
+def noun_of(result: Explanation) -> str:
+    return input_noun(result.images.ndim - 2)
+
+
+def overview_rows(result: Explanation) -> int:
+    return OVERVIEW_ROWS if result.images.ndim == 4 else OVERVIEW_ROWS_OF_CELLS
 
 
 def plot(result: Explanation, limit: int, masks: Any, **style: Any) -> Figure:
@@ -103,11 +126,29 @@ def write_explanations(
         buffer = io.BytesIO()
         np.savez_compressed(buffer, **_arrays(results))
         write_file(staging / "maps.npz", buffer.getvalue())
+        for stem, content in _scan_maps(sheet, list(results.values())):
+            write_file(staging / _free_name(folder, stem, "nii.gz"), content)
         for stem, figure in _figures(sheet, voters_figure):
             name = _free_name(folder, stem, form)
             save_figure(figure, staging / name)
             free_if_large(figure)
     return name
+
+
+def _scan_maps(sheet: _Sheet, results: Sequence[Explanation]) -> Iterator[tuple[str, bytes]]:
+    """Each map of a scan as NIfTI, with the stem of its file."""
+    for row, source in enumerate(sheet.sources):
+        if source.extent is None or source.file is None:
+            continue
+        for number, result in enumerate(results, start=1):
+            shown = scaled_map(result.raw[row], result.explainer.signed)
+            method = re.sub(r"[^\w.-]", "_", Spec.name_in(result.method))[:40]
+            ending = method if len(results) == 1 else f"{number}-{method}"
+            try:
+                yield f"{sheet.stem(row)}-{ending}", map_as_nifti(shown, source.file)
+            except CapsxError as error:  # the figures and maps.npz are still of use
+                message = f"The map of {_name(source)} is not saved as NIfTI. {error}"
+                warnings.warn(message, CapsxWarning, stacklevel=1)
 
 
 def _figures(
@@ -116,15 +157,13 @@ def _figures(
     """Each figure with the stem of its file. The overview comes last."""
     count = len(sheet.sources)
     with progress_bar("Drawing", count) as update:
-        for row, source in enumerate(sheet.sources):
-            name = Path(source.file).stem if source.file else _name(source) or "image"
-            # The number keeps apart files of the same name.
-            stem = f"{row + 1:0{len(str(count))}}-" + re.sub(r"[^\w .-]", "_", name)[:60]
+        for row in range(count):
+            stem = sheet.stem(row)
             yield stem, sheet.figure([row])
             if voters_figure:
                 yield f"{stem}-voters", voters_figure(row)
             update(row + 1)
-    yield "overview", sheet.figure(range(min(count, OVERVIEW_ROWS)), with_panels=False)
+    yield "overview", sheet.figure(range(min(count, sheet.overview_rows)), with_panels=False)
 
 
 def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
@@ -143,6 +182,8 @@ def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
         facts["seen"] = first.seen.cpu().numpy()
     if first.scored_by:
         facts["scored_by"] = np.array(first.scored_by, dtype=str)
+    if first.sample_rate:
+        facts["sample_rate"] = np.array(first.sample_rate)
     if first.unfinished:
         facts["training"] = np.array("unfinished")
     for method, result in results.items():
@@ -153,11 +194,24 @@ def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
         if result.p_values is not None and result.passed is not None:
             facts[f"p_values/{method}"] = result.p_values.cpu().numpy()
             facts[f"passed/{method}"] = result.passed.cpu().numpy()
+        if result.images.ndim != 4:
+            facts |= {f"{name}/{method}": values for name, values in _terms(result).items()}
         if result.stand_ins:
             used = [result.stand_ins.get(row, result.method) for row in range(len(result.maps))]
             facts[f"methods/{method}"] = np.array(used, dtype=str)
     arrays = {method: result.maps.cpu().numpy() for method, result in results.items()}
     return arrays | {f"images/{key}" if key in arrays else key: facts[key] for key in facts}
+
+
+def _terms(result: Explanation) -> dict[str, np.ndarray]:
+    """What it takes to plot a signal's terms again, and the biases' share."""
+    found = {
+        "raw": result.raw if result.images.ndim == 3 else None,
+        "times": result.times,
+        "frequencies": result.frequencies,
+        "bias_share": result.extras.get("bias_share"),
+    }
+    return {name: values.cpu().numpy() for name, values in found.items() if values is not None}
 
 
 def _sources(result: Explanation) -> Sequence[Source]:
@@ -176,7 +230,7 @@ def _titles(results: Sequence[Explanation]) -> list[str]:
     drawn = dict(zip(result.classes, drawn_names(result.classes), strict=True))
     titles = []
     for row, (source, target) in enumerate(zip(_sources(result), targets, strict=True)):
-        name = _name(source) if can_draw(_name(source)) else f"image {row + 1}"
+        name = _name(source) if can_draw(_name(source)) else f"{noun_of(result)} {row + 1}"
         label = "" if source.label is None else f"true {drawn.get(source.label, source.label)}"
         seen = "seen in training" if result.seen is not None and result.seen[row] else ""
         unfinished = "unfinished model" if result.unfinished else ""

@@ -6,14 +6,20 @@ from pathlib import Path
 
 from capsx import api, registry
 from capsx.api.figures import verdicts
-from capsx.api.figures.explanation_files import OVERVIEW_ROWS, explain_folder, write_explanations
+from capsx.api.figures.cells import bias_words
+from capsx.api.figures.explanation_files import (
+    explain_folder,
+    noun_of,
+    overview_rows,
+    write_explanations,
+)
 from capsx.api.held_out import models_and_inputs
 from capsx.api.marking import CANNOT_TELL, UNFINISHED
 from capsx.core import Architecture, Dataset, Explanation
 from capsx.core.options import Spec
 from capsx.data.folders.file_finding import FileFinder, FoundFile, check_count
 from capsx.data.pixel_range import PixelRange
-from capsx.data.polarity import warn_of_polarity
+from capsx.data.polarity import check_invertible, warn_of_polarity
 from capsx.drawing.style import Style
 
 
@@ -35,6 +41,7 @@ def explain_files(
     methods = list(dict.fromkeys(methods))
     for method in methods:
         registry.create("explainer", Spec.parse(method))
+    check_invertible(model, invert)
     models, inputs = models_and_inputs(model, files, pixel_range, FileFinder(out), invert=invert)
     check_count(len(inputs))
     images, sources = inputs.read_all(), inputs.sources()
@@ -66,8 +73,9 @@ def explain_files(
         lines.append(CANNOT_TELL)
     if made[0].unfinished:
         lines.append(UNFINISHED)
-    part = f" (the first {OVERVIEW_ROWS} images)" if len(names) > OVERVIEW_ROWS else ""
-    return [*lines, f"Wrote a figure for each image, {overview}{part} and maps.npz in {out}"]
+    noun, most = noun_of(made[0]), overview_rows(made[0])
+    part = f" (the first {most} {noun}s)" if len(names) > most else ""
+    return [*lines, f"Wrote a figure for each {noun}, {overview}{part} and maps.npz in {out}"]
 
 
 def _how_made(method: str, details: dict[str, str | bool | float]) -> str:
@@ -90,5 +98,7 @@ def _finding(results: Sequence[Explanation], row: int) -> str:
     if first.passed is not None:
         checks = [f"{result.method} {verdicts.verdict(result, row)}" for result in results]
         finding = "; ".join([finding, *checks])
+    shares = dict.fromkeys(filter(None, (bias_words(result, row) for result in results)))
+    finding = "; ".join([finding, *shares])
     constant = [result.method for result in results if result.degenerate[row]]
     return f"{finding}; constant map from {', '.join(constant)}" if constant else finding

@@ -9,7 +9,7 @@ from torch import Tensor
 from capsx.core import CapsxError, CapsxWarning
 from capsx.core.preprocessing import Preprocessing
 from capsx.core.source import Source
-from capsx.data.masks.given import placed, without_soft_edges
+from capsx.data.masks.given import at_input_size, placed, without_soft_edges
 from capsx.data.transforms.preprocessing import UserPreprocessing
 from capsx.drawing.pictures import Picture, compact
 
@@ -20,6 +20,8 @@ _TOLERANCE = 0.01
 def picture_of(image: Tensor, source: Source, mask: Any = None) -> Picture:
     """`image` is the model's input. `mask` replaces the source's own; False stands for none."""
     image = image.detach().cpu()
+    if image.ndim != 3:  # signals and volumes are drawn as the model saw them
+        return Picture(image, _mask_on_input(tuple(image.shape[1:]), source, mask))
     original = _original(image, source)
     picture = original or Picture(image)
     if mask is False:
@@ -33,6 +35,17 @@ def picture_of(image: Tensor, source: Source, mask: Any = None) -> Picture:
     if original is None and source.preprocessing:
         marked = source.preprocessing.reframe_mask(marked)
     return replace(picture, mask=marked)
+
+
+def _mask_on_input(size: tuple[int, ...], source: Source, mask: Any) -> Tensor | None:
+    if mask is None:
+        own = _own_mask(source, at_own_size=source.preprocessing is not None)
+        return (
+            source.preprocessing.reframe_mask(own)
+            if source.preprocessing and own is not None
+            else None
+        )
+    return None if mask is False else at_input_size(without_soft_edges(mask), source, size)
 
 
 def _original(image: Tensor, source: Source) -> Picture | None:

@@ -8,8 +8,9 @@ from capsx.drawing.heatmaps import Caption
 from capsx.drawing.words import counted, listed
 
 _PASSED_COLOUR, _FAILED_COLOUR = "#0b5394", "#b3261e"
+_CELLS = {1: "samples", 2: "pixels", 3: "voxels"}
 _MEANING = (
-    "Shift test: a map passes if hiding its top 5% of pixels costs the class more than hiding that "
+    "Shift test: a map passes if hiding its top 5% of {cells} costs the class more than hiding that "
     "shape at each of 19 other places. A map placed at random passes up to 1 time in 20. A pass "
     "does not show that the map is complete or the model right. A failure can also mean that the "
     "evidence is spread out."
@@ -44,7 +45,15 @@ def meaning(results: Sequence[Explanation]) -> str:
     if not checked:
         return ""
     others = [Spec.name_in(each.method) for each in checked if not each.explainer.shows_evidence]
+    sentences = _MEANING.format(cells=" or ".join(dict.fromkeys(map(_cells, checked))))
     if not others:
-        return _MEANING
+        return sentences
     names = listed(dict.fromkeys(others))
-    return f"{_MEANING} Maps by {names} do not claim to be evidence for a class, and need not pass."
+    return (
+        f"{sentences} Maps by {names} do not claim to be evidence for a class, and need not pass."
+    )
+
+
+def _cells(result: Explanation) -> str:
+    on_grid = result.explainer.map_domain.is_input_grid
+    return _CELLS[result.images.ndim - 2] if on_grid else "Fourier coefficients"

@@ -1,0 +1,1 @@
+"""The frequencies that mark each class of signals."""
