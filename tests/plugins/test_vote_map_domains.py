@@ -78,7 +78,7 @@ def test_a_burst_is_found_at_its_second_and_its_frequency_and_passes_the_check()
 
     model.preprocessing = capsx.core.Preprocessing(1, (1024,), sample_rate=8000)
     found = capsx.explain(model, signals, "vote-map", domain="time-frequency", check=True)
-    row, column = np.unravel_index(found.raw.argmax(), found.raw.shape[1:])
+    row, column = np.unravel_index(int(found.raw.argmax()), found.raw.shape[1:])
     assert (found.frequencies[row], found.times[column]) == (1000, 0.08)
     assert found.passed.all()
 
