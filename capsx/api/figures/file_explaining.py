@@ -15,11 +15,11 @@ from capsx.api.figures.explanation_files import (
 )
 from capsx.api.held_out import models_and_inputs
 from capsx.api.marking import CANNOT_TELL, UNFINISHED
-from capsx.core import Architecture, Dataset, Explanation
+from capsx.core import Architecture, CapsxError, Dataset, Explanation
 from capsx.core.options import Spec
 from capsx.data.folders.file_finding import FileFinder, FoundFile, check_count
 from capsx.data.pixel_range import PixelRange
-from capsx.data.polarity import check_invertible, warn_of_polarity
+from capsx.data.polarity import warn_of_polarity
 from capsx.drawing.style import Style
 
 
@@ -41,7 +41,8 @@ def explain_files(
     methods = list(dict.fromkeys(methods))
     for method in methods:
         registry.create("explainer", Spec.parse(method))
-    check_invertible(model, invert)
+    if invert and model.num_axes != 2:
+        raise CapsxError("invert is for images: signals and volumes have no range to turn over.")
     models, inputs = models_and_inputs(model, files, pixel_range, FileFinder(out), invert=invert)
     check_count(len(inputs))
     images, sources = inputs.read_all(), inputs.sources()
@@ -49,7 +50,8 @@ def explain_files(
     if invert:
         images, sources = 1 - images, [replace(source, inverted=True) for source in sources]
     names = [source.file or f"index {source.index}" for source in sources]
-    warn_of_polarity(model, images, [Path(name).name for name in names], invert)
+    if model.num_axes == 2:
+        warn_of_polarity(model, images, [Path(name).name for name in names], invert)
     results = {
         method: replace(
             api.explain(models, images, method, target, check=check, seed=seed), sources=sources
