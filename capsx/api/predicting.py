@@ -16,8 +16,8 @@ from capsx.api.held_out import Models, models_and_inputs
 from capsx.api.inputs import Images
 from capsx.api.marking import CANNOT_TELL, SeenMarker, is_unfinished
 from capsx.api.passes import BATCH_SIZE, batch_scores, stream
-from capsx.core import Architecture, CapsxError, Dataset, ImageBatch, input_noun
-from capsx.data.polarity import warn_of_polarity
+from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
+from capsx.data.polarity import check_invertible, warn_of_polarity
 from capsx.data.splits.seen import NAMESAKES
 from capsx.data.splits.splitter import grouped
 from capsx.drawing.csv_files import write_own_csv
@@ -185,9 +185,7 @@ def predict(
     """
     models, inputs = models_and_inputs(model, images, pixel_range, invert=invert)
     model, marker = models.models[0], SeenMarker(models)
-    if invert and model.num_axes != 2:
-        noun = input_noun(model.num_axes)
-        raise CapsxError(f"invert= swaps an image's dark and light, but the model takes {noun}s.")
+    check_invertible(model, invert)
 
     def score(ready: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
         if invert:

@@ -13,7 +13,7 @@ from capsx.api.inputs import Inputs, as_inputs
 from capsx.api.passes import class_scores
 from capsx.core import Architecture, CapsxError
 from capsx.core.errors import unknown_name
-from capsx.data.polarity import warn_of_polarity
+from capsx.data.polarity import check_invertible, warn_of_polarity
 from capsx.data.tensors import class_index
 from capsx.study.ranking.examples import decodings
 from capsx.study.ranking.measuring import can_decode
@@ -48,6 +48,7 @@ def read_frames(model: Architecture, frames: Any, invert: bool) -> Tensor:
 
 
 def _as_frames(model: Architecture, inputs: Inputs, invert: bool) -> Tensor:
+    check_invertible(model, invert)
     images = inputs.read_all().cpu()
     images = 1 - images if invert else images
     warn_of_polarity(model, images, [f"frame {n + 1}" for n in range(len(images))], invert)

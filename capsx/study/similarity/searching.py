@@ -22,7 +22,7 @@ from capsx.data.folders.file_finding import FileFinder, check_count
 from capsx.data.folders.tree import list_folder
 from capsx.data.formats.kinds import is_image
 from capsx.data.own_data import is_data_file
-from capsx.data.polarity import warn_of_polarity
+from capsx.data.polarity import check_invertible, warn_of_polarity
 from capsx.data.splits.duplicates import MAX_IMAGES
 from capsx.data.splits.seen import Recogniser
 from capsx.data.tensors import Targets, as_targets
@@ -76,6 +76,7 @@ def similar(
     first = model.folds[0] if isinstance(model, Ensemble) else model
     if "class-capsules" not in first.capabilities:
         raise NotApplicable(f"similar is not applicable: {first.why_not('class-capsules')}.")
+    check_invertible(model, invert)
     queries = as_inputs(images, model, pixel_range, FileFinder(limited=True))
     searched = as_inputs(as_dataset(data) if _names_a_data_set(data) else data, model)
     _check_sizes(len(queries), len(searched), count)
