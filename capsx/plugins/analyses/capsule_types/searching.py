@@ -162,7 +162,8 @@ def _alignment(model: Architecture, layer: str, capsules: Tensor, images: Tensor
         upsample(capsules[:, 0], model, layer=layer, images=images)
     except NotApplicable:
         return None
-    return "receptive-field" if "receptive-fields" in model.capabilities else "stretch"
+    has_fields = model.num_axes == 2 and "receptive-fields" in model.capabilities
+    return "receptive-field" if has_fields else "stretch"
 
 
 def _grids(model: Architecture, images: Tensor, layer: str) -> Tensor:
