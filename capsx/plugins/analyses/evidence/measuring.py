@@ -19,6 +19,7 @@ from capsx.toolkit import derive_seed, margins, margins_when_shifted, simultaneo
 RELIANCE_SHARE = 0.6
 #: These bound the page.
 MOST_DRAWN_CLASSES, MOST_CROPS, CROPS_PER_GROUP = 30, 540, 8
+CROPS_PER_SIGNAL_GROUP = 6  # they are drawn wider
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,8 @@ def _with_crops(evidence: Evidence, run: AnalysisRun) -> Evidence:
     in_order = dict.fromkeys([*(label for label, _ in evidence.shortcuts), *by_size])
     drawn = list(in_order)[:MOST_DRAWN_CLASSES]
     groups = sum(len(classes[label].groups) for label in drawn)
-    count = min(CROPS_PER_GROUP, MOST_CROPS // max(1, groups))
+    most = CROPS_PER_SIGNAL_GROUP if len(evidence.input_size) == 1 else CROPS_PER_GROUP
+    count = min(most, MOST_CROPS // max(1, groups))
     in_run = {given: index for index, given in enumerate(run.given_indices.tolist())}
 
     group_ids = run.group_ids

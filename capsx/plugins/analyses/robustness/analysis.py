@@ -1,9 +1,10 @@
 """The robustness section: its conclusion, its charts and its table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
@@ -15,7 +16,16 @@ from capsx.plugins.analyses.robustness.measuring import (
     Robustness,
     measure_robustness,
 )
-from capsx.toolkit import embedded, in_range, listed, new_figure, render_section, show_image, styled
+from capsx.toolkit import (
+    embedded,
+    in_range,
+    listed,
+    new_figure,
+    render_section,
+    show_image,
+    slice_picture,
+    styled,
+)
 
 #: For each corruption: how a strength is written, what it measures, and both in a sentence.
 _WORDS = {
@@ -144,8 +154,9 @@ def corruption_figure(
     figure = new_figure(3.1, 3.3)
     figure.suptitle(name.capitalize(), size=10)
     cells = figure.add_gridspec(2, len(pictures), height_ratios=(1, 3))
-    for column, picture in enumerate(pictures):
-        axes = figure.add_subplot(cells[0, column])
+    for column, picture in enumerate(_on_one_scale(pictures)):
+        first = figure.axes[0] if figure.axes and picture.ndim == 2 else None
+        axes = figure.add_subplot(cells[0, column], sharey=first)
         axes.set_axis_off()
         show_image(axes, picture)
 
@@ -169,6 +180,14 @@ def corruption_figure(
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside lower center", ncols=2, fontsize=8)
     return figure
+
+
+def _on_one_scale(pictures: list[Tensor]) -> Sequence[Tensor]:
+    """Volumes become slices with one range, or else a lower contrast would not show."""
+    if pictures[0].ndim != 4:
+        return pictures
+    joined = torch.cat(pictures, dim=-1)
+    return slice_picture(joined, [side // 2 for side in joined.shape[1:]]).chunk(len(pictures), -1)
 
 
 def _strength(figures: CorruptedFigures) -> str:
