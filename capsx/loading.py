@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,21 @@ from torch import Tensor
 
 from capsx.adapt.examples import EXAMPLES
 from capsx.adapt.factory import from_factory, from_factory_for
+from capsx.adapt.run.wrapped import Wrapped
 from capsx.api.ensemble import Ensemble
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.data.folders.file_finding import FoundFile
 from capsx.data.images import read_image
 from capsx.data.pixel_range import PixelRange
 from capsx.data.splits.sampling import strata, stratified_order
+from capsx.data.volumes.found_scans import as_scans
+from capsx.data.volumes.scans import is_volume, read_volume
 from capsx.runtime.devices import choose_device
 from capsx.training import checkpoint
 from capsx.training.fold_checkpoints import fold_path, load_folds
+
+#: The most volumes that are read for a factory, since each is large.
+_SCANS = 4
 
 
 def is_factory(source: str | os.PathLike[str]) -> bool:
@@ -33,7 +40,12 @@ def examples_of(
 ) -> list[Tensor]:
     """Some originals, from which a factory's module gets its input size and its baseline."""
     if isinstance(images, Dataset):
-        return list(map(images.original, stratified_order(strata(images), 0)[:EXAMPLES].tolist()))
+        indices = stratified_order(strata(images), 0)[:EXAMPLES].tolist()
+        if images.preprocessing.num_axes != 2:  # no other size is tried for these
+            return [images[index][0] for index in indices]
+        return list(map(images.original, indices))
+    if images and is_volume(images[0].absolute):
+        return [read_volume(scan.absolute, pixel_range) for scan in as_scans(images[:_SCANS])]
     return [read_image(file.path, pixel_range, warn=False) for file in images[:EXAMPLES]]
 
 
@@ -47,7 +59,11 @@ def load_model_for(
 ) -> Architecture:
     """The model that a command was given, with some of the command's images as its examples."""
     examples = examples_of(images, pixel_range) if is_factory(source) else []
-    return load_model(source, weights, device, [1 - each if invert else each for each in examples])
+    model = load_model(source, weights, device, [1 - each if invert else each for each in examples])
+    if isinstance(model, Wrapped) and isinstance(images, Dataset) and model.num_axes == 1:
+        rate = model.preprocessing.sample_rate or images.preprocessing.sample_rate
+        model.preprocessing = replace(model.preprocessing, sample_rate=rate)
+    return model
 
 
 def load_model(
@@ -55,12 +71,13 @@ def load_model(
     weights: str | os.PathLike[str] | None = None,
     device: str = "cpu",
     examples: Sequence[Tensor] = (),
+    any_size: bool = False,
 ) -> Architecture:
     """A factory's module is wrapped, with `examples` to give its input size and baseline."""
     chosen = choose_device(device)
     if is_factory(source):
         path = Path(weights).expanduser() if weights else None
-        return from_factory(str(source), path, examples, chosen)
+        return from_factory(str(source), path, examples, chosen, any_size)
     return load(source, chosen, weights=weights)
 
 
@@ -80,7 +97,7 @@ def load(
             scores are the mean of theirs.
         device: where the model is put, and where a factory's module is probed.
         weights: a file of weights for a factory's module, opened with `weights_only=True`.
-        example: images in [0, 1] for `capsx.wrap`, if the factory returns a bare module. They give
+        example: inputs for `capsx.wrap`, if the factory returns a bare module. They give
             its input size and its baseline.
 
     Raises:

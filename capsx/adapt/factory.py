@@ -18,7 +18,7 @@ from capsx.adapt.record.placing import CPU, Placement, Placing, move_whole
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.adapt.weights import load_weights
 from capsx.adapt.wrapping import announce, wrap
-from capsx.core import Architecture, CapsxError, CapsxWarning, Preprocessing
+from capsx.core import Architecture, CapsxError, CapsxWarning, Preprocessing, input_noun
 from capsx.core.errors import describe, unknown_name
 from capsx.runtime.seeding import seeded
 from capsx.runtime.source_imports import folder_for_file, folder_for_module, import_file
@@ -33,11 +33,24 @@ _LARGEST_NATIVE_SIDE = 256
 
 
 def from_factory(
-    text: str, weights: Path | None, examples: Sequence[Tensor], device: torch.device = CPU
+    text: str,
+    weights: Path | None,
+    examples: Sequence[Tensor],
+    device: torch.device = CPU,
+    any_size: bool = False,
 ) -> Architecture:
-    """`examples` are (C, *S) inputs as they are on disk; there may be none."""
+    """`examples` are (C, *S) inputs as they are on disk; there may be none.
+
+    With none, a bare module of signals or volumes is refused, unless `any_size` that runs will do.
+    """
     with _made_by(text, weights, device) as (made, notes):
         model = made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples, notes)
+    if model is not made and model.num_axes != 2 and not (examples or any_size):
+        raise CapsxError(
+            f"{text} takes {input_noun(model.num_axes)}s, and nothing tells the size and the "
+            "baseline of its training. Give --dataset, or have the factory return "
+            "capsx.wrap(module, example=...)."
+        )
     return _named(model, text, weights)
 
 

@@ -75,7 +75,7 @@ def examined(source: str, weights: Path | None) -> Wrapped:
     """The model, put through `wrap`'s experiments even if it is one of ours."""
     with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore", CapsxWarning)  # the report says the same
-        model = load_model(source, weights, "auto")
+        model = load_model(source, weights, "auto", any_size=True)
         if isinstance(model, Wrapped):
             return model
         grey = torch.full((1, *model.input_shape), 0.5)

@@ -92,6 +92,17 @@ class AsAPicture(Plain):
         return super().poses(x.unsqueeze(1))
 
 
+class Mixed(Plain):
+    """A dense layer mixes all times before the convolutions, so their cells have no place."""
+
+    def make_layers(self, channels, convolution):
+        super().make_layers(channels, convolution)
+        self.register_buffer("mixing", torch.randn(self.shape[-1], self.shape[-1]).sign() / 7)
+
+    def poses(self, x):
+        return super().poses(x @ self.mixing)
+
+
 class ChannelsLast(Plain):
     def take(self, x):
         return x.permute(0, 2, 1)

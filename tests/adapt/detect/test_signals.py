@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from support import foreign
@@ -11,6 +12,7 @@ import capsx
 from capsx.adapt.factory import from_factory
 from capsx.adapt.findings import Finding
 from capsx.cli.diagnosis import examined, model_report
+from capsx.loading import load_model_for
 
 
 def wrap(network, example, **options):
@@ -52,6 +54,12 @@ def test_an_axis_of_the_grid_that_is_not_time_counts_as_types():
     network, inputs = nets.AsAPicture(SHAPES[1]), inputs_of(SHAPES[1])
     network(inputs)
     close(wrap(network, inputs).trace(inputs).layers["primary"], network.seen.flatten(2, 3))
+
+
+def test_a_grid_that_runs_along_no_axis_of_the_input_is_not_offered():
+    model = wrap(nets.Mixed((2, 400)), inputs_of((2, 400)))
+    assert "capsule-layers" not in model.capabilities
+    assert model.vote_sum.exact
 
 
 @pytest.mark.parametrize(("axes", "grid"), [(1, "l"), (3, "d h w")])
@@ -138,6 +146,18 @@ def test_a_factory_is_read_with_examples_and_without(tmp_path, shape):
     factory, inputs = f"{tmp_path}/net.py:net", inputs_of(shape, 2)
     close(from_factory(factory, None, list(inputs))(inputs), nets.Plain(shape)(inputs)[0])
     assert str(shape) in next(model_report(examined(factory, None)))
+    with pytest.raises(capsx.CapsxError, match="Give --dataset"):
+        from_factory(factory, None, [])
+
+
+def test_a_factory_gets_the_sample_rate_of_its_data(tmp_path):
+    (tmp_path / "net.py").write_text("from support.foreign_axes import *\nnet = Plain((2, 45))")
+    inputs = inputs_of((2, 45), 12)
+    np.savez(tmp_path / "set.npz", x=inputs.numpy(), y=np.arange(12) % J)
+    data = capsx.dataset(tmp_path / "set.npz", spatial_axes=1, sample_rate=250)
+    model = load_model_for(data, f"{tmp_path}/net.py:net", None, "cpu")
+    assert model.preprocessing.sample_rate == 250
+    close(model.baseline, data.batch(range(len(data)))[0].mean(dim=(0, 2)))
 
 
 def test_a_model_of_images_may_use_other_convolutions():

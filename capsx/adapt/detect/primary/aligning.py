@@ -12,10 +12,11 @@ from capsx.adapt.run.wrapped import Wrapped
 _LEAST_SHIFT = 0.05
 
 
-def aligned_layout(model: Wrapped, node: Node, images: Tensor) -> Layout:
+def aligned_layout(model: Wrapped, node: Node, images: Tensor, is_given: bool) -> Layout:
     """The model's layout with one axis for each of the input's. Any other axis counts as types.
 
     A network may permute a volume, or convolve a signal in two axes of which only one is time.
+    A grid that the user has given, or that has no gradient to be measured by, keeps its axes.
     """
     layout = model.layout
     assert layout
@@ -31,7 +32,7 @@ def aligned_layout(model: Wrapped, node: Node, images: Tensor) -> Layout:
             places = places.flip(own + 2) if shifts[own, axis] < 0 else places
     others = [own for own in range(2, places.ndim) if own not in along.values()]
     missing = [axis for axis in range(model.num_axes) if axis not in along]
-    if own_axes == model.num_axes:  # too short to be measured, so they keep their order
+    if own_axes == model.num_axes and (is_given or model.gradient_fault):
         along |= dict(zip(missing, others, strict=True))
         others = []
     grid = [places.shape[along[axis]] if axis in along else 1 for axis in range(model.num_axes)]

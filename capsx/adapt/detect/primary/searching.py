@@ -96,7 +96,9 @@ def detect_primary(model: Wrapped, recording: Recording, hints: Hints, scores: R
     model.layout = reading.layout
     model.layout.move_to(model.device)
     if model.num_axes != 2 or reading.layout.places.ndim != 4:
-        model.layout = aligned_layout(model, search.node_of(reading), recording.images)
+        model.layout = aligned_layout(
+            model, search.node_of(reading), recording.images, is_given=bool(hints.layout)
+        )
     model.findings |= reading.findings
     model.found["primary capsules"] = "; ".join([model.layout.description, *reading.remarks])
     if model.layout.has_grid:
