@@ -10,7 +10,7 @@ from typing import Any
 
 from capsx.core import CapsxError, Dataset
 from capsx.core.options import in_range
-from capsx.data.image_dataset import ImageFiles
+from capsx.data.file_dataset import FileDataset
 from capsx.data.splits.sampling import subset
 from capsx.data.summary import announce
 from capsx.data.views import View
@@ -73,7 +73,7 @@ def dataset(
         raise CapsxError(f"The {split} split of {data.name} has no images.")
     if sides:
         size = _size_for(data, sides)
-        if isinstance(data, ImageFiles):
+        if isinstance(data, FileDataset):
             data.size_is_fitted = False
         if hasattr(data, "redrawn"):
             data = data.redrawn(size)

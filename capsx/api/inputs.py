@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 
 from capsx.api.datasets import dataset
 from capsx.api.passes import take_rows
+from capsx.api.signal_files import open_signal_files
 from capsx.core import Architecture, CapsxError, Dataset, Preprocessing, input_noun
 from capsx.core.preprocessing import input_floats
 from capsx.core.source import Source
@@ -80,9 +81,12 @@ def as_inputs(
     scale = as_pixel_range(pixel_range)
     if isinstance(given, DataLoader):
         given = items_of_loader(given)
+    if model.num_axes == 1 and (paths := _paths_in(given)):
+        given = open_signal_files(paths, model)
     if isinstance(given, str | os.PathLike) and is_data_file(Path(given)):
-        given = dataset(given, split="test", pixel_range=scale)
-    if model.num_axes != 2 and _has_labels(given) and not isinstance(given, Dataset):
+        axes = {"spatial_axes": 3} if model.num_axes == 3 else {}
+        given = dataset(given, split="test", pixel_range=scale, **axes)  # type: ignore[arg-type]
+    if _are_labelled_arrays(given, model):
         given = _labelled_arrays(given, model)
     if _has_labels(given):
         is_pair = _is_images_and_labels(given)
@@ -98,12 +102,17 @@ def as_inputs(
     return _ListedInputs(items, model, scale)
 
 
-def as_dataset(given: Any, split: str = "train") -> Dataset:
-    """Labelled images in any form. A name or a path is opened at `split`."""
+def as_dataset(given: Any, split: str = "train", model: Architecture | None = None) -> Dataset:
+    """Labelled images in any form. A name or a path is opened at `split`.
+
+    Only the `model` can tell that arrays are signals or volumes.
+    """
     if isinstance(given, str | os.PathLike):
         return dataset(given, split=split)
     if isinstance(given, DataLoader):
         given = items_of_loader(given)
+    if model is not None and _are_labelled_arrays(given, model):
+        return _labelled_arrays(given, model)
     if _is_images_and_labels(given):
         return _array_dataset(*given)
     if is_map_style(given) and len(given) == 0:
@@ -289,6 +298,14 @@ class _UnlabelledItems(Inputs):
         return Source(index=index, read=read, preprocessing=self._preprocessing)
 
 
+def _paths_in(given: Any) -> list[str | os.PathLike[str]]:
+    """None of them, unless it is a path or a list of nothing else."""
+    items = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(item, str | os.PathLike | FoundFile) for item in items):
+        return []
+    return [item.path if isinstance(item, FoundFile) else item for item in items]
+
+
 def _flattened(given: Any, finder: FileFinder) -> Iterator[Any]:
     """Each path as the files that it names, and each list as its items."""
     if isinstance(given, list | tuple):
@@ -385,6 +402,10 @@ class _ItemsOfModelShape(TorchDataset):
 
     def original(self, index: int) -> Tensor:
         return self.prepared(index, self.preprocessing)
+
+
+def _are_labelled_arrays(given: Any, model: Architecture) -> bool:
+    return model.num_axes != 2 and _has_labels(given) and not isinstance(given, Dataset)
 
 
 def _labelled_arrays(given: Any, model: Architecture) -> Dataset:

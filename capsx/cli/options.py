@@ -28,7 +28,10 @@ ModelOrFolds = Annotated[
 ]
 Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
 OutFolder = Annotated[Path, Option(help="The folder to write to.")]
-DatasetName = Annotated[str, Option(help="A registered name, or a folder, .npz or listing.")]
+DatasetName = Annotated[
+    str,
+    Option(help="A registered name or a path, with any options, as bearings/:window=2048."),
+]
 Labelled = Annotated[
     bool,
     Option("--labelled/--unlabelled", help="With no labels, the predicted classes are scored."),
@@ -36,7 +39,9 @@ Labelled = Annotated[
 Masks = Annotated[
     Path | None, Option(help="A folder of masks, matched to the images by name or by number.")
 ]
-ImagePaths = Annotated[list[Path] | None, Argument(help="Image files, or folders of them.")]
+ImagePaths = Annotated[
+    list[Path] | None, Argument(help="Files of images, signals or volumes, or folders of them.")
+]
 Split = Annotated[str | None, Option(help="Of the data set. [default: test]")]
 StudiedSplit = Annotated[
     str | None,
@@ -53,7 +58,9 @@ Invert = Annotated[
 DataRoot = Annotated[
     Path | None, Option(help="Where a named data set's files are. [default: $CAPSX_DATA_ROOT]")
 ]
-ImageSize = Annotated[str | None, Option(help="Resize the images, as 32 or 40x56.")]
+ImageSize = Annotated[
+    str | None, Option(help="Resize the images, as 32 or 40x56; volumes as 32x48x32.")
+]
 PixelRange = Annotated[
     str | None, Option(help="The stored values that are black and white, as 0..4095.")
 ]

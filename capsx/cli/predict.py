@@ -43,10 +43,12 @@ def predict(
         raise CapsxError("--split and --limit choose among the images of a --dataset.")
 
     from capsx.api import predicting
+    from capsx.api.signal_files import name_signals
+    from capsx.core.axes import input_noun
     from capsx.core.options import Spec
     from capsx.data.folders.file_finding import FileFinder
     from capsx.data.pixel_range import as_pixel_range
-    from capsx.loading import load_model_for
+    from capsx.loading import load_model, load_model_for
     from capsx.study.opening import open_for_command
 
     scale = as_pixel_range(pixel_range)
@@ -58,6 +60,9 @@ def predict(
             model, weights, device, dataset, invert, split=split, limit=limit, seed=seed, **reading
         )
         scale = None
+    elif images and name_signals(images):
+        predicting.check_destination(out, [model, *_files_of(images)])
+        opened, given = load_model(model, weights, device), images
     else:
         given = FileFinder().find_all(images or [])
         predicting.check_destination(out, [model, *(file.path for file in given)])
@@ -66,14 +71,24 @@ def predict(
         opened, given, invert=invert, pixel_range=scale, include_seen=include_seen
     )
     found.save(out)
-    _show(found, opened.members[0].name if found.folds is not None else opened.name)
+    name = opened.members[0].name if found.folds is not None else opened.name
+    _show(found, name, input_noun(opened.num_axes))
     print(f"Wrote {out}")
 
 
-def _show(found: "Predictions", model_name: str) -> None:
+def _files_of(paths: list[Path]) -> list[Path]:
+    from capsx.core.options import Spec
+    from capsx.data.signals.files import recordings_below
+
+    named = [Path(Spec.parse_path(str(path)).name).expanduser() for path in paths]
+    inner = [file for path in named if path.is_dir() for file in recordings_below(path)[0]]
+    return [*named, *inner]
+
+
+def _show(found: "Predictions", model_name: str, noun: str) -> None:
     from capsx.api.marking import UNFINISHED, seen_sentence
 
-    print(f"Images: {len(found):,}")
+    print(f"{noun.capitalize()}s: {len(found):,}")
     if found.scoring_note:
         print(found.scoring_note)
     indices, counts = found.predicted.unique(return_counts=True)

@@ -12,6 +12,7 @@ from capsx.core.dataset import Dataset, drop_labels
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.reading import read_npz
 from capsx.data.class_names import StatedClasses, as_class_names
+from capsx.data.file_dataset import FileDataset
 from capsx.data.folders.own_outputs import is_signed_figure
 from capsx.data.folders.patients import dicom_patients, groups_by_pattern, people_in_folders
 from capsx.data.folders.reading import read_folder
@@ -22,15 +23,14 @@ from capsx.data.folders.tables import (
     only_describe,
     tables_beside,
 )
-from capsx.data.folders.tree import list_folder
 from capsx.data.folders.unlabelled import read_unlabelled
-from capsx.data.image_dataset import ImageFiles
 from capsx.data.listing import ListingOptions, is_listing, listings_per_split, read_listing
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.signals.files import holds_signals
 from capsx.data.signals.options import SIGNALS_ONLY, SignalOptions
 from capsx.data.signals.reading import read_signals
 from capsx.data.splits.names import choose_split, split_named, split_notes
+from capsx.data.volumes.series_folders import list_scans
 
 _FOLDERS_ARE_GROUPS = (
     "Folders are taken for patients, which no split divides; group_column=false says otherwise."
@@ -90,7 +90,9 @@ def open_path(
         sheet=sheet,
     )
     says_listing = options != ListingOptions()
-    options = dataclasses.replace(options, classes=wanted, labelled=labelled)
+    options = dataclasses.replace(
+        options, classes=wanted, labelled=labelled, series=spatial_axes == 3
+    )
     if isinstance(place := _mask_place(masks), Path):
         if mask_column not in (None, False):
             raise CapsxError("masks= is not for use beside mask_column=.")
@@ -157,7 +159,7 @@ def open_path(
             if masks is False:
                 data.mask_levels = None
         elif path.is_dir() and not labelled and not says_listing:
-            data = read_unlabelled(list_folder(path), split, place, splits, chosen)
+            data = read_unlabelled(list_scans(path, options.series), split, place, splits, chosen)
         elif path.is_dir():
             reading = _FolderOptions(place, splits, chosen, says_folders, says_listing)
             data = _read_directory(path, split, options, reading)
@@ -166,11 +168,16 @@ def open_path(
         else:
             raise CapsxError(f"{path} is no data set. Give a folder per class, a .npz or a .csv.")
 
+    if spatial_axes and data.preprocessing.num_axes != spatial_axes:
+        raise CapsxError(
+            f"{path} holds {input_noun(data.preprocessing.num_axes)}s, unlike spatial_axes="
+            f"{spatial_axes}."
+        )
     if not labelled:
         drop_labels(data)
     if has_no_groups:
         data.groups = None
-    if isinstance(data, ImageFiles):
+    if isinstance(data, FileDataset):
         data.stretches_masks, data.size_is_fitted = stretch_masks, True
         data.passed_over = [file for file in data.passed_over if not is_signed_figure(Path(file))]
         if wanted:
@@ -212,9 +219,9 @@ class _FolderOptions:
 
 def _read_directory(
     path: Path, split: str, options: ListingOptions, given: _FolderOptions
-) -> ImageFiles:
+) -> FileDataset:
     """By its class folders, or by the listings in it."""
-    tree = list_folder(path)
+    tree = list_scans(path, options.series)
     tables = tables_beside(tree, options.images)
     labelling: list[TableBeside] = []
     if not given.says_folders:
@@ -252,7 +259,7 @@ def _mask_place(masks: str | Path | bool | None) -> Path | bool:
 
 def _read_tables(
     root: Path, tables: list[TableBeside], split: str, options: ListingOptions
-) -> ImageFiles:
+) -> FileDataset:
     per_split = by_split(tables, root) if tables[1:] else {}
     table = per_split[choose_split(per_split, split, root) or split] if per_split else tables[0]
     if table.images != Path(os.path.abspath(table.file.parent)):
@@ -272,7 +279,7 @@ def _read_tables(
     return data
 
 
-def _patients(data: ImageFiles, root: Path) -> list[str] | None:
+def _patients(data: FileDataset, root: Path) -> list[str] | None:
     if patients := dicom_patients(data.paths):
         return patients
     labels = [data.label_name(index) or "" for index in range(len(data))]

@@ -10,7 +10,7 @@ from capsx.core.axes import input_noun
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxWarning
 from capsx.core.preprocessing import Preprocessing
-from capsx.data.image_dataset import ImageFiles
+from capsx.data.file_dataset import FileDataset
 from capsx.data.signals.signal import hertz
 from capsx.data.splits.groups import group_name
 from capsx.data.views import underlying
@@ -52,7 +52,9 @@ def summary(data: Dataset, split: str) -> list[str]:
         sizes = ", ".join(f"{name} ({size:,})" for name, size in data.split_sizes.items())
         reading.insert(0, f"Splits: {sizes}.")
     if data.groups is not None:
-        reading.append(f"The {noun}s are in {len(set(map(group_name, data.groups))):,} groups.")
+        reading.append(
+            f"The {noun}s are in {counted(len(set(map(group_name, data.groups))), 'group')}."
+        )
     if data.passed_over:
         reading.append(f"Passed over: {by_kind(data.passed_over)}.")
     return [images, "  " + " ".join(reading)] if reading else [images]
@@ -69,7 +71,7 @@ def _kind(preprocessing: Preprocessing) -> str:
 
 def _has_masks(data: Dataset) -> bool:
     """Of image files, the first may lack the mask that others have."""
-    rows = range(len(data) if isinstance(underlying(data), ImageFiles) else 1)
+    rows = range(len(data) if isinstance(underlying(data), FileDataset) else 1)
     return any(data.original_mask(index) is not None for index in rows)
 
 

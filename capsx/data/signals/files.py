@@ -31,10 +31,20 @@ def holds_signals(path: Path) -> bool:
         return _is_signal_file(path)
     has_recordings = False
     for file in _files_below(path):
-        if is_image(file) or file.name.lower().endswith((".nii", ".nii.gz")):
+        if is_image(file):
             return False
         has_recordings |= file.suffix.lower() in BINARY_SUFFIXES[:2]
     return has_recordings or any(map(_is_signal_file, _named_for_splits(path)))
+
+
+def may_hold_signals(path: Path) -> bool:
+    """Whether it has files of a kind that signals are saved in, and no image."""
+    found = False
+    for file in _files_below(path) if path.is_dir() else [path]:
+        if is_image(file):
+            return False
+        found |= file.suffix.lower() in (*_TABLE_SUFFIXES, *BINARY_SUFFIXES, ".npz")
+    return found
 
 
 def _is_signal_file(file: Path) -> bool:

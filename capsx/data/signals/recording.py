@@ -20,7 +20,7 @@ from capsx.drawing.words import listed
 
 BINARY_SUFFIXES = (".mat", ".wav", ".npy")
 _DAMAGED = (ValueError, TypeError, EOFError, OSError, IndexError, struct.error, zlib.error)
-_TIME = re.compile(r"(?:t|time|times|timestamp|date|datetime|elapsed|elapsedtime)(?:in)?(.*)")
+_TIMES = ("t", "time", "timestamp", "date", "datetime", "elapsed", "seconds", "milliseconds")
 _SECONDS = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e-3, "milliseconds": 1e-3, "us": 1e-6}
 _MOST_PLAIN_CHANNELS, _LEAST_RATIO = 16, 4
 
@@ -185,11 +185,10 @@ def _read_columns(table: NumberTable, options: SignalOptions, notes: list[str]) 
 
 def _time_unit(heading: str) -> str | None:
     """The unit of a heading that says time, which may be empty; None for any other heading."""
-    folded = headings.folded(heading)
-    match = _TIME.fullmatch(folded)
-    unit = match[1] if match else folded if folded in ("seconds", "milliseconds") else None
-    is_time = unit in ("", *_SECONDS) or (match and "time" in headings.words(heading)[:1])
-    return unit if is_time else None
+    words = headings.words(heading)
+    if not words or words[0] not in _TIMES or (words[0] == "t" and re.search(r"\d", heading)):
+        return None  # T3 is an electrode
+    return words[-1] if words[-1] in _SECONDS else ""
 
 
 def _time_column(table: NumberTable, options: SignalOptions) -> int | None:
@@ -199,7 +198,9 @@ def _time_column(table: NumberTable, options: SignalOptions) -> int | None:
         return table.column(options.time_column)
     for column, heading in enumerate(table.headings):
         rises = column in table.first_text or table.values[-1, column] > table.values[0, column]
-        if _time_unit(heading) is not None and rises and headings.folded(heading) != "t":
+        unit = _time_unit(heading)
+        # With no unit, T may be a temperature.
+        if rises and (unit or (unit is not None and headings.words(heading)[0] != "t")):
             return column
     return None
 
