@@ -203,7 +203,7 @@ def _prepared_masks(
     if result is not None and result.sources and not any(source.read for source in sources):
         sources = list(result.sources)  # it knows the files that these tensors were made from
     prepared = []
-    for mask, source in zip(masks_for(masks, sources), sources, strict=True):
+    for mask, source in zip(masks_for(masks, sources, model.num_axes), sources, strict=True):
         if mask is None:
             prepared.append(source.prepared_mask())
         else:

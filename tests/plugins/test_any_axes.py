@@ -246,6 +246,22 @@ def test_arrays_integers_and_labelled_items_are_taken_as_they_are(case):
         close(capsx.predict(model, given).scores, model(whole.float()))
 
 
+def test_masks_may_be_an_array_of_numbers(case):
+    model, inputs = case
+    masks, even = (inputs[:, 0] > 0).float(), torch.ones_like(inputs[:, 0])
+    found = capsx.evaluate(model, inputs, even, "localisation", masks=masks.numpy())
+    close(found, masks.flatten(1).mean(1))
+
+
+def test_each_of_two_inputs_borrows_the_others_map(case):
+    close(raw(*case, "borrowed"), raw(*case, "auto").flip(0))
+
+
+def test_a_level_for_images_is_a_grey():
+    with pytest.raises(CapsxError, match=r"baseline must be a number from 0\.0 to 1\.0"):
+        raw(network("dr", (1, 28, 28)), torch.zeros(1, 28, 28), "vote-map", baseline=-4)
+
+
 def test_what_does_not_fit_is_refused(case):
     model, inputs = case
     with pytest.raises(CapsxError, match="channels seem to be last"):
