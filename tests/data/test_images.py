@@ -300,7 +300,7 @@ def test_a_data_set_and_its_model_read_files_alike(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         data = capsx.dataset(tmp_path)
     assert np.allclose(data[0][0][0], (units - units.min()) / np.ptp(units), atol=1e-6)
-    model = SimpleNamespace(preprocessing=data.preprocessing)
+    model = SimpleNamespace(preprocessing=data.preprocessing, num_axes=2)
     assert torch.equal(as_inputs(file, model).read_all()[0], data[1][0])
 
 
