@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support import public_api
 
+import capsx
+
 RELEASES = sorted((Path(__file__).parents[1] / "released").glob("*.json"))
 CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
@@ -64,7 +66,18 @@ def test_names_parameters_and_members(released):
 def test_plugins_and_their_options(released):
     current = public_api.describe_plugins()
     for name, options in released["plugins"].items():
-        assert parameter_breaks(options, current[name], by_position=False) == [], name
+        breaks = parameter_breaks(options, current[name], by_position=False)
+        if (
+            name == "explainer vote-map"
+        ):  # it follows the input, and the next test pins it for images
+            breaks.remove("sigma has another default")
+        assert breaks == [], name
+
+
+def test_vote_maps_default_blur_of_an_image_is_the_released_one(released, model, images):
+    sigma = float(released["plugins"]["explainer vote-map"]["sigma"]["default"])
+    by_default = capsx.explain(model, images, "vote-map").raw
+    assert by_default.equal(capsx.explain(model, images, "vote-map", sigma=sigma).raw)
 
 
 def test_commands_and_their_flags(released):
