@@ -55,11 +55,12 @@ def explain(
 ) -> None:
     """Draw heatmaps for images, signals or volumes, from files or from a data set."""
     from capsx.api.figures.file_explaining import explain_files
+    from capsx.api.signal_files import name_signals
     from capsx.data.folders.file_finding import FileFinder
     from capsx.data.pixel_range import as_pixel_range
     from capsx.data.views import chosen_images
     from capsx.drawing.style import Style
-    from capsx.loading import load_model_for
+    from capsx.loading import load_model, load_model_for
     from capsx.study.opening import open_for_command
 
     style, scale = Style(cmap, alpha, size), as_pixel_range(pixel_range)
@@ -75,6 +76,8 @@ def explain(
         raise CapsxError("--index and --split choose images of a data set. Give --dataset too.")
     elif masks:
         raise CapsxError("--masks goes with a data set. Give --dataset FOLDER --unlabelled too.")
+    elif images and name_signals(images):
+        opened, given = load_model(model, weights, device), images
     elif images:
         given = FileFinder(out, limited=True).find_all(images)
         opened = load_model_for(given, model, weights, device, scale, invert)

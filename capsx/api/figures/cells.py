@@ -55,7 +55,9 @@ def figure_of_cells(
         columns += [CellColumn(title, partial(draw_panel, each)) for title, each in panels.items()]
     width, aspect = (SIGNAL_WIDTH, SIGNAL_ASPECT) if are_signals else (VOLUME_WIDTH, VOLUME_ASPECT)
     width = max(_LEAST_WIDTH, style.size or width)
-    return cells_figure(titles, columns, width, aspect, verdicts.meaning(results))
+    has_masks = any(picture.has_outline for picture in pictures)
+    notes = ["True masks are outlined." if has_masks else "", verdicts.meaning(results)]
+    return cells_figure(titles, columns, width, aspect, " ".join(filter(None, notes)))
 
 
 def bias_words(result: Explanation, row: int) -> str:
@@ -63,7 +65,9 @@ def bias_words(result: Explanation, row: int) -> str:
     if "bias_share" not in result.extras or row in result.stand_ins:
         return ""
     explained = "lead" if result.explainer.signed else "score"
-    return f"biases carry {float(result.extras['bias_share'][row]):.0%} of the {explained}"
+    share = float(result.extras["bias_share"][row])
+    balance = ", so the map's sum counts against it" if share > 1.005 else ""
+    return f"biases carry {share:.0%} of the {explained}{balance}"
 
 
 def _captions(result: Explanation, rows: Sequence[int]) -> list[Caption]:

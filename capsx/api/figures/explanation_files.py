@@ -85,6 +85,13 @@ def noun_of(result: Explanation) -> str:
     return input_noun(result.images.ndim - 2)
 
 
+def window_of(result: Explanation, row: int) -> str:
+    """Which signal it is, if it came from a file, since a file holds many; otherwise empty."""
+    source = _sources(result)[row]
+    is_window = result.images.ndim == 3 and source.file and source.index is not None
+    return f"index {source.index}" if is_window else ""
+
+
 def overview_rows(result: Explanation) -> int:
     return OVERVIEW_ROWS if result.images.ndim == 4 else OVERVIEW_ROWS_OF_CELLS
 
@@ -237,7 +244,16 @@ def _titles(results: Sequence[Explanation]) -> list[str]:
         used = [each.stand_ins[row] for each in results if row in each.stand_ins]
         stand_ins = [f"map by {Spec.name_in(method)}" for method in used]
         scored_by = result.scored_by[row] if result.scored_by else ""
-        lines = [name, label, target, scored_by, *stand_ins, seen, unfinished]
+        lines = [
+            name,
+            window_of(result, row),
+            label,
+            target,
+            scored_by,
+            *stand_ins,
+            seen,
+            unfinished,
+        ]
         titles.append("\n".join(filter(None, lines)))
     return titles
 

@@ -11,15 +11,16 @@ from capsx.api.figures.explanation_files import (
     explain_folder,
     noun_of,
     overview_rows,
+    window_of,
     write_explanations,
 )
 from capsx.api.held_out import models_and_inputs
 from capsx.api.marking import CANNOT_TELL, UNFINISHED
-from capsx.core import Architecture, CapsxError, Dataset, Explanation
+from capsx.core import Architecture, Dataset, Explanation
 from capsx.core.options import Spec
 from capsx.data.folders.file_finding import FileFinder, FoundFile, check_count
 from capsx.data.pixel_range import PixelRange
-from capsx.data.polarity import warn_of_polarity
+from capsx.data.polarity import check_invertible, warn_of_polarity
 from capsx.drawing.style import Style
 
 
@@ -41,8 +42,7 @@ def explain_files(
     methods = list(dict.fromkeys(methods))
     for method in methods:
         registry.create("explainer", Spec.parse(method))
-    if invert and model.num_axes != 2:
-        raise CapsxError("invert is for images: signals and volumes have no range to turn over.")
+    check_invertible(model, invert)
     models, inputs = models_and_inputs(model, files, pixel_range, FileFinder(out), invert=invert)
     check_count(len(inputs))
     images, sources = inputs.read_all(), inputs.sources()
@@ -50,8 +50,7 @@ def explain_files(
     if invert:
         images, sources = 1 - images, [replace(source, inverted=True) for source in sources]
     names = [source.file or f"index {source.index}" for source in sources]
-    if model.num_axes == 2:
-        warn_of_polarity(model, images, [Path(name).name for name in names], invert)
+    warn_of_polarity(model, images, [Path(name).name for name in names], invert)
     results = {
         method: replace(
             api.explain(models, images, method, target, check=check, seed=seed), sources=sources
@@ -63,7 +62,10 @@ def explain_files(
     voters_figure = votes.plot if votes else None
     overview = write_explanations(folder, results, form, style or Style(), None, voters_figure)
     made = list(results.values())
-    lines = [f"{name}: {_finding(made, row)}" for row, name in enumerate(names)]
+    places = [
+        ", ".join(filter(None, [name, window_of(made[0], row)])) for row, name in enumerate(names)
+    ]
+    lines = [f"{place}: {_finding(made, row)}" for row, place in enumerate(places)]
     lines += [_how_made(result.method, result.details) for result in made if result.details]
     if votes:
         lines.append(_how_made("voters", votes.details))
@@ -100,7 +102,7 @@ def _finding(results: Sequence[Explanation], row: int) -> str:
     if first.passed is not None:
         checks = [f"{result.method} {verdicts.verdict(result, row)}" for result in results]
         finding = "; ".join([finding, *checks])
-    shares = dict.fromkeys(filter(None, (bias_words(result, row) for result in results)))
-    finding = "; ".join([finding, *shares])
+    if share := bias_words(first, row):
+        finding += f"; {share}" if len(results) == 1 else f"; for {first.method}, {share}"
     constant = [result.method for result in results if result.degenerate[row]]
     return f"{finding}; constant map from {', '.join(constant)}" if constant else finding

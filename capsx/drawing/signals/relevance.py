@@ -16,7 +16,7 @@ from capsx.drawing.style import Style
 
 #: A cell's default width in inches, and its height over its width.
 SIGNAL_WIDTH, SIGNAL_ASPECT = 4.6, 0.5
-_LEFT, _WIDTH = 0.13, 0.74  # shares of the cell
+_LEFT, _WIDTH = 0.17, 0.7  # shares of the cell
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class SignalMaps:
             else:
                 self._show_picture(beneath, times.numpy() / rate, rate * cycles.numpy(), raw)
                 beneath.set_ylabel(frequency_label.replace(" (cycles", "\n(cycles"), size=7)
+                above.set_xlim(beneath.get_xlim())  # the outermost frames overhang the signal
                 cell.colour_bar(0.15, 0.42, self.signed, self.style)
             unit = "s" if self.sample_rate else "samples"
             beneath.set_xlabel(f"time ({unit})", size=7, labelpad=1)

@@ -92,9 +92,10 @@ def _conclusion(found: Frequencies) -> list[str]:
         "recognises, most signals are no longer recognised once their strongest bands are removed, "
         "while most survive the loss of other bands."
     ]
-    if by_biases := sum((each.bias_share or 0) > 0.5 for each in known):
+    survivors = [each for each in known if each.without_bands is None or each.without_bands >= 0.5]
+    if by_biases := sum((each.bias_share or 0) > 0.5 for each in survivors):
         sentences.append(
-            f"For {by_biases:,}, the biases carry most of the score: the model may know such a "
+            f"For {by_biases:,} of the rest, the biases carry most of the score: the model may know such a "
             "class by what its signals lack, which no band shows."
         )
     return sentences
