@@ -16,11 +16,11 @@ import capsx
 from capsx.core import Architecture, Dataset
 
 SAMPLES = 200
-BEARINGS = {"source": "cwru/0HP", "window": 1024, "sample_rate": 12_000}
+BEARINGS = {"source": "cwru/0HP:variable=DE", "window": 1024, "sample_rate": 12_000}
 TASKS = {
     "tone": {**BEARINGS, "kind": "tone"},
     "burst": {**BEARINGS, "kind": "burst"},
-    "volume": {"source": "hippocampus:labelled=false"},
+    "volume": {"source": "hippocampus"},
 }
 
 

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -170,11 +171,18 @@ class Planted(_FromSource):
             self.group_by_picture()
 
     def open_source(self, source: str | Path, root: Path | None, split: str) -> Dataset:
-        options = ",".join(f"{name}={value}" for name, value in self._reading.items())
-        if options:
-            has_options = re.search(r":[\w-]+:?=", str(source))
-            source = f"{source}{',' if has_options else ':'}{options}"
-        return super().open_source(source, root, split)
+        source = _with_options(source, self._reading)
+        try:
+            return super().open_source(source, root, split)
+        except CapsxError:
+            # Labels are not used, so scans may lack them, and a class may have one recording.
+            with suppress(CapsxError):
+                data = super().open_source(
+                    _with_options(source, {"labelled": "false"}), root, split
+                )
+                if data.preprocessing.num_axes != 2:
+                    return data
+            raise
 
     def _name_classes(self) -> None:
         names = list(_MARKERS[self.markers])
@@ -246,6 +254,13 @@ class Planted(_FromSource):
         if self.num_axes == 3 and (len(self._kept) + 1) * background.nbytes <= _MOST_KEPT_BYTES:
             self._kept[index] = background
         return background.clone()
+
+
+def _with_options(source: str | Path, options: dict[str, Any]) -> str | Path:
+    for name, value in options.items():
+        has_options = re.search(r":[\w-]+:?=", str(source))
+        source = f"{source}{',' if has_options else ':'}{name}={value}"
+    return source
 
 
 class Pairs(_FromSource):
