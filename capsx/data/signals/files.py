@@ -60,7 +60,7 @@ def _is_signal_file(file: Path) -> bool:
 def numbers_in_a_row(file: Path) -> int:
     """The most that any of a text file's first lines has; 0 if they name an image."""
     with file.open("rb") as stream:
-        head = stream.read(_HEAD_BYTES * 16).replace(b"\0", b"").decode("latin-1")
+        head = stream.read(_HEAD_BYTES * 16).replace(b"\0", b"").decode(errors="replace")
     most = 0
     for line in head.splitlines()[:20]:
         cells = re.findall(r'[^\s,;|"]+' if ";" not in line else r'[^\s;"]+', line)

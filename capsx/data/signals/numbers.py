@@ -16,6 +16,8 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_CELLS = 2**28
 _MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "null", "none", "nan", "-"}
 _SAMPLE_LINES = 50
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's error is a cell
+_DECORATION = re.compile(r"[-=:+ ]*|[(\[].*[)\]]")  # a rule, or a unit
 _WITH_COMMA = re.compile(r"[-+]?[\d.]*\d,\d[\d.,]*(?:[eE][-+]?\d+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}|.*,.*[.,].*")
 
@@ -47,7 +49,7 @@ class NumberTable:
             for number, line in enumerate(read_text(file).split("\n"), 1)
             if line.strip(" \t,;|\xa0") and not re.fullmatch(r"sep=.", line)
         ]
-        self._rows = [row for row in lines if not row[1].lstrip().startswith("#")]
+        self._rows = [row for row in lines if not _COMMENT.match(row[1])]
         if not self._rows:
             raise CapsxError(f"{file} has no rows of numbers.")
         step = max(1, len(self._rows) // _SAMPLE_LINES)
@@ -141,6 +143,10 @@ class NumberTable:
             return line.split()
         if '"' not in line:
             return line.split(self._delimiter)
+        if line.count('"') % 2:
+            raise CapsxError(
+                f"{self.file} has a quote that its line does not close: {line[:40]!r}."
+            )
         try:
             return next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True))
         except csv.Error as error:
@@ -166,6 +172,8 @@ class NumberTable:
     def _first_row_of_numbers(self, sample: list[str]) -> int:
         usual_texts = statistics.median_low(self._counts(line)[1] for line in sample)
         for row, (_, line) in enumerate(self._rows[:1000]):
+            if all(_DECORATION.fullmatch(cell.strip()) for cell in self._split(line)):
+                continue
             numbers, texts = self._counts(line)
             # A row of numbers with a slip in it is reported later, and is no title.
             if numbers and (texts <= usual_texts or numbers > texts):
@@ -188,7 +196,8 @@ class NumberTable:
         for line in reversed(above):
             cells = [cell.strip() for cell in self._split(line.lstrip("# "))]
             is_remark = line.lstrip().startswith("#") and self._delimiter is None
-            is_decoration = all(re.fullmatch(r"[-=:+ ]*|[(\[].*[)\]]", cell) for cell in cells)
+            is_decoration = all(map(_DECORATION.fullmatch, cells))
+            is_remark |= filled > 2 and not any(cells[1:])  # a title that a spreadsheet padded
             if len(cells) >= filled and not is_decoration and not is_remark:
                 return cells
         return []

@@ -16,6 +16,8 @@ from capsx.drawing.words import listed
 #: A narrower table is more likely one recording, with a column for each channel.
 LEAST_SAMPLES = 8
 _GROUPS = re.compile(r"(?:group|patient|subject|participant|recording|record)(?:id)?")
+_TOTAL = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
+_LAST_NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?(?=\D*$)")
 _IF_RECORDING = "If it is one recording, with a column for each channel, give window=."
 
 
@@ -39,6 +41,10 @@ def read_rows(file: Path, options: SignalOptions, notes: list[str]) -> list[Sign
     if not options.labelled:
         roles["label"] = None
     texts = {role: table.texts(at, role) for role, at in roles.items() if at is not None}
+    if _TOTAL.fullmatch(table.cell(len(table.values) - 1, 0)) and not _TOTAL.fullmatch(
+        table.cell(len(table.values) // 2, 0)
+    ):
+        raise CapsxError(f"{table.at(len(table.values) - 1)} is a total, and no signal. Delete it.")
     signals = []
     for row, values in enumerate(np.stack(list(map(table.numbers, channels)), axis=1)):
         # The UCR archive fills the end of a short signal with NaN.
@@ -114,7 +120,7 @@ def _sample_columns(table: NumberTable, free: list[int], options: SignalOptions)
     for column in free:
         heading = table.heading(column)
         is_numbered = not table.headings or re.search(r"\d", heading)
-        stem = re.sub(r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?(?=\D*$)", "", heading).strip(" _.")
+        stem = _LAST_NUMBER.sub("", heading).strip(" _.")
         runs.setdefault(stem if is_numbered else f"{heading} alone", []).append(column)
     runs = {stem: run for stem, run in runs.items() if len(run) > 1}
     if options.columns is not None:
@@ -137,12 +143,26 @@ def _sample_columns(table: NumberTable, free: list[int], options: SignalOptions)
             f"Column {run[0] + 1} of {table.file} counts the rows, so it may be no sample. Name "
             f"the samples, as columns={run[1] + 1}..{run[-1] + 1}. {_IF_RECORDING}"
         )
-    return [run]
+    return [_in_order(table, run)]
+
+
+def _in_order(table: NumberTable, run: list[int]) -> list[int]:
+    """Refuse headings such as s1, s10, s2, whose columns may have been sorted as text."""
+    matches = filter(None, (_LAST_NUMBER.search(table.heading(column)) for column in run))
+    steps = np.diff([float(match[0].replace(",", ".")) for match in matches])
+    # The hyphen of s-1, s-2 is no minus.
+    is_hyphened = all(re.search(r"\w-\d", table.heading(column)) for column in run)
+    if ((-steps if is_hyphened else steps) <= 0).any():
+        raise CapsxError(
+            f"The headings of the samples in {table.file} do not count up. Sort the columns, or "
+            f"take them as they stand with columns={table.name(run[0])}..{table.name(run[-1])}."
+        )
+    return run
 
 
 def _named_run(table: NumberTable, runs: dict[str, list[int]], name: str) -> list[int]:
     if name in runs:
-        return runs[name]
+        return _in_order(table, runs[name])
     first, dots, last = name.partition("..")
     if not dots or table.column(first) >= table.column(last):
         raise CapsxError(

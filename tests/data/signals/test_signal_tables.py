@@ -85,6 +85,22 @@ def test_gaps_and_slips_are_refused_by_their_line(tmp_path):
         capsx.dataset(write(tmp_path / "slip.csv", rows))
 
 
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([["label", *SAMPLES[::-1]], *first()], "columns=s9..s0"),
+        ([["label", *SAMPLES], *first(), ["Total", *VALUES.sum(0)]], "line 8 is a total"),
+        ([*last(), ["#DIV/0!", *last()[0][1:]]], "line 7 has '#DIV/0!'"),
+    ],
+)
+def test_what_a_spreadsheet_did_is_not_misread(tmp_path, rows, cause):
+    with pytest.raises(CapsxError, match=cause):
+        capsx.dataset(
+            write(tmp_path / "sheet.csv", rows),
+            label_column="label" if rows[0][0] == "label" else "last",
+        )
+
+
 def test_ts_signals_are_padded_and_never_stretched(tmp_path):
     file = tmp_path / "vowels.ts"
     file.write_text("# A\n@classLabel true a b\n@data\n1,2,3:4,5,6:b\n-1,-2:-3,-4:a\n")
