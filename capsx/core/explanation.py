@@ -47,7 +47,12 @@ class Explanation:
     scored_by: Sequence[str] | None = None
     #: (B,) on the CPU, the fold that held each image out, from 1; None unless explained out of fold.
     folds: Tensor | None = None
-    sample_rate: float | None = None  #: of signals, in hertz, if the model knows it
+    sample_rate: float | None = None  #: of signals, in hertz, if the model or the data know it
+
+    def __post_init__(self) -> None:
+        rates = {getattr(each.preprocessing, "sample_rate", None) for each in self.sources}
+        if self.sample_rate is None and len(rates) == 1:
+            self.sample_rate = rates.pop()
 
     @property
     def times(self) -> Tensor | None:

@@ -24,6 +24,7 @@ from capsx.drawing.pictures import (
     show_map,
     show_picture,
 )
+from capsx.drawing.signals.lines import MASK_COLOUR
 from capsx.drawing.style import SIGNED_COLOURS, Style
 
 #: Images up to this many pixels a side are drawn one inch wide by default, and others two.
@@ -102,7 +103,7 @@ def pictures_figure(
     for place, signed in enumerate(scales):
         _add_colour_bar(grid, len(columns) + 1, place, signed, style)
     if any(picture.has_outline for picture in pictures):
-        _add_mask_key(grid)
+        _add_mask_key(grid, num_axes)
     return grid.figure
 
 
@@ -173,8 +174,10 @@ def _add_colour_bar(grid: PictureGrid, column: int, place: int, signed: bool, st
     bar.set_ticks([low, 1], labels=labels, size=7)
 
 
-def _add_mask_key(grid: PictureGrid) -> None:
+def _add_mask_key(grid: PictureGrid, num_axes: int) -> None:
     line = Line2D([], [], color=OUTLINE_COLOUR, lw=OUTLINE_WIDTH, path_effects=OUTLINE_EDGE)
+    if num_axes == 1:
+        line = Line2D([], [], color=MASK_COLOUR, lw=1, ls="--")
     # An anchor of its own keeps it in place when the figure is drawn in strips.
     place = {"bbox_to_anchor": (0, 0, 1, 1), "bbox_transform": grid.figure.transFigure}
     grid.figure.legend([line], ["true mask"], loc=(grid.box(0, 0)[0], 0), fontsize=8, **place)

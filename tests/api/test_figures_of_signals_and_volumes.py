@@ -7,6 +7,7 @@ import torch
 from support.linear_models import Linear, tone
 
 import capsx
+from capsx.api.figures.file_explaining import explain_files
 from capsx.core import Preprocessing
 
 
@@ -79,3 +80,13 @@ def test_a_scan_is_cut_through_its_peak_and_its_map_opens_on_top_of_it(tmp_path)
         assert tuple(plain.lines[0].get_xydata()[0]) == place
         assert overlaid.get_aspect() == pytest.approx(aspect)
     assert replace(found, sources=()).plot().axes[0].get_title() == "axis 0 at 9"
+
+
+def test_the_command_explains_each_window_of_a_recording_at_the_recordings_rate(tmp_path):
+    np.save(tmp_path / "hum.npy", torch.cat([tone(1 / 8, 64), tone(1 / 4, 64)]).numpy())
+    model = Linear((tone(1 / 8, 64) + tone(1 / 4, 64))[None])
+    recording, method = f"{tmp_path / 'hum.npy'}:sample_rate=800", "vote-map:domain=frequency"
+    lines = explain_files(model, [recording], [method], tmp_path / "out")
+    stored = np.load(tmp_path / "out" / "maps.npz")
+    assert stored[f"frequencies/{method}"][stored[method].argmax(axis=1)].tolist() == [100, 200]
+    assert "hum.npy, index 1: " in lines[1]

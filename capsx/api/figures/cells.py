@@ -66,7 +66,8 @@ def bias_words(result: Explanation, row: int) -> str:
         return ""
     explained = "lead" if result.explainer.signed else "score"
     share = float(result.extras["bias_share"][row])
-    balance = ", so the map's sum counts against it" if share > 1.005 else ""
+    is_against = share > 1.005 and result.raw[row].sum() < 0
+    balance = "; the map's sum is negative" if is_against else ""
     return f"biases carry {share:.0%} of the {explained}{balance}"
 
 

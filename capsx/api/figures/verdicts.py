@@ -46,6 +46,8 @@ def meaning(results: Sequence[Explanation]) -> str:
         return ""
     others = [Spec.name_in(each.method) for each in checked if not each.explainer.shows_evidence]
     sentences = _MEANING.format(cells=" or ".join(dict.fromkeys(map(_cells, checked))))
+    if not all(each.explainer.map_domain.is_input_grid for each in checked):
+        sentences += " In frequency, a map of the signal's loudest bands may pass as well."
     if not others:
         return sentences
     names = listed(dict.fromkeys(others))

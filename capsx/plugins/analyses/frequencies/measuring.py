@@ -67,7 +67,8 @@ class Frequencies:
 def measure_frequencies(run: AnalysisRun, signals: int) -> Frequencies:
     model, predicted = run.models[0], run.scores.argmax(dim=1).numpy()
     labels = run.data.labels.numpy() if run.data.labelled else predicted
-    sample, rate = run.sample(signals), model.preprocessing.sample_rate
+    sample = run.sample(signals)
+    rate = model.preprocessing.sample_rate or run.data.preprocessing.sample_rate
     used = sample[predicted[sample] == labels[sample]]
     if not len(used):
         raise NotApplicable("the model recognises none of the signals")
