@@ -46,6 +46,7 @@ def similar(
     indices = _indices(index or [], images or [], split)
 
     from capsx import api
+    from capsx.api.signal_files import name_signals
     from capsx.data.folders.file_finding import FileFinder
     from capsx.data.views import chosen_images
     from capsx.drawing.style import Style
@@ -63,7 +64,8 @@ def similar(
             own = api.dataset(dataset, data_root, split or "test", pixel_range=pixel_range)
         given, pixel_range = chosen_images(own, indices), None
     else:
-        given = FileFinder(out, limited=True).find_all(images or [])
+        paths = images or []
+        given = paths if name_signals(paths) else FileFinder(out, limited=True).find_all(paths)
         data = api.dataset(dataset, data_root, among)
     opened = load_model_for(data, model, weights, device)
     found = searching.similar(

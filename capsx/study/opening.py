@@ -32,6 +32,7 @@ __all__ = [
     "open_for_command",
     "open_study",
     "unseen_study",
+    "with_axes_of",
 ]
 
 #: So many images show whether data is the folds' own, of which they have seen at least this share.
@@ -59,7 +60,14 @@ def open_study(
     folds = load_folds(model, device)
     if folds and weights:
         raise CapsxError("Give weights= only with a file.py:factory model.")
-    data = open_data(data, folds, split=split, limit=limit, seed=seed, **reading)
+    data = open_data(
+        with_axes_of(folds[0] if folds else model, data),
+        folds,
+        split=split,
+        limit=limit,
+        seed=seed,
+        **reading,
+    )
     if folds:
         try:
             own = for_folds(data, folds)
@@ -70,6 +78,15 @@ def open_study(
         model = model if isinstance(model, Ensemble) else Ensemble(folds)
     model = finished_model(model, data, weights, device)
     return FoldModels.single(model, len(data)), grouped(for_model(data, model))
+
+
+def with_axes_of(model: Any, data: Any) -> Any:
+    """Arrays and torch data sets as a data set, since only a model can tell what their axes are."""
+    if isinstance(data, str | os.PathLike | Dataset):
+        return data
+    if isinstance(model, str | os.PathLike) and not is_factory(model):
+        model = load_model(os.fspath(model), None, "cpu")
+    return as_dataset(data, model=model if isinstance(model, Architecture) else None)
 
 
 def open_data(

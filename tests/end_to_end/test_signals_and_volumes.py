@@ -76,9 +76,10 @@ def test_inspect(case, tmp_path):
 
 
 def test_rank_similar_and_compare(case, tmp_path):
-    study = capsx.rank(case.model, case.test, tmp_path / "rank", morph_between=["bump", "dip"])
+    pair = (case.test.images, case.test.labels)
+    study = capsx.rank(case.model, pair, tmp_path / "rank", morph_between=[0, 1])
     assert np.allclose(study.lengths, case.scores, atol=1e-5)
-    assert torch.equal(study.morph.frames[0], case.test.images[study.typical("bump")])
+    assert torch.equal(study.morph.frames[0], case.test.images[study.typical(0)])
 
     found = capsx.similar(case.model, case.training.images[3:4], case.training, count=2)
     assert found.indices[0, 0] == 3 and found.same_picture[0].tolist() == [True, False]
@@ -86,7 +87,7 @@ def test_rank_similar_and_compare(case, tmp_path):
     with pytest.raises(CapsxError, match="invert"):
         capsx.similar(case.model, case.test.images, case.training, invert=True)
 
-    same = capsx.compare(case.model, case.file, case.test, tmp_path / "compare")
+    same = capsx.compare(case.file, case.model, pair, tmp_path / "compare")
     assert same.accuracy.difference == 0 and same.images == 16
 
 
@@ -163,6 +164,10 @@ def test_commands(case, cli, tmp_path, no_figures):
     run("inspect", model, "--analysis", "classification")
     run("rank", model)
     run("similar", model, "--index", 0)
+    if case.kind == "signal":
+        np.save(tmp_path / "one.npy", case.training.images[5, 0].numpy())
+        run("similar", model, f"{tmp_path / 'one.npy'}:window=48", out=tmp_path / "of-file")
+        assert read_csv(tmp_path / "of-file/similar.csv")[0]["neighbour_index"] == "5"
     run("compare", model, model)
     run("benchmark", "--model", model, "--explainer", "none")
     rows = read_csv(tmp_path / "rank/ranking.csv")

@@ -21,6 +21,7 @@ def test_the_default_grid_and_the_cells_that_are_not_applicable(tmp_path):
     results = planned(tmp_path)
     architectures = set(capsx.available("architecture")) - {"backbone", "cnn"}
     explainers, metrics = capsx.available("explainer"), capsx.available("metric")
+    architectures -= {"signal", "volume"}
     assert len(results.cells) == len(architectures) * len(explainers) * len(metrics)
     assert not (tmp_path / "run").exists()
     assert results.manifest.settings["images per cell"] == 20

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from capsx import api, registry
 from capsx.api.inputs import as_dataset
-from capsx.core import CapsxError, CapsxWarning, Dataset
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.core.errors import MissingData
 from capsx.core.options import Spec, parameters_of
 from capsx.core.preprocessing import Preprocessing
@@ -180,7 +180,10 @@ class DataSource:
         given, root = self._given, self._grid.data_root
         reading = {"image_size": self._grid.image_size, "pixel_range": self._grid.pixel_range}
         if not isinstance(given, str | os.PathLike):
-            return as_dataset(given)
+            models = (item[1] if isinstance(item, tuple) else item for item in self._grid.models)
+            return as_dataset(
+                given, model=next((m for m in models if isinstance(m, Architecture)), None)
+            )
         if not (self._dry_run and _can_download(str(given))):
             return api.dataset(given, root, split, **reading)
         data = api.dataset(given, root, split, download=False, **reading)

@@ -15,6 +15,7 @@ from capsx.drawing.fonts import drawn_names
 from capsx.drawing.heatmaps import MapColumn, heatmap_figure
 from capsx.drawing.page_figures import PageFigure, whole, with_row_names_apart
 from capsx.runner.report import glossary
+from capsx.runner.report.about import kinds_of_input
 from capsx.runner.report.display_names import DisplayNames
 from capsx.runner.results import Results
 from capsx.runner.results.cells import Cell
@@ -22,6 +23,10 @@ from capsx.runner.results.manifest import Entry, Experiment
 
 _PER_ROW = 3
 _MOST_MARKERS = 7
+_OF_VOLUMES = (
+    " A volume is shown by its middle slice, and each map by the slice through its own peak, so "
+    "the slices in a row differ."
+)
 _GALLERY_COLUMNS = 10
 _CONTROL_GREYS = ("0.1", "0.55", "0.35")
 _CONTROL_DASHES = (
@@ -50,7 +55,8 @@ def figure_groups(results: Results, experiment: Experiment) -> Iterator[FigureGr
         if experiment.labelled
         else "Images, as the model classifies them",
         "Each row is an image, named by its class, and each column is one explainer's map of it. "
-        "Red marks the pixels that speak most for that class.",
+        "Red marks the pixels that speak most for that class."
+        + (_OF_VOLUMES if 3 in kinds_of_input(results) else ""),
         _gallery(results, experiment, "correct"),
         glossary.method_lines(results, manifest.explainers),
     )

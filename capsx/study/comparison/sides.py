@@ -14,7 +14,7 @@ from capsx.data.class_names import match_names
 from capsx.data.splits.duplicates import connected
 from capsx.data.splits.splitter import grouped
 from capsx.loading import is_factory
-from capsx.study.opening import Models, open_data, open_study, unseen_study
+from capsx.study.opening import Models, open_data, open_study, unseen_study, with_axes_of
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, load_folds
 
 
@@ -54,6 +54,7 @@ def open_sides(
     given = (first, second)
     folds = [load_folds(each, device) for each in given]
     is_named = isinstance(data, str | os.PathLike)
+    data = with_axes_of(folds[0][0] if folds[0] else first, data)
     data = open_data(data, folds[0] or folds[1], **reading)
     if not data.labelled:
         raise CapsxError(f"Comparing two models needs labels, and {data.name} has none.")

@@ -152,7 +152,7 @@ def _calibration_images(
     given: Any, scorers: FoldModels, ranked: Dataset, include_seen: bool
 ) -> tuple[Dataset, str | None]:
     """Those that are neither ranked nor seen, and a sentence on the others."""
-    data = for_model(as_dataset(given, "validation"), scorers.models[0])
+    data = for_model(as_dataset(given, "validation", scorers.models[0]), scorers.models[0])
     seen = np.zeros(len(data), dtype=bool)
     for model in scorers.models:
         if (flags := seen_flags(model, for_model(data, model))) is not None:
