@@ -23,7 +23,7 @@ from capsx.runtime.torch_internals import prepare_meta_device
 from capsx.toolkit.trunk_loading import without_pretrained_weights
 
 MEMORY_LIMIT_GB = 8.0
-VOLUME_BATCH_SIZE = 16
+VOLUME_BATCH_SIZE = 8
 #: What is trained when no architecture is named, by the number of spatial axes.
 DEFAULT_ARCHITECTURES = {1: "signal", 2: "dr", 3: "volume"}
 _FILLED_IN = ("input_shape", "num_classes", "router")

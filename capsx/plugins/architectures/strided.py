@@ -61,36 +61,35 @@ class Strided(Architecture):
         first_kernel = [min(self.widest_first_kernel, max(5, side // 8 | 1)) for side in grid]
         widths = [channels, *[2 * channels] * (len(strides) - 2), types * primary_dim]
         self.floats_per_image = 3 * math.prod(self.input_shape)
-        blocks = []
+        layers: list[nn.Module] = []
         for stride, outputs in zip(strides, widths, strict=True):
-            wanted = [self.later_kernel] * len(grid) if blocks else first_kernel
+            wanted = [self.later_kernel] * len(grid) if layers else first_kernel
             # A kernel is odd and wider than its stride, so that no sample goes unseen.
             kernel = [max(side, step | 1) for side, step in zip(wanted, stride, strict=True)]
             padding = [side // 2 for side in kernel]
             layer = self.convolution(width, outputs, kernel, stride, padding, bias=False)
-            blocks.append(nn.Sequential(layer, self.batch_norm(outputs)))
+            layers.append(layer)
             grid = [math.ceil(side / step) for side, step in zip(grid, stride, strict=True)]
             width = outputs
             self.floats_per_image += 4 * width * math.prod(grid)
-        self.features = nn.Sequential(
-            *(part for each in blocks[:-1] for part in (*each, nn.ReLU()))
-        )
-        self.primary = blocks[-1]
+        self.features = nn.Sequential()
+        for layer, outputs in zip(layers[:-1], widths, strict=False):
+            self.features.extend([layer, self.batch_norm(outputs), nn.ReLU()])
+        # It has no batch norm, so that capsules can fall silent wherever there is no evidence.
+        self.primary = layers[-1]
         steps = tuple(float(math.prod(of_axis)) for of_axis in zip(*strides, strict=True))
         self.centres = {"primary": CellCentres((0.0,) * len(grid), steps)}
 
         self.cells = math.prod(grid)
         children = types * self.cells
-        # Capsules start half long, where the squash is far from saturated.
-        self.primary_scale = primary_dim**-0.5
         self.weights = random_weights(types, primary_dim, num_classes, class_dim, deviation=0.1)
         self.router = router()
         self.router.setup(num_classes, class_dim)
         self.router.setup_children(ChildLayout(primary_dim, groups=types, copies=self.cells))
-        # Class capsules start equally long at any number of classes, types or cells.
-        self.gain = 16 * num_classes / (types**0.5 * self.cells)
+        # Not over the number of children, or evidence in one cell of many would hardly count.
+        self.gain = 2.5 * num_classes / children**0.5
         if self.router.averages:
-            self.gain *= children / (3 * num_classes)
+            self.gain = 16 * types**0.5 / 3
         self.floats_per_image += 4 * children * num_classes * class_dim
 
     @property
@@ -103,7 +102,7 @@ class Strided(Architecture):
             with full_precision(images.device):
                 grouped = rearrange(channels, "b (k z) ... -> b k ... z", k=self.types)
                 grouped = grouped.to(self.weights.dtype).contiguous()
-                primary = squash(grouped * self.primary_scale).movedim(-1, 1)
+                primary = squash(grouped).movedim(-1, 1)
                 poses = primary.flatten(2).transpose(1, 2)
                 weights = repeat(self.weights * self.gain, "k z j d -> (k n) z j d", n=self.cells)
                 routed = self.router(LinearVotes(poses, weights, poses.norm(dim=-1)))
@@ -114,7 +113,7 @@ class Strided(Architecture):
 class Signal(Strided):
     """Capsules for (C, T) signals of any length.
 
-    Three convolutions with batch norm, or more for over 2,048 samples, stride down to at most 32
+    Three convolutions, or more for over 2,048 samples, stride down to at most 32
     positions. The first has a kernel of up to 65 samples, as in
     <https://doi.org/10.3390/s17020425>, and the last makes the primary capsules. All capsules of a
     type share their vote matrices, so evidence counts the same whenever it comes. A class's score
@@ -159,6 +158,7 @@ class Volume(Strided):
 
     spatial_axes = frozenset({3})
     standardises_input = True
+    recipe_changes = {**Strided.recipe_changes, "compact": {"lr": 1e-2}}
     convolution, batch_norm = nn.Conv3d, nn.BatchNorm3d
     most_cells, widest_first_kernel, later_kernel = 8, 5, 3
 
