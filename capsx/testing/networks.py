@@ -20,7 +20,7 @@ _ANY_SHAPES = (*SHAPES, (1, 200), (3, 29), (1, 12, 10, 9))
 
 
 def check_architecture(
-    plugin: str | type, input_shapes: Sequence[Sequence[int]] | None = None, **options: Any
+    plugin: str | type, input_shapes: Sequence[Sequence[int]] = SHAPES, **options: Any
 ) -> None:
     """It traces what it says it provides, ignores its batch, saves whole, and learns.
 
@@ -32,7 +32,7 @@ def check_architecture(
         AssertionError: naming the first promise that the plugin breaks.
     """
     with named("architecture", plugin) as name:
-        if input_shapes is None:
+        if input_shapes is SHAPES:
             axes = registry.load("architecture", Spec.name_in(name)).spatial_axes
             input_shapes = [shape for shape in _ANY_SHAPES if len(shape) - 1 in axes]
         for shape in input_shapes:

@@ -90,11 +90,11 @@ def train(
     if out is not None:
         check_destination(out)
     settings = check_settings(recipe, {"epochs": epochs, **settings})
-    images = _checked_against(as_dataset(data), check_model(model))
+    images = _checked_against(as_dataset(data, model=check_model(model)), model)
     keep_best = make_recipe(recipe, model, images, **settings).keep_best
     if device is not None:
         model.to(choose_device(device))
-    splits = Splits.of(images, _read_validation(validation, data, images, keep_best))
+    splits = Splits.of(images, _read_validation(validation, data, images, keep_best, model))
     if splits.validation is not None and not keep_best:
         splits = Splits(splits.training, _new_to(model, splits.validation))
     train_on(model, splits, recipe, settings, seed, out, resume)
@@ -161,7 +161,7 @@ def _checked_against(data: Dataset, model: Architecture) -> Dataset:
 
 
 def _read_validation(
-    validation: Any, given: Any, data: Dataset, keep_best: bool
+    validation: Any, given: Any, data: Dataset, keep_best: bool, model: Architecture
 ) -> Dataset | float:
     """The share or the images that `validation` means. `data` is what `given` was opened as."""
     if validation is None or isinstance(validation, int | float):
@@ -174,7 +174,7 @@ def _read_validation(
             )
         check_validation_split(validation, data, "train", keep_best)
         return as_dataset(given, validation)
-    return as_dataset(validation, "validation")
+    return as_dataset(validation, "validation", model)
 
 
 def _new_to(model: Architecture, validation: Dataset) -> Dataset:

@@ -1,6 +1,7 @@
 """Training on signals and volumes, and knowing them again."""
 
 import math
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +9,13 @@ import pytest
 import torch
 
 import capsx
+from capsx.api.held_out import models_and_inputs
 from capsx.core import ArrayDataset
 from capsx.data.splits.duplicates import find_duplicates
 from capsx.data.splits.seen import FOLD_TOLERANCE, fold_signatures, seen_flags
 from capsx.training import checkpoint
 from capsx.training.augment import random_transforms, transformed
+from capsx.training.model_training import train_models
 from capsx.training.recipes import make_recipe
 
 SHAPES = {"signal": (2, 50), "volume": (1, 9, 8, 7)}
@@ -77,7 +80,7 @@ def test_smooth_signals_are_copies_only_if_they_agree_sample_by_sample():
     data = labelled(torch.cat([values, values[3:4], rounded, 1.1 * values[:1], values[1:2] + 0.1]))
     assert find_duplicates(data) == [[3, 60], [7, 61]]
     model = capsx.build("signal", (1, 400), 2, seed=0)
-    capsx.train(model, labelled(values), epochs=1)
+    capsx.train(model, (values, torch.arange(60) % 2), epochs=1)
     assert seen_flags(model, rounded).all()
     assert not seen_flags(model, beats(60, seed=1)).any()
 
@@ -96,6 +99,20 @@ def test_augmenting_moves_signed_values_and_does_not_clip_them(shape):
     steps = (shifted - ramp)[..., shape[-1] // 2]
     torch.testing.assert_close(steps, steps.round(), atol=1e-4, rtol=0)
     assert steps.abs().max().round() == max(1, round(shape[-1] / 14))
+
+
+def test_the_command_picks_the_architecture_and_keeps_folds(tmp_path):
+    np.savez(tmp_path / "own.npz", images=noise(12, (1, 40)).numpy(), labels=np.arange(12) % 2)
+    name, out = f"{tmp_path / 'own.npz'}:spatial_axes=1", tmp_path / "it.safetensors"
+    with warnings.catch_warnings(action="ignore"):  # noise is learnt no better than by chance
+        *folds, _ = train_models(None, name, out, [0], folds=2, epochs=1)
+    models, data = [capsx.load(fold.path) for fold in folds], capsx.dataset(name)
+    assert [model.name for model in models] == ["signal", "signal"]
+    placed, _ = models_and_inputs(models, data)
+    for place, model in enumerate(models):
+        assert (
+            np.flatnonzero(placed.of_image == place).tolist() == model.history["fold"]["held_out"]
+        )
 
 
 def test_a_small_set_gets_more_epochs():
