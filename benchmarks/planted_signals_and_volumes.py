@@ -1,6 +1,6 @@
 """How often a map's peak is on a marker planted in bearing vibration and in MRI, with controls.
 
-The model is trained with default settings, and explained for its predicted class. In frequency, a
+The model is trained with the default recipe, and explained for its predicted class. In frequency, a
 hit is a peak on the marker's bin or next to it. `--markers validation` uses the other markers and
 the validation split, and is for choosing settings.
 """
