@@ -168,7 +168,7 @@ def _wrap_at_its_size(
     for part in convolutions_in(module).values():
         first_channels.setdefault(len(part.kernel_size), part.in_channels)
     channels = first_channels.get(2, len(examples[0]) if examples else 1)
-    shapes = [(channels, side, side) for side in _USUAL_SIDES[2]]
+    shapes: list[tuple[int, ...]] = [(channels, side, side) for side in _USUAL_SIDES[2]]
     if not examples and (count := next(iter(first_channels), 2)) != 2:
         shapes += [(first_channels[count], *[side] * count) for side in _USUAL_SIDES[count]]
     native = []

@@ -415,20 +415,23 @@ def _labelled_arrays(given: Any, model: Architecture) -> Dataset:
         if len(values) != len(labels):
             noun = input_noun(model.num_axes)
             raise CapsxError(f"There are {len(values)} {noun}s but {len(labels)} labels.")
-        classes = labels if isinstance(labels, list) else as_tensor(labels, "Labels").tolist()
-        given = torch.utils.data.StackDataset(values, classes)
+        given = _with_labels(values, labels)
     data = _ItemsOfModelShape(given, model.preprocessing)
     if isinstance(given, CollatedItems):
         data.groups = given.groups
     return data
 
 
+def _with_labels(values: Any, labels: Any) -> torch.utils.data.Dataset[Any]:
+    classes: Any = labels if isinstance(labels, list) else as_tensor(labels, "Labels").tolist()
+    return torch.utils.data.StackDataset(values, classes)
+
+
 def _array_dataset(images: Any, labels: Any, scale: PixelRange | None = None) -> Dataset:
     """The images are not copied, since they may be mapped from a file that no memory holds."""
     if len(images) != len(labels):
         raise CapsxError(f"There are {len(images)} images but {len(labels)} labels.")
-    classes: Any = labels if isinstance(labels, list) else as_tensor(labels, "Labels").tolist()
-    data = as_dataset(torch.utils.data.StackDataset(images, classes))
+    data = as_dataset(_with_labels(images, labels))
     if _is_deep(images) or (scale and not _is_scaled_already(images)):  # read as a .npz is
         stored = channels_first(_as_array(images))
         data = NpzData(stored, data.labels, data.classes, *values_and_range(stored, None))

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from capsx import registry
+from capsx.drawing.words import counted
 
 
 def processor() -> str:
@@ -20,7 +21,8 @@ def processor() -> str:
 
 
 def environment(device: torch.device) -> dict[str, str]:
-    hardware = f"{processor()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads"
+    threads = counted(torch.get_num_threads(), "thread")
+    hardware = f"{processor()}, {os.cpu_count()} cores, {threads}"
     if device.type == "cuda":
         hardware = f"{torch.cuda.get_device_name(device)}; {hardware}"
     versions = {name: metadata.version(name) for name in ("capsx", "torch", "torchvision", "numpy")}

@@ -174,7 +174,7 @@ def feature_grids(model: Architecture) -> list[FeatureGrid]:
         is_overwritten = _vertex(tensor) != vertex
         if is_overwritten or len(tensor) != rows or survey.made_by.get(vertex) == "pad":
             continue
-        if grid := _grid_at(vertex, survey, follower, model.input_shape[1:]):
+        if grid := _grid_at(vertex, survey, follower, image_size_of(model)):
             grids.append((grid, tensor))
     while len(grids) > 1 and _only_other_tokens_count(*grids[-1], ends[0]):
         grids.pop()
@@ -210,7 +210,7 @@ def layer_grid(model: Architecture, name: str) -> FeatureGrid | None:
     if end is None or end not in survey.first_read:
         return None
     survey.names[end] = name
-    return _grid_at(end, survey, follower, model.input_shape[1:])
+    return _grid_at(end, survey, follower, image_size_of(model))
 
 
 def grey_image(model: Architecture) -> Tensor:
@@ -244,6 +244,13 @@ def places_in(
     cells = follower.numbering.of_cells(numbers[:1], [1])[0, 0].expand(numbers.shape[2:])
     places = CellPlaces(follower.numbering.field(cells), image_size, follower.varies(tensor))
     return places if places.can_be_drawn else None
+
+
+def image_size_of(model: Architecture) -> Size:
+    if reason := unfit_axes({2}, model.num_axes):
+        raise NotApplicable(f"A grid's cells cannot be followed: {reason}.")
+    _, height, width = model.input_shape
+    return height, width
 
 
 def _grid_at(

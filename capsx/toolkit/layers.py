@@ -59,7 +59,7 @@ def random_weights(*shape: int, deviation: float) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
-def dense_decoder(inputs: int, image_shape: tuple[int, int, int]) -> nn.Module:
+def dense_decoder(inputs: int, image_shape: tuple[int, ...]) -> nn.Module:
     """Sabour's decoder: dense layers of 512 and 1024 units, then a sigmoid for each pixel.
 
     Paper: <https://arxiv.org/abs/1710.09829>

@@ -126,7 +126,7 @@ def _read_mat(file: Path, options: SignalOptions) -> Signal:
 
 def _arrays_in(struct: dict[str, object], prefix: str = "") -> dict[str, np.ndarray]:
     """Its numbers by name. A struct's fields are named as in MATLAB, as bearing.gs."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, value in struct.items():
         if isinstance(value, dict):
             found |= _arrays_in(value, f"{prefix}{name}.")

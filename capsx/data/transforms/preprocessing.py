@@ -67,7 +67,7 @@ class UserPreprocessing(Preprocessing):
             )
         return self.normalisation.undo(output)
 
-    def at_size(self, size: tuple[int, int]) -> Preprocessing:
+    def at_size(self, size: tuple[int, ...]) -> Preprocessing:
         return Preprocessing(self.channels, size, None, self.pixel_range, self.window)
 
     def input_box(self, height: int, width: int) -> Box:
@@ -99,7 +99,7 @@ class UserPreprocessing(Preprocessing):
         for plane in image.cpu().float().numpy():
             part = np.pad(np.asarray(Image.fromarray(plane).crop(cut)), 1, mode="edge")
             resized = Image.fromarray(part).resize(
-                self.size[::-1], Image.Resampling.BILINEAR, exact
+                list(self.size[::-1]), Image.Resampling.BILINEAR, exact
             )
             planes.append(np.asarray(resized))
         return torch.from_numpy(np.stack(planes)).to(image.device)

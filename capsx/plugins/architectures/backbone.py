@@ -109,7 +109,7 @@ class Backbone(OnTrunk):
         return Trace(routed.activations, {"primary": primary}, routed.poses, {"primary": couplings})
 
 
-def _small_decoder(inputs: int, image_shape: tuple[int, int, int]) -> nn.Module:
+def _small_decoder(inputs: int, image_shape: tuple[int, ...]) -> nn.Module:
     channels, height, width = image_shape
     drawn = (channels, min(height, _DECODED_SIDE), min(width, _DECODED_SIDE))
     return nn.Sequential(

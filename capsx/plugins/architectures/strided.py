@@ -30,7 +30,7 @@ class Strided(Architecture):
     provides = frozenset({"capsule-layers", "class-capsules", "frozen"})
 
     convolution: ClassVar[Callable[..., nn.Module]]
-    batch_norm: ClassVar[Callable[[int], nn.Module]]
+    batch_norm: ClassVar[type[nn.BatchNorm1d | nn.BatchNorm3d]]
     most_cells: ClassVar[int]  #: along each axis of the primary capsules' grid
     widest_first_kernel: ClassVar[int]
     later_kernel: ClassVar[int]

@@ -30,7 +30,8 @@ class Window(NamedTuple):
         return cls(tuple(starts), tuple(size))
 
     def of(self, image: Tensor) -> Tensor:
-        return image[..., *(slice(start, start + side) for start, side in zip(*self, strict=True))]
+        spans = [slice(start, start + side) for start, side in zip(*self, strict=True)]
+        return image[(slice(None),) * (image.ndim - len(spans)) + tuple(spans)]
 
     def box_in(self, shown: "Window") -> tuple[float, float, float, float]:
         """Top, left, height and width, in shares of a picture of `shown`."""
