@@ -44,6 +44,7 @@ nav:
       - own-model.md
       - explaining.md
       - data.md
+      - signals-and-volumes.md
       - training.md
       - folds.md
       - inspecting.md

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from capsx.core import Architecture
+from capsx.core.axes import unfit_axes
+from capsx.core.errors import NotApplicable
 from capsx.runtime.watching import ModuleCall, watching_modules
 from capsx.toolkit.cells.following import Follower
 from capsx.toolkit.cells.numbering import compact

@@ -66,6 +66,7 @@ def _scoring(results: Results, experiment: Experiment) -> Words:
     dataset, split = Spec.name_in(experiment.dataset), results.manifest.settings.get("split")
     how = "It was scored"
     if experiment.folds:
+        split = None if split == "train" else split  # the default, also for data with no splits
         how = f"With each {_noun(results)} given to the fold that held it out, it was scored"
     words: Words = [
         f"{how} on {counted(experiment.images or 0, _noun(results))} of "

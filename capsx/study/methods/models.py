@@ -71,6 +71,8 @@ def _network(name: str, description: Description) -> Words:
         family = "resnet" if re.match(r"resnet\d+(\.|$)", trunk) else ""
         words += [f" on the trunk {trunk}", cite(f"trunk {family}"), " from timm"]
         words.append(cite("library timm"))
+        if not {"pretrained", "frozen"} & set(options):
+            words.append(", which was pretrained and frozen")
         options = {key: value for key, value in options.items() if key != "trunk"}
     if router := description.get("router"):
         words += [f", with {router} routing", cite(f"router {Spec.name_in(router)}")]

@@ -12,7 +12,7 @@ from capsx.core import Architecture
 from capsx.runtime.modes import evaluating
 from capsx.toolkit.cells.following import Follower, state_of
 from capsx.toolkit.cells.places import CellPlaces
-from capsx.toolkit.feature_grids import FeatureGrid, grey_image, places_in
+from capsx.toolkit.feature_grids import FeatureGrid, grey_image, image_size_of, places_in
 from capsx.toolkit.trunk_traces import Keeping, structure_of
 from capsx.toolkit.trunks import Trunk
 
@@ -78,7 +78,7 @@ def _measure(model: Architecture, layers: Sequence[Layer], image: Tensor, into: 
         with torch.no_grad(), follower.active(), Keeping(grids) as keeping:
             capsules = ready.trace(image).layers or {}
     found: dict[Layer, CellPlaces | None] = {}
-    size = model.input_shape[1:]
+    size = image_size_of(model)
     for name, tensor in capsules.items():
         found[name] = places_in(follower, tensor, follower.numbers_of(tensor).flatten(1, -3), size)
     for grid in grids:
