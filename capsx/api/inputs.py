@@ -35,6 +35,7 @@ from capsx.data.pixel_range import PixelRange, Rescalable, as_pixel_range
 from capsx.data.scaling import check_unlabelled, on_given_scale
 from capsx.data.tensors import as_stack, as_tensor, one_image, prepared_image, without_second_crop
 from capsx.data.torch_datasets import TorchDataset, is_map_style
+from capsx.data.volumes.dataset import check_takes_scaled_scans
 from capsx.data.volumes.found_scans import as_scans
 from capsx.data.volumes.scans import read_volume, scan_extent
 
@@ -236,6 +237,7 @@ class _ScanInputs(Inputs):
     def __init__(
         self, files: list[FoundFile], model: Architecture, scale: PixelRange | None
     ) -> None:
+        check_takes_scaled_scans(model)
         self._scans = as_scans(files)
         own = model.preprocessing
         self._preprocessing = replace(own, pixel_range=scale) if scale else own

@@ -29,7 +29,7 @@ from capsx.data.image_dataset import ImageFiles
 from capsx.data.images import Readable
 from capsx.data.pixel_range import PLAIN_RANGES, PixelRange, Rescalable, range_note, written
 from capsx.data.views import View, rows_in_underlying, underlying
-from capsx.data.volumes.dataset import OWN_SCALE_NOTE, VolumeFiles
+from capsx.data.volumes.dataset import OWN_SCALE_NOTE, VolumeFiles, check_takes_scaled_scans
 
 _Data = TypeVar("_Data", bound=Rescalable)
 _GLANCE, _SAMPLE = 8, 64
@@ -170,8 +170,10 @@ def on_models_scale(data: Dataset, model: Architecture) -> Dataset:
         whole = underlying(data)
         rescaled = on_models_scale(whole, model)
         return data if rescaled is whole else _seen_through(data, rescaled)
-    if isinstance(data, VolumeFiles) and not data.range_is_given:
-        return data.with_pixel_range(model.preprocessing.pixel_range)
+    if isinstance(data, VolumeFiles):
+        check_takes_scaled_scans(model)
+        if not data.range_is_given:
+            return data.with_pixel_range(model.preprocessing.pixel_range)
     if not isinstance(data, Rescalable) or data.range_is_given:
         return data
     ours = data.preprocessing.pixel_range

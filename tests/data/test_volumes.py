@@ -243,3 +243,13 @@ def test_a_saved_map_is_never_taken_for_a_scan(tmp_path):
     scan = write_nifti(tmp_path / "a.nii")
     (tmp_path / "b.nii.gz").write_bytes(map_as_nifti(SCALED[0], scan))
     assert capsx.dataset(tmp_path, labelled=False).paths == [str(scan)]
+
+
+def test_a_model_of_unscaled_arrays_refuses_scaled_scans(tmp_path):
+    values = 500 * torch.rand(8, 1, 12, 12, 12, generator=torch.Generator().manual_seed(0))
+    model = capsx.build("volume", (1, 12, 12, 12), 2, seed=0)
+    capsx.train(model, (values, torch.arange(8) % 2), epochs=1)
+    nibabel.Nifti1Image(values[0, 0].numpy(), np.eye(4)).to_filename(tmp_path / "scan.nii")
+    for scans in (tmp_path / "scan.nii", capsx.dataset(tmp_path, labelled=False)):
+        with pytest.raises(capsx.CapsxError, match=r"values of about 2\d\d, but scans"):
+            capsx.predict(model, scans)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from torch import Tensor
 
+from capsx.core.architecture import Architecture
 from capsx.core.dataset import item_labels
+from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_dataset import FileDataset
 from capsx.data.volumes.grid import written_size
@@ -18,6 +20,18 @@ OWN_SCALE_NOTE = (
     f"Each volume's percentiles {PERCENTILES[0]} and {PERCENTILES[1]} become 0 and 1; "
     "pixel_range= gives one range for all."
 )
+#: No mean or standard deviation of scans that were scaled so is as large.
+_SURELY_UNSCALED = 10
+
+
+def check_takes_scaled_scans(model: Architecture) -> None:
+    """Refuse scans for a model that learnt from arrays in the scanner's own units."""
+    statistics = model.baseline if model.input_statistics is None else model.input_statistics
+    if (largest := float(statistics.abs().max())) > _SURELY_UNSCALED:
+        raise CapsxError(
+            f"{model.name} is for volumes with values of about {largest:.3g}, but scans from files "
+            "are scaled to about 0 to 1. Give it arrays that are scaled as its training data was."
+        )
 
 
 class VolumeFiles(FileDataset):
