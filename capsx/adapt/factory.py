@@ -48,7 +48,7 @@ def from_factory(
     if model is not made and model.num_axes != 2 and not (examples or any_size):
         raise CapsxError(
             f"{text} takes {input_noun(model.num_axes)}s, and nothing tells the size and the "
-            "baseline of its training. Give --dataset, or have the factory return "
+            "baseline of its training. Give it a data set, or have the factory return "
             "capsx.wrap(module, example=...)."
         )
     return _named(model, text, weights)
