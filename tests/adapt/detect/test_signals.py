@@ -146,7 +146,7 @@ def test_a_factory_is_read_with_examples_and_without(tmp_path, shape):
     factory, inputs = f"{tmp_path}/net.py:net", inputs_of(shape, 2)
     close(from_factory(factory, None, list(inputs))(inputs), nets.Plain(shape)(inputs)[0])
     assert str(shape) in next(model_report(examined(factory, None)))
-    with pytest.raises(capsx.CapsxError, match="Give --dataset"):
+    with pytest.raises(capsx.CapsxError, match="Give it a data set"):
         from_factory(factory, None, [])
 
 
