@@ -92,9 +92,12 @@ class RoutedLayer:
 def kind_by_sums(couplings: Tensor, reach: Tensor) -> str:
     """Whether (B, I, R) couplings add up to 1 over parents, else over children, or do neither."""
     couplings, reach = couplings.detach(), reach.to(couplings.device)
-    if (couplings < 0).any():
+    errors = (couplings.sum(dim=2) - 1).abs() * (reach >= 0).any(dim=1)
+    # Both are read at once, since each read waits for the device.
+    is_negative, is_off = torch.stack([(couplings < 0).any(), (errors > TOLERANCE).any()]).tolist()
+    if is_negative:
         return OTHER_WEIGHTS
-    if not ((couplings.sum(dim=2) - 1).abs() * (reach >= 0).any(dim=1) > TOLERANCE).any():
+    if not is_off:
         return OVER_PARENTS
     sums = _sums_by_parent(couplings.cpu(), reach.cpu())
     return OVER_CHILDREN if (sums - 1).abs().max() <= TOLERANCE else OTHER_WEIGHTS
