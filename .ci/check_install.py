@@ -61,6 +61,23 @@ def use_nifti() -> None:
     assert capsx.dataset("scans", labelled=False)[0][0].shape == (1, 2, 3, 4)
 
 
+def use_onnx() -> None:
+    if not find_spec("onnx"):
+        Path("network.onnx").write_bytes(bytes(8))
+        capsx.load("network.onnx")
+    import onnx.parser
+
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+    network (float[N, 3, 4, 4] images) => (float[N, 3] scores) {
+        means = ReduceMean <axes = [2, 3], keepdims = 0> (images)
+        scores = Softmax(means)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), "network.onnx")
+    images = torch.rand(2, 3, 4, 4)
+    scores = capsx.load("network.onnx", example=images)(images)
+    assert torch.allclose(scores, images.mean(dim=(2, 3)).softmax(dim=1), atol=1e-6)
+
+
 def use_ray() -> None:
     results = capsx.benchmark(
         out="on-ray",
@@ -73,7 +90,7 @@ def use_ray() -> None:
     assert results.rows and not results.failed, results.failed
 
 
-FEATURES = {"backbones": use_backbones, "dicom": use_dicom, "nifti": use_nifti, "ray": use_ray}
+FEATURES = {"backbones": use_backbones, "dicom": use_dicom, "nifti": use_nifti, "onnx": use_onnx, "ray": use_ray}
 
 
 def refusal_of(extra: str) -> str:

@@ -1,4 +1,4 @@
-"""A model from what the user wrote for it: a checkpoint, or `file.py:factory`."""
+"""A model from what the user wrote for it: a checkpoint, `file.py:factory` or an ONNX file."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from capsx.adapt.examples import EXAMPLES
 from capsx.adapt.factory import from_factory, from_factory_for
+from capsx.adapt.onnx.loading import load_onnx
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.api.ensemble import Ensemble
 from capsx.core import Architecture, CapsxError, Dataset
@@ -33,6 +34,15 @@ def is_factory(source: str | os.PathLike[str]) -> bool:
     """Whether it is `file.py:factory` or `package.module:factory`, and so no checkpoint."""
     names_a_module = re.fullmatch(r"\w+(\.\w+)*:\w+", str(source)) and not os.path.exists(source)
     return bool(names_a_module or re.search(r"\.py(:\w*)?$", str(source)))
+
+
+def is_onnx(source: str | os.PathLike[str]) -> bool:
+    return Path(source).suffix.lower() == ".onnx"
+
+
+def is_wrapped_on_loading(source: Any) -> bool:
+    """Whether it names a factory or an ONNX file, which need examples and are no checkpoints."""
+    return isinstance(source, str | os.PathLike) and (is_factory(source) or is_onnx(source))
 
 
 def examples_of(
@@ -58,7 +68,7 @@ def load_model_for(
     invert: bool = False,
 ) -> Architecture:
     """The model that a command was given, with some of the command's images as its examples."""
-    examples = examples_of(images, pixel_range) if is_factory(source) else []
+    examples = examples_of(images, pixel_range) if is_wrapped_on_loading(source) else []
     model = load_model(source, weights, device, [1 - each if invert else each for each in examples])
     if isinstance(model, Wrapped) and isinstance(images, Dataset) and model.num_axes == 1:
         rate = model.preprocessing.sample_rate or images.preprocessing.sample_rate
@@ -78,7 +88,8 @@ def load_model(
     if is_factory(source):
         path = Path(weights).expanduser() if weights else None
         return from_factory(str(source), path, examples, chosen, any_size)
-    return load(source, chosen, weights=weights)
+    example = list(examples) if examples and is_onnx(source) else None
+    return load(source, chosen, weights=weights, example=example)
 
 
 def load(
@@ -88,17 +99,17 @@ def load(
     weights: str | os.PathLike[str] | None = None,
     example: Any = None,
 ) -> Architecture:
-    """A model in eval mode, from its checkpoint or from a factory of your own.
+    """A model in eval mode, from its checkpoint, from a factory of your own or from an ONNX file.
 
     Args:
         path: a checkpoint, of which nothing is unpickled; or `file.py:factory` or
-            `package.module:factory`, whose code is run. Or the folds of one training, as the path
-            that named them or as a list of models or checkpoints: they become one model, whose
-            scores are the mean of theirs.
+            `package.module:factory`, whose code is run; or a `.onnx` file, of which no code is run.
+            Or the folds of one training, as the path that named them or as a list of models or
+            checkpoints: they become one model, whose scores are the mean of theirs.
         device: where the model is put, and where a factory's module is probed.
         weights: a file of weights for a factory's module, opened with `weights_only=True`.
-        example: inputs for `capsx.wrap`, if the factory returns a bare module. They give
-            its input size and its baseline.
+        example: inputs for `capsx.wrap`, for an ONNX file or a factory's bare module. They
+            give its input size and its baseline.
 
     Raises:
         CapsxError: if a file is damaged or does not fit, if a checkpoint needs a plugin that is
@@ -112,10 +123,13 @@ def load(
         chosen = choose_device(device)
         file = Path(weights).expanduser() if weights else None
         return from_factory_for(str(path), file, example, chosen)
-    if weights or example is not None:
-        argument = "weights=" if weights else "example="
+    if weights:
+        raise CapsxError("Give weights= only with a file.py:factory model; this file has its own.")
+    if is_wrapped_on_loading(path):
+        return load_onnx(Path(path).expanduser(), example, choose_device(device))
+    if example is not None:
         raise CapsxError(
-            f"Give {argument} only with a file.py:factory model; a checkpoint has its own."
+            "Give example= only with a file.py:factory model or an ONNX file; a checkpoint has its own."
         )
     folds = None if _is_checkpoint_beside_folds(path) else load_folds(path, device)
     return Ensemble(folds) if folds else checkpoint.load(path, device)

@@ -21,7 +21,7 @@ _RENAMING = re.compile(r"([^:=]+(?::[^=]+=[^=,]*(?:,[^=]+=[^=,]*)*)?|[^=]+)=(.+)
 def benchmark(
     out: options.OutFolder,
     grid: Annotated[Path | None, Argument(help="A TOML grid. Flags override its keys.")] = None,
-    model: Annotated[Names, Option(help="A checkpoint, or file.py:factory.")] = None,
+    model: Annotated[Names, Option(help="A checkpoint, an ONNX file, or file.py:factory.")] = None,
     weights: Annotated[Names, Option(help="For each file.py:factory model, in order.")] = None,
     architecture: Annotated[Names, Option(help="To train. [default: all, without --model]")] = None,
     router: Annotated[Names, Option(help="A name, or all. [default: each one's own]")] = None,

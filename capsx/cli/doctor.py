@@ -10,7 +10,7 @@ from capsx.cli import options
 
 def doctor(
     model: Annotated[
-        str | None, Argument(help="A checkpoint, or file.py:factory, to check.")
+        str | None, Argument(help="A checkpoint, an ONNX file or file.py:factory, to check.")
     ] = None,
     weights: options.Weights = None,
 ) -> None:

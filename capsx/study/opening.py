@@ -20,7 +20,7 @@ from capsx.data.matching import for_folds, for_model
 from capsx.data.splits.seen import Recogniser, UnseenPart, unseen_part, without_seen
 from capsx.data.splits.splitter import grouped
 from capsx.data.views import View
-from capsx.loading import is_factory, load_model, load_model_for
+from capsx.loading import is_wrapped_on_loading, load_model, load_model_for
 from capsx.runtime.modes import check_model
 from capsx.training.checkpoint import check_finished, load_finished
 from capsx.training.fold_checkpoints import load_folds, out_of_fold
@@ -84,7 +84,7 @@ def with_axes_of(model: Any, data: Any) -> Any:
     """Arrays and torch data sets as a data set, since only a model can tell what their axes are."""
     if isinstance(data, str | os.PathLike | Dataset):
         return data
-    if isinstance(model, str | os.PathLike) and not is_factory(model):
+    if isinstance(model, str | os.PathLike) and not is_wrapped_on_loading(model):
         model = load_model(os.fspath(model), None, "cpu")
     return as_dataset(data, model=model if isinstance(model, Architecture) else None)
 
@@ -134,7 +134,7 @@ def open_for_command(
     source: str, weights: Path | None, device: str, name: str, invert: bool, **reading: Any
 ) -> tuple[Architecture, Dataset]:
     """The model or the set of folds that `predict` or `explain` was given, and its data set."""
-    if is_factory(source):
+    if is_wrapped_on_loading(source):
         data = open_data(name, None, **reading)
         return load_model_for(data, source, weights, device, invert=invert), data
     model = load_model(source, weights, device)
@@ -146,7 +146,7 @@ def finished_model(
 ) -> Architecture:
     """A model to score: itself, its checkpoint, or its factory's with examples from `data`."""
     if isinstance(given, str | os.PathLike):
-        if is_factory(given) or weights:
+        if is_wrapped_on_loading(given) or weights:
             given = load_model_for(data or (), given, weights, device)
         else:
             given = load_finished(given, device)

@@ -22,7 +22,7 @@ from capsx.data.matching import for_model
 from capsx.data.splits.fold_lists import SUFFIX
 from capsx.data.splits.seen import UnseenPart, unseen_part
 from capsx.data.views import View
-from capsx.loading import is_factory
+from capsx.loading import is_factory, is_wrapped_on_loading
 from capsx.runner.plan import train_table
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.sources import DataSource, folds_of, number_repeats, open_sources
@@ -255,9 +255,10 @@ def _ready_models(grid: Grid, data: Dataset | None, device: str) -> list[tuple[s
     weights_files = iter(grid.weights)
     labels, models = [], []
     for label, given in labelled:
-        if _names_a_factory(given):
+        if is_wrapped_on_loading(given):
+            weights = next(weights_files, None) if _names_a_factory(given) else None
             # It waits for its turn off the device.
-            model = finished_model(given, data, next(weights_files, None), device).cpu()
+            model = finished_model(given, data, weights, device).cpu()
         elif not isinstance(given, Ensemble) and (folds := load_folds(given)):
             model = Ensemble(folds)
         else:
@@ -271,7 +272,9 @@ def _name_of(given: Any, model: Architecture) -> str:
     if not isinstance(given, str | os.PathLike):
         return model.folds[0].name if isinstance(model, Ensemble) else model.name
     name = Path(given).name
-    return name.removesuffix(".safetensors").removesuffix(SUFFIX).removesuffix(SCORES_SUFFIX)
+    for suffix in (".safetensors", ".onnx", SUFFIX, SCORES_SUFFIX):
+        name = name.removesuffix(suffix)
+    return name
 
 
 def _names_a_factory(given: Any) -> bool:
