@@ -114,7 +114,7 @@ def _as_images(example: Any, transform: Any) -> Iterator[Examples]:
             "transform= must be a function of one image, such as torchvision's Compose, or "
             f'"stretch", but got {transform!r}.'
         )
-    items = list(_each_image(example))
+    items = list(each_image(example))
     first = one_image(items[0], "example")
     if not callable(transform):
         plain = Preprocessing(len(first), (first.shape[1], first.shape[2]), stretches=stretches)
@@ -125,10 +125,10 @@ def _as_images(example: Any, transform: Any) -> Iterator[Examples]:
         yield Examples(torch.stack(images), reading)
 
 
-def _each_image(example: Any) -> Iterator[Any]:
+def each_image(example: Any) -> Iterator[Any]:
     if isinstance(example, list | tuple) and example:
         for item in example:
-            yield from _each_image(item)
+            yield from each_image(item)
     elif isinstance(example, str | os.PathLike):
         yield from (file.path for file in even_sample(FileFinder().find(example), EXAMPLES))
     elif getattr(example, "ndim", 0) == 4 and len(example):

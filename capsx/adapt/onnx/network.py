@@ -1,0 +1,153 @@
+"""A torch module that runs an ONNX graph with onnx2fx's operators.
+
+onnx2fx's own modules are generated Python source, which holds names from the file and does not
+pickle. Here its calls are kept as data.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import torch
+from onnx2fx.graph_builder import GraphBuilder
+from onnx2fx.op_registry import get_handler
+from torch import Tensor, fx, nn
+
+from capsx.adapt.onnx.editing import Draft
+from capsx.adapt.onnx.layout import Layout
+from capsx.adapt.onnx.reading import name_of
+from capsx.core import CapsxError
+from capsx.core.errors import describe
+
+#: Operators whose further inputs are shapes or axes, which are quickest as lists.
+_TAKING_LISTS = {"Reshape", "Squeeze", "Unsqueeze", "Slice", "Tile", "Expand", "ReduceSum"}
+#: The inputs that hold numbers which are not learnt, by operator.
+_NOT_WEIGHTS = {"BatchNormalization": (3, 4), "OneHot": (1, 2), "Resize": (1, 2), "Gather": (0,)}
+
+
+class _Result(NamedTuple):
+    """Stands for an operator's input or for what one of its calls gave."""
+
+    place: int
+
+
+class Operator(nn.Module):
+    """One node of the graph, with its weights."""
+
+    def __init__(self, node: onnx.NodeProto, draft: Draft, stored: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.title, self.outputs = name_of(node), list(node.output)
+        names = [name for name in dict.fromkeys(node.input) if name]
+        self.inputs = [name for name in names if name not in draft.constants]
+        builder = GraphBuilder(
+            onnx.ModelProto(opset_import=[onnx.helper.make_opsetid("", draft.opset)])
+        )
+        given = {name: builder.graph.placeholder("given") for name in self.inputs}
+        builder.env.update(given)
+        self.own: list[str] = []  #: the names of its parameters and buffers
+        for name in (name for name in names if name in draft.constants):
+            value, place = draft.constants[name], list(node.input).index(name)
+            if node.op_type in _TAKING_LISTS and place > 0:
+                builder.env[name] = value.tolist()
+                continue
+            builder.env[name] = builder.graph.placeholder("given")
+            self.own.append(f"input_{place}")
+            tensor = torch.from_numpy(value.copy())
+            if _are_weights(value) and place not in _NOT_WEIGHTS.get(node.op_type, ()):
+                setattr(self, self.own[-1], stored.setdefault(name, nn.Parameter(tensor)))
+            else:
+                self.register_buffer(self.own[-1], tensor)
+            if not tensor.is_floating_point():  # some operators read their settings from here
+                builder.initializer_map[name] = tensor
+        result = get_handler(node.op_type, "", draft.opset)(builder, node)
+        places = {each: _Result(place) for place, each in enumerate(builder.graph.nodes)}
+        self.result = places[result].place
+        self.calls = []
+        for call in (each for each in places if each.op != "placeholder"):
+            if call.op != "call_function":
+                raise NotImplementedError("it is not made of plain functions")
+            args, keywords = fx.map_arg((call.args, call.kwargs), places.__getitem__)
+            self.calls.append((call.target, _plain(args), _plain(keywords)))
+
+    def forward(self, *inputs: Tensor) -> Any:
+        known = [*inputs, *(getattr(self, name) for name in self.own)]
+        for function, args, keywords in self.calls:
+            known.append(function(*_filled(args, known), **_filled(keywords, known)))
+        return known[self.result]
+
+
+def _are_weights(value: np.ndarray) -> bool:
+    return value.dtype.kind == "f" and value.size > 1 and bool((value != value.flat[0]).any())
+
+
+def _plain(argument: Any) -> Any:
+    """With ordinary lists and dictionaries in place of fx's, which cannot be copied."""
+    if isinstance(argument, dict):
+        return {key: _plain(each) for key, each in argument.items()}
+    if isinstance(argument, list) or type(argument) is tuple:
+        return [_plain(each) for each in argument]
+    return argument
+
+
+def _filled(argument: Any, known: list[Any]) -> Any:
+    kind = type(argument)
+    if kind is _Result:
+        return known[argument.place]
+    if kind is list:
+        return [_filled(each, known) for each in argument]
+    if kind is dict:
+        return {key: _filled(each, known) for key, each in argument.items()}
+    return argument
+
+
+class OnnxNetwork(nn.Module):
+    """Takes inputs as capsx lays them out, and gives a decoder's images in the same way."""
+
+    def __init__(self, draft: Draft, layout: Layout) -> None:
+        super().__init__()
+        self.layout, self.outputs = layout, draft.outputs
+        self.label = 0  #: the class that stands in for each input of labels
+        stored: dict[str, Tensor] = {}
+        for node in draft.nodes:
+            try:
+                operator = Operator(node, draft, stored)
+            except Exception as error:  # the converter's own, of any kind
+                raise CapsxError(
+                    f"capsx does not support the node {name_of(node)}: {describe(error)}"
+                ) from error
+            name = re.sub(r"\W+", "_", node.name, flags=re.ASCII).strip("_") or node.op_type
+            is_taken = hasattr(self, name) or name == "last_uses"
+            self.add_module(f"{name}_{len(self._modules)}_" if is_taken else name, operator)
+        #: For each tensor the last operator that needs it, after which its memory is freed.
+        self.last_uses = {
+            name: title
+            for title, operator in self._operators()
+            for name in operator.inputs
+            if name not in self.outputs
+        }
+
+    def _operators(self) -> list[tuple[str, Operator]]:
+        return [(name, each) for name, each in self._modules.items() if isinstance(each, Operator)]
+
+    def values(self, images: Tensor, keeps_all: bool = False) -> dict[str, Tensor]:
+        """The graph's outputs by their names, and with `keeps_all` its other tensors too."""
+        values = self.layout.file_inputs(images, self.label)
+        for title, operator in self._operators():
+            try:
+                result = operator(*[values[name] for name in operator.inputs])
+            except (RuntimeError, TypeError, ValueError, IndexError) as error:
+                if type(error).__module__ != "builtins":  # such as running out of memory
+                    raise
+                raise RuntimeError(f"the node {operator.title} failed: {error}") from error
+            results = result if isinstance(result, tuple | list) else [result]
+            values.update(zip(operator.outputs, results, strict=False))
+            for name in () if keeps_all else operator.inputs:
+                if self.last_uses.get(name) == title:
+                    del values[name]
+        return values
+
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
+        values = self.values(images)
+        outputs = tuple(self.layout.as_capsx_has_it(values[name]) for name in self.outputs)
+        return outputs if len(outputs) > 1 else outputs[0]
