@@ -42,6 +42,7 @@ nav:
   - Guides:
       - tutorial.md
       - own-model.md
+      - keras.md
       - explaining.md
       - data.md
       - signals-and-volumes.md
