@@ -38,9 +38,9 @@ def wrap_file(path: Path, example: Any, device: torch.device) -> Wrapped:
     on_noise = inputs.run(reference, layout, noise)
     draft = Draft(file, on_noise)
     inputs.refuse_unlike_training(layout, draft.sample)
-    rewrite(draft)
+    rewrite(draft, len(layout.shape) - 1)
     network = OnnxNetwork(draft, layout)
-    checked = inputs.batch_of(images, min(len(images), _CHECKED))
+    checked = inputs.batch_of(images, _CHECKED)
     reference.check(network, checked, inputs.run(reference, layout, checked))
     reference.check(network, noise, on_noise)
 
@@ -62,6 +62,7 @@ def wrap_file(path: Path, example: Any, device: torch.device) -> Wrapped:
     if layout.labels:
         _refuse_if_scores_need_labels(model, noise.to(device), layout, path)
     model.loaded_from = str(path)
+    model.found.pop("device", None)  # it would speak of the converter's code
     model.found["input"] = _describe(layout)
     announce(model)
     return model

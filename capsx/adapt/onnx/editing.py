@@ -80,6 +80,8 @@ class Draft:
             node.input[:] = [sources.get(name, name) for name in node.input]
             if node.op_type == "Identity":
                 sources[node.output[0]] = node.input[0]
+                if node.output[0] in self.sample:
+                    self.sample[node.input[0]] = self.sample[node.output[0]]
         needed, kept = set(self.outputs), []
         for node in reversed(self.nodes):
             if needed.intersection(node.output) - self.constants.keys():

@@ -38,7 +38,9 @@ class Inputs:
         batch, *self.sizes = _sizes(self.main)  #: 0 where a size is free
         self.fixed_batch = batch or None
         if math.prod(size or 1 for size in _sizes(self.main)) > _MOST_VALUES:
-            raise CapsxError(f"A batch for {path} has over {_MOST_VALUES} values, which is too many.")
+            raise CapsxError(
+                f"A batch for {path} has over {_MOST_VALUES} values, which is too many."
+            )
         self.takes_bytes = _dtype(self.main) == torch.uint8
         if self.takes_bytes:  # the graph's own cast then changes nothing, and gradients pass
             self.main.type.tensor_type.elem_type = onnx.TensorProto.FLOAT

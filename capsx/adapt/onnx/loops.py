@@ -134,8 +134,9 @@ class _Map:
                 for name, term in zip(node.input, terms.split(","), strict=True)
             ]
             attributes["equation"] = f"{','.join(marked)}->Z{result}"
-        elif operator == "Reshape":
-            inputs[1] = draft.constant([0, *self.first[node.output[0]].shape])
+        elif operator in ("Reshape", "Squeeze", "Unsqueeze", "Flatten"):
+            target = draft.constant([0, *self.first[node.output[0]].shape])
+            return self._add("Reshape", inputs[0], target)
         elif operator == "Transpose" and "perm" in attributes:
             attributes["perm"] = [0, *shifted(attributes["perm"])]
         elif operator == "Softmax":
@@ -146,9 +147,9 @@ class _Map:
             inputs[1] = draft.constant([1, *fixed[1]])
         elif operator == "Slice" and len(fixed) > 3 and fixed[3] is not None:
             inputs[3] = draft.constant(np.array(shifted(fixed[3]), fixed[3].dtype))
-        elif operator.startswith(("Reduce", "Squeeze", "Unsqueeze")) and "axes" in attributes:
+        elif operator.startswith("Reduce") and "axes" in attributes:
             attributes["axes"] = shifted(attributes["axes"])
-        elif operator.startswith(("Reduce", "Squeeze", "Unsqueeze")) and fixed[-1] is not None:
+        elif operator.startswith("Reduce") and fixed[-1] is not None:
             inputs[1] = draft.constant(shifted(fixed[-1]))
         else:
             raise self._refusal(f"it holds {name_of(node)}")

@@ -15,6 +15,7 @@ from onnx2fx.op_registry import get_handler
 from torch import Tensor, fx, nn
 
 from capsx.adapt.onnx.editing import Draft
+from capsx.adapt.onnx.layers import torch_layer
 from capsx.adapt.onnx.layout import Layout
 from capsx.adapt.onnx.reading import name_of
 from capsx.core import CapsxError
@@ -33,18 +34,16 @@ class _Result(NamedTuple):
 
 
 class Operator(nn.Module):
-    """One node of the graph, with its weights."""
+    """A node for which torch has no layer, with its weights."""
 
     def __init__(self, node: onnx.NodeProto, draft: Draft, stored: dict[str, Tensor]) -> None:
         super().__init__()
-        self.title, self.outputs = name_of(node), list(node.output)
         names = [name for name in dict.fromkeys(node.input) if name]
-        self.inputs = [name for name in names if name not in draft.constants]
         builder = GraphBuilder(
             onnx.ModelProto(opset_import=[onnx.helper.make_opsetid("", draft.opset)])
         )
-        given = {name: builder.graph.placeholder("given") for name in self.inputs}
-        builder.env.update(given)
+        for name in _computed_inputs(node, draft):
+            builder.env[name] = builder.graph.placeholder("given")
         self.own: list[str] = []  #: the names of its parameters and buffers
         for name in (name for name in names if name in draft.constants):
             value, place = draft.constants[name], list(node.input).index(name)
@@ -77,6 +76,10 @@ class Operator(nn.Module):
         return known[self.result]
 
 
+def _computed_inputs(node: onnx.NodeProto, draft: Draft) -> list[str]:
+    return [name for name in dict.fromkeys(node.input) if name and name not in draft.constants]
+
+
 def _are_weights(value: np.ndarray) -> bool:
     return value.dtype.kind == "f" and value.size > 1 and bool((value != value.flat[0]).any())
 
@@ -101,6 +104,13 @@ def _filled(argument: Any, known: list[Any]) -> Any:
     return argument
 
 
+class _Step(NamedTuple):
+    module: str
+    title: str
+    inputs: list[str]
+    outputs: list[str]
+
+
 class OnnxNetwork(nn.Module):
     """Takes inputs as capsx lays them out, and gives a decoder's images in the same way."""
 
@@ -109,41 +119,38 @@ class OnnxNetwork(nn.Module):
         self.layout, self.outputs = layout, draft.outputs
         self.label = 0  #: the class that stands in for each input of labels
         stored: dict[str, Tensor] = {}
+        self.steps: list[_Step] = []
+        #: For each tensor the last module that needs it, after which its memory is freed.
+        self.last_uses: dict[str, str] = {}
         for node in draft.nodes:
             try:
-                operator = Operator(node, draft, stored)
+                operator = torch_layer(node, draft) or Operator(node, draft, stored)
             except Exception as error:  # the converter's own, of any kind
                 raise CapsxError(
                     f"capsx does not support the node {name_of(node)}: {describe(error)}"
                 ) from error
             name = re.sub(r"\W+", "_", node.name, flags=re.ASCII).strip("_") or node.op_type
-            is_taken = hasattr(self, name) or name == "last_uses"
-            self.add_module(f"{name}_{len(self._modules)}_" if is_taken else name, operator)
-        #: For each tensor the last operator that needs it, after which its memory is freed.
-        self.last_uses = {
-            name: title
-            for title, operator in self._operators()
-            for name in operator.inputs
-            if name not in self.outputs
-        }
-
-    def _operators(self) -> list[tuple[str, Operator]]:
-        return [(name, each) for name, each in self._modules.items() if isinstance(each, Operator)]
+            while hasattr(self, name):
+                name += f"_{len(self.steps)}"
+            self.add_module(name, operator)
+            inputs = _computed_inputs(node, draft)
+            self.steps.append(_Step(name, name_of(node), inputs, list(node.output)))
+            self.last_uses |= {each: name for each in inputs if each not in self.outputs}
 
     def values(self, images: Tensor, keeps_all: bool = False) -> dict[str, Tensor]:
         """The graph's outputs by their names, and with `keeps_all` its other tensors too."""
         values = self.layout.file_inputs(images, self.label)
-        for title, operator in self._operators():
+        for step in self.steps:
             try:
-                result = operator(*[values[name] for name in operator.inputs])
+                result = getattr(self, step.module)(*[values[name] for name in step.inputs])
             except (RuntimeError, TypeError, ValueError, IndexError) as error:
                 if type(error).__module__ != "builtins":  # such as running out of memory
                     raise
-                raise RuntimeError(f"the node {operator.title} failed: {error}") from error
+                raise RuntimeError(f"the node {step.title} failed: {error}") from error
             results = result if isinstance(result, tuple | list) else [result]
-            values.update(zip(operator.outputs, results, strict=False))
-            for name in () if keeps_all else operator.inputs:
-                if self.last_uses.get(name) == title:
+            values.update(zip(step.outputs, results, strict=False))
+            for name in () if keeps_all else step.inputs:
+                if self.last_uses.get(name) == step.module:
                     del values[name]
         return values
 

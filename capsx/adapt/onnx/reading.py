@@ -87,10 +87,7 @@ def _refuse_unsupported(model: onnx.ModelProto, path: Path) -> None:
     if unsupported:
         advice = "Write that step with other operations, and export again."
         if any("PartitionedCall" in operator for operator in unsupported):
-            advice = (
-                "Keras exports a grouped Conv2D so. Before building the network, set "
-                "Conv2D._jit_compiled_convolution_op = Conv2D.convolution_op."
-            )
+            advice = 'Keras exports a grouped Conv2D so. See "When it fails" in docs/keras.md.'
         raise CapsxError(
             f"{path} has operators that capsx does not support, at the nodes "
             f"{', '.join(unsupported.values())}. {advice}"

@@ -12,15 +12,18 @@ _OPEN_END = 10**9
 _NOT_FOLDED = {"ConstantOfShape", "Softmax", "Exp", "Expand", "Tile", "Loop"}
 
 
-def rewrite(draft: Draft) -> None:
+def rewrite(draft: Draft, num_axes: int) -> None:
     _fold_constants(draft)
     rewrite_loops(draft)
     draft.tidy()
     for step in (
         _drop_whole_slice,
+        _name_squeezed_axes,
         _unguard_norm,
         _join_softmax,
         _multiply_votes,
+        _pad_apart,
+        *([_convolve_signal] if num_axes == 1 else []),
         _crop_transposed_convolution,
         _restore_first_couplings,
     ):
@@ -44,6 +47,14 @@ def _drop_whole_slice(draft: Draft, node: NodeProto) -> None:
     starts, ends, *rest = (draft.constants[name] for name in node.input[1:])
     if not starts.any() and (ends >= _OPEN_END).all() and all((s == 1).all() for s in rest[1:]):
         draft.become(node, "Identity", node.input[0])
+
+
+def _name_squeezed_axes(draft: Draft, node: NodeProto) -> None:
+    """A bare `tf.squeeze` would also remove the axis of a batch of one."""
+    if node.op_type == "Squeeze" and len(node.input) == 1:
+        axes = np.flatnonzero(np.array(draft.sample[node.input[0]].shape) == 1)
+        inputs = [node.input[0], draft.constant(axes)]
+        draft.become(node, *(["Squeeze", *inputs] if len(axes) else ["Identity", inputs[0]]))
 
 
 def _unguard_norm(draft: Draft, node: NodeProto) -> None:
@@ -115,6 +126,45 @@ def _multiply_votes(draft: Draft, node: NodeProto) -> None:
         matrix = draft.constant(weights.reshape(weights.shape[:2]).T)
         votes = draft.add(node, "MatMul", poses, matrix)
         draft.become(node, "Transpose", votes, perm=[0, last, *range(1, last)])
+
+
+def _pad_apart(draft: Draft, node: NodeProto) -> None:
+    """A torch convolution pads both ends of an axis alike, and Keras's "same" may not."""
+    if node.op_type != "Conv":
+        return
+    attributes = attributes_of(node)
+    mode = attributes.pop("auto_pad", b"NOTSET")
+    kernel = np.array(draft.sample[node.input[1]].shape[2:])
+    starts, ends = np.reshape(attributes.pop("pads", [0] * 2 * len(kernel)), (2, -1))
+    if mode.startswith(b"SAME"):
+        size, steps = draft.sample[node.input[0]].shape[2:], draft.sample[node.output[0]].shape[2:]
+        reach = (np.array(steps) - 1) * attributes.get("strides", 1) + 1
+        total = np.maximum(reach + (kernel - 1) * attributes.get("dilations", 1) - size, 0)
+        starts = total // 2 if mode == b"SAME_UPPER" else total - total // 2
+        ends = total - starts
+    given = node.input[0]
+    if (starts == ends).all():
+        attributes["pads"] = [*starts.tolist(), *ends.tolist()]
+    else:
+        given = draft.add(node, "Pad", given, draft.constant([0, 0, *starts, 0, 0, *ends]))
+    draft.become(node, "Conv", given, *filter(None, node.input[1:]), **attributes)
+
+
+def _convolve_signal(draft: Draft, node: NodeProto) -> None:
+    """A Conv1D is exported as a 2-D convolution of one row."""
+    weights = draft.constants.get(node.input[1]) if node.op_type == "Conv" else None
+    if weights is None or weights.ndim != 4 or weights.shape[2] != 1:
+        return
+    attributes = attributes_of(node)
+    pads = attributes.pop("pads", [0] * 4)
+    if draft.sample[node.output[0]].shape[2] != 1 or attributes.get("strides", [1])[0] != 1:
+        return
+    for name in attributes.keys() & {"strides", "dilations", "kernel_shape"}:
+        attributes[name] = attributes[name][1:]
+    rows, kernel = draft.constant([2]), draft.constant(weights[:, :, 0])
+    signal = draft.add(node, "Squeeze", node.input[0], rows)
+    result = draft.add(node, "Conv", signal, kernel, *node.input[2:], pads=pads[1::2], **attributes)
+    draft.become(node, "Unsqueeze", result, rows)
 
 
 def _crop_transposed_convolution(draft: Draft, node: NodeProto) -> None:
