@@ -36,12 +36,13 @@ def wrap_file(path: Path, example: Any, device: torch.device) -> Wrapped:
     count = inputs.fixed_batch or 3
     noise = torch.rand(count, *layout.shape, generator=torch.Generator().manual_seed(0))
     on_noise = inputs.run(reference, layout, noise)
-    draft = Draft(file, on_noise)
+    checked = inputs.batch_of(images, _CHECKED)
+    on_example = inputs.run(reference, layout, checked)
+    draft = Draft(file, on_noise, on_example)
     inputs.refuse_unlike_training(layout, draft.sample)
     rewrite(draft, len(layout.shape) - 1)
     network = OnnxNetwork(draft, layout)
-    checked = inputs.batch_of(images, _CHECKED)
-    reference.check(network, checked, inputs.run(reference, layout, checked))
+    reference.check(network, checked, on_example)
     reference.check(network, noise, on_noise)
 
     baseline = images.mean(dim=(0, *range(2, images.ndim))).tolist()

@@ -22,13 +22,17 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
 class Draft:
     """The nodes in running order. A rewritten node keeps its output's name and value."""
 
-    def __init__(self, model: onnx.ModelProto, sample: dict[str, Any]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, sample: dict[str, Any], other_sample: dict[str, Any]
+    ) -> None:
         self.opset = opset_of(model)
         self.nodes: list[NodeProto] = [copy.deepcopy(node) for node in model.graph.node]
         self.constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
         self.outputs = [output.name for output in model.graph.output]
         #: The value of each of the file's tensors in one pass.
         self.sample = self.constants | sample
+        #: Their shapes in a pass of another batch size, if the file takes one.
+        self.other_shapes = {name: getattr(v, "shape", ()) for name, v in other_sample.items()}
         self._makers = {name: node for node in self.nodes for name in node.output}
         self._numbers = count()
 
@@ -73,6 +77,14 @@ class Draft:
     def become(self, node: NodeProto, operator: str, *inputs: str, **attributes: Any) -> None:
         node.CopyFrom(helper.make_node(operator, inputs, node.output[:1], node.name, **attributes))
 
+    def nodes_for(self, outputs: list[str]) -> list[NodeProto]:
+        needed, kept = set(outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output) - self.constants.keys():
+                kept.append(node)
+                needed.update(filter(None, node.input))
+        return kept[::-1]
+
     def tidy(self) -> None:
         """Bypass each Identity, and drop what no output needs."""
         sources: dict[str, str] = {}
@@ -82,11 +94,7 @@ class Draft:
                 sources[node.output[0]] = node.input[0]
                 if node.output[0] in self.sample:
                     self.sample[node.input[0]] = self.sample[node.output[0]]
-        needed, kept = set(self.outputs), []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.output) - self.constants.keys():
-                kept.append(node)
-                needed.update(filter(None, node.input))
-        self.nodes = kept[::-1]
+        self.nodes = self.nodes_for(self.outputs)
+        needed = {name for node in self.nodes for name in node.input}
         self.constants = {name: value for name, value in self.constants.items() if name in needed}
         self._makers = {name: node for node in self.nodes for name in node.output}

@@ -46,6 +46,14 @@ class Inputs:
             self.main.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
         if _dtype(self.main) != torch.float32:
             raise CapsxError(f"{path} takes {_dtype(self.main)}. Export it for float32 inputs.")
+        for other in others:
+            sizes = _sizes(other)
+            if not sizes or sizes[0] != batch or len(sizes) > 3:
+                raise CapsxError(
+                    f"{path} has a further input, {other.name!r}, which is no batch of labels. "
+                    "Keras 3 exports the statistics of a Normalization layer so: see "
+                    '"When it fails" in docs/keras.md.'
+                )
         self.labels = tuple(
             LabelInput(each.name, tuple(size or 1 for size in _sizes(each)[1:]), _dtype(each))
             for each in others

@@ -24,8 +24,15 @@ _NORMS: dict[int, Any] = {
 _HIGHEST_CAP = 1000
 
 
+class _Contiguous(nn.Module):
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return values.contiguous()
+
+
 def torch_layer(node: NodeProto, draft: Draft) -> nn.Module | None:
     """A layer of the node's first input, if all its others are stored."""
+    if node.op_type == "Contiguous":  # a rewrite's own operator
+        return _Contiguous()
     if len(node.input) < 2 or [name in draft.constants for name in node.input].count(False) != 1:
         return None
     if node.input[0] in draft.constants or len(node.output) > 1:

@@ -4,6 +4,7 @@ onnx2fx's own modules are generated Python source, which holds names from the fi
 pickle. Here its calls are kept as data.
 """
 
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -67,12 +68,16 @@ class Operator(nn.Module):
             if call.op != "call_function":
                 raise NotImplementedError("it is not made of plain functions")
             args, keywords = fx.map_arg((call.args, call.kwargs), places.__getitem__)
-            self.calls.append((call.target, _plain(args), _plain(keywords)))
+            function = call.target
+            if node.op_type == "Div" and _is_float(draft.sample.get(node.output[0])):
+                function = torch.div  # the converter's asks for the type in every pass
+            self.calls.append((function, _plain(args), _plain(keywords)))
 
     def forward(self, *inputs: Tensor) -> Any:
-        known = [*inputs, *(getattr(self, name) for name in self.own)]
+        known = [*inputs, *[getattr(self, name) for name in self.own]]
         for function, args, keywords in self.calls:
-            known.append(function(*_filled(args, known), **_filled(keywords, known)))
+            given = [known[a.place] if type(a) is _Result else _filled(a, known) for a in args]
+            known.append(function(*given, **(keywords and _filled(keywords, known))))
         return known[self.result]
 
 
@@ -80,8 +85,12 @@ def _computed_inputs(node: onnx.NodeProto, draft: Draft) -> list[str]:
     return [name for name in dict.fromkeys(node.input) if name and name not in draft.constants]
 
 
+def _is_float(value: np.ndarray | None) -> bool:
+    return value is not None and value.dtype.kind == "f"
+
+
 def _are_weights(value: np.ndarray) -> bool:
-    return value.dtype.kind == "f" and value.size > 1 and bool((value != value.flat[0]).any())
+    return _is_float(value) and value.size > 1 and bool((value != value.flat[0]).any())
 
 
 def _plain(argument: Any) -> Any:
@@ -122,7 +131,13 @@ class OnnxNetwork(nn.Module):
         self.steps: list[_Step] = []
         #: For each tensor the last module that needs it, after which its memory is freed.
         self.last_uses: dict[str, str] = {}
-        for node in draft.nodes:
+        #: The outputs that are no reconstruction, and how many steps those need.
+        sizes = {name: math.prod(draft.sample[name].shape[1:]) for name in draft.outputs}
+        self.scoring = [name for name, size in sizes.items() if size != math.prod(layout.shape)]
+        self.scoring = self.scoring or self.outputs
+        first = draft.nodes_for(self.scoring)
+        self.scoring_steps, taken = len(first), set(map(id, first))
+        for node in [*first, *(node for node in draft.nodes if id(node) not in taken)]:
             try:
                 operator = torch_layer(node, draft) or Operator(node, draft, stored)
             except Exception as error:  # the converter's own, of any kind
@@ -137,12 +152,15 @@ class OnnxNetwork(nn.Module):
             self.steps.append(_Step(name, name_of(node), inputs, list(node.output)))
             self.last_uses |= {each: name for each in inputs if each not in self.outputs}
 
-    def values(self, images: Tensor, keeps_all: bool = False) -> dict[str, Tensor]:
+    def values(
+        self, images: Tensor, keeps_all: bool = False, steps: int | None = None
+    ) -> dict[str, Tensor]:
         """The graph's outputs by their names, and with `keeps_all` its other tensors too."""
         values = self.layout.file_inputs(images, self.label)
-        for step in self.steps:
+        modules: dict[str, Any] = self._modules  # far quicker than getattr
+        for step in self.steps[:steps]:
             try:
-                result = getattr(self, step.module)(*[values[name] for name in step.inputs])
+                result = modules[step.module](*[values[name] for name in step.inputs])
             except (RuntimeError, TypeError, ValueError, IndexError) as error:
                 if type(error).__module__ != "builtins":  # such as running out of memory
                     raise
@@ -154,7 +172,11 @@ class OnnxNetwork(nn.Module):
                     del values[name]
         return values
 
-    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
-        values = self.values(images)
-        outputs = tuple(self.layout.as_capsx_has_it(values[name]) for name in self.outputs)
+    def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor | tuple[Tensor, ...]:
+        """A decoder runs only if labels are given. Their values do not matter, as with `wrap`."""
+        names, steps = self.scoring, self.scoring_steps
+        if labels is not None:
+            names, steps = self.outputs, len(self.steps)
+        values = self.values(images, steps=steps)
+        outputs = tuple(self.layout.as_capsx_has_it(values[name]) for name in names)
         return outputs if len(outputs) > 1 else outputs[0]

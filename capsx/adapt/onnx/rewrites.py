@@ -3,11 +3,10 @@
 import numpy as np
 from onnx import NodeProto
 
+from capsx.adapt.onnx import shortcuts
 from capsx.adapt.onnx.editing import MOVES, PRODUCTS, Draft, attributes_of
 from capsx.adapt.onnx.loops import rewrite_loops
 
-#: Exporters write an open end of a slice as this or more.
-_OPEN_END = 10**9
 #: Folding these would hide routing's first iteration, or repeat weights.
 _NOT_FOLDED = {"ConstantOfShape", "Softmax", "Exp", "Expand", "Tile", "Loop"}
 
@@ -17,7 +16,8 @@ def rewrite(draft: Draft, num_axes: int) -> None:
     rewrite_loops(draft)
     draft.tidy()
     for step in (
-        _drop_whole_slice,
+        shortcuts.drop_whole_slice,
+        shortcuts.store_target_shape,
         _name_squeezed_axes,
         _unguard_norm,
         _join_softmax,
@@ -26,6 +26,8 @@ def rewrite(draft: Draft, num_axes: int) -> None:
         *([_convolve_signal] if num_axes == 1 else []),
         _crop_transposed_convolution,
         _restore_first_couplings,
+        shortcuts.multiply_without_copies,
+        shortcuts.gather_votes_once,
     ):
         for node in list(draft.nodes):
             step(draft, node)
@@ -38,15 +40,6 @@ def _fold_constants(draft: Draft) -> None:
         is_fixed = all(name in draft.constants for name in node.input if name)
         if is_fixed and node.op_type not in _NOT_FOLDED and not node.op_type.startswith("Random"):
             draft.constants |= {name: draft.sample[name] for name in node.output if name}
-
-
-def _drop_whole_slice(draft: Draft, node: NodeProto) -> None:
-    """TensorFlow slices every axis of `x[:, None]`."""
-    if node.op_type != "Slice" or not all(name in draft.constants for name in node.input[1:]):
-        return
-    starts, ends, *rest = (draft.constants[name] for name in node.input[1:])
-    if not starts.any() and (ends >= _OPEN_END).all() and all((s == 1).all() for s in rest[1:]):
-        draft.become(node, "Identity", node.input[0])
 
 
 def _name_squeezed_axes(draft: Draft, node: NodeProto) -> None:

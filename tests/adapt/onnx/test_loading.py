@@ -63,7 +63,7 @@ def test_habits_of_keras_code(habits, batch, tmp_path):
 def test_the_decoder_draws_the_chosen_class_with_channels_first(tmp_path):
     file, labels = capsule_network("labels", "decoder"), [2, 0, 1]
     model = load_onnx(saved(file, tmp_path))
-    drawn = model.decoder(model.trace(IMAGES[:3]).capsules, torch.tensor(labels))
+    drawn = model.decoder(model.trace(IMAGES[:3]).capsules * torch.eye(3)[labels, :, None])
     expected = runtime_outputs(file, IMAGES[:3], labels=labels)[1]
     torch.testing.assert_close(drawn, expected.movedim(-1, 1))
 
