@@ -1,8 +1,13 @@
 """The examples in docstrings run as tests, each in an empty folder."""
 
+from importlib.util import find_spec
+
 import pytest
 
 from capsx import registry
+
+if not all(map(find_spec, ("onnx", "onnx2fx", "onnxruntime"))):
+    collect_ignore = ["capsx/adapt/onnx", "tests/support/onnx_graphs.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -62,6 +62,7 @@ def wrap_file(path: Path, example: Any, device: torch.device) -> Wrapped:
     )
     if layout.labels:
         _refuse_if_scores_need_labels(model, noise.to(device), layout, path)
+    model.caller.may_name_devices = False
     model.loaded_from = str(path)
     model.found.pop("device", None)  # it would speak of the converter's code
     model.found["input"] = _describe(layout)

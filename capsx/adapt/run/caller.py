@@ -79,6 +79,7 @@ class Caller(nn.Module):
         self.fixed_batch = False  #: whether a larger batch must be split to that size too
         self.one_at_a_time = False  #: whether images must not share a pass
         self.takes_channels_last = False  #: whether that layout was found to change no result
+        self.may_name_devices = True  #: False if no code of the user's runs in the module
         self.device_notes: dict[str, str] = {}  #: the `notes` of the recorded passes
 
     @property

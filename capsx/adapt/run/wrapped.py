@@ -1,7 +1,7 @@
 """Someone else's network, as an Architecture."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -195,7 +195,9 @@ class Wrapped(Architecture):
         seen: dict[object, Tensor] = {}
         taps = {place.where for place in places if isinstance(place.where, Tap)}
         noting: Swaps = [(tap, partial(_note, seen, tap)) for tap in taps]
-        with Swapping(self.scores.reattaching() + swaps + noting, self.caller.placement):
+        swaps = self.scores.reattaching() + swaps + noting
+        is_watched = swaps or self.caller.may_name_devices or not images.is_cpu
+        with Swapping(swaps, self.caller.placement) if is_watched else nullcontext():
             output = self.caller.call(images, quickest=True)
         seen.update(tensors_in(output))
         if any(isinstance(place, Elements) and place.where not in seen for place in places):

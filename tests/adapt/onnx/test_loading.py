@@ -16,7 +16,7 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx2fx")
 
-from support.onnx_graphs import GraphWriter, capsule_network, saved  # noqa: E402
+from support.onnx_graphs import GraphWriter, capsule_network, saved, value_info  # noqa: E402
 
 IMAGES = torch.rand(7, 3, 12, 12, generator=torch.Generator().manual_seed(1))
 
@@ -128,6 +128,13 @@ def test_refusals(habits, keywords, message, tmp_path):
         load_onnx(saved(capsule_network(*habits, **keywords), tmp_path))
 
 
+def test_statistics_that_were_exported_as_inputs_are_refused(tmp_path):
+    file = capsule_network(first_steps=lambda graph, x: graph.Sub(x, "mean"))
+    file.graph.input.append(value_info("mean", [1, 1, 1, 3]))
+    with pytest.raises(CapsxError, match=r"'mean', which is no batch of labels"):
+        load_onnx(saved(file, tmp_path))
+
+
 def test_an_example_with_its_channels_last_is_never_misread(tmp_path):
     with pytest.raises(CapsxError, match=r"\(3, 12, 12\), with the channels first"):
         load_onnx(saved(capsule_network(), tmp_path), IMAGES[:, :, :10].movedim(1, -1))
@@ -202,6 +209,7 @@ def test_networks_that_keras_exported(name, data_root):
         pytest.skip("the data root has no keras folder")
     stored = np.load(path.with_suffix(".npz"))
     images = torch.tensor(stored["inputs"]).movedim(-1, 1)
+    assert load_onnx(path).vote_sum.exact  # on grey, one of them scores 0.0007
     model = load_onnx(path, images)
     check_capsule_network(model, images, torch.tensor(stored["scores"]))
     assert ("decoder" in model.capabilities) == (name == "norm_and_decoder")

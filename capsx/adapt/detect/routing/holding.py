@@ -14,7 +14,7 @@ from capsx.adapt.record.graph import Node, calls_of, moved_from, reach
 from capsx.adapt.record.taps import Tap
 from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.wrapped import Wrapped
-from capsx.core import CapsxError, VoteSum
+from capsx.core import CapsxError, VoteSum, resized
 from capsx.core.errors import describe
 from capsx.drawing.words import counted
 from capsx.runtime.seeding import seeded
@@ -22,6 +22,8 @@ from capsx.toolkit.vote_sums import measure_vote_sum
 
 #: These are held too, though what they give need not add up to 1.
 _WEIGHING = {"softmax", "log_softmax", "exp", "sigmoid"}
+#: Below this, the ε under a length's root is a share of the score that no vote explains.
+_FAINT_SCORE = 0.01
 
 
 def detect_routing(model: Wrapped, recording: Recording, hints: Hints) -> None:
@@ -39,7 +41,7 @@ def check_freezing(model: Wrapped, recording: Recording) -> None:
             model.findings.add(Finding.FIXED_BATCH)
             model.caller.smallest_batch, model.caller.fixed_batch = len(recording.images), True
         model.provides.add("frozen")
-        vote_sum = _try_freezing(model, recording.images[:1])
+        vote_sum = _try_freezing(model, _telling_image(model, recording.images))
     else:
         vote_sum = VoteSum(held=False, exact=False, reason="no squash was found")
 
@@ -76,6 +78,18 @@ def _routes_image_by_image(recording: Recording) -> bool:
     count = len(recording.images)
     shapes = [squash.before.value.shape for squash in recording.squashes]
     return any(all(size % count for size in shape) for shape in shapes)
+
+
+@torch.no_grad()
+def _telling_image(model: Wrapped, images: Tensor) -> Tensor:
+    """The first, unless it hardly stirs the model, as a grey one may not. Then the one that does."""
+    with seeded(0, model.device):
+        if model.num_axes != 2 or not model(images[:1]).max() < _FAINT_SCORE:
+            return images[:1]
+        channels, *size = model.input_shape
+        grids = [torch.rand(2, channels, side, side).round() for side in (4, 8, 16)]
+        images = torch.cat([images, *(resized(grid, size).to(images) for grid in grids)])
+        return images[model(images).amax(dim=1).nan_to_num(0).argmax()][None]
 
 
 def _try_freezing(model: Wrapped, image: Tensor) -> VoteSum:
