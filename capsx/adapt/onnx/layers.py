@@ -43,7 +43,8 @@ def torch_layer(node: NodeProto, draft: Draft) -> nn.Module | None:
     if node.op_type == "Conv":
         return _convolution(stored, attributes)
     if node.op_type == "MatMul" and stored[0].ndim == 2:
-        linear = nn.Linear(*stored[0].shape, bias=False, device="meta")
+        inputs, outputs = stored[0].shape
+        linear = nn.Linear(inputs, outputs, bias=False, device="meta")
         return _filled(linear, weight=stored[0].T)
     if node.op_type == "BatchNormalization":
         kind = _NORMS[draft.sample[node.output[0]].ndim]

@@ -116,7 +116,7 @@ class _Map:
 
     def _for_all_turns(self, node: NodeProto, inputs: list[str]) -> str:
         operator, attributes, draft = node.op_type, attributes_of(node), self.draft
-        ranks = [np.ndim(self.first.get(name)) for name in node.input]
+        ranks = [np.ndim(self.first.get(name, 0)) for name in node.input]
         fixed = [draft.constants.get(name) for name in inputs]
 
         def shifted(axes: Any) -> list[int]:

@@ -60,7 +60,9 @@ class Operator(nn.Module):
                 self.register_buffer(self.own[-1], tensor)
             if not tensor.is_floating_point():  # some operators read their settings from here
                 builder.initializer_map[name] = tensor
-        result = get_handler(node.op_type, "", draft.opset)(builder, node)
+        handler = get_handler(node.op_type, "", draft.opset)
+        assert handler, "a file with other operators has been refused"
+        result = handler(builder, node)
         places = {each: _Result(place) for place, each in enumerate(builder.graph.nodes)}
         self.result = places[result].place
         self.calls = []
