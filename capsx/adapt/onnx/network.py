@@ -4,6 +4,7 @@ onnx2fx's own modules are generated Python source, which holds names from the fi
 pickle. Here its calls are kept as data.
 """
 
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from onnx2fx.op_registry import get_handler
 from torch import Tensor, fx, nn
 
 from capsx.adapt.onnx.editing import Draft
+from capsx.adapt.onnx.layers import torch_layer
 from capsx.adapt.onnx.layout import Layout
 from capsx.adapt.onnx.reading import name_of
 from capsx.core import CapsxError
@@ -33,18 +35,16 @@ class _Result(NamedTuple):
 
 
 class Operator(nn.Module):
-    """One node of the graph, with its weights."""
+    """A node for which torch has no layer, with its weights."""
 
     def __init__(self, node: onnx.NodeProto, draft: Draft, stored: dict[str, Tensor]) -> None:
         super().__init__()
-        self.title, self.outputs = name_of(node), list(node.output)
         names = [name for name in dict.fromkeys(node.input) if name]
-        self.inputs = [name for name in names if name not in draft.constants]
         builder = GraphBuilder(
             onnx.ModelProto(opset_import=[onnx.helper.make_opsetid("", draft.opset)])
         )
-        given = {name: builder.graph.placeholder("given") for name in self.inputs}
-        builder.env.update(given)
+        for name in _computed_inputs(node, draft):
+            builder.env[name] = builder.graph.placeholder("given")
         self.own: list[str] = []  #: the names of its parameters and buffers
         for name in (name for name in names if name in draft.constants):
             value, place = draft.constants[name], list(node.input).index(name)
@@ -60,7 +60,9 @@ class Operator(nn.Module):
                 self.register_buffer(self.own[-1], tensor)
             if not tensor.is_floating_point():  # some operators read their settings from here
                 builder.initializer_map[name] = tensor
-        result = get_handler(node.op_type, "", draft.opset)(builder, node)
+        handler = get_handler(node.op_type, "", draft.opset)
+        assert handler, "a file with other operators has been refused"
+        result = handler(builder, node)
         places = {each: _Result(place) for place, each in enumerate(builder.graph.nodes)}
         self.result = places[result].place
         self.calls = []
@@ -68,17 +70,29 @@ class Operator(nn.Module):
             if call.op != "call_function":
                 raise NotImplementedError("it is not made of plain functions")
             args, keywords = fx.map_arg((call.args, call.kwargs), places.__getitem__)
-            self.calls.append((call.target, _plain(args), _plain(keywords)))
+            function = call.target
+            if node.op_type == "Div" and _is_float(draft.sample.get(node.output[0])):
+                function = torch.div  # the converter's asks for the type in every pass
+            self.calls.append((function, _plain(args), _plain(keywords)))
 
     def forward(self, *inputs: Tensor) -> Any:
-        known = [*inputs, *(getattr(self, name) for name in self.own)]
+        known = [*inputs, *[getattr(self, name) for name in self.own]]
         for function, args, keywords in self.calls:
-            known.append(function(*_filled(args, known), **_filled(keywords, known)))
+            given = [known[a.place] if type(a) is _Result else _filled(a, known) for a in args]
+            known.append(function(*given, **(keywords and _filled(keywords, known))))
         return known[self.result]
 
 
+def _computed_inputs(node: onnx.NodeProto, draft: Draft) -> list[str]:
+    return [name for name in dict.fromkeys(node.input) if name and name not in draft.constants]
+
+
+def _is_float(value: np.ndarray | None) -> bool:
+    return value is not None and value.dtype.kind == "f"
+
+
 def _are_weights(value: np.ndarray) -> bool:
-    return value.dtype.kind == "f" and value.size > 1 and bool((value != value.flat[0]).any())
+    return _is_float(value) and value.size > 1 and bool((value != value.flat[0]).any())
 
 
 def _plain(argument: Any) -> Any:
@@ -101,6 +115,13 @@ def _filled(argument: Any, known: list[Any]) -> Any:
     return argument
 
 
+class _Step(NamedTuple):
+    module: str
+    title: str
+    inputs: list[str]
+    outputs: list[str]
+
+
 class OnnxNetwork(nn.Module):
     """Takes inputs as capsx lays them out, and gives a decoder's images in the same way."""
 
@@ -109,45 +130,55 @@ class OnnxNetwork(nn.Module):
         self.layout, self.outputs = layout, draft.outputs
         self.label = 0  #: the class that stands in for each input of labels
         stored: dict[str, Tensor] = {}
-        for node in draft.nodes:
+        self.steps: list[_Step] = []
+        #: For each tensor the last module that needs it, after which its memory is freed.
+        self.last_uses: dict[str, str] = {}
+        #: The outputs that are no reconstruction, and how many steps those need.
+        sizes = {name: math.prod(draft.sample[name].shape[1:]) for name in draft.outputs}
+        self.scoring = [name for name, size in sizes.items() if size != math.prod(layout.shape)]
+        self.scoring = self.scoring or self.outputs
+        first = draft.nodes_for(self.scoring)
+        self.scoring_steps, taken = len(first), set(map(id, first))
+        for node in [*first, *(node for node in draft.nodes if id(node) not in taken)]:
             try:
-                operator = Operator(node, draft, stored)
+                operator = torch_layer(node, draft) or Operator(node, draft, stored)
             except Exception as error:  # the converter's own, of any kind
                 raise CapsxError(
                     f"capsx does not support the node {name_of(node)}: {describe(error)}"
                 ) from error
             name = re.sub(r"\W+", "_", node.name, flags=re.ASCII).strip("_") or node.op_type
-            is_taken = hasattr(self, name) or name == "last_uses"
-            self.add_module(f"{name}_{len(self._modules)}_" if is_taken else name, operator)
-        #: For each tensor the last operator that needs it, after which its memory is freed.
-        self.last_uses = {
-            name: title
-            for title, operator in self._operators()
-            for name in operator.inputs
-            if name not in self.outputs
-        }
+            while hasattr(self, name):
+                name += f"_{len(self.steps)}"
+            self.add_module(name, operator)
+            inputs = _computed_inputs(node, draft)
+            self.steps.append(_Step(name, name_of(node), inputs, list(node.output)))
+            self.last_uses |= {each: name for each in inputs if each not in self.outputs}
 
-    def _operators(self) -> list[tuple[str, Operator]]:
-        return [(name, each) for name, each in self._modules.items() if isinstance(each, Operator)]
-
-    def values(self, images: Tensor, keeps_all: bool = False) -> dict[str, Tensor]:
+    def values(
+        self, images: Tensor, keeps_all: bool = False, steps: int | None = None
+    ) -> dict[str, Tensor]:
         """The graph's outputs by their names, and with `keeps_all` its other tensors too."""
         values = self.layout.file_inputs(images, self.label)
-        for title, operator in self._operators():
+        modules: dict[str, Any] = self._modules  # far quicker than getattr
+        for step in self.steps[:steps]:
             try:
-                result = operator(*[values[name] for name in operator.inputs])
+                result = modules[step.module](*[values[name] for name in step.inputs])
             except (RuntimeError, TypeError, ValueError, IndexError) as error:
                 if type(error).__module__ != "builtins":  # such as running out of memory
                     raise
-                raise RuntimeError(f"the node {operator.title} failed: {error}") from error
+                raise RuntimeError(f"the node {step.title} failed: {error}") from error
             results = result if isinstance(result, tuple | list) else [result]
-            values.update(zip(operator.outputs, results, strict=False))
-            for name in () if keeps_all else operator.inputs:
-                if self.last_uses.get(name) == title:
+            values.update(zip(step.outputs, results, strict=False))
+            for name in () if keeps_all else step.inputs:
+                if self.last_uses.get(name) == step.module:
                     del values[name]
         return values
 
-    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, ...]:
-        values = self.values(images)
-        outputs = tuple(self.layout.as_capsx_has_it(values[name]) for name in self.outputs)
+    def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor | tuple[Tensor, ...]:
+        """A decoder runs only if labels are given. Their values do not matter, as with `wrap`."""
+        names, steps = self.scoring, self.scoring_steps
+        if labels is not None:
+            names, steps = self.outputs, len(self.steps)
+        values = self.values(images, steps=steps)
+        outputs = tuple(self.layout.as_capsx_has_it(values[name]) for name in names)
         return outputs if len(outputs) > 1 else outputs[0]
