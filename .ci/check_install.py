@@ -90,7 +90,13 @@ def use_ray() -> None:
     assert results.rows and not results.failed, results.failed
 
 
-FEATURES = {"backbones": use_backbones, "dicom": use_dicom, "nifti": use_nifti, "onnx": use_onnx, "ray": use_ray}
+FEATURES = {
+    "backbones": use_backbones,
+    "dicom": use_dicom,
+    "nifti": use_nifti,
+    "onnx": use_onnx,
+    "ray": use_ray,
+}
 
 
 def refusal_of(extra: str) -> str:

@@ -11,7 +11,9 @@ from capsx.cli import options
 def compare(
     first: Annotated[
         str,
-        Argument(help="A checkpoint, an ONNX file, file.py:factory, or the path of a set of folds."),
+        Argument(
+            help="A checkpoint, an ONNX file, file.py:factory, or the path of a set of folds."
+        ),
     ],
     second: Annotated[str, Argument(help="Likewise. Differences are first minus second.")],
     dataset: options.DatasetName = "digits",

@@ -20,11 +20,14 @@ PaperFormat = Annotated[
     Format, Option(help="With pdf or svg, every figure is also written to paper/figures/.")
 ]
 Model = Annotated[
-    str, Argument(help="A checkpoint, an ONNX file, file.py:factory, or the path of a set of folds.")
+    str,
+    Argument(help="A checkpoint, an ONNX file, file.py:factory, or the path of a set of folds."),
 ]
 ModelOrFolds = Annotated[
     list[str],
-    Argument(help="A checkpoint, an ONNX file or file.py:factory; or all folds, or the --out that named them."),
+    Argument(
+        help="A checkpoint, an ONNX file or file.py:factory; or all folds, or the --out that named them."
+    ),
 ]
 Weights = Annotated[Path | None, Option(help="Weights for a file.py:factory model.")]
 OutFolder = Annotated[Path, Option(help="The folder to write to.")]
