@@ -77,7 +77,7 @@ class Inputs:
             if example is None:
                 raise CapsxError(
                     f"{self.path} takes inputs of any size, so capsx cannot tell that of its "
-                    "training. Give example=, or --dataset, or export it for that size."
+                    "training. Give example= or a data set, or export it for that size."
                 )
             own = next(prepared_examples(example, None, len(shape) - 1)).images.shape[1:]
             shape = [size or other for size, other in zip(shape, own, strict=True)]
