@@ -126,7 +126,7 @@ def load(
     if weights:
         raise CapsxError("Give weights= only with a file.py:factory model; this file has its own.")
     if is_wrapped_on_loading(path):
-        return load_onnx(Path(path).expanduser(), example, choose_device(device))
+        return load_onnx(Path(path), example, choose_device(device))
     if example is not None:
         raise CapsxError(
             "Give example= only with a file.py:factory model or an ONNX file; a checkpoint has its own."
