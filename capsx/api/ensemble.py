@@ -42,6 +42,7 @@ class Ensemble(Architecture):
             for fold in self.folds
         )
         self.classes, self.gradient_fault = copy.copy(first.classes), first.gradient_fault
+        self.task = first.task.mean_of([fold.task for fold in folds])
         self.baseline = torch.stack([member.baseline for member in self.members]).mean(dim=0)
         self.seen_images = united_records([member.seen_images for member in self.members])
         self.history = {
@@ -119,7 +120,7 @@ class _InWiderRange(Architecture):
         self.black = (low - wider[0]) / (wider[1] - wider[0])
         self.span = (high - low) / (wider[1] - wider[0])
         self.fold, self.classes, self.centres = fold, fold.classes, fold.centres
-        self.blueprint = fold.blueprint
+        self.blueprint, self.task = fold.blueprint, fold.task
         self.baseline = self.black + self.span * fold.baseline
         record: SeenImages | None = fold.seen_images
         self.seen_images = record and rescaled_record(record, self.black, self.span)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from capsx.core import Architecture
+from capsx.core import Architecture, Dataset, Task
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,14 @@ class FoldModels:
     @property
     def are_folds(self) -> bool:
         return len(self.models) > 1
+
+    def task_on(self, data: Dataset | None = None) -> Task:
+        """The task that decides on all N images, each as the model of its fold does."""
+        task = self.models[0].task
+        if self.are_folds:
+            tasks = [model.task for model in self.models]
+            task = task.out_of_fold(tasks, torch.from_numpy(self.of_image))
+        return task.on_data(data.task) if data is not None and data.labelled else task
 
     @property
     def scoring(self) -> str | None:

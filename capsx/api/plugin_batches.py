@@ -51,7 +51,11 @@ class PluginBatches:
         checked_scores(scores, model, len(images), checks)
         return Batch(
             images=images,
-            targets=scores.argmax(dim=1) if self.targets is None else rows_of(self.targets, given),
+            targets=(
+                model.task.default_class(scores)
+                if self.targets is None
+                else rows_of(self.targets, given)
+            ),
             scores=scores,
             baseline=per_channel(model.baseline, model.num_axes).to(images, copy=True),
             seed=self.seed,

@@ -40,5 +40,9 @@ from .routed_layers import RoutedLayer as RoutedLayer
 from .router import ChildLayout as ChildLayout
 from .router import Routed as Routed
 from .router import Router as Router
+from .tasks.multilabel import Multilabel as Multilabel
+from .tasks.single_label import Multiclass as Multiclass
+from .tasks.single_label import Ordinal as Ordinal
+from .tasks.task import Task as Task
 from .votes import Votes as Votes
 from .votes import Windows as Windows

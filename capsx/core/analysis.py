@@ -12,6 +12,7 @@ from capsx.core.architecture import Architecture
 from capsx.core.batch import ImageBatch
 from capsx.core.dataset import Dataset
 from capsx.core.hookspecs import Section
+from capsx.core.tasks.task import Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,6 +40,9 @@ class AnalysisRun(ABC):
     models: Sequence[Architecture]
     #: (N,), each image's index in `models`.
     folds: np.ndarray
+    #: Turns the (N, J) `scores` into predictions, each image's as the model of its fold does. For
+    #: some of the images use `task.of_images(indices)`, and inside `stream` the model's own task.
+    task: Task
     #: (N,), each image's index in the data that the user gave, before seen images were set apart.
     given_indices: np.ndarray
     #: The results of the analyses that ran before this one in `inspect`, by name.

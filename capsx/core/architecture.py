@@ -16,6 +16,9 @@ from capsx.core.preprocessing import Preprocessing
 from capsx.core.routed_layers import Capsules, RoutedLayer
 from capsx.core.router import Router
 from capsx.core.routing_trace import layers_of_couplings, routed_layers
+from capsx.core.tasks.naming import task_of_labels
+from capsx.core.tasks.single_label import MULTICLASS
+from capsx.core.tasks.task import Task
 from capsx.core.votes import uniform_couplings, watching_routers
 
 #: What a model may offer and a plugin may require.
@@ -111,15 +114,17 @@ def margin_loss(scores: Tensor, labels: Tensor) -> Tensor:
     Equation 4 of [Sabour, Frosst and Hinton 2017](https://arxiv.org/abs/1710.09829).
 
     Returns:
-        The mean over images, from (B, J) scores and (B,) labels.
+        The mean over images, from (B, J) scores and their labels. An unknown label adds nothing.
 
     Examples:
         >>> margin_loss(torch.tensor([[0.4, 0.1]]), torch.tensor([0]))
         tensor(0.2500)
     """
-    present = torch.zeros_like(scores).scatter(1, labels[:, None], 1.0)
+    task, class_count = task_of_labels(labels), scores.shape[1]
+    present = task.present(labels, class_count).to(scores)
+    absent = task.known(labels, class_count).to(scores) - present
     too_short = present * F.relu(0.9 - scores) ** 2
-    too_long = 0.5 * (1 - present) * F.relu(scores - 0.1) ** 2
+    too_long = 0.5 * absent * F.relu(scores - 0.1) ** 2
     return (too_short + too_long).sum(dim=1).mean()
 
 
@@ -176,6 +181,8 @@ class Architecture(nn.Module):
     floats_per_image = 0
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
+    #: How its scores become predictions. Training gives it that of its data.
+    task: Task = MULTICLASS
     #: What capsx trained it on, or chose its best epoch on; None if there is no record.
     seen_images: SeenImages | None = None
 
@@ -269,10 +276,11 @@ class Architecture(nn.Module):
         return loss + 0.392 * F.mse_loss(self.decode(trace.capsules, labels), images)
 
     def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
-        """Decode (B, J, D) capsules with all zeroed but those of `classes`, each (B,)."""
+        """Decode (B, J, D) capsules with all zeroed but those of `classes`, each as labels are."""
         if self.decoder is None:
             raise NotApplicable(f"Cannot decode: {self.why_not('decoder')}.")
-        kept = capsules.new_zeros(capsules.shape[:2]).scatter(1, torch.stack(classes, dim=1), 1.0)
+        named = [task_of_labels(each).present(each, capsules.shape[1]) for each in classes]
+        kept = torch.stack(named).any(dim=0).to(capsules)
         return self.decoder(capsules * kept[..., None])
 
     @property

@@ -25,7 +25,7 @@ class ImageBatch:
 
     images: Tensor  #: (B, C, *S); images are in [0, 1], on the model's device
     indices: Tensor  #: (B,) on the CPU, their places in the data
-    labels: Tensor | None  #: (B,) on the CPU; None if the images are not of a data set
+    labels: Tensor | None  #: (B,) or (B, J) on the CPU; None if the images are not of a data set
     fold: int  #: which of the folds' models has them, from 0
     batch_size: int  #: the most images to put through the model at once
 

@@ -10,12 +10,15 @@ from torch import Tensor
 from capsx.core.axes import input_noun
 from capsx.core.errors import CapsxError, NotApplicable
 from capsx.core.preprocessing import Preprocessing, input_floats
+from capsx.core.tasks.naming import task_from, task_of_labels
+from capsx.core.tasks.single_label import MULTICLASS
+from capsx.core.tasks.task import NO_LABEL, Task
 
-#: What an item has in place of a class index, in data that has no labels. It is no class.
-NO_LABEL = -1
+#: An image with its class index, or with a (J,) row of labels if it may have several.
+Item = tuple[Tensor, int | Tensor]
 
 
-class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
+class Dataset(torch.utils.data.Dataset[Item]):
     """Labelled images: `data[i]` is a (C, H, W) float image in [0, 1] and a class index.
 
     It may instead be a (C, L) signal or a (C, D, H, W) volume, of any finite values.
@@ -26,6 +29,8 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
 
     classes: Sequence[str]
     name = "data"
+    #: What its labels mean. With `Multilabel()`, an item has a (J,) row in place of a class index.
+    task: Task = MULTICLASS
     #: False for images alone. Asking for `labels` is then an error, and items have -1 for a class.
     labelled = True
     #: An image counts as correct if its label is among this many top classes.
@@ -60,14 +65,14 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define __len__")
 
-    def __iter__(self) -> Iterator[tuple[Tensor, int]]:
+    def __iter__(self) -> Iterator[Item]:
         return (self[index] for index in range(len(self)))
 
     @cached_property
     def labels(self) -> Tensor:
-        """(N,). Set this in the constructor where it is known without reading the images."""
+        """(N,) or (N, J). Set this in the constructor where it is known without reading the images."""
         self.require_labels("This")
-        return torch.tensor([int(label) for _, label in self], dtype=torch.long)
+        return _stacked_labels([label for _, label in self])
 
     def require_labels(self, work: str) -> None:
         """Raise `NotApplicable` if there are none. `work` begins its sentence, as "Training"."""
@@ -76,7 +81,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
 
     def label_name(self, index: int) -> str | None:
         """An image's true class; None if the data has no labels."""
-        return self.classes[int(self.labels[index])] if self.labelled else None
+        return self.task.label_name(self.labels[index], self.classes) if self.labelled else None
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
@@ -106,9 +111,9 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, int]]):
         return None
 
     def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """(B, C, H, W) images and (B,) labels, on the CPU wherever the items are."""
+        """(B, C, H, W) images and their labels, on the CPU wherever the items are."""
         images, labels = zip(*(self[index] for index in indices), strict=True)
-        return checked_batch(self, torch.stack(images), torch.tensor(list(map(int, labels))))
+        return checked_batch(self, torch.stack(images), _stacked_labels(labels))
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """All images in order, `size` at a time."""
@@ -130,6 +135,12 @@ def item_labels(data: Dataset, indices: Sequence[int]) -> Tensor:
     return torch.full((len(indices),), NO_LABEL, device="cpu")
 
 
+def item_label(data: Dataset, index: int) -> int | Tensor:
+    """What one item has beside its image."""
+    label = item_labels(data, [index])[0]
+    return label if label.ndim else int(label)
+
+
 def drop_labels(data: Dataset) -> None:
     """Make a data set of capsx's own classes unlabelled, with no way to ask for its labels."""
     data.labelled, data.classes = False, []
@@ -142,23 +153,29 @@ def redefines(data: Dataset, base: type[Dataset], *methods: str) -> bool:
 
 
 class ArrayDataset(Dataset):
-    """Images held in memory as (N, C, H, W), uint8 or floats in [0, 1]."""
+    """Images held in memory as (N, C, H, W), uint8 or floats in [0, 1].
 
-    def __init__(self, images: Tensor, labels: Tensor, classes: Sequence[str]) -> None:
+    Labels are (N,) class indices. With (N, J), a column of 0 and 1 for each class, it is multilabel.
+    """
+
+    def __init__(
+        self,
+        images: Tensor,
+        labels: Tensor,
+        classes: Sequence[str],
+        task: Task | str | None = None,
+    ) -> None:
         if len(images) != len(labels):
             raise CapsxError(f"There are {len(images)} images but {len(labels)} labels.")
-        if len(labels) and not 0 <= labels.min() <= labels.max() < len(classes):
-            raise CapsxError(
-                f"Labels run from {int(labels.min())} to {int(labels.max())}; with "
-                f"{len(classes)} classes they must be from 0 to {len(classes) - 1}."
-            )
-        self.images, self.labels, self.classes = images, labels.long().cpu(), list(classes)
+        self.images, self.classes = images, list(classes)
+        self.task = task_of_labels(labels) if task is None else task_from(task)
+        self.labels = self.task.checked_labels(labels, len(classes))
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return _as_floats(self.images[index]), int(item_labels(self, [index]))
+    def __getitem__(self, index: int) -> Item:
+        return _as_floats(self.images[index]), item_label(self, index)
 
     @cached_property
     def thread_safe(self) -> bool:
@@ -175,3 +192,10 @@ class ArrayDataset(Dataset):
 
 def _as_floats(pixels: Tensor) -> Tensor:
     return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
+
+
+def _stacked_labels(labels: Sequence[Any]) -> Tensor:
+    if len(labels) and torch.as_tensor(labels[0]).numel() > 1:
+        rows = torch.stack([torch.as_tensor(label).cpu() for label in labels])
+        return task_of_labels(rows).checked_labels(rows, rows.shape[-1])
+    return torch.tensor([int(label) for label in labels], dtype=torch.long)

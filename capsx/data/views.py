@@ -9,7 +9,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import ArrayDataset, Dataset, checked_batch, item_labels, redefines
+from capsx.core.dataset import (
+    ArrayDataset,
+    Dataset,
+    Item,
+    checked_batch,
+    item_label,
+    item_labels,
+    redefines,
+)
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_values import usual_shape
@@ -43,16 +51,18 @@ class View(Dataset):
         self.source_indices = source.source_indices[self.indices]
         if (groups := groups_of(source)) is not None:
             self.groups = [groups[index] for index in self.indices.tolist()]
-        self.labelled = source.labelled
+        self.labelled, self.task = source.labelled, source.task
         if self.labelled:
             labels = source.labels.cpu()[self.indices]
-            self.labels = labels if renumber is None else renumber[labels]
+            if renumber is not None:
+                labels = self.task.renumbered(labels, renumber, len(self.classes))
+            self.labels = labels
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.prepared(index, self.preprocessing), int(item_labels(self, [index]))
+    def __getitem__(self, index: int) -> Item:
+        return self.prepared(index, self.preprocessing), item_label(self, index)
 
     def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
         if isinstance(self.source, ImageFiles | TorchDataset | View):

@@ -28,8 +28,10 @@ def stratified_order(labels: Tensor, seed: int, balanced: bool = False) -> Tenso
 
 
 def strata(data: Dataset) -> Tensor:
-    """(N,), what a sample keeps in proportion: the labels, or else one stratum of all images."""
-    return data.labels if data.labelled else torch.zeros(len(data), dtype=torch.long, device="cpu")
+    """(N,), what a sample keeps in proportion: the task's strata, or else one of all images."""
+    if data.labelled:
+        return data.task.strata(data.labels)
+    return torch.zeros(len(data), dtype=torch.long, device="cpu")
 
 
 class Limited(View):

@@ -31,6 +31,7 @@ class StreamingRun(AnalysisRun):
     ) -> None:
         self.data, self.seed, self.models, self.folds = data, seed, models.models, models.of_image
         self.given_indices = np.arange(len(data)) if given_indices is None else given_indices
+        self.task = models.task_on(data)
         self._fold_models, self._batch_size = models, batch_size
         self._scores: Tensor | None = None
         self._group_ids: np.ndarray | None = None

@@ -1,0 +1,143 @@
+"""The Task interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from capsx.core.errors import CapsxError
+
+#: In place of a label that is not known: a whole image's, or one class's among several.
+NO_LABEL = -1
+
+
+class Task(ABC):
+    """What labels mean, and how scores become predictions. A data set and a model each have one.
+
+    Labels are (N,) class indices, or (N, J) where an image may have several classes. Code that
+    reads them only through these methods works for every task.
+    """
+
+    name: ClassVar[str]
+
+    # Labels.
+
+    @abstractmethod
+    def checked_labels(self, labels: Tensor, class_count: int) -> Tensor:
+        """The labels as integers on the CPU. Raises `CapsxError` if they do not suit the task."""
+
+    @abstractmethod
+    def present(self, labels: Tensor, class_count: int) -> Tensor:
+        """(N, J) bool, the classes that each image has. Predictions may be given as labels."""
+
+    @abstractmethod
+    def known(self, labels: Tensor, class_count: int) -> Tensor:
+        """(N, J) bool, False where it is not known whether the image has the class."""
+
+    @abstractmethod
+    def renumbered(self, labels: Tensor, places: Tensor, class_count: int) -> Tensor:
+        """The labels among `class_count` classes, of which `places[j]` is the old class j."""
+
+    @abstractmethod
+    def strata(self, labels: Tensor) -> Tensor:
+        """(N,), a number for each kind of image that a sample keeps in proportion."""
+
+    def grades(self, classes: Sequence[str]) -> list[int] | None:
+        """Each class's place in their order, from 0; None if they have no order."""
+        return None
+
+    def label_name(self, label: Tensor, classes: Sequence[str]) -> str:
+        """One image's label or prediction in words, such as "sea" or "sea + sunset"."""
+        present = self.present(label[None], len(classes))[0].tolist()
+        names = [name for name, is_present in zip(classes, present, strict=True) if is_present]
+        return " + ".join(names) if names else "none"
+
+    # The decision.
+
+    @abstractmethod
+    def decide(self, scores: Tensor) -> Tensor:
+        """The predictions from (N, J) scores, in the form of labels."""
+
+    @abstractmethod
+    def class_margins(self, scores: Tensor) -> Tensor:
+        """(N, J), each score less the one that it must beat for its class to be predicted."""
+
+    @abstractmethod
+    def default_class(self, scores: Tensor) -> Tensor:
+        """(N,), the class to explain if none is named: the one with the largest margin."""
+
+    @abstractmethod
+    def correct(self, scores: Tensor, labels: Tensor, top_k: int = 1) -> Tensor:
+        """(N,) bool: whether the model is right about all that is known of each image."""
+
+    def predicted_classes(self, scores: Tensor) -> Tensor:
+        """(N, J) bool, the classes that are predicted."""
+        return self.present(self.decide(scores), scores.shape[1])
+
+    def margins(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """(N,), the margin of one class in each image."""
+        return self.class_margins(scores).gather(1, targets[:, None])[:, 0]
+
+    def explained_classes(self, scores: Tensor) -> Tensor:
+        """(N, J) bool, those that get a map: each predicted class, or else the default one."""
+        default = self.default_class(scores)[:, None]
+        return self.predicted_classes(scores).scatter(1, default, True)
+
+    # Training.
+
+    @abstractmethod
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The usual loss of a network that has no capsules, as a mean over images."""
+
+    @abstractmethod
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """(N, J), the scores that `cross_entropy` fits."""
+
+    def fitted(self, scores: Tensor, labels: Tensor) -> "Task":
+        """The task with its decision chosen on these validation images."""
+        return self
+
+    # Between data, models and files.
+
+    def for_model(self, class_count: int) -> "Task":
+        """The task that a new model gets, which can decide before it has been fitted."""
+        return self
+
+    def on_data(self, data_task: "Task") -> "Task":
+        """The task by which a model with this one is scored on data with that one.
+
+        Raises:
+            CapsxError: if one has a single label for each image, and the other has several.
+        """
+        if data_task.name != self.name:
+            raise CapsxError(
+                f"The model's task is {self.name}, and the data's is {data_task.name}. Give both "
+                "the same task=: when the data is opened, and when a network of your own is wrapped."
+            )
+        return self
+
+    def out_of_fold(self, tasks: Sequence["Task"], folds: Tensor) -> "Task":
+        """The task of N images, of which image i is decided as `tasks[folds[i]]` decides."""
+        return self
+
+    def of_images(self, rows: Any) -> "Task":
+        """The task of some of those N images. `rows` indexes them as it does their scores."""
+        return self
+
+    def mean_of(self, tasks: Sequence["Task"]) -> "Task":
+        """The task of a model whose scores are the mean of those of models with these tasks."""
+        return self
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON, for `task_from`."""
+        return {"name": self.name}
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def in_own_columns(classes: Tensor, class_count: int) -> Tensor:
+    """(N, J) bool from (N,) class indices. `NO_LABEL` has no column."""
+    return classes[:, None] == torch.arange(class_count, device=classes.device)
