@@ -99,6 +99,9 @@ class Analysis(ABC):
     spatial_axes: frozenset[int] | set[int] = frozenset({2})
     #: Set it to False if it can do without: it then runs where `run.data.labelled` is False too.
     needs_labels = True
+    #: Set it to True if it reads labels and scores only through `run.task`. If not, it is left out
+    #: where an image may have several labels.
+    takes_several_labels = False
     #: Raise this whenever its results change, so that a benchmark redoes its stored work.
     revision = 1
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsx.core.errors import CapsxError
+from capsx.core.errors import CapsxError, NotApplicable
 from capsx.core.tasks.task import NO_LABEL, Task
 
 #: Halfway between the lengths that the margin loss asks of an absent class and a present one.
@@ -23,6 +23,7 @@ class Multilabel(Task):
     """
 
     name: ClassVar[str] = "multilabel"
+    must_beat: ClassVar[str] = "its threshold"
     #: (J,) on the CPU, or (N, J) for images that are scored out of fold. A data set has none.
     thresholds: Tensor | None = None
 
@@ -58,6 +59,12 @@ class Multilabel(Task):
         sizes = torch.where(present, present.sum(dim=0), len(labels) + 1)
         return torch.where(present.any(dim=1), sizes.argmin(dim=1), labels.shape[1])
 
+    def require_one_label(self, reason: str) -> None:
+        raise NotApplicable(reason)
+
+    def at_labels(self, values: Tensor, labels: Tensor) -> Tensor:
+        return values
+
     def decide(self, scores: Tensor) -> Tensor:
         return (self.class_margins(scores) >= 0).long()
 
@@ -75,6 +82,21 @@ class Multilabel(Task):
 
     def correct(self, scores: Tensor, labels: Tensor, top_k: int = 1) -> Tensor:
         return ((self.decide(scores) == labels) | (labels == NO_LABEL)).all(dim=1)
+
+    def class_thresholds(self, scores: Tensor) -> Tensor:
+        return self._thresholds().to(scores).expand_as(scores)
+
+    def disputed(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return (self.decide(scores) != labels) & (labels != NO_LABEL)
+
+    def trials(
+        self, predicted: Tensor, correct: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A class's positives are one kind, and its negatives another. It needs both to count."""
+        has_both = (labels == 1).any(dim=0) & (labels == 0).any(dim=0)
+        counted = (labels != NO_LABEL) & (has_both | ~has_both.any())
+        images, classes = counted.nonzero().T
+        return images, 2 * classes + labels[counted], (predicted == labels)[counted]
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         losses = F.binary_cross_entropy_with_logits(

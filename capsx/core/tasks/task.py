@@ -21,6 +21,8 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
+    #: What a class's score must beat, in words: the one that its margin is measured from.
+    must_beat: ClassVar[str] = "its strongest rival"
 
     # Labels.
 
@@ -47,6 +49,13 @@ class Task(ABC):
     def grades(self, classes: Sequence[str]) -> list[int] | None:
         """Each class's place in their order, from 0; None if they have no order."""
         return None
+
+    def require_one_label(self, reason: str) -> None:  # noqa: B027 (optional)
+        """Raise `NotApplicable` with this reason if an image may have several classes."""
+
+    def at_labels(self, values: Tensor, labels: Tensor) -> Tensor:
+        """(N, J) values in the form of labels: with one label, only the labelled class's."""
+        return values.gather(1, labels[:, None])[:, 0]
 
     def label_name(self, label: Tensor, classes: Sequence[str]) -> str:
         """One image's label or prediction in words, such as "sea" or "sea + sunset"."""
@@ -84,6 +93,23 @@ class Task(ABC):
         """(N, J) bool, those that get a map: each predicted class, or else the default one."""
         default = self.default_class(scores)[:, None]
         return self.predicted_classes(scores).scatter(1, default, True)
+
+    def class_thresholds(self, scores: Tensor) -> Tensor | None:
+        """(N, J), the fixed score that each class must reach; None where the classes compete."""
+        return None
+
+    def disputed(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """(N, J) bool, each label that the model contradicts. A wrong label counts once."""
+        return self.present(labels, scores.shape[1]) & ~self.predicted_classes(scores)
+
+    def trials(
+        self, predicted: Tensor, correct: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The answers that balanced accuracy counts: each one's image, its kind, and if it is right.
+
+        The balanced accuracy is the mean, over the kinds, of the share that is right.
+        """
+        return torch.arange(len(labels), device=labels.device), labels, correct
 
     # Training.
 

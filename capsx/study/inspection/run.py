@@ -42,6 +42,11 @@ class StreamingRun(AnalysisRun):
             raise NotApplicable(reason)
         if analysis.needs_labels and not self.data.labelled:
             raise NotApplicable("it needs labels, and these images have none")
+        if not analysis.takes_several_labels:
+            self.task.require_one_label(
+                "an image may have several labels here, and it does not say that it takes those "
+                "(takes_several_labels = True)"
+            )
 
     def measure(self, name: str, analysis: Analysis) -> Any:
         """The analysis's result. Raises `NotApplicable` with the reason if it has none."""
