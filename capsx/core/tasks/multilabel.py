@@ -23,6 +23,8 @@ class Multilabel(Task):
     """
 
     name: ClassVar[str] = "multilabel"
+    chosen_on_validation: ClassVar[str] = "thresholds"
+    link: ClassVar[str] = "sigmoid"
     must_beat: ClassVar[str] = "its threshold"
     #: (J,) on the CPU, or (N, J) for images that are scored out of fold. A data set has none.
     thresholds: Tensor | None = None
@@ -106,6 +108,15 @@ class Multilabel(Task):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
+
+    def logits(self, probabilities: Tensor) -> Tensor:
+        return probabilities.logit(eps=1e-7)
+
+    def spread_loss(self, scores: Tensor, labels: Tensor, margin: float) -> Tensor:
+        """The gap lies around one level in all images, since a threshold is the same for all."""
+        lead = torch.where(labels == 1, scores - DEFAULT_THRESHOLD, DEFAULT_THRESHOLD - scores)
+        shortfall = F.relu(margin / 2 - lead) * (labels != NO_LABEL)
+        return shortfall.square().sum(dim=1).mean()
 
     def fitted(self, scores: Tensor, labels: Tensor) -> "Multilabel":
         columns = zip(scores.cpu().float().T, labels.cpu().T, strict=True)

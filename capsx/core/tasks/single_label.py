@@ -68,6 +68,14 @@ class Multiclass(Task):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)
 
+    def logits(self, probabilities: Tensor) -> Tensor:
+        return probabilities.log()
+
+    def spread_loss(self, scores: Tensor, labels: Tensor, margin: float) -> Tensor:
+        lead = scores.gather(1, labels[:, None]) - scores
+        shortfall = F.relu(margin - lead).scatter(1, labels[:, None], 0.0)
+        return shortfall.square().sum(dim=1).mean()
+
     def on_data(self, data_task: Task) -> Task:
         # An order changes no prediction, so it may come from either side. The data's comes first.
         if isinstance(data_task, Ordinal):

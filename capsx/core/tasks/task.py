@@ -21,6 +21,10 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
+    #: What `fitted` chooses, as "thresholds". Training then keeps validation images for it.
+    chosen_on_validation: ClassVar[str] = ""
+    #: The name of the function that `probabilities` applies.
+    link: ClassVar[str] = "softmax"
     #: What a class's score must beat, in words: the one that its margin is measured from.
     must_beat: ClassVar[str] = "its strongest rival"
 
@@ -120,6 +124,14 @@ class Task(ABC):
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor:
         """(N, J), the scores that `cross_entropy` fits."""
+
+    @abstractmethod
+    def logits(self, probabilities: Tensor) -> Tensor:
+        """(N, J), logits that have these `probabilities`."""
+
+    @abstractmethod
+    def spread_loss(self, scores: Tensor, labels: Tensor, margin: float) -> Tensor:
+        """The loss of matrix capsules, which parts present classes from absent ones by `margin`."""
 
     def fitted(self, scores: Tensor, labels: Tensor) -> "Task":
         """The task with its decision chosen on these validation images."""
