@@ -1,12 +1,19 @@
 """Accuracy and its companions, from labels and predictions alone, so that reports can use them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from capsx.core.errors import CapsxError
+from capsx.core.tasks.single_label import MULTICLASS
+from capsx.core.tasks.task import Task
+
+if TYPE_CHECKING:
+    from capsx.stats.intervals import Estimate
 
 #: A class index, or a right-or-wrong flag, for each image.
 PerImage = Tensor | np.ndarray | Sequence[int]
@@ -14,10 +21,16 @@ _MOST_NAMES_IN_A_WARNING = 5
 
 
 def is_correct(scores: Tensor, labels: Tensor, top_k: int) -> Tensor:
-    """(N,) bool: whether each label is among the `top_k` highest scores."""
-    if top_k == 1:  # among tied scores, `topk` need not pick the class that `argmax` does
-        return scores.argmax(dim=1) == labels
-    return (scores.topk(top_k, dim=1).indices == labels[:, None]).any(dim=1)
+    """(N,) bool: whether each image's one label is among the `top_k` highest scores."""
+    MULTICLASS.checked_labels(labels[:0], scores.shape[1])
+    return MULTICLASS.correct(scores, labels, top_k)
+
+
+def task_labels(labels: PerImage, task: Task) -> Tensor:
+    """As integers on the CPU. Labels of another task are refused, since they would broadcast."""
+    found = torch.from_numpy(_as_integers(labels))
+    task.checked_labels(found[:0], found.shape[-1])
+    return found
 
 
 def is_near_chance(
@@ -72,6 +85,12 @@ class AccuracySummary:
     balanced_low: float | None = None
     #: How many independent units, such as patients, the images come from.
     units: int | None = None
+    #: The share of the known labels that are right. With one label for each image, the accuracy.
+    label_accuracy: float | None = None
+    #: The task's own figures, such as `mean_auc` or `kappa`. Only `of_scores` measures them.
+    figures: Mapping[str, "Estimate"] = field(default_factory=dict, hash=False)
+    #: What the two accuracies mean, where the task has to say so.
+    definition: str = ""
 
     @classmethod
     def of_scores(
@@ -81,16 +100,20 @@ class AccuracySummary:
         classes: Sequence[str],
         top_k: int = 1,
         group_ids: PerImage | None = None,
+        *,
+        task: Task = MULTICLASS,
     ) -> "AccuracySummary":
-        """From (N, J) scores. An image is right if its label is among the `top_k` highest."""
-        return cls.of(
-            labels,
-            scores.argmax(dim=1),
-            classes,
-            is_correct(scores, labels, top_k),
-            top_k,
-            group_ids,
-        )
+        """From (N, J) scores, as the task of the model or of the run decides on them.
+
+        With one label, an image is right if that is among the `top_k` highest scores.
+        """
+        from capsx.stats.task_figures import task_figures  # SciPy is slow to import
+
+        scores, labels = scores.detach().cpu(), task_labels(labels, task)
+        ids = None if group_ids is None else _as_integers(group_ids)
+        predicted, correct = task.decide(scores), task.correct(scores, labels, top_k)
+        summary = cls.of(labels, predicted, classes, correct, top_k, ids, task=task)
+        return replace(summary, figures=task_figures(scores, labels, classes, task, ids))
 
     @classmethod
     def of(
@@ -101,37 +124,57 @@ class AccuracySummary:
         correct: PerImage | None = None,
         top_k: int = 1,
         group_ids: PerImage | None = None,
+        *,
+        task: Task = MULTICLASS,
     ) -> "AccuracySummary":
-        """From class indices. Give `correct` where more than the top class counts as right."""
-        from capsx.stats.intervals import balanced_share  # SciPy is slow to import
+        """From what `task.decide` gave. Give `correct` where more than the top class is right.
+
+        An image of which no label is known is left out.
+        """
+        from capsx.stats.answers import Answers  # SciPy is slow to import
         from capsx.stats.units import count_units
 
+        truth, decided = task_labels(labels, task), task_labels(predicted, task)
+        flags = None if correct is None else torch.from_numpy(_as_integers(correct) > 0)
         ids = None if group_ids is None else _as_integers(group_ids)
-        true_classes, top_classes = _as_integers(labels), _as_integers(predicted)
-        hits = true_classes == top_classes if correct is None else _as_integers(correct) > 0
-        balanced = balanced_accuracy(true_classes, hits)
-        unused = np.setdiff1d(true_classes, np.union1d(top_classes, true_classes[hits]))
-        present = len(np.unique(true_classes))
+        answers = Answers.of(task, truth, decided, flags, ids)
+        has, given = (task.present(each, len(classes)).numpy() for each in (truth, decided))
+        unused = has.any(axis=0) & ~given.any(axis=0) & ~has[answers.correct].any(axis=0)
+        counted, balanced = answers.counted, answers.balanced_accuracy()
+        options = answers.most_answers
+        if options <= top_k:
+            options = task.answer_count(len(classes))
         return cls(
-            accuracy=float(hits.mean()),
-            balanced_accuracy=balanced,
-            majority_share=float(np.bincount(true_classes).max() / len(true_classes)),
-            never_predicted=tuple(str(classes[index]) for index in unused.tolist()),
-            chance=min(1.0, top_k / (present if present > top_k else len(classes))),
-            balanced_low=balanced_share(hits, true_classes, ids).low,
-            units=count_units(len(hits), ids),
+            accuracy=float(answers.correct[counted].mean()),
+            balanced_accuracy=balanced.value,
+            majority_share=answers.majority_share,
+            never_predicted=tuple(str(classes[index]) for index in np.flatnonzero(unused).tolist()),
+            chance=min(1.0, top_k / options),
+            balanced_low=balanced.low,
+            units=count_units(int(counted.sum()), answers.ids_of(counted)),
+            label_accuracy=float(answers.trials.hits.mean()),
+            definition=task.accuracy_note,
         )
 
     def __str__(self) -> str:
-        return (
+        from capsx.stats.task_figures import FIGURES
+
+        accuracy = (
             f"Accuracy: {self.accuracy:.2%} (balanced accuracy {self.balanced_accuracy:.2%}, "
             f"majority's share {self.majority_share:.2%})"
         )
+        own = [
+            f"{FIGURES[name].heading}: {FIGURES[name].describe(found)}"
+            for name, found in self.figures.items()
+        ]
+        return "\n".join([*own, ". ".join(filter(None, [accuracy, self.definition.rstrip(".")]))])
 
     @property
     def is_near_chance(self) -> bool:
         """The one rule, which allows for the number of units and for uneven classes."""
-        return is_near_chance(self.accuracy, self.balanced_accuracy, self.chance, self.balanced_low)
+        # Chance is that of one label. All of an image's labels are right far less often.
+        accuracy = self.accuracy if self.label_accuracy is None else self.label_accuracy
+        return is_near_chance(accuracy, self.balanced_accuracy, self.chance, self.balanced_low)
 
     def chance_warning(self, model_name: str) -> str | None:
         """A warning if the model does little better than guessing."""

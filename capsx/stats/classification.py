@@ -9,6 +9,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from torch import Tensor
 
 from capsx.core import NOT_IN_JSON
+from capsx.core.tasks.single_label import MULTICLASS
+from capsx.core.tasks.task import Task
 from capsx.stats import intervals
 from capsx.stats.accuracy import AccuracySummary
 from capsx.stats.calibration import bin_of_each, binned_curve
@@ -137,16 +139,22 @@ def mean_auc(
 
 
 def why_not_learnt(
-    scores: Tensor, labels: Tensor, top_k: int = 1, group_ids: np.ndarray | None = None
+    scores: Tensor,
+    labels: Tensor,
+    top_k: int = 1,
+    group_ids: np.ndarray | None = None,
+    *,
+    task: Task = MULTICLASS,
 ) -> str | None:
     """A clause, unless the (N, J) scores show that the model tells the images' classes apart."""
-    classes = len(labels.unique())
-    if classes == 1:
+    if len(labels.unique(dim=0)) == 1:
         return "all the images are of one class"
-    if len(scores.argmax(dim=1).unique()) == 1:
+    predicted = task.decide(scores)
+    if len(predicted.unique(dim=0)) == 1:
         return "the model gives every image the same class"
-    names = list(map(str, range(scores.shape[1])))
-    if AccuracySummary.of_scores(scores, labels, names, top_k, group_ids).is_near_chance:
+    names, correct = list(map(str, range(scores.shape[1]))), task.correct(scores, labels, top_k)
+    summary = AccuracySummary.of(labels, predicted, names, correct, top_k, group_ids, task=task)
+    if summary.is_near_chance:
         return "these images do not show that the model does clearly better than guessing"
     return None
 

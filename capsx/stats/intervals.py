@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -31,6 +32,13 @@ class Estimate:
         if self.low is None or self.high is None:
             return f"{self.value:{form}}"
         return f"{self.value:{form}} ({self.low:{form}} to {self.high:{form}})"
+
+
+class Measured(NamedTuple):
+    """A figure with each image's term in its error, which a paired test needs."""
+
+    estimate: Estimate
+    influence: np.ndarray
 
 
 def share(hits: float, count: float) -> Estimate:
@@ -88,6 +96,30 @@ def mean_of_shares(shares: Sequence[Estimate], counts: Sequence[float]) -> Estim
     effective_count = len(counts) ** 2 / sum(1 / count for count in counts)
     pooled = share(mean * effective_count, effective_count)
     return spanning(Estimate(mean, mean - below, mean + above), pooled)
+
+
+def mean_of_correlated(estimates: Sequence[Estimate], terms: np.ndarray) -> Estimate:
+    """The mean of figures of the same units. `terms` has each unit's term in each one's error.
+
+    The distances to the figures' own bounds add as correlated errors do (Zou and Donner 2008). A
+    figure whose terms show no spread is taken to move with all the others.
+    """
+    if len(estimates) == 1:
+        return estimates[0]
+    mean = float(np.mean([each.value for each in estimates]))
+    if any(each.low is None for each in estimates):
+        return Estimate(mean)
+    values, lows, highs = np.array([(each.value, each.low, each.high) for each in estimates]).T
+    errors = np.linalg.norm(terms, axis=1)
+    scales = np.outer(errors, errors)
+    correlations = np.divide(
+        terms @ terms.T, scales, out=np.ones_like(scales), where=scales > 1e-18
+    )
+    below, above = (
+        math.sqrt(reach @ correlations.clip(0, 1) @ reach) / len(estimates)
+        for reach in (values - lows, highs - values)
+    )
+    return Estimate(mean, mean - below, mean + above)
 
 
 def spanning(first: Estimate, second: Estimate) -> Estimate:

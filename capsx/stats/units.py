@@ -25,6 +25,15 @@ def count_units(images: int, group_ids: np.ndarray | None) -> int:
     return images if group_ids is None else len(np.unique(group_ids))
 
 
+def unit_ids(images: int, group_ids: np.ndarray | None) -> np.ndarray:
+    """Each image's unit, numbered from 0."""
+    if group_ids is None:
+        return np.arange(images)
+    if len(group_ids) != images:
+        raise CapsxError(f"There are {images:,} images but {len(group_ids):,} group_ids.")
+    return np.unique(group_ids, return_inverse=True)[1]
+
+
 def ids_among(group_ids: np.ndarray | None, chosen: np.ndarray) -> np.ndarray | None:
     return None if group_ids is None else np.asarray(group_ids)[chosen]
 
@@ -33,11 +42,7 @@ class Units:
     """The units behind a mean that weighs classes equally. For a plain mean, give one class."""
 
     def __init__(self, labels: np.ndarray, group_ids: np.ndarray | None = None) -> None:
-        if group_ids is None:
-            group_ids = np.arange(len(labels))
-        if len(group_ids) != len(labels):
-            raise CapsxError(f"There are {len(labels):,} images but {len(group_ids):,} group_ids.")
-        self._unit = np.unique(group_ids, return_inverse=True)[1]
+        self._unit = unit_ids(len(labels), group_ids)
         _, self._class, self._class_sizes = np.unique(
             labels, return_inverse=True, return_counts=True
         )

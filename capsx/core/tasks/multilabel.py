@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.core.errors import CapsxError, NotApplicable
-from capsx.core.tasks.task import NO_LABEL, Task
+from capsx.core.tasks.task import NO_LABEL, ScoreReading, Task, are_logits
 
 #: Halfway between the lengths that the margin loss asks of an absent class and a present one.
 DEFAULT_THRESHOLD = 0.5
@@ -26,6 +27,16 @@ class Multilabel(Task):
     chosen_on_validation: ClassVar[str] = "thresholds"
     link: ClassVar[str] = "sigmoid"
     must_beat: ClassVar[str] = "its threshold"
+    figure_names: ClassVar[tuple[str, ...]] = (
+        "mean_auc",
+        "mean_average_precision",
+        "mean_sensitivity",
+        "mean_specificity",
+    )
+    accuracy_note: ClassVar[str] = (
+        "An image counts as right if all its known labels are, and the balanced accuracy is the "
+        "classes' mean of (sensitivity + specificity) / 2."
+    )
     #: (J,) on the CPU, or (N, J) for images that are scored out of fold. A data set has none.
     thresholds: Tensor | None = None
 
@@ -99,6 +110,20 @@ class Multilabel(Task):
         counted = (labels != NO_LABEL) & (has_both | ~has_both.any())
         images, classes = counted.nonzero().T
         return images, 2 * classes + labels[counted], (predicted == labels)[counted]
+
+    def questions(self, class_count: int) -> list[list[int]]:
+        return [[index] for index in range(class_count)]
+
+    def answer_count(self, class_count: int) -> int:
+        return 2
+
+    def read_scores(self, scores: np.ndarray) -> ScoreReading:
+        from scipy.special import expit  # SciPy is slow to import
+
+        scores, every = scores.astype(np.float64), np.ones(scores.shape, dtype=bool)
+        if are_logits(scores):
+            return ScoreReading("independent logits", expit(scores), every, scores)
+        return ScoreReading("independent", scores.clip(0, 1), every, scores)
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         losses = F.binary_cross_entropy_with_logits(

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from capsx.core.errors import CapsxError
-from capsx.core.tasks.task import NO_LABEL, Task, in_own_columns
+from capsx.core.tasks.task import NO_LABEL, ScoreReading, Task, are_logits, in_own_columns
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,27 @@ class Multiclass(Task):
             return self.decide(scores) == labels
         return (scores.topk(top_k, dim=1).indices == labels[:, None]).any(dim=1)
 
+    def questions(self, class_count: int) -> list[list[int]]:
+        return [list(range(class_count))]
+
+    def answer_count(self, class_count: int) -> int:
+        return class_count
+
+    def read_scores(self, scores: np.ndarray) -> ScoreReading:
+        """Images are ranked by a score over their sum, so that a class's rivals count against it."""
+        from scipy.special import softmax  # SciPy is slow to import
+
+        scores = scores.astype(np.float64)
+        if are_logits(scores):
+            kind, chances = "logits", softmax(scores, axis=1)
+        else:
+            sum_to_one = np.allclose(scores.sum(axis=1), 1, rtol=0, atol=1e-4)
+            kind, chances = "probabilities" if sum_to_one else "lengths", scores.clip(0, 1)
+        totals, even = chances.sum(axis=1, keepdims=True), 1 / scores.shape[1]
+        shares = np.divide(chances, totals, out=np.full_like(chances, even), where=totals > 0)
+        is_top = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+        return ScoreReading(kind, chances, is_top, shares)
+
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits, labels)
 
@@ -88,6 +110,7 @@ class Ordinal(Multiclass):
     """One class for each image, from classes that have an order, such as grades of a disease."""
 
     name: ClassVar[str] = "ordinal"
+    figure_names: ClassVar[tuple[str, ...]] = ("kappa", "mean_absolute_error")
     #: The classes' names from the lowest grade up. If it is empty, their own order is the one.
     order: tuple[str, ...] = ()
 

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,15 @@ from capsx.core.errors import CapsxError
 
 #: In place of a label that is not known: a whole image's, or one class's among several.
 NO_LABEL = -1
+
+
+class ScoreReading(NamedTuple):
+    """(N, J) scores as the summary figures read them."""
+
+    kind: str  #: what the scores are, as `Classification.score_kind` lists
+    chances: np.ndarray  #: in [0, 1], each read as the chance that the image has the class
+    claimed: np.ndarray  #: bool, the chances whose calibration is measured
+    ranked: np.ndarray  #: what orders the images for each class's AUC
 
 
 class Task(ABC):
@@ -27,6 +37,10 @@ class Task(ABC):
     link: ClassVar[str] = "softmax"
     #: What a class's score must beat, in words: the one that its margin is measured from.
     must_beat: ClassVar[str] = "its strongest rival"
+    #: The figures that are reported besides accuracy, as `capsx.stats.task_figures` names them.
+    figure_names: ClassVar[tuple[str, ...]] = ()
+    #: What the two accuracies mean, in a sentence, where a reader would not take it for granted.
+    accuracy_note: ClassVar[str] = ""
 
     # Labels.
 
@@ -115,6 +129,24 @@ class Task(ABC):
         """
         return torch.arange(len(labels), device=labels.device), labels, correct
 
+    # The summary figures. A model answers one question about an image, or one for each class.
+
+    @abstractmethod
+    def questions(self, class_count: int) -> list[list[int]]:
+        """The classes that each of the Q questions is about."""
+
+    @abstractmethod
+    def answer_count(self, class_count: int) -> int:
+        """How many answers each question has."""
+
+    def answers(self, labels: Tensor) -> Tensor:
+        """(N, Q), the number of each question's true answer, or `NO_LABEL`."""
+        return labels.reshape(len(labels), -1)
+
+    @abstractmethod
+    def read_scores(self, scores: np.ndarray) -> ScoreReading:
+        """From (N, J) scores of any kind."""
+
     # Training.
 
     @abstractmethod
@@ -179,3 +211,8 @@ class Task(ABC):
 def in_own_columns(classes: Tensor, class_count: int) -> Tensor:
     """(N, J) bool from (N,) class indices. `NO_LABEL` has no column."""
     return classes[:, None] == torch.arange(class_count, device=classes.device)
+
+
+def are_logits(scores: np.ndarray) -> bool:
+    """Whether they leave [0, 1], by more than rounding explains."""
+    return bool(scores.min() < 0 or scores.max() > 1 + 1e-4)
