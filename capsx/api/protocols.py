@@ -13,24 +13,24 @@ from capsx.core.heatmaps import heatmap
 
 
 class SoftmaxScores(Architecture):
-    """A model with a softmax over its class scores. In all else it is the `inner` model."""
+    """A model with a softmax over its class scores, if they compete. In all else it is `inner`."""
 
     def __init__(self, inner: Architecture) -> None:
         # Architecture's constructor would give it classes and a baseline of its own.
         nn.Module.__init__(self)
-        self.inner = inner
+        self.inner, self.task = inner, inner.task
         self.training, self.provides = inner.training, inner.capabilities
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.inner(images).softmax(dim=1)
+        return self.task.among_rivals(self.inner(images))
 
     def trace(self, images: Tensor, frozen: bool = False, *, routing: bool = False) -> Trace:
         asked = {name: True for name, value in [("frozen", frozen), ("routing", routing)] if value}
         trace = self.inner.trace(images, **asked)
-        return replace(trace, scores=trace.scores.softmax(dim=1))
+        return replace(trace, scores=self.task.among_rivals(trace.scores))
 
     def scores_without_routing(self, images: Tensor) -> Tensor:
-        return self.inner.scores_without_routing(images).softmax(dim=1)
+        return self.task.among_rivals(self.inner.scores_without_routing(images))
 
     def decode(self, capsules: Tensor, *classes: Tensor) -> Tensor:
         return self.inner.decode(capsules, *classes)
@@ -93,7 +93,9 @@ PROTOCOLS = {
         lambda model: model, heatmap, "the model's own score; maps are min-max scaled"
     ),
     "paper": Protocol(
-        SoftmaxScores, _over_peak, "a softmax over the class scores; maps are divided by their peak"
+        SoftmaxScores,
+        _over_peak,
+        "a softmax over the class scores, if they compete; maps are divided by their peak",
     ),
     "ranked": Protocol(
         lambda model: model,

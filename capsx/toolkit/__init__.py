@@ -40,6 +40,7 @@ from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, last_convolut
 from capsx.toolkit.capsules import exponential_squash, squash, strongest_rival
 from capsx.toolkit.captum_adapter import CaptumExplainer
 from capsx.toolkit.choosing import Choice, Chooser, explainer_named
+from capsx.toolkit.class_masks import class_mask
 from capsx.toolkit.datasets import open_dataset
 from capsx.toolkit.feature_grids import FeatureGrid
 from capsx.toolkit.layers import (
@@ -147,6 +148,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     # Scores and classes
     "pick_scores",
     "strongest_rival",
+    "class_mask",
     "margins",
     "margins_when_shifted",
     "shift_test",

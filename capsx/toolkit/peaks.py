@@ -36,8 +36,10 @@ def auto_choice(model: Architecture) -> Choice:
     return registry.create("explainer", "auto").choose(model)
 
 
-def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int) -> Peaks:
-    """For the classes that the (B, J) scores predict. Call it from a stream that has gradients.
+def auto_peaks(
+    model: Architecture, given: ImageBatch, scores: Tensor, seed: int, targets: Tensor | None = None
+) -> Peaks:
+    """For (B,) `targets`, or the classes that the (B, J) scores predict, in a stream with gradients.
 
     The features are those of the finer grids that vote-cam reads, or else of the trunk's last grid.
     They are kept from the pass that makes the maps. The batch must fit one pass of the model. No
@@ -66,7 +68,7 @@ def auto_peaks(model: Architecture, given: ImageBatch, scores: Tensor, seed: int
     scores = scores.to(images.device)
     batch = Batch(
         images=images.requires_grad_(trace is not None),
-        targets=scores.argmax(dim=1),
+        targets=model.task.default_class(scores) if targets is None else targets.to(images.device),
         scores=scores,
         baseline=per_channel(model.baseline, model.num_axes).to(images, copy=True),
         seed=seed,

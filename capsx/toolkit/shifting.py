@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from capsx.core.batch import Batch, pick
+from capsx.core.batch import Batch
 from capsx.core.domains import INPUT_GRID, Domain
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.core.metric import pixel_ranks
 from capsx.core.options import in_range
 from capsx.core.seeds import derive_seed
-from capsx.toolkit.capsules import strongest_rival
+from capsx.core.tasks.single_label import MULTICLASS
+from capsx.core.tasks.task import Task
 
 #: The share of a map's pixels, highest first, that makes its shape.
 SHARE_HIDDEN = 0.05
@@ -39,14 +40,16 @@ class ShiftTestResult:
         return self.p_values <= PASSING_LEVEL
 
 
-def margins(scores: Tensor, targets: Tensor) -> Tensor:
+def margins(scores: Tensor, targets: Tensor, task: Task = MULTICLASS) -> Tensor:
     """Return (B,): from (B, J) `scores`, each target's score less its strongest rival's.
+
+    Give the model's `task`. With several labels, the margin is over the class's threshold.
 
     Examples:
         >>> margins(torch.tensor([[0.75, 0.25, 0.5]]), torch.tensor([0]))
         tensor([0.2500])
     """
-    return pick(scores, targets) - pick(scores, strongest_rival(scores, targets))
+    return task.margins(scores, targets)
 
 
 def margins_when_shifted(
@@ -69,7 +72,7 @@ def margins_when_shifted(
         ]
         return domain.hidden(batch.images, torch.stack(moved), batch.baseline)
 
-    return batch.sweep(model, 1 + count, hidden, margins)
+    return batch.sweep(model, 1 + count, hidden, _task_of(model).margins)
 
 
 def shift_test(
@@ -84,9 +87,14 @@ def shift_test(
     in_place, moved = found[:, 0], found[:, 1:]
     rounding = _ROUNDING * batch.scores.abs().amax(dim=1)
     as_low = count - (moved > (in_place + rounding)[:, None]).sum(dim=1)  # so that NaN is a tie
-    changes_nothing = (in_place - margins(batch.scores, batch.targets)).abs() <= rounding
+    unchanged = margins(batch.scores, batch.targets, _task_of(model))
+    changes_nothing = (in_place - unchanged).abs() <= rounding
     as_low = as_low.masked_fill(is_constant(heatmap(raw)) | changes_nothing, count)
     return ShiftTestResult((moved - in_place[:, None]).mean(dim=1), (1 + as_low) / (1 + count))
+
+
+def _task_of(model: nn.Module) -> Task:
+    return getattr(model, "task", MULTICLASS)
 
 
 def _top_pixels(raw: Tensor, batch: Batch) -> Tensor:

@@ -78,6 +78,17 @@ class Multilabel(Task):
     def at_labels(self, values: Tensor, labels: Tensor) -> Tensor:
         return values
 
+    def masked_classes(self, labels: Tensor, class_count: int) -> Tensor:
+        """One mask of an image that may have several classes does not say where each of them is."""
+        labels = labels.reshape(len(labels), -1).expand(-1, class_count)  # unlabelled ones are (N,)
+        return (labels == 1) & ((labels != 0).sum(dim=1, keepdim=True) == 1)
+
+    def rival_count(self, class_count: int) -> int:
+        return 0
+
+    def among_rivals(self, scores: Tensor) -> Tensor:
+        return scores
+
     def decide(self, scores: Tensor) -> Tensor:
         return (self.class_margins(scores) >= 0).long()
 

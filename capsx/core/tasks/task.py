@@ -64,6 +64,10 @@ class Task(ABC):
     def strata(self, labels: Tensor) -> Tensor:
         """(N,), a number for each kind of image that a sample keeps in proportion."""
 
+    def masked_classes(self, labels: Tensor, class_count: int) -> Tensor:
+        """(N, J) bool, the classes whose maps may be scored against an image's one true mask."""
+        return torch.ones(len(labels), class_count, dtype=torch.bool, device=labels.device)
+
     def grades(self, classes: Sequence[str]) -> list[int] | None:
         """Each class's place in their order, from 0; None if they have no order."""
         return None
@@ -106,6 +110,14 @@ class Task(ABC):
     def margins(self, scores: Tensor, targets: Tensor) -> Tensor:
         """(N,), the margin of one class in each image."""
         return self.class_margins(scores).gather(1, targets[:, None])[:, 0]
+
+    def rival_count(self, class_count: int) -> int:
+        """How many other classes each one must beat to be predicted."""
+        return class_count - 1
+
+    def among_rivals(self, scores: Tensor) -> Tensor:
+        """(N, J), a softmax over the scores of classes that compete. Others keep their scores."""
+        return scores.softmax(dim=1)
 
     def explained_classes(self, scores: Tensor) -> Tensor:
         """(N, J) bool, those that get a map: each predicted class, or else the default one."""

@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import itertools
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +16,7 @@ from einops import repeat
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsx.core import CapsxError, Dataset, input_noun
+from capsx.core import CapsxError, Dataset, Multilabel, input_noun
 from capsx.plugins.datasets import tones
 from capsx.toolkit import derive_seed, in_range, open_dataset
 
@@ -24,6 +26,7 @@ _FEWER = {1: 4, 2: 1, 3: 10}
 _SMALLEST_SIDE = 12
 _LARGEST_SINGLE_CELL = 3
 _MOST_KEPT_BYTES = 2**28
+_PLACING_TRIES = 2000
 _Place = tuple[slice, ...]
 
 
@@ -76,16 +79,21 @@ class _FromSource(Dataset):
     def __len__(self) -> int:
         return len(self._draws)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.compose(index)[0], int(self.labels[index])
+    def __getitem__(self, index: int) -> tuple[Tensor, int | Tensor]:
+        label = self.labels[index]
+        return self.compose(index)[0], label if label.ndim else int(label)
 
     def mask(self, index: int) -> Tensor | None:
+        return self._marked(self.compose(index)[1].values())
+
+    def _marked(self, places: Iterable[_Place]) -> Tensor:
         mask = torch.zeros(self.preprocessing.size, dtype=torch.bool)
-        mask[self.compose(index)[1]] = True
+        for place in places:
+            mask[place] = True
         return mask
 
-    def compose(self, index: int) -> tuple[Tensor, _Place]:
-        """The image, and the rows and columns that hold the evidence."""
+    def compose(self, index: int) -> tuple[Tensor, dict[int, _Place]]:
+        """The image, and for each of its classes the rows and columns that hold the evidence."""
         raise NotImplementedError
 
 
@@ -123,7 +131,11 @@ class Planted(_FromSource):
     Signals and volumes have a fifth class, `none`, with no marker. Only the training split holds
     any. Without it, a model may know one marker by the absence of the others.
 
+    With `several`, the data is multilabel. Each marker has a place and a mask of its own, and there
+    is no class `none`. Training images have from none to that many markers, for the same reason.
+
     Args:
+        several: the number of different markers in each image, from 2 to 4.
         markers: `validation` gives four other patterns, on which to choose settings.
         coarse: stamp the pattern once at any size, which makes a harder test.
         kind: for signals, `burst` (the default) or `tone`.
@@ -151,6 +163,7 @@ class Planted(_FromSource):
         self,
         *arguments: Any,
         markers: Literal["default", "validation"] = "default",
+        several: int | None = None,
         coarse: bool = False,
         kind: Literal["burst", "tone"] | None = None,
         window: int | None = None,
@@ -164,6 +177,9 @@ class Planted(_FromSource):
         if kind and self.num_axes != 1:
             raise CapsxError(f"kind={kind} is for signals, which {self.source.name} does not hold.")
         self.coarse, self.markers, self.kind = coarse, markers, kind or "burst"
+        self.several = None if several is None else in_range("several", several, 2, 4)
+        if self.several:
+            self.task = Multilabel()
         self._patterns = list(_MARKERS[markers].values())
         self._kept: dict[int, Tensor] = {}
         self._name_classes()
@@ -190,15 +206,25 @@ class Planted(_FromSource):
             self.frequencies = tones.marker_frequencies(self.markers, *self.preprocessing.size)
             rate = self.preprocessing.sample_rate
             names = [tones.frequency_name(frequency, rate) for frequency in self.frequencies]
-        self.classes = names if self.num_axes == 2 else [*names, "none"]
+        self.classes = names if self.num_axes == 2 or self.several else [*names, "none"]
 
     @cached_property
     def labels(self) -> Tensor:
+        if self.several:
+            fewest = 0 if self.split == "train" else self.several
+            rows = itertools.product((1, 0), repeat=len(self._patterns))
+            sets = torch.tensor([row for row in rows if fewest <= sum(row) <= self.several])
+            return sets[torch.arange(len(self)) % len(sets)]
         present = self.classes if self.split == "train" else self._patterns
         return torch.arange(len(self)) % len(present)
 
     def mask(self, index: int) -> Tensor | None:
         return None if self.kind == "tone" else super().mask(index)
+
+    def class_mask(self, index: int, label: int) -> Tensor | None:
+        """Where one class's marker is, if the image has it."""
+        places = self.compose(index)[1]
+        return self._marked([places[label]]) if label in places and self.kind != "tone" else None
 
     def redrawn(self, size: tuple[int, ...]) -> Self:
         """The same data at another size, with sharp patterns that resizing would have blurred."""
@@ -212,29 +238,41 @@ class Planted(_FromSource):
         data._name_classes()
         return data
 
-    def compose(self, index: int) -> tuple[Tensor, _Place]:
+    def compose(self, index: int) -> tuple[Tensor, dict[int, _Place]]:
         picture, *draws = self._draws[index].tolist()
         image, size = self._background(picture % len(self.source)), self.preprocessing.size
-        label = int(self.labels[index])
+        present = self.task.present(self.labels[index][None], len(self.classes))[0]
+        labels = [label for label in range(len(self._patterns)) if present[label]]
         if self.num_axes == 1:
-            image = tones.standardised(image)
-        if label == len(self._patterns):
-            return image, (slice(0),)
-        if self.num_axes == 1:
-            phase = 2 * math.pi * draws[1] / 2**31
-            marker = tones.wave(self.kind, self.frequencies[label], phase, *size)
+            image, phase = tones.standardised(image), 2 * math.pi * draws[1] / 2**31
+            markers = [tones.wave(self.kind, self.frequencies[j], phase, *size) for j in labels]
         else:
-            marker = self._marker(self._patterns[label], min(size))
-        side = len(marker)
-        starts = [draw % (length - side + 1) for draw, length in zip(draws, size, strict=False)]
-        place = tuple(slice(start, start + side) for start in starts)
-        if self.num_axes == 1:
-            image[:, *place] += marker
-        elif self.num_axes == 2 or image.min() == image.max():
-            image[:, *place] = marker
-        else:  # a volume has no fixed black and white
-            image[:, *place] = torch.where(marker, image.max(), image.min())
-        return image, place
+            markers = [self._marker(self._patterns[label], min(size)) for label in labels]
+        places = self._places(draws, len(markers[0]), len(markers)) if markers else []
+        low, high = image.min(), image.max()
+        for marker, place in zip(markers, places, strict=True):
+            if self.num_axes == 1:
+                image[:, *place] += marker
+            elif self.num_axes == 2 or low == high:
+                image[:, *place] = marker
+            else:  # a volume has no fixed black and white
+                image[:, *place] = torch.where(marker, high, low)
+        return image, dict(zip(labels, places, strict=True))
+
+    def _places(self, draws: list[int], side: int, count: int) -> list[_Place]:
+        """For `count` markers, which do not overlap unless they are tones."""
+        size, generator = self.preprocessing.size, torch.Generator().manual_seed(draws[0])
+        room = torch.tensor(size) - side + 1
+        starts = torch.tensor([draws[: len(size)]] * count) % room
+        for _ in range(_PLACING_TRIES):
+            gaps = (starts[:, None] - starts).abs().amax(dim=2)
+            if self.kind == "tone" or (gaps < side).sum() == count:  # each overlaps only itself
+                return [tuple(slice(at, at + side) for at in each) for each in starts.tolist()]
+            starts = torch.randint(2**31, starts.shape, generator=generator) % room
+        raise CapsxError(
+            f"{self.name} found no room for {count} markers at the size {size}. Give a larger "
+            "source or image_size, or a lower several=."
+        )
 
     def _marker(self, pattern: Tensor, image_side: int) -> Tensor:
         cell, copies = max(1, round(image_side / 7 / len(pattern))), 1
@@ -276,19 +314,24 @@ class Pairs(_FromSource):
             raise CapsxError(f"pairs is made of images, not of {input_noun(self.num_axes)}s.")
         if len(self.source.labels.unique()) < 2:
             raise CapsxError(f"{self.source.name} needs two classes to be a source of pairs.")
+        if not self.source.task.rival_count(len(self.source.classes)):
+            raise CapsxError(
+                f"{self.source.name} needs one label an image to be a source of pairs."
+            )
         self.classes = self.source.classes
         self.top_k = 1 if self.split == "train" else 2
         self.labels = self.source.labels[self._pictures]
         self.group_by_picture()
 
-    def compose(self, index: int) -> tuple[Tensor, _Place]:
+    def compose(self, index: int) -> tuple[Tensor, dict[int, _Place]]:
         digit, quadrant, other_digit, further = self._draws[index].tolist()
         image = torch.zeros(self.preprocessing.shape)
         if self.split != "train":
             others = (self.source.labels != self.labels[index]).nonzero()[:, 0]
             other_quadrant = quadrant + 1 + further % 3
             self._paste(image, int(others[other_digit % len(others)]), other_quadrant)
-        return image, self._paste(image, digit % len(self.source), quadrant)
+        place = self._paste(image, digit % len(self.source), quadrant)
+        return image, {int(self.labels[index]): place}
 
     def _paste(self, image: Tensor, digit: int, quadrant: int) -> _Place:
         height, width = (side // 2 for side in image.shape[1:])

@@ -8,7 +8,7 @@ from scipy import stats
 from torch import Tensor
 
 from capsx.core import Architecture, Attribution, Batch, CapsxError, Explainer
-from capsx.toolkit import in_range, pick_scores, strongest_rival, superpixels
+from capsx.toolkit import in_range, pick_scores, superpixels
 
 CONFIDENCE = 0.9
 #: Draws samples that keep an anchor. Returns which superpixels each kept, and the target's lead.
@@ -21,7 +21,7 @@ class Anchors(Explainer):
     With the anchor kept and each other superpixel hidden half the time, the target is predicted
     with at least `precision`, at 90% confidence. The search is the paper's greedy one, with fixed
     samples in place of its bandit, and it then drops what it can. The map is 1 on the anchor, and
-    empty if the target is not the predicted class.
+    empty if the target is not predicted.
 
     Paper: <https://doi.org/10.1609/aaai.v32i1.11491>
 
@@ -48,7 +48,7 @@ class Anchors(Explainer):
     @torch.no_grad()
     def attribute(self, model: Architecture, batch: Batch) -> Attribution:
         maps = torch.zeros_like(batch.images[:, 0])
-        is_predicted = batch.scores.argmax(dim=1) == batch.targets
+        is_predicted = pick_scores(model.task.predicted_classes(batch.scores), batch.targets)
         for index in is_predicted.nonzero()[:, 0].tolist():
             regions = superpixels(batch.images[index], self.segments)
             sample = partial(self._sample, model, batch.only(index), regions)
@@ -82,9 +82,7 @@ class Anchors(Explainer):
         leads = []
         for part in kept.to(regions.device).split(one.batch_size):
             scores = model(torch.where(part[:, None, regions], one.images, one.baseline))
-            targets = one.targets.expand(len(part))
-            rivals = strongest_rival(scores, targets)
-            leads.append(pick_scores(scores, targets) - pick_scores(scores, rivals))
+            leads.append(model.task.margins(scores, one.targets.expand(len(part))))
         return kept, torch.cat(leads).cpu()
 
     def _precise(self, leads: Tensor) -> bool:

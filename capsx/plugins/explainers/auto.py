@@ -25,8 +25,8 @@ class Auto(Chooser):
     """Picks vote-cam for a deep trunk, vote-map for a shallow one, and occlusion for no gradient.
 
     Where a shallow model's score is no sum of votes, as under EM routing, vote-map takes 16 steps,
-    and explains the class's lead over the mean of the others. Signals and volumes get vote-map at
-    any depth, since vote-cam is for images.
+    and explains the class's lead over the mean of the others, if classes compete. Signals and
+    volumes get vote-map at any depth, since vote-cam is for images.
 
     The result's `method` names the chosen method with its options, and its `details` say why. The
     choice depends on the model alone. But where it gives an image a blank map, the first of
@@ -63,7 +63,8 @@ class Auto(Chooser):
 
         options: dict[str, Any] = {} if self.against is None else {"against": self.against}
         is_sum = vote_sum_of(model).held
-        map_options = options if is_sum else {"against": "others", **options, "steps": _STEPS}
+        lead = {"against": "others"} if model.task.rival_count(model.num_classes) else {}
+        map_options = options if is_sum else {**lead, **options, "steps": _STEPS}
         vote_map = self.written("vote-map", **map_options)
         vote_cam = self.written("vote-cam", **options)
         methods = {vote_map: VoteMap(**map_options), vote_cam: VoteCAM(**options)}

@@ -9,7 +9,8 @@ from capsx.toolkit import in_range, shift_test
 class ShiftTest(Metric):
     """The mean margin with the map's top 5% hidden at moved places, less that with it in place.
 
-    The margin is the target's score less its strongest rival's. The hole has the same shape each
+    The margin is the target's score less its strongest rival's, or with several labels less its
+    threshold. The hole has the same shape each
     time, so what its outline does to the model largely cancels, and noise gets 0 on average.
     `explain(..., check=True)` takes its p-values from the same margins.
 
