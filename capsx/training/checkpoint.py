@@ -16,12 +16,13 @@ from capsx.core import Architecture, CapsxError, CapsxWarning
 from capsx.core.architecture import SeenImages
 from capsx.core.errors import describe
 from capsx.core.options import Spec
+from capsx.core.tasks.single_label import MULTICLASS
 from capsx.data.splits.sketches import PROJECTIONS
 from capsx.runtime import tensor_files
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.toolkit.trunk_loading import MissingExtra, without_pretrained_weights
-from capsx.training.checkpoint_description import check_description, stored_preprocessing
+from capsx.training.checkpoint_description import check_description, stored_preprocessing, stored_task
 
 FORMAT_VERSION = 3
 _SEEN = "seen/"
@@ -95,7 +96,9 @@ def to_bytes(model: Architecture, optimiser: Mapping[str, Tensor] | None = None)
     # Version 2 adds a pixel range and input statistics. Without them, a model is version 1.
     has_neither = model.preprocessing.pixel_range is None and model.input_statistics is None
     version = 1 if has_neither else 2
-    if seen := model.seen_images:  # version 3 adds it
+    if model.task != MULTICLASS:  # version 3 adds it
+        version, about["task"] = 3, model.task.for_model(model.num_classes).stored()
+    if seen := model.seen_images:  # and this
         version, about["seen"] = 3, {"salt": seen.salt, "complete": seen.is_complete}
         extra |= {f"{_SEEN}signatures": seen.signatures, f"{_SEEN}groups": seen.groups}
     return tensor_files.pack("checkpoint", version, {**model.state_dict(), **extra}, about)
@@ -117,6 +120,7 @@ def _restore(
     try:
         check_description(about)
         seen_images = _take_seen_images(stored, about)
+        task = stored_task(about.pop("task", {}), about["classes"])
     except CapsxError as error:
         raise CapsxError(f"{name} is damaged: {error} Copy or make it again.") from error
     packages, classes, steps, history = (
@@ -143,7 +147,7 @@ def _restore(
         ) from error
     model.classes, model.history = [str(each) for each in classes], history
     model.preprocessing = stored_preprocessing(steps)
-    model.seen_images = seen_images
+    model.seen_images, model.task = seen_images, task
     return model.eval(), optimiser
 
 

@@ -2,12 +2,15 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from capsx.core import CapsxError, Preprocessing
+import torch
+
+from capsx.core import CapsxError, Preprocessing, Task
 from capsx.core.axes import ANY_AXES
 from capsx.core.options import Spec, in_range
+from capsx.core.tasks.naming import task_from
 from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.data.pixel_range import as_dicom_window, as_pixel_range
 
@@ -78,6 +81,22 @@ def stored_preprocessing(steps: Mapping[str, Any]) -> Preprocessing:
     return Preprocessing(
         steps["channels"], size, steps["crop"], pixel_range, window, sample_rate=rate
     )
+
+
+def stored_task(fields: Any, classes: Sequence[str | int]) -> Task:
+    """A file with none is multiclass."""
+    names = [str(name) for name in classes]
+    try:
+        task = task_from({**fields})
+        task.grades(names)
+        margins = task.class_margins(torch.zeros(len(names), device="cpu").expand(2, -1))
+        one_each = task.of_images([0]) is task  # a run's thresholds are for each of its images
+    except (CapsxError, TypeError, ValueError, RuntimeError, OverflowError):
+        pass
+    else:
+        if one_each and margins.isfinite().all():
+            return task
+    raise CapsxError(f"Its task cannot be {reprlib.repr(fields)}, with {len(names)} classes.")
 
 
 def _check_types(entries: Mapping[str, Any], expected: _Types) -> None:

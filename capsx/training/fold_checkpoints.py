@@ -127,12 +127,15 @@ def out_of_fold(models: Sequence[Architecture], data: Dataset) -> FoldModels:
             f"The folds were made of {count:,} images of {models[0].history.get('dataset')}, and "
             f"{data.name} has {len(data):,}. {advice}"
         )
+    if data.labelled:
+        models[0].task.on_data(data.task)  # refuses labels of another form
     of_image = np.empty(count, np.int64)
     for place, record in enumerate(records):
         held_out = np.array(record["held_out"])
         differs = differs_from_fold(record, data)
         if data.labelled:
-            differs |= data.labels.numpy()[held_out] != record["labels"]
+            relabelled = data.labels.numpy()[held_out] != record["labels"]
+            differs |= relabelled.reshape(len(held_out), -1).any(axis=1)
         if differs.any():
             index = int(held_out[differs.argmax()])
             raise CapsxError(
@@ -190,6 +193,7 @@ def _training_of(model: Architecture) -> list[Any]:
     return [
         model.blueprint,
         list(model.classes),
+        [model.task.name, model.task.grades(model.classes)],
         preprocessing,
         {name: value for name, value in settings.items() if name not in own},
         history.get("code"),

@@ -70,7 +70,8 @@ class FoldTraining:
     """The folds of a data set. They are the same for every model and seed, so that those compare.
 
     `validation` is a split to validate on, or a share of each fold's training images. `source` is
-    how `data` was opened, for the checkpoints to record.
+    how `data` was opened, for the checkpoints to record. `is_choosing` says that validation images
+    choose the epoch or thresholds, so that each fold needs some.
     """
 
     def __init__(
@@ -78,7 +79,7 @@ class FoldTraining:
         data: Dataset,
         count: int,
         validation: Dataset | float,
-        keep_best: bool,
+        is_choosing: bool,
         source: Mapping[str, Any],
     ) -> None:
         copies = find_duplicates(data)
@@ -91,7 +92,7 @@ class FoldTraining:
             self._inputs.append(pixel_range)
         if isinstance(validation, Dataset):
             validation = apart_from([self.data], validation, "validation")
-            self._inputs.append(fingerprint(validation) if keep_best else None)
+            self._inputs.append(fingerprint(validation) if is_choosing else None)
         else:
             self._inputs.append(validation or None)
         self._parts = []
@@ -101,7 +102,7 @@ class FoldTraining:
                 splits = Splits(rest, validation)
             else:
                 splits = Splits.of(rest, validation)
-            self._parts.append((splits.for_keep_best if keep_best else splits, own))
+            self._parts.append((splits.with_validation if is_choosing else splits, own))
 
     def run(
         self,

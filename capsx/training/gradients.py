@@ -93,19 +93,24 @@ class Gradients:
         if trace.scores.shape != (len(images), self.model.num_classes):
             checked_scores(trace.scores, self.model, len(images))
         loss = self.model.loss(trace, images, labels, progress)
-        return loss, (trace.scores.argmax(dim=1) == labels).sum()
+        return loss, self.model.task.correct(trace.scores.detach(), labels).sum()
 
     def _decoder_inputs(self, batch: TrainingBatch) -> list[Tensor]:
         return self._uploaded(batch, self._stored_capsules[batch.indices])
 
     def _decoder_loss(self, images: Tensor, labels: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
-        # `decode` masks all classes but the true one, so the others need not be stored.
-        decoded = self.model.decode(own.expand(-1, self.model.num_classes, -1), labels)
+        # `decode` masks all classes but the true ones, so the others need not be stored.
+        places = (self._present(labels).cumsum(dim=1) - 1).clamp(min=0)
+        decoded = self.model.decode(own.take_along_dim(places[..., None], dim=1), labels)
         return F.mse_loss(decoded.float(), images), images.new_zeros(())
+
+    def _present(self, labels: Tensor) -> Tensor:
+        return self.model.task.present(labels, self.model.num_classes).long()
 
     @cached_property
     def _stored_capsules(self) -> Tensor:
-        """(N, 1, D) on the CPU: each training image's capsule for its true class."""
+        """(N, M, D) on the CPU: each training image's capsules, with its true classes' first."""
+        most = max(1, int(self._present(self.training_images.labels).sum(dim=1).max()))
         stored, device = [], self.model.device
         in_order = torch.arange(len(self.training_images)).split(self._limit.size)
         with (
@@ -118,8 +123,9 @@ class Gradients:
                 images, labels, *features = self._plain_inputs(batch)
                 capsules = self._trace(images, *features).capsules
                 assert capsules is not None
-                stored.append(capsules[torch.arange(len(labels), device=device), labels])
-        return torch.cat(stored).cpu()[:, None]
+                own = (-self._present(labels)).argsort(dim=1, stable=True)[:, :most]
+                stored.append(capsules.take_along_dim(own[..., None], dim=1))
+        return torch.cat(stored).cpu()
 
 
 @contextmanager

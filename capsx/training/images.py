@@ -94,24 +94,28 @@ class TrainingImages:
         return TrainingBatch(indices, images.detach().cpu(), labels.cpu())
 
 
-def is_uneven(labels: Tensor) -> bool:
-    """Classes with no images do not count, and nor does a difference of one image."""
-    counts = labels.cpu().unique(return_counts=True)[1].tolist()
+def is_uneven(present: Tensor) -> bool:
+    """From (N, J) flags. Classes with no images do not count, and nor does a difference of one."""
+    counts = [count for count in present.sum(dim=0).tolist() if count] or [0]
     return max(counts) > max(UNEVEN_RATIO * min(counts), min(counts) + 1)
 
 
-def balanced_order(labels: Tensor, seed: int) -> Tensor:
-    """As many indices as labels, with the classes taking turns, so every batch is balanced too.
+def balanced_order(present: Tensor, seed: int) -> Tensor:
+    """N indices, with the classes of (N, J) flags taking turns, so every batch is balanced too.
 
-    No image of a class comes again until all the others of that class have come.
+    No image comes again in a class's turn until all the others of that class have come. An image
+    with no class comes once, at a random place.
     """
     generator = torch.Generator().manual_seed(seed)
-    classes = labels.unique()
-    turns = math.ceil(len(labels) / len(classes))
+    classes, has_class = present.any(dim=0).nonzero()[:, 0], present.any(dim=1)
+    count = int(has_class.sum())
+    turns = math.ceil(count / len(classes))
     columns = []
     for label in classes[torch.randperm(len(classes), generator=generator)]:
-        members = (labels == label).nonzero()[:, 0]
+        members = present[:, label].nonzero()[:, 0]
         rounds = math.ceil(turns / len(members))
         shuffles = [torch.randperm(len(members), generator=generator) for _ in range(rounds)]
         columns.append(members[torch.cat(shuffles)[:turns]])
-    return torch.stack(columns, dim=1).flatten()[: len(labels)]
+    order = torch.randperm(len(present), generator=generator)
+    order[has_class[order]] = torch.stack(columns, dim=1).flatten()[:count]
+    return order

@@ -90,9 +90,9 @@ def train_models(
         else:
             check_fold_outputs(path, folds)
     blueprint, planned = plan_network(architecture, data, preset, router, recipe, settings)
-    keep_best = planned.keep_best
-    held_out = _read_validation(validation, data, split, keep_best, open_split)
-    has_curves = bool(held_out) or keep_best or (folds is None and len(seeds) > 1)
+    chosen = planned.chosen_on_validation(data.task)
+    held_out = _read_validation(validation, data, split, chosen, open_split)
+    has_curves = bool(held_out or chosen) or (folds is None and len(seeds) > 1)
     if has_curves:
         from capsx.training.curves import check_curves, write_curves  # slow to import
 
@@ -118,14 +118,15 @@ def train_models(
         return model
 
     if folds is not None:
-        training = FoldTraining(data, folds, held_out, keep_best, {"split": split, "limit": limit})
+        source = {"split": split, "limit": limit}
+        training = FoldTraining(data, folds, held_out, bool(chosen), source)
         for seed, path in paths.items():
             yield from training.run(blueprint, planned, fit, seed, path)
         return
 
     is_on_test_split = split_named(split) == "test"
     splits, scored, description = divide(
-        data, held_out, keep_best, None if is_on_test_split else open_split
+        data, held_out, bool(chosen), None if is_on_test_split else open_split
     )
     splits = Splits(in_own_size(splits.training), splits.validation)
     blueprint, _ = plan_network(architecture, splits.training, preset, router, recipe, settings)
@@ -151,26 +152,26 @@ def _summary(model: Architecture, scored: Dataset, name: str) -> AccuracySummary
 
 
 def divide(
-    data: Dataset, validation: Dataset | float, keep_best: bool, open_split: OpenSplit | None
+    data: Dataset, validation: Dataset | float, is_choosing: bool, open_split: OpenSplit | None
 ) -> tuple[Splits, Dataset | None, str]:
     """The splits of a training without folds, any images to score at its end, and what those are.
 
-    The best epoch is never chosen on what is scored.
+    `is_choosing` says that validation images choose the epoch or thresholds. They are then not scored.
     """
     splits, test = Splits.of(data, validation), _test_split(data, open_split)
     noun = input_noun(data.preprocessing.num_axes)
     if test is None:
         if splits.validation is None:
-            return splits.for_keep_best if keep_best else splits, None, ""
+            return splits.with_validation if is_choosing else splits, None, ""
         scored = splits.validation
-        splits = Splits(splits.training).for_keep_best if keep_best else splits
+        splits = Splits(splits.training).with_validation if is_choosing else splits
         return splits, scored, counted(len(scored), f"validation {noun}")
-    if keep_best:
+    if is_choosing:
         scores_validation = isinstance(validation, Dataset) and test.split_name == "validation"
-        splits = (Splits(splits.training) if scores_validation else splits).for_keep_best
-    # The images on which the best epoch is chosen shape the model too.
-    learnt = [data if keep_best else splits.training]
-    if keep_best and isinstance(validation, Dataset) and test.split_name != "validation":
+        splits = (Splits(splits.training) if scores_validation else splits).with_validation
+    # The images on which something is chosen shape the model too.
+    learnt = [data if is_choosing else splits.training]
+    if is_choosing and isinstance(validation, Dataset) and test.split_name != "validation":
         assert splits.validation is not None
         learnt.append(splits.validation)
     scored = apart_from(learnt, test, "test")
@@ -178,11 +179,11 @@ def divide(
 
 
 def _read_validation(
-    validation: str | None, data: Dataset, split: str, keep_best: bool, open_split: OpenSplit
+    validation: str | None, data: Dataset, split: str, chosen: str, open_split: OpenSplit
 ) -> Dataset | float:
     """The split that `validation` names, or the share that it gives."""
     if validation and split_named(validation):
-        check_validation_split(validation, data, split, keep_best)
+        check_validation_split(validation, data, split, chosen)
         return open_split(validation)
     with suppress(ValueError):
         if 0 <= (share := float(validation or 0)) <= LARGEST_SHARE:

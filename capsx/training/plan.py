@@ -17,6 +17,7 @@ from capsx import registry
 from capsx.api.models import check_size, make_blueprint
 from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset
 from capsx.data.scaling import in_pixel_range, on_own_scale
+from capsx.data.splits.even_parts import classes_present
 from capsx.data.splits.names import split_named
 from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.splitter import overlap
@@ -24,8 +25,8 @@ from capsx.data.views import View
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe, make_recipe, network_options
 from capsx.training.trainer import Trainer
 
-#: The share of the training images on which `keep_best` chooses, where it is given no others.
-KEEP_BEST_SHARE = 0.1
+#: The share of the training images on which an epoch or thresholds are chosen, if no others are given.
+CHOOSING_SHARE = 0.1
 LARGEST_SHARE = 0.9
 
 
@@ -50,9 +51,9 @@ class Splits:
         return cls(*hold_out(data, validation, seed=0)) if validation else cls(data)
 
     @cached_property
-    def for_keep_best(self) -> "Splits":
+    def with_validation(self) -> "Splits":
         """These splits, with a share held out if they have no validation images."""
-        return Splits.of(self.training, KEEP_BEST_SHARE) if self.validation is None else self
+        return Splits.of(self.training, CHOOSING_SHARE) if self.validation is None else self
 
 
 def apart_from(learnt: Sequence[Dataset], other: Dataset, role: str) -> Dataset:
@@ -118,7 +119,7 @@ def plan_network(
     settings: dict[str, Any],
 ) -> tuple[dict[str, Any], Recipe]:
     """A blueprint that fits in memory, and the recipe for all of `data`. It divides nothing."""
-    data.require_labels("Training")
+    check_labels(data)
     options = network_options(recipe_name, architecture)
     shape, num_classes = data.preprocessing.shape, len(data.classes)
     blueprint = make_blueprint(architecture, shape, num_classes, preset, router, **options)
@@ -128,6 +129,13 @@ def plan_network(
     return blueprint, recipe
 
 
+def check_labels(data: Dataset) -> None:
+    """Refuse data from which no class can be learnt."""
+    data.require_labels("Training")
+    if len(data) and not classes_present(data).any():
+        raise CapsxError(f"No image of {data.name} has any class, so there is nothing to learn.")
+
+
 def choose_recipe(
     architecture: Any, splits: Splits, recipe_name: str, settings: Mapping[str, Any]
 ) -> tuple[Recipe, Splits]:
@@ -135,8 +143,9 @@ def choose_recipe(
 
     The default epochs and balance come from the images that are left to learn from.
     """
-    if make_recipe(recipe_name, architecture, splits.training, **settings).keep_best:
-        splits = splits.for_keep_best
+    planned = make_recipe(recipe_name, architecture, splits.training, **settings)
+    if planned.chosen_on_validation(splits.training.task):
+        splits = splits.with_validation
     recipe = make_recipe(recipe_name, architecture, splits.training, **settings)
     if isinstance(architecture, Architecture) and architecture.decoder is None:
         if not recipe.epochs:
@@ -169,14 +178,17 @@ def start_training(
     return trainer
 
 
-def check_validation_split(name: str, data: Dataset, split: str, keep_best: bool) -> None:
-    """Refuse to validate on the split `name`, if it cannot serve a training on `split`."""
+def check_validation_split(name: str, data: Dataset, split: str, chosen: str) -> None:
+    """Refuse to validate on the split `name`, if it cannot serve a training on `split`.
+
+    `chosen` is what the validation images decide, if anything.
+    """
     if data.unsplit:
         raise CapsxError(f"{data.name} has no splits. Hold a share out with validation=0.1.")
-    if keep_best and split_named(name) in ("test", split_named(split)):
+    if chosen and split_named(name) in ("test", split_named(split)):
         raise CapsxError(
-            f"With keep_best=True the epoch cannot be chosen on the {split_named(name)} split, "
-            "since a score on it would flatter the model. Hold a share out with validation=0.1."
+            f"{chosen.capitalize()} cannot be chosen on the {split_named(name)} split, since a "
+            "score on it would flatter the model. Hold a share out with validation=0.1."
         )
 
 

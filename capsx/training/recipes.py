@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from capsx import registry
 from capsx.api.models import VOLUME_BATCH_SIZE
-from capsx.core import CapsxError, Dataset
+from capsx.core import CapsxError, Dataset, Task
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range, parameters_of
 from capsx.training.augment import parse_augmentations
@@ -44,6 +44,12 @@ class Recipe:
         parse_augmentations(self.augment)
         if self.keep_best and not self.epochs:
             raise CapsxError("With epochs=0 only the decoder trains, so keep_best= has no choice.")
+
+    def chosen_on_validation(self, task: Task) -> str:
+        """What validation images decide, as "the epoch". If it is empty, they are only measured."""
+        epoch = "the epoch" if self.keep_best else ""
+        decision = task.chosen_on_validation if self.epochs else ""
+        return " and ".join(filter(None, [epoch, decision and f"the {decision}"]))
 
     def rate(self, step: int, steps_per_epoch: int, epochs: int) -> float:
         """The learning rate at a step of a phase that lasts `epochs`."""
@@ -96,7 +102,8 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
     values = {"epochs": min(10, max(2, round(100_000 / len(data)))), **RECIPES[name]}
     if name == "compact":
         values["standardise"] = True
-        values["balance"] = "balance" not in given and is_uneven(data.labels)
+        present = data.task.present(data.labels, len(data.classes))
+        values["balance"] = "balance" not in given and is_uneven(present)
         if given.get("balance", values["balance"]):
             # Ten epochs of a few hundred uneven images are too few steps to learn the rarer class.
             values["epochs"] = max(values["epochs"], min(30, round(16_000 / len(data))))

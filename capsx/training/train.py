@@ -26,6 +26,7 @@ from capsx.training import checkpoint
 from capsx.training.plan import (
     LARGEST_SHARE,
     Splits,
+    check_labels,
     check_validation_split,
     start_training,
     without_shared,
@@ -50,7 +51,9 @@ def train(
 ) -> list[dict[str, Any]]:
     """Train a model in place, and return a row of losses and accuracies for each epoch.
 
-    The model takes its class names, preprocessing and baseline colour from the data.
+    The model takes its task, class names, preprocessing and baseline colour from the data. If images
+    have several labels, each class's threshold is chosen on the validation images after the last
+    epoch, and a tenth is held out for that if there is no `validation`.
 
     Args:
         model: from `build` or `load`.
@@ -91,11 +94,11 @@ def train(
         check_destination(out)
     settings = check_settings(recipe, {"epochs": epochs, **settings})
     images = _checked_against(as_dataset(data, model=check_model(model)), model)
-    keep_best = make_recipe(recipe, model, images, **settings).keep_best
+    chosen = make_recipe(recipe, model, images, **settings).chosen_on_validation(images.task)
     if device is not None:
         model.to(choose_device(device))
-    splits = Splits.of(images, _read_validation(validation, data, images, keep_best, model))
-    if splits.validation is not None and not keep_best:
+    splits = Splits.of(images, _read_validation(validation, data, images, chosen, model))
+    if splits.validation is not None and not chosen:
         splits = Splits(splits.training, _new_to(model, splits.validation))
     train_on(model, splits, recipe, settings, seed, out, resume)
     return model.history["epochs"]
@@ -145,7 +148,7 @@ def _run(trainer: Trainer, path: Path | None, has_checkpoint: bool) -> None:
 
 
 def _checked_against(data: Dataset, model: Architecture) -> Dataset:
-    data.require_labels("Training")
+    check_labels(data)
     if data.preprocessing.shape != model.input_shape:
         raise CapsxError(
             f"The model takes images of shape {model.input_shape}, but those of {data.name} are "
@@ -161,7 +164,7 @@ def _checked_against(data: Dataset, model: Architecture) -> Dataset:
 
 
 def _read_validation(
-    validation: Any, given: Any, data: Dataset, keep_best: bool, model: Architecture
+    validation: Any, given: Any, data: Dataset, chosen: str, model: Architecture
 ) -> Dataset | float:
     """The share or the images that `validation` means. `data` is what `given` was opened as."""
     if validation is None or isinstance(validation, int | float):
@@ -172,7 +175,7 @@ def _read_validation(
                 f"validation={validation!r} names a split, but the data is open already. Give "
                 f"validation=capsx.dataset(..., split={validation!r}), or a Path for a folder."
             )
-        check_validation_split(validation, data, "train", keep_best)
+        check_validation_split(validation, data, "train", chosen)
         return as_dataset(given, validation)
     return as_dataset(validation, "validation", model)
 
@@ -201,5 +204,5 @@ def _take_over(model: Architecture, path: Path) -> dict[str, Tensor]:
         raise DifferentRun.because(f"the model in {path} has another {listed(changed)}")
     model.load_state_dict(stored.state_dict())
     model.classes, model.preprocessing = stored.classes, stored.preprocessing
-    model.history, model.seen_images = stored.history, stored.seen_images
+    model.history, model.seen_images, model.task = stored.history, stored.seen_images, stored.task
     return optimiser_state

@@ -66,6 +66,7 @@ class Trainer:
         self.training_images = training_images = TrainingImages(data)
         self._validation_data = validation
         self._validation: Validation | None = None
+        self._chosen_on_validation = recipe.chosen_on_validation(data.task)
         self._best = BestEpoch(model)
         self.steps_per_epoch = math.ceil(len(training_images) / recipe.batch_size)
         self.joint_steps = recipe.epochs * self.steps_per_epoch
@@ -86,6 +87,10 @@ class Trainer:
         data, earlier = self.training_images.data, self.model.history
         # Weights that came by `load_state_dict` have no history, but bring their baseline.
         was_trained = bool(earlier) or bool(self.model.baseline.any())
+        if self.recipe.epochs or not was_trained:
+            self.model.task = data.task.for_model(len(data.classes))
+        else:  # the scores stay as they are, and so does the decision
+            self.model.task = self.model.task.on_data(data.task)
         self.model.classes, self.model.preprocessing = list(data.classes), data.preprocessing
         if self.recipe.epochs:
             self.model.baseline = self.training_images.mean_colour.to(self.model.baseline)
@@ -105,7 +110,7 @@ class Trainer:
             **({"earlier": earlier} if earlier else {}),
         }
         self._prepare_validation()
-        if self._validation and self.recipe.keep_best:
+        if self._validation and self._chosen_on_validation:
             self.model.history["validation_fingerprint"] = self._validation.fingerprint
         self._record_seen_images(was_trained)
         self._compute_fixed_features()
@@ -119,10 +124,17 @@ class Trainer:
                 f"{key} was {before.get(key)} and is {self.settings[key]}" for key in changed
             )
             raise DifferentRun.because(told)
+        own, given, classes = self.model.task, self.training_images.data.task, self.model.classes
+        if own.name != given.name:
+            raise DifferentRun.because(f"its task was {own} and is {given}")
+        if own.grades(classes) != given.grades(self.training_images.data.classes):
+            raise DifferentRun.because("its classes had another order")
         self._prepare_validation()
         chosen_on = self.model.history.get("validation_fingerprint")
         if chosen_on and self._validation and chosen_on != self._validation.fingerprint:
-            raise DifferentRun.because("its best epoch is chosen on other validation images")
+            raise DifferentRun.because(
+                f"it chooses {self._chosen_on_validation} on other validation images"
+            )
         if moments := self._best.take_from(optimiser_state):
             self.optimiser.load_named_state(moments)
         if self.model.seen_images is None:
@@ -136,11 +148,11 @@ class Trainer:
             self._compute_fixed_features()
 
     def _record_seen_images(self, was_trained: bool) -> None:
-        """Validation images count only if they choose the epoch that is kept."""
+        """Validation images count only if they choose something: the epoch, or thresholds."""
         earlier, images = self.model.seen_images, self.training_images
         record = with_images(earlier, images.data, images.signatures)
         record = with_signatures(record, signatures_of_copies(images.data, self._validation_data))
-        if self._validation and self.recipe.keep_best:
+        if self._validation and self._chosen_on_validation:
             record = with_images(record, self._validation.data)
         if (was_trained and earlier is None) or not is_known_again(record, images.data):
             record = dataclasses.replace(record, is_complete=False)
@@ -208,7 +220,8 @@ class Trainer:
     def _train_stretch(self, epoch: int, end: float, on_step: Callable[[int, str], None]) -> None:
         seed = derive_seed("order", self.seed, epoch - 1)
         if self.recipe.balance and not self.decoder_only:
-            order = balanced_order(self.training_images.labels, seed)
+            present = self.model.task.present(self.training_images.labels, self.model.num_classes)
+            order = balanced_order(present, seed)
         else:
             order = shuffled_order(len(self.training_images), seed)
         remaining = order.split(self.recipe.batch_size)[self.step % self.steps_per_epoch :]
@@ -272,6 +285,8 @@ class Trainer:
             self._best.consider_last_epoch()
             if epoch == self.recipe.epochs:
                 self._best.restore()
+        if epoch == self.recipe.epochs and self._validation is not None:
+            self._validation.fit_decision()
         history["totals"], history["finished"] = [0.0, 0.0], self.finished
         if self.step in (self.joint_steps, self.total_steps):
             self._optimiser = None

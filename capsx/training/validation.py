@@ -1,5 +1,6 @@
 """Measuring a model after each epoch, and keeping the weights of the epoch that did best."""
 
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor
 
 from capsx.api.passes import class_scores, stream
-from capsx.core import Architecture, Dataset, ImageBatch, margin_loss
+from capsx.core import Architecture, CapsxWarning, Dataset, ImageBatch, margin_loss
 from capsx.data.matching import for_model
 from capsx.data.splits.seen import fingerprint
+from capsx.drawing.words import listed
 from capsx.stats.accuracy import AccuracySummary
 from capsx.training.fixed_features import BATCH_SIZE, FrozenPart
 
@@ -23,6 +25,7 @@ class Validation:
     def __init__(self, model: Architecture, data: Dataset) -> None:
         data.require_labels("Validation")
         self._model, self.data = model, for_model(data, model)
+        model.task.on_data(data.task)  # refuses labels of another form
         self._features: Tensor | None = None
 
     @cached_property
@@ -34,17 +37,34 @@ class Validation:
 
     def validate(self) -> dict[str, float]:
         """The accuracy, balanced accuracy and margin loss of the model as it is now."""
-        data = self.data
-        if self._features is None:
-            scores = class_scores(self._model, data)
-        else:
-            scores = stream(self._model, self._features, _scores_of_features, batch_size=BATCH_SIZE)
+        data, scores = self.data, self._scores()
         summary = AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k)
         return {
             "accuracy": summary.accuracy,
             "balanced_accuracy": summary.balanced_accuracy,
             "margin_loss": float(margin_loss(scores, data.labels)),
         }
+
+    def fit_decision(self) -> None:
+        """Choose the model's thresholds on these images, if its task has any."""
+        task, labels, classes = self._model.task, self.data.labels, self.data.classes
+        if not task.chosen_on_validation:
+            return
+        self._model.task = task.fitted(self._scores(), labels)
+        present = task.present(labels, len(classes))
+        absent = task.known(labels, len(classes)) & ~present
+        if lacking := (~present.any(dim=0) | ~absent.any(dim=0)).nonzero()[:, 0].tolist():
+            message = (
+                f"The {task.chosen_on_validation} of {listed([classes[j] for j in lacking], 10)} "
+                "stay at their default, since choosing one needs validation images with the class "
+                "and without it. Give more as validation=."
+            )
+            warnings.warn(message, CapsxWarning, stacklevel=1)
+
+    def _scores(self) -> Tensor:
+        if self._features is None:
+            return class_scores(self._model, self.data)
+        return stream(self._model, self._features, _scores_of_features, batch_size=BATCH_SIZE)
 
 
 def _scores_of_features(model: Architecture, batch: ImageBatch) -> Tensor:

@@ -149,7 +149,7 @@ def test_the_best_epoch_is_not_chosen_on_the_test_split_or_its_stand_in(tmp_path
 
     data = open_split("train")
     with pytest.raises(CapsxError, match="cannot be chosen on the test split"):
-        check_validation_split("test", data, "train", True)
+        check_validation_split("test", data, "train", "the epoch")
     splits, scored, _ = divide(data, open_split("validation"), True, open_split)
     assert (splits.validation.split_name, scored.split_name) == ("train", "validation")
 

@@ -31,7 +31,7 @@ def test_statistics_are_the_datas_and_are_stored_and_kept(tmp_path):
 
 
 def test_a_balanced_epoch_draws_classes_and_their_images_evenly():
-    draws = balanced_order(LABELS, seed=0).bincount(minlength=12)
+    draws = balanced_order(DATA.task.present(LABELS, 2), seed=0).bincount(minlength=12)
     assert draws[LABELS == 1].tolist() == [2, 2, 2]
     assert sorted(draws[LABELS == 0].tolist()) == [0] * 3 + [1] * 6
 

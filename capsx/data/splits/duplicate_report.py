@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +33,25 @@ class Copy:
 class DuplicateReport:
     #: The copies of each picture that occurs more than once; None if there were too many images.
     pictures: list[list[Copy]] | None
+    #: For each picture, whether one copy has a class that another is known to lack.
+    labels_differ: Sequence[bool] = ()
+
+    @property
+    def with_differences(self) -> list[tuple[list[Copy], list[str]]]:
+        """Each picture's copies, and what they differ in: "label", "split", both or nothing."""
+        found = []
+        for copies, labels_differ in zip(self.pictures or (), self.labels_differ, strict=True):
+            differs = {"label": labels_differ, "split": len({copy.split for copy in copies}) > 1}
+            found.append((copies, [name for name in differs if differs[name]]))
+        return found
 
     @property
     def label_conflicts(self) -> list[list[Copy]]:
-        return [copies for copies in self.pictures or () if "label" in _differences(copies)]
+        return [copies for copies, differences in self.with_differences if "label" in differences]
 
     @property
     def split_conflicts(self) -> list[list[Copy]]:
-        return [copies for copies in self.pictures or () if "split" in _differences(copies)]
+        return [copies for copies, differences in self.with_differences if "split" in differences]
 
     def lines(self) -> list[str]:
         """The counts, each followed by its first few pictures."""
@@ -57,9 +69,9 @@ class DuplicateReport:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """A row of `COLUMNS` for each copy. Pictures whose labels or splits differ come first."""
-        ordered = sorted(self.pictures or (), key=lambda copies: not _differences(copies))
-        for number, copies in enumerate(ordered, start=1):
-            differences = " and ".join(_differences(copies))
+        ordered = sorted(self.with_differences, key=lambda picture: not picture[1])
+        for number, (copies, differs_in) in enumerate(ordered, start=1):
+            differences = " and ".join(differs_in)
             for copy in copies:
                 yield dict(zip(COLUMNS, (number, differences, *astuple(copy)), strict=True))
 
@@ -83,13 +95,35 @@ def report_duplicates(
     parts = {data.split_name: data, **others}
     places = [(split, index) for split, part in parts.items() for index in range(len(part))]
 
+    classes = {
+        split: [str(name if part is data else renamed.get(name, name)) for name in part.classes]
+        for split, part in parts.items()
+    }
+
     def describe(split: str, index: int) -> Copy:
         part = parts[split]
-        label = str(part.label_name(index) or "")
-        label = label if part is data else renamed.get(label, label)
+        label = part.task.label_name(part.labels[index], classes[split]) if part.labelled else ""
         return Copy(split, int(part.source_indices[index]), label, part.path(index))
 
-    return DuplicateReport([[describe(*places[index]) for index in copies] for copies in found])
+    def labels_differ(copies: list[tuple[str, int]]) -> bool:
+        each = [_classes_of(parts[split], index, classes[split]) for split, index in copies]
+        claimed = set().union(*(present for present, _ in each))
+        return any(claimed - present - unknown for present, unknown in each)
+
+    pictures = [[places[index] for index in copies] for copies in found]
+    return DuplicateReport(
+        [[describe(*copy) for copy in copies] for copies in pictures],
+        [labels_differ(copies) for copies in pictures],
+    )
+
+
+def _classes_of(data: Dataset, index: int, names: Sequence[str]) -> tuple[set[str], set[str]]:
+    """The classes that an image has, and those of which that is not known."""
+    if not data.labelled:
+        return set(), set()
+    label = data.labels[index][None]
+    present, known = data.task.present(label, len(names)), data.task.known(label, len(names))
+    return set(compress(names, present[0].tolist())), set(compress(names, (~known[0]).tolist()))
 
 
 @dataclass(frozen=True)
@@ -125,18 +159,19 @@ def find_conflicts(data: Dataset) -> Duplicates:
     Raises:
         NotApplicable: if they hold too many images to search.
     """
-    pictures = report_duplicates(data).pictures
-    if pictures is None:
+    report = report_duplicates(data)
+    if report.pictures is None:
         raise NotApplicable(_TOO_MANY)
+    pictures = report.with_differences
     conflicts = [
         RepeatedPicture(copies, "label" in differences, "split" in differences)
-        for copies in pictures
-        if (differences := _differences(copies))
+        for copies, differences in pictures
+        if differences
     ]
     conflicts.sort(key=lambda picture: not picture.labels_differ)
     others = _listed_splits(data)
     splits = [data.split_name, *others] if others else []
-    agreeing = [RepeatedPicture(each, False, False) for each in pictures if not _differences(each)]
+    agreeing = [RepeatedPicture(each, False, False) for each, differs in pictures if not differs]
     return Duplicates(splits, len(pictures), conflicts, agreeing)
 
 
@@ -154,11 +189,6 @@ def _other_splits(data: Dataset) -> dict[str, Dataset]:
             message = f"The {split} split is not searched for duplicates. {error}"
             warnings.warn(message, CapsxWarning, stacklevel=1)
     return opened
-
-
-def _differences(copies: Sequence[Copy]) -> list[str]:
-    values = {"label": {copy.label for copy in copies}, "split": {copy.split for copy in copies}}
-    return [name for name, distinct in values.items() if len(distinct) > 1]
 
 
 def _in_a_line(copies: Sequence[Copy]) -> str:

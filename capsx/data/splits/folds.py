@@ -10,6 +10,13 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.options import in_range
 from capsx.core.seeds import check_seed
+from capsx.data.splits.even_parts import (
+    classes_present,
+    even_parts,
+    group_counts,
+    groups_per_class,
+    has_one_class_each,
+)
 from capsx.data.splits.recordings import check_recordings
 from capsx.data.splits.splitter import Part, grouped
 
@@ -25,13 +32,19 @@ def assign_folds(data: Dataset, count: int, seed: int = 0) -> Tensor:
     _check_enough(data, count)
     if count == data.group_count:
         return torch.from_numpy(data.group_ids.copy())
-    folds = _stratified_folds(data.labels.numpy(), data.group_ids, count, seed)
-    for label in data.labels.unique().tolist():
-        filled = len(folds[data.labels == label].unique())
-        if filled < count:
-            message = f"The class {data.classes[label]!r} is in only {filled} of the {count} folds."
+    present = classes_present(data)
+    if has_one_class_each(data):
+        folds = _stratified_folds(present.argmax(axis=1), data.group_ids, count, seed)
+    else:
+        counts = group_counts(data)
+        wanted = np.tile(counts.sum(axis=0) / count, (count, 1))
+        folds = even_parts(counts, wanted, seed)[data.group_ids]
+    _fill_empty_folds(folds, data.group_ids, count)
+    for name, has_class in zip(data.classes, present.T, strict=True):
+        if 0 < (filled := len(np.unique(folds[has_class]))) < count:
+            message = f"The class {name!r} is in only {filled} of the {count} folds."
             warnings.warn(message, CapsxWarning, stacklevel=2)
-    return folds
+    return torch.from_numpy(folds)
 
 
 def check_fold_count(count: int) -> None:
@@ -43,7 +56,7 @@ def split_fold(data: Dataset, folds: Tensor, fold: int) -> tuple[Part, Part]:
     return grouped(data).split_off(folds == fold)
 
 
-def _stratified_folds(labels: np.ndarray, group_ids: np.ndarray, count: int, seed: int) -> Tensor:
+def _stratified_folds(labels: np.ndarray, group_ids: np.ndarray, count: int, seed: int) -> np.ndarray:
     """scikit-learn's folds, which keep the images of a group together."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
@@ -59,12 +72,11 @@ def _stratified_folds(labels: np.ndarray, group_ids: np.ndarray, count: int, see
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of small classes
         for fold, (_, held_out) in enumerate(splits):
             folds[held_out] = fold
-    _fill_empty_folds(folds, group_ids, count)
-    return torch.from_numpy(folds)
+    return folds
 
 
 def _fill_empty_folds(folds: np.ndarray, group_ids: np.ndarray, count: int) -> None:
-    """scikit-learn may leave some empty. Each gets a group from the fold that has the most."""
+    """Uneven groups may leave some empty. Each gets a group from the fold that has the most."""
     first_images = np.unique(group_ids, return_index=True)[1]
     for empty in np.setdiff1d(np.arange(count), folds):
         fullest = np.bincount(folds[first_images]).argmax()
@@ -72,9 +84,8 @@ def _fill_empty_folds(folds: np.ndarray, group_ids: np.ndarray, count: int) -> N
 
 
 def _check_enough(data: Part, count: int) -> None:
-    labels, group_ids = data.labels.numpy(), data.group_ids
     kind = f"{data.group_noun}s"
-    total, largest = data.group_count, int(np.bincount(labels).max())
+    total, largest = data.group_count, int(classes_present(data).sum(axis=0).max())
     if total < count:
         raise CapsxError(f"{count} folds need {count} {kind}, and {data.name} has {total}.")
     if largest < count < total:
@@ -82,9 +93,9 @@ def _check_enough(data: Part, count: int) -> None:
             f"{count} folds need a class of {count} images, and the largest of {data.name} has "
             f"{largest}. Lower folds=."
         )
-    for label in np.unique(labels).tolist():
-        if len(np.unique(group_ids[labels == label])) < 2:
+    for name, groups in zip(data.classes, groups_per_class(data), strict=True):
+        if groups == 1:
             raise CapsxError(
                 f"Each class needs at least two {kind}, to be learnt from one and scored on "
-                f"another, and {data.classes[label]!r} has one. Add to it, or leave it out."
+                f"another, and {name!r} has one. Add to it, or leave it out."
             )

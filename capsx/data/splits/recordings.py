@@ -1,8 +1,7 @@
 """Dividing recordings, whose windows are too alike to lie on both sides of a split."""
 
-import numpy as np
-
 from capsx.core.errors import CapsxError
+from capsx.data.splits.even_parts import groups_per_class
 from capsx.data.splits.splitter import Part
 from capsx.data.views import underlying
 from capsx.drawing.words import listed
@@ -17,12 +16,7 @@ def check_recordings(data: Part) -> None:
     """Refuse to divide data in which some class has one recording."""
     if not are_recordings(data):
         return
-    labels = data.labels.numpy()
-    lone = [
-        data.classes[label]
-        for label in np.unique(labels).tolist()
-        if len(np.unique(data.group_ids[labels == label])) == 1
-    ]
+    lone = [data.classes[label] for label in (groups_per_class(data) == 1).nonzero()[0]]
     if lone:
         raise CapsxError(
             f"{data.name} has only one recording of {listed(lone, 10)}, so none can be held out. A "

@@ -7,6 +7,7 @@ from torch import Tensor
 from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.core.seeds import check_seed
+from capsx.data.splits.even_parts import even_parts, group_counts, has_one_class_each
 from capsx.data.splits.recordings import are_recordings, check_recordings
 from capsx.data.splits.splitter import Part, grouped
 from capsx.data.views import View
@@ -49,12 +50,12 @@ def hold_out(data: Dataset, share: float, seed: int) -> tuple[Part, Part]:
     """Split into (the rest, about `share` of each class). Every class stays in the rest."""
     data = grouped(data)
     check_recordings(data)
-    if data.group_count < len(data):
+    if data.group_count < len(data) or not has_one_class_each(data):
         return data.split_off(np.isin(data.group_ids, _held_groups(data, share, seed)))
-    cut = max(len(data.labels.unique()), len(data) - max(1, round(share * len(data))))
+    cut = max(len(strata(data).unique()), len(data) - max(1, round(share * len(data))))
     if cut >= len(data):
         raise CapsxError(f"{data.name} has one image per class, so none can be held out.")
-    return data.split_off(stratified_order(data.labels, seed)[cut:])
+    return data.split_off(stratified_order(strata(data), seed)[cut:])
 
 
 def made_up_split(data: Dataset, split: str) -> Part:
@@ -80,7 +81,9 @@ def made_up_split(data: Dataset, split: str) -> Part:
 
 def _held_groups(data: Part, share: float, seed: int) -> list[int]:
     """In a seeded order, each group is taken that brings the classes nearer to `share`."""
-    labels, ids = data.labels.numpy(), data.group_ids
+    if not has_one_class_each(data):
+        return _held_evenly(data, share, seed)
+    labels, ids = strata(data).numpy(), data.group_ids
     labels_by_group = np.split(labels[ids.argsort()], np.bincount(ids).cumsum()[:-1])
     sizes = np.bincount(labels, minlength=len(data.classes)).clip(min=1)
     wanted = np.where(sizes > 1, (share * sizes).clip(min=1), 0)
@@ -106,8 +109,31 @@ def _held_groups(data: Part, share: float, seed: int) -> list[int]:
         return taken
     nearest = min(order, key=lambda group: miss(counts(group)))  # all are far above the share
     if miss(counts(nearest)) == np.inf:
-        raise CapsxError(
-            f"Every {data.group_noun} of {data.name} holds all the images of some class, so none "
-            "can be held out."
-        )
+        raise _nothing_to_hold_out(data)
     return [nearest]
+
+
+def _held_evenly(data: Part, share: float, seed: int) -> list[int]:
+    """`_held_groups`, where an image may have several classes."""
+    counts, class_count = group_counts(data), len(data.classes)
+    sizes = counts.sum(axis=0)
+    wanted = np.where(sizes > 1, (share * sizes).clip(1, sizes - 1), share * sizes)
+    is_held = even_parts(counts, np.stack([sizes - wanted, wanted]), check_seed(seed)) == 1
+    # The rest keeps an image of each class, and an image in any case.
+    needed = counts[:, [*np.flatnonzero(sizes[:class_count]), -1]]
+    for column in needed.T:
+        if not column[~is_held].any():
+            is_held[column.argmax()] = False
+    if is_held.any():
+        return np.flatnonzero(is_held).tolist()
+    spare = np.flatnonzero((needed < needed.sum(axis=0)).all(axis=1))
+    if not len(spare):
+        raise _nothing_to_hold_out(data)
+    return [int(spare[counts[spare, -1].argmin()])]
+
+
+def _nothing_to_hold_out(data: Part) -> CapsxError:
+    return CapsxError(
+        f"Every {data.group_noun} of {data.name} holds all the images of some class, so none "
+        "can be held out."
+    )

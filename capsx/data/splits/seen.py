@@ -22,7 +22,7 @@ from capsx.core.dataset import Dataset
 from capsx.core.errors import CapsxError
 from capsx.data.file_values import even_sample
 from capsx.data.splits.groups import group_name
-from capsx.data.splits.sampling import stratified_order, subset
+from capsx.data.splits.sampling import strata, stratified_order, subset
 from capsx.data.splits.sketches import (
     CROWD,
     DIFFERENT,
@@ -334,7 +334,7 @@ def _proved_indices(history: Mapping[str, Any], pool: Dataset) -> Iterator[Tenso
     if not count or count > len(pool) or not pool.labelled:
         return
     # Both `limit=` and a held-out share keep the start of this order.
-    order = stratified_order(pool.labels, seed=0)
+    order = stratified_order(strata(pool), seed=0)
     training, rest = order[:count].sort().values, order[count:].sort().values
     if fingerprint(View(pool, training)) == settings.get("data_fingerprint"):
         yield training

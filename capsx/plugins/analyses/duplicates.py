@@ -13,6 +13,7 @@ class DuplicatesAnalysis(Analysis):
     """The pictures that occur more than once, and whether their labels or splits differ."""
 
     needs_labels = False
+    takes_several_labels = True
     spatial_axes = ANY_AXES
 
     def measure(self, run: AnalysisRun) -> Duplicates:

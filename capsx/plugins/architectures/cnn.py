@@ -6,7 +6,6 @@ from typing import Any
 
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from capsx.core import Trace, VoteSum
 from capsx.plugins.architectures.on_trunk import DEFAULT_TRUNK, TINY_TRUNK, OnTrunk
@@ -22,9 +21,10 @@ class CNN(OnTrunk):
     """A timm trunk with a plain head: the baseline for `backbone`.
 
     The head is a rectified 1 × 1 convolution as wide as `backbone`'s, a mean over the grid and a
-    linear layer, as in <https://arxiv.org/abs/1512.04150>. Scores are the softmax, and the loss is
-    the cross-entropy. The trace has one layer, `features`, in which each channel is a type of one
-    dimension, so that class activation maps apply.
+    linear layer, as in <https://arxiv.org/abs/1512.04150>. Scores are the softmax, or a sigmoid
+    for each class if images have several, and the loss is the cross-entropy. The trace has one
+    layer, `features`, in which each channel is a type of one dimension, so that class activation
+    maps apply.
 
     Args:
         channels: of the head's convolution.
@@ -45,7 +45,6 @@ class CNN(OnTrunk):
         "tiny": {**TINY_TRUNK, "channels": 32},
     }
     provides = frozenset({"capsule-layers"})
-    vote_sum = VoteSum(False, False, "its scores are a softmax, not sums of votes")
 
     def __init__(
         self,
@@ -63,13 +62,19 @@ class CNN(OnTrunk):
         rows, columns = self.trunk.grid
         self.floats_per_image = self.trunk.floats_per_image + 3 * channels * rows * columns
 
+    @property
+    def vote_sum(self) -> VoteSum:  # type: ignore[override]
+        return VoteSum(False, False, f"its scores are a {self.task.link}, not sums of votes")
+
     def trace_head(self, grid: Tensor) -> Trace:
         channels = self.features(grid).to(self.classifier.weight.dtype)
         with full_precision(grid.device):
             features = rearrange(channels, "b k h w -> b 1 k h w")
             logits = self.classifier(features.mean(dim=(1, 3, 4)))
-        return _TraceWithLogits(logits.softmax(dim=1), {"features": features}, logits=logits)
+        scores = self.task.probabilities(logits)
+        return _TraceWithLogits(scores, {"features": features}, logits=logits)
 
     def loss(self, trace: Trace, images: Tensor, labels: Tensor, progress: float) -> Tensor:
-        logits = trace.logits if isinstance(trace, _TraceWithLogits) else trace.scores.log()
-        return F.cross_entropy(logits, labels)
+        if isinstance(trace, _TraceWithLogits):
+            return self.task.cross_entropy(trace.logits, labels)
+        return self.task.cross_entropy(self.task.logits(trace.scores), labels)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from capsx.core import Architecture, CellCentres, Router, Trace, VoteSum, freezing
 from capsx.plugins.architectures.dr import NOT_SUMMED
@@ -125,9 +124,7 @@ class MatrixCapsules(Architecture):
 
     def loss(self, trace: Trace, images: Tensor, labels: Tensor, progress: float) -> Tensor:
         """Spread loss, with a margin that rises from 0.2 to 0.9."""
-        lead = trace.scores.gather(1, labels[:, None]) - trace.scores
-        shortfall = F.relu(0.2 + 0.7 * progress - lead).scatter(1, labels[:, None], 0.0)
-        return shortfall.square().sum(dim=1).mean()
+        return self.task.spread_loss(trace.scores, labels, 0.2 + 0.7 * progress)
 
 
 def _places_in_image(centres: CellCentres, grid: tuple[int, int], size: Sequence[int]) -> Tensor:
