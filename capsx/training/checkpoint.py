@@ -22,7 +22,11 @@ from capsx.runtime import tensor_files
 from capsx.runtime.devices import choose_device
 from capsx.runtime.modes import check_model
 from capsx.toolkit.trunk_loading import MissingExtra, without_pretrained_weights
-from capsx.training.checkpoint_description import check_description, stored_preprocessing, stored_task
+from capsx.training.checkpoint_description import (
+    check_description,
+    stored_preprocessing,
+    stored_task,
+)
 
 FORMAT_VERSION = 3
 _SEEN = "seen/"

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from capsx.api.passes import class_scores
-from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, input_noun
+from capsx.core import Architecture, CapsxError, CapsxWarning, Dataset, Task, input_noun
 from capsx.data.matching import for_model
 from capsx.data.scaling import on_trained_scale
 from capsx.data.splits import duplicate_report
@@ -116,6 +117,7 @@ class FoldTraining:
         data, count = self.data, len(self._parts)
         scores = torch.empty(len(data), len(data.classes))
         histories, summaries, noun = {}, [], input_noun(data.preprocessing.num_axes)
+        tasks = []
         shared = {**self.source, "training": training_digest(blueprint, recipe, seed, self._inputs)}
         for number, (splits, scored) in enumerate(self._parts, start=1):
             path, held_out = fold_path(out, number), scored.indices
@@ -124,20 +126,22 @@ class FoldTraining:
             model = fit(splits, seed, path, record)
             histories[number] = model.history["epochs"]
             scores[held_out] = class_scores(model, for_model(scored, model))
-            summaries.append(_summary(scores[held_out], scored))
+            tasks.append(model.task)
+            summaries.append(_summary(scores[held_out], scored, model.task))
             if warning := summaries[-1].warning(path.name):
                 warnings.warn(warning, CapsxWarning, stacklevel=1)
             description = f"the {counted(len(scored), noun)} of fold {number} of {count}"
             yield TrainedFold(path, model.history["seconds"], summaries[-1], description)
 
-        pooled, curves = _summary(scores, data), None
+        task = tasks[0].out_of_fold(tasks, self.folds)
+        pooled, curves = _summary(scores, data, task), None
         if warning := pooled.chance_warning("the folds"):
             warnings.warn(warning, CapsxWarning, stacklevel=1)
         if splits.validation is not None:
             from capsx.training.curves import write_curves
 
             curves = write_curves(histories, out, unit="fold")
-        scores_file = write_own_csv(beside(out, SCORES_SUFFIX), self._rows(scores))
+        scores_file = write_own_csv(beside(out, SCORES_SUFFIX), self._rows(scores, task))
         duplicates_file = write_own_csv(
             beside(out, _DUPLICATES_SUFFIX), self.duplicates.rows(), duplicate_report.COLUMNS
         )
@@ -146,19 +150,30 @@ class FoldTraining:
             pooled, description, summaries, scores_file, self.duplicates, duplicates_file, curves
         )
 
-    def _rows(self, scores: Tensor) -> Iterator[dict[str, Any]]:
-        data = self.data
-        for index, row in enumerate(scores):
-            named = zip(data.classes, row.tolist(), strict=True)
+    def _rows(self, scores: Tensor, task: Task) -> Iterator[dict[str, Any]]:
+        data, predicted = self.data, task.decide(scores)
+        unknown = ~task.known(data.labels, len(data.classes))
+        has_unknown = bool(unknown.any())
+        per_class = {"score": scores, "threshold": task.class_thresholds(scores)}
+        for index in range(len(data)):
+            not_known = " + ".join(compress(data.classes, unknown[index].tolist()))
             yield {
                 "index": int(data.source_indices[index]),
                 "fold": int(self.folds[index]) + 1,
-                "label": data.classes[int(data.labels[index])],
-                "predicted": data.classes[int(row.argmax())],
-                **{f"score_{name}": score for name, score in named},
+                "label": data.label_name(index),
+                **({"unknown": not_known} if has_unknown else {}),
+                "predicted": task.label_name(predicted[index], data.classes),
+                **{
+                    f"{kind}_{name}": value
+                    for kind, values in per_class.items()
+                    if values is not None
+                    for name, value in zip(data.classes, values[index].tolist(), strict=True)
+                },
                 "path": data.path(index),
             }
 
 
-def _summary(scores: Tensor, data: Part) -> AccuracySummary:
-    return AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k, data.group_ids)
+def _summary(scores: Tensor, data: Part, task: Task) -> AccuracySummary:
+    return AccuracySummary.of_scores(
+        scores, data.labels, data.classes, data.top_k, data.group_ids, task=task
+    )

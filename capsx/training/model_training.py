@@ -143,7 +143,7 @@ def _summary(model: Architecture, scored: Dataset, name: str) -> AccuracySummary
     images = for_model(scored, model)
     scores, group_ids = class_scores(model, images), grouped(scored).group_ids
     summary = AccuracySummary.of_scores(
-        scores, images.labels, images.classes, images.top_k, group_ids
+        scores, images.labels, images.classes, images.top_k, group_ids, task=model.task
     )
     for warning in (summary.chance_warning(name), summary.warning(name)):
         if warning:

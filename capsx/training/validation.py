@@ -36,9 +36,15 @@ class Validation:
         self._features = torch.stack(frozen.features(self.data))
 
     def validate(self) -> dict[str, float]:
-        """The accuracy, balanced accuracy and margin loss of the model as it is now."""
-        data, scores = self.data, self._scores()
-        summary = AccuracySummary.of_scores(scores, data.labels, data.classes, data.top_k)
+        """The accuracy, balanced accuracy and margin loss of the model as it is now.
+
+        Thresholds are still at their default, since those chosen on these images would flatter it.
+        """
+        data, task, scores = self.data, self._model.task, self._scores()
+        correct = task.correct(scores, data.labels, data.top_k)
+        summary = AccuracySummary.of(
+            data.labels, task.decide(scores), data.classes, correct, data.top_k, task=task
+        )
         return {
             "accuracy": summary.accuracy,
             "balanced_accuracy": summary.balanced_accuracy,

@@ -56,7 +56,9 @@ def split_fold(data: Dataset, folds: Tensor, fold: int) -> tuple[Part, Part]:
     return grouped(data).split_off(folds == fold)
 
 
-def _stratified_folds(labels: np.ndarray, group_ids: np.ndarray, count: int, seed: int) -> np.ndarray:
+def _stratified_folds(
+    labels: np.ndarray, group_ids: np.ndarray, count: int, seed: int
+) -> np.ndarray:
     """scikit-learn's folds, which keep the images of a group together."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
