@@ -126,11 +126,16 @@ def train(
 
 def _spread(summaries: Sequence["AccuracySummary"], runs: str) -> str:
     """The mean and the sample's standard deviation."""
-    plain, balanced = (
-        f"{statistics.mean(values):.2%} ± {statistics.stdev(values):.2%}"
-        for values in (
-            [summary.accuracy for summary in summaries],
-            [summary.balanced_accuracy for summary in summaries],
-        )
-    )
-    return f"Over {len(summaries)} {runs}: {plain} (balanced accuracy {balanced})."
+    from capsx.stats.task_figures import FIGURES
+
+    def spread(values: list[float], form: str) -> str:
+        return f"{statistics.mean(values):{form}} ± {statistics.stdev(values):{form}}"
+
+    plain = spread([each.accuracy for each in summaries], ".2%")
+    balanced = spread([each.balanced_accuracy for each in summaries], ".2%")
+    parts = [f"{plain} (balanced accuracy {balanced})"]
+    for name, figure in FIGURES.items():
+        if all(name in each.figures for each in summaries):
+            values = [each.figures[name].value for each in summaries]
+            parts.append(f"{figure.words} {spread(values, figure.form)}")
+    return f"Over {len(summaries)} {runs}: {'; '.join(parts)}."

@@ -5,7 +5,6 @@ import pytest
 import torch
 from sklearn.metrics import roc_curve
 from support.helpers import SMALL, close, noise, read_csv
-from torch.nn import functional as F
 
 import capsx
 from capsx.core import ArrayDataset, CapsxError, CapsxWarning, Multilabel, Ordinal
@@ -149,10 +148,11 @@ def test_the_decoder_alone_learns_from_all_true_capsules_and_keeps_the_threshold
     model = fresh(decoder=True)
     capsx.train(model, DATA, 1)
     before = copy.deepcopy(model)
-    (row,) = capsx.train(model, DATA, 0, decoder_epochs=1, batch_size=len(DATA))
+    given = []
+    model.decoder.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
+    capsx.train(model, DATA, 0, decoder_epochs=1, precision="float32")
     kept = before.trace(DATA.images).capsules * (DATA.labels == 1)[..., None]
-    expected = F.mse_loss(before.decoder(kept), DATA.images).item()
-    assert row["loss"] == pytest.approx(expected, rel=1e-5)
+    close(torch.cat(given).sort(dim=0).values, kept.sort(dim=0).values)
     assert torch.equal(model.task.thresholds, before.task.thresholds)
 
 
