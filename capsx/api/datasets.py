@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from capsx.core import CapsxError, Dataset
-from capsx.core.options import in_range
+from capsx.core import CapsxError, Dataset, Task
+from capsx.core.options import Spec, in_range
 from capsx.data.file_dataset import FileDataset
+from capsx.data.labels.tasks import takes_several_labels
 from capsx.data.splits.sampling import subset
 from capsx.data.summary import announce
 from capsx.data.views import View
@@ -24,6 +25,7 @@ def dataset(
     root: str | os.PathLike[str] | None = None,
     split: str = "train",
     *,
+    task: Task | str | None = None,
     labelled: bool = True,
     masks: str | os.PathLike[str] | bool | None = None,
     limit: int | None = None,
@@ -38,6 +40,8 @@ def dataset(
         name: a registered name, or the path of a folder per class, a `.npz` or a CSV.
         root: where a named data set's files are; by default `CAPSX_DATA_ROOT`.
         split: `train` or `test`. Data that has no splits is returned whole.
+        task: `multilabel` if an image may have several classes. `ordinal` if the classes are
+            grades, in the order of `classes=` or of their names. By default each has one class.
         labelled: False for images that have no labels, such as a folder of scans. Each is then
             scored for its predicted class, and nothing that needs a label is measured.
         masks: a folder of masks, which are matched to the images by name or by number. False
@@ -52,6 +56,7 @@ def dataset(
 
     Returns:
         A data set whose items are a (C, H, W) image in [0, 1] and a class index, or -1 for none.
+        With several labels, an item has a (J,) row of 1, 0 and -1 (unknown) in place of the index.
         Signals are (C, L) and volumes (C, D, H, W), with any finite values.
 
     Raises:
@@ -63,6 +68,8 @@ def dataset(
         in_range("limit", limit, 1)
     if pixel_range is not None:
         options["pixel_range"] = pixel_range
+    if task is not None:
+        options["task"] = task if isinstance(task, Task) else str(task)
     if labelled is not True:
         options["labelled"] = labelled
     if masks is not None:
@@ -81,6 +88,17 @@ def dataset(
     data = subset(data, limit, seed)
     announce(data, split)
     return data
+
+
+def task_to_read(name: str | os.PathLike[str], model: object) -> str | None:
+    """The `task=` with which a model reads this name or path: its own, unless the name has one.
+
+    An order is not passed on. A model applies its own, whatever the data calls the classes.
+    """
+    task = getattr(model, "task", None)
+    if not isinstance(task, Task) or "task" in Spec.parse_path(str(name)).options:
+        return None
+    return task.name if takes_several_labels(task) else None
 
 
 def _as_sides(size: Any) -> list[int]:

@@ -17,7 +17,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from capsx.api.datasets import dataset
+from capsx.api.datasets import dataset, task_to_read
 from capsx.api.passes import take_rows
 from capsx.api.signal_files import open_signal_files
 from capsx.core import Architecture, CapsxError, Dataset, Preprocessing, input_noun
@@ -86,7 +86,8 @@ def as_inputs(
         given = open_signal_files(paths, model)
     if isinstance(given, str | os.PathLike) and is_data_file(Path(given)):
         axes = {"spatial_axes": 3} if model.num_axes == 3 else {}
-        given = dataset(given, split="test", pixel_range=scale, **axes)  # type: ignore[arg-type]
+        task = task_to_read(given, model)
+        given = dataset(given, split="test", task=task, pixel_range=scale, **axes)  # type: ignore[arg-type]
     if _are_labelled_arrays(given, model):
         given = _labelled_arrays(given, model)
     if _has_labels(given):
@@ -106,10 +107,10 @@ def as_inputs(
 def as_dataset(given: Any, split: str = "train", model: Architecture | None = None) -> Dataset:
     """Labelled images in any form. A name or a path is opened at `split`.
 
-    Only the `model` can tell that arrays are signals or volumes.
+    Only the `model` can tell that arrays are signals or volumes. A path gets its task.
     """
     if isinstance(given, str | os.PathLike):
-        return dataset(given, split=split)
+        return dataset(given, split=split, task=task_to_read(given, model))
     if isinstance(given, DataLoader):
         given = items_of_loader(given)
     if model is not None and _are_labelled_arrays(given, model):

@@ -16,6 +16,16 @@ class Format(StrEnum):
     svg = "svg"
 
 
+class TaskChoice(StrEnum):
+    multiclass = "multiclass"
+    multilabel = "multilabel"
+    ordinal = "ordinal"
+
+
+TaskName = Annotated[
+    TaskChoice | None,
+    Option(help="Whether an image has one class, several, or a grade. [default: the model's]"),
+]
 PaperFormat = Annotated[
     Format, Option(help="With pdf or svg, every figure is also written to paper/figures/.")
 ]

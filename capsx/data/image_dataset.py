@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from capsx.core.dataset import checked_batch, item_labels, redefines
+from capsx.core.dataset import Item, checked_batch, item_label, item_labels, redefines
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_dataset import FileDataset
 from capsx.data.file_values import file_values, fit_files
@@ -39,8 +39,8 @@ class ImageFiles(FileDataset, Rescalable):
     def fit(self, indices: Sequence[int]) -> tuple[StoredValues, PixelRange | None]:
         return fit_files([self._paths[index] for index in indices])
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.prepared(index, self.preprocessing), int(item_labels(self, [index]))
+    def __getitem__(self, index: int) -> Item:
+        return self.prepared(index, self.preprocessing), item_label(self, index)
 
     def prepared(self, index: int, preprocessing: Preprocessing) -> Tensor:
         """`preprocessing(self.original(index))`, without holding a large original in floats."""

@@ -10,6 +10,7 @@ from typing import Literal
 from capsx.core.axes import input_noun
 from capsx.core.dataset import Dataset, drop_labels
 from capsx.core.errors import CapsxError
+from capsx.core.tasks.task import Task
 from capsx.data.arrays.reading import read_npz
 from capsx.data.class_names import StatedClasses, as_class_names
 from capsx.data.file_dataset import FileDataset
@@ -24,6 +25,8 @@ from capsx.data.folders.tables import (
     tables_beside,
 )
 from capsx.data.folders.unlabelled import read_unlabelled
+from capsx.data.labels.marks import Blank, MinusOne, MultilabelOptions
+from capsx.data.labels.tasks import set_task, takes_several_labels
 from capsx.data.listing import ListingOptions, is_listing, listings_per_split, read_listing
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.signals.files import holds_signals
@@ -74,6 +77,10 @@ def open_path(
     labels_from: Literal["folders", "names"] | None = None,
     label_pattern: str | None = None,
     split_by_time: bool = False,
+    task: Task | str | None = None,
+    blank: Blank | None = None,
+    minus_one: MinusOne | None = None,
+    separator: str | None = None,
 ) -> Dataset:
     """A folder per class, a `.npz`, a listing, a file of signals, or a folder of such files."""
     name = path.resolve().name if path.is_dir() else path.stem
@@ -82,6 +89,9 @@ def open_path(
         raise CapsxError("group_pattern= is not for use beside group_column=.")
     if wanted and not labelled:
         raise CapsxError("classes= is for labelled data. With no labels, they are the model's.")
+    multilabel = _multilabel_options(task, MultilabelOptions(blank, minus_one, separator), labelled)
+    if multilabel and zero_row is not None:
+        raise CapsxError("zero_row= is not for task=multilabel, where a row may mark no class.")
     has_no_groups = group_column is False  # which may be said of any kind of data
     options = ListingOptions(
         *(path_column, label_column, split_column, mask_column, images, literal_labels),
@@ -91,7 +101,7 @@ def open_path(
     )
     says_listing = options != ListingOptions()
     options = dataclasses.replace(
-        options, classes=wanted, labelled=labelled, series=spatial_axes == 3
+        options, classes=wanted, labelled=labelled, series=spatial_axes == 3, multilabel=multilabel
     )
     if isinstance(place := _mask_place(masks), Path):
         if mask_column not in (None, False):
@@ -125,6 +135,7 @@ def open_path(
             if spatial_axes == 1 or holds_signals(path):
                 found = read_signals(path, split, signals)
                 found.name = name
+                set_task(found, task, wanted)
                 return found
     if says_folders and (is_npz or not path.is_dir()):
         raise CapsxError(
@@ -190,7 +201,18 @@ def open_path(
         elif data.groups is None and not has_no_groups:
             data.groups = _patients(data, root)
     data.name, data.unsplit = name, data.unsplit and len(per_split) < 2
+    set_task(data, task, wanted)
     return data
+
+
+def _multilabel_options(
+    task: Task | str | None, given: MultilabelOptions, labelled: bool
+) -> MultilabelOptions | None:
+    if takes_several_labels(task):
+        return given if labelled else None
+    if given != MultilabelOptions():
+        raise CapsxError("blank=, minus_one= and separator= are for use with task=multilabel.")
+    return None
 
 
 @contextlib.contextmanager
@@ -232,6 +254,8 @@ def _read_directory(
             labelling = [table for table in tables if table.labellings()] or tables
             if not labelling:
                 raise _not_a_listing(path)
+        elif options.multilabel and any(table.may_hold_labels for table in tables):
+            labelling = [table for table in tables if table.may_hold_labels]  # as no folder can
         else:
             labelling = labelling_tables(path, tables)
     if labelling:

@@ -51,6 +51,7 @@ def summary(data: Dataset, split: str) -> list[str]:
     if len(data.split_sizes) > 1:
         sizes = ", ".join(f"{name} ({size:,})" for name, size in data.split_sizes.items())
         reading.insert(0, f"Splits: {sizes}.")
+    reading += _task_notes(data, noun) if data.labelled else []
     if data.groups is not None:
         reading.append(
             f"The {noun}s are in {counted(len(set(map(group_name, data.groups))), 'group')}."
@@ -78,11 +79,27 @@ def _has_masks(data: Dataset) -> bool:
 def _classes_of(data: Dataset) -> str:
     if not data.labelled:
         return "with no labels"
-    counts = data.labels.bincount(minlength=len(data.classes)).tolist()
+    counts = data.task.present(data.labels, len(data.classes)).sum(dim=0).tolist()
     classes = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
     if len(classes) > _MOST_CLASSES:
         classes[_MOST_CLASSES:] = [f"and more, all with {min(counts):,} to {max(counts):,} images"]
     return f"in {len(data.classes)} classes: {', '.join(classes)}"
+
+
+def _task_notes(data: Dataset, noun: str) -> list[str]:
+    """Nothing, for one label from classes that have no order."""
+    notes = []
+    if grades := data.task.grades(data.classes):
+        order = [name for _, name in sorted(zip(grades, data.classes, strict=True))]
+        notes.append(f"The grades are, one step apart: {' < '.join(order)}.")
+    sizes = data.task.present(data.labels, len(data.classes)).sum(dim=1)
+    known = data.task.known(data.labels, len(data.classes))
+    if (sizes != 1).any():
+        several, none = int((sizes > 1).sum()), int(((sizes == 0) & known.all(dim=1)).sum())
+        notes.append(f"Several classes: {counted(several, noun)}. No class: {none:,}.")
+    if not known.all():
+        notes.append(f"Unknown: {int((~known).sum()):,} of {known.numel():,} labels.")
+    return notes
 
 
 def is_document(file: Path) -> bool:

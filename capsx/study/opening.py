@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from capsx import api
+from capsx.api.datasets import task_to_read
 from capsx.api.ensemble import Ensemble
 from capsx.api.fold_models import FoldModels
 from capsx.api.held_out import Models
@@ -63,6 +64,7 @@ def open_study(
     data = open_data(
         with_axes_of(folds[0] if folds else model, data),
         folds,
+        model=model,
         split=split,
         limit=limit,
         seed=seed,
@@ -84,15 +86,20 @@ def with_axes_of(model: Any, data: Any) -> Any:
     """Arrays and torch data sets as a data set, since only a model can tell what their axes are."""
     if isinstance(data, str | os.PathLike | Dataset):
         return data
-    if isinstance(model, str | os.PathLike) and not is_wrapped_on_loading(model):
+    if _is_checkpoint(model):
         model = load_model(os.fspath(model), None, "cpu")
     return as_dataset(data, model=model if isinstance(model, Architecture) else None)
+
+
+def _is_checkpoint(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) and not is_wrapped_on_loading(model)
 
 
 def open_data(
     data: Any,
     folds: Sequence[Architecture] | None,
     *,
+    model: Any = None,
     split: str | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -101,10 +108,15 @@ def open_data(
 ) -> Dataset:
     """A name or a path at its test split; but the folds' own data as they were made of it.
 
-    With `whole_split`, the limit that the folds were made with is not applied.
+    With `whole_split`, the limit that the folds were made with is not applied. If no task is
+    given, it is that of the folds or of the `model`.
     """
     if not isinstance(data, str | os.PathLike):
         return as_dataset(data)
+    if reading.get("task") is None:
+        if not folds and _is_checkpoint(model):
+            model = load_model(os.fspath(model), None, "cpu")
+        reading["task"] = task_to_read(data, folds[0] if folds else model)
     asked: dict[str, Any] = {"split": split or "test", "limit": limit, "seed": seed}
     if folds:
         record = folds[0].history["fold"]
@@ -138,7 +150,7 @@ def open_for_command(
         data = open_data(name, None, **reading)
         return load_model_for(data, source, weights, device, invert=invert), data
     model = load_model(source, weights, device)
-    return model, open_data(name, load_folds(model), **reading)
+    return model, open_data(name, load_folds(model), model=model, **reading)
 
 
 def finished_model(

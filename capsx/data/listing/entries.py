@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from capsx.core.errors import CapsxError
 from capsx.data.class_names import as_class_names
+from capsx.data.labels.marks import LabelSet, MultilabelOptions
 from capsx.data.listing.columns import (
     find_mask_column,
     find_path_column,
@@ -15,6 +16,7 @@ from capsx.data.listing.columns import (
 )
 from capsx.data.listing.cub import is_cub, read_cub
 from capsx.data.listing.finder import ImageFinder
+from capsx.data.listing.headings import is_identifier
 from capsx.data.listing.labels import (
     chosen_label_columns,
     find_label_columns,
@@ -22,10 +24,13 @@ from capsx.data.listing.labels import (
     read_labels,
     read_one_hot,
 )
+from capsx.data.listing.multilabel import find_multilabel_columns, holds_marks, read_label_sets
 from capsx.data.listing.patients import find_group_column
 from capsx.data.listing.renamed import under_renamed_folder
 from capsx.data.listing.table import ListingColumn, ListingTable, read_table
 from capsx.data.splits.groups import is_blank
+from capsx.data.splits.names import split_named
+from capsx.drawing.words import listed
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class ListingOptions:
     masks: Path | None = None
     #: A row may name a folder of DICOM slices, as one volume.
     series: bool = False
+    #: Given if an image may have several classes.
+    multilabel: MultilabelOptions | None = None
 
     @property
     def class_names(self) -> list[str]:
@@ -71,6 +78,8 @@ class ListedImage(NamedTuple):
     split: str | None
     mask: str | None
     group: str | None = None
+    #: In place of `label`, if it may have several classes.
+    label_set: LabelSet | None = None
 
 
 class Listing(NamedTuple):
@@ -87,6 +96,7 @@ class _Roles(NamedTuple):
     split: ListingColumn | None
     mask: ListingColumn | None
     group: ListingColumn | None
+    unused: list[ListingColumn]
 
 
 def read_entries(
@@ -98,20 +108,26 @@ def read_entries(
     else:
         table = read_table(file, finder, options.sheet, options.labelled)
     roles = _roles(table, options, finder, is_one_split=file_split is not None)
-    one_hot = one_hot_classes(roles.labels, options.zero_row_name) if roles.labels else []
-    if not roles.labels:
+    notes = [_note(file, roles, options), *table.notes]
+    has_one_label = bool(roles.labels) and not options.multilabel
+    one_hot = one_hot_classes(roles.labels, options.zero_row_name) if has_one_label else []
+    sets = None
+    if options.multilabel:
+        names, literal = options.class_names, options.literal_labels
+        sets = read_label_sets(table, roles.labels, options.multilabel, names, notes, literal)
+    if not has_one_label:
         labels = [""] * len(table.lines)
     elif one_hot:
         labels = read_one_hot(table, roles.labels, options.zero_row_name)
     else:
         labels = read_labels(table, roles.labels[0], options.literal_labels, options.class_names)
     splits = read_splits(table, roles.split, bool(options.split_column)) if roles.split else None
-    notes = [_note(file, roles), *table.notes]
+    is_one_class = sets is None and len(set(labels)) == 1
     moved = {}
     for column in filter(None, (roles.path, roles.mask)):
         try:
             moved[column] = under_renamed_folder(
-                column.cells, finder, column is roles.mask, is_one_class=len(set(labels)) == 1
+                column.cells, finder, column is roles.mask, is_one_class=is_one_class
             )
         except CapsxError as error:
             raise CapsxError(f"{file}: {error}") from None
@@ -144,7 +160,8 @@ def read_entries(
                 f"{table.at(row)}: the group is empty or unknown in {roles.group}. Fill it or "
                 "remove the row, or write group_column=false if the images are independent."
             )
-        entries.append(ListedImage(table.at(row), path, label, split, mask, group))
+        label_set = sets[row] if sets else None
+        entries.append(ListedImage(table.at(row), path, label, split, mask, group, label_set))
     return Listing(entries, one_hot, " ".join(notes))
 
 
@@ -163,23 +180,52 @@ def _roles(
         taken = (path, split, mask, group, *labels)
         return [column for column in table.columns if column not in taken]
 
+    if options.multilabel and not labels and options.class_names:
+        # A class may be called "mask" or "train".
+        named = [column for column in free() if column.heading in options.class_names]
+        labels = named if len(named) == len(options.class_names) else []
     if options.mask_column is None:
         mask = find_mask_column(table, free())
     path = path or find_path_column(table, free(), finder)
     if options.split_column is None:
         split = find_split_column(table, free(), needs_label=options.labelled and not labels)
-    if options.labelled and not labels:
+        if options.multilabel and not labels and split and _may_be_a_class(split):
+            raise CapsxError(
+                f"Cannot tell whether {split} of {table.file} is a class. If it is, write "
+                f"split_column=false, and else split_column={split.heading}."
+            )
+    if options.multilabel and not labels:
+        labels = find_multilabel_columns(table, free(), options.class_names)
+    elif options.labelled and not labels:
         labels = find_label_columns(table, free(), options.class_names, options.zero_row_name)
     if options.group_column is None:
-        group = find_group_column(table, free(), is_one_split)
-    return _Roles(path, labels, split, mask, group)
+        # A class that is not chosen may be called "nodule" or "person".
+        others = [c for c in free() if not (options.multilabel and _is_class_like(c))]
+        group = find_group_column(table, others, is_one_split)
+    return _Roles(path, labels, split, mask, group, free())
 
 
-def _note(file: Path, roles: _Roles) -> str:
+def _may_be_a_class(split: ListingColumn) -> bool:
+    return bool(split_named(split.heading or "")) and holds_marks(split)
+
+
+def _is_class_like(column: ListingColumn) -> bool:
+    return (
+        holds_marks(column)
+        and len(set(column.cells)) <= 4
+        and not is_identifier(column.heading or "")
+    )
+
+
+def _note(file: Path, roles: _Roles, options: ListingOptions) -> str:
     labels = str(roles.labels[0]) if roles.labels else None
     if len(roles.labels) > 1:
-        labels = f"the {len(roles.labels)} one-hot columns {labels} to {roles.labels[-1]}"
+        kind = "columns" if options.multilabel else "one-hot columns"
+        labels = f"the {len(roles.labels)} {kind} {labels} to {roles.labels[-1]}"
     taken = {"images": roles.path, "labels": labels, "splits": roles.split, "masks": roles.mask}
     taken["groups"] = roles.group
     sources = ", ".join(f"{role} from {column}" for role, column in taken.items() if column)
-    return f"{file.name} gives {sources}."
+    note = f"{file.name} gives {sources}."
+    if options.multilabel and roles.unused:
+        note += f" These columns are not used: {listed(map(str, roles.unused), 10)}."
+    return note

@@ -1,21 +1,17 @@
 """Which columns of a listing hold the labels, and each row's class."""
 
 import re
-import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 
 from capsx.core.errors import CapsxError
+from capsx.data.labels.cells import MISSING, class_name, joins_classes
+from capsx.data.labels.marks import MULTILABEL_ADVICE
 from capsx.data.listing import headings
+from capsx.data.listing.multilabel import holds_marks
 from capsx.data.listing.table import ListingColumn, ListingTable
 
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-#: How spreadsheets, pandas, R and databases write "no value".
-_MISSING = {
-    *("na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "nil", "\\n", "missing"),
-    *("?", "??", "-", "--", "–", "—", ".", "#n/a", "#na", "#nv", "#null!", "#value!", "#ref!"),
-    *("#div/0!", "#name?", "#num!", "(null)", "(blank)", "undefined"),
-}
 LITERAL_ADVICE = "If that is a class of its own, write literal_labels=true."
 _OPTION = "label_column=NAME, or label_column=A+B+C for one-hot columns"
 #: Rows that each have a value of their own suggest ids: a few if it has digits, else many.
@@ -25,7 +21,7 @@ _FEW_ROWS, _MANY_ROWS = 5, 30
 @lru_cache(maxsize=256)
 def flag(cell: str) -> bool | None:
     """What a cell such as 1, 0.0 or True says; None for any other cell."""
-    return _FLAGS.get(_class_name(cell).casefold())
+    return _FLAGS.get(class_name(cell).casefold())
 
 
 def is_flags(column: ListingColumn) -> bool:
@@ -33,8 +29,17 @@ def is_flags(column: ListingColumn) -> bool:
 
 
 def chosen_label_columns(table: ListingTable, choice: str | int) -> list[ListingColumn]:
-    is_one_heading = any(column.heading == choice for column in table.columns)
-    return [table.column(name) for name in ([choice] if is_one_heading else str(choice).split("+"))]
+    """One heading or position, or several, as A+B+C or FIRST..LAST."""
+    known = {column.heading for column in table.columns}
+    chosen = []
+    for name in [str(choice)] if choice in known else str(choice).split("+"):
+        first, dots, last = name.partition("..")
+        if name in known or not dots:
+            chosen.append(table.column(name))
+            continue
+        start, end = sorted(table.column(each).position for each in (first, last))
+        chosen += [column for column in table.columns if start <= column.position <= end]
+    return chosen
 
 
 def find_label_columns(
@@ -62,7 +67,10 @@ def find_label_columns(
     rest = [column for column in rest if not headings.is_detail(column.heading or "")]
     if len(rest) > 1 and all(column.heading and _is_mostly_flags(column) for column in rest):
         return rest
-    raise table.question("holds the labels", free, _OPTION)
+    question = table.question("holds the labels", free, _OPTION)
+    if sum(map(holds_marks, free)) > 1:
+        raise CapsxError(f"{question} {MULTILABEL_ADVICE}")
+    raise question
 
 
 def one_hot_classes(columns: list[ListingColumn], zero_row: str | None) -> list[str]:
@@ -79,6 +87,13 @@ def one_hot_classes(columns: list[ListingColumn], zero_row: str | None) -> list[
 def read_one_hot(
     table: ListingTable, columns: list[ListingColumn], zero_row: str | None
 ) -> list[str]:
+    for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
+        hot = [str(column) for column, cell in zip(columns, cells, strict=True) if flag(cell)]
+        if len(hot) > 1:
+            raise CapsxError(
+                f"{table.at(row)} marks {' and '.join(hot)}. {MULTILABEL_ADVICE} To use one column "
+                "as a label of 0 or 1, name it with label_column=."
+            )
     return [_hot_class(table, columns, row, zero_row) for row in range(len(table.lines))]
 
 
@@ -87,38 +102,25 @@ def read_labels(
 ) -> list[str]:
     """A label that is `vouched_for` is a class, whatever it looks like."""
     cells = column.cells
-    names = {cell: _class_name(cell) for cell in dict.fromkeys(cells)}
+    names = {cell: class_name(cell) for cell in dict.fromkeys(cells)}
     classes = set(names.values())
+    for cell, name in names.items():
+        if not (literal or name in vouched_for) and joins_classes(name, classes):
+            raise CapsxError(
+                f"{table.at(cells.index(cell))}: the label {name!r} joins several classes. "
+                f"{MULTILABEL_ADVICE} {LITERAL_ADVICE}"
+            )
     for cell, name in names.items():
         if not name:
             fault = "is empty. Fill it or remove the row."
         elif literal or name in vouched_for:
             continue
-        elif name.casefold() in _MISSING:
+        elif name.casefold() in MISSING:
             fault = f"is {name!r}, a missing value. Fill it or remove the row. {LITERAL_ADVICE}"
-        elif _joins_classes(name, classes):
-            fault = f"{name!r} joins several classes, and an image can have one. {LITERAL_ADVICE}"
         else:
             continue
         raise CapsxError(f"{table.at(cells.index(cell))}: the label {fault}")
     return [names[cell] for cell in cells]
-
-
-def _class_name(cell: str) -> str:
-    """3.0 is the class 3, as is the 3.000e+00 that NumPy writes."""
-    if cell.isdecimal():  # an East Asian keyboard types wide digits
-        return unicodedata.normalize("NFKC", cell)
-    if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", cell):
-        cell = str(float(cell))
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(cell.split()))
-
-
-def _joins_classes(name: str, classes: Collection[str]) -> bool:
-    """Such as "Edema|Mass", or "haze water" where each is a class."""
-    if "|" in name:
-        return any(part.strip() in classes for part in name.split("|"))
-    parts = re.split(r"[;,] ?| ", name)
-    return len(parts) > 1 and all(part in classes for part in parts)
 
 
 def _hot_class(
@@ -128,14 +130,12 @@ def _hot_class(
     for column in columns:
         cell = column.cells[row]
         if flag(cell) is None:
-            raise CapsxError(f"{table.at(row)}: {column} is {cell!r}; one-hot columns hold 0 or 1.")
+            raise CapsxError(
+                f"{table.at(row)}: {column} is {cell!r}; one-hot columns hold 0 or 1. "
+                f"{MULTILABEL_ADVICE}"
+            )
         if flag(cell):
             hot.append(column)
-    if len(hot) > 1:
-        raise CapsxError(
-            f"{table.at(row)} marks {' and '.join(map(str, hot))}, and an image must have one "
-            "class. To use one column as a label of 0 or 1, name it with label_column=."
-        )
     if hot:
         return _one_hot_name(hot[0])
     if zero_row is None:
@@ -175,7 +175,7 @@ def _is_nearly_unique(column: ListingColumn) -> bool:
 
 
 def _has_fractions(column: ListingColumn) -> bool:
-    return any(re.search(r"[.,]", _class_name(cell)) for cell in set(column.cells))
+    return any(re.search(r"[.,]", class_name(cell)) for cell in set(column.cells))
 
 
 def _is_measurement(column: ListingColumn) -> bool:

@@ -9,11 +9,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from capsx.core.errors import CapsxError, CapsxWarning
+from capsx.core.tasks.multilabel import Multilabel
 from capsx.data.class_names import StatedClasses, chosen_classes, left_out_note
 from capsx.data.file_dataset import FileDataset
 from capsx.data.file_opening import open_files
 from capsx.data.folders.tree import is_hidden
 from capsx.data.image_dataset import ordered_classes
+from capsx.data.labels.marks import MULTILABEL_ADVICE, classes_of_sets, label_rows
 from capsx.data.listing.entries import ListedImage, Listing, ListingOptions, read_entries
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import LITERAL_ADVICE
@@ -31,7 +33,7 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> FileDataset
     files = listings_per_split(path) if is_folder else sibling_listings(path)
     file = files[choose_split(files, split, path) or split] if is_folder else path
     file_split = next((name for name in files if files[name] == file), None)
-    listing = read_entries(file, options, finder, file_split)
+    listing = _read_images(file, options, finder, file_split)
     entries, notes = listing.entries, [listing.note]
     has_split_column = entries[0].split is not None
     others: dict[str, Listing] = {}
@@ -55,12 +57,15 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> FileDataset
 
     everything = entries + related
     listed = {file for entry in everything for file in (entry.path, entry.mask) if file}
-    classes, class_of = _classes(everything, listing.one_hot_classes, options)
-    notes += left_out_note({entry.label for entry in entries}.difference(class_of))
-    kept, entries, everything = (
-        [entry._replace(label=class_of[entry.label]) for entry in rows if entry.label in class_of]
-        for rows in (kept, entries, everything)
-    )
+    if options.multilabel:
+        classes, class_of = _multilabel_classes(everything, options, notes)
+    else:
+        classes, class_of = _classes(everything, listing.one_hot_classes, options)
+        notes += left_out_note({entry.label for entry in entries}.difference(class_of))
+        kept, entries, everything = (
+            [each._replace(label=class_of[each.label]) for each in rows if each.label in class_of]
+            for rows in (kept, entries, everything)
+        )
     if not kept:
         raise CapsxError(f"The {split} split of {path} has no images of those classes.")
     if {"-1", "0", "1"} <= set(classes):
@@ -68,10 +73,14 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> FileDataset
     training = [entry for entry in everything if entry.split == "train"] or entries
     data = open_files(
         [(Path(entry.path), entry.label) for entry in kept],
-        classes,
+        [] if options.multilabel else classes,
         [Path(entry.path) for entry in training],
         [[Path(entry.mask)] for entry in kept if entry.mask],
     )
+    if options.multilabel:
+        sets = [entry.label_set for entry in kept if entry.label_set]
+        data.labelled, data.task = True, Multilabel()
+        data.labels = label_rows(sets, classes, class_of)
     if kept and kept[0].group is not None:
         data.groups = [entry.group or "" for entry in kept]
     data.classes = classes  # as it is, since its type tells whether the user stated the order
@@ -85,6 +94,51 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> FileDataset
         listed.update(str(mask) for masks in found.of_image.values() for mask in masks)
     data.passed_over = finder.left_out(listed)
     return data
+
+
+def _read_images(
+    file: Path, options: ListingOptions, finder: ImageFinder, file_split: str | None
+) -> Listing:
+    """With several labels an image may have a row for each, and those become one entry."""
+    listing = read_entries(file, options, finder, file_split)
+    if not options.multilabel:
+        return listing
+    images: dict[tuple[str, str | None], ListedImage] = {}
+    for entry in listing.entries:
+        first = images.setdefault((entry.path, entry.split), entry)
+        if first is entry:
+            continue
+        assert first.label_set and entry.label_set
+        joined = first.label_set.joined(entry.label_set)
+        differences = {
+            "other labels": joined is None,
+            "another group": first.group != entry.group,
+            "another mask": first.mask != entry.mask,
+        }
+        if faults := [fault for fault, differs in differences.items() if differs]:
+            raise CapsxError(
+                f"{entry.place}: {entry.path} has {faults[0]} at {first.place}. Make them agree."
+            )
+        images[entry.path, entry.split] = first._replace(label_set=joined)
+    note = listing.note
+    if len(images) < len(listing.entries):
+        note += f" Its {len(listing.entries):,} rows are joined, to give one for each image."
+    return listing._replace(entries=list(images.values()), note=note)
+
+
+def _multilabel_classes(
+    entries: list[ListedImage], options: ListingOptions, notes: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    sets = [entry.label_set for entry in entries if entry.label_set]
+    classes, class_of = classes_of_sets(sets, options.class_names, notes)
+    if not options.literal_labels:
+        firsts: dict[str, ListedImage] = {}
+        for entry, label_set in zip(entries, sets, strict=True):
+            for name in label_set.marks:
+                if name not in firsts:
+                    firsts[name] = entry._replace(label=name)
+        _check_spellings(list(firsts.values()), class_of if options.class_names else None)
+    return classes, class_of
 
 
 def _classes(
@@ -112,7 +166,7 @@ def _read_others(
     for split, file in files.items():
         if file != own:
             try:
-                others[split] = read_entries(file, options, finder, split)
+                others[split] = _read_images(file, options, finder, split)
             except CapsxError as error:
                 notes.append(f"{file.name} is not used: {error}")
     return others
@@ -135,14 +189,16 @@ def _check_repeats(entries: list[ListedImage]) -> list[str]:
         first = firsts.setdefault(entry.path, entry)
         if first is entry:
             continue
+        advice = ""
         if first.label != entry.label:
+            advice = f" {MULTILABEL_ADVICE}"
             fault = f"is labelled {entry.label!r} here and {first.label!r}"
         elif first.split != entry.split:
             fault = f"is in the {entry.split} split here and in the {first.split} split"
         else:
             repeats.append(entry)
             continue
-        raise CapsxError(f"{entry.place}: {entry.path} {fault} at {first.place}. Keep one.")
+        raise CapsxError(f"{entry.place}: {entry.path} {fault} at {first.place}. Keep one.{advice}")
     if not repeats:
         return []
     return [f"Rows that repeat an image are kept: {len(repeats):,}, first at {repeats[0].place}."]

@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from capsx.core.architecture import Architecture
-from capsx.core.dataset import item_labels
+from capsx.core.dataset import Item, item_label
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
 from capsx.data.file_dataset import FileDataset
@@ -43,8 +43,8 @@ class VolumeFiles(FileDataset):
             for file in files:
                 check_on_grid(file, Path(scan))
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.preprocessing(self.original(index)), int(item_labels(self, [index]))
+    def __getitem__(self, index: int) -> Item:
+        return self.preprocessing(self.original(index)), item_label(self, index)
 
     @cached_property
     def thread_safe(self) -> bool:
