@@ -56,7 +56,9 @@ def main() -> None:
                 architecture, name, out, [seed], image_size=str(SIDE), folds=FOLDS, resume=True
             )
             aucs = [fold.figures["mean_auc"].value for fold in pooled.folds]
-            found = " | ".join(FIGURES[each].describe(pooled.summary.figures[each]) for each in POOLED)
+            found = " | ".join(
+                FIGURES[each].describe(pooled.summary.figures[each]) for each in POOLED
+            )
             print(f"| {architecture} | {seed} | {spread(aucs)} | {found} |", flush=True)
     print(f"| linear | | {spread(linear_aucs(name))} {'| ' * len(POOLED)}|")
 

@@ -66,6 +66,7 @@ def train(
     keep_best: Annotated[
         bool, Option("--keep-best", help="Keep the epoch that does best on validation images.")
     ] = False,
+    task: options.TaskName = None,
 ) -> None:
     """Train a capsule network and save it."""
     from capsx.training.fold_training import Pooled, TrainedFold
@@ -83,6 +84,7 @@ def train(
             limit=limit,
             image_size=image_size,
             pixel_range=pixel_range,
+            task=task,
             preset=preset,
             router=router,
             recipe=recipe,

@@ -57,6 +57,7 @@ def train_models(
     limit: int | None = None,
     image_size: str | None = None,
     pixel_range: str | None = None,
+    task: str | None = None,
     preset: str | None = None,
     router: str | None = None,
     recipe: str = "compact",
@@ -79,7 +80,13 @@ def train_models(
 
     def open_split(name: str) -> Dataset:
         return api.dataset(
-            dataset, root, name, limit=limit, image_size=image_size, pixel_range=pixel_range
+            dataset,
+            root,
+            name,
+            limit=limit,
+            image_size=image_size,
+            pixel_range=pixel_range,
+            task=task,
         )
 
     data = open_split(split)  # first, since a new folder for the checkpoint may lie in the data's

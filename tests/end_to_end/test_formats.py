@@ -31,6 +31,16 @@ def test_a_checkpoint_that_knows_what_it_has_seen():
     assert seen_flags(model, torch.zeros(2, 1, 17, 19), ["p5", "p6"]).tolist() == [True, False]
 
 
+def test_checkpoints_with_a_task_and_with_none():
+    folder = STORED.with_name("format-3")
+    expected = json.loads((folder / "expected.json").read_text())
+    model = capsx.load(folder / "multilabel.safetensors")
+    assert model.task.thresholds.tolist() == expected["thresholds"]
+    assert model.task.decide(model(noise(8, 1, 17, 19))).tolist() == expected["decided"]
+    assert capsx.load(folder / "ordinal.safetensors").task.grades(["a", "b"]) == [1, 0]
+    assert capsx.load(folder / "dr.safetensors").task.name == "multiclass"
+
+
 def test_a_run_folder(tmp_path):
     results = capsx.write_report(shutil.copytree(STORED / "run", tmp_path / "run"))
     assert [row["mean"] for row in results.rows] == pytest.approx(EXPECTED["run"])
