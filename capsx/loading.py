@@ -14,8 +14,9 @@ from capsx.adapt.examples import EXAMPLES
 from capsx.adapt.factory import from_factory, from_factory_for
 from capsx.adapt.onnx.loading import load_onnx
 from capsx.adapt.run.wrapped import Wrapped
+from capsx.adapt.thresholds import Thresholds
 from capsx.api.ensemble import Ensemble
-from capsx.core import Architecture, CapsxError, Dataset
+from capsx.core import Architecture, CapsxError, Dataset, Task
 from capsx.data.folders.file_finding import FoundFile
 from capsx.data.images import read_image
 from capsx.data.pixel_range import PixelRange
@@ -66,10 +67,17 @@ def load_model_for(
     device: str,
     pixel_range: PixelRange | None = None,
     invert: bool = False,
+    task: str | None = None,
 ) -> Architecture:
-    """The model that a command was given, with some of the command's images as its examples."""
+    """The model that a command was given, with some of the command's images as its examples.
+
+    An ONNX file and a bare module state no task, so they get `task`, or else the data set's.
+    """
     examples = examples_of(images, pixel_range) if is_wrapped_on_loading(source) else []
-    model = load_model(source, weights, device, [1 - each if invert else each for each in examples])
+    examples = [1 - each if invert else each for each in examples]
+    if task is None and isinstance(images, Dataset):
+        task = images.task.name
+    model = load_model(source, weights, device, examples, task=task)
     if isinstance(model, Wrapped) and isinstance(images, Dataset) and model.num_axes == 1:
         rate = model.preprocessing.sample_rate or images.preprocessing.sample_rate
         model.preprocessing = replace(model.preprocessing, sample_rate=rate)
@@ -82,14 +90,20 @@ def load_model(
     device: str = "cpu",
     examples: Sequence[Tensor] = (),
     any_size: bool = False,
+    task: str | None = None,
 ) -> Architecture:
-    """A factory's module is wrapped, with `examples` to give its input size and baseline."""
+    """A factory's module is wrapped, with `examples` to give its input size and baseline.
+
+    `task` is that of an ONNX file or a bare module. Any other model has its own.
+    """
     chosen = choose_device(device)
     if is_factory(source):
         path = Path(weights).expanduser() if weights else None
-        return from_factory(str(source), path, examples, chosen, any_size)
+        return from_factory(str(source), path, examples, chosen, any_size, task)
     example = list(examples) if examples and is_onnx(source) else None
-    return load(source, chosen, weights=weights, example=example)
+    return load(
+        source, chosen, weights=weights, example=example, task=task if is_onnx(source) else None
+    )
 
 
 def load(
@@ -98,6 +112,8 @@ def load(
     *,
     weights: str | os.PathLike[str] | None = None,
     example: Any = None,
+    task: Task | str | None = None,
+    thresholds: Thresholds | None = None,
 ) -> Architecture:
     """A model in eval mode, from its checkpoint, from a factory of your own or from an ONNX file.
 
@@ -110,6 +126,8 @@ def load(
         weights: a file of weights for a factory's module, opened with `weights_only=True`.
         example: inputs for `capsx.wrap`, for an ONNX file or a factory's bare module. They
             give its input size and its baseline.
+        task: for those two, as in `capsx.wrap`.
+        thresholds: likewise.
 
     Raises:
         CapsxError: if a file is damaged or does not fit, if a checkpoint needs a plugin that is
@@ -119,17 +137,20 @@ def load(
         CapsxWarning: if a checkpoint's training did not finish, or if a bare module has no
             `example`, so that its input size is a guess.
     """
+    asked = {"task": task, "thresholds": thresholds}
+    deciding = {name: value for name, value in asked.items() if value is not None}
     if not isinstance(path, list | tuple) and is_factory(path):
         chosen = choose_device(device)
         file = Path(weights).expanduser() if weights else None
-        return from_factory_for(str(path), file, example, chosen)
+        return from_factory_for(str(path), file, example, chosen, **deciding)
     if weights:
         raise CapsxError("Give weights= only with a file.py:factory model; this file has its own.")
     if is_wrapped_on_loading(path):
-        return load_onnx(Path(path), example, choose_device(device))
-    if example is not None:
+        return load_onnx(Path(path), example, choose_device(device), **deciding)
+    if example is not None or deciding:
         raise CapsxError(
-            "Give example= only with a file.py:factory model or an ONNX file; a checkpoint has its own."
+            f"Give {next(iter(deciding), 'example')}= only with a file.py:factory model or an ONNX "
+            "file; a checkpoint has its own."
         )
     folds = None if _is_checkpoint_beside_folds(path) else load_folds(path, device)
     return Ensemble(folds) if folds else checkpoint.load(path, device)

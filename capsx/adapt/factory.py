@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,13 +38,19 @@ def from_factory(
     examples: Sequence[Tensor],
     device: torch.device = CPU,
     any_size: bool = False,
+    task: str | None = None,
 ) -> Architecture:
     """`examples` are (C, *S) inputs as they are on disk; there may be none.
 
     With none, a bare module of signals or volumes is refused, unless `any_size` that runs will do.
+    `task` is for a bare module too, since a model has its own.
     """
     with _made_by(text, weights, device) as (made, notes):
-        model = made if isinstance(made, Architecture) else _wrap_at_its_size(made, examples, notes)
+        model = (
+            made
+            if isinstance(made, Architecture)
+            else _wrap_at_its_size(made, examples, notes, {"task": task})
+        )
     if model is not made and model.num_axes != 2 and not (examples or any_size):
         raise CapsxError(
             f"{text} takes {input_noun(model.num_axes)}s, and nothing tells the size and the "
@@ -60,15 +66,23 @@ def _named(model: Architecture, text: str, weights: Path | None) -> Architecture
 
 
 def from_factory_for(
-    text: str, weights: Path | None, example: Any, device: torch.device = CPU
+    text: str, weights: Path | None, example: Any, device: torch.device = CPU, **deciding: Any
 ) -> Architecture:
-    """For images like `example`, as `wrap` takes it. With None, it takes the one usual size that fits."""
+    """For images like `example`, as `wrap` takes it. With None, it takes the one usual size that fits.
+
+    `deciding` are `wrap`'s `task` and `thresholds`, where they were given.
+    """
     with _made_by(text, weights, device) as (made, notes):
         if isinstance(made, Architecture):
+            if deciding:
+                raise CapsxError(
+                    f"{text} returns a capsx model, which has its own task and thresholds. Give "
+                    "them to capsx.wrap in the factory."
+                )
             return _named(made, text, weights)
         if example is not None:
-            return _named(_wrap_noting(made, example, notes), text, weights)
-        model = _wrap_at_its_size(made, [], notes)
+            return _named(_wrap_noting(made, example, notes, deciding), text, weights)
+        model = _wrap_at_its_size(made, [], notes, deciding)
         _refuse_if_size_is_free(made, model, "Give example=images, at the size of its training.")
     message = (
         f"The input size of {text} is not known. capsx took {model.input_shape}, the first usual "
@@ -148,22 +162,29 @@ def _is_defined_in(module: ModuleType, member: object) -> bool:
 
 
 def _wrap_noting(
-    module: nn.Module, example: Any, notes: dict[str, str], num_axes: int | None = None
+    module: nn.Module,
+    example: Any,
+    notes: dict[str, str],
+    deciding: Mapping[str, Any],
+    num_axes: int | None = None,
 ) -> Wrapped:
     """`wrap`, with a summary that also tells of the CUDA calls in the factory."""
-    model = wrap(module, example, spatial_axes=num_axes, verbose=False)
+    model = wrap(module, example, spatial_axes=num_axes, verbose=False, **deciding)
     note_placing(model, notes)
     announce(model)
     return model
 
 
 def _wrap_at_its_size(
-    module: nn.Module, examples: Sequence[Tensor], notes: dict[str, str]
+    module: nn.Module,
+    examples: Sequence[Tensor],
+    notes: dict[str, str],
+    deciding: Mapping[str, Any],
 ) -> Wrapped:
     """At the images' own size if the module takes it, and else at the first usual size that it does."""
     if examples and examples[0].ndim != 3:  # another length would be other frequencies
         prepare = Preprocessing(len(examples[0]), tuple(examples[0].shape[1:]))
-        return _wrap_noting(module, list(map(prepare, examples)), notes, prepare.num_axes)
+        return _wrap_noting(module, list(map(prepare, examples)), notes, deciding, prepare.num_axes)
     first_channels: dict[int, int] = {}  # by the convolution's number of axes
     for part in convolutions_in(module).values():
         first_channels.setdefault(len(part.kernel_size), part.in_channels)
@@ -182,7 +203,7 @@ def _wrap_at_its_size(
         prepare = Preprocessing(shape[0], size)
         example = [prepare(e) for e in examples] or torch.full((1, *shape), 0.5)
         try:
-            model = _wrap_noting(module, example, notes, len(size))
+            model = _wrap_noting(module, example, notes, deciding, len(size))
         except WrongExample as error:
             errors.append(error)
             continue
@@ -204,7 +225,7 @@ def _refuse_if_size_is_free(module: nn.Module, model: Wrapped, advice: str) -> N
     if larger := next((other for other in _USUAL_SIDES[count] if other > side), None):
         try:
             grey = torch.full((1, channels, *[larger] * count), 0.5)
-            wrap(module, grey, spatial_axes=count, verbose=False)
+            wrap(module, grey, spatial_axes=count, task=model.task, verbose=False)
         except WrongExample:
             return
         unit = {1: "samples", 2: "pixels a side", 3: "voxels a side"}[count]

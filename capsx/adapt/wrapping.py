@@ -20,9 +20,11 @@ from capsx.adapt.examples import Examples, prepared_examples
 from capsx.adapt.record.placing import move_whole
 from capsx.adapt.run.caller import Caller, prepare_copy
 from capsx.adapt.run.wrapped import Wrapped
-from capsx.core import ANY_AXES, CapsxError, CapsxWarning, input_noun
+from capsx.adapt.thresholds import Thresholds, set_thresholds
+from capsx.core import ANY_AXES, Architecture, CapsxError, CapsxWarning, Task, input_noun
 from capsx.core.errors import describe, unknown_name
 from capsx.core.preprocessing import input_floats
+from capsx.core.tasks.naming import task_from
 from capsx.data.transforms.preprocessing import Normalisation, UserPreprocessing
 from capsx.runtime.modes import full_precision
 from capsx.runtime.seeding import seeded
@@ -51,6 +53,8 @@ def wrap(
     couplings: Part | Sequence[Part] | None = None,
     sample_rate: float | None = None,
     spatial_axes: int | None = None,
+    task: Task | str | None = None,
+    thresholds: Thresholds | None = None,
     verbose: bool = True,
 ) -> Wrapped:
     """Make a capsx model of your own network. It works on a copy, so wrap again after training.
@@ -79,6 +83,11 @@ def wrap(
         sample_rate: of signals, in hertz.
         spatial_axes: 1 for signals, 2 for images or 3 for volumes. It is needed only if the module
             runs on `example` in more than one of these senses.
+        task: `"multilabel"` if an image may have any number of classes. Logits then get a sigmoid
+            and no softmax. Or `"ordinal"`, if `classes` go from the lowest grade up.
+        thresholds: with several labels, the score from which a class is predicted: one number, one
+            for each class, or a dict by name; by default 0.5. Or a data set of validation images,
+            on which they are chosen. Those images then count as seen, and are not scored.
         verbose: print what was found, and warn of common bugs.
 
     Returns:
@@ -103,7 +112,10 @@ def wrap(
     module = without_compilation(module)
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = without_compilation(module.module)
+    if task is None and isinstance(module, Architecture):
+        task = module.task
     hints = Hints(
+        task=task_from(task),
         scores=None if callable(scores) else scores,
         classes=None if classes is None else len(classes),
         capsules=_capsules_in(module, capsules, scores),
@@ -146,9 +158,10 @@ def wrap(
         model.baseline = input_floats(neutral, model.num_axes, "baseline").to(device)
     if classes is not None:
         model.classes = [str(name) for name in classes]
+    set_thresholds(model.eval(), thresholds)
     if verbose:
         announce(model)
-    return model.eval()
+    return model
 
 
 def announce(model: Wrapped) -> None:

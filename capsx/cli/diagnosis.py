@@ -13,6 +13,7 @@ import torch
 from capsx import registry
 from capsx.adapt.findings import Finding
 from capsx.adapt.run.wrapped import Wrapped
+from capsx.adapt.thresholds import describe_thresholds
 from capsx.adapt.wrapping import wrap
 from capsx.core import CapsxWarning
 from capsx.core.errors import describe
@@ -71,16 +72,18 @@ def _fault(plugin: registry.Plugin) -> str | None:
     return registry.clash(plugin)
 
 
-def examined(source: str, weights: Path | None) -> Wrapped:
+def examined(source: str, weights: Path | None, task: str | None = None) -> Wrapped:
     """The model, put through `wrap`'s experiments even if it is one of ours."""
     with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore", CapsxWarning)  # the report says the same
-        model = load_model(source, weights, "auto", any_size=True)
+        model = load_model(source, weights, "auto", any_size=True, task=task)
         if isinstance(model, Wrapped):
             return model
         grey = torch.full((1, *model.input_shape), 0.5)
         wrapped = wrap(model, grey, spatial_axes=model.num_axes, verbose=False)
     wrapped.found = {"architecture": model.name, "offers": ", ".join(sorted(model.capabilities))}
+    if decision := describe_thresholds(model):
+        wrapped.found["prediction"] = decision
     return wrapped
 
 

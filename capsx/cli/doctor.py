@@ -3,7 +3,7 @@
 import sys
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from capsx.cli import options
 
@@ -13,11 +13,14 @@ def doctor(
         str | None, Argument(help="A checkpoint, an ONNX file or file.py:factory, to check.")
     ] = None,
     weights: options.Weights = None,
+    task: Annotated[
+        str | None, Option(help="Of an ONNX file or a bare module: multilabel or ordinal.")
+    ] = None,
 ) -> None:
     """Show versions, devices and plugins, and check a model for common faults."""
     from capsx.cli import diagnosis
 
-    opened = diagnosis.examined(model, weights) if model else None
+    opened = diagnosis.examined(model, weights, task) if model else None
     print(*diagnosis.installation(), sep="\n")
     lines, healthy = diagnosis.plugins()
     print("", *lines, sep="\n")

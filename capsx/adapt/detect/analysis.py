@@ -16,7 +16,7 @@ from capsx.adapt.detect.primary.searching import detect_primary
 from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing.holding import check_freezing, detect_routing
 from capsx.adapt.detect.routing.routed_layers import detect_routed_layers
-from capsx.adapt.detect.scores.choosing import describe_scores, find_scores
+from capsx.adapt.detect.scores.choosing import describe_decision, describe_scores, find_scores
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import find_squashes, named_squashes
 from capsx.adapt.findings import Finding
@@ -62,6 +62,8 @@ def _model_with_scores(caller: Caller, reading: Reading) -> Wrapped:
         findings.add(Finding.SQUASH_AXIS)
     model = Wrapped(caller, reading.scores(), findings)
     model.found["scores"] = describe_scores(reading)
+    if decision := describe_decision(reading):
+        model.found["prediction"] = decision
     model.found["class capsules"] = "none found"
     model.lacks["class-capsules"] = "none were found; name their module or output with capsules="
     if reading.capsules:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph, Node
+from capsx.core import Task
+from capsx.core.tasks.single_label import MULTICLASS
 
 
 @dataclass
@@ -17,6 +19,7 @@ class Hints:
     scores: int | str | None = None
     has_scores_function: bool = False
     classes: int | None = None
+    task: Task = MULTICLASS
     capsules: int | str | None = None
     layer: str | None = None
     layout: str | None = None

@@ -23,7 +23,7 @@ from capsx.core import CapsxError
 _CHECKED = 4
 
 
-def wrap_file(path: Path, example: Any, device: torch.device) -> Wrapped:
+def wrap_file(path: Path, example: Any, device: torch.device, **deciding: Any) -> Wrapped:
     if isinstance(example, list | tuple) and not example:
         example = None
     file = read_model(path)
@@ -59,6 +59,7 @@ def wrap_file(path: Path, example: Any, device: torch.device) -> Wrapped:
         baseline=baseline,
         spatial_axes=len(layout.shape) - 1,
         verbose=False,
+        **deciding,
     )
     if layout.labels:
         _refuse_if_scores_need_labels(model, noise.to(device), layout, path)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from capsx.adapt.record.taps import ARGUMENT, Swaps, Tap
-from capsx.core import CapsxError
+from capsx.core import CapsxError, Task
+from capsx.core.tasks.single_label import MULTICLASS
 
 #: What a module's output may be.
 KINDS = ("lengths", "activations", "probabilities", "log-probabilities", "logits", "capsules")
@@ -75,15 +76,16 @@ class Scores:
     detaches: list[Tap] = field(default_factory=list)  #: calls that cut off the scores' gradient
     #: If nothing was proven to keep them in [0, 1], what to say of a pass in which they leave it.
     range_advice: str | None = None
+    task: Task = MULTICLASS  #: it says what logits stand for
 
     @property
     def num_classes(self) -> int:
-        return max(self.place.sizes[0], 2)
+        return 2 if self.is_binary else self.place.sizes[0]
 
     @property
     def is_binary(self) -> bool:
         """Whether the model gives one value p, which stands for the two scores (1 - p, p)."""
-        return self.place.sizes[0] == 1
+        return self.place.sizes[0] == 1 and self.task.decides_by_order()
 
     @property
     def has_class_capsules(self) -> bool:
@@ -116,7 +118,7 @@ class Scores:
         if len(self.place.sizes) == 2:
             values = torch.linalg.vector_norm(values, dim=-1)
         if self.kind == "logits":
-            return values.sigmoid() if self.is_binary else values.softmax(dim=1)
+            return values.sigmoid() if self.is_binary else self.task.probabilities(values)
         return values.exp() if self.kind == "log-probabilities" else values
 
 

@@ -32,6 +32,7 @@ class Wrapped(Architecture):
         super().__init__(caller.input_shape, scores.num_classes)
         self.caller = caller
         self.scores = scores
+        self.task = scores.task.for_model(scores.num_classes)
         self.findings = findings
         self.layout: Layout | None = None
         self.routing_taps = RoutingTaps()

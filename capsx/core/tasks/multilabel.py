@@ -136,6 +136,12 @@ class Multilabel(Task):
             return ScoreReading("independent logits", expit(scores), every, scores)
         return ScoreReading("independent", scores.clip(0, 1), every, scores)
 
+    def decides_by_order(self) -> bool:
+        return False
+
+    def with_thresholds(self, thresholds: Tensor) -> "Multilabel":
+        return Multilabel(thresholds.detach().float().cpu().clone())
+
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         losses = F.binary_cross_entropy_with_logits(
             logits, (labels == 1).to(logits), reduction="none"

@@ -103,6 +103,17 @@ class Task(ABC):
     def correct(self, scores: Tensor, labels: Tensor, top_k: int = 1) -> Tensor:
         """(N,) bool: whether the model is right about all that is known of each image."""
 
+    def decides_by_order(self) -> bool:
+        """Whether scores may be rescaled in any way that keeps their order, as `wrap` must know."""
+        return True
+
+    def with_thresholds(self, thresholds: Tensor) -> "Task":
+        """The task that predicts each class whose score reaches its one of these (J,) values."""
+        raise CapsxError(
+            f"The task {self.name} predicts the class with the highest score, so it has no "
+            'thresholds. If an image may have several classes, give task="multilabel".'
+        )
+
     def predicted_classes(self, scores: Tensor) -> Tensor:
         """(N, J) bool, the classes that are predicted."""
         return self.present(self.decide(scores), scores.shape[1])

@@ -30,12 +30,19 @@ from capsx.adapt.detect.scores.hints import (
     told_capsules,
     with_classes,
 )
-from capsx.adapt.detect.scores.outputs import Reading, chosen_classes, read_output
+from capsx.adapt.detect.scores.outputs import (
+    Reading,
+    chosen_classes,
+    ends_in_sigmoid,
+    is_softmax,
+    read_output,
+)
 from capsx.adapt.detect.scores.rivals import contenders
 from capsx.adapt.detect.squashes import Squash
 from capsx.adapt.record.graph import Graph
 from capsx.adapt.run.places import KINDS, is_in_unit_range
 from capsx.core import CapsxError
+from capsx.drawing.words import counted
 from capsx.runtime.watching import tensors_in
 
 DESCRIPTIONS = {
@@ -44,7 +51,7 @@ DESCRIPTIONS = {
     "activations": "activations from 0 to 1, taken as they are (if they are logits, say scores='logits')",
     "probabilities": "the output, which is probabilities",
     "log-probabilities": "the exponential of the output, which is log-probabilities",
-    "logits": "a softmax of the output, taken to be logits (if not, say scores='activations')",
+    "logits": "{function} of the output, taken to be logits (if not, say scores='activations')",
 }
 _BINARY_DESCRIPTIONS = {
     "capsules": "the length of the one capsule",
@@ -62,10 +69,11 @@ def find_scores(graph: Graph, squashes: list[Squash], hints: Hints, image_size: 
     every = []
     for keys, tensor in outputs:
         is_image = tensor.numel() == graph.batch * image_size and len(outputs) > 1
-        reading = None if is_image else read_output(graph, keys, tensor, squashes)
+        reading = None if is_image else read_output(graph, keys, tensor, squashes, hints.task)
         if reading:
             every.append(reading)
     best = _choose(every, graph, squashes, hints)
+    _refuse_softmax_under_thresholds(best, graph)
     _check_range(best, every, graph, squashes, hints)
     _detect_capsules(best, every, graph, squashes, hints)  # it leaves the scores as they are
     return best
@@ -98,9 +106,31 @@ def _choose(every: list[Reading], graph: Graph, squashes: list[Squash], hints: H
 def describe_scores(reading: Reading) -> str:
     if reading.scores().is_binary:
         return f"2 classes, as 1 - p and p, where p is {_BINARY_DESCRIPTIONS[reading.kind]}"
+    count, function = counted(reading.num_classes, "class", "classes"), f"a {reading.task.link}"
     if reading.kind == "logits" and len(reading.place.sizes) == 2:
-        return f"{reading.num_classes} classes; a softmax of {DESCRIPTIONS['capsules']}"
-    return f"{reading.num_classes} classes; {DESCRIPTIONS[reading.kind]}"
+        return f"{count}; {function} of {DESCRIPTIONS['capsules']}"
+    return f"{count}; {DESCRIPTIONS[reading.kind].format(function=function)}"
+
+
+def describe_decision(reading: Reading) -> str | None:
+    """A word for a dense layer under a sigmoid, which is how networks of several labels end."""
+    if reading.has_thresholds or reading.kind == "logits":
+        return None
+    if not (reading.is_head and ends_in_sigmoid(reading)):
+        return None
+    return (
+        "the class with the highest score, though the network ends in a sigmoid (if an image may "
+        "have several classes, say task='multilabel')"
+    )
+
+
+def _refuse_softmax_under_thresholds(best: Reading, graph: Graph) -> None:
+    if best.has_thresholds and is_softmax(best, graph.batch):
+        raise CapsxError(
+            f"The scores of each image add up to 1, as after a softmax, so they cannot say of each "
+            f"class whether it is there, as the task {best.task} needs. Wrap the network without "
+            "its softmax, or name another output with scores=."
+        )
 
 
 def _question(readings: list[Reading], graph: Graph, squashes: list[Squash]) -> CapsxError:
@@ -181,7 +211,7 @@ def _check_range(
     advice = f"Say scores=lambda out: {expression_for(best.keys, graph.output)}{steps} to wrap"
     if hints.has_scores_function:
         advice = f"End the function that you give as scores= with {steps}"
-    elif not best.scores().is_binary:
+    elif not best.has_thresholds:
         with suppress(CapsxError):
             as_logits = _choose(every, graph, squashes, replace(hints, scores="logits"))
             if as_logits.keys == best.keys and as_logits.place.sizes == best.place.sizes:

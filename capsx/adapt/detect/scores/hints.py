@@ -66,7 +66,7 @@ def bounding_steps(reading: Reading, graph: Graph) -> str:
     if len(place.sizes) == 2:
         steps = f".norm(dim={place.axes[-1]})"
         axis = axis and axis - (axis > place.axes[-1])
-    if place.sizes[0] == 1:
+    if reading.has_thresholds:
         return steps + (".tanh()" if reading.is_lengths else ".sigmoid()")
     return f"{steps}.softmax({axis})"
 
@@ -101,7 +101,9 @@ def of_kind(
             continue
         if kind == "capsules" and place.sizes != (1,) and (tensor.ndim > 2 or len(readings) == 1):
             place = arranged(node, place, squashes)
-            told.append(Reading(place, kind, node, place, node, keys=reading.keys))
+            told.append(
+                Reading(place, kind, node, place, node, keys=reading.keys, task=reading.task)
+            )
         elif kind != "capsules" and len(place.sizes) == 1:
             told.append(replace(reading, place=place, kind=kind, source=node, softmaxed=False))
         elif kind == "logits" and not is_usable(reading, graph.batch, squashes):
@@ -127,15 +129,17 @@ def with_classes(readings: list[Reading], classes: int, graph: Graph) -> list[Re
             continue
         if place.sizes == (1, classes):
             row = replace(place, sizes=(classes,))
-            turned.append(Reading(row, "logits", node, keys=reading.keys))
+            turned.append(Reading(row, "logits", node, keys=reading.keys, task=reading.task))
         elif place.sizes[1:] == (classes,):
             turned.append(replace(reading, place=place.transposed(), capsules=place.transposed()))
-        elif classes == 2 and may_be_one_capsule(reading):
+        elif may_be_one_capsule(reading):
             one = place.as_one_capsule()
-            turned.append(Reading(one, "capsules", node, one, node, keys=reading.keys))
+            whole = Reading(one, "capsules", node, one, node, keys=reading.keys, task=reading.task)
+            if whole.num_classes == classes:
+                turned.append(whole)
     if not fitting and not turned:
         counts = " or ".join(map(str, sorted({reading.num_classes for reading in readings})))
-        is_binary = any(reading.place.sizes[0] == 1 for reading in readings)
+        is_binary = any(reading.scores().is_binary for reading in readings)
         binary = " One score stands for two classes: absent, then present." if is_binary else ""
         raise CapsxError(
             f"classes= has {classes} names, but the model's outputs ({list_outputs(graph)}) have "

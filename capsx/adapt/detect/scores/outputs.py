@@ -1,6 +1,6 @@
 """What one of a module's outputs would mean, if it were the class scores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from capsx.adapt.detect.scores.experiments import Recorded, extremes, follows, i
 from capsx.adapt.detect.squashes import Squash, sums_to_one
 from capsx.adapt.record.graph import ADDITIONS, Graph, Node, moved_from, reach
 from capsx.adapt.run.places import Place, Scores, is_in_unit_range
+from capsx.core import Task
 
 _FAR_BELOW_ONE = 0.75
 _CHOICES = {"argmax", "max", "topk", "argsort", "sort"}
@@ -38,6 +39,12 @@ class Reading:
     #: Whether the scores are the capsules' own activations, and not a mixture or a head's.
     are_activations: bool = False
     range_advice: str | None = None  #: as in `Scores`
+    task: Task = field(kw_only=True)
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether each value decides for itself, so that its scale matters and not its rank."""
+        return self.place.sizes[0] == 1 or not self.task.decides_by_order()
 
     @property
     def num_classes(self) -> int:
@@ -62,7 +69,9 @@ class Reading:
     def values(self, batch: int) -> Tensor:
         """The recorded scores, as (B, J) in [0, 1]."""
         if self.kind == "lengths" and self.capsules and self.capsules_node:
-            return Reading(self.capsules, "capsules", self.capsules_node).values(batch)
+            return Reading(self.capsules, "capsules", self.capsules_node, task=self.task).values(
+                batch
+            )
         return self.scores().convert(self.place.read(self.source.value.detach(), batch))
 
     def stays_in_range(self, batch: int, squashes: list[Squash]) -> bool | None:
@@ -72,7 +81,7 @@ class Reading:
         if not is_in_unit_range(self.values(batch)):
             return False
         if self.kind == "lengths" and self.capsules and self.capsules_node:
-            inner = Reading(self.capsules, "capsules", self.capsules_node)
+            inner = Reading(self.capsules, "capsules", self.capsules_node, task=self.task)
             return inner.stays_in_range(batch, squashes)
         trials = extremes(self.source, squashes)
         if trials is None:
@@ -82,11 +91,13 @@ class Reading:
 
     def scores(self) -> Scores:
         """What later passes need, which keeps no recorded tensor alive."""
-        return Scores(self.place, self.kind, self.capsules, range_advice=self.range_advice)
+        return Scores(
+            self.place, self.kind, self.capsules, range_advice=self.range_advice, task=self.task
+        )
 
 
 def read_output(
-    graph: Graph, keys: tuple[Any, ...], tensor: Tensor, squashes: list[Squash]
+    graph: Graph, keys: tuple[Any, ...], tensor: Tensor, squashes: list[Squash], task: Task
 ) -> Reading | None:
     """None if it has not the shape of scores, or does not depend on the image."""
     node = graph.node_of(tensor)
@@ -104,9 +115,9 @@ def read_output(
         return None
     if len(place.sizes) == 2 or _is_one_capsule(node, place, squashes):
         place = arranged(node, place, squashes)
-        reading = Reading(place, "capsules", node, place, node)
+        reading = Reading(place, "capsules", node, place, node, task=task)
     else:
-        reading = _read_vector(Recorded(node, place), squashes, graph)
+        reading = _read_vector(Recorded(node, place), squashes, graph, task)
     if decided_by and reading.stays_in_range(graph.batch, squashes) is False:
         reading.kind = "logits"  # the module returns no scores that a hint could name
     return replace(reading, keys=keys, from_choice=decided_by is not None)
@@ -155,27 +166,28 @@ def _is_one_capsule(node: Node, place: Place, squashes: list[Squash]) -> bool:
     return is_whole and along_row and bool(node.value.ndim > 2 or node.value.min() < 0)
 
 
-def _read_vector(output: Recorded, squashes: list[Squash], graph: Graph) -> Reading:
+def _read_vector(output: Recorded, squashes: list[Squash], graph: Graph, task: Task) -> Reading:
     """The output as it is, unless it only rescales lengths or activations that lie in [0, 1]."""
     node, place = output.node, output.place
-    whole = _as_it_is(output, squashes, graph.batch)
-    softmaxed = whole.kind.endswith("probabilities") and place.sizes != (1,)
+    whole = _as_it_is(output, squashes, graph.batch, task)
+    softmaxed = is_softmax(whole, graph.batch)
+    # Values that were shifted or scaled are logits, whose thresholds the values before that lack.
+    may_look_inside = softmaxed or not whole.has_thresholds
 
     if capsules := measured_capsules(output, squashes, graph):
         own, source = capsules.place, capsules.node
         tried = torch.linspace(0.3, 0.7, place.sizes[0])
         found = scores_for(tried, capsules, output, graph.batch)
         if found is not None and torch.allclose(found, tried, atol=1e-3):
-            return Reading(place, "lengths", node, own, source)
-        lengths = Reading(own, "capsules", source, own, source, softmaxed)
-        # One length that was shifted or scaled is a logit, whose threshold the length alone lacks.
-        if place.sizes != (1,) and (
+            return Reading(place, "lengths", node, own, source, task=task)
+        lengths = Reading(own, "capsules", source, own, source, softmaxed, task=task)
+        if may_look_inside and (
             lengths.stays_in_range(graph.batch, squashes) is not False
             or is_far_below_one(lengths, squashes, graph.batch)
         ):
             return lengths
         return replace(whole, capsules=own, capsules_node=source)
-    if whole.kind != "activations" and place.sizes != (1,):
+    if whole.kind != "activations" and may_look_inside:
         for step in final_steps(node):
             inner = place_of(step.tap, step.value, graph.batch) if step.name == "sigmoid" else None
             if (
@@ -183,8 +195,23 @@ def _read_vector(output: Recorded, squashes: list[Squash], graph: Graph) -> Read
                 and inner.sizes == place.sizes
                 and follows(output, Recorded(step, inner), graph)
             ):
-                return Reading(inner, "activations", step, softmaxed=softmaxed)
+                return Reading(inner, "activations", step, softmaxed=softmaxed, task=task)
     return whole
+
+
+def is_softmax(reading: Reading, batch: int) -> bool:
+    """Whether it has several values for each image, which add up to 1."""
+    if not reading.kind.endswith("probabilities") or reading.place.sizes == (1,):
+        return False
+    if reading.task.decides_by_order():
+        return True
+    # Sigmoids that are sure of one class add up to 1 as well.
+    return sums_to_one(reading.values(batch), 1) and not ends_in_sigmoid(reading)
+
+
+def ends_in_sigmoid(reading: Reading) -> bool:
+    computing = (step for step in final_steps(reading.source) if not step.moves)
+    return next(computing, reading.source).name in ("sigmoid", "sigmoid_")
 
 
 def is_far_below_one(lengths: Reading, squashes: list[Squash], batch: int) -> bool:
@@ -193,17 +220,18 @@ def is_far_below_one(lengths: Reading, squashes: list[Squash], batch: int) -> bo
     return is_squashed and bool(lengths.values(batch).max() < _FAR_BELOW_ONE)
 
 
-def _as_it_is(output: Recorded, squashes: list[Squash], batch: int) -> Reading:
+def _as_it_is(output: Recorded, squashes: list[Squash], batch: int, task: Task) -> Reading:
     node, place = output.node, output.place
     values = place.read(node.value.detach(), batch)
+    reading = Reading(place, "activations", node, task=task)
     if values.shape[1] > 1:
         if values.min() >= 0 and sums_to_one(values, 1):
-            return Reading(place, "probabilities", node)
+            return replace(reading, kind="probabilities")
         if values.logsumexp(dim=1).abs().max() < 1e-4:
-            return Reading(place, "log-probabilities", node)
-    elif {step.name for step in final_steps(node)} & {"log", "log_sigmoid"} and values.max() <= 0:
-        return Reading(place, "log-probabilities", node)
-    reading = Reading(place, "activations", node)
+            return replace(reading, kind="log-probabilities")
+    is_logarithm = {step.name for step in final_steps(node)} & {"log", "log_sigmoid"}
+    if reading.has_thresholds and is_logarithm and values.max() <= 0:
+        return replace(reading, kind="log-probabilities")
     if reading.stays_in_range(batch, squashes) is False:
         reading.kind = "logits"
     return reading
