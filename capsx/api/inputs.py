@@ -390,10 +390,22 @@ def _is_images_and_labels(given: Any) -> bool:
     if not isinstance(given, list | tuple) or len(given) != 2:
         return False
     images, labels = given
+    if getattr(images, "ndim", None) not in (3, 4, 5):
+        return False
     is_list = isinstance(labels, list) and all(isinstance(x, numbers.Number) for x in labels)
-    return getattr(images, "ndim", None) in (3, 4, 5) and (
-        is_list or getattr(labels, "ndim", 0) == 1
-    )
+    return is_list or getattr(labels, "ndim", 0) == 1 or _are_rows_of_labels(labels, images)
+
+
+def _are_rows_of_labels(labels: Any, images: Any) -> bool:
+    """Whether they are a row of marks for each image, and so not one more image."""
+    if isinstance(labels, list):
+        is_table = all(isinstance(row, list) for row in labels)
+        return is_table and all(isinstance(x, numbers.Number) for row in labels for x in row)
+    if getattr(labels, "ndim", 0) != 2 or len(labels) != len(images) or labels.shape[1] < 2:
+        return False
+    values = _as_array(labels).astype(float)
+    are_marks = bool((np.isin(values, (1, 0, -1)) | np.isnan(values)).all())
+    return are_marks and tuple(labels.shape) != tuple(images.shape[-2:])
 
 
 class _ItemsOfModelShape(TorchDataset):

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from capsx.api.datasets import dataset
+from capsx.api.datasets import dataset, task_to_read
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.dataset import drop_labels
 from capsx.core.options import Spec
@@ -55,7 +55,7 @@ def _open(spec: Spec, model: Architecture) -> Dataset:
             options["window"] = length
     elif width == length and "label_column" not in spec.options:
         options["labelled"] = False  # every number is a sample
-    options = {"split": "test", **options, **spec.options}
+    options = {"split": "test", "task": task_to_read(path, model), **options, **spec.options}
     return for_model(dataset(path, **options), model)
 
 

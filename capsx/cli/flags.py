@@ -29,6 +29,7 @@ FLAGS = {
     "shortcut_region": "--shortcut-region",
     "size": "--size",
     "split": "--split",
+    "task": "--task",
     "tree_image": "--tree-image",
     "validation": "--validation",
     "weights": "--weights",

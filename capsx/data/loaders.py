@@ -6,7 +6,7 @@ import torch
 from torch.utils import data as torch_data
 
 from capsx.core import CapsxError, Dataset
-from capsx.data.torch_datasets import class_names_of, groups_of
+from capsx.data.torch_datasets import class_names_of, groups_of, task_stated_by
 from capsx.data.views import View
 from capsx.runtime.seeding import seeded
 
@@ -54,6 +54,7 @@ class CollatedItems(torch_data.Dataset[Any]):
         self._items, self._loader = items, loader
         self.classes = class_names_of(items)
         self.groups = groups_of(items)
+        self.task = task_stated_by(items)
 
     def __len__(self) -> int:
         return len(self._items)

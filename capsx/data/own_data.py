@@ -118,7 +118,7 @@ def open_path(
     signals = SignalOptions(
         *(window, hop, sample_rate, resample, length, variable, columns, time_column, decimal),
         *(missing, labels_from, label_pattern, split_by_time, channels, label_column),
-        *(split_column, group_column, group_pattern, wanted, labelled),
+        *(split_column, group_column, group_pattern, wanted, labelled, multilabel),
     )
     if spatial_axes in (2, 3):
         signals.refuse(SIGNALS_ONLY, f"{input_noun(spatial_axes)}s, but for signals")

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from capsx.core.architecture import UnnamedClasses
-from capsx.core.dataset import Dataset
+from capsx.core.dataset import Dataset, Item, item_label
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import Preprocessing
+from capsx.core.tasks.naming import task_of_labels
+from capsx.core.tasks.task import Task
 from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.data.splits.groups import check_group_count
 from capsx.data.tensors import one_image, prepared_image
@@ -45,7 +47,18 @@ def groups_of(source: Any) -> list[Any] | None:
     return groups.tolist() if isinstance(groups, Tensor | np.ndarray) else list(groups)
 
 
-def _whole_number(label: Any) -> int:
+def task_stated_by(source: Any) -> Task | None:
+    """The one that it states. Its `task` may well be something else of its own."""
+    while isinstance(source, torch.utils.data.Subset) and not hasattr(source, "task"):
+        source = source.dataset
+    task = getattr(source, "task", None)
+    return task if isinstance(task, Task) else None
+
+
+def _label(label: Any) -> int | list[float]:
+    """A class index, or a mark for each class."""
+    if isinstance(label, list | tuple) or (getattr(label, "ndim", 0) == 1 and len(label) > 1):
+        return [float(mark) for mark in label]
     if isinstance(label, Tensor | np.ndarray | np.floating):
         label = label.item()
     if isinstance(label, float) and not label.is_integer():
@@ -54,19 +67,27 @@ def _whole_number(label: Any) -> int:
 
 
 class TorchDataset(Dataset):
-    """Any map-style data set of (image, label), with each item checked as it is read."""
+    """Any map-style data set of (image, label), with each item checked as it is read.
+
+    A label is a class index, or a row with a 1 or a 0 for each class.
+    """
 
     def __init__(self, source: Any) -> None:
         self.source, self.name = source, type(source).__name__
         self.groups = groups_of(source)
         names = class_names_of(source)
-        count = int(self.labels.max()) + 1
+        stated = task_stated_by(source)
+        self.task = task_of_labels(self.labels) if stated is None else stated
+        has_columns = self.labels.ndim == 2
+        count = self.labels.shape[1] if has_columns else int(self.labels.max()) + 1
         if count > MAX_CLASSES:
             raise CapsxError(
                 f"{self.name} has the label {count - 1}; the limit is {MAX_CLASSES - 1}."
             )
         self.classes = UnnamedClasses.up_to(count) if names is None else list(map(str, names))
-        if self.labels.min() < 0 or count > len(self.classes):
+        if has_columns:
+            self.labels = self.task.checked_labels(self.labels, len(self.classes))
+        elif self.labels.min() < 0 or count > len(self.classes):
             raise CapsxError(
                 f"{self.name} has labels from {int(self.labels.min())} to {count - 1}; with "
                 f"{len(self.classes)} classes they must be from 0 to {len(self.classes) - 1}."
@@ -75,15 +96,15 @@ class TorchDataset(Dataset):
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.preprocessing(self.original(index)), int(self.labels[index])
+    def __getitem__(self, index: int) -> Item:
+        return self.preprocessing(self.original(index)), item_label(self, index)
 
-    def item(self, index: int) -> tuple[Any, int]:
+    def item(self, index: int) -> tuple[Any, int | list[float]]:
         """The image as the source gives it, and its label."""
         item = self.source[index]
         try:
             image, label, *_ = item
-            return image, _whole_number(label)
+            return image, _label(label)
         except (TypeError, ValueError, RuntimeError) as error:
             raise CapsxError(
                 f"Item {index} of {self.name} must be a pair (image, class index): {error}."
@@ -91,7 +112,13 @@ class TorchDataset(Dataset):
 
     @cached_property
     def labels(self) -> Tensor:
-        return torch.tensor([self.item(index)[1] for index in range(len(self))])
+        labels = [self.item(index)[1] for index in range(len(self))]
+        if len(set(map(np.shape, labels))) > 1:
+            raise CapsxError(
+                f"The labels of {self.name} differ in length. With several labels, each item needs "
+                "a 1 or a 0 for every class."
+            )
+        return torch.tensor(labels)
 
     @cached_property
     def preprocessing(self) -> Preprocessing:

@@ -57,6 +57,16 @@ class View(Dataset):
             if renumber is not None:
                 labels = self.task.renumbered(labels, renumber, len(self.classes))
             self.labels = labels
+            if classes is not None:
+                self._rename_classes(renumber)
+
+    def _rename_classes(self, renumber: Tensor | None) -> None:
+        old = self.source.classes
+        places = torch.arange(len(old)) if renumber is None else renumber
+        if renumber is None and len(self.classes) > len(old):
+            self.labels = self.task.renumbered(self.labels, places, len(self.classes))
+        new = [self.classes[place] for place in places.tolist() if place < len(self.classes)]
+        self.task = self.task.renamed(dict(zip(old, new, strict=False)))
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from capsx import api
-from capsx.core import Dataset
+from capsx.core import CapsxError, Dataset
 from capsx.testing.support import expect, named
 
 _SAMPLE = 50
@@ -29,6 +29,7 @@ def check_dataset(
             api.dataset(name, root, split, **options) for split in ("train", "test", "test")
         )
     expect(list(train.classes) == list(test.classes), "both splits have the same classes")
+    expect(train.task.stored() == test.task.stored(), "both splits have the same task")
     expect(train.preprocessing.shape == test.preprocessing.shape, "both splits have the same shape")
     for data in (train, test):
         names = list(data.classes)
@@ -36,7 +37,11 @@ def check_dataset(
             all(isinstance(n, str) for n in names) and len(set(names)) == len(names),
             "classes are distinct strings",
         )
-        expect(data.labels.shape == (len(data),), "labels has one entry per image")
+        expect(len(data.labels) == len(data), "labels has one entry per image")
+        try:
+            data.task.checked_labels(data.labels, len(names))
+        except CapsxError as error:
+            expect(False, f"each label is a class index, or a row that suits the task ({error})")
         for index in range(0, len(data), max(1, len(data) // _SAMPLE)):
             _check_item(data, index)
     expect(torch.equal(test[0][0], again[0][0]), "the data is the same each time that it is opened")
@@ -58,8 +63,8 @@ def _check_item(data: Dataset, index: int) -> None:
         expect(0 <= image.min() <= image.max() <= 1, f"image {index} is in [0, 1]")
     expect(image.isfinite().all(), f"item {index} is finite")
     expect(
-        0 <= label < len(data.classes) and label == data.labels[index],
-        f"label {index} is a class index, as in labels",
+        torch.as_tensor(label).tolist() == data.labels[index].tolist(),
+        f"label {index} is a class index or a row, as in labels",
     )
     expect(
         torch.equal(data.preprocessing(data.original(index)), image),

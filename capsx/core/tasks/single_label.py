@@ -1,6 +1,6 @@
 """Tasks in which each image has one class."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -122,6 +122,17 @@ class Ordinal(Multiclass):
                 f"The class {strangers[0]!r} has no place in the order {', '.join(self.order)}."
             )
         return [self.order.index(name) for name in classes]
+
+    def renamed(self, names: Mapping[str, str]) -> "Ordinal":
+        return Ordinal(tuple(names.get(name, name) for name in self.order or names))
+
+    def on_data(self, data_task: Task) -> Task:
+        # Data that lacks some grades must not bring the others closer together.
+        if isinstance(data_task, Ordinal) and data_task.order:
+            shared = tuple(name for name in self.order if name in data_task.order)
+            if shared == data_task.order:
+                return self
+        return super().on_data(data_task)
 
     def stored(self) -> dict[str, Any]:
         return {"name": self.name, "order": list(self.order)}

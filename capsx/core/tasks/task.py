@@ -1,7 +1,7 @@
 """The Task interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -78,6 +78,10 @@ class Task(ABC):
     def at_labels(self, values: Tensor, labels: Tensor) -> Tensor:
         """(N, J) values in the form of labels: with one label, only the labelled class's."""
         return values.gather(1, labels[:, None])[:, 0]
+
+    def renamed(self, names: Mapping[str, str]) -> "Task":
+        """The task once each class, in their order, has been given the name that it maps to."""
+        return self
 
     def label_name(self, label: Tensor, classes: Sequence[str]) -> str:
         """One image's label or prediction in words, such as "sea" or "sea + sunset"."""

@@ -1,5 +1,6 @@
 """Labels as they are saved in arrays: numbers, text, a column, or one-hot rows."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,16 @@ from capsx.data.class_names import (
     match_names,
 )
 from capsx.data.image_dataset import ordered_classes
+from capsx.data.labels.cells import joins_classes, sets_of_lists
+from capsx.data.labels.marks import (
+    MULTILABEL_ADVICE,
+    LabelSet,
+    MultilabelOptions,
+    classes_of_sets,
+    label_rows,
+    sets_of_columns,
+    settled_marks,
+)
 
 MAX_CLASSES = 10_000
 #: The index of an image whose class `classes=` does not choose.
@@ -63,6 +74,68 @@ def numbered(
     }, names
 
 
+def may_hold_several(labels: np.ndarray) -> bool:
+    """Whether they are text, or have several columns, and so are not class numbers."""
+    is_table = labels.ndim == 2 and min(labels.shape) > 1
+    is_one_row_of_marks = labels.shape[:1] == (1,) and labels.size > 1 and _are_marks(labels)
+    return labels.dtype.kind in "US" or is_table or is_one_row_of_marks
+
+
+def several_labels(
+    labels: Mapping[str | None, np.ndarray],
+    split: str | None,
+    stored: Sequence[str],
+    wanted: Sequence[str],
+    options: MultilabelOptions,
+    notes: list[str],
+) -> tuple[Tensor, list[str]]:
+    """One split's (N, J) labels and the classes of all, from columns or from text with lists."""
+    check_distinct(stored)
+    if labels[split].dtype.kind in "US":
+        cells = {part: [row.tolist() for row in _text_rows(a)] for part, a in labels.items()}
+        # All splits are read together, so that they are divided at the same separator.
+        rows = cells.pop(split)
+        every = rows + [row for others in cells.values() for row in others]
+        sets = sets_of_lists(every, options, wanted or stored, notes)
+        classes, class_of = classes_of_sets(sets, wanted or stored, notes)
+        if not (wanted or stored):
+            check_one_spelling(classes)
+        return label_rows(sets[: len(rows)], classes, class_of), classes
+    sets = _sets_of_table(labels[split], stored, wanted, options, notes)
+    classes, class_of = classes_of_sets(sets, wanted, notes)
+    return label_rows(sets, classes, class_of), classes
+
+
+def _text_rows(labels: np.ndarray) -> np.ndarray:
+    return np.array([text.strip() for text in texts(labels)]).reshape(len(labels), -1)
+
+
+def _are_marks(labels: np.ndarray) -> bool:
+    is_numbers = labels.dtype.kind in "biuf"
+    return is_numbers and bool((np.isin(labels, (1, 0, -1)) | np.isnan(labels)).all())
+
+
+def _sets_of_table(
+    labels: np.ndarray,
+    stored: Sequence[str],
+    wanted: Sequence[str],
+    options: MultilabelOptions,
+    notes: list[str],
+) -> list[LabelSet]:
+    if labels.ndim != 2 or not _are_marks(labels):
+        raise CapsxError(
+            f"Labels of shape {labels.shape} must have a column for each class, with 1, 0, or else "
+            "-1 or NaN where it is unknown. Probabilities and masks are no labels."
+        )
+    count = labels.shape[1]
+    if stored and len(stored) != count:
+        raise CapsxError(f"It names {len(stored)} classes, but its labels have {count} columns.")
+    names = stored or [str(number) for number in range(count)]
+    if len(wanted) == count and not match_names(wanted, names):
+        names = wanted  # new names take the place of the file's own
+    return sets_of_columns(settled_marks(labels.astype(float), options, notes), names)
+
+
 def _flat(labels: np.ndarray) -> np.ndarray:
     """(N,) text or floats, from (N,), (N, 1), (1, N) as MATLAB saves it, or one-hot rows."""
     if labels.dtype.kind in "US":
@@ -75,15 +148,14 @@ def _flat(labels: np.ndarray) -> np.ndarray:
         return labels.reshape(-1) if is_text else labels.reshape(-1).astype(np.float64)
     if is_text or labels.ndim != 2 or not (np.isin(labels, (0, 1)) | np.isnan(labels)).all():
         raise CapsxError(
-            f"Labels of shape {labels.shape} must be one-hot: one class an image, not several "
-            "labels, probabilities or masks."
+            f"Labels of shape {labels.shape} must be one-hot: one class an image, not "
+            f"probabilities or masks. {MULTILABEL_ADVICE}"
         )
     marks = (labels == 1).sum(axis=1)
     if (marks > 1).any():
         raise CapsxError(
             f"Its labels, of shape {labels.shape}, are multi-label: {(marks > 1).sum():,} images "
-            f"have several classes, first image {(marks > 1).argmax()}. They must be one-hot, "
-            "with one class an image. Save one column as the labels."
+            f"have several classes, first image {(marks > 1).argmax()}. {MULTILABEL_ADVICE}"
         )
     return np.where(marks == 1, (labels == 1).argmax(axis=1), np.nan)
 
@@ -111,6 +183,12 @@ def _from_text(
         return chosen_classes(labels, wanted), StatedClasses(wanted)
     if not stored:
         check_one_spelling(labels)
+        for label in labels:
+            if re.search("[|;,]", label) and joins_classes(label, labels):
+                raise CapsxError(
+                    f"The label {label!r} joins several classes. {MULTILABEL_ADVICE} If it is a "
+                    "class of its own, name all the classes with classes=."
+                )
         return {label: label for label in labels}, ordered_classes(labels)
     matched = match_names(labels, stored)
     if strangers := set(labels) - set(matched):

@@ -18,7 +18,7 @@ from capsx.core.dataset import drop_labels
 from capsx.core.errors import CapsxError
 from capsx.data.arrays.archive import StoredArray, arrays_in
 from capsx.data.arrays.images import fitted, read_images, scaled, values_and_range
-from capsx.data.arrays.labels import LEFT_OUT, numbered, texts
+from capsx.data.arrays.labels import LEFT_OUT, may_hold_several, numbered, several_labels, texts
 from capsx.data.arrays.masked import MaskedArrays
 from capsx.data.arrays.signals_and_volumes import read_with_axes, signal_data, volume_data
 from capsx.data.class_names import as_class_names
@@ -100,7 +100,7 @@ def read_npz(
         per_split: each split's file, if `path` is one of several. They share classes and scale.
         labelled: with False, no labels are read or needed.
         spatial_axes: 1 for signals and 3 for volumes. By default only (N, L) is signals.
-        signals: what is said of signals, such as their rate.
+        signals: what is said of signals, such as their rate, and of several labels.
     """
     wanted = [] if classes is None else as_class_names(classes)
     try:
@@ -139,14 +139,23 @@ def _read(
             images = read_images(arrays["images"], channels)
         else:
             images = read_with_axes(arrays["images"], num_axes, channels)
+        label_notes: list[str] = []
+        indices: dict[str | None, Tensor] = {}  # each split's, where an image has one label
         if labelled:
             labels = {
                 part: each["labels"].read() for part, each in layout.items() if "labels" in each
             }
+        if not labelled:  # these are dropped below
+            own, classes = torch.zeros(len(images), dtype=torch.long), [""]
+        elif options.multilabel and may_hold_several(labels[chosen]):
+            own, classes = several_labels(
+                labels, chosen, stored, wanted, options.multilabel, label_notes
+            )
+        else:
             indices, classes = numbered(labels, chosen, stored, wanted)
-        else:  # these are dropped below
-            indices, classes = {chosen: torch.zeros(len(images), dtype=torch.long)}, [""]
-        count, kept = len(images), indices[chosen] != LEFT_OUT
+            own = indices[chosen]
+        count = len(images)
+        kept = own != LEFT_OUT if indices else torch.ones(len(own), dtype=torch.bool)
         if len(kept) != count:
             raise CapsxError(f"There are {count} images but {len(kept)} labels.")
         if not kept.any() and wanted:
@@ -155,12 +164,12 @@ def _read(
         training = layout["train"]["images"] if "train" in splits and chosen != "train" else None
         data: MaskedArrays
         if num_axes == 1:
-            data = signal_data(images[rows], indices[chosen][rows], classes, options)
+            data = signal_data(images[rows], own[rows], classes, options)
         elif num_axes == 3:
-            data = volume_data(images[rows], indices[chosen][rows], classes)
+            data = volume_data(images[rows], own[rows], classes)
         else:
             values, pixel_range = values_and_range(images, training)
-            data = NpzData(images[rows], indices[chosen][rows], classes, values, pixel_range)
+            data = NpzData(images[rows], own[rows], classes, values, pixel_range)
             data.notes = [range_note(values, pixel_range)] if pixel_range else []
         data.classes = classes
         if not labelled:
@@ -178,7 +187,7 @@ def _read(
             data.groups = list(compress(_groups(groups, count), kept.tolist()))
     data.unsplit = len(splits) < 2
     sizes = {part: sum(layout[part]["images"].shape[:1]) for part in splits}
-    notes = split_notes(splits, split)
+    notes = split_notes(splits, split) + label_notes
     if wanted:
         sizes |= {
             part: int((indices[part] != LEFT_OUT).sum()) for part in splits if part in indices

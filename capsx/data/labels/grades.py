@@ -21,6 +21,8 @@ _SCALES = (
     "very poor|very bad, poor|bad, fair|average, good, very good, excellent",
     "zero, one, two, three, four, five, six, seven, eight, nine, ten",
 )
+#: After a number, a unit or a letter that bears on its order, as in 5 mm and 2 cm.
+_QUALIFIER = re.compile(r"\s*[a-zµ]{1,3}$")
 _NUMBER = re.compile(r"(?:^[-−](?=[\d.]+$))?\d+(?:\.\d+)?")
 
 
@@ -59,8 +61,10 @@ def _numbers(names: Sequence[str]) -> list[float]:
     rests = {_NUMBER.sub("", name).casefold().strip() for name in names}
     if len(found) < len(names) or (len(rests) > 1 and any(match.start() for match in found)):
         return []
-    if len(rests) > 1 and any(re.match(r"\s*[a-zµ]{1,3}$", m.string[m.end() :]) for m in found):
-        return []  # 5 mm and 2 cm
+    if len(rests) > 1 and any(_QUALIFIER.match(match.string, match.end()) for match in found):
+        return []
+    if any("+" in name.rstrip("+") for name in names):  # Gleason's 3+5 is worse than 4+3
+        return []
     return [float(match[0].replace("−", "-")) for match in found]
 
 

@@ -8,7 +8,7 @@ from capsx.core.errors import CapsxError
 from capsx.data.labels.cells import MISSING, class_name, joins_classes
 from capsx.data.labels.marks import MULTILABEL_ADVICE
 from capsx.data.listing import headings
-from capsx.data.listing.multilabel import holds_marks
+from capsx.data.listing.multilabel import may_hold_several_labels
 from capsx.data.listing.table import ListingColumn, ListingTable
 
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -68,7 +68,7 @@ def find_label_columns(
     if len(rest) > 1 and all(column.heading and _is_mostly_flags(column) for column in rest):
         return rest
     question = table.question("holds the labels", free, _OPTION)
-    if sum(map(holds_marks, free)) > 1:
+    if may_hold_several_labels(free):
         raise CapsxError(f"{question} {MULTILABEL_ADVICE}")
     raise question
 

@@ -32,6 +32,10 @@ def holds_marks(column: ListingColumn) -> bool:
     return 2 * sum(mark(cell) is not None for cell in filled) > len(filled)
 
 
+def may_hold_several_labels(columns: list[ListingColumn]) -> bool:
+    return sum(holds_marks(column) or _is_headed_as_list(column) for column in columns) > 1
+
+
 def find_multilabel_columns(
     table: ListingTable, free: list[ListingColumn], classes: Collection[str]
 ) -> list[ListingColumn]:

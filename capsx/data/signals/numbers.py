@@ -10,6 +10,7 @@ import numpy as np
 
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.data.listing import headings
+from capsx.data.listing.table import ListingColumn, ListingTable
 from capsx.data.listing.text import read_text
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -99,6 +100,16 @@ class NumberTable:
                 raise CapsxError(f"{self.at(row)} has no {role} in column {self.name(column)}.")
             texts.append(text)
         return texts
+
+    def as_listing(self, columns: Sequence[int]) -> ListingTable:
+        """Some columns as text, for the readers of a listing's labels."""
+        rows = (self._split(line) for _, line in self._rows)
+        cells = [["".join(row[at : at + 1]).strip() for at in columns] for row in rows]
+        texts = [
+            ListingColumn(at + 1, self.heading(at) if self.headings else None, list(column))
+            for at, column in zip(columns, zip(*cells, strict=True), strict=True)
+        ]
+        return ListingTable(self.file, [f"line {number}" for number, _ in self._rows], texts)
 
     def column(self, name: str | int) -> int:
         """By its heading or, failing that, by its position."""

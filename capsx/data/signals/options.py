@@ -8,6 +8,7 @@ from typing import Literal
 
 from capsx.core.errors import CapsxError
 from capsx.core.options import in_range
+from capsx.data.labels.marks import MultilabelOptions
 
 MAX_LENGTH, MAX_CHANNELS = 2**16, 1024
 
@@ -39,6 +40,7 @@ class SignalOptions:
     group_pattern: str | None = None
     classes: Sequence[str] | None = None
     labelled: bool = True
+    multilabel: MultilabelOptions | None = None
 
     def __post_init__(self) -> None:
         for name in ("window", "length"):

@@ -12,6 +12,7 @@ from capsx.core.errors import CapsxError
 from capsx.data.class_names import check_one_spelling, chosen_classes, left_out_note
 from capsx.data.folders.patients import groups_by_pattern
 from capsx.data.image_dataset import ordered_classes
+from capsx.data.labels.marks import classes_of_sets, label_rows
 from capsx.data.signals.dataset import SignalData, common_length
 from capsx.data.signals.files import labels_of, recordings_below, splits_of, tables_per_split
 from capsx.data.signals.options import SignalOptions
@@ -139,15 +140,23 @@ def _as_dataset(
     signals: list[Signal], path: Path, split: str, options: SignalOptions, notes: list[str]
 ) -> SignalData:
     classes = [""]  # dropped below
-    if options.labelled:
+    sets = [signal.label_set for signal in signals if signal.label_set]
+    if sets:
+        classes, class_of = classes_of_sets(sets, options.classes or (), notes)
+        if not options.classes:
+            check_one_spelling(classes)
+    elif options.labelled:
         signals, classes = _with_classes(signals, options, notes)
     _check_alike(signals)
     length = common_length(signals, options, notes)
     sizes = Counter(signal.split for signal in signals if signal.split)
     chosen = choose_split(sizes, split, path)
     kept = [signal for signal in signals if signal.split == chosen]
-    numbers = {name: number for number, name in enumerate(classes)}
-    labels = torch.tensor([numbers[signal.label or ""] for signal in kept])
+    if sets:
+        labels = label_rows([each.label_set for each in kept if each.label_set], classes, class_of)
+    else:
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = torch.tensor([numbers[signal.label or ""] for signal in kept])
     data = SignalData(kept, length, labels, classes)
     data.classes = classes
     if not options.labelled:

@@ -1,12 +1,16 @@
 """Tables with a row for each signal, such as the UCR archive's."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from capsx.core.errors import CapsxError
+from capsx.data.labels.cells import joins_classes
+from capsx.data.labels.marks import MULTILABEL_ADVICE, LabelSet
 from capsx.data.listing import headings
+from capsx.data.listing.multilabel import find_multilabel_columns, read_label_sets
 from capsx.data.signals.numbers import NumberTable
 from capsx.data.signals.options import SignalOptions, names_in
 from capsx.data.signals.signal import Signal
@@ -32,15 +36,27 @@ def read_rows(file: Path, options: SignalOptions, notes: list[str]) -> list[Sign
         "split": _chosen(table, options.split_column, splits, "split_column"),
         "group": _chosen(table, options.group_column, groups, "group_column"),
     }
-    roles["label"] = _label_column(table, options, set(roles.values()))
-    others = [at for at in range(table.width) if at not in roles.values()]
+    roles["label"] = None
+    label_columns: list[int] = []
+    if not options.multilabel:
+        roles["label"] = _label_column(table, options, set(roles.values()))
+    elif options.label_column is not None:
+        label_columns = _named_columns(table, options.label_column)
+    others = [at for at in range(table.width) if at not in (*roles.values(), *label_columns)]
     channels = _sample_columns(table, others, options)
     used = {at for channel in channels for at in channel}
+    sets = None
+    if options.multilabel:
+        free = [at for at in others if at not in used]
+        label_columns, sets = _label_sets(table, label_columns, free, options, notes)
+        used.update(label_columns)
     if unused := [table.name(at) for at in others if at not in used]:
         notes.append(f"These columns are not used: {listed(unused, 10)}.")
     if not options.labelled:
         roles["label"] = None
     texts = {role: table.texts(at, role) for role, at in roles.items() if at is not None}
+    if not options.classes:
+        _check_has_one_label(table, texts.get("label", []))
     if _TOTAL.fullmatch(table.cell(len(table.values) - 1, 0)) and not _TOTAL.fullmatch(
         table.cell(len(table.values) // 2, 0)
     ):
@@ -58,8 +74,45 @@ def read_rows(file: Path, options: SignalOptions, notes: list[str]) -> list[Sign
                 "Write split_column=false if that column names no splits."
             )
         split = split and split_named(split)
-        signals.append(Signal(values[:, :length], table.at(row), label, group, split))
+        signal = Signal(values[:, :length], table.at(row), label, group, split)
+        signals.append(replace(signal, label_set=sets[row]) if sets else signal)
     return signals
+
+
+def _named_columns(table: NumberTable, choice: str | int) -> list[int]:
+    """From A+B+C or FIRST..LAST."""
+    columns: list[int] = []
+    for name in names_in(choice):
+        ends = [table.column(end) for end in name.split("..")]
+        columns += range(min(ends), max(ends) + 1)
+    return columns
+
+
+def _label_sets(
+    table: NumberTable, named: list[int], free: list[int], options: SignalOptions, notes: list[str]
+) -> tuple[list[int], list[LabelSet]]:
+    """The columns that hold several labels, and each row's, as in a listing of images."""
+    assert options.multilabel
+    if not (named or free):
+        raise CapsxError(
+            f"Say which columns of {table.file} hold the labels, as label_column=FIRST..LAST."
+        )
+    listing, classes = table.as_listing(named or free), options.classes or ()
+    columns = listing.columns
+    if not named:
+        columns = find_multilabel_columns(listing, columns, classes)
+    sets = read_label_sets(listing, columns, options.multilabel, classes, notes)
+    return [column.position - 1 for column in columns], sets
+
+
+def _check_has_one_label(table: NumberTable, labels: list[str]) -> None:
+    found = dict.fromkeys(labels)
+    for label in found:
+        if re.search("[|;,]", label) and joins_classes(label, found):
+            raise CapsxError(
+                f"{table.at(labels.index(label))}: the label {label!r} joins several classes. "
+                f"{MULTILABEL_ADVICE} If it is a class of its own, name them all with classes=."
+            )
 
 
 def _chosen(table: NumberTable, given: str | int | None, found: list[int], name: str) -> int | None:
@@ -98,7 +151,7 @@ def _label_column(table: NumberTable, options: SignalOptions, taken: set[int | N
     raise CapsxError(
         f"Cannot tell which column of {table.file} has the labels. Say which with label_column=, "
         "as first, last, a heading or a position; or, if there are none, write "
-        f"labelled=false,label_column=false. {_IF_RECORDING}"
+        f"labelled=false,label_column=false. {_IF_RECORDING} {MULTILABEL_ADVICE}"
     )
 
 

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from capsx.core.errors import CapsxError
+from capsx.data.labels.marks import LabelSet
 from capsx.data.signals.options import MAX_CHANNELS, SignalOptions
 
 _LARGEST_FACTOR = 10_000
@@ -24,6 +25,8 @@ class Signal:
     file: str | None = None
     sample_rate: float | None = None
     channel_names: tuple[str, ...] = ()
+    #: In place of `label`, if it may have several classes.
+    label_set: LabelSet | None = None
 
     @property
     def length(self) -> int:
