@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support.workbooks import write_xlsx
 from torch.utils.data import DataLoader, TensorDataset
 
 import capsx
@@ -151,11 +152,8 @@ def test_listings_of_splits_share_their_classes(listing):
 
 
 def test_a_workbook(listing):
-    openpyxl = pytest.importorskip("openpyxl")
-    book, file = openpyxl.Workbook(), listing("", "list.xlsx")
-    for row in [["file", "P", "Q"], ["a.png", True, None], ["b.png", 0, 1.0]]:
-        book.active.append(row)
-    book.save(file)
+    rows = [["file", "P", "Q"], ["a.png", 1, ""], ["b.png", 0, 1.0]]
+    file = write_xlsx(listing("", "list.xlsx"), {"Labels": rows})
     assert opened(file) == (["P", "Q"], [[1, -1], [0, 1]])
 
 
