@@ -58,6 +58,7 @@ def benchmark(
         int | None, Option(help="For choosing images and for noise. [default: 0]")
     ] = None,
     pixel_range: options.PixelRange = None,
+    task: options.TaskName = None,
     folds: Annotated[
         int | None,
         Option(help="Cross-validate on the train split: train this many models, and pool them."),
@@ -98,6 +99,7 @@ def benchmark(
             limit=limit,
             image_size=image_size,
             pixel_range=pixel_range,
+            task=task and str(task),
             explainers=explainer,
             metrics=metric,
             protocols=protocol,

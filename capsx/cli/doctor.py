@@ -3,7 +3,7 @@
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from capsx.cli import options
 
@@ -13,9 +13,7 @@ def doctor(
         str | None, Argument(help="A checkpoint, an ONNX file or file.py:factory, to check.")
     ] = None,
     weights: options.Weights = None,
-    task: Annotated[
-        str | None, Option(help="Of an ONNX file or a bare module: multilabel or ordinal.")
-    ] = None,
+    task: options.TaskName = None,
 ) -> None:
     """Show versions, devices and plugins, and check a model for common faults."""
     from capsx.cli import diagnosis

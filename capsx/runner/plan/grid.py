@@ -15,6 +15,7 @@ from capsx.core import CapsxError
 from capsx.core.errors import unknown_name
 from capsx.core.options import Spec, check_options, in_range
 from capsx.core.seeds import LARGEST_SEED
+from capsx.core.tasks.naming import task_from
 from capsx.data.listing.text import read_text
 from capsx.data.splits.folds import check_fold_count
 from capsx.runner.plan import train_table
@@ -55,6 +56,7 @@ class Grid:
     names: dict[str, str] = field(default_factory=dict)
     analyses: list[Any] | None = None
     include_seen: bool = False
+    task: str | None = None
 
     @property
     def images_per_cell(self) -> int:
@@ -100,6 +102,7 @@ def make_grid(source: Any, overrides: Mapping[str, Any]) -> Grid:
         )
     if not (grid.datasets and grid.seeds and grid.protocols) or grid.routers == []:
         raise CapsxError("An axis of the grid is empty, so it has no cells. Leave that key out.")
+    task_from(grid.task)  # it refuses an unknown name
     if grid.limit is not None:
         in_range("limit", grid.limit, 1)
     in_range("batch_size", grid.batch_size, 1, LARGEST_BATCH_SIZE)
