@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,20 @@ from capsx.api.held_out import Models, models_and_inputs
 from capsx.api.inputs import Images
 from capsx.api.marking import CANNOT_TELL, SeenMarker, is_unfinished
 from capsx.api.passes import BATCH_SIZE, batch_scores, stream
-from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
+from capsx.core import Architecture, CapsxError, Dataset, ImageBatch, Task
+from capsx.core.tasks.single_label import MULTICLASS
+from capsx.core.tasks.task import NO_LABEL
 from capsx.data.polarity import check_invertible, warn_of_polarity
 from capsx.data.splits.seen import NAMESAKES
 from capsx.data.splits.splitter import grouped
 from capsx.drawing.csv_files import write_own_csv
 from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import check_writable
-from capsx.stats.accuracy import AccuracySummary, is_correct
+from capsx.stats.accuracy import AccuracySummary
 
 _FIRST_COLUMNS = ["index", "path", "predicted", "score"]
 _OTHER_COLUMNS = ["label", "correct", "seen", "training", "scored_by"]
+_CLASS_PREFIXES = ("score_", "predicted_", "threshold_", "label_")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,8 @@ class Predictions:
     paths: Sequence[str | None] = field(repr=False)
     #: (N,), each image's place among those given, or in the whole split of a data set.
     indices: Tensor = field(repr=False)
-    labels: Tensor | None = None  #: (N,) class indices, if a data set gave them
+    #: If a data set gave them: (N,) class indices, or (N, J) where an image may have several.
+    labels: Tensor | None = None
     #: An image counts as correct if its label is among this many top classes.
     top_k: int = 1
     #: (N,) bool: the model was trained on the image or its group. None if it cannot tell.
@@ -65,24 +70,28 @@ class Predictions:
     #: (N,), the fold that held each image out, counted from 1; None unless scored out of fold.
     folds: Tensor | None = field(default=None, repr=False)
     scoring_note: str | None = None  #: for a set of folds, how they scored, in a sentence
+    task: Task = field(default=MULTICLASS, repr=False)  #: how the scores become predictions
 
     def __len__(self) -> int:
         return len(self.scores)
 
     @property
     def predicted(self) -> Tensor:
-        """(N,), the index of each image's highest score."""
-        return self.scores.argmax(dim=1)
+        """(N,), the index of each image's highest score. With several labels, (N, J) of 1 and 0."""
+        return self.task.decide(self.scores)
 
     @property
     def correct(self) -> Tensor | None:
-        """(N,) bool, or None without labels."""
-        return None if self.labels is None else is_correct(self.scores, self.labels, self.top_k)
+        """(N,) bool, or None without labels. An image is right if all its known labels are."""
+        if self.labels is None:
+            return None
+        return self.task.correct(self.scores, self.labels, self.top_k)
 
     @cached_property
     def accuracy(self) -> PredictedAccuracy | None:
         """Accuracy, balanced accuracy and the majority's share, or None without labels.
 
+        Its `figures` are the task's own, such as `mean_auc` or `kappa`, with their intervals.
         Seen images are left out, and the result's `note` says how many.
 
         Raises:
@@ -101,7 +110,12 @@ class Predictions:
             )
         group_ids = None if self.data is None else grouped(self.data).group_ids[kept.numpy()]
         summary = AccuracySummary.of_scores(
-            self.scores[kept], self.labels[kept], self.classes, self.top_k, group_ids
+            self.scores[kept],
+            self.labels[kept],
+            self.classes,
+            self.top_k,
+            group_ids,
+            task=self.task.of_images(kept),
         )
         return PredictedAccuracy(**vars(summary), note=self._accuracy_note())
 
@@ -129,22 +143,34 @@ class Predictions:
         return write_own_csv(check_destination(file), self._rows())
 
     def _rows(self) -> Iterator[dict[str, Any]]:
-        score_columns = [f"score_{name}" for name in self.classes]
-        if len(set(score_columns)) < len(score_columns):
-            score_columns = [f"score_{index}_{name}" for index, name in enumerate(self.classes)]
-        correct = self.correct
-        for row, predicted in enumerate(self.predicted.tolist()):
-            scores = self.scores[row].tolist()
+        names, task, count = list(self.classes), self.task, len(self.classes)
+        if len(set(names)) < count:
+            names = [f"{index}_{name}" for index, name in enumerate(names)]
+        predicted, correct = self.predicted, self.correct
+        given, thresholds = task.present(predicted, count), task.class_thresholds(self.scores)
+        for row, scores in enumerate(self.scores.tolist()):
             cells = {
                 "index": int(self.indices[row]),
                 "path": self.paths[row],
-                "predicted": self.classes[predicted],
-                "score": scores[predicted],
+                "predicted": task.label_name(predicted[row], self.classes),
+                "score": max(compress(scores, given[row].tolist()), default=None),
             }
+            by_class = {"score": scores}
+            if thresholds is not None:
+                by_class["threshold"] = thresholds[row].tolist()
+                by_class["predicted"] = predicted[row].tolist()
             if self.labels is not None and correct is not None:
-                cells["label"] = self.classes[int(self.labels[row])]
-                cells["correct"] = int(correct[row])
-            cells |= dict(zip(score_columns, scores, strict=True))
+                label = self.labels[row]
+                cells["label"] = task.label_name(label, self.classes)
+                cells["correct"] = int(correct[row]) if (label != NO_LABEL).any() else None
+                if thresholds is not None:
+                    by_class["label"] = [
+                        None if each == NO_LABEL else each for each in label.tolist()
+                    ]
+            for prefix, values in by_class.items():
+                cells |= {
+                    f"{prefix}_{name}": each for name, each in zip(names, values, strict=True)
+                }
             cells["seen"] = "unknown" if self.seen is None else int(self.seen[row])
             if self.unfinished:
                 cells["training"] = "unfinished"
@@ -177,7 +203,8 @@ def predict(
         include_seen: count the images that the model was trained on in the result's `accuracy`.
 
     Returns:
-        `Predictions`, with `scores` (N, J), `predicted` (N,), `seen` (N,) and `save`.
+        `Predictions`, with `scores` (N, J), `predicted` (N,), `seen` (N,) and `save`. If an image
+        may have several labels, `predicted` is (N, J).
 
     Raises:
         CapsxError: if an image cannot be read or does not fit, the model does not know a data
@@ -211,6 +238,7 @@ def predict(
         scored_by=models.scored_by,
         folds=models.numbers,
         scoring_note=models.sentence,
+        task=models.task_on(data),
         include_seen=include_seen,
         unfinished=is_unfinished(model),
         partial_record=model.seen_images is not None and not model.seen_images.is_complete,
@@ -253,6 +281,8 @@ def _holds_predictions(path: Path) -> bool:
         with suppress(OSError, ValueError, csv.Error), path.open(encoding="utf-8") as stream:
             columns = next(csv.reader([stream.readline(2**22)]))
             first, others = columns[: len(_FIRST_COLUMNS)], columns[len(_FIRST_COLUMNS) :]
-            are_ours = all(name in _OTHER_COLUMNS or name.startswith("score_") for name in others)
+            are_ours = all(
+                name in _OTHER_COLUMNS or name.startswith(_CLASS_PREFIXES) for name in others
+            )
             return path.stat().st_size == 0 or (first == _FIRST_COLUMNS and are_ours)
     return False

@@ -30,7 +30,7 @@ def compare(
 ) -> None:
     """Test whether two models differ, on the images that neither has seen."""
     from capsx.study.comparison.comparing import compare_sides
-    from capsx.study.comparison.report import PAGE, differences_table
+    from capsx.study.comparison.report import PAGE, class_tables, differences_table
     from capsx.study.comparison.sides import open_sides
 
     sides = open_sides(
@@ -45,7 +45,8 @@ def compare(
         pixel_range=pixel_range,
     )
     found = compare_sides(sides, out, include_seen, format.value)
-    table = differences_table(found)
-    print(table.text(), table.note, found.conclusion, sep="\n\n")
+    for table in [differences_table(found), *class_tables(found)[:1]]:
+        print(table.text(), table.note, sep="\n\n", end="\n\n")
+    print(found.conclusion)
     if out is not None:
         print(f"Report: {out / PAGE}")

@@ -91,10 +91,13 @@ def _show(found: "Predictions", model_name: str, noun: str) -> None:
     print(f"{noun.capitalize()}s: {len(found):,}")
     if found.scoring_note:
         print(found.scoring_note)
-    indices, counts = found.predicted.unique(return_counts=True)
-    if len(indices) <= _MOST_CLASSES_SHOWN:
-        for index, count in zip(indices.tolist(), counts.tolist(), strict=True):
-            print(f"Predicted as {found.classes[index]}: {count:,}")
+    given = found.task.predicted_classes(found.scores)
+    counts = [(found.classes[index], int(each)) for index, each in enumerate(given.sum(0)) if each]
+    if len(counts) <= _MOST_CLASSES_SHOWN:
+        for name, count in counts:
+            print(f"Predicted as {name}: {count:,}")
+    if without := int((~given.any(dim=1)).sum()):
+        print(f"With no predicted class: {without:,}")
     if found.seen is not None or found.labels is None:  # otherwise the accuracy says it
         print(seen_sentence(found.seen))
     if found.unfinished:

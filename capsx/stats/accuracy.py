@@ -157,16 +157,13 @@ class AccuracySummary:
         )
 
     def __str__(self) -> str:
-        from capsx.stats.task_figures import FIGURES
+        from capsx.stats.task_figures import described
 
         accuracy = (
             f"Accuracy: {self.accuracy:.2%} (balanced accuracy {self.balanced_accuracy:.2%}, "
             f"majority's share {self.majority_share:.2%})"
         )
-        own = [
-            f"{FIGURES[name].heading}: {FIGURES[name].describe(found)}"
-            for name, found in self.figures.items()
-        ]
+        own = [f"{name}: {text}" for name, text in described(self.figures).items()]
         return "\n".join([*own, ". ".join(filter(None, [accuracy, self.definition.rstrip(".")]))])
 
     @property

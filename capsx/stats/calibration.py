@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from sklearn.calibration import calibration_curve
 from sklearn.isotonic import IsotonicRegression
 
 from capsx.core import CapsxError
+from capsx.core.tasks.naming import task_of_labels
 
 BINS = 10
 
@@ -18,7 +20,7 @@ class Calibration:
     predicted: np.ndarray  #: the mean length in each bin
     observed: np.ndarray  #: the share of those capsules that were the labelled class
     counts: np.ndarray
-    #: Expected calibration error of each image's longest capsule: the usual figure.
+    #: Expected calibration error of the predicted classes' capsules: the usual figure.
     ece: float
     #: The error of this curve, over all capsules. Most are short and right, so it is smaller.
     ece_one_against_rest: float
@@ -40,26 +42,39 @@ def binned_curve(
     return predicted, observed, counts, float(np.abs(observed - predicted) @ counts / len(values))
 
 
-def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
-    return labels[:, None] == np.arange(classes)
+def _present_and_known(labels: np.ndarray, class_count: int) -> tuple[np.ndarray, np.ndarray]:
+    given = torch.tensor(labels, device="cpu")
+    task = task_of_labels(given)
+    return task.present(given, class_count).numpy(), task.known(given, class_count).numpy()
 
 
 def calibration_of(values: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> Calibration:
-    """From (N, J) lengths or probabilities."""
-    truth = _one_hot(labels, values.shape[1])
-    predicted, observed, counts, ece_of_all = binned_curve(truth.ravel(), values.ravel())
-    confidence = values[np.arange(len(values)), predictions]
-    *_, ece = binned_curve(predictions == labels, confidence)
+    """From (N, J) lengths or probabilities. Unknown labels are left out.
+
+    If no class is predicted anywhere, `ece` is that of all capsules.
+    """
+    truth, known = _present_and_known(labels, values.shape[1])
+    predicted, observed, counts, ece_of_all = binned_curve(truth[known], values[known])
+    given = _present_and_known(predictions, values.shape[1])[0] & known
+    ece = binned_curve(truth[given], values[given])[-1] if given.any() else ece_of_all
     return Calibration(predicted, observed, counts, ece, ece_of_all)
 
 
 def isotonic(fit_lengths: np.ndarray, fit_labels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Probabilities for `lengths`, from one rising curve fitted to other images' capsules."""
-    truth = _one_hot(fit_labels, fit_lengths.shape[1]).ravel()
-    curve = IsotonicRegression(y_min=0, y_max=1, out_of_bounds="clip").fit(
-        fit_lengths.ravel(), truth
-    )
-    return curve.predict(lengths.ravel()).reshape(lengths.shape)
+    """Probabilities for `lengths`, from rising curves that are fitted to other images' capsules.
+
+    Classes that compete share one curve. A class that is decided alone has its own, since its
+    lengths need not mean what another's do. If none of its labels is known, it gets that of all.
+    """
+    count = fit_lengths.shape[1]
+    truth, known = _present_and_known(fit_labels, count)
+    task, columns = task_of_labels(torch.tensor(fit_labels, device="cpu")), []
+    for classes in task.questions(count):
+        cells = known & np.isin(np.arange(count), classes) if known[:, classes].any() else known
+        curve = IsotonicRegression(y_min=0, y_max=1, out_of_bounds="clip")
+        curve.fit(fit_lengths[cells], truth[cells])
+        columns.append(curve.predict(lengths[:, classes].ravel()).reshape(len(lengths), -1))
+    return np.hstack(columns)
 
 
 def cross_fitted(

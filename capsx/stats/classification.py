@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.metrics import roc_auc_score, roc_curve
+import torch
+from sklearn.metrics import roc_curve
 from torch import Tensor
 
 from capsx.core import NOT_IN_JSON
 from capsx.core.tasks.single_label import MULTICLASS
 from capsx.core.tasks.task import Task
 from capsx.stats import intervals
-from capsx.stats.accuracy import AccuracySummary
+from capsx.stats.accuracy import AccuracySummary, task_labels
 from capsx.stats.calibration import bin_of_each, binned_curve
 from capsx.stats.intervals import Estimate
-from capsx.stats.units import count_units, ids_among
+from capsx.stats.scored_images import ScoredImages
+from capsx.stats.task_figures import IN_JSON_IF_ANY, described, measured_figures
+from capsx.stats.units import count_units, ids_among, unit_ids
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,26 @@ class ClassFigures:
     f1: float | None
     auc: Estimate | None
     units: int  #: how many independent units have an image with this label
+    #: Where the task reports its mean.
+    average_precision: Estimate | None = field(default=None, metadata=IN_JSON_IF_ANY)
+    #: How many images are left out, since it is not known whether they have the class.
+    unknown: int | None = field(default=None, metadata=IN_JSON_IF_ANY)
+    #: The scores from which it is predicted: one, or several if folds differ.
+    thresholds: list[float] = field(default_factory=list, metadata=IN_JSON_IF_ANY)
+    #: Its place in the classes' order, from 0, if they have one.
+    grade: int | None = field(default=None, metadata=IN_JSON_IF_ANY)
 
 
 @dataclass(frozen=True)
 class ConfidenceBin:
     images: int
-    confidence: float  #: the mean of their highest scores
+    confidence: float  #: the mean of their scores
     accuracy: Estimate
 
 
 @dataclass(frozen=True)
 class Reliability:
-    """Each image's highest score, read as the chance that its class is right."""
+    """Scores read as chances: each image's highest, or all if it may have several classes."""
 
     #: The expected calibration error. Few images inflate it, so it has no interval.
     ece: Estimate
@@ -62,10 +72,12 @@ class Classification:
     auc: Estimate | None
     classes: list[ClassFigures]
     never_predicted: list[str]
-    #: Counts, with a row for each label and a column for each prediction.
+    #: Counts, with a row for each label and a column for each prediction, both in the order of
+    #: `classes`. It is empty where an image may have several classes.
     confusion_matrix: list[list[int]] = field(repr=False)
     calibration: Reliability = field(repr=False)
     #: `probabilities` if the scores sum to 1, `lengths` if they lie in [0, 1], and else `logits`.
+    #: Where the classes do not compete, it is `independent` or `independent logits`.
     score_kind: str
     #: For both accuracies, an image is right if its label is among this many top classes.
     top_k: int
@@ -78,11 +90,25 @@ class Classification:
     units: int = 0  #: how many independent ones, such as patients, the intervals rest on
     chance: float = 0.0  #: the balanced accuracy of guessing
     near_chance: bool = False  #: whether the model is not shown to beat that, or beats it by little
+    #: The task's own figures, such as `mean_average_precision` or `kappa`.
+    figures: dict[str, Estimate] = field(default_factory=dict, metadata=IN_JSON_IF_ANY)
+    #: What the two accuracies mean, where the task has to say so.
+    definition: str | None = field(default=None, metadata=IN_JSON_IF_ANY)
 
     @property
     def present(self) -> list[ClassFigures]:
         """The classes that have images."""
         return [figures for figures in self.classes if figures.images]
+
+    @property
+    def described_figures(self) -> dict[str, str]:
+        """`figures` in words, under their headings."""
+        return described(self.figures)
+
+    @property
+    def order(self) -> list[int]:
+        """The classes' indices, from the lowest grade up if they have grades."""
+        return sorted(range(len(self.classes)), key=lambda index: self.classes[index].grade or 0)
 
 
 def measure_classification(
@@ -92,50 +118,36 @@ def measure_classification(
     correct: np.ndarray | None = None,
     top_k: int = 1,
     group_ids: np.ndarray | None = None,
+    *,
+    task: Task = MULTICLASS,
 ) -> Classification:
-    """From (N, J) scores and (N,) labels. With `top_k` above 1, `correct` says which are right."""
-    predicted = scores.argmax(axis=1)
-    hits = predicted == labels if correct is None else correct
-    summary = AccuracySummary.of(labels, predicted, classes, hits, top_k, group_ids)
-    score_kind, confidences = _in_unit_range(scores.astype(np.float64))
-    shares = _as_shares(confidences)
-    present = np.unique(labels).tolist()
-    rankable = present if len(present) > 1 else []
-    class_aucs, auc, _ = _aucs(shares, labels, rankable, group_ids)
-    matrix = np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(matrix, (labels, predicted), 1)
+    """From (N, J) scores and their labels. With `top_k` above 1, `correct` says which are right."""
+    values, truth = torch.tensor(scores, device="cpu"), task_labels(labels, task)
+    flags = None if correct is None else torch.tensor(correct, dtype=torch.bool, device="cpu")
+    scored = ScoredImages(values, truth, classes, task, group_ids, flags)
+    answers, predicted, auc = scored.answers, task.decide(values), scored.mean_auc()
+    summary = AccuracySummary.of(truth, predicted, classes, flags, top_k, group_ids, task=task)
+    counted, thresholds = answers.counted, task.class_thresholds(values)
+    figures = {name: each.estimate for name, each in measured_figures(scored).items()}
     return Classification(
-        images=len(labels),
-        units=count_units(len(labels), group_ids),
-        accuracy=intervals.share_of(hits, group_ids),
-        balanced_accuracy=intervals.balanced_share(hits, labels, group_ids),
+        images=int(counted.sum()),
+        units=count_units(int(counted.sum()), answers.ids_of(counted)),
+        accuracy=intervals.share_of(answers.correct[counted], answers.ids_of(counted)),
+        balanced_accuracy=answers.balanced_accuracy(),
         chance=summary.chance,
         near_chance=summary.is_near_chance,
         majority_share=summary.majority_share,
-        auc=auc,
-        classes=[
-            _class_figures(
-                name, labels == label, predicted == label, class_aucs.get(label), group_ids
-            )
-            for label, name in enumerate(classes)
-        ],
+        auc=auc.estimate if auc else None,
+        classes=[_class_figures(scored, index, thresholds) for index in range(len(classes))],
         never_predicted=list(summary.never_predicted),
-        confusion_matrix=matrix.tolist(),
-        calibration=_reliability(confidences.max(axis=1), predicted == labels, group_ids),
-        score_kind=score_kind,
+        confusion_matrix=task.confusions(predicted, truth, len(classes)),
+        calibration=_reliability(scored),
+        score_kind=scored.reading.kind,
         top_k=top_k,
-        roc_curves={label: roc_curve(labels == label, shares[:, label])[:2] for label in rankable},
+        roc_curves={index: roc_curve(*scored.of_class(index)[:2])[:2] for index in scored.rankable},
+        figures=figures,
+        definition=task.accuracy_note or None,
     )
-
-
-def mean_auc(
-    scores: np.ndarray, labels: np.ndarray, group_ids: np.ndarray | None = None
-) -> tuple[Estimate, np.ndarray]:
-    """`Classification.auc`, for two classes or more, and each image's term in its error."""
-    shares = _as_shares(_in_unit_range(scores.astype(np.float64))[1])
-    _, auc, influence = _aucs(shares, labels, np.unique(labels).tolist(), group_ids)
-    assert auc is not None
-    return auc, influence
 
 
 def why_not_learnt(
@@ -159,48 +171,12 @@ def why_not_learnt(
     return None
 
 
-def _in_unit_range(scores: np.ndarray) -> tuple[str, np.ndarray]:
-    """What kind of scores these are, and their values in [0, 1]."""
-    if scores.min() < 0 or scores.max() > 1 + 1e-4:
-        return "logits", softmax(scores, axis=1)
-    sum_to_one = np.allclose(scores.sum(axis=1), 1, rtol=0, atol=1e-4)
-    return "probabilities" if sum_to_one else "lengths", scores.clip(0, 1)
+def _class_figures(scored: ScoredImages, index: int, thresholds: Tensor | None) -> ClassFigures:
+    is_labelled, _, group_ids = scored.of_class(index)
+    is_predicted = scored.given[scored.known[:, index], index]
+    is_ranked, grades = index in scored.aucs, scored.task.grades(scored.classes)
+    has_precision = is_ranked and "mean_average_precision" in scored.task.figure_names
 
-
-def _as_shares(scores: np.ndarray) -> np.ndarray:
-    """Each image's scores over their sum, so that a class's rivals count against it."""
-    totals = scores.sum(axis=1, keepdims=True)
-    return np.divide(
-        scores, totals, out=np.full_like(scores, 1 / scores.shape[1]), where=totals > 0
-    )
-
-
-def _aucs(
-    shares: np.ndarray, labels: np.ndarray, rankable: Sequence[int], group_ids: np.ndarray | None
-) -> tuple[dict[int, Estimate], Estimate | None, np.ndarray]:
-    """Each class's AUC against the rest, their mean, and each image's term in the mean's error."""
-    aucs: dict[int, Estimate] = {}
-    total_influence = np.zeros(len(labels))
-    if not rankable:
-        return aucs, None, total_influence
-    for label in rankable:
-        is_positive = labels == label
-        auc = float(roc_auc_score(is_positive, shares[:, label]))
-        influence = intervals.auc_influence(is_positive, shares[:, label])
-        aucs[label] = intervals.auc_with_interval(auc, influence, is_positive, group_ids)
-        total_influence += influence
-    mean = float(np.mean([auc.value for auc in aucs.values()]))
-    influence = total_influence / len(rankable)
-    return aucs, intervals.auc_with_interval(mean, influence, labels, group_ids), influence
-
-
-def _class_figures(
-    name: str,
-    is_labelled: np.ndarray,
-    is_predicted: np.ndarray,
-    auc: Estimate | None,
-    group_ids: np.ndarray | None,
-) -> ClassFigures:
     def share_among(hits: np.ndarray, chosen: np.ndarray) -> Estimate | None:
         if not chosen.any():
             return None
@@ -208,21 +184,26 @@ def _class_figures(
 
     images, predicted = int(is_labelled.sum()), int(is_predicted.sum())
     return ClassFigures(
-        name=name,
+        name=scored.classes[index],
         images=images,
         predicted=predicted,
         precision=share_among(is_labelled, is_predicted),
         recall=share_among(is_predicted, is_labelled),
         specificity=share_among(~is_predicted, ~is_labelled),
         f1=2 * int((is_labelled & is_predicted).sum()) / (images + predicted) if images else None,
-        auc=auc,
+        auc=scored.aucs[index].estimate if is_ranked else None,
         units=count_units(images, ids_among(group_ids, is_labelled)),
+        average_precision=scored.average_precisions[index].estimate if has_precision else None,
+        unknown=len(scored.known) - len(is_labelled) or None,
+        thresholds=[] if thresholds is None else thresholds[:, index].unique().tolist(),
+        grade=None if grades is None else grades[index],
     )
 
 
-def _reliability(
-    confidence: np.ndarray, hits: np.ndarray, group_ids: np.ndarray | None
-) -> Reliability:
+def _reliability(scored: ScoredImages) -> Reliability:
+    cells = scored.reading.claimed & scored.known
+    confidence, hits = scored.reading.chances[cells], scored.present[cells]
+    group_ids = unit_ids(len(cells), scored.group_ids)[np.nonzero(cells)[0]]
     confidences, _, counts, ece = binned_curve(hits, confidence)
     bin_of_image = bin_of_each(confidence)
     members = [bin_of_image == number for number in np.unique(bin_of_image)]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
@@ -29,7 +30,7 @@ class ScoredImages:
     ) -> None:
         predicted, count = task.decide(scores), len(classes)
         self.labels, self.predicted, self.group_ids = labels.numpy(), predicted.numpy(), group_ids
-        self.classes, self.task = classes, task
+        self.scores, self.classes, self.task = scores, classes, task
         self.answers = Answers.of(task, labels, predicted, correct, group_ids)
         self.reading = task.read_scores(scores.double().numpy())
         #: These three are (N, J) bool.
@@ -40,6 +41,23 @@ class ScoredImages:
         self.rankable: list[int] = np.flatnonzero(
             self.present.any(axis=0) & (self.known & ~self.present).any(axis=0)
         ).tolist()
+
+    def of_classes(self, indices: Sequence[int]) -> "ScoredImages":
+        """With only these classes, in this order. Each must be a question of its own."""
+        columns = list(indices)
+        scores, labels = self.scores[:, columns], torch.from_numpy(self.labels[:, columns])
+        names = [self.classes[index] for index in columns]
+        return ScoredImages(scores, labels, names, self.task.of_classes(columns), self.group_ids)
+
+    def question_of(self, index: int) -> int:
+        questions = self.task.questions(len(self.classes))
+        return next(number for number, classes in enumerate(questions) if index in classes)
+
+    @cached_property
+    def right(self) -> np.ndarray:
+        """(N, Q) bool. A label among the top few classes may be right and not be the prediction."""
+        predicted = self.task.answers(torch.from_numpy(self.predicted)).numpy()
+        return (predicted == self.answers.truth) | self.answers.correct[:, None]
 
     def of_class(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """Which of the known images have the class, what ranks them, and their units."""
@@ -58,7 +76,7 @@ class ScoredImages:
         return {index: average_precision(*self.of_class(index)) for index in self.rankable}
 
     def mean_auc(self) -> Measured | None:
-        """The terms are (N, Q). The AUCs of one question's classes share one interval."""
+        """It has a term for each trial. The AUCs of one question's classes share one interval."""
         terms, found = np.zeros(self.answers.truth.shape), {}
         for question, classes in enumerate(self.task.questions(len(self.classes))):
             if not (aucs := [self.aucs[index] for index in classes if index in self.aucs]):
@@ -71,7 +89,10 @@ class ScoredImages:
                 self.answers.truth[rows, question],
                 ids_among(self.group_ids, rows),
             )
-        return Measured(self._mean(found, terms), terms / len(found)) if found else None
+        if not found:
+            return None
+        in_trials = self.answers.known & np.isin(np.arange(terms.shape[1]), list(found))
+        return Measured(self._mean(found, terms), terms[in_trials] / len(found))
 
     def mean_average_precision(self) -> Measured | None:
         terms, found = np.zeros(self.known.shape), {}

@@ -1,6 +1,6 @@
 """The figures that a task may name in `Task.figure_names`, and how each is shown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,9 @@ from torch import Tensor
 from capsx.core.tasks.task import Task
 from capsx.stats.intervals import Estimate, Measured
 from capsx.stats.scored_images import ScoredImages
+
+#: Marks a field that only some tasks fill. Where it is empty, the JSON has no such key.
+IN_JSON_IF_ANY = {"in_json": False, "in_json_if_any": True}
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ FIGURES = {
         widest_difference=np.inf,
     ),
 }
+
+
+def described(figures: Mapping[str, Estimate]) -> dict[str, str]:
+    """Each figure with its interval, under its heading."""
+    return {FIGURES[name].heading: FIGURES[name].describe(each) for name, each in figures.items()}
 
 
 def measured_figures(scored: ScoredImages) -> dict[str, Measured]:

@@ -178,6 +178,9 @@ class Multilabel(Task):
             return self
         return Multilabel(self.thresholds[rows])
 
+    def of_classes(self, indices: Sequence[int]) -> "Multilabel":
+        return Multilabel(self._thresholds()[..., list(indices)])
+
     def mean_of(self, tasks: Sequence[Task]) -> "Multilabel":
         return Multilabel(_stacked_thresholds(tasks).mean(dim=0))
 

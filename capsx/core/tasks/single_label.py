@@ -69,6 +69,10 @@ class Multiclass(Task):
     def answer_count(self, class_count: int) -> int:
         return class_count
 
+    def confusions(self, predicted: Tensor, labels: Tensor, class_count: int) -> list[list[int]]:
+        cells = torch.bincount(labels * class_count + predicted, minlength=class_count**2)
+        return cells.view(class_count, class_count).tolist()
+
     def read_scores(self, scores: np.ndarray) -> ScoreReading:
         """Images are ranked by a score over their sum, so that a class's rivals count against it."""
         from scipy.special import softmax  # SciPy is slow to import

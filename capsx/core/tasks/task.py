@@ -85,6 +85,8 @@ class Task(ABC):
 
     def label_name(self, label: Tensor, classes: Sequence[str]) -> str:
         """One image's label or prediction in words, such as "sea" or "sea + sunset"."""
+        if (label == NO_LABEL).all():
+            return "unknown"
         present = self.present(label[None], len(classes))[0].tolist()
         names = [name for name, is_present in zip(classes, present, strict=True) if is_present]
         return " + ".join(names) if names else "none"
@@ -170,6 +172,10 @@ class Task(ABC):
         """(N, Q), the number of each question's true answer, or `NO_LABEL`."""
         return labels.reshape(len(labels), -1)
 
+    def confusions(self, predicted: Tensor, labels: Tensor, class_count: int) -> list[list[int]]:
+        """Counts, by label and then by prediction. Empty where no class is given for another."""
+        return []
+
     @abstractmethod
     def read_scores(self, scores: np.ndarray) -> ScoreReading:
         """From (N, J) scores of any kind."""
@@ -221,6 +227,10 @@ class Task(ABC):
 
     def of_images(self, rows: Any) -> "Task":
         """The task of some of those N images. `rows` indexes them as it does their scores."""
+        return self
+
+    def of_classes(self, indices: Sequence[int]) -> "Task":
+        """The task of a model that has only these of the classes, in this order."""
         return self
 
     def mean_of(self, tasks: Sequence["Task"]) -> "Task":

@@ -13,7 +13,6 @@ from capsx.toolkit import (
     cut_name,
     drawn_names,
     embedded,
-    is_correct,
     listed,
     measure_classification,
     new_figure,
@@ -27,16 +26,23 @@ FEW_UNITS = 10
 MOST_NAMED_CURVES = 10
 _MOST_NAMED, _MOST_MISTAKES, _MOST_CLASSES_IN_A_TABLE = 3, 10, 30
 _UNIT_RANGE = (-0.02, 1.02)
+_HIGHEST_SCORE = ("highest score", "share that is right")
+#: By the kind of scores, where every score is read and not only the highest.
+_CALIBRATION_AXES = {
+    "independent": ("score of a class", "share that has the class"),
+    "independent logits": ("sigmoid of a class's score", "share that has the class"),
+}
 
 
 class ClassificationAnalysis(Analysis):
     """Accuracy, AUC and calibration with their intervals, overall and for each class."""
 
     spatial_axes = ANY_AXES
+    takes_several_labels = True
 
     def measure(self, run: AnalysisRun) -> Classification:
         data, scores = run.data, run.scores
-        correct = is_correct(scores, data.labels, data.top_k)
+        correct = run.task.correct(scores, data.labels, data.top_k)
         found = measure_classification(
             scores.numpy(),
             data.labels.numpy(),
@@ -44,6 +50,7 @@ class ClassificationAnalysis(Analysis):
             correct.numpy(),
             data.top_k,
             run.group_ids,
+            task=run.task,
         )
         scope = f" of the {data.split_name} split" if data.split_name else ""
         if len(run.models) > 1:
@@ -51,7 +58,7 @@ class ClassificationAnalysis(Analysis):
         return replace(found, scope=scope.strip())
 
     def section(self, result: Classification) -> Section:
-        fits_a_table = len(result.classes) <= _MOST_CLASSES_IN_A_TABLE
+        fits_a_table = len(result.confusion_matrix) <= _MOST_CLASSES_IN_A_TABLE
         return render_section(
             "Classification",
             _conclusion(result),
@@ -67,20 +74,21 @@ class ClassificationAnalysis(Analysis):
 
     def printed_lines(self, result: Classification) -> list[str]:
         overall = [f"{name}: {value}" for name, value in _overall(result).items()]
-        return [*_conclusion(result), *overall, "The ranges are 95% confidence intervals."]
+        notes = filter(None, [result.definition, "The ranges are 95% confidence intervals."])
+        return [*_conclusion(result), *overall, *notes]
 
 
 def _conclusion(figures: Classification) -> list[str]:
     """Sentences on whether the model has learnt anything, and on where it is weakest."""
     present = figures.present
-    if len(present) == 1:
+    if len(present) == 1 and figures.auc is None and present[0].images == figures.images:
         return [
             f"All the images are of the class {present[0].name!r}, so they cannot show whether the "
             f"model tells classes apart. It is right on {figures.accuracy.value:.1%} of them."
         ]
     sentences = [_against_guessing(figures)]
     recalls = [each.recall.value if each.recall else 0.0 for each in present]
-    if min(recalls) < max(recalls):
+    if recalls and min(recalls) < max(recalls):
         weakest = present[recalls.index(min(recalls))]
         found = round(min(recalls) * weakest.images)
         sentences.append(
@@ -89,6 +97,10 @@ def _conclusion(figures: Classification) -> list[str]:
     if absent := [each.name for each in figures.classes if not each.images]:
         sentences.append(
             f"There are no images of {_some_classes(absent)}, which averages leave out."
+        )
+    if unopposed := [each.name for each in present if each.specificity is None]:
+        sentences.append(
+            f"No image is known to lack {_some_classes(unopposed)}, which averages leave out."
         )
     if few := [each.name for each in present if each.units < FEW_UNITS]:
         noun = "images" if figures.units == figures.images else "independent units"
@@ -99,10 +111,10 @@ def _conclusion(figures: Classification) -> list[str]:
 
 
 def _against_guessing(figures: Classification) -> str:
-    predicted = [each.name for each in figures.classes if each.predicted]
+    predicted = [each for each in figures.classes if each.predicted]
     balanced, chance = figures.balanced_accuracy, figures.chance
-    if len(predicted) == 1:
-        verdict = f"The model gives every image the class {predicted[0]!r}"
+    if len(predicted) == 1 and predicted[0].predicted == figures.images:
+        verdict = f"The model gives every image the class {predicted[0].name!r}"
     elif not figures.near_chance:
         verdict = "The model does better than guessing"
     elif balanced.low is not None and balanced.low > chance:
@@ -124,13 +136,15 @@ def _some_classes(names: list[str]) -> str:
 def _overall(figures: Classification) -> dict[str, str]:
     """Each figure with its interval, by name."""
     top = f" (top {figures.top_k})" if figures.top_k > 1 else ""
+    auc = {"AUC": figures.auc.describe(".3f") if figures.auc else "not defined"}
     return {
         "Images": f"{figures.images:,} {figures.scope}".strip(),
         "Independent units": f"{figures.units:,} (a patient's images, or copies, are one)",
+        **figures.described_figures,
         f"Accuracy{top}": figures.accuracy.describe(),
         f"Balanced accuracy{top}": figures.balanced_accuracy.describe(),
         "Majority's share": f"{figures.majority_share:.1%}",
-        "AUC": figures.auc.describe(".3f") if figures.auc else "not defined",
+        **({} if "mean_auc" in figures.figures else auc),
         "Calibration error": figures.calibration.ece.describe(".3f"),
     }
 
@@ -177,7 +191,7 @@ def reliability_figure(figures: Classification) -> Figure:
     accuracy, low, high = np.array(
         [(each.accuracy.value, each.accuracy.low, each.accuracy.high) for each in bins]
     ).T
-    figure, axes = _unit_square("highest score", "share that is right")
+    figure, axes = _unit_square(*_CALIBRATION_AXES.get(figures.score_kind, _HIGHEST_SCORE))
     axes.vlines(confidence, low, high, lw=1)
     axes.plot(confidence, accuracy, marker="o", ms=4, lw=1.2)
     return figure
@@ -186,11 +200,12 @@ def reliability_figure(figures: Classification) -> Figure:
 @styled
 def confusion_figure(figures: Classification) -> Figure:
     """For more classes than a table can show."""
-    counts = np.array(figures.confusion_matrix)
+    counts = np.array(figures.confusion_matrix)[np.ix_(figures.order, figures.order)]
+    by = "number" if figures.classes[0].grade is None else "place in their order"
     figure = new_figure(6, 5.2)
     axes = figure.add_subplot()
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     picture = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set(xlabel="predicted class, by number", ylabel="labelled class, by number")
+    axes.set(xlabel=f"predicted class, by {by}", ylabel=f"labelled class, by {by}")
     figure.colorbar(picture, label="share of the labelled class", shrink=0.8)
     return figure

@@ -11,18 +11,21 @@ from torch import Tensor
 from capsx.api.fold_models import FoldModels
 from capsx.api.passes import class_scores
 from capsx.core import CapsxWarning, input_noun
+from capsx.data.class_names import match_names
 from capsx.data.views import View
 from capsx.drawing.paper.folder import write_methods
 from capsx.drawing.paper.methods import Methods
 from capsx.drawing.paper.vector_figures import VectorFigures
-from capsx.drawing.words import the_classes
+from capsx.drawing.words import listed, the_classes
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.output_folders import OutputFolder
-from capsx.stats.accuracy import AccuracySummary, is_correct
+from capsx.stats.accuracy import AccuracySummary
 from capsx.stats.difference_words import conclusion
-from capsx.stats.differences import compare_scores
+from capsx.stats.differences import compare_classes, compare_scored, scored_side
 from capsx.stats.intervals import share_of
-from capsx.stats.units import count_units
+from capsx.stats.scored_images import ScoredImages
+from capsx.stats.task_figures import FIGURES
+from capsx.stats.units import count_units, ids_among
 from capsx.study.comparison import report
 from capsx.study.comparison.result import ClassRecalls, Comparison
 from capsx.study.comparison.sides import SharedImages, Side, Sides, open_sides, shared_images
@@ -59,7 +62,8 @@ def compare(
 
     Returns:
         A `Comparison`. Its `accuracy`, `balanced_accuracy` and `auc` each have a `difference`,
-        `low`, `high` and `p_value`, and its `conclusion` is one sentence.
+        `low`, `high` and `p_value`, and its `conclusion` is one sentence. Its `figures` are the
+        task's own, such as `kappa`. With several labels, `by_class` tests each class.
 
     Raises:
         CapsxError: if the data has no labels, or classes that a model does not know; if no image is
@@ -87,17 +91,10 @@ def compare_sides(
         class_scores(side.models, side.data, shared.indices, title=f"Predicting with {side.name}")
         for side in both
     ]
-    labels = [side.data.labels[shared.indices] for side in both]
-    hits = [is_correct(scores[side], labels[side], data.top_k).numpy() for side in (0, 1)]
-    differences = compare_scores(
-        scores[0].numpy(),
-        scores[1].numpy(),
-        labels[0].numpy(),
-        shared.group_ids,
-        data.top_k,
-        second_labels=labels[1].numpy(),
-    )
-    classes = _recalls(sides.first, hits, shared)
+    scored = [_scored(side, each, shared) for side, each in zip(both, scores, strict=True)]
+    first, second = _with_the_same_questions(*scored)
+    differences = compare_scored(first, second)
+    classes = _recalls(first, second)
     found = Comparison(
         **vars(differences),
         first_name=sides.first.name,
@@ -109,16 +106,18 @@ def compare_sides(
         set_apart=len(data) - len(shared.indices),
         warnings=[
             *shared.notes,
-            *_concerns(sides.first, scores[0], shared),
-            *_concerns(sides.second, scores[1], shared),
+            *_concerns(sides.first, first),
+            *_concerns(sides.second, second),
             *_few_units(classes),
         ],
         indices=sides.given_indices[shared.indices],
+        by_class=compare_classes(first, second),
+        definition=first.task.accuracy_note or None,
     )
     if folder:
         with folder.writing() as staging, vectors.collecting():
             write_methods(staging, _methods(found, sides, shared))
-            report.write_comparison(found, sides, shared, scores, staging)
+            report.write_comparison(found, sides, shared, scored, staging)
     for warning in found.warnings:
         warnings.warn(warning, CapsxWarning, stacklevel=3)
     return found
@@ -127,32 +126,79 @@ def compare_sides(
 def _methods(found: Comparison, sides: Sides, shared: SharedImages) -> Methods:
     both, has_auc = (sides.first, sides.second), found.auc is not None
     noun = input_noun(sides.first.models.models[0].num_axes)
+    tests = paired_test_words(found.units < found.images, has_auc, noun)
     return study_methods(
         [FoldModels(side.models.models, side.models.of_image[shared.indices]) for side in both],
         View(sides.first.data, torch.from_numpy(shared.indices)),
         shared.group_ids,
         " ".join(shared.notes),
-        [*interval_words(has_auc), *paired_test_words(found.units < found.images, has_auc, noun)],
+        [*interval_words(has_auc), *tests, *_task_test_words(found)],
         names=[side.name for side in both],
     )
 
 
-def _recalls(side: Side, hits: list[np.ndarray], shared: SharedImages) -> list[ClassRecalls]:
-    labels, recalls = side.data.labels.numpy()[shared.indices], []
-    for label in np.unique(labels):
-        members = labels == label
-        ids = shared.group_ids[members]
-        first, second = (share_of(each[members], ids) for each in hits)
-        name = str(side.data.classes[label])
-        recalls.append(ClassRecalls(name, len(ids), count_units(len(ids), ids), first, second))
+def _task_test_words(found: Comparison) -> list[str]:
+    words = [f"{found.definition} "] if found.definition else []
+    if found.figures:
+        names = listed(FIGURES[name].words for name in found.figures)
+        words.append(
+            f"Differences in {names} were tested by the delta method and by a sign-flip test over "
+            "the units, and the larger p-value is given. "
+        )
+    if found.by_class:
+        words.append(
+            f"The tests of each class were corrected for the {len(found.by_class):,} classes by "
+            "Bonferroni's rule. "
+        )
+    return words
+
+
+def _scored(side: Side, scores: Tensor, shared: SharedImages) -> ScoredImages:
+    data, rows = side.data, torch.from_numpy(shared.indices)
+    task = side.models.task_on(data).of_images(rows)
+    return scored_side(scores, data.labels[rows], data.classes, task, shared.group_ids, data.top_k)
+
+
+def _with_the_same_questions(
+    first: ScoredImages, second: ScoredImages
+) -> tuple[ScoredImages, ScoredImages]:
+    """The second's answers in the first's order, since models may number their classes apart."""
+    ours, theirs = (each.answers.truth.T for each in (first, second))
+    if len(ours) == len(theirs) == 1:
+        return first, second
+    matched = match_names(first.classes, second.classes)
+    pairs = []
+    for one in np.flatnonzero(first.answers.known.any(axis=0)).tolist():
+        # Names come first, since two classes may have the same images.
+        name = matched.get(first.classes[one])
+        alike = np.flatnonzero((theirs == ours[one]).all(axis=1)).tolist()
+        pairs.append((one, min(alike, key=lambda k: (second.classes[k] != name, k != one))))
+    own, others = zip(*pairs, strict=True)
+    return first.of_classes(own), second.of_classes(others)
+
+
+def _recalls(first: ScoredImages, second: ScoredImages) -> list[ClassRecalls]:
+    recalls = []
+    for index in np.flatnonzero(first.present.any(axis=0)).tolist():
+        members = first.present[:, index]
+        ids, images = ids_among(first.group_ids, members), int(members.sum())
+        question = first.question_of(index)
+        one, other = (share_of(each.right[members, question], ids) for each in (first, second))
+        name = str(first.classes[index])
+        recalls.append(ClassRecalls(name, images, count_units(images, ids), one, other))
     return recalls
 
 
-def _concerns(side: Side, scores: Tensor, shared: SharedImages) -> list[str]:
+def _concerns(side: Side, scored: ScoredImages) -> list[str]:
     """Beating a model that has not learnt says little."""
-    data = side.data
-    summary = AccuracySummary.of_scores(
-        scores, data.labels[shared.indices], data.classes, data.top_k, shared.group_ids
+    summary = AccuracySummary.of(
+        scored.labels,
+        scored.predicted,
+        scored.classes,
+        scored.answers.correct,
+        side.data.top_k,
+        scored.group_ids,
+        task=scored.task,
     )
     return list(filter(None, [summary.chance_warning(side.name), summary.warning(side.name)]))
 

@@ -86,11 +86,16 @@ def _short_name(source: str) -> str:
 
 def _check_labels_agree(first: Side, second: Side) -> None:
     """Labels that are bare numbers cannot suit two orders of the same classes."""
-    ours, theirs = (side.models.models[0].classes for side in (first, second))
+    ours, theirs = (list(side.models.models[0].classes) for side in (first, second))
     matched = match_names(ours, theirs)
-    pairs = zip(first.data.labels.tolist(), second.data.labels.tolist(), strict=True)
-    for one, other in sorted(set(pairs)):
-        if matched.get(ours[one], theirs[other]) != theirs[other]:
+    has_ours, has_theirs = (
+        side.data.task.present(side.data.labels, len(side.data.classes)) for side in (first, second)
+    )
+    for one in has_ours.any(dim=0).nonzero()[:, 0].tolist():
+        # The second's classes that all the images of this one have.
+        others = has_theirs[has_ours[:, one]].all(dim=0).nonzero()[:, 0].tolist()
+        if others and ours[one] in matched and theirs.index(matched[ours[one]]) not in others:
+            other = others[0]
             raise CapsxError(
                 f"The same label of {first.data.name} means {ours[one]!r} to {first.name} and "
                 f"{theirs[other]!r} to {second.name}. Name the data's classes with classes=."
