@@ -12,6 +12,7 @@ def inspect(
     out: options.OutFolder,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
+    task: options.TaskName = None,
     labelled: options.Labelled = True,
     masks: options.Masks = None,
     split: options.StudiedSplit = None,
@@ -81,6 +82,7 @@ def inspect(
         labelled=labelled,
         masks=masks,
         pixel_range=pixel_range,
+        task=task,
     )
     inspection = run(
         opened,

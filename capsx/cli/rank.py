@@ -13,6 +13,7 @@ def rank(
     out: options.OutFolder,
     dataset: options.DatasetName = "digits",
     data_root: options.DataRoot = None,
+    task: options.TaskName = None,
     split: options.StudiedSplit = None,
     limit: Annotated[int | None, Option(help="Rank at most this many images.")] = None,
     classes: Annotated[
@@ -54,6 +55,7 @@ def rank(
         seed=seed,
         root=data_root,
         pixel_range=pixel_range,
+        task=task,
     )
     study = run(
         opened,

@@ -10,6 +10,7 @@ from capsx.cli.options import Format
 from capsx.core.errors import CapsxError
 
 if TYPE_CHECKING:
+    from capsx.core import Dataset
     from capsx.study.similarity import Neighbours
 
 _MOST_PRINTED = 10
@@ -29,6 +30,7 @@ def similar(
     split: Annotated[str | None, Option(help="Of the --index images. [default: test]")] = None,
     among: Annotated[str, Option(help="The split that is searched.")] = "train",
     data_root: options.DataRoot = None,
+    task: options.TaskName = None,
     count: Annotated[int, Option(min=1, help="How many neighbours each image gets.")] = 5,
     target: Annotated[
         str | None, Option(help="A class name or number. [default: the predicted class]")
@@ -45,28 +47,39 @@ def similar(
     """Show the training images that are nearest to an image, by its class capsule."""
     indices = _indices(index or [], images or [], split)
 
-    from capsx import api
     from capsx.api.signal_files import name_signals
     from capsx.data.folders.file_finding import FileFinder
     from capsx.data.views import chosen_images
     from capsx.drawing.style import Style
     from capsx.loading import load_model_for
+    from capsx.study.opening import open_data
     from capsx.study.similarity import searching
     from capsx.study.similarity.result import OVERVIEW_ROWS, TABLE, similar_folder
 
     Style(size=size)  # all that can be refused is refused before the search
     similar_folder(out, [])
     given: Any
+
+    def read(part: str, pixel_range: str | None) -> "Dataset":
+        return open_data(
+            dataset,
+            None,
+            model=model,
+            split=part,
+            root=data_root,
+            pixel_range=pixel_range,
+            task=task,
+        )
+
     if indices:
-        data = api.dataset(dataset, data_root, among, pixel_range=pixel_range)
-        own = data
+        own = data = read(among, pixel_range)
         if not data.unsplit and (split or "test") != among:
-            own = api.dataset(dataset, data_root, split or "test", pixel_range=pixel_range)
+            own = read(split or "test", pixel_range)
         given, pixel_range = chosen_images(own, indices), None
     else:
         paths = images or []
         given = paths if name_signals(paths) else FileFinder(out, limited=True).find_all(paths)
-        data = api.dataset(dataset, data_root, among)
+        data = read(among, None)
     opened = load_model_for(data, model, weights, device)
     found = searching.similar(
         opened, given, data, count, target=target, invert=invert, pixel_range=pixel_range

@@ -57,7 +57,7 @@ def test_the_conclusion_counts_types_that_prefer_a_class_or_the_same_images():
         return " ".join(conclusion_of(found))
 
     assert conclusion([0, 6, 12], 0.5).endswith(
-        "For 1 of them, the 6 most exciting images are all of one class. "
+        "For 1 of them, the 6 most exciting images are all labelled alike. "
         "By chance that would hold for 1.5."
     )
     alike = conclusion([6, 6, 6], 0.99)

@@ -15,7 +15,7 @@ LAYER = LayerFigures("a to b", 0.3, 0.3, 0, 0, 1000, 1000, 8, 2, True, False)
 def conclusion(labels, routed, unrouted, layer=LAYER):
     predicted = np.stack([routed, unrouted])
     ablation = compare_predictions(
-        predicted, predicted == labels, labels, "ab", np.arange(len(labels))
+        predicted, predicted == labels, np.eye(2, dtype=bool)[labels], "ab", np.arange(len(labels))
     )
     doubt = why_not_learnt(torch.eye(2)[routed], torch.tensor(labels))
     return conclude([replace(layer, images=len(labels), units=len(labels))], ablation, doubt, "")

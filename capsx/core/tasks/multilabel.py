@@ -25,6 +25,7 @@ class Multilabel(Task):
 
     name: ClassVar[str] = "multilabel"
     chosen_on_validation: ClassVar[str] = "thresholds"
+    how_chosen: ClassVar[str] = "for each class's highest sum of sensitivity and specificity"
     link: ClassVar[str] = "sigmoid"
     must_beat: ClassVar[str] = "its threshold"
     figure_names: ClassVar[tuple[str, ...]] = (

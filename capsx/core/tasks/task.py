@@ -33,6 +33,8 @@ class Task(ABC):
     name: ClassVar[str]
     #: What `fitted` chooses, as "thresholds". Training then keeps validation images for it.
     chosen_on_validation: ClassVar[str] = ""
+    #: By which rule, as the end of a sentence of a methods section.
+    how_chosen: ClassVar[str] = ""
     #: The name of the function that `probabilities` applies.
     link: ClassVar[str] = "softmax"
     #: What a class's score must beat, in words: the one that its margin is measured from.

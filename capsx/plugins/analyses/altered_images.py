@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import AnalysisRun, Architecture, CapsxError, Dataset, ImageBatch
-from capsx.toolkit import counted, derive_seed, is_correct
+from capsx.toolkit import counted, derive_seed
 
 #: From (B, C, H, W) images on the CPU and their indices in the data, each version of those images.
 Versions = Callable[[Tensor, list[int]], Iterable[Tensor]]
@@ -18,8 +18,13 @@ Versions = Callable[[Tensor, list[int]], Iterable[Tensor]]
 class Answers:
     """A row for each version, and a column for each image."""
 
-    predicted: np.ndarray
+    predicted: np.ndarray  #: each in the form of a label
     correct: np.ndarray
+
+
+def changed_from_first(predicted: np.ndarray) -> np.ndarray:
+    """(V, N) bool: whether any class of an image's prediction differs from the first version's."""
+    return (predicted != predicted[0]).reshape(*predicted.shape[:2], -1).any(axis=2)
 
 
 def generator_for(data: Dataset, index: int, seed: int, purpose: str) -> np.random.Generator:
@@ -34,12 +39,12 @@ def classify_versions(run: AnalysisRun, indices: np.ndarray, versions: Versions)
             finite(model(images.to(model.device, copy=True)))  # a model may write in its input
             for images in versions(batch.images.cpu(), batch.indices.tolist())
         ]
-        predicted = [each.argmax(dim=1) for each in scores]
-        correct = [is_correct(each, labels, run.data.top_k) for each in scores]
+        predicted = [model.task.decide(each) for each in scores]
+        correct = [model.task.correct(each, labels, run.data.top_k) for each in scores]
         return {"predicted": torch.stack(predicted, dim=1), "correct": torch.stack(correct, dim=1)}
 
     found = run.stream(classify, indices)
-    return Answers(found["predicted"].numpy().T, found["correct"].numpy().T)
+    return Answers(found["predicted"].numpy().swapaxes(0, 1), found["correct"].numpy().T)
 
 
 def finite(scores: Tensor) -> Tensor:

@@ -20,12 +20,12 @@ from capsx.core import (
     Section,
 )
 from capsx.plugins.analyses.altered_images import finite
+from capsx.plugins.analyses.image_classes import rarest_classes, with_known_labels
 from capsx.toolkit import (
     Estimate,
     counted,
     difference_of_shares,
     in_range,
-    is_correct,
     render_section,
     share_of,
     why_not_learnt,
@@ -107,6 +107,7 @@ class ViewpointTest:
     of_images: int = field(metadata=NOT_IN_JSON)  #: in the data set
     #: Why the data set does not show that the model has learnt anything, if it does not.
     doubt: str | None = field(metadata=NOT_IN_JSON)
+    accuracy_note: str = field(default="", metadata=NOT_IN_JSON)
 
 
 class ViewpointAnalysis(Analysis):
@@ -119,15 +120,18 @@ class ViewpointAnalysis(Analysis):
         images: the size of the sample.
     """
 
+    takes_several_labels = True
+
     def __init__(self, images: int = SAMPLE_SIZE) -> None:
         self.images = in_range("images", images, 1, LARGEST_SAMPLE)
 
     def measure(self, run: AnalysisRun) -> ViewpointTest:
-        data, sample = run.data, run.sample(self.images)
+        data, sample = run.data, with_known_labels(run.data, run.sample(self.images))
+        classes = rarest_classes(data)
         directions = np.zeros(len(data), int)
         generator = np.random.default_rng(run.seed)
         directions[sample] = generator.integers(len(_DIRECTIONS), size=len(sample))
-        found = run.stream(partial(_outcomes, data, directions), sample)
+        found = run.stream(partial(_outcomes, data, torch.from_numpy(classes), directions), sample)
         correct, correlations = found["correct"].numpy(), found["correlations"]
         ids = run.group_ids[sample]
         views = [
@@ -145,7 +149,7 @@ class ViewpointAnalysis(Analysis):
             for number, transform in enumerate(TRANSFORMS)
         ]
         # Two folds' capsules have different axes, so an image is compared only within its fold.
-        groups = run.folds[sample] * len(data.classes) + data.labels.numpy()[sample]
+        groups = run.folds[sample] * len(data.classes) + classes[sample]
         return ViewpointTest(
             images=len(sample),
             units=len(np.unique(ids)),
@@ -155,7 +159,8 @@ class ViewpointAnalysis(Analysis):
             same_class_correlation=_within_groups(found["capsules"], groups),
             views=views,
             of_images=len(data),
-            doubt=why_not_learnt(run.scores, data.labels, data.top_k, run.group_ids),
+            doubt=why_not_learnt(run.scores, data.labels, data.top_k, run.group_ids, task=run.task),
+            accuracy_note=run.task.accuracy_note,
         )
 
     def section(self, result: ViewpointTest) -> Section:
@@ -175,19 +180,19 @@ class ViewpointAnalysis(Analysis):
 
 
 def _outcomes(
-    data: Dataset, directions: np.ndarray, model: Architecture, batch: ImageBatch
+    data: Dataset, classes: Tensor, directions: np.ndarray, model: Architecture, batch: ImageBatch
 ) -> dict[str, Tensor]:
-    images, labels = batch.images.cpu(), data.labels[batch.indices]
+    images, labels, own = batch.images.cpu(), data.labels[batch.indices], classes[batch.indices]
     fill = model.baseline.tolist()
-    scores, original = _scores_and_capsules(model, images, labels)
-    correct, correlations = [is_correct(scores, labels, data.top_k)], []
+    scores, original = _scores_and_capsules(model, images, own)
+    correct, correlations = [model.task.correct(scores, labels, data.top_k)], []
     for transform in TRANSFORMS:
         pairs = zip(images, directions[batch.indices.tolist()], strict=True)
         changed = torch.stack(
             [transform.apply(image, direction, fill) for image, direction in pairs]
         )
-        scores, capsules = _scores_and_capsules(model, changed, labels)
-        correct.append(is_correct(scores, labels, data.top_k))
+        scores, capsules = _scores_and_capsules(model, changed, own)
+        correct.append(model.task.correct(scores, labels, data.top_k))
         correlations.append((capsules * original).sum(dim=1))
     return {
         "correct": torch.stack(correct, dim=1),  # the original first, and then each view
@@ -197,14 +202,15 @@ def _outcomes(
 
 
 def _scores_and_capsules(
-    model: Architecture, images: Tensor, labels: Tensor
+    model: Architecture, images: Tensor, classes: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The scores, and each labelled class's capsule, standardised."""
+    """The scores, and the capsules of these classes, standardised. That of the class -1 is NaN."""
     trace = model.trace(images.to(model.device, copy=True))
     scores = finite(trace.scores)
     if trace.capsules is None or "class-capsules" not in model.capabilities:
         return scores, torch.full((len(images), 1), torch.nan, dtype=torch.float64)
-    return scores, _standardised(trace.capsules.cpu()[torch.arange(len(labels)), labels].double())
+    capsules = _standardised(trace.capsules.cpu()[torch.arange(len(classes)), classes].double())
+    return scores, capsules.masked_fill(classes[:, None] < 0, torch.nan)
 
 
 def _standardised(capsules: Tensor) -> Tensor:

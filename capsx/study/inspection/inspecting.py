@@ -168,7 +168,7 @@ def inspect(
         **attributes_of(outcomes.results, outcomes.not_measured),
     )
     if folder:
-        measured = inspection_words(outcomes.results, seed)
+        measured = inspection_words(outcomes.results, seed, run.task.figure_names)
         methods = study_methods([scorers], run.data, run.group_ids, unseen.note, measured)
         with folder.writing() as staging, vectors.collecting():
             write_methods(staging, methods)
@@ -194,7 +194,10 @@ def _concerns(run: StreamingRun) -> list[str]:
 
     def summary(rows: np.ndarray | slice) -> AccuracySummary:
         labels, group_ids = data.labels[rows], run.group_ids[rows]
-        return AccuracySummary.of_scores(scores[rows], labels, data.classes, data.top_k, group_ids)
+        task = run.task.of_images(rows)
+        return AccuracySummary.of_scores(
+            scores[rows], labels, data.classes, data.top_k, group_ids, task=task
+        )
 
     concerns = [summary(slice(None)).chance_warning(name)]
     # Each model is judged alone, since pooled scores would hide one fold that has collapsed.

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Mapping, Sized
+from dataclasses import Field, dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any
 
@@ -100,10 +100,19 @@ def attributes_of(results: Mapping[str, Any], not_measured: Mapping[str, str]) -
     return {**found, "not_measured": reasons}
 
 
+def _is_stored(of_field: Field[Any], value: Any) -> bool:
+    """A field that only some tasks fill is stored where it holds something."""
+    if of_field.metadata.get("in_json_if_any"):
+        return value is not None and not (isinstance(value, Sized) and not len(value))
+    return of_field.metadata.get("in_json", True)
+
+
 def as_json(value: Any) -> Any:
     """The value in strict JSON's types, in which NaN and infinity are None."""
     if is_dataclass(value):
-        stored = [each.name for each in fields(value) if each.metadata.get("in_json", True)]
+        stored = [
+            each.name for each in fields(value) if _is_stored(each, getattr(value, each.name))
+        ]
         return {name: as_json(getattr(value, name)) for name in stored}
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return as_json(value.tolist())

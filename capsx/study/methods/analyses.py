@@ -1,6 +1,6 @@
 """What `inspect` and `rank` measured."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from capsx.core import input_noun
@@ -15,14 +15,14 @@ def explainer_citation(*labels: str) -> Citation:
     return cite(*(f"explainer {Spec.name_in(label)}" for label in labels))
 
 
-def inspection_words(results: Mapping[str, Any], seed: int) -> Words:
-    """`results` are those of the analyses that ran, by name."""
+def inspection_words(results: Mapping[str, Any], seed: int, figures: Collection[str] = ()) -> Words:
+    """`results` are those of the analyses that ran, by name. `figures` names the task's own."""
     if not results:
         return []
     names = cited_list((name, cite(f"analysis {name}")) for name in results)
     words: Words = [f"With the seed {seed}, we ran these analyses of capsx inspect: ", *names, ". "]
     if classification := results.get("classification"):
-        words += interval_words(classification.auc is not None)
+        words += interval_words(classification.auc is not None, figures)
     if evidence := results.get("evidence"):
         num_axes = len(evidence.input_size)
         around = f"the {element_noun(num_axes)}s around them"
@@ -39,7 +39,9 @@ def inspection_words(results: Mapping[str, Any], seed: int) -> Words:
 
 
 def ranking_words(decodes: bool, method: str | None, noun: str = "image") -> Words:
-    words: Words = [f"Each {noun} was ranked within its class by the model's score for that class"]
+    words: Words = [
+        f"Each {noun} was ranked within each of its classes by the model's score for that class"
+    ]
     words += [cite("method ranking"), ". "]
     if decodes:
         words += ["Images were compared with their decodings by SSIM", cite("method ssim"), ". "]

@@ -6,6 +6,7 @@ from typing import Any
 
 from capsx.core import Architecture, input_noun
 from capsx.core.options import Spec
+from capsx.core.tasks.naming import task_from
 from capsx.drawing.paper.methods import Words, cite
 from capsx.drawing.words import listed
 
@@ -42,6 +43,7 @@ def descriptions_of(models: Iterable[Architecture]) -> list[Description]:
     return [
         fold.blueprint
         | {"name": fold.name, "input_shape": fold.input_shape, "training": fold.history}
+        | {"task": fold.task.stored()}
         for fold in folds
     ]
 
@@ -56,7 +58,14 @@ def model_words(name: str, descriptions: Sequence[Description]) -> Words:
     if earlier:
         datasets = _each_value(history.get("dataset", "other data") for history in earlier)
         words.append(f"It had been trained before, on {datasets}, and went on from those weights. ")
-    return words + _training(histories, noun_of(descriptions[0]))
+    noun, task = noun_of(descriptions[0]), task_from(descriptions[0].get("task"))
+    words += _training(histories, noun)
+    if task.chosen_on_validation and all(each["settings"]["epochs"] for each in histories):
+        words.append(
+            f" Its {task.chosen_on_validation} were chosen on validation {noun}s that it was not "
+            f"fitted to, {task.how_chosen}."
+        )
+    return words
 
 
 def _network(name: str, description: Description) -> Words:

@@ -34,7 +34,7 @@ def study_methods(
     methods.add(*_data_words(data, group_ids), *scored, seen_note or "")
     for name, each in named:
         methods.add(*model_words(name, descriptions_of(each.models)))
-    methods.add(*analysis)
+    methods.add(*analysis, data.task.accuracy_note if data.labelled else "")
     versions = {name: metadata.version(name) for name in ("torch", "torchvision", "numpy")}
     versions |= {"capsx": __version__, "python": platform.python_version()}
     methods.add(*software_words(versions))
@@ -45,20 +45,35 @@ def _data_words(data: Dataset, group_ids: np.ndarray) -> Words:
     split = f"the {data.split_name} split of " if data.split_name and not data.unsplit else ""
     noun = input_noun(data.preprocessing.num_axes)
     words: Words = [f"We scored {counted(len(data), noun)} of {split}{data.name}", _source(data)]
-    if not data.labelled:
-        words.append(", which had no labels. ")
-    elif len(data.classes) > _MOST_CLASSES:
-        words.append(f", in {len(data.labels.unique()):,} classes. ")
-    else:
-        counts = np.bincount(data.labels.numpy(), minlength=len(data.classes))
-        classes = (f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True))
-        words.append(f", in the classes {listed(classes)}. ")
+    words += _label_words(data, noun) if data.labelled else [", which had no labels. "]
     if (units := len(np.unique(group_ids))) < len(data):
         tied = "" if data.groups is None else f"the {noun}s of a named group, and "
         words.append(
             f"They formed {counted(units, 'independent unit')}, since {tied}the copies of a "
             f"{'picture' if noun == 'image' else noun} counted as one. "
         )
+    return words
+
+
+def _label_words(data: Dataset, noun: str) -> Words:
+    present = data.task.present(data.labels, len(data.classes)).numpy()
+    counts = present.sum(axis=0)
+    if len(data.classes) > _MOST_CLASSES:
+        words: Words = [f", in {np.count_nonzero(counts):,} classes. "]
+    else:
+        classes = (f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True))
+        words = [f", in the classes {listed(classes)}. "]
+    sizes = present.sum(axis=1)
+    if (sizes != 1).any():
+        words.append(
+            f"Of the {noun}s, {(sizes > 1).sum():,} had several classes and {(sizes == 0).sum():,} "
+            "had none. "
+        )
+    if unknown := int((~data.task.known(data.labels, len(data.classes))).sum()):
+        words.append(f"Unknown labels ({unknown:,}) were left out of the figures. ")
+    if (grades := data.task.grades(data.classes)) is not None:
+        in_order = (name for _, name in sorted(zip(grades, data.classes, strict=True)))
+        words.append(f"The classes were grades, in the order {listed(in_order, _MOST_CLASSES)}. ")
     return words
 
 

@@ -51,9 +51,14 @@ def capsules_figure(close: CloseUp, classes: Sequence[str]) -> Figure:
 def ssim_figure(study: RankedImages) -> Figure:
     figure = new_figure(4.4, 3.6)
     axes = figure.add_subplot()
-    cells = axes.hexbin(study.length, study.ssim, gridsize=50, mincnt=1, bins="log", lw=0.1)
-    axes.axvline(float(study.length.mean()), ls=":", color="0.3")
-    axes.axhline(float(study.ssim.mean()), ls=":", color="0.3")
+    entries = study.entries
+    length, ssim = (
+        entries.length[entries.is_labelled],
+        study.ssim[entries.image[entries.is_labelled]],
+    )
+    cells = axes.hexbin(length, ssim, gridsize=50, mincnt=1, bins="log", lw=0.1)
+    axes.axvline(float(length.mean()), ls=":", color="0.3")
+    axes.axhline(float(ssim.mean()), ls=":", color="0.3")
     axes.set(xlabel="length of the labelled class", ylabel="SSIM of decoding and image")
     if not np.isnan(study.correlation):
         axes.set_title(f"r = {study.correlation:.2f}; dotted lines are means")

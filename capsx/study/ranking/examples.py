@@ -1,8 +1,9 @@
 """A closer look at a few images: their decodings and capsules."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from capsx.api.fold_models import FoldModels
 from capsx.api.passes import stream
 from capsx.core import Architecture, Dataset, ImageBatch
+from capsx.data.views import View
 from capsx.runtime.modes import evaluating
 from capsx.study.ranking.measuring import can_decode
 from capsx.study.ranking.ranked_images import RankedImages
@@ -22,9 +24,9 @@ OFFSETS = [step / 20 for step in range(-5, 6)]
 
 @dataclass
 class Examples:
-    """Some images of a data set, with their decodings."""
+    """Some entries of a ranking: their images, with their decodings."""
 
-    indices: np.ndarray
+    indices: np.ndarray  #: of the entries
     #: (B, C, H, W) each: "image" and, if the model has a decoder, "own", "rival" and "joint".
     pictures: dict[str, Tensor]
 
@@ -62,12 +64,29 @@ def decodings(model: Architecture, images: Tensor, *class_sets: Sequence[Tensor]
     return list(stream(model, images, decode).unbind(dim=1))
 
 
+def stream_entries(
+    models: Architecture | FoldModels,
+    ranked: RankedImages,
+    work: Callable[[Architecture, ImageBatch], Any],
+    indices: np.ndarray,
+    **options: Any,
+) -> Any:
+    """As `stream`, where `indices` and those of each batch are of the ranking's entries."""
+    images = ranked.entries.image
+    if isinstance(models, FoldModels):
+        models = FoldModels(models.models, models.of_image[images])
+    return stream(models, View(ranked.data, torch.from_numpy(images)), work, indices, **options)
+
+
 def pictures_of(ranked: RankedImages, model: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
     """One batch's `Examples.pictures`, on the CPU."""
     pictures = {"image": batch.images}
     if ranked.decodes:
         rows = batch.indices.numpy()
-        labels, rivals = torch.from_numpy(ranked.labels[rows]), torch.from_numpy(ranked.rival[rows])
+        labels, rivals = (
+            torch.from_numpy(ranked.entries.label[rows]),
+            torch.from_numpy(ranked.entries.rival[rows]),
+        )
         own, rival, joint = _decoded(model, batch.images, [[labels], [rivals], [labels, rivals]])
         pictures |= {"own": own, "rival": rival, "joint": joint}
     return {name: images.cpu() for name, images in pictures.items()}
@@ -77,12 +96,12 @@ def examples(
     models: Architecture | FoldModels, ranked: RankedImages, indices: np.ndarray
 ) -> Examples:
     """The images, each with the decodings of the model that scored it."""
-    return Examples(indices, stream(models, ranked.data, partial(pictures_of, ranked), indices))
+    return Examples(indices, stream_entries(models, ranked, partial(pictures_of, ranked), indices))
 
 
-def close_up(model: Architecture, data: Dataset, index: int) -> CloseUp | None:
+def close_up(model: Architecture, data: Dataset, index: int, label: int) -> CloseUp | None:
     """None if the model has no class capsules."""
-    image, label = data[index]
+    image, _ = data[index]
     with evaluating(model) as ready, torch.no_grad():
         capsules = ready.trace(image[None].to(ready.device)).capsules
         if capsules is None or "class-capsules" not in model.capabilities:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from capsx import api
-from capsx.api.passes import stream
 from capsx.core import Architecture, CapsxError, Dataset, ImageBatch, input_noun
 from capsx.data.splits import duplicate_report
 from capsx.drawing.csv_files import write_csv
@@ -25,7 +25,14 @@ from capsx.study.methods.analyses import ranking_words
 from capsx.study.methods.scoring import study_methods
 from capsx.study.provenance import provenance
 from capsx.study.ranking import charts, pictures, rows
-from capsx.study.ranking.examples import CloseUp, Examples, close_up, examples, pictures_of
+from capsx.study.ranking.examples import (
+    CloseUp,
+    Examples,
+    close_up,
+    examples,
+    pictures_of,
+    stream_entries,
+)
 from capsx.study.ranking.page import PageData
 from capsx.study.ranking.study import Study
 from capsx.study.ranking.tiles import colour_bar
@@ -84,21 +91,23 @@ def write_study(
     scorers, report = study.scorers, RankingReport(study, out)
     report.write_numbers()
     for name, title, indices in (
-        ("label-errors", "Likely label errors", study.suspects),
-        ("ambiguous", "Ambiguous images", study.ambiguous),
+        ("label-errors", "Likely label errors", study.suspect_entries),
+        ("ambiguous", "Ambiguous images", study.entries.ambiguous),
     ):
         head = examples(scorers, study, indices[: pictures.COLUMNS]) if len(indices) else None
         report.write_list(name, title, indices, head)
     for label in classes:
-        report.write_class(label, examples(scorers, study, study.sampled(label, pictures.COLUMNS)))
+        report.write_class(
+            label, examples(scorers, study, study.entries.sampled(label, pictures.COLUMNS))
+        )
     typical = study.typical(classes[0])
-    close = close_up(scorers.model_of(typical), study.data, typical)
+    close = close_up(scorers.model_of(typical), study.data, typical, classes[0])
     if close:
         report.write_close_up(close)
 
-    images, labels = study.data.batch([0])
+    images, _ = study.data.batch([int(study.entries.image[0])])
     try:
-        method = api.explain(study.model, images, "auto", labels).method
+        method = api.explain(study.model, images, "auto", int(study.entries.label[0])).method
     except CapsxError as error:
         method, notes = None, [*notes, f"The cards have no maps. {error}"]
     measured = ranking_words(study.decodes, method, input_noun(study.model.num_axes))
@@ -115,12 +124,13 @@ def _filled_page(study: Study, method: str | None, most_images: int) -> PageData
         shown = Examples(batch.indices.numpy(), pictures_of(study, model, batch))
         if method is None:
             return shown, None
-        return shown, api.explain(model, shown.pictures["image"], method, batch.labels).maps
+        targets = torch.from_numpy(study.entries.label[shown.indices])
+        return shown, api.explain(model, shown.pictures["image"], method, targets).maps
 
     def add(drawn: tuple[Examples, Tensor | None]) -> None:
         page.add(*drawn)
 
-    stream(study.scorers, study.data, draw, page.selection.all, collect=add, title="Drawing")
+    stream_entries(study.scorers, study, draw, page.selection.all, collect=add, title="Drawing")
     return page
 
 
@@ -192,7 +202,7 @@ class RankingReport:
     def write_list(self, name: str, title: str, indices: np.ndarray, head: Examples | None) -> None:
         """A list of images, which may be empty, and a figure of those at its head."""
         columns = list(next(self._study.rows()))
-        write_csv(self._out / f"{name}.csv", self._study.rows(indices), columns)
+        write_csv(self._out / f"{name}.csv", self._study.entry_rows(indices), columns)
         if head:
             figure = pictures.decodings_figure(self._study, head, title)
             write_file(self._out / f"{name}.png", figure_bytes(figure))
@@ -200,7 +210,7 @@ class RankingReport:
     def write_class(self, label: int, shown: Examples) -> None:
         name = _class_stem(label, self._study.classes[label])
         figure = pictures.class_figure(self._study, label, shown)
-        self._write(name, self._study.rows(shown.indices), figure)
+        self._write(name, self._study.entry_rows(shown.indices), figure)
 
     def write_close_up(self, close: CloseUp) -> None:
         classes = self._study.classes
@@ -223,6 +233,7 @@ class RankingReport:
             summary=rows.explained_summary(self._study),
             duplicates=_duplicates_table(self._study),
             decodes=self._study.decodes,
+            has_thresholds=self._study.entries.threshold is not None,
             has_folds=self._study.folds is not None,
             method=page.method,
             colour_bar=colour_bar(),

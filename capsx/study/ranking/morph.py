@@ -88,7 +88,7 @@ def fade(ranked: RankedImages, ends: list[Tensor | int]) -> Tensor:
 def follow(model: Architecture, frames: Tensor) -> Morph:
     """Follows the first frame's class, and the strongest other class in the last frame."""
     scores = class_scores(model, frames)
-    first = scores[:1].argmax(dim=1)
+    first = model.task.default_class(scores[:1])
     last = strongest_rival(scores[-1:], first)
     lengths = scores[:, torch.cat([first, last])]
     changes = lengths.diff(dim=0, prepend=lengths[:1]).abs()

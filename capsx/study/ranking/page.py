@@ -11,6 +11,7 @@ from capsx.core.heatmaps import is_constant
 from capsx.runtime.text_output import readable
 from capsx.study.ranking.examples import Examples
 from capsx.study.ranking.ranked_images import RankedImages
+from capsx.study.ranking.rows import disputed_words
 from capsx.study.ranking.tiles import tiles_for
 
 LONGEST_LIST = 100
@@ -21,7 +22,7 @@ _CARD_TEXT_BYTES = 800
 
 @dataclass
 class ShownImages:
-    """Image indices for each view of the page, in the order shown."""
+    """Indices of entries for each view of the page, in the order shown."""
 
     suspects: np.ndarray
     ambiguous: np.ndarray
@@ -36,12 +37,14 @@ class ShownImages:
 
 def select(study: RankedImages, room: int) -> ShownImages:
     """At most `room` images: all if they fit, and else a fair share for each view."""
-    if len(study.labels) <= room:
-        classes = {label: study.ranking(label) for label in np.flatnonzero(study.counts).tolist()}
-        cells = {cell: study.with_rival(*cell) for cell in _cells_by_size(study)}
-        return ShownImages(study.suspects, study.ambiguous, classes, cells)
+    if len(study.entries) <= room:
+        classes = {
+            label: study.entries.ranking(label) for label in np.flatnonzero(study.counts).tolist()
+        }
+        cells = {cell: study.entries.with_rival(*cell) for cell in _cells_by_size(study)}
+        return ShownImages(study.suspect_entries, study.entries.ambiguous, classes, cells)
     listed = min(LONGEST_LIST, room // 10)
-    suspects, ambiguous = study.suspects[:listed], study.ambiguous[:listed]
+    suspects, ambiguous = study.suspect_entries[:listed], study.entries.ambiguous[:listed]
     room -= len(suspects) + len(ambiguous)
     classes = _share_among_classes(study, 2 * room // 5)
     room -= sum(map(len, classes.values()))
@@ -67,18 +70,18 @@ def _share_among_cells(study: RankedImages, room: int) -> dict[tuple[int, int], 
     spare = room - len(cells)
     shown = {}
     for cell in cells:
-        share = 1 + spare * int(study.runners_up[cell]) // len(study.labels)
-        shown[cell] = study.with_rival(*cell)[:share]
+        share = 1 + spare * int(study.runners_up[cell]) // len(study.entries)
+        shown[cell] = study.entries.with_rival(*cell)[:share]
     return shown
 
 
 def _spread(study: RankedImages, label: int, count: int) -> np.ndarray:
     """Half at even steps of rank, which shows the bulk, and half of length, which shows the tail."""
-    ranked = study.ranking(label)
+    ranked = study.entries.ranking(label)
     if len(ranked) <= count:
         return ranked
     by_rank = ranked[np.linspace(0, len(ranked) - 1, count // 2).astype(int)]
-    return ranked[np.isin(ranked, [*by_rank, *study.sampled(label, count - count // 2)])]
+    return ranked[np.isin(ranked, [*by_rank, *study.entries.sampled(label, count - count // 2)])]
 
 
 class PageData:
@@ -100,7 +103,7 @@ class PageData:
     def add(self, examples: Examples, maps: Tensor | None) -> None:
         """Add some of the selected images, with their (B, H, W) heatmaps if there are any."""
         study, tiles, indices = self._study, self._tiles, examples.indices.tolist()
-        for place, row in enumerate(study.rows(indices)):
+        for place, row in enumerate(study.entry_rows(indices)):
             index, heatmap = indices[place], None if maps is None else maps[place]
             picture, drawn_map = tiles.pair("image", examples.pictures["image"][place], heatmap)
             decodings = [
@@ -108,8 +111,8 @@ class PageData:
             ]
             self._cards[index] = {
                 "index": row["index"],
-                "label": int(study.labels[index]),
-                "rival": int(study.rival[index]),
+                "label": int(study.entries.label[index]),
+                "rival": int(study.entries.rival[index]),
                 "length": f"{row['length']:.2f}",
                 "rivalLength": f"{row['rival_length']:.2f}",
                 "rank": row["rank"],
@@ -119,6 +122,8 @@ class PageData:
                 "map": drawn_map,
                 "mapIsConstant": maps is not None and bool(is_constant(maps[place, None])),
             }
+            if "threshold" in row:
+                self._cards[index]["threshold"] = f"{row['threshold']:.2f}"
 
     def for_script(self, first_class: int) -> dict[str, Any]:
         """What the page's script, ranking.js, reads."""
@@ -131,6 +136,7 @@ class PageData:
             "tile": self._tiles.size,
             "smallTiles": self._tiles.is_exact,
             "noun": input_noun(study.data.preprocessing.num_axes),
+            "disputed": disputed_words(study),
             "panels": self._panels,
             "method": self.method,
             "classes": [readable(name) for name in study.classes],
@@ -138,7 +144,7 @@ class PageData:
             "counts": study.counts.tolist(),
             "byClass": {label: indices.tolist() for label, indices in selection.classes.items()},
             "cells": cells,
-            "suspects": [len(study.suspects), selection.suspects.tolist()],
-            "ambiguous": [len(study.ambiguous), selection.ambiguous.tolist()],
+            "suspects": [len(study.suspect_entries), selection.suspects.tolist()],
+            "ambiguous": [len(study.entries.ambiguous), selection.ambiguous.tolist()],
             "images": dict(sorted(self._cards.items())),
         }

@@ -9,6 +9,7 @@ from torch import Tensor
 from capsx.core import input_noun
 from capsx.drawing.figures import PictureGrid, aspect_of, show_image, styled, wrapped
 from capsx.drawing.fonts import drawn_names
+from capsx.study.ranking.entries import NO_RIVAL
 from capsx.study.ranking.examples import OFFSETS, CloseUp, Examples
 from capsx.study.ranking.morph import Morph
 from capsx.study.ranking.ranked_images import RankedImages
@@ -28,8 +29,19 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
     """A column for each image, with its decodings and the two lengths."""
     rows, count = examples.pictures, len(examples.indices)
     names = drawn_names(study.classes)
-    own = [_caption(names[study.labels[i]], study.length[i]) for i in examples.indices]
-    rival = [_caption(names[study.rival[i]], study.rival_length[i]) for i in examples.indices]
+    entries = study.entries
+    own, rival = [], []
+    for each in examples.indices:
+        name = names[entries.label[each]]
+        own.append(
+            _caption(name if entries.is_labelled[each] else f"not {name}", entries.length[each])
+        )
+        has_rival = entries.rival[each] != NO_RIVAL
+        rival.append(
+            _caption(names[entries.rival[each]], entries.rival_length[each])
+            if has_rival
+            else "no rival"
+        )
     # A name of more than a few letters has no room beside its length, which then goes under it.
     lines = 1 if max(map(len, [*own, *rival])) <= _CAPTION_LETTERS else 2
     if lines == 2:

@@ -48,6 +48,8 @@ def rank(
 ) -> Study:
     """Rank every image by the length of its labelled class's capsule.
 
+    An image with several labels is ranked in each of its classes.
+
     Args:
         model: from `build`, `load` or `wrap`. Or the folds of one training, as a list of models
             or checkpoints or as the path that named them: their own data is then scored out of fold,
@@ -87,6 +89,8 @@ def rank(
     given.require_labels("Ranking the images of each true class")
     scorers, unseen = unseen_study(scorers, given, include_seen)
     data = unseen.data
+    if not data.task.present(data.labels, len(data.classes)).any():
+        raise CapsxError(f"No image of {data.name} is labelled with any class, so none has a rank.")
     model = scorers.models[0]
     in_range("page_images", page_images, 20)
     check_seed(seed)
@@ -120,7 +124,7 @@ def rank(
             measure(each, for_model(held_out, each), decode=False)[0]
             for each in study.scorers.models
         ]
-        labels = np.tile(held_out.labels.numpy(), len(lengths))
+        labels = np.concatenate([held_out.labels.numpy()] * len(lengths))
         study.probabilities = isotonic(np.concatenate(lengths), labels, study.lengths)
     elif calibrate:
         study.probabilities = cross_fitted(study.lengths, study.labels, seed, study.group_ids)

@@ -8,17 +8,13 @@ import numpy as np
 import torch
 from scipy import stats
 
-from capsx.core import CapsxError, Dataset
+from capsx.core import CapsxError, Dataset, Task
 from capsx.data.splits.duplicate_report import DuplicateReport
 from capsx.data.splits.splitter import grouped
 from capsx.data.tensors import class_index
 from capsx.stats.accuracy import AccuracySummary
 from capsx.stats.calibration import Calibration, calibration_of
-
-#: The ranking paper finds ambiguous images where two lengths lie in this range.
-AMBIGUOUS_LENGTHS = (0.3, 0.8)
-#: Two lengths closer than this make a close call.
-CLOSE_CALL = 0.1
+from capsx.study.ranking.entries import NO_RIVAL, Entries
 
 
 class RankedImages:
@@ -31,27 +27,27 @@ class RankedImages:
         ssim: np.ndarray,
         decodes: bool,
         folds: np.ndarray | None = None,
+        task: Task | None = None,
     ) -> None:
         self.data, self.classes = data, list(data.classes)
         self.lengths, self.ssim, self.decodes = lengths, ssim, decodes
         self.labels = data.labels.numpy()
-        self.predictions = self.lengths.argmax(axis=1)
+        self.task = task or data.task
+        self.predictions = self.task.decide(torch.tensor(lengths)).numpy()
         self.probabilities: np.ndarray | None = None
         self.folds = folds
         self.duplicates: DuplicateReport | None = None
 
-        every, others = np.arange(len(data)), self.lengths.copy()
-        others[every, self.labels] = -np.inf
-        self.rival = others.argmax(axis=1)
-        self.length, self.rival_length = self.lengths[every, self.labels], others[every, self.rival]
-        self.counts = np.bincount(self.labels, minlength=len(self.classes))
-        self._order = np.lexsort((-self.length, self.labels))
-        self._starts = self.counts.cumsum() - self.counts
-        self.rank = self._order.argsort() - self._starts[self.labels] + 1
+        self.entries = entries = Entries(self.task, lengths, data.labels)
+        self.counts = entries.counts
+        self.length = entries.like_labels(entries.length, np.nan)
+        self.rank = entries.like_labels(entries.rank, 0)
+        self.rival = entries.like_labels(entries.rival, NO_RIVAL)
+        self.rival_length = entries.like_labels(entries.rival_length, np.nan)
 
     @property
     def accuracy(self) -> float:
-        """The share of images whose label is among the data set's `top_k` longest capsules."""
+        """The share of images whose known labels are all predicted, within the data's `top_k`."""
         return self.accuracy_summary.accuracy
 
     @cached_property
@@ -67,7 +63,8 @@ class RankedImages:
     def _summary_of(self, rows: np.ndarray | slice) -> AccuracySummary:
         lengths, labels = torch.tensor(self.lengths[rows]), torch.tensor(self.labels[rows])
         top_k, group_ids = self.data.top_k, self.group_ids[rows]
-        return AccuracySummary.of_scores(lengths, labels, self.classes, top_k, group_ids)
+        task = self.task.of_images(rows)
+        return AccuracySummary.of_scores(lengths, labels, self.classes, top_k, group_ids, task=task)
 
     @cached_property
     def group_ids(self) -> np.ndarray:
@@ -80,98 +77,117 @@ class RankedImages:
         return [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
 
     @cached_property
-    def unjudged(self) -> np.ndarray:
-        """(N,) bool: the image's model never predicts its class, so cannot judge its label."""
-        names, unjudged = np.array(self.classes)[self.labels], np.zeros(len(self.labels), bool)
-        for own, summary in zip(self._fold_members, self.fold_summaries, strict=True):
+    def unjudged_entries(self) -> np.ndarray:
+        """Whether each entry's model never predicts its class, so cannot judge its label."""
+        names, unjudged = (
+            np.array(self.classes)[self.entries.label],
+            np.zeros(len(self.entries), bool),
+        )
+        for members, summary in zip(self._fold_members, self.fold_summaries, strict=True):
+            own = np.isin(self.entries.image, members)
             unjudged[own] = np.isin(names[own], np.array(summary.never_predicted, str))
         return unjudged
 
+    @property
+    def unjudged(self) -> np.ndarray:
+        """Bool, shaped as `labels`: the image's model never predicts that class, so cannot judge."""
+        return self.entries.like_labels(self.unjudged_entries, False)
+
     def ranking(self, label: int | str) -> np.ndarray:
         """The indices of one class's images, from most to least typical."""
-        index = class_index(label, self.classes)
-        return self._order[self._starts[index] :][: self.counts[index]]
+        return self.entries.image[self.entries.ranking(class_index(label, self.classes))]
 
     def sampled(self, label: int | str, count: int) -> np.ndarray:
         """Up to `count` of a class's images, at even steps of length, longest first."""
-        ranked = self.ranking(label)
-        if len(ranked) <= count:
-            return ranked
-        lengths, taken = self.length[ranked], np.zeros(len(ranked), bool)
-        for wanted in np.linspace(lengths[-1], lengths[0], count):
-            distances = np.where(taken, np.inf, np.abs(lengths - wanted))
-            taken[distances.argmin()] = True
-        return ranked[taken]
+        return self.entries.image[self.entries.sampled(class_index(label, self.classes), count)]
 
     def rows(self, indices: Iterable[int] | None = None) -> Iterator[dict[str, Any]]:
-        """The rows of ranking.csv, for all images or for some."""
-        source_indices = self.data.source_indices
-        for index in range(len(self.labels)) if indices is None else indices:
+        """The rows of ranking.csv, for all images or for some. An image has one for each label."""
+        if indices is None:
+            return self.entry_rows(range(len(self.entries)))
+        images = range(len(self.labels))
+        return self.entry_rows(
+            entry for index in indices for entry in self.entries.of_image(images[index])
+        )
+
+    def entry_rows(self, chosen: Iterable[int]) -> Iterator[dict[str, Any]]:
+        """The rows of some of the `entries`."""
+        entries, source_indices = self.entries, self.data.source_indices
+        for entry in chosen:
+            index, label, rival = (
+                int(entries.image[entry]),
+                entries.label[entry],
+                entries.rival[entry],
+            )
+            is_labelled = entries.is_labelled[entry]
             row = {
                 "index": int(source_indices[index]),
-                "label": self.classes[self.labels[index]],
-                "length": float(self.length[index]),
-                "rank": int(self.rank[index]),
-                "rival": self.classes[self.rival[index]],
-                "rival_length": float(self.rival_length[index]),
+                "label": self.classes[label] if is_labelled else f"not {self.classes[label]}",
+                "length": float(entries.length[entry]),
+                "rank": int(entries.rank[entry]) if is_labelled else None,
+                "rival": None if rival == NO_RIVAL else self.classes[rival],
+                "rival_length": float(entries.rival_length[entry]),
                 "ssim": float(self.ssim[index]),
                 "path": self.data.path(index),
             }
+            if entries.threshold is not None:
+                row["threshold"] = float(entries.threshold[entry])
             if self.folds is not None:
                 row["fold"] = int(self.folds[index])
             if self.probabilities is not None:
-                row["probability"] = float(self.probabilities[index, self.labels[index]])
+                row["probability"] = float(self.probabilities[index, label])
             yield row
 
     @cached_property
-    def suspects(self) -> np.ndarray:
-        """Likely label errors: images whose rival is the longer, by the widest gap first.
-
-        The `unjudged` are left out.
-        """
-        gaps = np.where(self.unjudged, 0, self.rival_length - self.length)
+    def suspect_entries(self) -> np.ndarray:
+        """The `entries` that the model disputes, by the widest margin first."""
+        is_suspect = self.entries.is_disputed & ~self.unjudged_entries
+        gaps = np.where(is_suspect, np.abs(self.entries.margin), 0)
         return np.argsort(-gaps, kind="stable")[: (gaps > 0).sum()]
 
-    @cached_property
+    @property
+    def suspects(self) -> np.ndarray:
+        """Likely label errors: images with a label that the model disputes, the widest gap first.
+
+        With one label, those whose rival is the longer. The `unjudged` are left out.
+        """
+        return self.entries.images_of(self.suspect_entries)
+
+    @property
     def ambiguous(self) -> np.ndarray:
         """Images whose own and rival capsules are both at least 0.3 long, the longest first."""
-        shorter = np.minimum(self.length, self.rival_length)
-        return np.argsort(-shorter, kind="stable")[: (shorter >= AMBIGUOUS_LENGTHS[0]).sum()]
+        return self.entries.images_of(self.entries.ambiguous)
 
     @property
     def close_calls(self) -> tuple[int, int]:
-        """How many images are close calls, and how many of those have both lengths in 0.3 to 0.8."""
-        pairs = np.stack([self.length, self.rival_length])
-        close = np.abs(pairs[0] - pairs[1]) < CLOSE_CALL
-        within = ((pairs >= AMBIGUOUS_LENGTHS[0]) & (pairs <= AMBIGUOUS_LENGTHS[1])).all(axis=0)
-        return int(close.sum()), int((close & within).sum())
+        """How many labels are close calls, and how many of those have both values in 0.3 to 0.8."""
+        return self.entries.close_calls
 
-    @cached_property
+    @property
     def runners_up(self) -> np.ndarray:
         """(J, J): how often the column's class is the rival of an image labelled as the row's."""
-        counts = np.zeros((len(self.classes),) * 2, np.int32)
-        np.add.at(counts, (self.labels, self.rival), 1)
-        return counts
+        return self.entries.runners_up
 
     def with_rival(self, label: int, rival: int) -> np.ndarray:
         """The images of one cell of `runners_up`, the longest rival first."""
-        members = self.ranking(label)
-        members = members[self.rival[members] == rival]
-        return members[np.argsort(-self.rival_length[members], kind="stable")]
+        return self.entries.image[self.entries.with_rival(label, rival)]
 
     @cached_property
     def correlations(self) -> dict[str, float]:
         """Pearson's r of length and SSIM for each class; NaN where it is not defined."""
-        return {name: self._pearson(self.ranking(i)) for i, name in enumerate(self.classes)}
+        return {name: self._pearson(self.entries.ranking(i)) for i, name in enumerate(self.classes)}
 
     @property
     def correlation(self) -> float:
         """The same over all images."""
-        return self._pearson(self._order)
+        return self._pearson(self.entries.ranked)
 
-    def _pearson(self, indices: np.ndarray) -> float:
-        length, ssim = self.length[indices].astype(float), self.ssim[indices]
-        defined = len(indices) > 2 and np.ptp(length) > 0 and np.ptp(ssim) > 0
+    def _pearson(self, chosen: np.ndarray) -> float:
+        length, ssim = (
+            self.entries.length[chosen].astype(float),
+            self.ssim[self.entries.image[chosen]],
+        )
+        defined = len(chosen) > 2 and np.ptp(length) > 0 and np.ptp(ssim) > 0
         return float(stats.pearsonr(length, ssim).statistic) if defined else np.nan
 
     @cached_property

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from capsx.stats.task_figures import FIGURES
+from capsx.study.ranking.entries import AMBIGUOUS_LENGTHS, CLOSE_CALL
 from capsx.study.ranking.examples import OFFSETS, CloseUp
 from capsx.study.ranking.morph import Morph
-from capsx.study.ranking.ranked_images import AMBIGUOUS_LENGTHS, CLOSE_CALL, RankedImages
+from capsx.study.ranking.ranked_images import RankedImages
 
 Rows = Iterator[dict[str, Any]]
 
@@ -35,7 +37,7 @@ def _accuracy_lines(study: RankedImages) -> list[tuple[str, str]]:
     top_k, found = study.data.top_k, study.accuracy_summary
     name = "Accuracy" if top_k == 1 else f"Top-{top_k} accuracy"
     longest = "the longest capsule" if top_k == 1 else f"among the {top_k} longest capsules"
-    return [
+    lines = [
         (f"{name}: {study.accuracy:.2%}", f"how often the label is {longest}"),
         (
             f"Balanced accuracy: {found.balanced_accuracy:.2%}",
@@ -46,13 +48,19 @@ def _accuracy_lines(study: RankedImages) -> list[tuple[str, str]]:
             "the accuracy of always answering the largest class",
         ),
     ]
+    if found.definition:  # which stands in for the usual meanings
+        lines = [*((line, "") for line, _ in lines), (found.definition, "")]
+    return lines + [
+        (f"{FIGURES[key].heading}: {FIGURES[key].describe(estimate)}", "")
+        for key, estimate in found.figures.items()
+    ]
 
 
 def _calibration_lines(study: RankedImages) -> list[tuple[str, str]]:
     lines = [
         (
             f"Expected calibration error: {study.calibration.ece:.3f}",
-            "how far an image's longest capsule is from the chance that it is right; 0 is best",
+            "how far a length that decides a prediction is from the chance that it is right; 0 is best",
         ),
         (
             f"Calibration error over all capsules: {study.calibration.ece_one_against_rest:.3f}",
@@ -61,29 +69,39 @@ def _calibration_lines(study: RankedImages) -> list[tuple[str, str]]:
     ]
     if study.calibrated:
         fitted = f"Expected calibration error after isotonic fit: {study.calibrated.ece:.3f}"
-        meaning = "of the longest capsule, after a rising curve fitted to other images corrects it"
+        meaning = "of those lengths, after a rising curve fitted to other images corrects it"
         lines.append((fitted, meaning))
     return lines
+
+
+def disputed_words(study: RankedImages) -> str:
+    """What makes a label a likely error."""
+    if study.entries.threshold is None:
+        return "a rival capsule is longer"
+    return "a labelled class is under its threshold, or an absent one reaches it"
 
 
 def _counts(study: RankedImages) -> list[str]:
     close_calls, both_in_range = study.close_calls
     low, high = AMBIGUOUS_LENGTHS
+    pair = "own and rival lengths" if study.entries.threshold is None else "length and threshold"
+    both = "lengths" if study.entries.threshold is None else "values"
     return [
-        f"Likely label errors (a rival capsule is longer): {len(study.suspects):,}",
+        f"Likely label errors ({disputed_words(study)}): {len(study.suspect_entries):,}",
         *_doubts_of_the_suspects(study),
         f"Ambiguous images (own and rival lengths both at least {low}): {len(study.ambiguous):,}",
-        f"Close calls (own and rival lengths within {CLOSE_CALL}): {close_calls:,}",
-        f"Close calls with both lengths from {low} to {high}: {both_in_range:,}",
+        f"Close calls ({pair} within {CLOSE_CALL}): {close_calls:,}",
+        f"Close calls with both {both} from {low} to {high}: {both_in_range:,}",
         *(study.duplicates.lines() if study.duplicates else []),
     ]
 
 
 def _doubts_of_the_suspects(study: RankedImages) -> list[str]:
     lines = []
-    if unjudged := int(study.unjudged.sum()):
+    if unjudged := len(study.entries.images_of(np.flatnonzero(study.unjudged_entries))):
         lines.append(f"Images not judged (the model never predicts their class): {unjudged:,}")
-    suspected = np.bincount(study.labels[study.suspects], minlength=len(study.classes))
+    labelled = study.suspect_entries[study.entries.is_labelled[study.suspect_entries]]
+    suspected = np.bincount(study.entries.label[labelled], minlength=len(study.classes))
     names = [study.classes[label][:60] for label in np.flatnonzero(2 * suspected > study.counts)]
     if names:
         listed = ", ".join(names[:10]) + (" and more" if len(names) > 10 else "")
@@ -98,14 +116,14 @@ def runners_up(study: RankedImages) -> Rows:
 
 
 def lengths_and_ssim(study: RankedImages) -> Rows:
-    for row in study.rows():
+    for row in study.entry_rows(np.flatnonzero(study.entries.is_labelled)):
         yield {"index": row["index"], "length": row["length"], "ssim": row["ssim"]}
 
 
 def correlations(study: RankedImages) -> Rows:
     for name, count in zip(study.classes, study.counts, strict=True):
         yield {"label": name, "images": count, "pearson_r": study.correlations[name]}
-    yield {"label": "(all)", "images": len(study.labels), "pearson_r": study.correlation}
+    yield {"label": "(all)", "images": len(study.entries.ranked), "pearson_r": study.correlation}
 
 
 def calibration(study: RankedImages) -> Rows:

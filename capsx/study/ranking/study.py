@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 class Study(RankedImages):
     """What `capsx.rank` returns. The arrays have an entry per ranked image, in `data`'s order.
 
+    Where an image may have several labels, it is ranked in each of its classes. Then `length`,
+    `rank`, `rival` and `rival_length` are (N, J), as `labels` is, with NaN, 0 or -1 for no value.
+
     Attributes:
         data: the ranked images. Their `source_indices` are those of the whole split.
         lengths: (N, J), of every class capsule.
         labels: the labelled classes.
         length: of the labelled class's capsule.
         rank: within the class, 1 for the longest.
-        rival: the strongest other class.
+        rival: the strongest class that the image is known not to have.
         rival_length: of that class's capsule.
         ssim: of the image and its decoding; NaN without a decoder.
         probabilities: (N, J), the lengths after isotonic calibration, if that was asked for.
@@ -53,7 +56,8 @@ class Study(RankedImages):
         self.model, self.scorers = model, scorers or FoldModels.single(model, len(data))
         decodes = can_decode(model)
         lengths, ssim = measure(self.scorers, data, decodes)
-        super().__init__(data, lengths, ssim, decodes, scorers.of_image + 1 if scorers else None)
+        folds = scorers.of_image + 1 if scorers else None
+        super().__init__(data, lengths, ssim, decodes, folds, self.scorers.task_on(data))
         self.morph: Morph | None = None
         self.seen_images: int | None = None
         self.include_seen = False
@@ -90,6 +94,9 @@ class Study(RankedImages):
         """
         from capsx.study.ranking.pictures import COLUMNS, class_figure
 
-        label = int(self.labels.min()) if label is None else class_index(label, self.classes)
+        label = (
+            int(self.counts.nonzero()[0][0]) if label is None else class_index(label, self.classes)
+        )
         self.typical(label)  # refuses a class with no images
-        return class_figure(self, label, examples(self.scorers, self, self.sampled(label, COLUMNS)))
+        shown = examples(self.scorers, self, self.entries.sampled(label, COLUMNS))
+        return class_figure(self, label, shown)

@@ -66,7 +66,8 @@ class Neighbours:
     #: (N, count), places in the data as it was given. Of equally near images, the first comes first.
     indices: Tensor
     distances: Tensor  #: (N, count), Euclidean, between the capsules of the target class
-    labels: Tensor | None  #: (N, count) indices of `classes`; None if the data has no labels
+    #: (N, count) indices of `classes`, or (N, count, J) with several labels; None with no labels.
+    labels: Tensor | None
     targets: Tensor  #: (N,), the class whose capsules were compared
     scores: Tensor  #: (N,), the model's score for each target
     classes: Sequence[str]  #: in the model's order, which may not be the data's
@@ -83,6 +84,8 @@ class Neighbours:
     queries: PassedImages
     searched: PassedImages
     folds: int | None = None  #: for a set of folds, their number
+    #: (N, count) bool: the neighbour is labelled as not having the target class.
+    lacks_class: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -211,8 +214,8 @@ class Neighbours:
         source = self.searched.source(index)
         lines = [f"distance {self.distances[row, place]:.3g}", _drawn_name(source)]
         if source.label is not None:
-            lines.insert(0, f"true {names[source.label]}")
-        differs = self.labels is not None and bool(self.labels[row, place] != self.targets[row])
+            lines.insert(0, f"true {names.get(source.label, source.label)}")
+        differs = self.lacks_class is not None and bool(self.lacks_class[row, place])
         return Card(self.searched.picture(index), lines, self.marks(row, place), differs)
 
     def _was_trained_on(self, row: int, place: int) -> bool | None:

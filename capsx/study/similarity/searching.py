@@ -59,8 +59,8 @@ def similar(
         data: usually the training images, in any such form. A data set's name or path is opened
             at its training split. At most 300,000, which are read a batch at a time.
         count: how many neighbours each image gets.
-        target: whose capsule is compared. None for each image's predicted class; else an index,
-            a class name, or one per image.
+        target: whose capsule is compared. None for each image's predicted class, or the one with
+            the largest margin among several; else an index, a class name, or one per image.
         invert: swap dark and light in `images`, as for a scan of ink on paper.
         batch_size: halved whenever the device runs out of memory.
         pixel_range: of `images`, as for `explain`. For `data`, give it to `capsx.dataset`.
@@ -78,7 +78,7 @@ def similar(
         raise NotApplicable(f"similar is not applicable: {first.why_not('class-capsules')}.")
     check_invertible(model, invert)
     queries = as_inputs(images, model, pixel_range, FileFinder(limited=True))
-    searched = as_inputs(as_dataset(data) if _names_a_data_set(data) else data, model)
+    searched = as_inputs(as_dataset(data, model=model) if _names_a_data_set(data) else data, model)
     _check_sizes(len(queries), len(searched), count)
     # A wrapped model may have no names for its classes, while the data has.
     named = [each.data for each in (searched, queries) if each.data is not None]
@@ -105,7 +105,7 @@ def similar(
         medians = batch.images.flatten(1).cpu().median(dim=1).values
         found = measure(ready, batch)
         scores, capsules, rows = found.pop("scores"), found.pop("capsules"), range(len(medians))
-        predicted = scores.argmax(dim=1)
+        predicted = ready.task.default_class(scores)
         chosen = predicted if targets is None else targets[batch.indices]
         return found | {
             "medians": medians,
@@ -124,7 +124,7 @@ def similar(
     def collect(found: dict[str, Tensor]) -> None:
         rows = found["indices"]
         nearest.add(found["capsules"], rows, found["digests"])
-        digests[rows], predicted[rows] = found["digests"], found["scores"].argmax(dim=1)
+        digests[rows], predicted[rows] = found["digests"], model.task.default_class(found["scores"])
         known[rows] = found.get("known", False)
 
     stream(model, searched, measure, collect=collect, title="Searching", batch_size=batch_size)
@@ -140,10 +140,21 @@ def similar(
         is_related = ((same_picture | same_group) & known[indices]).any(dim=1)
         seen = recogniser.settled((asked["known"] | is_related).numpy(), groups)
     is_complete = record is not None and record.is_complete
+    labels = lacks_class = None
+    if searched.data and searched.data.labelled:
+        labels, task = searched.data.labels[indices], searched.data.task
+        rows = zip(labels, asked["targets"], strict=True)
+        lacks_class = torch.stack(
+            [
+                (task.known(row, len(classes)) & ~task.present(row, len(classes)))[:, own]
+                for row, own in rows
+            ]
+        )
     return Neighbours(
         indices=indices,
         distances=distances,
-        labels=searched.data.labels[indices] if searched.data and searched.data.labelled else None,
+        labels=labels,
+        lacks_class=lacks_class,
         targets=asked["targets"],
         scores=asked["scores"],
         classes=classes,

@@ -106,7 +106,7 @@ def test_flipped_labels_head_the_suspects(model, digits):
 
 
 def test_the_sweep_nudges_one_dimension(model, digits):
-    found = close_up(model, digits, 7)
+    found = close_up(model, digits, 7, int(digits.labels[7]))
     nudged = torch.zeros(1, 10, 6)
     nudged[0, found.label] = found.capsules[found.label]
     nudged[0, found.label, 2] -= 0.2

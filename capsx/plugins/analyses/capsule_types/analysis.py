@@ -4,18 +4,18 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from capsx.core import ANY_AXES, Analysis, AnalysisRun, Section
+from capsx.core import ANY_AXES, Analysis, AnalysisRun, Section, Task
 from capsx.plugins.analyses.capsule_types.searching import (
     CapsuleType,
     CapsuleTypes,
     TypePictures,
     search_types,
 )
+from capsx.plugins.analyses.image_classes import short_names
 from capsx.toolkit import (
     PictureGrid,
     aspect_of,
     counted,
-    cut_name,
     drawn_names,
     peak_of,
     reduced,
@@ -35,6 +35,7 @@ class CapsuleTypesAnalysis(Analysis):
 
     needs_labels = False
     spatial_axes = ANY_AXES
+    takes_several_labels = True
 
     def measure(self, run: AnalysisRun) -> CapsuleTypes:
         return search_types(run)
@@ -52,7 +53,7 @@ class CapsuleTypesAnalysis(Analysis):
         noun, names = result.noun, drawn_names(result.classes)
         return {
             f"The images that excite {noun} {number} most": type_figure(
-                noun, result.types[number], pictures, names
+                noun, result.types[number], pictures, names, result.task
             )
             for number, pictures in result.pictures.items()
         }
@@ -75,13 +76,15 @@ def conclusion(found: CapsuleTypes) -> list[str]:
 
 def _preferences(found: CapsuleTypes, varying: list[CapsuleType]) -> list[str]:
     listed = len(varying[0].strongest)
-    of_one_label = sum(len({image.label for image in each.strongest}) == 1 for each in varying)
-    sentences = [f"None has its {listed} most exciting images all in one class."]
+    of_one_label = sum(
+        all(image.label == each.strongest[0].label for image in each.strongest) for each in varying
+    )
+    sentences = [f"None has its {listed} most exciting images all labelled alike."]
     if found.chance_of_one_label is None:
         sentences = []
     elif of_one_label:
         sentences = [
-            f"For {of_one_label:,} of them, the {listed} most exciting images are all of one class. "
+            f"For {of_one_label:,} of them, the {listed} most exciting images are all labelled alike. "
             f"By chance that would hold for {found.chance_of_one_label * len(varying):.1f}."
         ]
     different = len({image.index for each in varying for image in each.strongest})
@@ -99,11 +102,21 @@ def _preferences(found: CapsuleTypes, varying: list[CapsuleType]) -> list[str]:
 
 
 @styled
-def type_figure(noun: str, found: CapsuleType, pictures: TypePictures, names: list[str]) -> Figure:
+def type_figure(
+    noun: str,
+    found: CapsuleType,
+    pictures: TypePictures,
+    names: list[str],
+    task: Task | None = None,
+) -> Figure:
     """A type's most exciting images over their labels and excitations, and its maps under those."""
     shown = [reduced(image, _LONGEST_PICTURE) for image in pictures.images]
     size = shown[0].shape[1:]
     last_row = 0 if pictures.maps is None else 1
+    labels = [
+        [] if task is None or image.label is None else short_names(task, image.label, names, 11)
+        for image in found.strongest
+    ]
     grid = PictureGrid(
         last_row + 1,
         max(len(shown), 4),  # room for the title
@@ -111,16 +124,14 @@ def type_figure(noun: str, found: CapsuleType, pictures: TypePictures, names: li
         left=0.06,
         top=0.28,
         right=0,
-        bottom=0.34,
+        bottom=0.34 + 0.14 * max(0, max(map(len, labels)) - 1),
         side=1.2 if len(size) == 1 else 0.72,
         pixels=None if len(size) == 1 else size[-1],
     )
     title = f"{noun} {found.number}: {found.mean:.3f} ± {found.deviation:.3f} over all images"
     grid.title(title.capitalize())
     for column, (image, picture) in enumerate(zip(found.strongest, shown, strict=True)):
-        caption = f"{image.excitation:.3f}"
-        if image.label is not None:
-            caption = f"{cut_name(names[image.label], image.label, 11)}\n{caption}"
+        caption = "\n".join([*labels[column], f"{image.excitation:.3f}"])
         plain = picture
         if picture.ndim == 4 and pictures.maps is not None:  # the slice that its map is drawn on
             plain = slice_picture(picture, peak_of(pictures.maps[column]))

@@ -17,7 +17,9 @@ from capsx.core import (
     Dataset,
     ImageBatch,
     NotApplicable,
+    Task,
 )
+from capsx.plugins.analyses.image_classes import Label
 from capsx.toolkit import heatmap, upsample
 
 IMAGES_PER_TYPE, MOST_DRAWN_TYPES = 6, 16
@@ -27,7 +29,7 @@ IMAGES_PER_TYPE, MOST_DRAWN_TYPES = 6, 16
 class ExcitingImage:
     index: int  #: in the whole split
     path: str | None
-    label: int | None  #: None if the data has no labels
+    label: Label | None  #: None if the data has no labels
     excitation: float  #: the activation of the type's most active capsule on this image
 
 
@@ -72,6 +74,7 @@ class CapsuleTypes:
     pictures: dict[int, TypePictures] = field(
         default_factory=dict, repr=False, compare=False, metadata=NOT_IN_JSON
     )
+    task: Task | None = field(default=None, repr=False, compare=False, metadata=NOT_IN_JSON)
 
     @property
     def noun(self) -> str:
@@ -149,6 +152,7 @@ def search_types(run: AnalysisRun) -> CapsuleTypes:
         classes=list(data.classes),
         chance_of_one_label=chance,
         types=types,
+        task=run.task,
         pictures={
             number: _pictures(run, excitations.indices[:, number].tolist(), layer, number, align)
             for number in drawn
@@ -198,5 +202,6 @@ def _pictures(
 
 
 def _chance_of_one_label(labels: Tensor, drawn: int) -> float:
-    ways = sum(math.comb(count, drawn) for count in labels.bincount().tolist())
+    counts = labels.unique(dim=0, return_counts=True)[1]
+    ways = sum(math.comb(count, drawn) for count in counts.tolist())
     return ways / math.comb(len(labels), drawn)

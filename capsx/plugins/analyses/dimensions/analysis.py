@@ -38,6 +38,7 @@ class DimensionsAnalysis(Analysis):
     """
 
     requires = frozenset({"class-capsules"})
+    takes_several_labels = True
 
     def __init__(
         self, classes: str | int | Sequence[str | int] | None = None, dimensions: int | None = None

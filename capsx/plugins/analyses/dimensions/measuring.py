@@ -9,6 +9,7 @@ from torch import Tensor
 
 from capsx.core import NOT_IN_JSON, AnalysisRun, Architecture, CapsxError, ImageBatch, NotApplicable
 from capsx.plugins.analyses.dimensions.ends import IMAGES_PER_END, Poses, at_equal_confidence
+from capsx.plugins.analyses.image_classes import labelled_classes, stream_classes
 from capsx.toolkit import pick_scores, reduced
 
 #: The fit to the length and the score would leave nothing of fewer.
@@ -82,9 +83,9 @@ def measure_dimensions(
     """
     fold, names = int(run.folds.min()), list(run.data.classes)
     model, ids = run.models[fold], run.group_ids
-    label_of = np.where(run.folds == fold, run.data.labels.numpy(), -1)
+    present = labelled_classes(run.data) & (run.folds == fold)[:, None]
     wanted = range(len(names)) if labels is None else labels
-    units = {label: len(np.unique(ids[label_of == label])) for label in wanted}
+    units = {label: len(np.unique(ids[present[:, label]])) for label in wanted}
     chosen = [label for label in wanted if units[label] >= FEWEST_UNITS]
     if labels is None:
         chosen = sorted(sorted(chosen, key=lambda label: -units[label])[:DEFAULT_CLASSES])
@@ -92,12 +93,12 @@ def measure_dimensions(
 
     classes, size = [], None
     if chosen:
-        searched = np.flatnonzero(np.isin(label_of, chosen))
-        found = run.stream(_own_capsules, searched)
+        searched, own = np.nonzero(present & np.isin(np.arange(len(names)), chosen))
+        found = stream_classes(run, _own_capsules, searched, own)
         capsules, scores = found["capsules"].double().numpy(), found["scores"].double().numpy()
         size, drawn = capsules.shape[1], drawn or max(1, DEFAULT_ROWS // len(chosen))
         for label in chosen:
-            rows = label_of[searched] == label
+            rows = own == label
             members = _Members(run, label, searched[rows], capsules[rows], scores[rows])
             classes.append(members.measure(ids[searched[rows]], drawn))
     mentioned = {*chosen, *too_small}
@@ -112,10 +113,9 @@ def measure_dimensions(
     )
 
 
-def _own_capsules(model: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
-    """The capsule and the score of each image's labelled class."""
-    assert batch.labels is not None
-    trace, labels = model.trace(batch.images), batch.labels.to(model.device)
+def _own_capsules(model: Architecture, batch: ImageBatch, labels: Tensor) -> dict[str, Tensor]:
+    """The capsule and the score of one labelled class of each image."""
+    trace = model.trace(batch.images)
     if trace.capsules is None:
         raise NotApplicable("it needs class capsules, and this model's trace has none")
     if trace.capsules.shape[2] == 1:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from capsx.core import AnalysisRun, Architecture, Batch, ImageBatch, per_channel
@@ -13,7 +14,8 @@ from capsx.plugins.analyses.evidence.crops import crop_shapes, crop_size, shown_
 from capsx.plugins.analyses.evidence.grouping import even_samples, grouped_rows
 from capsx.plugins.analyses.evidence.places import Places, find_places
 from capsx.plugins.analyses.evidence.result import ClassEvidence, Evidence, Group, Member
-from capsx.toolkit import derive_seed, margins, margins_when_shifted, simultaneous
+from capsx.plugins.analyses.image_classes import stream_classes
+from capsx.toolkit import derive_seed, margins_when_shifted, simultaneous
 
 #: Reliance takes two passes for each image, so it is measured on about this share of them.
 RELIANCE_SHARE = 0.6
@@ -47,11 +49,11 @@ class _Kind:
 def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
     places, size = find_places(run, images), run.models[0].input_shape[1:]
     scores, group_ids = run.scores[places.indices], run.group_ids[places.indices]
-    predicted = scores.argmax(dim=1)
-    kinds = _kinds(run, places, predicted.numpy(), group_ids)
+    kinds = _kinds(run, places, group_ids)
     comparisons = sum(kind.is_suspect for kind in kinds)
     samples = _reliance_samples(kinds, run.seed)
-    losses, own_margins = _losses(run, places, samples), margins(scores, predicted).numpy()
+    losses, task = _losses(run, places, samples), run.task.of_images(places.indices)
+    own_margins = task.margins(scores, torch.from_numpy(places.classes)).numpy()
 
     members = _members(run, places)
     groups: list[list[Group]] = [[] for _ in run.data.classes]
@@ -83,7 +85,7 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
         ],
         method=places.method,
         layers=places.layers,
-        images=len(places.indices) + places.blank_maps,
+        images=places.images,
         of_images=len(run.data),
         blank_maps=places.blank_maps,
         unread_masks=places.unread_masks,
@@ -92,28 +94,23 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
         crop_size=crop_size(size),
         comparisons=comparisons,
         labelled=run.data.labelled,
+        must_beat=run.task.must_beat,
     )
     return _with_crops(evidence, run)
 
 
-def _kinds(
-    run: AnalysisRun, places: Places, predicted: np.ndarray, group_ids: np.ndarray
-) -> list[_Kind]:
+def _kinds(run: AnalysisRun, places: Places, group_ids: np.ndarray) -> list[_Kind]:
     found = []
-    for label in np.unique(predicted).tolist():
-        of_class = np.flatnonzero(predicted == label)
+    for label in np.unique(places.classes).tolist():
+        of_class = np.flatnonzero(places.classes == label)
         for rows in grouped_rows(places.features[of_class], run.seed):
             found.append((label, of_class[rows], len(rows) / len(of_class)))
     in_shares = (places.positions + 0.5) / run.models[0].input_shape[1:]
     are_fixed = suspicion.at_one_place([in_shares[rows] for _, rows, _ in found])
-    # These say only whether a class's masks mark anything.
-    classes = run.data.labels.numpy()[places.indices] if run.data.labelled else predicted
 
     def mask_distances(label: int, rows: np.ndarray) -> np.ndarray:
-        # A lesion that was taken for healthy does not mark where the evidence of health is.
-        is_outlined = suspicion.is_outlined(places.mask_distances[classes == label])
         distances = places.mask_distances[rows]
-        return distances[np.isfinite(distances) & is_outlined]
+        return distances[np.isfinite(distances) & (label in places.outlined)]
 
     return [
         _Kind(
@@ -148,25 +145,28 @@ def _reliance_samples(kinds: Sequence[_Kind], seed: int) -> list[np.ndarray]:
 def _losses(run: AnalysisRun, places: Places, samples: Sequence[np.ndarray]) -> np.ndarray:
     """For each row in a sample, the margin with its crop's shape hidden elsewhere, less in place."""
     losses, all_scores = np.full(len(places.indices), np.nan), run.scores
-    peaks = dict(zip(places.indices.tolist(), places.positions.tolist(), strict=True))
+    pairs = zip(places.indices.tolist(), places.classes.tolist(), strict=True)
+    peaks = dict(zip(pairs, places.positions.tolist(), strict=True))
 
-    def loss(model: Architecture, given: ImageBatch) -> Tensor:
+    def loss(model: Architecture, given: ImageBatch, targets: Tensor) -> dict[str, Tensor]:
         images, scores = given.images, all_scores[given.indices].to(model.device)
         batch = Batch(
             images=images,
-            targets=scores.argmax(dim=1),
+            targets=targets,
             scores=scores,
             baseline=per_channel(model.baseline, model.num_axes).to(images, copy=True),
             seed=run.seed,
             batch_size=given.batch_size,
         )
-        shapes = crop_shapes([peaks[index] for index in given.indices.tolist()], images.shape[2:])
+        own = zip(given.indices.tolist(), targets.tolist(), strict=True)
+        shapes = crop_shapes([peaks[pair] for pair in own], images.shape[2:])
         in_place, moved = finite(margins_when_shifted(model, batch, shapes.to(model.device), 1)).T
-        return moved - in_place
+        return {"losses": moved - in_place}
 
     if samples:
         rows = np.sort(np.concatenate(samples))
-        losses[rows] = run.stream(loss, places.indices[rows]).numpy()
+        found = stream_classes(run, loss, places.indices[rows], places.classes[rows])
+        losses[rows] = found["losses"].numpy()
     return losses
 
 

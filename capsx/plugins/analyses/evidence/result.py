@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from capsx.core import NOT_IN_JSON, input_noun
+from capsx.plugins.analyses.image_classes import Label
 
 
 @dataclass(frozen=True)
 class Member:
     index: int  #: in the data that was given
     position: tuple[int, ...]  #: of the peak in the model's input, as its row and column
-    label: int | None  #: the true class, if the data has labels
+    label: Label | None = field(hash=False)  #: the true one, if the data has labels
     path: str | None
 
 
@@ -71,6 +72,8 @@ class Evidence:
     crop_size: tuple[int, ...]
     comparisons: int  #: how many groups lie where a shortcut might; their intervals hold together
     labelled: bool = True  #: whether labels said which classes the masks outline
+    #: What a class's margin is measured from.
+    must_beat: str = field(default="its strongest rival", metadata=NOT_IN_JSON)
 
     @property
     def noun(self) -> str:

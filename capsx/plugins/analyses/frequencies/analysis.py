@@ -31,6 +31,7 @@ class FrequenciesAnalysis(Analysis):
 
     spatial_axes = frozenset({1})
     needs_labels = False
+    takes_several_labels = True
 
     def __init__(self, signals: int = 1000) -> None:
         self.signals = in_range("signals", signals, 1, 100_000)

@@ -18,6 +18,7 @@ from capsx.core import (
     NotApplicable,
 )
 from capsx.plugins.analyses.altered_images import finite
+from capsx.plugins.analyses.image_classes import labelled_classes, stream_classes
 from capsx.toolkit import explainer_named, margins_when_shifted, vote_sum_of
 
 MOST_BANDS, OTHER_PLACES = 3, 3
@@ -65,20 +66,21 @@ class Frequencies:
 
 
 def measure_frequencies(run: AnalysisRun, signals: int) -> Frequencies:
-    model, predicted = run.models[0], run.scores.argmax(dim=1).numpy()
-    labels = run.data.labels.numpy() if run.data.labelled else predicted
+    model, predicted = run.models[0], run.task.predicted_classes(run.scores).numpy()
+    present = labelled_classes(run.data) if run.data.labelled else predicted
     sample = run.sample(signals)
     rate = model.preprocessing.sample_rate or run.data.preprocessing.sample_rate
-    used = sample[predicted[sample] == labels[sample]]
+    places, labels = np.nonzero((predicted & present)[sample])
+    used = sample[places]
     if not len(used):
         raise NotApplicable("the model recognises none of the signals")
     bins = Frequency().frequencies(model.input_shape[1]).numpy() * (rate or 1)
-    method, found = _explained(run, used)
+    method, found = _explained(run, used, labels)
 
     classes, shapes = [], torch.zeros(len(run.data.classes), len(bins), dtype=torch.bool)
     for label, name in enumerate(run.data.classes):
-        rows = labels[used] == label
-        each = ClassFrequencies(name, int((labels[sample] == label).sum()), int(rows.sum()))
+        rows = labels == label
+        each = ClassFrequencies(name, int(present[sample, label].sum()), int(rows.sum()))
         if rows.any():
             terms, amplitudes = (found[key][rows].mean(axis=0) for key in ("terms", "amplitudes"))
             bias_share = None
@@ -92,10 +94,10 @@ def measure_frequencies(run: AnalysisRun, signals: int) -> Frequencies:
             each = replace(each, bands=bands, bias_share=bias_share, **means)
         classes.append(each)
 
-    kept = _still_recognised(run, used, shapes)
+    kept = _still_recognised(run, used, labels, shapes)
     for label, each in enumerate(classes):
         if each.bands:
-            own = kept[labels[used] == label]
+            own = kept[labels == label]
             without, others = float(own[:, 0].mean()), float(own[:, 1:].mean())
             classes[label] = replace(each, without_bands=without, without_others=others)
     unit, labelled = Frequency.unit(rate), run.data.labelled
@@ -119,12 +121,11 @@ def strongest_bands(terms: np.ndarray, bins: np.ndarray) -> list[Band]:
     return sorted(bands, key=lambda band: -band.share)[:MOST_BANDS]
 
 
-def _batch(run: AnalysisRun, model: Architecture, given: ImageBatch) -> Batch:
-    """For the predicted classes."""
+def _batch(run: AnalysisRun, model: Architecture, given: ImageBatch, targets: Tensor) -> Batch:
     scores = run.scores[given.indices].to(model.device)
     return Batch(
         images=given.images,
-        targets=scores.argmax(dim=1),
+        targets=targets,
         scores=scores,
         baseline=model.baseline.reshape(1, -1, 1).to(given.images, copy=True),
         seed=run.seed,
@@ -132,15 +133,17 @@ def _batch(run: AnalysisRun, model: Architecture, given: ImageBatch) -> Batch:
     )
 
 
-def _explained(run: AnalysisRun, used: np.ndarray) -> tuple[str, dict[str, np.ndarray]]:
+def _explained(
+    run: AnalysisRun, used: np.ndarray, labels: np.ndarray
+) -> tuple[str, dict[str, np.ndarray]]:
     vote_sums = [vote_sum_of(model) for model in run.models]
     method = "vote-map:domain=frequency"
     if not all(each.held for each in vote_sums):  # as `auto` chooses for such a model
         method = "vote-map:against=others,domain=frequency,steps=16"
     explainer = explainer_named(method)
 
-    def explain(model: Architecture, given: ImageBatch) -> dict[str, Tensor]:
-        batch = _batch(run, model, given)
+    def explain(model: Architecture, given: ImageBatch, targets: Tensor) -> dict[str, Tensor]:
+        batch = _batch(run, model, given, targets)
         batch.trace = explainer.first_pass(model, batch.images.requires_grad_())
         made = explainer.attribute(model, batch)
         assert isinstance(made, Attribution)
@@ -148,16 +151,19 @@ def _explained(run: AnalysisRun, used: np.ndarray) -> tuple[str, dict[str, np.nd
         amplitudes = Frequency.amplitudes(batch.images.detach())
         return {"terms": finite(made.raw.detach()), "amplitudes": amplitudes, **extras}
 
-    found = run.stream(explain, used, gradients=True)
+    found = stream_classes(run, explain, used, labels, gradients=True)
     return method, {name: values.double().numpy() for name, values in found.items()}
 
 
-def _still_recognised(run: AnalysisRun, used: np.ndarray, shapes: Tensor) -> np.ndarray:
+def _still_recognised(
+    run: AnalysisRun, used: np.ndarray, labels: np.ndarray, shapes: Tensor
+) -> np.ndarray:
     """For each signal, with its class's (J, bins) shape removed in place, and at other places."""
 
-    def leads(model: Architecture, given: ImageBatch) -> Tensor:
-        batch = _batch(run, model, given)
+    def leads(model: Architecture, given: ImageBatch, targets: Tensor) -> dict[str, Tensor]:
+        batch = _batch(run, model, given, targets)
         own = shapes.to(model.device)[batch.targets]
-        return finite(margins_when_shifted(model, batch, own, OTHER_PLACES, domain=Frequency()))
+        found = margins_when_shifted(model, batch, own, OTHER_PLACES, domain=Frequency())
+        return {"leads": finite(found)}
 
-    return run.stream(leads, used).numpy() > 0
+    return stream_classes(run, leads, used, labels)["leads"].numpy() > 0

@@ -52,6 +52,7 @@ class RobustnessAnalysis(Analysis):
     """
 
     spatial_axes = ANY_AXES
+    takes_several_labels = True
 
     def __init__(self, images: int | None = None) -> None:
         self.images = None if images is None else in_range("images", images, 1)

@@ -10,7 +10,12 @@ import torch
 from torch import Tensor
 
 from capsx.core import NOT_IN_JSON, AnalysisRun, Architecture, Dataset
-from capsx.plugins.analyses.altered_images import classify_versions, generator_for
+from capsx.plugins.analyses.altered_images import (
+    changed_from_first,
+    classify_versions,
+    generator_for,
+)
+from capsx.plugins.analyses.image_classes import with_known_labels
 from capsx.plugins.analyses.robustness.corruptions import CORRUPTIONS_OF
 from capsx.plugins.analyses.viewpoint import ViewpointTest
 from capsx.toolkit import AccuracySummary, Estimate, balanced_share, difference_of_shares, share_of
@@ -53,6 +58,7 @@ class Robustness:
     pictures: Tensor = field(repr=False, compare=False, metadata=NOT_IN_JSON)
     #: The viewpoint test, if it ran, since one of its views may do more harm than any corruption.
     viewpoint: ViewpointTest | None = field(default=None, repr=False, metadata=NOT_IN_JSON)
+    accuracy_note: str = field(default="", metadata=NOT_IN_JSON)
 
     @property
     def num_axes(self) -> int:
@@ -68,27 +74,39 @@ class Robustness:
 
 def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
     """On `count` images; by default as many as their size allows."""
-    data, indices = run.data, run.sample(count or _default_count(run.models[0]))
+    data = run.data
+    indices = with_known_labels(data, run.sample(count or _default_count(run.models[0])))
     versions = partial(corrupted_versions, data, run.seed)
     answers = classify_versions(run, indices, versions)
     shown = indices[:1].tolist()
-    labels, unaltered = data.labels.numpy()[indices], answers.correct[0]
+    labels, unaltered = data.labels[indices], answers.correct[0]
     ids, conditions = run.group_ids[indices], _conditions(run.models[0].num_axes)
     summary = AccuracySummary.of(
-        labels, answers.predicted[0], data.classes, unaltered, data.top_k, ids
+        labels, answers.predicted[0], data.classes, unaltered, data.top_k, ids, task=run.task
     )
+    trials = [
+        run.task.trials(torch.from_numpy(predicted), torch.from_numpy(correct), labels)
+        for predicted, correct in zip(answers.predicted, answers.correct, strict=True)
+    ]
+    images, kinds, first_hits = (each.numpy() for each in trials[0])
     corrupted = [
         CorruptedFigures(
             corruption=name,
             strength=strength,
             accuracy=share_of(correct, ids),
-            balanced_accuracy=balanced_share(correct, labels, ids),
+            balanced_accuracy=balanced_share(hits.numpy(), kinds, ids[images]),
             accuracy_change=difference_of_shares(correct, unaltered, len(conditions), ids),
-            balanced_change=difference_of_shares(correct, unaltered, len(conditions), ids, labels),
-            changed=share_of(predicted != answers.predicted[0], ids),
+            balanced_change=difference_of_shares(
+                hits.numpy(), first_hits, len(conditions), ids[images], kinds
+            ),
+            changed=share_of(is_changed, ids),
         )
-        for (name, strength), predicted, correct in zip(
-            conditions, answers.predicted[1:], answers.correct[1:], strict=True
+        for (name, strength), is_changed, correct, (_, _, hits) in zip(
+            conditions,
+            changed_from_first(answers.predicted)[1:],
+            answers.correct[1:],
+            trials[1:],
+            strict=True,
         )
     ]
     return Robustness(
@@ -96,13 +114,14 @@ def measure_robustness(run: AnalysisRun, count: int | None) -> Robustness:
         of_images=len(data),
         units=len(np.unique(ids)),
         accuracy=share_of(unaltered, ids),
-        balanced_accuracy=balanced_share(unaltered, labels, ids),
-        chance=min(1.0, data.top_k / len(np.unique(labels))),
+        balanced_accuracy=balanced_share(first_hits, kinds, ids[images]),
+        chance=summary.chance if len(np.unique(kinds)) > data.top_k else 1.0,
         near_chance=summary.is_near_chance,
         top_k=data.top_k,
         corrupted=corrupted,
         pictures=torch.cat(list(versions(data.batch(shown)[0], shown))),
         viewpoint=run.earlier.get("viewpoint"),
+        accuracy_note=run.task.accuracy_note,
     )
 
 

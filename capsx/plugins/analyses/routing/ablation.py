@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from capsx.plugins.analyses.altered_images import changed_from_first
 from capsx.toolkit import Estimate, difference_of_shares, in_points, share_of
 
 
@@ -16,7 +17,7 @@ class Ablation:
     with_routing: Estimate  #: the accuracy
     without_routing: Estimate
     gain: Estimate  #: the first accuracy less the second, with a paired interval
-    changed_images: int  #: those whose top class differs
+    changed_images: int  #: those whose prediction differs
     changed: Estimate  #: their share
     #: The labelled class whose share of changes has the highest lower bound; None if none change.
     most_changed_class: str | None
@@ -26,19 +27,19 @@ class Ablation:
 def compare_predictions(
     predicted: np.ndarray,
     correct: np.ndarray,
-    labels: np.ndarray,
+    present: np.ndarray,
     classes: Sequence[str],
     group_ids: np.ndarray,
 ) -> Ablation:
-    """`predicted` and `correct` are (2, N): with routing, and without it."""
-    is_changed = predicted[0] != predicted[1]
+    """`predicted` and `correct` have a row with routing, and one without. `present` is (N, J) bool."""
+    is_changed = changed_from_first(predicted)[1]
     by_class = {
-        classes[label]: share_of(is_changed[labels == label], group_ids[labels == label])
-        for label in np.unique(labels[is_changed])
+        classes[label]: share_of(is_changed[present[:, label]], group_ids[present[:, label]])
+        for label in np.flatnonzero(present[is_changed].any(axis=0))
     }
     most = max(by_class, key=lambda name: by_class[name].low or 0, default=None)
     return Ablation(
-        images=len(labels),
+        images=len(present),
         with_routing=share_of(correct[0], group_ids),
         without_routing=share_of(correct[1], group_ids),
         gain=difference_of_shares(correct[0], correct[1], group_ids=group_ids),

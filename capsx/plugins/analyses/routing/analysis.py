@@ -22,6 +22,7 @@ class RoutingAnalysis(Analysis):
     """
 
     spatial_axes = ANY_AXES
+    takes_several_labels = True
 
     def __init__(self, tree_image: int | None = None) -> None:
         self.tree_image = tree_image

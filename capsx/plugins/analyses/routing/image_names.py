@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from capsx.core import Dataset
+from capsx.core import AnalysisRun
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class ImageName:
         return f"image {self.index}" + (f" ({Path(self.path).name})" if self.path else "")
 
 
-def name_image(data: Dataset, place: int, scores: Tensor) -> ImageName:
-    label, predicted = data.classes[int(data.labels[place])], data.classes[int(scores.argmax())]
+def name_image(run: AnalysisRun, place: int, scores: Tensor) -> ImageName:
+    data, task = run.data, run.task.of_images([place])
+    label = task.label_name(data.labels[place], data.classes)
+    predicted = task.label_name(task.decide(scores[None].cpu())[0], data.classes)
     return ImageName(int(data.source_indices[place]), data.path(place), label, predicted)

@@ -16,13 +16,20 @@ from capsx.core import (
     RoutedLayer,
     Trace,
 )
+from capsx.plugins.analyses.image_classes import labelled_classes, with_known_labels
 from capsx.plugins.analyses.routing.ablation import Ablation, compare_predictions
 from capsx.plugins.analyses.routing.conclusion import RoutingConclusion, conclude
 from capsx.plugins.analyses.routing.image_names import name_image
 from capsx.plugins.analyses.routing.layers import LayerFigures, layer_figures, over_folds
-from capsx.plugins.analyses.routing.parse_trees import ParseTrees, TreeTally, chains, into_classes
+from capsx.plugins.analyses.routing.parse_trees import (
+    ParseTrees,
+    TreeTally,
+    chains,
+    into_classes,
+    tree_class,
+)
 from capsx.plugins.analyses.routing.reconstructions import Reconstructions, ReconstructionTally
-from capsx.toolkit import RoutingTally, is_correct, why_not_learnt
+from capsx.toolkit import RoutingTally, why_not_learnt
 
 #: A batch is made smaller until it has no more couplings than this, over all layers and iterations.
 _MOST_COUPLINGS = 2**23
@@ -39,6 +46,7 @@ class MeasuredRouting:
     parse_trees: ParseTrees | None = field(repr=False, compare=False, metadata=NOT_IN_JSON)
     classes: Sequence[str] = field(repr=False, compare=False, metadata=NOT_IN_JSON)
     top_k: int = field(repr=False, compare=False, metadata=NOT_IN_JSON)
+    accuracy_note: str = field(default="", repr=False, compare=False, metadata=NOT_IN_JSON)
 
 
 def measure_routing(run: AnalysisRun, tree_place: int) -> MeasuredRouting:
@@ -67,7 +75,12 @@ class _RoutingPass:
     def __init__(self, run: AnalysisRun, tree_place: int, unreadable: str | None) -> None:
         self._run, self._data, self._tree_place = run, run.data, tree_place
         self._tree_fold = int(run.folds[tree_place])
-        self._tree_label = int(run.data.labels[tree_place])
+        self._present = labelled_classes(run.data)
+        self._tree_label = tree_class(self._present, tree_place)
+        in_class = self._present[:, self._tree_label] & (run.folds == self._tree_fold)
+        if not in_class.any():
+            raise NotApplicable("no image is labelled with a class whose parse tree could be drawn")
+        self._in_tree_class = torch.from_numpy(in_class)
         traces: list[Trace] = []
         run.stream(
             lambda model, batch: model.trace(batch.images, routing=unreadable is None),
@@ -81,7 +94,7 @@ class _RoutingPass:
         self._image_tree, self._class_tree = TreeTally(), TreeTally()
         self._decodings = ReconstructionTally()
         #: A row with routing, and a row without it.
-        self._predicted = np.zeros((2, len(run.data)), int)
+        self._predicted = np.zeros((2, *run.data.labels.shape), int)
         self._correct = np.zeros((2, len(run.data)), bool)
 
     def measure(self) -> MeasuredRouting:
@@ -93,12 +106,16 @@ class _RoutingPass:
         layers, ablation = self._layers(), None
         ids = self._run.group_ids
         if "ablation" not in reasons:
-            labels = data.labels.numpy()
+            rows = with_known_labels(data, np.arange(len(data)))
             ablation = compare_predictions(
-                self._predicted, self._correct, labels, data.classes, ids
+                self._predicted[:, rows],
+                self._correct[:, rows],
+                self._present[rows],
+                data.classes,
+                ids[rows],
             )
         units = len(np.unique(ids))
-        doubt = why_not_learnt(self._run.scores, data.labels, data.top_k, ids)
+        doubt = why_not_learnt(self._run.scores, data.labels, data.top_k, ids, task=self._run.task)
         return MeasuredRouting(
             routing=layers,
             routing_conclusion=conclude(
@@ -112,6 +129,7 @@ class _RoutingPass:
             parse_trees=self._trees() if layers else None,
             classes=data.classes,
             top_k=data.top_k,
+            accuracy_note=self._run.task.accuracy_note,
         )
 
     def _trace(self, model: Architecture, batch: ImageBatch) -> _TracedBatch:
@@ -159,16 +177,17 @@ class _RoutingPass:
             tally.add(layer)
         if batch.fold == self._tree_fold:
             self._image_tree.add(batch.images, batch.layers, batch.places == self._tree_place)
-            self._class_tree.add(batch.images, batch.layers, labels == self._tree_label)
+            self._class_tree.add(batch.images, batch.layers, self._in_tree_class[batch.places])
         if batch.unrouted_scores is not None:
+            task = self._run.models[batch.fold].task
             for row, scores in enumerate((batch.scores, batch.unrouted_scores)):
-                self._predicted[row, places] = scores.argmax(dim=1).numpy()
-                self._correct[row, places] = is_correct(scores, labels, data.top_k).numpy()
+                self._predicted[row, places] = task.decide(scores).numpy()
+                self._correct[row, places] = task.correct(scores, labels, data.top_k).numpy()
         if batch.decoded is not None:
             self._decodings.add(
                 batch.images,
                 batch.decoded,
-                lambda row: name_image(data, places[row], batch.scores[row]),
+                lambda row: name_image(self._run, places[row], batch.scores[row]),
             )
 
     def _layers(self) -> list[LayerFigures]:
@@ -185,8 +204,9 @@ class _RoutingPass:
     def _trees(self) -> ParseTrees:
         layers = self._example.routing
         return ParseTrees(
-            image=name_image(self._data, self._tree_place, self._example.scores[0]),
+            image=name_image(self._run, self._tree_place, self._example.scores[0]),
             label=self._tree_label,
+            class_name=self._data.classes[self._tree_label],
             fold=self._tree_fold + 1 if len(self._run.models) > 1 else None,
             of_image=self._image_tree.tree(layers),
             of_class=self._class_tree.tree(layers),

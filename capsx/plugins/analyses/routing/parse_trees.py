@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from capsx.core import Architecture, CapsxError, Dataset, RoutedLayer, Trace
+from capsx.plugins.analyses.image_classes import labelled_classes
 from capsx.plugins.analyses.routing.image_names import ImageName
 
 
@@ -25,7 +26,8 @@ class ParseTrees:
     """The trees of one image and of its class, both from the model that scored that image."""
 
     image: ImageName
-    label: int
+    label: int  #: the class whose mean is drawn
+    class_name: str
     fold: int | None  #: counted from 1
     of_image: ParseTree
     of_class: ParseTree
@@ -72,10 +74,17 @@ class TreeTally:
         return ParseTree(self._images, means["picture", 0][0], mean_layers)
 
 
+def tree_class(present: np.ndarray, place: int) -> int:
+    """The largest of that image's classes, or of all if it has none. `present` is (N, J) bool."""
+    sizes = present.sum(axis=0)
+    return int((sizes * present[place] if present[place].any() else sizes).argmax())
+
+
 def tree_image_place(data: Dataset, index: int | None) -> int:
     """Where the image of this index in the whole split is; by default the largest class's first."""
     if index is None:
-        return int((data.labels == data.labels.bincount().argmax()).nonzero()[0])
+        present = labelled_classes(data)
+        return int(present[:, present.sum(axis=0).argmax()].argmax())
     indices = data.source_indices.tolist()
     if isinstance(index, bool) or not isinstance(index, int | np.integer) or index not in indices:
         examples = ", ".join(map(str, indices[:3]))

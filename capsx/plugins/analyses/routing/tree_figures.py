@@ -197,7 +197,7 @@ def tree_panels(trees: ParseTrees, classes: Sequence[str]) -> list[dict[str, Any
         f"predicted as {image.predicted!r}."
     )
     of_class = (
-        f"The mean of the class {image.label!r}, over "
+        f"The mean of the class {trees.class_name!r}, over "
         f"{counted(trees.of_class.images, 'image')}{of_fold}."
     )
     return [
@@ -226,7 +226,7 @@ def _tree_panel(
         )
     return {
         "caption": caption,
-        "label": trees.image.label,
+        "label": trees.class_name,
         "picture": thumbnail(tree.picture),
         "drawings": drawings,
     }

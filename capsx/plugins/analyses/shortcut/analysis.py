@@ -9,12 +9,12 @@ from torch import Tensor
 
 from capsx.core import Analysis, AnalysisRun, NotApplicable, Section
 from capsx.plugins.analyses.altered_images import describe_sample
+from capsx.plugins.analyses.image_classes import short_names, with_known_labels
 from capsx.plugins.analyses.shortcut.measuring import Shortcut, ShortcutExample, measure_shortcut
 from capsx.plugins.analyses.shortcut.regions import read_region
 from capsx.plugins.analyses.shortcut.trials import Hiding, Stamping
 from capsx.toolkit import (
     PictureGrid,
-    cut_name,
     drawn_names,
     in_points,
     in_range,
@@ -46,12 +46,14 @@ class ShortcutAnalysis(Analysis):
         images: the size of the sample.
     """
 
+    takes_several_labels = True
+
     def __init__(self, stamp: Any = None, region: Any = None, images: int = 1000) -> None:
         self.stamp, self.images = stamp, in_range("images", images, 1)
         self.region = None if region is None else read_region(region)
 
     def trial(self, run: AnalysisRun) -> Stamping | Hiding:
-        data, indices = run.data, run.sample(self.images)
+        data, indices = run.data, with_known_labels(run.data, run.sample(self.images))
         if self.stamp is not None:
             pixel_range = getattr(underlying(data).preprocessing, "pixel_range", None)
             stamp = read_stamp(self.stamp, pixel_range)
@@ -85,7 +87,7 @@ class ShortcutAnalysis(Analysis):
         names = drawn_names(result.classes)
         return {
             f"Image {example.index} unaltered, under the test and under the control": example_figure(
-                result.kind, example, pictures, names
+                result, example, pictures, names
             )
             for example, pictures in zip(result.examples, result.pictures, strict=True)
         }
@@ -132,19 +134,21 @@ def _verdict(found: Shortcut) -> str:
 
 @styled
 def example_figure(
-    kind: str, example: ShortcutExample, pictures: Tensor, names: list[str]
+    found: Shortcut, example: ShortcutExample, pictures: Tensor, names: list[str]
 ) -> Figure:
     """One image unaltered, under the test and under the control, over its predicted classes."""
     height, width = pictures.shape[-2:]
+    captions = [short_names(found.task, each, names, 16) for each in example.predicted]
+    room = 0.2 + 0.14 * (max(map(len, captions)) - 1)
     grid = PictureGrid(
-        1, 3, height / width, left=0.06, top=0.46, right=0, caption=0.2, side=1.3, pixels=width
+        1, 3, height / width, left=0.06, top=0.46, right=0, caption=room, side=1.3, pixels=width
     )
-    label = cut_name(names[example.label], example.label, 30)
+    count = len(short_names(found.task, example.label, names, 30))
+    label = " + ".join(short_names(found.task, example.label, names, 30 // count))
     grid.title(f"Image {example.index}, labelled {label}")
-    for column, heading in enumerate(("Unaltered", *_HEADINGS[kind])):
-        predicted = example.predicted[column]
-        axes = grid.cell(0, column, f"→ {cut_name(names[predicted], predicted, 16)}")
-        if predicted != example.predicted[0]:
+    for column, heading in enumerate(("Unaltered", *_HEADINGS[found.kind])):
+        axes = grid.cell(0, column, "→ " + "\n".join(captions[column]))
+        if example.predicted[column] != example.predicted[0]:
             axes.texts[0].set(color="#b42318", fontweight="bold")
         grid.title_column(column, heading)
         show_image(axes, pictures[column])

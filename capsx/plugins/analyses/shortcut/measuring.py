@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsx.core import NOT_IN_JSON, AnalysisRun
-from capsx.plugins.analyses.altered_images import Answers, classify_versions
+from capsx.core import NOT_IN_JSON, AnalysisRun, Task
+from capsx.plugins.analyses.altered_images import Answers, changed_from_first, classify_versions
+from capsx.plugins.analyses.image_classes import Label
 from capsx.plugins.analyses.shortcut.regions import Region
 from capsx.plugins.analyses.shortcut.trials import Hiding, Stamping
 from capsx.toolkit import Estimate, difference_of_shares, share_of, stratified_order
@@ -30,8 +31,8 @@ class Effect:
 @dataclass(frozen=True)
 class ShortcutExample:
     index: int  #: in the whole split
-    label: int
-    predicted: list[int]  #: unaltered, under the test and under the control
+    label: Label
+    predicted: list[Label]  #: unaltered, under the test and under the control
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Shortcut:
     examples: list[ShortcutExample]
     #: (examples, 3, C, H, W): unaltered, under the test and under the control.
     pictures: Tensor = field(repr=False, compare=False, metadata=NOT_IN_JSON)
+    task: Task = field(repr=False, compare=False, metadata=NOT_IN_JSON)
 
 
 def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
@@ -71,20 +73,21 @@ def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
 
     answers = classify_versions(run, indices, versions)
     predicted, ids = answers.predicted, run.group_ids[indices]
-    is_changed = predicted != predicted[_UNALTERED]
-    test, control = (_effect(answers, version, class_count, ids) for version in (_TEST, _CONTROL))
+    is_changed = changed_from_first(predicted)
+    named = np.stack([run.task.present(each, class_count) for each in torch.from_numpy(predicted)])
+    test, control = (_effect(answers, named, version, ids) for version in (_TEST, _CONTROL))
     excess = difference_of_shares(is_changed[_TEST], is_changed[_CONTROL], group_ids=ids)
 
     extra_gains = np.subtract(test.gained, control.gained)
     towards, excess_towards = None, None
     if extra_gains.max() > 0:
         towards = int(extra_gains.argmax())
-        moved = is_changed & (predicted == towards)
+        moved = named[:, :, towards] & ~named[_UNALTERED, :, towards]
         excess_towards = difference_of_shares(
             moved[_TEST], moved[_CONTROL], chosen_among=class_count, group_ids=ids
         )
 
-    shown = _example_places(is_changed, data.labels.numpy()[indices])
+    shown = _example_places(is_changed, run.task.strata(data.labels).numpy()[indices])
     shown_indices = indices[shown].tolist()
     return Shortcut(
         kind=trial.kind,
@@ -94,7 +97,7 @@ def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
         of_images=len(data),
         units=len(np.unique(ids)),
         classes=list(data.classes),
-        predicted=np.bincount(predicted[_UNALTERED], minlength=class_count).tolist(),
+        predicted=named[_UNALTERED].sum(axis=0).tolist(),
         accuracy=share_of(answers.correct[_UNALTERED], ids),
         test=test,
         control=control,
@@ -105,24 +108,26 @@ def measure_shortcut(run: AnalysisRun, trial: Stamping | Hiding) -> Shortcut:
         examples=[
             ShortcutExample(
                 index=int(data.source_indices[indices[place]]),
-                label=int(data.labels[indices[place]]),
+                label=data.labels[indices[place]].tolist(),
                 predicted=predicted[:, place].tolist(),
             )
             for place in shown
         ],
         pictures=versions(data.batch(shown_indices)[0], shown_indices).transpose(0, 1),
+        task=run.task,
     )
 
 
-def _effect(answers: Answers, version: int, class_count: int, group_ids: np.ndarray) -> Effect:
-    before, after = answers.predicted[_UNALTERED], answers.predicted[version]
-    is_changed = after != before
+def _effect(answers: Answers, named: np.ndarray, version: int, group_ids: np.ndarray) -> Effect:
+    """`named` is (3, N, J) bool, the classes that are predicted in each version."""
+    before, after = named[_UNALTERED], named[version]
+    is_changed = (after != before).any(axis=1)
     return Effect(
         changes=int(is_changed.sum()),
         changed=share_of(is_changed, group_ids),
         accuracy=share_of(answers.correct[version], group_ids),
-        gained=np.bincount(after[is_changed], minlength=class_count).tolist(),
-        lost=np.bincount(before[is_changed], minlength=class_count).tolist(),
+        gained=(after & ~before).sum(axis=0).tolist(),
+        lost=(before & ~after).sum(axis=0).tolist(),
     )
 
 

@@ -10,7 +10,7 @@ const LISTS = {
   suspects: {
     heading: "Likely label errors",
     about:
-      "The rival is longer than the labelled class, by the widest gap first. A model learns the " +
+      `Those where ${data.disputed}, by the widest gap first. A model learns the ` +
       "wrong labels that it is trained on, so look among images that it was not trained on.",
   },
   ambiguous: { heading: `Ambiguous ${data.noun}s`, about: "Two capsules are at least 0.3 long." },
@@ -49,8 +49,9 @@ function addCard(image) {
   const label = data.classes[image.label];
   card.dataset.index = image.index;
   const lengths = add(card, "p", "label ");
-  add(lengths, "b", `${label}: ${image.length}`);
-  lengths.append(`, rival ${data.classes[image.rival]}: ${image.rivalLength}`);
+  add(lengths, "b", `${image.rank ? "" : "not "}${label}: ${image.length}`);
+  if (image.threshold) lengths.append(`, threshold ${image.threshold}`);
+  if (image.rival >= 0) lengths.append(`, rival ${data.classes[image.rival]}: ${image.rivalLength}`);
   const tiles = add(card, "div", undefined, "tiles");
   data.panels.forEach((panel, place) => addTile(tiles, image.pictures[place], CAPTIONS[panel]));
   if (image.map) {
@@ -60,7 +61,8 @@ function addCard(image) {
     const doubt = image.mapIsConstant ? "; it is constant, and says nothing" : "";
     add(card, "p", `map: ${explained}${doubt}`, "note explained");
   }
-  const facts = [`rank ${image.rank} of ${data.counts[image.label]}`, `index ${image.index}`];
+  const facts = image.rank ? [`rank ${image.rank} of ${data.counts[image.label]}`] : [];
+  facts.push(`index ${image.index}`);
   if (image.fold) facts.push(`fold ${image.fold}`);
   if (image.path) facts.push(image.path.split(/[\\/]/).slice(-2).join("/"));
   add(card, "p", facts.join(", "), "note");
