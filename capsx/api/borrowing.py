@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from capsx.api.inputs import Inputs
-from capsx.api.passes import class_scores
 from capsx.core import (
     ANY_AXES,
     Architecture,
@@ -101,9 +100,11 @@ class LentMaps(Explainer):
         return torch.stack(raw).to(batch.images.device)
 
     def _row_of(self, image: Tensor, target: int) -> int:
-        if copies := self._rows_by_digest.get(_digest(image)):
-            return next((row for row in copies if self.loans.targets[row] == target), copies[0])
-        return int(torch.stack([image.dist(own) for own in self.loans.images]).argmin())
+        copies = self._rows_by_digest.get(_digest(image))
+        if not copies:
+            distances = torch.stack([image.dist(own) for own in self.loans.images])
+            copies = self._rows_by_digest[_digest(self.loans.images[int(distances.argmin())])]
+        return next((row for row in copies if self.loans.targets[row] == target), copies[0])
 
     @cached_property
     def _rows_by_digest(self) -> dict[int, list[int]]:
@@ -117,25 +118,30 @@ def loans_among(
     model: Architecture,
     inputs: Inputs,
     pixels: Tensor,
-    targets: Tensor | None,
+    image_indices: Tensor,
+    targets: Tensor,
     seed: int,
-    batch_size: int,
 ) -> Loans:
-    """The images lend to one another, each within the class that it is explained for."""
-    if targets is None:
-        targets = class_scores(model, pixels, batch_size=batch_size, seed=seed).argmax(dim=1)
-    classes = model.classes
-    pixels, wanted = pixels.cpu(), targets.tolist()
-    data = ArrayDataset(pixels, targets, classes) if inputs.data is None else inputs.data
+    """The images lend to one another, each within a class that it is explained for.
+
+    `image_indices` and `targets` have a row for each map that is wanted.
+    """
+    classes, pixels, wanted = model.classes, pixels.cpu(), targets.tolist()
+    data = inputs.data
+    if data is None:
+        one_each = dict(zip(image_indices.tolist(), wanted, strict=True))
+        data = ArrayDataset(pixels, torch.tensor(list(one_each.values()), device="cpu"), classes)
+    units, pixels = grouped(data).group_ids[image_indices.tolist()], pixels[image_indices]
     order = sorted(range(len(pixels)), key=lambda row: derive_seed(seed, _digest(pixels[row])))
-    queues = Lenders(order, wanted, grouped(data).group_ids.tolist())
+    queues = Lenders(order, wanted, units.tolist())
     chosen = {row: queues.next_for(row, wanted[row]) for row in order}
     lenders = [chosen[row] for row in range(len(pixels))]
     if alone := [row for row, lender in enumerate(lenders) if lender is None]:
         names = listed(dict.fromkeys(repr(classes[wanted[row]]) for row in alone), _MOST_NAMED)
+        images = image_indices[alone].unique().tolist()
         raise NotApplicable(
-            f"There is no map to borrow for {len(alone):,} of the {len(pixels):,} images, such as "
-            f"image {alone[0]}. Give at least two images that are explained for {names}, and that "
+            f"There is no map to borrow for {len(images):,} of the {len(data):,} images, such as "
+            f"image {images[0]}. Give at least two images that are explained for {names}, and that "
             "are neither copies nor of one group."
         )
     return Loans(pixels, wanted, lenders, dict(enumerate(pixels)))

@@ -1,14 +1,17 @@
 """Running a metric."""
 
 import operator
+import os
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from capsx.api.class_rows import RepeatedInputs, models_of_rows, sources_by_class
 from capsx.api.explaining import explain
 from capsx.api.fold_models import FoldModels
 from capsx.api.held_out import Models, as_model, models_and_inputs
@@ -30,7 +33,7 @@ from capsx.core import (
 from capsx.core.batch import pick
 from capsx.core.errors import CapsxError, NotApplicable
 from capsx.core.seeds import check_seed
-from capsx.core.source import true_masks
+from capsx.core.source import Source, of_classes, true_masks
 from capsx.data.masks.given import at_input_size, masks_for
 from capsx.data.tensors import Targets, as_maps, as_targets, as_tensor
 from capsx.runtime.modes import check_model
@@ -41,6 +44,10 @@ _ROUNDING = 1 / 255
 _SHARE_OF_CONTRAST = 0.1
 #: A model is known by its scores for so many images. Devices round them differently.
 _SCORES_COMPARED, _SCORE_TOLERANCE = 8, 1e-3
+_ONE_MASK = (
+    "Each image has one mask, and may have several classes, so the mask does not say where the "
+    "explained class is. Give masks= a list or an array with a mask for each map."
+)
 _ON_PURPOSE = "If this is meant, give result.raw and target=result.targets in place of the result."
 
 
@@ -76,13 +83,15 @@ def evaluate(
         model: the model or the set of folds that was explained. A map that was made out of fold is
             scored with its own fold.
         images: the images that were explained, in any form that `explain` takes.
-        result: from `explain`; or any (B, *S) maps, signed and at any scale.
+        result: from `explain`; or any (B, *S) maps, signed and at any scale. A result's `per_class`
+            gets a value for each of its rows.
         metric: a registered name, perhaps with options, or a Metric.
         protocol: `default`, `paper` or `ranked`.
         seed: for noise and for breaking ties. All explainers get the same noise for an image.
         masks: where the evidence truly is; by default the images' own. (B, *S); a folder; or a
             path, a Pillow image or an array for each image. They are cropped and resized as the
-            images are.
+            images are. With several labels, give one for each map: an image's own mask, or one in
+            a folder, counts only for a class that the image is known to have alone.
         target: the classes that plain maps explain; by default the predicted ones.
         batch_size: the most images in one pass through the model. It does not change the values.
         pixel_range: as for `explain`.
@@ -111,16 +120,34 @@ def evaluate(
         if target is not None:
             raise CapsxError("target= is for plain maps; an explanation has its own targets.")
         maps = Maps(result.raw, result.targets, result.explainer, result.seed, result)
-    scorer: Architecture | FoldModels
-    if isinstance(result, Explanation) and result.folds is None:
-        scorer = as_model(model)
-        inputs = as_inputs(images, scorer, pixel_range)
+        scorer, inputs = _of_result(model, images, result, pixel_range)
     else:
-        folds = result.folds if isinstance(result, Explanation) else None
-        of_image = None if folds is None else folds.numpy() - 1
-        scorer, inputs = models_and_inputs(model, images, pixel_range, of_image=of_image)
+        scorer, inputs = models_and_inputs(model, images, pixel_range)
     measured = measure(scorer, inputs, maps, metric, protocol, seed, masks, batch_size, options)
     return measured.values
+
+
+def _of_result(
+    model: Models, images: Images, result: Explanation, pixel_range: str | Sequence[float] | None
+) -> tuple[FoldModels, Inputs]:
+    """A model and an image for each row, from the explained images or from `result.images`."""
+
+    def opened(folds: Tensor | None) -> tuple[FoldModels, Inputs]:
+        if folds is not None:
+            return models_and_inputs(model, images, pixel_range, of_image=folds.numpy() - 1)
+        one = as_model(model)
+        inputs = as_inputs(images, one, pixel_range)
+        return FoldModels.single(one, len(inputs)), inputs
+
+    models, inputs = opened(result.folds)
+    indices = result.image_indices
+    if len(inputs) == len(indices) or len(inputs) != len(indices.unique()):
+        return models, inputs
+    if result.folds is not None:
+        models, inputs = opened(
+            result.folds.new_zeros(len(inputs)).scatter(0, indices, result.folds)
+        )
+    return models_of_rows(models, indices), RepeatedInputs(inputs, indices)
 
 
 @torch.inference_mode(False)
@@ -141,8 +168,16 @@ def measure(
     rules = protocol_named(protocol)
     models, model = model, model.models[0] if isinstance(model, FoldModels) else model
     inputs = as_inputs(images, check_model(model))
+    targets = as_targets(maps.targets, len(inputs), model.classes, model.device)
+    sources: list[Source] = []
+    if masks is not None or "masks" in judge.requires:
+        sources = sources_by_class(inputs, model)
+    if targets is None and any(source.masked_classes is not None for source in sources):
+        scores = class_scores(models, inputs, batch_size=batch_size, seed=seed)
+        task = models.task_on() if isinstance(models, FoldModels) else model.task
+        targets = task.default_class(scores).to(model.device)
     if masks is None and "masks" in judge.requires:
-        masks = true_masks(inputs.sources(), missing_as_empty=judge.skips_empty_masks)
+        masks = _own_masks(sources, targets, judge.skips_empty_masks)
     offered = {"masks": masks, "explainer": maps.explainer}
     require(name, judge, model, {need for need, given in offered.items() if given is not None})
     if maps.explainer is not None and not maps.explainer.map_domain.is_input_grid:
@@ -152,14 +187,15 @@ def measure(
         )
     shape = (len(inputs), *model.input_shape[1:])
     all_raw = as_maps(maps.raw, shape, "Maps")
-    targets = as_targets(maps.targets, len(inputs), model.classes, model.device)
     batches = PluginBatches(targets, check_seed(seed), inputs.device, run_model=run)
     pixels: Inputs | Tensor = inputs
     if maps.result is not None:
         pixels = inputs.read_all()  # no more than the result holds
         _check_same_images(maps.result, pixels)
         _check_same_model(maps.result, models, batch_size)
-    all_masks = None if masks is None else _prepared_masks(masks, inputs, maps.result, model)
+    all_masks = (
+        None if masks is None else _prepared_masks(masks, sources, targets, maps.result, model)
+    )
 
     def measure_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
         scorer = rules.scorer(ready)
@@ -192,18 +228,37 @@ def measure(
     return Measurement(values, joined.get("curves"))
 
 
+def _own_masks(sources: list[Source], targets: Tensor | None, may_lack: bool) -> Tensor | None:
+    own = sources if targets is None else of_classes(sources, targets)
+    masks = true_masks(own, missing_as_empty=may_lack)
+    if masks is None and own != sources and true_masks(sources, may_lack) is not None:
+        raise NotApplicable(_ONE_MASK)
+    return masks
+
+
 def _prepared_masks(
-    masks: Any, inputs: Inputs, result: Explanation | None, model: Architecture
+    masks: Any,
+    sources: list[Source],
+    targets: Tensor | None,
+    result: Explanation | None,
+    model: Architecture,
 ) -> Tensor:
     """(B, *S) bool at the size of the model's input."""
     size = model.input_shape[1:]
     if isinstance(masks, Tensor) and masks.dtype == torch.bool and masks.shape[1:] == size:
-        return torch.as_tensor(as_maps(masks, (len(inputs), *size), "Masks"))
-    sources = inputs.sources()
+        return torch.as_tensor(as_maps(masks, (len(sources), *size), "Masks"))
     if result is not None and result.sources and not any(source.read for source in sources):
         sources = list(result.sources)  # it knows the files that these tensors were made from
-    prepared = []
-    for mask, source in zip(masks_for(masks, sources, model.num_axes), sources, strict=True):
+    given, prepared = masks_for(masks, sources, model.num_axes), []
+    if targets is not None:
+        if isinstance(masks, str | os.PathLike) and Path(masks).expanduser().is_dir():
+            counts = list(map(Source.has_mask_of, sources, targets.tolist()))
+            if not any(counts):
+                raise NotApplicable(_ONE_MASK)
+            empty = torch.zeros(size, dtype=torch.bool, device="cpu")
+            given = [mask if own else empty for mask, own in zip(given, counts, strict=True)]
+        sources = of_classes(sources, targets)
+    for mask, source in zip(given, sources, strict=True):
         if mask is None:
             prepared.append(source.prepared_mask())
         else:

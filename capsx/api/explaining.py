@@ -1,7 +1,7 @@
 """Running an explainer."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,12 @@ from torch import Tensor
 
 from capsx import registry
 from capsx.api.borrowing import LentMaps, loans_among
+from capsx.api.class_rows import models_of_rows, sources_by_class
 from capsx.api.fold_models import FoldModels
 from capsx.api.held_out import Models, models_and_inputs
 from capsx.api.inputs import Images
 from capsx.api.marking import SeenMarker, is_unfinished
-from capsx.api.passes import BATCH_SIZE, stream
+from capsx.api.passes import BATCH_SIZE, class_scores, stream
 from capsx.api.plugin_batches import PluginBatches, rows_of
 from capsx.api.plugin_calls import FiniteChecks, checked_output, require, resolve
 from capsx.core import (
@@ -27,10 +28,12 @@ from capsx.core import (
     ImageBatch,
     NotApplicable,
 )
+from capsx.core.batch import pick
 from capsx.core.domains import Domain
 from capsx.core.heatmaps import heatmap, is_constant
 from capsx.core.options import parameters_of
 from capsx.core.seeds import check_seed
+from capsx.core.source import Source
 from capsx.data.folders.file_finding import FileFinder
 from capsx.data.tensors import Targets, as_targets
 from capsx.drawing.words import counted, listed
@@ -64,7 +67,9 @@ def explain(
             (B, C, L) and volumes (B, C, D, H, W), of any finite values.
         method: a registered name, perhaps with options, or an Explainer. `auto` picks one for the
             model; the result's `method` then names it, and its `details` say why.
-        target: None for the predicted class; else an index, a class name, or one per image.
+        target: None for the predicted class; else an index, a class name, or one per image. With
+            several labels, None gives the class that is furthest above its threshold, and the
+            result's `per_class` has a map for each predicted class.
         check: give each map the shift test, which adds 21 passes an image, and fill in the result's
             `passed` and `p_values`. A pass says that the map's top pixels matter more than others
             of their shape. It does not say that the map is complete, or the model right.
@@ -95,7 +100,6 @@ def explain(
     model = models.models[0]
     require(name, explainer, model, set())
     details: dict[str, Any] = {}
-    stand_ins: dict[int, str] = {}
     check_seed(seed)
     if isinstance(explainer, Chooser):
         chooser = name.partition(":")[0]
@@ -112,68 +116,139 @@ def explain(
                 f"{name} is not applicable out of fold, since a fold was trained on the images "
                 "that the others would lend. Give one fold's model, with images that it held out."
             )
-        loans = loans_among(model, inputs, pixels, targets, seed, batch_size)
-        targets = torch.tensor(loans.targets, device=model.device)
+        lent, wanted = torch.arange(len(pixels), device="cpu"), targets
+        if wanted is None:
+            scores = class_scores(model, pixels, batch_size=batch_size, seed=seed)
+            lent, wanted = model.task.explained_classes(scores).nonzero().T
+            if len(lent) == len(pixels):
+                targets = wanted.to(model.device)
+        loans = loans_among(model, inputs, pixels, lent, wanted, seed)
         explainer = LentMaps(loans, model, partial(explain, method=explainer.borrows_from))
-    batches = PluginBatches(targets, seed, pixels.device, explainer.first_pass)
+    job = _Job(explainer, name, details, check, seed, batch_size)
+    sources = [
+        replace(source, preprocessing=source.preprocessing or model.preprocessing)
+        for source in sources_by_class(inputs, model)
+    ]
+    found = job.rows(models, pixels, targets)
+    result = job.result(models, pixels, sources, found)
+    if target is None and found.tensors["other_classes"].any():
+        result._per_class = _with_other_classes(job, models, result, found)
+    return result
 
-    def explain_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
-        def attribute(batch: Batch, checks: FiniteChecks) -> dict[str, Tensor]:
-            found = {"targets": batch.targets, "scores": batch.target_scores}
-            attribution = _checked_attribution(explainer, ready, batch, checks)
-            details.update(attribution.details)
-            for row, stand_in in attribution.stand_ins.items():
-                stand_ins[int(given.indices[row])] = stand_in
-            found["raw"] = attribution.raw
-            found |= {_PANEL + title: panel for title, panel in attribution.panels.items()}
-            return found | {_EXTRA + title: extra for title, extra in attribution.extras.items()}
 
-        return batches.call(ready, given, attribute)
+@dataclass
+class _Rows:
+    """What is found for each map."""
 
-    joined = stream(
-        models,
-        pixels,
-        explain_batch,
-        title="Explaining",
-        batch_size=batch_size,
-        seed=seed,
-        gradients=True,
-        device=pixels.device,
+    tensors: dict[str, Tensor]
+    stand_ins: dict[int, str]
+
+
+@dataclass
+class _Job:
+    """An explainer, with the settings of one call."""
+
+    explainer: Explainer
+    name: str
+    details: dict[str, Any]
+    check: bool
+    seed: int
+    batch_size: int
+
+    def rows(self, models: FoldModels, pixels: Tensor, targets: Tensor | None) -> _Rows:
+        explainer, seed, batch_size = self.explainer, self.seed, self.batch_size
+        batches = PluginBatches(targets, seed, pixels.device, explainer.first_pass)
+        stand_ins: dict[int, str] = {}
+
+        def explain_batch(ready: Architecture, given: ImageBatch) -> dict[str, Tensor]:
+            def attribute(batch: Batch, checks: FiniteChecks) -> dict[str, Tensor]:
+                predicted = ready.task.predicted_classes(batch.scores)
+                found = {
+                    "targets": batch.targets,
+                    "scores": batch.target_scores,
+                    "none_predicted": ~predicted.any(dim=1),
+                    "other_classes": predicted.scatter(1, batch.targets[:, None], False),
+                }
+                if (thresholds := ready.task.class_thresholds(batch.scores)) is not None:
+                    found["thresholds"] = pick(thresholds, batch.targets)
+                attribution = _checked_attribution(explainer, ready, batch, checks)
+                self.details.update(attribution.details)
+                for row, stand_in in attribution.stand_ins.items():
+                    stand_ins[int(given.indices[row])] = stand_in
+                found["raw"] = attribution.raw
+                found |= {_PANEL + title: panel for title, panel in attribution.panels.items()}
+                return found | {_EXTRA + title: each for title, each in attribution.extras.items()}
+
+            return batches.call(ready, given, attribute)
+
+        joined = stream(
+            models,
+            pixels,
+            explain_batch,
+            title="Explaining",
+            batch_size=batch_size,
+            seed=seed,
+            gradients=True,
+            device=pixels.device,
+        )
+        if self.check:
+            joined |= _verdicts(models, pixels, joined, explainer.map_domain, seed, batch_size)
+        return _Rows(joined, stand_ins)
+
+    def result(
+        self, models: FoldModels, pixels: Tensor, sources: Sequence[Source], found: _Rows
+    ) -> Explanation:
+        model, joined, details = models.models[0], found.tensors, dict(self.details)
+        maps = heatmap(joined["raw"])
+        if found.stand_ins:
+            others = listed(dict.fromkeys(found.stand_ins.values()))
+            details["stand-ins"] = f"{others}, for {counted(len(found.stand_ins), 'blank map')}"
+        return Explanation(
+            maps=maps,
+            raw=joined["raw"],
+            targets=joined["targets"],
+            scores=joined["scores"],
+            degenerate=is_constant(maps),
+            images=pixels,
+            method=self.name,
+            classes=list(model.classes),
+            explainer=self.explainer,
+            seed=self.seed,
+            panels=_under(_PANEL, joined),
+            extras=_under(_EXTRA, joined),
+            details=details,
+            stand_ins=found.stand_ins,
+            p_values=joined.get("p_values"),
+            passed=joined.get("passed"),
+            sources=sources,
+            unfinished=is_unfinished(model),
+            mark_seen=SeenMarker(models),
+            scored_by=models.scored_by,
+            folds=models.numbers,
+            sample_rate=model.preprocessing.sample_rate,
+            thresholds=joined.get("thresholds"),
+            none_predicted=joined["none_predicted"],
+        )
+
+
+def _with_other_classes(
+    job: _Job, models: FoldModels, result: Explanation, first: _Rows
+) -> Explanation:
+    """The result's rows, and one more for each other class that is predicted in an image."""
+    model, pixels = models.models[0], result.images
+    again, classes = first.tensors["other_classes"].cpu().nonzero().T
+    more = job.rows(models_of_rows(models, again), pixels[again.tolist()], classes.to(model.device))
+    images = torch.cat([result.image_indices, again])
+    order = (images * model.num_classes + torch.cat([result.targets.cpu(), classes])).argsort()
+    images, rows = images[order], order.tolist()
+    stand_ins = first.stand_ins | {len(pixels) + row: by for row, by in more.stand_ins.items()}
+    found = _Rows(
+        {name: torch.cat([own, more.tensors[name]])[rows] for name, own in first.tensors.items()},
+        {place: stand_ins[row] for place, row in enumerate(rows) if row in stand_ins},
     )
-    maps = heatmap(joined["raw"])
-    if stand_ins:
-        others = listed(dict.fromkeys(stand_ins.values()))
-        details["stand-ins"] = f"{others}, for {counted(len(stand_ins), 'blank map')}"
-    verdicts = (
-        _verdicts(models, pixels, joined, explainer.map_domain, seed, batch_size) if check else {}
-    )
-    return Explanation(
-        maps=maps,
-        raw=joined["raw"],
-        targets=joined["targets"],
-        scores=joined["scores"],
-        degenerate=is_constant(maps),
-        images=pixels,
-        method=name,
-        classes=list(model.classes),
-        explainer=explainer,
-        seed=seed,
-        panels=_under(_PANEL, joined),
-        extras=_under(_EXTRA, joined),
-        details=details,
-        stand_ins=stand_ins,
-        p_values=verdicts.get("p_values"),
-        passed=verdicts.get("passed"),
-        sources=[
-            replace(source, preprocessing=source.preprocessing or model.preprocessing)
-            for source in inputs.sources()
-        ],
-        unfinished=is_unfinished(model),
-        mark_seen=SeenMarker(models),
-        scored_by=models.scored_by,
-        folds=models.numbers,
-        sample_rate=model.preprocessing.sample_rate,
-    )
+    sources = [result.sources[image] for image in images.tolist()]
+    per_class = job.result(models_of_rows(models, images), pixels[images.tolist()], sources, found)
+    return replace(per_class, _image_indices=images)
 
 
 def _verdicts(

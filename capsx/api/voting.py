@@ -11,7 +11,7 @@ from capsx.api.explaining import explain
 from capsx.api.held_out import Models, models_and_inputs
 from capsx.api.inputs import Images
 from capsx.api.plugin_calls import require
-from capsx.core import ANY_AXES, Architecture, Attribution, Batch, Explainer, Trace
+from capsx.core import ANY_AXES, Architecture, Attribution, Batch, Explainer, Explanation, Trace
 from capsx.core.batch import pick
 from capsx.data.folders.file_finding import FileFinder
 from capsx.data.tensors import Targets
@@ -34,6 +34,14 @@ class Voters:
     classes: Sequence[str]
     #: Whether the routing was `held`, and the `reason`. If not, the terms are only gradient × pose.
     details: dict[str, str | bool | float] = field(default_factory=dict)
+    #: (B,), the place of each row's image among those that were given.
+    image_indices: Tensor | None = None
+    _per_class: "Voters | None" = None
+
+    @property
+    def per_class(self) -> "Voters":
+        """A row for each image and predicted class, as in `Explanation.per_class`."""
+        return self._per_class or self
 
     def plot(self, index: int = 0) -> "Figure":
         """One image, beside a grid of terms for each capsule type."""
@@ -69,7 +77,8 @@ def voters(model: Models, images: Images, target: Targets = None) -> Voters:
     Args:
         model: from `build`, `load` or `wrap`; or a set of folds, for images that they were made of.
         images: as for `explain`.
-        target: as for `explain`.
+        target: as for `explain`. With several labels, the default is the class that is furthest
+            above its threshold.
 
     Returns:
         A term for each capsule type and cell of the grid.
@@ -89,5 +98,17 @@ def voters(model: Models, images: Images, target: Targets = None) -> Voters:
     models, inputs = models_and_inputs(model, images, finder=FileFinder(limited=True))
     require("voters", explainer, models.models[0], set())
     found = explain(models, inputs, explainer, target)  # type: ignore[arg-type]
-    terms = found.extras["terms"]
-    return Voters(terms, found.targets, found.scores, found.images, found.classes, found.details)
+    return _voters_of(found)
+
+
+def _voters_of(found: Explanation) -> Voters:
+    return Voters(
+        found.extras["terms"],
+        found.targets,
+        found.scores,
+        found.images,
+        found.classes,
+        found.details,
+        found.image_indices,
+        None if found.per_class is found else _voters_of(found.per_class),
+    )

@@ -29,7 +29,7 @@ def explain(
         list[str] | None, Option(help="As caps-cam:top_z=4; repeat for more. [default: auto]")
     ] = None,
     target: Annotated[
-        str | None, Option(help="A class name or number. [default: the predicted class]")
+        str | None, Option(help="A class name or number. [default: each predicted class]")
     ] = None,
     check: Annotated[
         bool, Option(help="Test whether each map's top pixels matter; 21 more passes an image.")
@@ -52,6 +52,7 @@ def explain(
     device: options.Device = "auto",
     seed: options.Seed = 0,
     pixel_range: options.PixelRange = None,
+    task: options.TaskName = None,
 ) -> None:
     """Draw heatmaps for images, signals or volumes, from files or from a data set."""
     from capsx.api.figures.file_explaining import explain_files
@@ -69,7 +70,15 @@ def explain(
         indices = _indices(index or [], images or [])
         reading = {"root": data_root, "pixel_range": scale, "labelled": labelled, "masks": masks}
         opened, data = open_for_command(
-            model, weights, device, dataset, invert, split=split, whole_split=True, **reading
+            model,
+            weights,
+            device,
+            dataset,
+            invert,
+            split=split,
+            whole_split=True,
+            task=task,
+            **reading,
         )
         given, scale = chosen_images(data, indices), None
     elif index or split:
@@ -77,10 +86,10 @@ def explain(
     elif masks:
         raise CapsxError("--masks goes with a data set. Give --dataset FOLDER --unlabelled too.")
     elif images and name_signals(images):
-        opened, given = load_model(model, weights, device), images
+        opened, given = load_model(model, weights, device, task=task), images
     elif images:
         given = FileFinder(out, limited=True).find_all(images)
-        opened = load_model_for(given, model, weights, device, scale, invert)
+        opened = load_model_for(given, model, weights, device, scale, invert, task=task)
     else:
         raise CapsxError("Give image files or folders, or --dataset with --index.")
     methods = method or ["auto"]

@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from capsx.core.explainer import Explainer
-from capsx.core.source import Source, true_masks
+from capsx.core.source import Source, of_classes, true_masks
 
 if TYPE_CHECKING:
     from matplotlib.colors import Colormap
@@ -48,11 +49,33 @@ class Explanation:
     #: (B,) on the CPU, the fold that held each image out, from 1; None unless explained out of fold.
     folds: Tensor | None = None
     sample_rate: float | None = None  #: of signals, in hertz, if the model or the data know it
+    #: (B,), the score that each target must reach to be predicted; None where classes compete.
+    thresholds: Tensor | None = None
+    #: (B,) bool: no class's score reaches its threshold in this image. With one label it never is.
+    none_predicted: Tensor | None = None
+    _image_indices: Tensor | None = None
+    _per_class: "Explanation | None" = None
 
     def __post_init__(self) -> None:
         rates = {getattr(each.preprocessing, "sample_rate", None) for each in self.sources}
         if self.sample_rate is None and len(rates) == 1:
             self.sample_rate = rates.pop()
+
+    @property
+    def per_class(self) -> "Explanation":
+        """A row for each image and predicted class, in the order of images and then of classes.
+
+        An image with no predicted class keeps the map of the one nearest to its threshold. With
+        one label for each image, or with a named target, the rows are this result's own.
+        """
+        return self._per_class or self
+
+    @property
+    def image_indices(self) -> Tensor:
+        """(B,) on the CPU, the place of each row's image among those that were explained."""
+        if self._image_indices is None:
+            return torch.arange(len(self.maps), device="cpu")
+        return self._image_indices
 
     @property
     def times(self) -> Tensor | None:
@@ -88,8 +111,8 @@ class Explanation:
 
     @cached_property
     def masks(self) -> Tensor | None:
-        """(B, *S) true masks at the inputs' size; None unless every image has one."""
-        masks = true_masks(self.sources)
+        """(B, *S) true masks of the targets, at the inputs' size; None unless every row has one."""
+        masks = true_masks(of_classes(self.sources, self.targets))
         return None if masks is None else masks.to(self.maps.device)
 
     def plot(
@@ -104,7 +127,8 @@ class Explanation:
         """The first `limit` images at their files' own size, each beside its heatmap and panels.
 
         A signal or its spectrum has its relevance beneath, and a volume is cut in three slices
-        through its map's peak. A map that was checked has its verdict under it.
+        through its map's peak. A map that was checked has its verdict under it. The maps of an
+        image's several predicted classes are side by side.
 
         Args:
             limit: the most images to draw.

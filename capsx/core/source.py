@@ -1,7 +1,8 @@
 """Where an explained image came from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,6 +25,20 @@ class Source:
     #: The millimetres that a scan spans along each axis, which resizing does not change. Its axes
     #: run to the patient's right, to the front and up.
     extent: tuple[float, ...] | None = None
+    #: The classes that the one true mask stands for. None for all, as with one label.
+    masked_classes: frozenset[int] | None = None
+    read_class_mask: Callable[[int], Tensor | None] | None = None  #: for any other class
+
+    def has_mask_of(self, target: int) -> bool:
+        """Whether a mask of the whole image says where this class is."""
+        return self.masked_classes is None or target in self.masked_classes
+
+    def of_class(self, target: int) -> "Source":
+        """The source with the true mask of one class."""
+        if self.has_mask_of(target):
+            return self
+        read = self.read_class_mask
+        return replace(self, read_mask=partial(read, target) if read else None)
 
     def spacing(self, size: Sequence[int]) -> tuple[float, ...] | None:
         """The millimetres between a scan's voxels, once it has this size."""
@@ -37,6 +52,11 @@ class Source:
         if mask is None or self.preprocessing is None:
             return None
         return self.preprocessing.reframe_mask(mask)
+
+
+def of_classes(sources: Sequence[Source], targets: Tensor) -> list[Source]:
+    """Each source with the mask of its row's target."""
+    return [source.of_class(each) for source, each in zip(sources, targets.tolist(), strict=False)]
 
 
 def true_masks(sources: Sequence[Source], missing_as_empty: bool = False) -> Tensor | None:

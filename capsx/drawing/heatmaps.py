@@ -48,6 +48,8 @@ class MapColumn:
     values: Tensor  #: signed (B, *S) maps to lay over the images, or (B, C, *S) pictures
     signed: bool = False
     captions: Sequence[Caption] = ()  #: one under each map, or none
+    #: What each map is laid over, if not its row's picture. None leaves the cell empty.
+    pictures: Sequence[Picture | None] = ()
 
     def holds_maps(self, num_axes: int) -> bool:
         return self.values.ndim == 1 + num_axes
@@ -94,10 +96,13 @@ def pictures_figure(
         grid.title_row(row, title)
         show_picture(grid.cell(row, 0), picture)
         for place, column in enumerate(columns, start=1):
+            beneath = column.pictures[row] if column.pictures else picture
+            if beneath is None:
+                continue
             if not column.holds_maps(num_axes):
                 show_image(grid.cell(row, place), column.values[row])
             else:
-                show_map(grid.cell(row, place), picture, column.values[row], column.signed, style)
+                show_map(grid.cell(row, place), beneath, column.values[row], column.signed, style)
             if column.captions:
                 add_caption(grid, row, place, column.captions[row])
     for place, signed in enumerate(scales):
@@ -149,7 +154,8 @@ def add_footnote(grid: PictureGrid, note: str, inches_up: float) -> None:
 
 
 def folded(small_print: str, inches: float) -> str:
-    return textwrap.fill(small_print, int(_LETTERS_PER_INCH * inches))
+    width = int(_LETTERS_PER_INCH * inches)
+    return "\n".join(textwrap.fill(line, width) for line in small_print.splitlines())
 
 
 def height_of(small_print: str) -> float:

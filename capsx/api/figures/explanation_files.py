@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 
 from capsx.api.figures import verdicts
 from capsx.api.figures.cells import figure_of_cells
+from capsx.api.figures.map_columns import are_side_by_side, columns_of, rows_of_image
 from capsx.api.figures.originals import picture_of
 from capsx.core import CapsxError, CapsxWarning, Explanation, input_noun
 from capsx.core.options import Spec, in_range
@@ -54,17 +56,34 @@ class _Sheet:
 
     def figure(self, rows: Sequence[int], with_panels: bool = True) -> Figure:
         titles, inputs = [self._titles[row] for row in rows], self._results[0].images
+        maps = columns_of(self._results, rows)
+        panels = [column.result.panels if with_panels else {} for column in maps]
+        pixels_each = MOST_PIXELS / (len(rows) * (len(maps) + sum(map(len, panels)) + 1))
+
+        @cache
+        def whole(place: int) -> Picture:
+            return self._picture(rows[place], self.sources[rows[place]], pixels_each)
+
+        def picture_for(place: int, target: int) -> Picture:
+            source = self.sources[rows[place]]
+            if source.has_mask_of(target):
+                return whole(place)
+            return self._picture(rows[place], source.of_class(target), pixels_each)
+
         if inputs.ndim != 4:
-            drawn = [picture_of(inputs[row], self.sources[row], self._masks[row]) for row in rows]
-            return figure_of_cells(self._results, rows, drawn, titles, self._style, with_panels)
+            return figure_of_cells(maps, picture_for, titles, self._style, with_panels)
         columns: list[MapColumn] = []
-        for result in self._results:
-            raw, captions = result.raw[list(rows)], verdicts.captions(result, rows)
-            columns.append(MapColumn(result.method, raw, result.explainer.signed, captions))
-            panels = result.panels if with_panels else {}
-            columns += [MapColumn(title, panel[list(rows)]) for title, panel in panels.items()]
-        pixels_each = MOST_PIXELS / (len(rows) * (len(columns) + 1))
-        pictures = [self._picture(row, pixels_each) for row in rows]
+        for column, own_panels in zip(maps, panels, strict=True):
+            result, filled = column.result, [row or 0 for row in column.rows]
+            beneath = [
+                None if row is None else picture_for(place, int(result.targets[row]))
+                for place, row in enumerate(column.rows)
+            ]
+            raw, signed = result.raw[filled], result.explainer.signed
+            columns.append(MapColumn(result.method, raw, signed, column.captions(), beneath))
+            for title, panel in own_panels.items():
+                columns.append(MapColumn(title, panel[filled], pictures=beneath))
+        pictures = [whole(place) for place in range(len(rows))]
         return pictures_figure(
             pictures, titles, columns, self._style, verdicts.meaning(self._results)
         )
@@ -75,8 +94,19 @@ class _Sheet:
         name = stem_of(Path(source.file)) if source.file else _name(source) or self.noun
         return f"{row + 1:0{len(str(len(self.sources)))}}-" + re.sub(r"[^\w .-]", "_", name)[:60]
 
-    def _picture(self, row: int, most_pixels: float) -> Picture:
-        picture = picture_of(self._results[0].images[row], self.sources[row], self._masks[row])
+    def stems_of_maps(self, result: Explanation, row: int) -> Iterator[tuple[str, int]]:
+        """For each of an image's rows in `result.per_class`, the stem of its files and that row."""
+        for own in rows_of_image(result, row):
+            ending = ""
+            if result.per_class is not result:
+                target = int(result.per_class.targets[own])
+                ending = f"-{target}-" + re.sub(r"[^\w.-]", "_", result.classes[target])[:40]
+            yield self.stem(row) + ending, own
+
+    def _picture(self, row: int, source: Source, most_pixels: float) -> Picture:
+        picture = picture_of(self._results[0].images[row], source, self._masks[row])
+        if picture.pixels.ndim != 3:
+            return picture
         short, long = sorted(picture.pixels.shape[1:])
         return picture.within(min(LONGEST_SIDE, int(math.sqrt(most_pixels * long / short))))
 
@@ -124,7 +154,10 @@ def write_explanations(
     masks: Any = None,
     voters_figure: Callable[[int], Figure] | None = None,
 ) -> str:
-    """`results` are named as in maps.npz. Returns the overview's file name."""
+    """`results` are named as in maps.npz, and `voters_figure` takes a row of their `per_class`.
+
+    Returns the overview's file name.
+    """
     if form not in FORMATS:
         raise CapsxError(f"format= must be one of {', '.join(FORMATS)}, but got {form!r}.")
     sheet = _Sheet(list(results.values()), style, masks)
@@ -135,7 +168,7 @@ def write_explanations(
         write_file(staging / "maps.npz", buffer.getvalue())
         for stem, content in _scan_maps(sheet, list(results.values())):
             write_file(staging / _free_name(folder, stem, "nii.gz"), content)
-        for stem, figure in _figures(sheet, voters_figure):
+        for stem, figure in _figures(sheet, next(iter(results.values())), voters_figure):
             name = _free_name(folder, stem, form)
             save_figure(figure, staging / name)
             free_if_large(figure)
@@ -148,32 +181,46 @@ def _scan_maps(sheet: _Sheet, results: Sequence[Explanation]) -> Iterator[tuple[
         if source.extent is None or source.file is None:
             continue
         for number, result in enumerate(results, start=1):
-            shown = scaled_map(result.raw[row], result.explainer.signed)
             method = re.sub(r"[^\w.-]", "_", Spec.name_in(result.method))[:40]
             ending = method if len(results) == 1 else f"{number}-{method}"
             try:
-                yield f"{sheet.stem(row)}-{ending}", map_as_nifti(shown, source.file)
+                for stem, own in sheet.stems_of_maps(result, row):
+                    shown = scaled_map(result.per_class.raw[own], result.explainer.signed)
+                    yield f"{stem}-{ending}", map_as_nifti(shown, source.file)
             except CapsxError as error:  # the figures and maps.npz are still of use
                 message = f"The map of {_name(source)} is not saved as NIfTI. {error}"
                 warnings.warn(message, CapsxWarning, stacklevel=1)
 
 
 def _figures(
-    sheet: _Sheet, voters_figure: Callable[[int], Figure] | None
+    sheet: _Sheet, first: Explanation, voters_figure: Callable[[int], Figure] | None
 ) -> Iterator[tuple[str, Figure]]:
     """Each figure with the stem of its file. The overview comes last."""
     count = len(sheet.sources)
     with progress_bar("Drawing", count) as update:
         for row in range(count):
-            stem = sheet.stem(row)
-            yield stem, sheet.figure([row])
+            yield sheet.stem(row), sheet.figure([row])
             if voters_figure:
-                yield f"{stem}-voters", voters_figure(row)
+                for stem, own in sheet.stems_of_maps(first, row):
+                    yield f"{stem}-voters", voters_figure(own)
             update(row + 1)
     yield "overview", sheet.figure(range(min(count, sheet.overview_rows)), with_panels=False)
 
 
 def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
+    arrays = _arrays_of_rows(results)
+    first = next(iter(results.values()))
+    # These are there whenever an image could have several classes, and not only if one has.
+    if first.thresholds is not None:
+        per_class = _arrays_of_rows({name: result.per_class for name, result in results.items()})
+        per_class["image_indices"] = first.per_class.image_indices.numpy()
+        arrays |= {f"per_class/{key}": values for key, values in per_class.items()}
+        if first.none_predicted is not None:
+            arrays["none_predicted"] = first.none_predicted.cpu().numpy()
+    return arrays
+
+
+def _arrays_of_rows(results: dict[str, Explanation]) -> dict[str, Any]:
     first = next(iter(results.values()))
     sources = _sources(first)
     facts = {
@@ -187,6 +234,8 @@ def _arrays(results: dict[str, Explanation]) -> dict[str, Any]:
         facts["labels"] = np.array([source.label for source in sources], dtype=str)
     if first.seen is not None:
         facts["seen"] = first.seen.cpu().numpy()
+    if first.thresholds is not None:
+        facts["thresholds"] = first.thresholds.cpu().numpy()
     if first.scored_by:
         facts["scored_by"] = np.array(first.scored_by, dtype=str)
     if first.sample_rate:
@@ -238,16 +287,20 @@ def _titles(results: Sequence[Explanation]) -> list[str]:
     titles = []
     for row, (source, target) in enumerate(zip(_sources(result), targets, strict=True)):
         name = _name(source) if can_draw(_name(source)) else f"{noun_of(result)} {row + 1}"
-        label = "" if source.label is None else f"true {drawn.get(source.label, source.label)}"
+        label = "" if source.label is None else f"true {_drawn_label(source.label, drawn)}"
+        none = result.none_predicted is not None and result.none_predicted[row]
         seen = "seen in training" if result.seen is not None and result.seen[row] else ""
         unfinished = "unfinished model" if result.unfinished else ""
         used = [each.stand_ins[row] for each in results if row in each.stand_ins]
+        if are_side_by_side(results):  # then each map's caption has these
+            target, used = "", []
         stand_ins = [f"map by {Spec.name_in(method)}" for method in used]
         scored_by = result.scored_by[row] if result.scored_by else ""
         lines = [
             name,
             window_of(result, row),
             label,
+            "no class predicted" if none else "",
             target,
             scored_by,
             *stand_ins,
@@ -256,6 +309,12 @@ def _titles(results: Sequence[Explanation]) -> list[str]:
         ]
         titles.append("\n".join(filter(None, lines)))
     return titles
+
+
+def _drawn_label(label: str, drawn: dict[str, str]) -> str:
+    """Each of several classes gets a line."""
+    names = [label] if label in drawn else label.split(" + ")
+    return "\n+ ".join(drawn.get(name, name) for name in names)
 
 
 def _free_name(folder: OutputFolder, stem: str, form: str) -> str:
