@@ -10,6 +10,7 @@ from capsx.api.figures.file_explaining import explain_files
 from capsx.api.fold_models import FoldModels
 from capsx.core import Architecture, ArrayDataset, Multilabel, NotApplicable, Trace
 from capsx.data.matching import for_model
+from capsx.plugins.datasets.known_evidence import Planted
 from capsx.toolkit import class_mask
 
 CLASSES = ["left", "middle", "right"]
@@ -78,14 +79,9 @@ def test_each_fold_predicts_by_its_own_thresholds():
 
 def test_another_class_of_the_image_does_not_count_against_a_map():
     model, image, wrong = Spots(), inputs()[:1], spots((24, 24))[2:].float()
-    alone = image * ~spots((24, 24))[2]
-    for metric in ("shift-test", "average-drop"):
-        for protocol in ("default", "paper"):
-            values = [
-                capsx.evaluate(model, each, wrong, metric, protocol, target=0)
-                for each in (image, alone)
-            ]
-            assert float(values[0]) == pytest.approx(float(values[1]), abs=0.02)
+    own = spots((24, 24))[:1].float()
+    for protocol in ("default", "paper"):  # a softmax would rise as the other class is hidden
+        assert capsx.evaluate(model, image, own, "average-increase", protocol, target=0) == 0
     assert capsx.evaluate(model, image, wrong, "shift-test", target=0) <= 0
 
 
@@ -143,16 +139,27 @@ def test_planted_markers_have_masks_that_follow_the_models_order_of_classes():
     assert rows.masks.sum(dim=(1, 2)).tolist() == [36] * 8
 
 
-def test_each_map_of_a_trained_network_peaks_on_its_own_marker():
-    train, test = (
-        capsx.dataset("planted:several=2", split=split, count=count)
-        for split, count in (("train", 440), ("test", 18))
-    )
-    model = capsx.build("dr", (1, 28, 28), 4, seed=0, channels=16, types=2)
-    capsx.train(model, train, epochs=6, batch_size=16, lr=3e-3)
-    rows = capsx.explain(model, test).per_class
-    hits = capsx.evaluate(model, test, rows, "localisation", peak=True)
-    assert hits.nansum() >= 0.75 * 2 * len(test)
+class Templates(Architecture):
+    """Each class's score is the best match of its marker anywhere in the image."""
+
+    def __init__(self, data):
+        super().__init__((1, 28, 28), 4)
+        self.classes, self.task = data.classes, Multilabel(torch.full((4,), 0.95))
+        patterns = torch.stack(data._patterns).float()[:, None]
+        self.kernels = torch.nn.Parameter((2 * patterns - 1) / 36)
+
+    def trace(self, images, frozen=False):
+        return Trace(torch.nn.functional.conv2d(2 * images - 1, self.kernels).amax(dim=(2, 3)))
+
+
+def test_each_classes_map_peaks_on_its_own_marker():
+    data = capsx.dataset("planted:several=2", split="test", count=18)
+    model = Templates(Planted(count=1))
+    rows = capsx.explain(model, data, "saliency").per_class
+    assert pairs_of(rows) == [tuple(pair) for pair in data.labels.nonzero().tolist()]
+    assert capsx.evaluate(model, data, rows, "localisation", peak=True).eq(1).all()
+    swapped = rows.masks.view(18, 2, 28, 28).flip(1).flatten(0, 1)
+    assert not capsx.evaluate(model, data, rows, "localisation", masks=swapped, peak=True).any()
 
 
 @pytest.mark.parametrize("size", [(24, 24), (24,), (8, 8, 24)])
