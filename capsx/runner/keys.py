@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from capsx import registry
-from capsx.core import Architecture, Dataset
+from capsx.core import Architecture, Dataset, Task
 from capsx.core.options import Spec
+from capsx.core.tasks.single_label import MULTICLASS
 from capsx.data.masks.prepared import prepared_mask
 from capsx.runner.source_code import source_digests
 from capsx.runtime.tensor_files import checksum
@@ -75,7 +76,13 @@ def model_key(model: Architecture) -> str:
         model.preprocessing,
         model.centres,
         sorted(model.capabilities),
+        *stated_task(model.task).items(),
     )
+
+
+def stated_task(task: Task) -> dict[str, Any]:
+    """As a run folder records it, with any thresholds. The default task needs no record."""
+    return {} if task == MULTICLASS else task.stored()
 
 
 def data_key(data: Dataset) -> str:

@@ -34,6 +34,11 @@ class Multilabel(Task):
         "mean_sensitivity",
         "mean_specificity",
     )
+    scoring_note: ClassVar[str] = (
+        "Maps are scored class by class: an image counts as correctly classified for each class "
+        "that it has and that is predicted, whatever is said of the others. All the maps of an "
+        "image count as one unit in an interval."
+    )
     accuracy_note: ClassVar[str] = (
         "An image counts as right if all its known labels are, and the balanced accuracy is the "
         "classes' mean of (sensitivity + specificity) / 2."

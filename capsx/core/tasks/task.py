@@ -43,6 +43,8 @@ class Task(ABC):
     figure_names: ClassVar[tuple[str, ...]] = ()
     #: What the two accuracies mean, in a sentence, where a reader would not take it for granted.
     accuracy_note: ClassVar[str] = ""
+    #: Which maps a benchmark scores, where that is not one of each correctly classified image.
+    scoring_note: ClassVar[str] = ""
 
     # Labels.
 

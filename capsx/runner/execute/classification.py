@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from capsx.core import Task
+from capsx.core.tasks.single_label import MULTICLASS
 from capsx.runner.keys import task_file
-from capsx.runner.results.answers import IMAGES
+from capsx.runner.results.answers import IMAGES, rightly_found
 from capsx.runner.results.manifest import Experiment
 from capsx.runner.results.records import Record
 from capsx.stats.accuracy import AccuracySummary
 
+NONE_CORRECT = "the model classifies no image correctly"
+NONE_FOUND = "the model predicts no class that an image has"
+
 
 @dataclass(frozen=True)
 class ModelPredictions:
-    """Each tensor has a value for each image."""
+    """Each tensor has a row for each image."""
 
     #: Where the images are in the data set.
     indices: Tensor
@@ -24,6 +30,9 @@ class ModelPredictions:
     labels: Tensor
     predictions: Tensor
     correct: Tensor
+    class_count: int
+    #: It only reads labels and predictions here, so one fold's serves for all.
+    task: Task = MULTICLASS
     #: If False, `labels` are the predictions, so that every image counts as correct.
     labelled: bool = True
     #: These two are a single model's. A classification that an earlier capsx stored has no scores.
@@ -40,13 +49,40 @@ class ModelPredictions:
             labels=torch.cat([fold.labels for fold in folds])[order],
             predictions=torch.cat([fold.predictions for fold in folds])[order],
             correct=torch.cat([fold.correct for fold in folds])[order],
+            class_count=folds[0].class_count,
+            task=folds[0].task,
             labelled=folds[0].labelled,
         )
 
     @property
     def strata(self) -> Tensor:
         """What a sample is even in. Without labels it is nothing, so all models get one sample."""
-        return self.labels if self.labelled else torch.zeros_like(self.labels)
+        return self.task.strata(self.labels) if self.labelled else torch.zeros_like(self.indices)
+
+    @cached_property
+    def rightly_found(self) -> Tensor:
+        """(N, J) bool, the classes whose maps may be scored."""
+        return rightly_found(
+            self.task, self.labels, self.predictions, self.correct, self.class_count
+        )
+
+    @cached_property
+    def wrongly_found(self) -> Tensor:
+        """(N, J) bool, the classes that are predicted, and known to be absent."""
+        task, count = self.task, self.class_count
+        absent = task.known(self.labels, count) & ~task.present(self.labels, count)
+        return task.present(self.predictions, count) & absent & ~self.correct[:, None]
+
+    @property
+    def why_nothing_is_scored(self) -> str | None:
+        if self.rightly_found.any():
+            return None
+        return NONE_FOUND if self.correct.any() else NONE_CORRECT
+
+    def maps_of(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """For each map that is scored of these images, its image and its class."""
+        rows, classes = self.rightly_found[images].nonzero().T
+        return images[rows], classes.contiguous()
 
     @property
     def answers(self) -> Record:
@@ -73,6 +109,7 @@ class ModelPredictions:
             self.correct,
             experiment.top_k,
             self.group_ids.numpy(),
+            task=self.task,
         )
         warning = summary.warning(experiment.title)
         return replace(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from capsx.core.errors import describe
 from capsx.runner.execute.classification import ModelPredictions
-from capsx.runner.execute.preparation import NONE_CORRECT, TaskQueue
+from capsx.runner.execute.preparation import TaskQueue
 from capsx.runner.execute.selection import choose_images
 from capsx.runner.plan.grid import Grid
 from capsx.runner.results.manifest import NOT_APPLICABLE, Experiment
@@ -26,7 +26,7 @@ def select_across_folds(queues: list[TaskQueue], grid: Grid) -> None:
         whole = ModelPredictions.pooled(parts)
         right, wrong = choose_images(whole, grid)
         # A gallery shows one model, so only one fold's mistakes need maps.
-        most_mistaken = max(parts, key=lambda part: int((~part.correct).sum()))
+        most_mistaken = max(parts, key=lambda part: int(part.wrongly_found.any(dim=1).sum()))
         for queue, part in zip(folds, parts, strict=True):
             if queue.progress.selection:
                 continue
@@ -78,12 +78,12 @@ def _pooled(queues: list[TaskQueue]) -> Experiment:
         indices=[index for fold in folds for index in fold.indices],
         group_ids=[unit for fold in folds for unit in fold.group_ids],
     )
-    experiment = ModelPredictions.pooled(parts).describe(experiment)
+    whole = ModelPredictions.pooled(parts)
+    experiment = whole.describe(experiment)
     if not experiment.never_predicted:  # the other folds can hide one that collapsed
         experiment.warnings = [warning for fold in folds for warning in fold.warnings]
-    return (
-        experiment.stopped(NOT_APPLICABLE, NONE_CORRECT) if experiment.accuracy == 0 else experiment
-    )
+    reason = whole.why_nothing_is_scored
+    return experiment.stopped(NOT_APPLICABLE, reason) if reason else experiment
 
 
 def by_experiment(queues: list[TaskQueue]) -> list[list[TaskQueue]]:

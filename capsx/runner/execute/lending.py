@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from capsx.runner.results.records import MAPS, Record
 
 @dataclass(frozen=True)
 class Lending:
-    """Lenders are correctly classified images of the same model or fold, scored or not."""
+    """Lenders are images of the same model or fold that rightly got the class, scored or not."""
 
     data: Dataset
     selection: ScoredImages
@@ -30,11 +31,19 @@ class Lending:
     ) -> "Lending":
         # The scored images lend first, since their maps may be stored.
         scored = [index for shard in selection.shards for index in shard.indices.tolist()]
-        order = seeded_order(found, seed)
-        correct = dict.fromkeys([*scored, *order[found.correct[order]].tolist()])
-        queues = Lenders(correct, found.labels.tolist(), found.group_ids.tolist())
+        order = torch.tensor(list(dict.fromkeys([*scored, *seeded_order(found, seed).tolist()])))
+        units = found.group_ids.tolist()
+
+        @cache
+        def queue_of(target: int) -> Lenders:
+            lending = order[found.rightly_found[order, target]]
+            return Lenders(lending.tolist(), [target] * len(units), units)
+
+        def lender_for(index: int, target: int) -> int | None:
+            return queue_of(target).next_for(index, target)
+
         lenders = {
-            shard.key: list(map(queues.next_for, shard.indices.tolist(), shard.targets.tolist()))
+            shard.key: list(map(lender_for, shard.indices.tolist(), shard.targets.tolist()))
             for shard in filter(None, [*selection.shards, selection.mistakes])
         }
         return cls(data, selection, lenders)

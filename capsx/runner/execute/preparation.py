@@ -18,7 +18,7 @@ from capsx.runner.execute.measuring import MeasureAnalysis, MeasureModel, Measur
 from capsx.runner.execute.selection import ScoredImages, choose_images, select_images
 from capsx.runner.execute.stored_models import ModelFile, StoredModels
 from capsx.runner.execute.tasks import Classify, Task, Train, Written
-from capsx.runner.keys import annotations_key, data_key, task_file
+from capsx.runner.keys import annotations_key, data_key, stated_task, task_file
 from capsx.runner.plan.experiments import PlannedExperiment
 from capsx.runner.plan.mean_mask import MeanMask
 from capsx.runner.plan.planning import Plan
@@ -28,8 +28,6 @@ from capsx.runner.results.measurements import COLUMNS, TREE_SCORES, Fields
 from capsx.runner.results.routing import TREE_SCORE_IMAGES
 from capsx.runner.results.store import Store
 from capsx.training import checkpoint
-
-NONE_CORRECT = "the model classifies no image correctly"
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,7 @@ class Preparation:
         selection = select_images(self.data, found, right, wrong, self.model_key, seed)
         if any(item.entry.borrows_from for item in self._plan.explainers):
             self.lending = Lending.of(self.data, selection, found, seed)
+        of_each_map, _ = found.maps_of(right)
         experiment = replace(
             self._with_mean_mask(progress.experiment, found.indices[right]),
             shards=[shard.key for shard in selection.shards],
@@ -101,8 +100,8 @@ class Preparation:
             routing=self._routing_file,
             analyses=self._analysis_files,
             answers=found.answers_file,
-            indices=[] if self._planned.indices is None else found.indices[right].tolist(),
-            group_ids=found.group_ids[right].tolist(),
+            indices=[] if self._planned.indices is None else found.indices[of_each_map].tolist(),
+            group_ids=found.group_ids[of_each_map].tolist(),
         )
         return replace(progress, experiment=experiment, selection=selection)
 
@@ -227,8 +226,9 @@ class Preparation:
         if not entries:
             return {}
         inputs = (self._classification_file, annotations_key(self.data), self._plan.grid.seed)
+        task = stated_task(self.data.task).items()
         return {
-            entry.label: task_file(MeasureAnalysis.kind, entry.key, inputs) for entry in entries
+            entry.label: task_file(MeasureAnalysis.kind, entry.key, inputs, *task) for entry in entries
         }
 
     def _load_finished_model(self) -> bool:
@@ -262,10 +262,12 @@ class Preparation:
 
     def _with_model_facts(self, experiment: Experiment) -> Experiment:
         model = self.model()
+        task = model.task.on_data(self.data.task) if self.data.labelled else model.task
         return replace(
             self._with_unmet_needs(experiment),
             classes=list(self.data.classes),
             top_k=self.data.top_k,
+            stored_task=stated_task(task),
             parameters=sum(parameter.numel() for parameter in model.parameters()),
             training_seconds=model.history.get("seconds"),
         )
@@ -284,6 +286,8 @@ class Preparation:
             labelled=self.data.labelled,
             predictions=classified.tensors["predictions"],
             correct=classified.tensors["correct"],
+            class_count=self.model().num_classes,
+            task=experiment.task,
             scores=classified.tensors.get("scores"),
             paths=self._paths,
         )
@@ -292,8 +296,8 @@ class Preparation:
         progress = Progress(found.describe(experiment), needs, classification=found)
         if experiment.fold is not None:
             return progress  # its images are chosen once every fold is classified
-        if not found.correct.any():
-            return Progress(progress.experiment.stopped(NOT_APPLICABLE, NONE_CORRECT))
+        if reason := found.why_nothing_is_scored:
+            return Progress(progress.experiment.stopped(NOT_APPLICABLE, reason))
         return self.select(progress, *choose_images(found, self._plan.grid))
 
 

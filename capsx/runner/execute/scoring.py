@@ -47,7 +47,7 @@ def scoring_tasks(
         if all(_is_complete(record, metrics) for record in records.values()):
             continue
         loaded = [
-            LoadedShard(shard, file, *images_and_masks(prepared.data, shard.indices))
+            LoadedShard(shard, file, *images_and_masks(prepared.data, shard.indices, shard.targets))
             for shard, file in zip(shards, files, strict=True)
         ]
         yield Score(

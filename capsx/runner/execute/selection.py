@@ -21,7 +21,10 @@ GALLERY_SIZE = 4
 
 @dataclass(frozen=True)
 class Shard:
-    """A few images of a data set, with the class to explain in each. It holds no pixels."""
+    """A few images of a data set, with the class to explain in each. It holds no pixels.
+
+    An image comes once for each of its classes.
+    """
 
     key: str
     indices: Tensor
@@ -45,11 +48,10 @@ def choose_images(found: ModelPredictions, grid: Grid) -> tuple[Tensor, Tensor]:
     is wrong, and a model's images do not depend on which other models the grid has.
     """
     order = seeded_order(found, grid.seed)
-    correct = found.correct[order]
-    right = order[correct]
+    right = order[found.rightly_found.any(dim=1)[order]]
     # The classes take turns anew, or one that is often mistaken would get fewer.
     right = right[_turns(found.strata[right].tolist()).argsort(stable=True)]
-    return right[: grid.images_per_cell], order[~correct]
+    return right[: grid.images_per_cell], order[found.wrongly_found.any(dim=1)[order]]
 
 
 def seeded_order(found: ModelPredictions, seed: int) -> Tensor:
@@ -77,27 +79,34 @@ def select_images(
     data: Dataset, found: ModelPredictions, right: Tensor, wrong: Tensor, model_key: str, seed: int
 ) -> ScoredImages:
     """All of `right` are to be scored, and the first few of `wrong` to be shown."""
+    right, classes = found.maps_of(right)
     wrong = wrong[:GALLERY_SIZE]
+    taken_for = found.wrongly_found[wrong].long().argmax(dim=1)  # the first, of several
 
     def shard_of(indices: Tensor, targets: Tensor) -> Shard:
-        images, masks = images_and_masks(data, indices)
+        images, masks = images_and_masks(data, indices, targets)
         key = key_of(model_key, indices, images, targets, _as_keyed(masks), seed)
         return Shard(key, indices, targets)
 
-    groups = right.split(SHARD_SIZE) if len(right) else ()
-    shards = [shard_of(indices, found.labels[indices]) for indices in groups]
-    mistakes = shard_of(wrong, found.predictions[wrong]) if len(wrong) else None
+    groups = zip(right.split(SHARD_SIZE), classes.split(SHARD_SIZE), strict=True)
+    shards = [shard_of(indices, targets) for indices, targets in groups if len(indices)]
+    mistakes = shard_of(wrong, taken_for) if len(wrong) else None
     examples = Record()
-    for name, shown in (("correct", right[:GALLERY_SIZE]), ("mistakes", wrong)):
+    galleries = {
+        "correct": (right[:GALLERY_SIZE], classes[:GALLERY_SIZE]),
+        "mistakes": (wrong, taken_for),
+    }
+    for name, (shown, targets) in galleries.items():
         if len(shown):
-            images, masks = images_and_masks(data, shown)
+            images, masks = images_and_masks(data, shown, targets)
             examples.tensors |= {f"{name}/images": images, f"{name}/labels": found.labels[shown]}
             if any(mask is not None for mask in masks):
                 examples.tensors[f"{name}/masks"] = stacked_masks(masks, images)
     return ScoredImages(shards, mistakes, examples)
 
 
-def images_and_masks(data: Dataset, indices: Tensor) -> tuple[Tensor, list[Tensor | None]]:
+def images_and_masks(data: Dataset, indices: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor | None]]:
+    """The images, and where it is known, the true mask of the class that each is explained for."""
     images, _ = data.batch(indices.tolist())
     return images, [prepared_mask(data, index) for index in indices.tolist()]
 

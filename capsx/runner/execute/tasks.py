@@ -18,7 +18,6 @@ from capsx.runner.execute.worker import Worker
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK
 from capsx.runner.results.records import Record
 from capsx.runtime.devices import clock
-from capsx.stats.accuracy import is_correct
 from capsx.training import checkpoint
 from capsx.training.plan import TrainingPlan, start_training
 
@@ -86,9 +85,9 @@ class Classify(ModelTask):
     def run(self, worker: Worker) -> Iterator[Written]:
         model = worker.model(self.model_key, self.model)
         scores = class_scores(model, self.data, batch_size=self.batch_size)
-        predictions = scores.argmax(dim=1)
+        predictions = model.task.decide(scores)
         labels = self.data.labels if self.data.labelled else predictions
-        correct = is_correct(scores, labels, self.data.top_k)
+        correct = model.task.correct(scores, labels, self.data.top_k)
         tensors = {"predictions": predictions, "correct": correct, "scores": scores}
         yield self.file, Record(tensors).to_bytes()
 

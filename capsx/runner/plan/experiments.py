@@ -222,6 +222,8 @@ def _plan_ready(
     try:
         suited = for_model(data, model)
         suited[0]  # one image shows whether the data fits the model
+        if data.labelled:
+            model.task.on_data(data.task)  # it refuses one label against several
         unseen = unseen_part(model, suited, grid.include_seen)
         kept, notes = unseen.kept, [unseen.note] if unseen.note else []
         knows_what_it_saw = model.seen_images is not None and model.seen_images.is_complete

@@ -204,11 +204,12 @@ def gallery_figures(results: Results, experiment: Experiment, which: str) -> Ite
     gallery = results.gallery(experiment, which)
     if gallery is None:
         return
-    names = drawn_names(experiment.classes)
-    titles = [
-        names[label] if label == target else f"{names[label]}\ntaken for {names[target]}"
-        for label, target in zip(gallery.labels.tolist(), gallery.targets.tolist(), strict=True)
-    ]
+    names, task = drawn_names(experiment.classes), experiment.task
+    present = task.present(gallery.labels, len(names))
+    titles = []
+    for label, has, target in zip(gallery.labels, present, gallery.targets.tolist(), strict=True):
+        truth = "" if has[target] else f"{task.label_name(label, names)}\ntaken for "
+        titles.append(truth + names[target])
     shown_as = DisplayNames(results)
     columns = [
         MapColumn(shown_as.method(entry, experiment), raw, entry.signed)

@@ -25,7 +25,9 @@ def describe_images(cell: Cell, left_out: int = 0) -> str:
     ]
     absent = [name for name, count in by_class if not count]
     few = [f"{name} ({count})" for name, count in by_class if 0 < count < FEW_UNITS]
-    parts = [images_and_units(len(cell.labels), cell.known_units)]
+    parts = [images_and_units(cell.images, cell.known_units)]
+    if cell.images < len(cell.values):
+        parts.append(f"with {len(cell.values):,} maps")
     if absent:
         parts.append(f"none of {_classes(absent)}")
     if few:
@@ -66,7 +68,7 @@ def why_fewer_are_shared(results: Results, experiments: Sequence[Experiment]) ->
     """Empty unless the images that the models share are fewer than some model's own."""
     shared = results.shared_images()
     own_counts = [
-        len(own.values) + own.left_out
+        own.images + own.left_out
         for experiment in experiments
         if experiment.labelled
         for metric in results.manifest.metrics

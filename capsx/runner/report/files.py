@@ -116,6 +116,7 @@ def write(
         tally=tables.tally(results),
         unfinished=tables.is_unfinished(results),
         labelled={experiment.labelled for experiment in manifest.subjects},
+        accuracy_notes={one.task.accuracy_note for one in manifest.subjects if one.labelled},
         has_cells=bool(results.cells),
         warnings=[*results.warnings, *results.retrained],
         protocols={names(m.protocol): PROTOCOLS[m.protocol].description for m in manifest.metrics},

@@ -274,7 +274,7 @@ def _which_images(results: Results, networks: list[Seeds], columns: list[Journal
         if column.shared:
             text = coverage.describe_images(next(filter(None, column.samples)), left_out)
         else:
-            sizes = (str(len(one.labels) if one else 0) for one in column.samples)
+            sizes = (str(one.images if one else 0) for one in column.samples)
             counts = listed(sizes, coverage.MOST_LISTED)
             text = f"{counts} images; the models share none, so they cannot be compared"
             if left_out:

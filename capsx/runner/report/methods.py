@@ -113,7 +113,7 @@ def _explainer_words(results: Results) -> Words:
     if controls := [names(entry.label) for entry in explainers if entry.control]:
         words.append(f"The controls were {listed(controls)}. ")
     measures = ((names(label), cite(f"metric {Spec.name_in(label)}")) for label in metrics)
-    counts = [len(cell.indices) for cell in cells]
+    counts = [cell.images for cell in cells]
     images = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
     words += ["The maps were scored by ", *cited_list(measures)]
     protocols = list(dict.fromkeys(names(cell.metric.protocol) for cell in cells))

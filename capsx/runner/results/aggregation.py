@@ -101,7 +101,7 @@ class Results:
     def __init__(
         self, store: Store, manifest: Manifest, only: Mapping[int, set[int]] | None = None
     ) -> None:
-        self._only = only or {}  # by an experiment's position: the indices of the images that count
+        self._only = only or {}  # by an experiment's position: the keys of the maps that count
         self._store, self.manifest, self.out = store, manifest, store.folder
         self.cells: list[Cell] = []
         self._by_metric: dict[tuple[int, str], list[Cell]] = defaultdict(list)
@@ -156,16 +156,20 @@ class Results:
         notes = [note for one in (subject, *subject.folds) for note in one.notes]
         if not subject.labelled:
             notes.append(NO_LABELS)
+        elif subject.images is not None:
+            notes.append(subject.task.accuracy_note)
+            notes.append(subject.task.scoring_note if self.manifest.metrics else "")
         if subject.accuracy is not None and not subject.group_ids and not self.units_of(subject):
             notes.append(COUNTS_IMAGES)
         notes += [*self._notes_on_limit(subject), *self._notes_on_lenders(subject)]
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys(filter(None, notes)))
 
     def _notes_on_limit(self, subject: Experiment) -> Iterator[str]:
         limit = self.manifest.settings.get("images per cell")
-        if not (limit and subject.shards and subject.images and subject.accuracy):
+        if not (limit and subject.shards and subject.images) or subject.accuracy is None:
             return
-        right = round(subject.accuracy * subject.images)
+        classified = self.classified(subject)
+        right = classified.scorable_images if classified else round(subject.accuracy * subject.images)
         if subject.fold is None and right < min(limit, subject.images):
             yield (
                 f"The limit is {limit:,} images, but only the {right:,} of {subject.images:,} that "

@@ -1,24 +1,46 @@
 """Which images a model classified correctly, as stored, and whether that is near chance."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from capsx.core import Task
 from capsx.runner.results.manifest import Experiment
 from capsx.runner.results.store import Store
 from capsx.stats.accuracy import AccuracySummary, chance_warning
+from capsx.stats.answers import Answers
 
 #: The outcome of a record of answers that has the images' paths.
 IMAGES = "images"
 
 
+def rightly_found(
+    task: Task, labels: Tensor, predicted: Tensor, correct: Tensor, class_count: int
+) -> Tensor:
+    """(N, J) bool, the classes that each image has and is given. Their maps may be scored."""
+    is_given = task.present(predicted, class_count) | correct[:, None]  # as among the top k
+    return task.present(labels, class_count) & is_given
+
+
 def stored_answers(store: Store, experiment: Experiment) -> dict[str, np.ndarray]:
     """`labels`, `correct` and `group_ids`, in an order that a data set's trained models share.
 
-    Empty unless every fold's are stored. `indices` and `scores` come with them, but an older folder
-    lacks those, and may lack `group_ids`.
+    Empty unless every fold's are stored. `indices`, `scores` and `predicted` come with them, but an
+    older folder lacks those, and may lack `group_ids`.
     """
     folds = [store.record(one.answers).tensors if one.answers else {} for one in experiment.parts]
+    for fold, part in zip(folds, experiment.parts, strict=True):
+        if "scores" in fold:
+            fold["predicted"] = part.task.decide(fold["scores"])
     names = [name for name in folds[0] if all(name in fold for fold in folds)]
     return {name: np.concatenate([fold[name].numpy() for fold in folds]) for name in names}
+
+
+def graded_answers(answers: dict[str, np.ndarray], task: Task) -> Answers:
+    """From `stored_answers`. With one label, `correct` says all that is needed."""
+    labels, correct = torch.from_numpy(answers["labels"]), torch.from_numpy(answers["correct"])
+    predicted = torch.from_numpy(answers.get("predicted", answers["labels"]))
+    return Answers.of(task, labels, predicted, correct, answers.get("group_ids"))
 
 
 def stored_paths(store: Store, part: Experiment) -> list[str | None]:
@@ -58,11 +80,11 @@ def accuracy_figures(experiment: Experiment) -> str:
 
 
 def _summary(store: Store, experiment: Experiment) -> AccuracySummary:
-    """The predicted classes are not stored, so its `never_predicted` says nothing."""
+    """An older folder has no predicted classes, and then its `never_predicted` says nothing."""
     answers = stored_answers(store, experiment) or _answers_from_counts(experiment)
     labels, correct = answers["labels"], answers["correct"]
     return AccuracySummary.of(
-        labels, labels, experiment.classes, correct, experiment.top_k, answers.get("group_ids")
+        labels, answers.get("predicted", labels), experiment.classes, correct, experiment.top_k, answers.get("group_ids"), task=experiment.task
     )
 
 

@@ -1,5 +1,6 @@
 """One experiment, explainer and metric: its per-image values, and how it compares with another."""
 
+import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -43,6 +44,18 @@ def cell_names(experiment: Experiment, explainer: Entry, metric: Entry) -> dict[
     }
 
 
+def map_keys(experiment: Experiment, indices: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A number for each map, which is the same for the corresponding map of another model.
+
+    Where a model answers one question about an image, that is the image's index. Otherwise the
+    class counts too, by its name, since models may order their classes differently.
+    """
+    if len(experiment.task.questions(len(experiment.classes))) <= 1:
+        return indices
+    digests = [zlib.crc32(name.encode(errors="surrogatepass")) for name in experiment.classes]
+    return indices.astype(np.int64) * 2**32 + np.array(digests)[targets.astype(np.int64)]
+
+
 @dataclass(eq=False)
 class Cell:
     subject: Experiment
@@ -50,7 +63,8 @@ class Cell:
     metric: Entry
     status: str
     reason: str = ""
-    indices: np.ndarray = field(default_factory=_nothing)  #: of the images, within their split
+    #: These three have a row for each map: its image's index within the split, and its class.
+    indices: np.ndarray = field(default_factory=_nothing)
     labels: np.ndarray = field(default_factory=_nothing)
     values: np.ndarray = field(default_factory=_nothing)
     curve: np.ndarray | None = None  #: the mean of the images' curves
@@ -67,11 +81,21 @@ class Cell:
     def names(self) -> dict[str, str]:
         return cell_names(self.subject, self.explainer, self.metric)
 
+    @property
+    def keys(self) -> np.ndarray:
+        return map_keys(self.subject, self.indices, self.labels)
+
+    @property
+    def images(self) -> int:
+        """Fewer than its values, where an image has a map for each of several classes."""
+        return len(np.unique(self.indices))
+
     def on_images_of(self, other: "Cell") -> "Cell":
-        """With only the images that `other` has too. A control that borrows may lack some."""
-        if np.array_equal(self.indices, other.indices):
+        """With only the maps that `other` has too. A control that borrows may lack some."""
+        own, others = self.keys, other.keys
+        if np.array_equal(own, others):
             return self
-        kept = np.isin(self.indices, other.indices)
+        kept = np.isin(own, others)
         return replace(
             self,
             indices=self.indices[kept],
@@ -181,7 +205,7 @@ def gather(
     records: list[Record],
     only: Collection[int] | None = None,
 ) -> list[Cell]:
-    """An explainer's cells from its shards' records; with `only`, from the images at those indices."""
+    """An explainer's cells from its shards' records; with `only`, from the maps with those keys."""
     cells = [_cell(experiment, explainer, metric, records, only) for metric in metrics]
     repeats = {cell.metric.protocol: cell.repeats for cell in cells if cell.repeats is not None}
     for cell in cells:
@@ -203,7 +227,9 @@ def _cell(
         return Cell(experiment, explainer, metric, status, reason)
     indices = np.array(experiment.indices) if experiment.indices else _joined(records, "indices")
     values = _joined(records, f"{metric.key}/values")
-    wanted = np.full(len(indices), True) if only is None else np.isin(indices, list(only))
+    targets, wanted = _joined(records, "targets"), np.full(len(indices), True)
+    if only is not None:
+        wanted = np.isin(map_keys(experiment, indices, targets), list(only))
     kept = wanted & ~np.isnan(values)
     left_out = int(wanted.sum() - kept.sum())
     if not kept.any():
@@ -211,7 +237,7 @@ def _cell(
         if left_out and explainer.borrows_from:
             reason = "no image that the metric can score has another of its class to borrow from"
         return Cell(experiment, explainer, metric, NOT_APPLICABLE, reason, left_out=left_out)
-    labels = _joined(records, "targets")[kept]
+    labels = targets[kept]
     curves, repeats = _curves(records, metric), None
     if curves is not None and Spec.name_in(metric.label) == MODEL_CHECK:
         repeats = curves[kept, 0]

@@ -117,6 +117,10 @@ class Conclusion:
         }
 
 
+def _rows_of(cell: Cell) -> str:
+    return "images" if cell.images == len(cell.values) else "maps"
+
+
 def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> Conclusion:
     """`shown_as` gives the name that the sentences use for a label."""
     words = _Wording(finding, shown_as)
@@ -133,7 +137,7 @@ def conclude(finding: Recommendation, shown_as: Callable[[str], str] = str) -> C
         same=winners[1:],
         tied=[other.cell.explainer.label for other in finding.tied],
         trust=trust if is_compared else None,
-        images=len(control.values) if control else 0,
+        images=control.images if control else 0,
         units=control.known_units if control else None,
         metric=finding.column[0].metric.label if finding.column else None,
         best_control=control.explainer.label if control else None,
@@ -236,7 +240,7 @@ class _Wording:
             )
             return (
                 f"A conclusion needs at least {rule.FEWEST_UNITS} {kind} "
-                f"images, and this run scored {images_and_units(len(control.values), control.known_units)}."
+                f"images, and this run scored {images_and_units(control.images, control.known_units)}."
             )
         explainers = [cell for cell in finding.column if not cell.explainer.control]
         if not explainers:
@@ -306,7 +310,7 @@ class _Wording:
         return sentences
 
     def _few_images(self, cell: Cell) -> list[str]:
-        count, worth = len(cell.values), effective_size(cell.labels, cell.group_ids)
+        count, worth = cell.images, effective_size(cell.labels, cell.group_ids)
         advice = f"A firm conclusion needs {rule.ENOUGH_UNITS}"
         if cell.units < rule.ENOUGH_UNITS:
             few = f"{count} images" if cell.units == count else f"{cell.units} independent units"
@@ -321,7 +325,7 @@ class _Wording:
         ahead = candidates[: candidates.index(winner)]
         sentences = self._unscored_checks([one for one in ahead if one.awaits_checks])
         if blank := winner.cell.degenerate:
-            sentences.append(f"Its map is constant, and shows nothing, on {blank:,} of the images.")
+            sentences.append(f"Its map is constant, and shows nothing, on {blank:,} of the {_rows_of(winner.cell)}.")
         return sentences
 
     def _leads(self) -> list[str]:
@@ -353,7 +357,7 @@ class _Wording:
         return (
             f"It {verb} {kind}, {self._explainers([control])}, which scores {control.mean:.3f}: the "
             f"lead is {lead_text(lead)} (95% interval{correction}), and it is ahead on {ahead:,} "
-            f"of the {len(cell.values):,} images{self._that_have_a_lender(control)}."
+            f"of the {len(cell.values):,} {_rows_of(cell)}{self._that_have_a_lender(control)}."
         )
 
     def _that_have_a_lender(self, control: Cell) -> str:

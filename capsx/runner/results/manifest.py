@@ -7,6 +7,8 @@ from typing import Any
 
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.core.options import Spec
+from capsx.core.tasks.naming import task_from
+from capsx.core.tasks.task import Task
 from capsx.runner.keys import task_file
 
 OK, NOT_APPLICABLE, FAILED, PENDING = "ok", "n/a", "failed", "pending"
@@ -84,6 +86,7 @@ class Experiment:
     #: What a reader of its figures must be told.
     warnings: list[str] = field(default_factory=list)
     #: Where its shards' images are in the data set, if its model classified only a part of that.
+    #: As in a shard, an image comes once for each of its maps.
     indices: list[int] = field(default_factory=list)
     #: For a cross-validated experiment, the folds that it pools. Each has a model of its own.
     folds: list["Experiment"] = field(default_factory=list)
@@ -107,6 +110,13 @@ class Experiment:
     notes: list[str] = field(default_factory=list)
     #: Without labels it has no accuracy, and each image's predicted class stands for its label.
     labelled: bool = True
+    #: `stated_task` of its model on its data. Folds each have their own.
+    stored_task: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        """With folds it is the first one's, which reads all labels but decides only on its own."""
+        return task_from(self.parts[0].stored_task)
 
     @property
     def title(self) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from capsx.core.options import Spec
-from capsx.runner.results.answers import stored_answers
+from capsx.runner.results.answers import graded_answers, stored_answers
 from capsx.runner.results.cells import SAME, judge
 from capsx.runner.results.manifest import PENDING, Experiment
 from capsx.runner.results.measurements import (
@@ -118,23 +118,25 @@ class StoredRouting:
 
     def _against(self, group: list[Experiment], uniform: list[Experiment]) -> AgainstUniform | None:
         partners = {experiment.seed: experiment for experiment in uniform}
-        differences = []
+        by_image, by_trial = [], []
         for experiment in group:
             if experiment.seed not in partners:
                 continue
             own = stored_answers(self._store, experiment)
             other = stored_answers(self._store, partners[experiment.seed])
             if own and other:
-                labels, group_ids = own["labels"], own.get("group_ids")
-                differences.append(own["correct"].astype(np.float64) - other["correct"])
-        if not differences:
+                first, second = (graded_answers(each, experiment.task) for each in (own, other))
+                by_image.append(first.correct.astype(np.float64) - second.correct)
+                by_trial.append(first.trials.hits.astype(np.float64) - second.trials.hits)
+        if not by_image:
             return None
-        by_seed = np.stack(differences)
+        by_seed, group_ids = np.stack(by_image)[:, first.counted], first.ids_of(first.counted)
+        images, (_, kinds, trial_ids) = by_seed.shape[1], first.trials
         return AgainstUniform(
             seeds=len(by_seed),
-            images=len(labels),
-            accuracy=across_seeds_and_images(by_seed, np.zeros_like(labels), group_ids),
-            balanced_accuracy=across_seeds_and_images(by_seed, labels, group_ids),
+            images=images,
+            accuracy=across_seeds_and_images(by_seed, np.zeros(images, dtype=int), group_ids),
+            balanced_accuracy=across_seeds_and_images(np.stack(by_trial), kinds, trial_ids),
             units=None if group_ids is None else len(np.unique(group_ids)),
         )
 

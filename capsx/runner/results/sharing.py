@@ -1,7 +1,8 @@
 """The images on which the models of one data set can be compared.
 
 Each model is scored on the images that it classifies correctly. A mean over its own images cannot
-be set beside another model's, since one of the two may have had the easier ones.
+be set beside another model's, since one of the two may have had the easier ones. Where an
+image has several maps, each is shared or not by itself, so they go by their `Cell.keys`.
 """
 
 from collections import defaultdict
@@ -16,11 +17,11 @@ from capsx.runner.results.manifest import OK, Experiment
 
 
 def shared_indices(experiments: list[Experiment], cells: list[Cell]) -> dict[int, set[int]]:
-    """By its position, for each experiment that scored more than the shared images: their indices."""
+    """By its position, for each experiment that scored more than the shared images: their keys."""
     scored: dict[int, set[int]] = defaultdict(set)
     for cell in cells:
         if cell.status == OK:
-            scored[id(cell.subject)].update(cell.indices.tolist())
+            scored[id(cell.subject)].update(cell.keys.tolist())
     own = {position: scored[id(s)] for position, s in enumerate(experiments) if id(s) in scored}
 
     narrowed: dict[int, set[int]] = {}
@@ -48,25 +49,25 @@ def _comparable(experiments: dict[int, Experiment]) -> list[list[int]]:
 
 
 def common_images(cells: Sequence[Cell]) -> np.ndarray:
-    """The indices of the images that every scored cell has. One that borrows narrows nothing."""
+    """The keys of the maps that every scored cell has. One that borrows narrows nothing."""
     if len({cell.subject.images for cell in cells if not cell.subject.indices}) > 1:
         return np.empty(0)  # the first release numbered a held-out part's images within that part
     scored = [cell for cell in cells if cell.status == OK and not cell.explainer.borrows_from]
-    indices = [cell.indices for cell in scored]
-    return reduce(np.intersect1d, indices, np.unique(indices[0])) if indices else np.empty(0)
+    keys = [cell.keys for cell in scored]
+    return reduce(np.intersect1d, keys, np.unique(keys[0])) if keys else np.empty(0)
 
 
 def mean_cell(cells: Sequence[Cell], images: np.ndarray) -> Cell | None:
     """Each image's mean over `cells`, which are one model's seeds. None unless all are scored."""
-    images = reduce(np.intersect1d, [cell.indices for cell in cells], images)
+    images = reduce(np.intersect1d, [cell.keys for cell in cells], images)
     if not len(images) or any(cell.status != OK for cell in cells):
         return None
     first = cells[0]
-    kept = np.isin(first.indices, images)
+    kept = np.isin(first.keys, images)
     values = []
     for cell in cells:
-        by_image = dict(zip(cell.indices.tolist(), cell.values.tolist(), strict=True))
-        values.append([by_image[index] for index in first.indices[kept].tolist()])
+        by_image = dict(zip(cell.keys.tolist(), cell.values.tolist(), strict=True))
+        values.append([by_image[key] for key in first.keys[kept].tolist()])
     return replace(
         first,
         indices=first.indices[kept],

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -89,7 +89,8 @@ class Store:
         return [Section(title, html) for title, html in stored.get("sections", [])]
 
     def write_manifest(self, manifest: Manifest) -> None:
-        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(manifest)}
+        fields = dataclasses.asdict(manifest, dict_factory=_without_default_task)
+        stored = {"format_version": FORMAT_VERSION, **fields}
         write_file(self._manifest, json.dumps(stored, indent=1))
 
     def read_manifest(self) -> Manifest:
@@ -114,3 +115,7 @@ class Store:
                 f"{self.folder} has format version {version}, and this capsx reads up to "
                 f"{FORMAT_VERSION}. Upgrade capsx."
             )
+
+
+def _without_default_task(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if value or name != "stored_task"}
