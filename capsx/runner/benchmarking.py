@@ -61,7 +61,8 @@ def benchmark(
         keys: grid keys, over the file's. `models` and `datasets` may hold objects. With
             `explainers="none"`, the models are only trained and compared. `analyses` add
             columns to models.csv; by default every analysis that has any does. A model is
-            scored only on images that it has not seen, unless `include_seen=True`.
+            scored only on images that it has not seen, unless `include_seen=True`. `task` is that
+            of every data set that does not name its own, as in `capsx.dataset`.
 
     Returns:
         The `conclusions`, the `routers`' figures, and every cell's result. A cell that fails raises

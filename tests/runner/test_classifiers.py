@@ -147,7 +147,7 @@ def test_with_no_labels_every_image_is_scored_for_the_class_of_the_folds_mean(st
 
 def test_a_class_that_is_often_mistaken_gets_its_even_share():
     indices, labels = torch.arange(200), torch.arange(200) // 100
-    found = ModelPredictions(indices, indices, labels, labels, indices < 120, int(labels.max()) + 1)
+    found = ModelPredictions(indices, indices, labels, labels, indices < 120, class_count=2)
     right, _ = choose_images(found, Grid(limit=20))
     assert labels[right].bincount().tolist() == [10, 10]
     assert choose_images(found, Grid(limit=60))[0][:20].equal(right)

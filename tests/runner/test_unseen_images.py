@@ -150,7 +150,7 @@ def test_a_change_of_groups_alone_reaches_the_results(tmp_path):
 def answers_of(group_ids, correct):
     labels = torch.arange(len(correct)) % 2
     predictions = torch.where(correct, labels, 1 - labels)
-    return ModelPredictions(torch.arange(len(correct)), group_ids, labels, predictions, correct, int(labels.max()) + 2)
+    return ModelPredictions(torch.arange(len(correct)), group_ids, labels, predictions, correct, 2)
 
 
 def test_near_chance_counts_patients():

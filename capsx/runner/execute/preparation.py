@@ -228,7 +228,8 @@ class Preparation:
         inputs = (self._classification_file, annotations_key(self.data), self._plan.grid.seed)
         task = stated_task(self.data.task).items()
         return {
-            entry.label: task_file(MeasureAnalysis.kind, entry.key, inputs, *task) for entry in entries
+            entry.label: task_file(MeasureAnalysis.kind, entry.key, inputs, *task)
+            for entry in entries
         }
 
     def _load_finished_model(self) -> bool:

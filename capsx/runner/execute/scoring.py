@@ -47,7 +47,11 @@ def scoring_tasks(
         if all(_is_complete(record, metrics) for record in records.values()):
             continue
         loaded = [
-            LoadedShard(shard, file, *images_and_masks(prepared.data, shard.indices, shard.targets))
+            LoadedShard(
+                shard,
+                file,
+                *images_and_masks(prepared.data, shard.indices, shard.targets, experiment.task),
+            )
             for shard, file in zip(shards, files, strict=True)
         ]
         yield Score(

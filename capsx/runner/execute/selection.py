@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from capsx.core import Dataset
-from capsx.data.masks.prepared import prepared_mask
+from capsx.core import Dataset, Task
 from capsx.data.splits.sampling import stratified_order
 from capsx.runner.execute.classification import ModelPredictions
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid
 from capsx.runner.results.records import Record
+from capsx.toolkit import class_mask
 
 SHARD_SIZE = 32
 GALLERY_SIZE = 4
@@ -84,7 +84,7 @@ def select_images(
     taken_for = found.wrongly_found[wrong].long().argmax(dim=1)  # the first, of several
 
     def shard_of(indices: Tensor, targets: Tensor) -> Shard:
-        images, masks = images_and_masks(data, indices, targets)
+        images, masks = images_and_masks(data, indices, targets, found.task)
         key = key_of(model_key, indices, images, targets, _as_keyed(masks), seed)
         return Shard(key, indices, targets)
 
@@ -98,17 +98,20 @@ def select_images(
     }
     for name, (shown, targets) in galleries.items():
         if len(shown):
-            images, masks = images_and_masks(data, shown, targets)
+            images, masks = images_and_masks(data, shown, targets, found.task)
             examples.tensors |= {f"{name}/images": images, f"{name}/labels": found.labels[shown]}
             if any(mask is not None for mask in masks):
                 examples.tensors[f"{name}/masks"] = stacked_masks(masks, images)
     return ScoredImages(shards, mistakes, examples)
 
 
-def images_and_masks(data: Dataset, indices: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor | None]]:
+def images_and_masks(
+    data: Dataset, indices: Tensor, targets: Tensor, task: Task
+) -> tuple[Tensor, list[Tensor | None]]:
     """The images, and where it is known, the true mask of the class that each is explained for."""
     images, _ = data.batch(indices.tolist())
-    return images, [prepared_mask(data, index) for index in indices.tolist()]
+    pairs = zip(indices.tolist(), targets.tolist(), strict=True)
+    return images, [class_mask(data, index, target, task) for index, target in pairs]
 
 
 def stacked_masks(masks: list[Tensor | None], images: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ class SharedPasses:
 
     def __call__(self, model: nn.Module, images: Tensor) -> Tensor:
         if isinstance(model, SoftmaxScores):
-            return self(model.inner, images).softmax(dim=1)
+            return model.task.among_rivals(self(model.inner, images))
         if model is not self._model or torch.is_grad_enabled() or images.dtype != torch.float32:
             return model(images)
         key = (images.shape, _fingerprints(images).cpu().numpy().tobytes())

@@ -42,6 +42,7 @@ def output_names(versus: str | None) -> list[str]:
     names += [
         "predictions.csv",
         "comparisons.csv",
+        "class_figures.csv",
         "values.csv",
         "tables.md",
         "tables.tex",
@@ -62,6 +63,8 @@ def write(
     write_csv(out / "conclusions.csv", (found.row() for found in results.conclusions))
     write_csv(out / "results.csv", results.rows, RESULT_COLUMNS)
     write_csv(out / "models.csv", results.models)
+    if results.figure_names:
+        write_csv(out / "class_figures.csv", _class_rows(results))
     write_csv(out / "routers.csv", router_rows(results), ROUTER_COLUMNS)
     write_csv(out / "values.csv", _per_image_rows(results), _VALUE_COLUMNS)
     _write_predictions(results, out / "predictions.csv")
@@ -88,12 +91,17 @@ def write(
         for experiment in scored
     ]
     models, routers = tables.models_table(results), routers_table(results)
-    pairs = pairs_table(results)
+    pairs, task_figures = pairs_table(results), tables.task_figures_table(results)
     by_metric = [tables.paper_table(results, metric) for metric in manifest.metrics]
     per_model = [
         table for part in parts for key in ("overviews", "leaderboards") for table in part[key]
     ]
-    every = [models, *(table for table in (pairs, routers) if table.rows), *by_metric, *per_model]
+    every = [
+        models,
+        *(table for table in (task_figures, pairs, routers) if table.rows),
+        *by_metric,
+        *per_model,
+    ]
     write_file(out / "tables.md", "\n".join(table.markdown() for table in every))
     notes = model_notes(results, manifest.subjects)
     paragraphs = [f"{latex_text(note)}\n" for note in notes]
@@ -123,6 +131,7 @@ def write(
         verdict_class=tables.verdict_class,
         legend=tables.LEGEND,
         models=tables.with_one_name_column(models),
+        task_figures=tables.with_one_name_column(task_figures),
         routers=tables.with_one_name_column(routers),
         pairs=tables.with_one_name_column(pairs),
         pair_sentences=pair_sentences(results),
@@ -139,7 +148,25 @@ def _write_predictions(results: Results, path: Path) -> None:
     models = list(filter(None, map(results.classified, results.manifest.subjects)))
     scores = dict.fromkeys(name for model in models for name in score_columns(model.subject))
     rows = (row for model in models for row in model.rows())
-    write_csv(path, rows, [*PREDICTION_COLUMNS, *scores, "path"])
+    unknown = ["unknown"] if any(model.has_unknown_labels for model in models) else []
+    write_csv(path, rows, [*PREDICTION_COLUMNS, *scores, "path", *unknown])
+
+
+def _class_rows(results: Results) -> Iterator[dict[str, Any]]:
+    for experiment in results.manifest.subjects:
+        figures = results.figures(experiment)
+        for each in figures.classes if figures else ():
+            row = {"dataset": experiment.dataset, "model": experiment.model, "class": each.name}
+            estimates = {
+                "auc": each.auc,
+                "average_precision": each.average_precision,
+                "sensitivity": each.recall,
+                "specificity": each.specificity,
+            }
+            columns: dict[str, Any] = {"images": each.images, "units": each.units}
+            for name, found in estimates.items():
+                columns |= estimate_columns(found, name, name)
+            yield row | columns | {"thresholds": "; ".join(f"{t:.8g}" for t in each.thresholds)}
 
 
 def _latex_with_note(table: Table) -> str:

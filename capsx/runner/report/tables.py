@@ -21,6 +21,7 @@ from capsx.runner.results.cells import BETTER, FAILS, SAME, WORSE, Cell, Compari
 from capsx.runner.results.manifest import FAILED, NOT_APPLICABLE, OK, PENDING, Entry, Experiment
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import across_all_seeds
+from capsx.stats.task_figures import FIGURES
 
 MARKS = {BETTER: "+", SAME: "=", WORSE: "-"}
 LEGEND = (
@@ -171,6 +172,30 @@ def auc_of(results: Results, seeds: Sequence[Experiment]) -> Estimate | None:
     if len(aucs) == 1:
         return aucs[0]
     return across_all_seeds([auc.value if auc else None for auc in aucs])
+
+
+def task_figures_of(results: Results, seeds: Sequence[Experiment]) -> dict[str, str]:
+    """The run's `figure_names` as text, by their words. The intervals are as in `shares`."""
+    by_seed = [found.figures if found else {} for found in map(results.figures, seeds)]
+    texts = {}
+    for name in results.figure_names:
+        estimates = [figures.get(name) for figures in by_seed]
+        found = estimates[0]
+        if len(seeds) > 1:
+            found = across_all_seeds([each.value if each else None for each in estimates])
+        texts[FIGURES[name].words] = estimate_text(found, f"{{:{FIGURES[name].form}}}".format)
+    return texts
+
+
+def task_figures_table(results: Results) -> Table:
+    """It has no rows unless a task of the run has figures of its own."""
+    names, rows = DisplayNames(results), []
+    for group, _, _ in results.across_seeds():
+        if any(texts := task_figures_of(results, group).values()):
+            rows.append([names(group[0].dataset), names.network(group[0]), *texts])
+    headings = ["data set", "model", *(FIGURES[name].words for name in results.figure_names)]
+    note = "class_figures.csv has the figures of each class." if rows else ""
+    return Table("Figures of the task", headings, rows, note)
 
 
 def models_table(results: Results) -> Table:

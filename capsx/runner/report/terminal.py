@@ -43,7 +43,12 @@ def _conclusion(shown: ShownConclusion) -> str:
 
 
 def _model_tables(results: Results) -> Iterator[str]:
-    for table in (tables.models_table(results), pairs_table(results), routers_table(results)):
+    for table in (
+        tables.models_table(results),
+        tables.task_figures_table(results),
+        pairs_table(results),
+        routers_table(results),
+    ):
         grid = [table.title, table.text()] if table.rows else []
         if grid or table.note:
             yield "\n".join([*grid, _folded(table.note)]).rstrip("\n")

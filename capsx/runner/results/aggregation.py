@@ -41,6 +41,7 @@ from capsx.runner.results.store import Store
 from capsx.stats.classification import Classification
 from capsx.stats.intervals import Estimate
 from capsx.stats.means import across_all_seeds, across_seeds
+from capsx.stats.task_figures import FIGURES
 
 RESULT_COLUMNS = (
     *("dataset", "model", "explainer", "metric", "protocol", "status", "n", "mean"),
@@ -119,7 +120,16 @@ class Results:
                     self._by_metric[id(experiment), cell.metric.key].append(cell)
                 notes += _stored_warnings(records, manifest.metrics)
         self._routing = StoredRouting(store, manifest.subjects)
-        self.analyses = StoredAnalyses(store, manifest, _TAKEN)
+        tasks = [one.task for one in manifest.subjects if one.labelled]
+        #: The figures that the run's tasks report besides accuracy and AUC, such as `kappa`.
+        self.figure_names = [
+            name
+            for name in FIGURES
+            if name != "mean_auc" and any(name in task.figure_names for task in tasks)
+        ]
+        taken = _TAKEN | {FIGURES[name].words for name in self.figure_names}
+        taken |= {f"{name}{end}" for name in self.figure_names for end in ("", "_low", "_high")}
+        self.analyses = StoredAnalyses(store, manifest, taken)
         notes += [*self._routing.warnings, *warnings_of(self.analyses.measurements)]
         self.warnings = list(dict.fromkeys(note for note in notes if note))
         self.retrained = [s.retraining_note for s in manifest.subjects if s.why_retrained]
@@ -169,7 +179,9 @@ class Results:
         if not (limit and subject.shards and subject.images) or subject.accuracy is None:
             return
         classified = self.classified(subject)
-        right = classified.scorable_images if classified else round(subject.accuracy * subject.images)
+        right = (
+            classified.scorable_images if classified else round(subject.accuracy * subject.images)
+        )
         if subject.fold is None and right < min(limit, subject.images):
             yield (
                 f"The limit is {limit:,} images, but only the {right:,} of {subject.images:,} that "
@@ -324,6 +336,8 @@ class Results:
             found = getattr(figures, name) if figures else None
             for column, value in estimate_columns(found, name, name).items():
                 row.setdefault(column, value)  # an older folder has the accuracies alone
+        for name in self.figure_names:
+            row |= estimate_columns(figures.figures.get(name) if figures else None, name, name)
         row |= self.analyses.values(experiment)
         if self.analyses.columns and any(one.folds for one in self.manifest.subjects):
             row[_POOLED_AS] = f"mean of {len(experiment.folds)} folds" if experiment.folds else None

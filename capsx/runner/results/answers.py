@@ -84,7 +84,13 @@ def _summary(store: Store, experiment: Experiment) -> AccuracySummary:
     answers = stored_answers(store, experiment) or _answers_from_counts(experiment)
     labels, correct = answers["labels"], answers["correct"]
     return AccuracySummary.of(
-        labels, answers.get("predicted", labels), experiment.classes, correct, experiment.top_k, answers.get("group_ids"), task=experiment.task
+        labels,
+        answers.get("predicted", labels),
+        experiment.classes,
+        correct,
+        experiment.top_k,
+        answers.get("group_ids"),
+        task=experiment.task,
     )
 
 

@@ -325,7 +325,9 @@ class _Wording:
         ahead = candidates[: candidates.index(winner)]
         sentences = self._unscored_checks([one for one in ahead if one.awaits_checks])
         if blank := winner.cell.degenerate:
-            sentences.append(f"Its map is constant, and shows nothing, on {blank:,} of the {_rows_of(winner.cell)}.")
+            sentences.append(
+                f"Its map is constant, and shows nothing, on {blank:,} of the {_rows_of(winner.cell)}."
+            )
         return sentences
 
     def _leads(self) -> list[str]:

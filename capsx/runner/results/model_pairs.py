@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from capsx.runner.results.classifiers import Classified
 from capsx.runner.results.manifest import Experiment
@@ -56,9 +58,26 @@ def _compared(first: Classified, second: Classified) -> ModelPair | None:
     order = np.arange(len(classes))
     if classes != others:
         order = np.array([others.index(name) for name in classes])
-    labels = first.labels[own]
-    if not np.array_equal(order[labels], second.labels[other]):
+    if not torch.equal(_truth(first)[own], _truth(second)[other][:, order]):
         return None
-    scores = first.scores[own], second.scores[other][:, order]
-    found = compare_scores(*scores, labels, first.group_ids[own], first.subject.top_k)
+    # The second's scores and any thresholds are put in the first's order of classes.
+    task = second_task = first.task.of_images(own)
+    thresholds = second.task.class_thresholds(torch.from_numpy(second.scores))
+    if thresholds is not None:
+        second_task = task.with_thresholds(thresholds[other][:, order])
+    found = compare_scores(
+        first.scores[own],
+        second.scores[other][:, order],
+        first.labels[own],
+        first.group_ids[own],
+        first.subject.top_k,
+        tasks=(task, second_task),
+        classes=classes,
+    )
     return ModelPair(first.subject, second.subject, found)
+
+
+def _truth(model: Classified) -> Tensor:
+    """(N, J, 2): whether each image has each class, and whether that is known."""
+    labels, count = torch.from_numpy(model.labels), model.scores.shape[1]
+    return torch.stack([model.task.present(labels, count), model.task.known(labels, count)], 2)
