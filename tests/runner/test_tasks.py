@@ -29,12 +29,12 @@ class Thirds(nn.Module):
         self.head.bias.data.fill_(-5)
 
     def forward(self, x):
-        return self.head(x.view(len(x), 12, 3, 4).mean(dim=(1, 3)))
+        return self.head(x.view(len(x), 18, 3, 6).mean(dim=(1, 3)))
 
 
 def images_of(levels):
-    spread = levels.repeat_interleave(4, dim=1)[:, None, None].expand(-1, 1, 12, 12)
-    return 0.8 * spread + 0.2 * noise(len(levels), 1, 12, 12)
+    spread = levels.repeat_interleave(6, dim=1)[:, None, None].expand(-1, 1, 18, 18)
+    return 0.8 * spread + 0.2 * noise(len(levels), 1, 18, 18)
 
 
 def several_labels():
@@ -95,7 +95,7 @@ def test_a_map_is_of_its_own_class(run):
     results = run[0]
     for subject in results.manifest.subjects:
         maps = results.maps(subject, results.manifest.explainer_named("saliency"))
-        thirds = maps["raw"].sum(dim=1).argmax(dim=1) // 4
+        thirds = maps["raw"].sum(dim=1).argmax(dim=1) // 6
         assert [NAMES[n] for n in thirds] == [subject.classes[n] for n in maps["targets"]]
 
 
