@@ -26,7 +26,7 @@ from capsx.data.folders.tables import (
 )
 from capsx.data.folders.unlabelled import read_unlabelled
 from capsx.data.labels.marks import Blank, MinusOne, MultilabelOptions
-from capsx.data.labels.tasks import set_task, takes_several_labels
+from capsx.data.labels.tasks import set_task, takes_grades, takes_several_labels
 from capsx.data.listing import ListingOptions, is_listing, listings_per_split, read_listing
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.signals.files import holds_signals
@@ -101,7 +101,12 @@ def open_path(
     )
     says_listing = options != ListingOptions()
     options = dataclasses.replace(
-        options, classes=wanted, labelled=labelled, series=spatial_axes == 3, multilabel=multilabel
+        options,
+        classes=wanted,
+        labelled=labelled,
+        series=spatial_axes == 3,
+        multilabel=multilabel,
+        graded=takes_grades(task),
     )
     if isinstance(place := _mask_place(masks), Path):
         if mask_column not in (None, False):

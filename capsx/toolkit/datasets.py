@@ -13,7 +13,8 @@ from capsx.core.errors import CapsxError, PluginError, describe, unknown_name
 from capsx.core.options import Spec, check_options, parameters_of
 from capsx.core.origins import origin
 from capsx.core.tasks.naming import task_from
-from capsx.data.labels.tasks import set_task
+from capsx.data.class_names import as_class_names
+from capsx.data.labels.tasks import set_task, takes_grades
 from capsx.data.own_data import open_path
 from capsx.data.pixel_range import PixelRange, as_pixel_range
 from capsx.data.scaling import on_fitting_scale, on_given_scale, on_own_scale, on_trained_scale
@@ -119,8 +120,11 @@ def _open_registered(spec: Spec, root: Path | None, split: str) -> Dataset:
     if not isinstance(labelled, bool):
         raise CapsxError(f"labelled= must be true or false, got {labelled!r}.")
     task = None if "task" in parameters else options.pop("task", None)
+    order = None
+    if takes_grades(task) and "classes" in options and "classes" not in parameters:
+        order = as_class_names(options.pop("classes"))
     data = registry.create("dataset", Spec(spec.name, options), root=root, split=split)
-    if task is not None and task_from(task).stored() == data.task.stored():
+    if task is not None and not order and task_from(task).stored() == data.task.stored():
         # It is the same data set as without the option, so it has the same name.
         task, spec = None, Spec(spec.name, {k: v for k, v in spec.options.items() if k != "task"})
     data.name, data.description = str(spec), f"the {origin(type(data))}"
@@ -130,7 +134,7 @@ def _open_registered(spec: Spec, root: Path | None, split: str) -> Dataset:
         drop_labels(data)
     elif task is not None:
         data = View(data)
-        set_task(data, task)
+        set_task(data, task, order)
     if not data.unsplit:
         data.split_name = data.split_name or split_named(split) or split
     if not data.unsplit and not data.other_splits:

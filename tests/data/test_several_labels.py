@@ -54,6 +54,7 @@ def multilabel_model(classes):
 SAME = [
     COLUMNS,
     COLUMNS.replace(",1", ",1.0").replace(",0", ",0.0"),
+    COLUMNS.replace(",1", ",1.000e+00").replace(",0", ",0.000e+00"),
     COLUMNS.replace(",1", ",Yes").replace(",0", ",no"),
     COLUMNS.replace(",1", ",TRUE").replace(",0", ",FALSE").replace(",", ";"),
     "file,age,sex,patient_id,sea,sun,tree / a.png,61,1,p1,1,0,0 / b.png,7,0,p1,1,1,0 / "
@@ -69,7 +70,9 @@ SAME = [
 ]
 
 
-@pytest.mark.parametrize("text", [*SAME, COLUMNS.replace(",0", ",-1")])
+@pytest.mark.parametrize(
+    "text", [*SAME, COLUMNS.replace(",0", ",-1"), COLUMNS.replace(",0", ",0E+00")]
+)
 def test_every_form_gives_the_same_labels(listing, text):
     assert opened(listing(text)) == (CLASSES, ROWS)
 
@@ -110,7 +113,12 @@ GAPS = "file,P,Q / a.png,1.0, / b.png,-1.0,0.0"
         (lists("big cat", "dog"), {"separator": "comma"}, ["big cat", "dog"], [[1, 0], [0, 1]]),
         (lists("P Q", "R"), {"separator": "space"}, "PQR", [[1, 1, 0], [0, 0, 1]]),
         (COLUMNS, {"classes": "tree+sea"}, ["tree", "sea"], [[0, 1], [0, 1], [1, 0], [0, 0]]),
-        (SAME[5], {"classes": "tree+sea"}, ["tree", "sea"], [[0, 1], [0, 1], [1, 0], [0, 0]]),
+        (
+            lists("sea", "sea,sun", "sun,tree", "sun"),
+            {"classes": "tree+sea"},
+            ["tree", "sea"],
+            [[0, 1], [0, 1], [1, 0], [0, 0]],
+        ),
         (COLUMNS, {"label_column": "sun..tree"}, CLASSES[1:], [row[1:] for row in ROWS]),
         (
             "file,car,train / a.png,1,1 / b.png,0,1",
@@ -143,6 +151,11 @@ def test_unknowns_and_options(listing, text, options, classes, rows):
 def test_doubts_are_refused(listing, text, message):
     with pytest.raises(capsx.CapsxError, match=message):
         opened(listing(text))
+
+
+def test_columns_of_other_numbers_are_not_lists(listing):
+    with pytest.raises(capsx.CapsxError, match="line 2: 'P' is '2'"):
+        opened(listing("file,P,Q / a.png,2,3 / b.png,3,2"), label_column="P+Q")
 
 
 def test_listings_of_splits_share_their_classes(listing):

@@ -50,6 +50,8 @@ def class_name(cell: str) -> str:
 @lru_cache(maxsize=256)
 def mark(cell: str) -> float | None:
     """1, 0, -1, or NaN for a blank; None if the cell is no mark."""
+    if re.fullmatch(r"-?[01]([.,]0+)?[eE][-+]?0+", cell):
+        cell = re.split("[eE]", cell)[0]
     return _MARKS.get(class_name(cell).casefold())
 
 
@@ -93,6 +95,10 @@ def sets_of_lists(
     empty = {name for name in doubted if _NO_CLASS.fullmatch(name)}
     notes += [f"{name!r} is read as no class." for name in sorted(empty)]
     for name in sorted(doubted - empty):
+        if re.fullmatch(r"-?\d*\.\d+", name):
+            raise CapsxError(
+                f"The label {name} is a fraction. If it is a class, write literal_labels=true."
+            )
         if is_blank_cell(name):
             raise CapsxError(f"A list of labels has {name!r} in it, which is a missing value.")
         if " " not in re.sub(r"[;,] | \+ ", "", name) and joins_classes(name, found):

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from capsx.core.errors import CapsxError
 from capsx.data.listing.headings import words
 from capsx.drawing.words import listed
@@ -29,14 +31,15 @@ _NUMBER = re.compile(r"(?:^[-−](?=[\d.]+$))?\d+(?:\.\d+)?")
 def order_of_names(classes: Sequence[str]) -> list[str]:
     """From the lowest grade up.
 
-    >>> order_of_names(["Mild", "No_DR", "Severe"]), order_of_names(["stage IV", "stage II"])
-    (['No_DR', 'Mild', 'Severe'], ['stage II', 'stage IV'])
+    >>> order_of_names(["Mild", "No_DR", "Severe"]), order_of_names(["stage IV", "stage III"])
+    (['No_DR', 'Mild', 'Severe'], ['stage III', 'stage IV'])
     """
     # The one class that says "nothing" lies below numbered grades.
     lowest = [name for name in classes if re.fullmatch(_NOTHING, name.casefold())][:1]
     graded = [name for name in classes if name not in lowest]
     for places in (_numbers(graded), _numerals(graded)):
         if _are_distinct(places) and (not lowest or min(places, default=1) > 0):
+            _check_steps(graded, places)
             return lowest + _sorted_by(places, graded)
     for scale in _SCALES:
         if _are_distinct(places := _places_on(scale, classes)):
@@ -45,6 +48,19 @@ def order_of_names(classes: Sequence[str]) -> list[str]:
         f"The names of the classes {listed(map(repr, classes), 12)} do not settle their order. "
         "List them from the lowest grade up, as in classes=first+second+third."
     )
+
+
+def _check_steps(names: Sequence[str], places: list[float]) -> None:
+    """Neighbours count as one step apart, which is wrong for a gap or for a code such as 9 or -1."""
+    if any(len(_NUMBER.findall(name)) > 1 for name in names):  # ranges, such as 18-25
+        return
+    steps = np.diff(sorted(places))
+    if not np.allclose(steps, steps[:1]) or (min(places) == -1 and max(places) > 1):
+        raise CapsxError(
+            f"The grades {listed(_sorted_by(places, names), 12)} have a gap, or a code such as -1 "
+            "that may mean unknown. List the true grades from the lowest up with classes=, also "
+            "those that no image has. Any other is left out."
+        )
 
 
 def _are_distinct(places: list[float]) -> bool:

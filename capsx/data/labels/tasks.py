@@ -17,6 +17,10 @@ def takes_several_labels(task: Task | str | None) -> bool:
     return isinstance(task_from(task), Multilabel)
 
 
+def takes_grades(task: Task | str | None) -> bool:
+    return isinstance(task_from(task), Ordinal)
+
+
 def set_task(data: Dataset, asked: Task | str | None, order: Sequence[str] | None = None) -> None:
     """For a data set whose items take their labels from its `labels`. `order` is the user's."""
     task = task_from(asked)

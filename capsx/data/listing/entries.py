@@ -58,6 +58,8 @@ class ListingOptions:
     series: bool = False
     #: Given if an image may have several classes.
     multilabel: MultilabelOptions | None = None
+    #: The classes are grades, of which "none" is the lowest and no missing value.
+    graded: bool = False
 
     @property
     def class_names(self) -> list[str]:
@@ -120,7 +122,8 @@ def read_entries(
     elif one_hot:
         labels = read_one_hot(table, roles.labels, options.zero_row_name)
     else:
-        labels = read_labels(table, roles.labels[0], options.literal_labels, options.class_names)
+        names = [*options.class_names, *(("none", "None", "NONE") if options.graded else ())]
+        labels = read_labels(table, roles.labels[0], options.literal_labels, names)
     splits = read_splits(table, roles.split, bool(options.split_column)) if roles.split else None
     is_one_class = sets is None and len(set(labels)) == 1
     moved = {}

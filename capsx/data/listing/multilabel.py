@@ -90,7 +90,9 @@ def read_label_sets(
 ) -> list[LabelSet]:
     rows = list(zip(*(column.cells for column in columns), strict=True))
     are_lists = all(map(_is_headed_as_list, columns)) and not all(map(_is_all_marks, columns))
-    are_marks = not are_lists and any(map(holds_marks, columns))
+    # Numbers in columns such as "edema" and "mass" are no names of classes, whatever they are.
+    are_numbers = len(columns) > 1 and any(map(_holds_numbers, columns))
+    are_marks = not are_lists and (are_numbers or any(map(holds_marks, columns)))
     if len(columns) == 1 and (not columns[0].heading or _is_headed_as_list(columns[0])):
         are_marks = False  # 0 and 1 are the names of classes
     for column in columns if are_marks else ():
@@ -108,6 +110,11 @@ def read_label_sets(
         return sets_of_columns(settled_marks(values, options, notes), names)
     except CapsxError as error:
         raise CapsxError(f"{table.file}: {error}") from None
+
+
+def _holds_numbers(column: ListingColumn) -> bool:
+    filled = set(column.cells) - {""}
+    return bool(filled) and all(re.fullmatch(r"-?[\d.,]+", cell) for cell in filled)
 
 
 def _is_all_marks(column: ListingColumn) -> bool:
