@@ -32,6 +32,7 @@ __all__ = [
     "open_data",
     "open_for_command",
     "open_study",
+    "task_of_model",
     "unseen_study",
     "with_axes_of",
 ]
@@ -95,6 +96,13 @@ def _is_checkpoint(model: Any) -> bool:
     return isinstance(model, str | os.PathLike) and not is_wrapped_on_loading(model)
 
 
+def task_of_model(name: str | os.PathLike[str], model: Any) -> str | None:
+    """`task_to_read`, also for a checkpoint's path. A factory is run only once its data is open."""
+    if _is_checkpoint(model):
+        model = load_model(os.fspath(model), None, "cpu")
+    return task_to_read(name, model)
+
+
 def open_data(
     data: Any,
     folds: Sequence[Architecture] | None,
@@ -114,9 +122,7 @@ def open_data(
     if not isinstance(data, str | os.PathLike):
         return as_dataset(data)
     if reading.get("task") is None:
-        if not folds and _is_checkpoint(model):
-            model = load_model(os.fspath(model), None, "cpu")
-        reading["task"] = task_to_read(data, folds[0] if folds else model)
+        reading["task"] = task_of_model(data, folds[0] if folds else model)
     asked: dict[str, Any] = {"split": split or "test", "limit": limit, "seed": seed}
     if folds:
         record = folds[0].history["fold"]

@@ -11,6 +11,8 @@ import capsx
 from capsx.api.inputs import as_dataset, as_inputs
 from capsx.data.matching import for_model
 from capsx.data.summary import summary
+from capsx.runner.plan.grid import Grid
+from capsx.runner.plan.sources import open_sources
 from capsx.study.opening import open_study
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*files are not used")
@@ -243,3 +245,13 @@ def test_both_miml_listings_are_one_data_set(data_root):
     first, second = (capsx.dataset(file, task="multilabel") for file in files)
     assert (first.classes, first.paths) == (second.classes, second.paths)
     assert torch.equal(first.labels, second.labels)
+
+
+def test_a_grid_reads_with_its_task_or_its_models(listing):
+    file = str(listing(COLUMNS))
+    for grid in (
+        Grid(datasets=[file], task="multilabel"),
+        Grid(datasets=[{"name": file, "task": "multilabel"}], task="ordinal"),
+        Grid(datasets=[file], models=[multilabel_model(CLASSES)]),
+    ):
+        assert open_sources(grid, False)[0].scored.labels.tolist() == ROWS

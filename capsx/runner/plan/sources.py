@@ -25,6 +25,7 @@ from capsx.data.views import View, in_own_size
 from capsx.runner.keys import key_of
 from capsx.runner.plan.grid import Grid, sweep
 from capsx.runner.plan.mean_mask import MeanMask
+from capsx.study.opening import task_of_model
 from capsx.training.fold_checkpoints import fold_record
 from capsx.training.images import TrainingImages
 from capsx.training.plan import Splits, TrainingPlan
@@ -176,14 +177,33 @@ class DataSource:
             )
         return Division(training, rest, rest.indices, [f"{found}, and are set apart."])
 
+    @property
+    def _models(self) -> list[Any]:
+        return [item[1] if isinstance(item, tuple) else item for item in self._grid.models]
+
+    @cached_property
+    def _task(self) -> str | None:
+        """For a name that has none of its own: the grid's, or else one that all its models share."""
+        if "task" in Spec.parse_path(str(self._given)).options:
+            return None
+        if self._grid.task:
+            return self._grid.task
+        try:
+            tasks = {task_of_model(self._given, model) for model in self._models}
+        except CapsxError:  # it is reported when the model's turn comes
+            return None
+        return tasks.pop() if len(tasks) == 1 else None
+
     def _open(self, split: str) -> Dataset:
         given, root = self._given, self._grid.data_root
-        reading = {"image_size": self._grid.image_size, "pixel_range": self._grid.pixel_range}
         if not isinstance(given, str | os.PathLike):
-            models = (item[1] if isinstance(item, tuple) else item for item in self._grid.models)
-            return as_dataset(
-                given, model=next((m for m in models if isinstance(m, Architecture)), None)
-            )
+            ready = (model for model in self._models if isinstance(model, Architecture))
+            return as_dataset(given, model=next(ready, None))
+        reading: dict[str, Any] = {
+            "image_size": self._grid.image_size,
+            "pixel_range": self._grid.pixel_range,
+            "task": self._task,
+        }
         if not (self._dry_run and _can_download(str(given))):
             return api.dataset(given, root, split, **reading)
         data = api.dataset(given, root, split, download=False, **reading)
