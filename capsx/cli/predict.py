@@ -25,6 +25,7 @@ def predict(
     ] = None,
     data_root: options.DataRoot = None,
     split: options.StudiedSplit = None,
+    task: options.TaskName = None,
     labelled: options.Labelled = True,
     limit: Annotated[int | None, Option(help="At most this many of the data set's images.")] = None,
     invert: options.Invert = False,
@@ -39,6 +40,8 @@ def predict(
     """Write each image's predicted class and scores to a CSV file."""
     if bool(images) == (dataset is not None):
         raise CapsxError("Give either image files and folders, or --dataset.")
+    if images and task is not None:
+        raise CapsxError("--task says what a --dataset's labels mean. Files get the model's task.")
     if images and (split is not None or limit is not None):
         raise CapsxError("--split and --limit choose among the images of a --dataset.")
 
@@ -55,7 +58,7 @@ def predict(
     given: Any
     if dataset is not None:
         predicting.check_destination(out, [model, Spec.parse_path(dataset).name])
-        reading = {"root": data_root, "pixel_range": scale, "labelled": labelled}
+        reading = {"root": data_root, "pixel_range": scale, "labelled": labelled, "task": task}
         opened, given = open_for_command(
             model, weights, device, dataset, invert, split=split, limit=limit, seed=seed, **reading
         )

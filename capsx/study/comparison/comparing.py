@@ -126,13 +126,14 @@ def compare_sides(
 def _methods(found: Comparison, sides: Sides, shared: SharedImages) -> Methods:
     both, has_auc = (sides.first, sides.second), found.auc is not None
     noun = input_noun(sides.first.models.models[0].num_axes)
+    own_figures = sides.first.models.task_on(sides.first.data).figure_names
     tests = paired_test_words(found.units < found.images, has_auc, noun)
     return study_methods(
         [FoldModels(side.models.models, side.models.of_image[shared.indices]) for side in both],
         View(sides.first.data, torch.from_numpy(shared.indices)),
         shared.group_ids,
         " ".join(shared.notes),
-        [*interval_words(has_auc), *tests, *_task_test_words(found)],
+        [*interval_words(has_auc, own_figures), *tests, *_task_test_words(found)],
         names=[side.name for side in both],
     )
 

@@ -102,7 +102,7 @@ def _differences_figure(found: Comparison) -> Figure:
     )
     axes.set_ylim(len(named) - 0.5, -0.5)
     label = f"{found.first_name} minus {found.second_name}, in points, with 95% intervals"
-    axes.set_xlabel(wrapped(label, 65))
+    axes.set_xlabel(wrapped(label, 45 if found.figures else 65))
     return figure
 
 

@@ -55,7 +55,7 @@ def open_sides(
     folds = [load_folds(each, device) for each in given]
     is_named = isinstance(data, str | os.PathLike)
     data = with_axes_of(folds[0][0] if folds[0] else first, data)
-    data = open_data(data, folds[0] or folds[1], **reading)
+    data = open_data(data, folds[0] or folds[1], model=first, **reading)
     if not data.labelled:
         raise CapsxError(f"Comparing two models needs labels, and {data.name} has none.")
     opened = [
