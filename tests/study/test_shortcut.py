@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -45,7 +47,9 @@ def run(rule, data, stamp=None, region=None):
 
 
 def plan_shortcut(data, stamp=None, region=None, seed=0):
-    return ShortcutAnalysis(stamp, region).trial(run_of(None, data, seed))
+    return ShortcutAnalysis(stamp, region).trial(
+        run_of(SimpleNamespace(task=data.task), data, seed)
+    )
 
 
 def versions(trial, index):
