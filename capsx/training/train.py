@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.api.datasets import dataset, task_to_read
 from capsx.api.inputs import as_dataset
 from capsx.core import Architecture, CapsxError, Dataset
 from capsx.core.options import in_range
@@ -176,8 +177,15 @@ def _read_validation(
                 f"validation=capsx.dataset(..., split={validation!r}), or a Path for a folder."
             )
         check_validation_split(validation, data, "train", chosen)
-        return as_dataset(given, validation)
+        return _opened_like(data, given, validation)
+    if isinstance(validation, str | os.PathLike):
+        return _opened_like(data, validation, "validation")
     return as_dataset(validation, "validation", model)
+
+
+def _opened_like(data: Dataset, name: str | os.PathLike[str], split: str) -> Dataset:
+    """With the task of the training images, which a new model does not have yet."""
+    return dataset(name, split=split, task=task_to_read(name, data))
 
 
 def _new_to(model: Architecture, validation: Dataset) -> Dataset:
