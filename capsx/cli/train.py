@@ -3,6 +3,7 @@
 import statistics
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -113,7 +114,8 @@ def train(
             if trained.summary is None:
                 print(_NOTHING_HELD_OUT, flush=True)
             else:
-                print(f"{trained.summary} on {trained.measured_on}.", flush=True)
+                figures = replace(trained.summary, definition="")  # it is said once, below
+                print(f"{figures} on {trained.measured_on}.", flush=True)
             if not isinstance(trained, TrainedFold):
                 finished.append(trained)
     except KeyboardInterrupt:
@@ -122,6 +124,8 @@ def train(
     summaries = [each.summary for each in finished if each.summary is not None]
     if len(summaries) > 1:
         print(_spread(summaries, "seeds"))
+    if summaries and summaries[0].definition:
+        print(summaries[0].definition)
     for curves in dict.fromkeys(each.curves for each in finished if each.curves):
         print(f"Curves: {curves}")
 
