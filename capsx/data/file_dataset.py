@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +28,8 @@ class FileDataset(Dataset):
     range_is_given = False
     #: True if a square mask is known to show the whole of its oblong image.
     stretches_masks = False
+    #: With several labels, the mask files of each class of each image.
+    class_masks: Sequence[Mapping[int, Sequence[Path]]] = ()
 
     def __init__(
         self,
@@ -66,6 +68,10 @@ class FileDataset(Dataset):
         if not self._masks:
             return None
         return read_mask(self._masks[index], Path(self._paths[index]), self.stretches_masks)
+
+    def class_mask(self, index: int, label: int) -> Tensor | None:
+        files = self.class_masks[index].get(label) if self.class_masks else None
+        return read_mask(files, Path(self._paths[index]), self.stretches_masks) if files else None
 
     def path(self, index: int) -> str | None:
         return self._paths[index]

@@ -14,6 +14,7 @@ from capsx.data.summary import summary
 from capsx.runner.plan.grid import Grid
 from capsx.runner.plan.sources import open_sources
 from capsx.study.opening import open_study
+from capsx.toolkit import class_mask
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*files are not used")
 CLASSES = ["sea", "sun", "tree"]
@@ -79,7 +80,9 @@ def test_every_form_gives_the_same_labels(listing, text):
     assert opened(listing(text)) == (CLASSES, ROWS)
 
 
-@pytest.mark.parametrize("text", SAME)
+@pytest.mark.parametrize(
+    "text", [*SAME, lists("7 1", "1"), lists("haze primary", "cloudy", heading="tags")]
+)
 def test_with_no_task_the_message_names_it(listing, text):
     with pytest.raises(capsx.CapsxError, match="task=multilabel"):
         capsx.dataset(listing(text))
@@ -164,6 +167,24 @@ def test_listings_of_splits_share_their_classes(listing):
     listing(lists("sea", "sea,sun"), "train.csv")
     folder = listing("file,labels / c.png,tree / d.png,sun", "test.csv").parent
     assert opened(folder, split="test") == (CLASSES, [[0, 0, 1], [0, 1, 0]])
+
+
+def test_a_row_for_each_label_gives_a_mask_for_each_class(listing):
+    rows = "a.png,P,1.png / a.png,Q,2.png / b.png,P,3.png / b.png,Q,3.png"
+    file = listing(f"file,label,mask / {rows}")
+    for width in (1, 2, 3):
+        pixels = np.zeros((28, 28), np.uint8)
+        pixels[4 * width, :width] = 255
+        Image.fromarray(pixels).save(file.parent / f"{width}.png")
+
+    def areas(data, index):
+        masks = [class_mask(data, index, label, data.task) for label in range(len(data.classes))]
+        return [None if mask is None else int(mask.sum()) for mask in [*masks, data.mask(index)]]
+
+    data = capsx.dataset(file, task="multilabel")
+    assert (areas(data, 0), areas(data, 1)) == ([1, 2, 3], [None, None, 3])
+    data = capsx.dataset(file, task="multilabel", classes="Q")
+    assert (areas(data, 0), areas(data, 1)) == ([2, 2], [None, None])
 
 
 def test_a_workbook(listing):

@@ -66,7 +66,9 @@ def joins_classes(name: str, classes: Collection[str]) -> bool:
     if name.startswith("[") and len(_QUOTED.findall(_inside_brackets(name) or "")) > 1:
         return True
     parts = re.split(r"[;,] ?| \+ | ", name)
-    return len(parts) > 1 and all(part in classes for part in parts)
+    are_classes = [part in classes for part in parts]
+    are_numbers = " " in name and all(map(str.isdecimal, parts))
+    return len(parts) > 1 and (all(are_classes) or (are_numbers and any(are_classes)))
 
 
 def sets_of_lists(

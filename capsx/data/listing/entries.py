@@ -8,6 +8,7 @@ from typing import NamedTuple
 from capsx.core.errors import CapsxError
 from capsx.data.class_names import as_class_names
 from capsx.data.labels.marks import LabelSet, MultilabelOptions
+from capsx.data.listing.class_masks import Shown
 from capsx.data.listing.columns import (
     find_mask_column,
     find_path_column,
@@ -82,6 +83,8 @@ class ListedImage(NamedTuple):
     group: str | None = None
     #: In place of `label`, if it may have several classes.
     label_set: LabelSet | None = None
+    #: Its masks from all its rows, if it may have several classes.
+    shown: Shown | None = None
 
 
 class Listing(NamedTuple):

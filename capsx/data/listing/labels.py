@@ -105,7 +105,8 @@ def read_labels(
     names = {cell: class_name(cell) for cell in dict.fromkeys(cells)}
     classes = set(names.values())
     for cell, name in names.items():
-        if not (literal or name in vouched_for) and joins_classes(name, classes):
+        are_tags = headings.folded(column.heading or "") == "tags" and " " in name
+        if not (literal or name in vouched_for) and (are_tags or joins_classes(name, classes)):
             raise CapsxError(
                 f"{table.at(cells.index(cell))}: the label {name!r} joins several classes. "
                 f"{MULTILABEL_ADVICE} {LITERAL_ADVICE}"

@@ -16,6 +16,7 @@ from capsx.data.file_opening import open_files
 from capsx.data.folders.tree import is_hidden
 from capsx.data.image_dataset import ordered_classes
 from capsx.data.labels.marks import MULTILABEL_ADVICE, classes_of_sets, label_rows
+from capsx.data.listing.class_masks import by_class, of_kept_classes, present_names
 from capsx.data.listing.entries import ListedImage, Listing, ListingOptions, read_entries
 from capsx.data.listing.finder import ImageFinder
 from capsx.data.listing.labels import LITERAL_ADVICE
@@ -57,6 +58,7 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> FileDataset
 
     everything = entries + related
     listed = {file for entry in everything for file in (entry.path, entry.mask) if file}
+    listed.update(str(file) for entry in everything for file in entry.shown or ())
     if options.multilabel:
         classes, class_of = _multilabel_classes(everything, options, notes)
     else:
@@ -86,12 +88,21 @@ def read_listing(path: Path, split: str, options: ListingOptions) -> FileDataset
     data.classes = classes  # as it is, since its type tells whether the user stated the order
     data.unsplit, data.notes = len(present) < 2, notes
     data.split_sizes = dict(Counter(entry.split for entry in entries if entry.split))
+    shown = [entry.shown or {} for entry in kept]
     if options.masks:
         found = masks_in(options.masks, [Path(os.path.abspath(each.path)) for each in everything])
         images = [Path(os.path.abspath(entry.path)) for entry in kept]
-        data.set_masks(masks_of(images, found, options.masks))
+        masks = masks_of(images, found, options.masks)
+        data.set_masks(masks)
+        shown = [
+            dict.fromkeys(files, present_names(entry.label_set))
+            for entry, files in zip(kept, masks or (), strict=False)
+        ]
         data.notes = [*notes, *found.notes]
         listed.update(str(mask) for masks in found.of_image.values() for mask in masks)
+    if options.multilabel and any(shown):
+        data.set_masks([of_kept_classes(each, class_of) for each in shown])
+        data.class_masks = [by_class(each, classes, class_of) for each in shown]
     data.passed_over = finder.left_out(listed)
     return data
 
@@ -105,19 +116,15 @@ def _read_images(
         return listing
     images: dict[tuple[str, str | None], ListedImage] = {}
     for entry in listing.entries:
-        first = images.setdefault((entry.path, entry.split), entry)
-        if first is entry:
-            continue
-        assert first.label_set and entry.label_set
+        first = images.setdefault((entry.path, entry.split), entry._replace(shown={}))
+        assert first.label_set and entry.label_set and first.shown is not None
+        if entry.mask:
+            first.shown.setdefault(Path(entry.mask), set()).update(present_names(entry.label_set))
         joined = first.label_set.joined(entry.label_set)
-        differences = {
-            "other labels": joined is None,
-            "another group": first.group != entry.group,
-            "another mask": first.mask != entry.mask,
-        }
-        if faults := [fault for fault, differs in differences.items() if differs]:
+        if joined is None or first.group != entry.group:
+            fault = "other labels" if joined is None else "another group"
             raise CapsxError(
-                f"{entry.place}: {entry.path} has {faults[0]} at {first.place}. Make them agree."
+                f"{entry.place}: {entry.path} has {fault} at {first.place}. Make them agree."
             )
         images[entry.path, entry.split] = first._replace(label_set=joined)
     note = listing.note
