@@ -84,7 +84,7 @@ def _statistics(results: Results) -> Words:
     if not figures:
         return []
     has_auc = any(each.auc for each in figures)
-    words = interval_words(has_auc)
+    words = interval_words(has_auc, {name for each in figures for name in each.figures})
     if pairs := [pair.differences for pair in results.comparisons]:
         words += paired_test_words(
             any(each.units < each.images for each in pairs), has_auc, _noun(results)
