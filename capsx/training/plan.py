@@ -132,6 +132,7 @@ def plan_network(
 def check_labels(data: Dataset) -> None:
     """Refuse data from which no class can be learnt."""
     data.require_labels("Training")
+    data.task.checked_labels(data.labels.cpu(), len(data.classes))
     if len(data) and not classes_present(data).any():
         raise CapsxError(f"No image of {data.name} has any class, so there is nothing to learn.")
 

@@ -102,7 +102,7 @@ def make_recipe(name: str, architecture: Any, data: Dataset, **settings: Any) ->
     values = {"epochs": min(10, max(2, round(100_000 / len(data)))), **RECIPES[name]}
     if name == "compact":
         values["standardise"] = True
-        present = data.task.present(data.labels, len(data.classes))
+        present = data.task.present(data.labels.cpu(), len(data.classes))
         values["balance"] = "balance" not in given and is_uneven(present)
         if given.get("balance", values["balance"]):
             # Ten epochs of a few hundred uneven images are too few steps to learn the rarer class.

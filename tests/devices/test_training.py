@@ -122,3 +122,14 @@ def test_a_data_set_of_device_tensors_trains_the_same(simulated):
     history = capsx.train(one, Noise(12), 1, validation=0.25, **PLAIN)
     assert capsx.train(other, Noise(12, simulated.device), 1, validation=0.25, **PLAIN) == history
     assert torch.equal(weights(one), weights(other))
+
+
+def test_several_labels_train_as_on_the_cpu(simulated):
+    one, other, source = small(), small(), Noise(12)
+    labels = (torch.arange(12)[:, None] >> torch.arange(len(source.classes))) % 2
+    data = capsx.core.ArrayDataset(source.batch(range(12))[0], labels, source.classes)
+    settings = {**PLAIN, "validation": 0.4, "decoder_epochs": 1}
+    capsx.train(one, data, 1, **settings)
+    capsx.train(other.to(simulated.device), data, 1, **settings)
+    assert losses(other) == pytest.approx(losses(one), rel=1e-3)
+    assert torch.allclose(one.task.thresholds, other.task.thresholds, rtol=1e-3)

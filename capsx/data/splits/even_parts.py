@@ -10,7 +10,7 @@ _MOST_PASSES = 5
 
 def classes_present(data: Dataset) -> np.ndarray:
     """(N, J) bool, the classes that each image has."""
-    return data.task.present(data.labels, len(data.classes)).numpy()
+    return data.task.present(data.labels.cpu(), len(data.classes)).numpy()
 
 
 def has_one_class_each(data: Dataset) -> bool:
