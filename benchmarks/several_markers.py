@@ -2,7 +2,7 @@
 
     python benchmarks/several_markers.py [--split validation] [--model FILE]
 
-A small `dr` is trained on `planted:several=2`. Every marker of every image is counted, whether or
+A compact `dr` is trained on `planted:several=2`. Every marker of every image is counted, whether or
 not its class is predicted. The control scores each map against the image's other marker.
 """
 
@@ -17,9 +17,9 @@ METHODS = ("auto", "vote-cam", "saliency")
 
 def trained(path: Path, seed: int) -> capsx.core.Architecture:
     if not path.exists():
-        data = capsx.dataset("planted:several=2", count=3000)
-        model = capsx.build("dr", (1, 28, 28), len(data.classes), seed=seed, channels=32, types=4)
-        capsx.train(model, data, epochs=4, seed=seed)
+        data = capsx.dataset("planted:several=2")
+        model = capsx.build("dr:decoder=false", (1, 28, 28), len(data.classes), seed=seed)
+        capsx.train(model, data, epochs=3, batch_size=32, seed=seed)
         path.parent.mkdir(parents=True, exist_ok=True)
         capsx.save(model, path)
     return capsx.load(path)

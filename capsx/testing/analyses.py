@@ -21,6 +21,8 @@ from capsx.testing.support import expect, named, shapes_for, small_model, some_i
 
 _IMAGES = 12
 _CLASSES = ["<script>a", "<script>b", "<script>c", "<script>d"]
+_ONE_LABEL = torch.arange(_IMAGES) // 3
+_SEVERAL_LABELS = torch.tensor([[1, 1, 0, 0], [0, 1, 1, -1], [0, 0, 0, 0], [-1, 0, 0, 1]] * 3)
 
 
 class _MaskedImages(ArrayDataset):
@@ -33,6 +35,7 @@ def check_analysis(plugin: str | type, **options: Any) -> None:
 
     Its result goes into strict JSON, its section escapes class names, its figures can be drawn, and
     its columns are numbers. `plugin` is a registered name or a class, and `options` go to it.
+    One that `takes_several_labels` is also given multilabel data, with some labels unknown.
 
     Raises:
         AssertionError: naming the first promise that the plugin breaks.
@@ -40,18 +43,25 @@ def check_analysis(plugin: str | type, **options: Any) -> None:
     reasons = []
     with named("analysis", plugin) as name:
         shapes = shapes_for(registry.create("analysis", name, **options))
-        for shape, fold_count in zip(shapes, cycle((1, 2))):
+        cases = [(shape, folds, _ONE_LABEL) for shape, folds in zip(shapes, cycle((1, 2)))]
+        if registry.create("analysis", name, **options).takes_several_labels:
+            cases.append((shapes[0], 2, _SEVERAL_LABELS))
+        for case in cases:
             try:
-                _check_on(registry.create("analysis", name, **options), shape, fold_count)
+                _check_on(registry.create("analysis", name, **options), *case)
             except NotApplicable as reason:
                 reasons.append(str(reason))
-    expect(len(reasons) < len(shapes), f"it applies to a small capsule network ({reasons})")
+    expect(len(reasons) < len(cases), f"it applies to a small capsule network ({reasons})")
 
 
-def _check_on(analysis: Analysis, shape: tuple[int, ...], fold_count: int) -> None:
+def _check_on(
+    analysis: Analysis, shape: tuple[int, ...], fold_count: int, labels: torch.Tensor
+) -> None:
     models = [small_model(shape) for _ in range(fold_count)]
     folds = FoldModels(models, np.arange(_IMAGES) % fold_count)
-    data = _MaskedImages(some_images(_IMAGES, shape), torch.arange(_IMAGES) // 3, _CLASSES)
+    data = _MaskedImages(some_images(_IMAGES, shape), labels, _CLASSES)
+    for model in models:
+        model.task = data.task.for_model(len(_CLASSES))
 
     def measured(batch_size: int) -> Any:
         run = StreamingRun(folds, data, 0, batch_size)
