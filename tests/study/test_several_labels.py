@@ -136,7 +136,7 @@ def test_evidence_finds_each_class_on_its_own_square(data):
     )
     found = measured(EvidenceAnalysis(), model, data)
     has_square = data.images.amax(dim=(2, 3)) == 1
-    assert found.images == has_square.any(dim=1).sum()
+    assert found.images == has_square.any(dim=1).sum() == len(data) - found.unpredicted
     for label, each in enumerate(found.classes):
         members = [member for group in each.groups for member in group.members]
         assert (

@@ -46,5 +46,5 @@ def ranking_words(decodes: bool, method: str | None, noun: str = "image") -> Wor
     if decodes:
         words += ["Images were compared with their decodings by SSIM", cite("method ssim"), ". "]
     if method:
-        words += [f"Heatmaps were made by {method}", explainer_citation(method), "."]
+        words += [f"Heatmaps were made by {method}", explainer_citation(method), ". "]
     return words

@@ -30,22 +30,19 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
     rows, count = examples.pictures, len(examples.indices)
     names = drawn_names(study.classes)
     entries = study.entries
-    own, rival = [], []
-    for each in examples.indices:
-        name = names[entries.label[each]]
-        own.append(
-            _caption(name if entries.is_labelled[each] else f"not {name}", entries.length[each])
-        )
-        has_rival = entries.rival[each] != NO_RIVAL
-        rival.append(
-            _caption(names[entries.rival[each]], entries.rival_length[each])
-            if has_rival
-            else "no rival"
-        )
+    own = [_caption(names[entries.label[i]], entries.length[i]) for i in examples.indices]
+    rival = [
+        "no rival"
+        if entries.rival[i] == NO_RIVAL
+        else _caption(names[entries.rival[i]], entries.rival_length[i])
+        for i in examples.indices
+    ]
     # A name of more than a few letters has no room beside its length, which then goes under it.
     lines = 1 if max(map(len, [*own, *rival])) <= _CAPTION_LETTERS else 2
     if lines == 2:
         own, rival = ([":\n".join(each.rsplit(": ", 1)) for each in row] for row in (own, rival))
+    is_denied = ~entries.is_labelled[examples.indices]
+    own = [f"not\n{text}" if denied else text for text, denied in zip(own, is_denied, strict=True)]
     both = ["\n".join(pair) for pair in zip(own, rival, strict=True)]
     captions = {"own": own, "rival": rival} if study.decodes else {"image": both}
     grid = PictureGrid(
@@ -55,7 +52,7 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
         left=0.9,
         top=0.35,
         right=max(0.08, 0.8 * (4 - count)),  # a narrow grid needs room for the title
-        caption=0.16 * (lines if study.decodes else 2 * lines),
+        caption=0.16 * ((lines if study.decodes else 2 * lines) + int(is_denied.any())),
         side=0.75,
     )
     grid.title(title)

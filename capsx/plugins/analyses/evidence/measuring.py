@@ -95,6 +95,7 @@ def measure_evidence(run: AnalysisRun, images: int | None) -> Evidence:
         comparisons=comparisons,
         labelled=run.data.labelled,
         must_beat=run.task.must_beat,
+        unpredicted=int((~run.task.predicted_classes(run.scores).any(dim=1)).sum()),
     )
     return _with_crops(evidence, run)
 

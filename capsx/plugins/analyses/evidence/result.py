@@ -74,6 +74,8 @@ class Evidence:
     labelled: bool = True  #: whether labels said which classes the masks outline
     #: What a class's margin is measured from.
     must_beat: str = field(default="its strongest rival", metadata=NOT_IN_JSON)
+    #: How many images have no predicted class, and so no map.
+    unpredicted: int = field(default=0, metadata=NOT_IN_JSON)
 
     @property
     def noun(self) -> str:
