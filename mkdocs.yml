@@ -46,6 +46,7 @@ nav:
       - explaining.md
       - data.md
       - signals-and-volumes.md
+      - labels.md
       - training.md
       - folds.md
       - inspecting.md

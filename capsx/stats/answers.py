@@ -53,7 +53,7 @@ class Answers:
     @property
     def counted(self) -> np.ndarray:
         """(N,) bool, the images of which something is known."""
-        return self.known.any(axis=1)
+        return np.asarray(self.known.any(axis=1))
 
     @property
     def majority_share(self) -> float:

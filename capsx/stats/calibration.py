@@ -20,7 +20,7 @@ class Calibration:
     predicted: np.ndarray  #: the mean length in each bin
     observed: np.ndarray  #: the share of those capsules that were the labelled class
     counts: np.ndarray
-    #: Expected calibration error of the predicted classes' capsules: the usual figure.
+    #: Expected calibration error of the capsules that decide: the usual figure.
     ece: float
     #: The error of this curve, over all capsules. Most are short and right, so it is smaller.
     ece_one_against_rest: float
@@ -48,14 +48,14 @@ def _present_and_known(labels: np.ndarray, class_count: int) -> tuple[np.ndarray
     return task.present(given, class_count).numpy(), task.known(given, class_count).numpy()
 
 
-def calibration_of(values: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> Calibration:
+def calibration_of(values: np.ndarray, labels: np.ndarray, claimed: np.ndarray) -> Calibration:
     """From (N, J) lengths or probabilities. Unknown labels are left out.
 
-    If no class is predicted anywhere, `ece` is that of all capsules.
+    `claimed` has the classes that `ece` counts, in the form of labels. With none, it counts all.
     """
     truth, known = _present_and_known(labels, values.shape[1])
     predicted, observed, counts, ece_of_all = binned_curve(truth[known], values[known])
-    given = _present_and_known(predictions, values.shape[1])[0] & known
+    given = _present_and_known(claimed, values.shape[1])[0] & known
     ece = binned_curve(truth[given], values[given])[-1] if given.any() else ece_of_all
     return Calibration(predicted, observed, counts, ece, ece_of_all)
 

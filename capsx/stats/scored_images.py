@@ -91,7 +91,9 @@ class ScoredImages:
             )
         if not found:
             return None
-        in_trials = self.answers.known & np.isin(np.arange(terms.shape[1]), list(found))
+        in_trials = self.answers.known & np.isin(
+            np.arange(self.answers.truth.shape[1]), list(found)
+        )
         return Measured(self._mean(found, terms), terms[in_trials] / len(found))
 
     def mean_average_precision(self) -> Measured | None:

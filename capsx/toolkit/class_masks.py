@@ -29,7 +29,8 @@ def original_class_mask(data: Dataset, index: int, label: int, task: Task) -> Te
     """`class_mask`, before any cropping or resizing."""
     whole, row = data, index
     while isinstance(whole, View):
-        whole, row = whole.source, int(whole.indices[row])
+        row = int(whole.indices[row])
+        whole = whole.source
     class_count = max(len(data.classes), label + 1)  # unlabelled data has no classes
     if task.masked_classes(item_labels(data, [index]), class_count)[0, label]:
         return data.original_mask(index)

@@ -16,7 +16,7 @@ def task_from(given: Task | str | Mapping[str, Any] | None) -> Task:
     """From a name, or from what `Task.stored` gave. With nothing, it is multiclass."""
     if isinstance(given, Task):
         return given
-    fields = given if isinstance(given, Mapping) else {"name": given}
+    fields: Mapping[str, Any] = given if isinstance(given, Mapping) else {"name": given}
     match fields.get("name"):
         case None | "multiclass":
             return MULTICLASS

@@ -220,8 +220,9 @@ class Task(ABC):
         """
         if data_task.name != self.name:
             raise CapsxError(
-                f"The model's task is {self.name}, and the data's is {data_task.name}. Give both "
-                "the same task=: when the data is opened, and when a network of your own is wrapped."
+                f"The model's task is {self.name}, and the data's is {data_task.name}. Open the "
+                "data with the model's task=. To change a model's, train it on that data, or give "
+                "task= when you wrap it."
             )
         return self
 

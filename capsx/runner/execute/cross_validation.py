@@ -82,8 +82,9 @@ def _pooled(queues: list[TaskQueue]) -> Experiment:
     experiment = whole.describe(experiment)
     if not experiment.never_predicted:  # the other folds can hide one that collapsed
         experiment.warnings = [warning for fold in folds for warning in fold.warnings]
-    reason = whole.why_nothing_is_scored
-    return experiment.stopped(NOT_APPLICABLE, reason) if reason else experiment
+    if why_not := whole.why_nothing_is_scored:
+        return experiment.stopped(NOT_APPLICABLE, why_not)
+    return experiment
 
 
 def by_experiment(queues: list[TaskQueue]) -> list[list[TaskQueue]]:

@@ -34,7 +34,7 @@ def decodings_figure(study: RankedImages, examples: Examples, title: str) -> Fig
     rival = [
         "no rival"
         if entries.rival[i] == NO_RIVAL
-        else _caption(names[entries.rival[i]], entries.rival_length[i])
+        else _caption(names[entries.rival[i]], float(entries.rival_length[i]))
         for i in examples.indices
     ]
     # A name of more than a few letters has no room beside its length, which then goes under it.

@@ -193,14 +193,19 @@ class RankedImages:
     @cached_property
     def calibration(self) -> Calibration:
         """How well the lengths serve as probabilities."""
-        return calibration_of(self.lengths, self.labels, self.predictions)
+        return calibration_of(self.lengths, self.labels, self._claimed)
 
     @cached_property
     def calibrated(self) -> Calibration | None:
         """The calibration of `probabilities`."""
         if self.probabilities is None:
             return None
-        return calibration_of(self.probabilities, self.labels, self.predictions)
+        return calibration_of(self.probabilities, self.labels, self._claimed)
+
+    @property
+    def _claimed(self) -> np.ndarray:
+        """The capsules that the calibration error counts, which are the same as in `inspect`."""
+        return self.task.read_scores(self.lengths).claimed
 
     def typical(self, label: int | str) -> int:
         """The index of a class's longest image."""

@@ -60,7 +60,7 @@ def _calibration_lines(study: RankedImages) -> list[tuple[str, str]]:
     lines = [
         (
             f"Expected calibration error: {study.calibration.ece:.3f}",
-            "how far a predicted class's length is from the chance that it is right; 0 is best",
+            "how far a length that decides is from the chance that its class is right; 0 is best",
         ),
         (
             f"Calibration error over all capsules: {study.calibration.ece_one_against_rest:.3f}",

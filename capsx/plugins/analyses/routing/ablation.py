@@ -35,7 +35,7 @@ def compare_predictions(
     is_changed = changed_from_first(predicted)[1]
     by_class = {
         classes[label]: share_of(is_changed[present[:, label]], group_ids[present[:, label]])
-        for label in np.flatnonzero(present[is_changed].any(axis=0))
+        for label in np.flatnonzero(present[is_changed].any(axis=0)).tolist()
     }
     most = max(by_class, key=lambda name: by_class[name].low or 0, default=None)
     return Ablation(
