@@ -21,6 +21,7 @@ from capsx.plugins.analyses.robustness.measuring import corrupted_versions
 from capsx.plugins.analyses.routing.analysis import RoutingAnalysis
 from capsx.plugins.analyses.shortcut.analysis import ShortcutAnalysis
 from capsx.plugins.analyses.viewpoint import ViewpointAnalysis
+from capsx.stats.calibration import binned_curve
 from capsx.study.ranking.study import Study
 from tests.support.analysis_runs import measured
 
@@ -201,6 +202,8 @@ def test_each_class_is_ranked_and_each_disputed_label_is_listed(data, folds):
     listed = [(row["index"], row["label"]) for row in study.entry_rows(study.suspect_entries)]
     assert listed == [(i, ("" if labels[i, j] else "not ") + CLASSES[j]) for i, j in disputed]
     assert study.suspects.tolist() == list(dict.fromkeys(image for image, _ in disputed))
+    known = labels >= 0
+    assert study.calibration.ece == binned_curve(labels[known] == 1, study.lengths[known])[-1]
 
 
 def test_the_ranking_report_has_a_row_for_each_label(data, folds, tmp_path):
