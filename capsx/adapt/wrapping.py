@@ -116,6 +116,7 @@ def wrap(
         task = module.task
     hints = Hints(
         task=task_from(task),
+        names_task=task is not None,
         scores=None if callable(scores) else scores,
         classes=None if classes is None else len(classes),
         capsules=_capsules_in(module, capsules, scores),

@@ -63,6 +63,8 @@ def models_and_inputs(
         return given, as_inputs(images, given.models[0])
     model = as_model(given)
     inputs = as_inputs(images, model, pixel_range, copy.deepcopy(finder))
+    if inputs.data is not None:
+        model = model.for_data(inputs.data.task)
     single = FoldModels.single(model, len(inputs))
     if invert or not isinstance(model, Ensemble):
         return single, inputs

@@ -228,6 +228,10 @@ class Architecture(nn.Module):
             self.seen_images = replace(self.seen_images, is_complete=False)
         return super().load_state_dict(*args, **kwargs)
 
+    def for_data(self, data_task: Task) -> "Architecture":
+        """The model that scores such data: itself, unless it leaves its task to the data."""
+        return self
+
     def scores_without_routing(self, images: Tensor) -> Tensor:
         """The scores when each child is coupled equally to every parent that it reaches.
 

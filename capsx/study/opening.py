@@ -170,7 +170,7 @@ def finished_model(
             given = load_finished(given, device)
     model = check_model(given)
     check_finished(model, model.name)
-    return model
+    return model if data is None else model.for_data(data.task)
 
 
 def unseen_study(

@@ -74,6 +74,24 @@ def test_a_sigmoid_with_no_task_is_told_of_the_option():
     assert "prediction" not in wrapped(make("cnn"), task=None).found
 
 
+@pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
+@pytest.mark.parametrize(("inner", "ending"), [("cnn", torch.sigmoid), ("Base", same)])
+def test_sigmoids_and_lengths_with_no_task_take_that_of_the_data(inner, ending, tmp_path):
+    network = Ending(inner, ending)
+    model, data = wrapped(network, task=None), ArrayDataset(IMAGES, torch.eye(J)[:4], NAMES)
+    expected = (network(IMAGES) >= 0.5).long()
+    assert capsx.predict(model, data).predicted.equal(expected)
+    found = capsx.inspect(model, data, tmp_path, analyses=["classification"]).classification
+    assert [each.predicted for each in found.classes] == expected.sum(dim=0).tolist()
+    assert capsx.predict(model, IMAGES).predicted.equal(network(IMAGES).argmax(dim=1))
+
+
+def test_logits_that_got_a_softmax_are_refused_data_with_several_labels():
+    data = ArrayDataset(IMAGES, torch.eye(J)[:4], NAMES)
+    with pytest.raises(CapsxError, match="task= when you wrap it"):
+        capsx.predict(wrapped(make("cnn"), task=None), data)
+
+
 def test_given_thresholds_go_to_their_classes():
     values = [0.1, 0.2, 0.3, 0.6, 0.7, 0.8]
     by_name = dict(reversed(list(zip(NAMES, values, strict=True))))

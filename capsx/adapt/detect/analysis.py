@@ -16,7 +16,12 @@ from capsx.adapt.detect.primary.searching import detect_primary
 from capsx.adapt.detect.recording import Hints, Recording
 from capsx.adapt.detect.routing.holding import check_freezing, detect_routing
 from capsx.adapt.detect.routing.routed_layers import detect_routed_layers
-from capsx.adapt.detect.scores.choosing import describe_decision, describe_scores, find_scores
+from capsx.adapt.detect.scores.choosing import (
+    describe_decision,
+    describe_scores,
+    find_scores,
+    suits_any_task,
+)
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import find_squashes, named_squashes
 from capsx.adapt.findings import Finding
@@ -33,6 +38,7 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     squashes = find_squashes(graph.nodes) + named_squashes(graph, hints.squash)
     reading = find_scores(graph, squashes, hints, math.prod(images.shape[1:]))
     model = _model_with_scores(caller, reading)
+    model.has_open_task = not hints.names_task and suits_any_task(reading, graph)
     if gradient_fault is None:
         model.scores.detaches, gradient_fault = find_detaches(reading.source)
     model.gradient_fault = gradient_fault

@@ -20,6 +20,7 @@ class Hints:
     has_scores_function: bool = False
     classes: int | None = None
     task: Task = MULTICLASS
+    names_task: bool = False  #: whether the user gave it
     capsules: int | str | None = None
     layer: str | None = None
     layout: str | None = None

@@ -1,5 +1,6 @@
 """Someone else's network, as an Architecture."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -17,7 +18,7 @@ from capsx.adapt.run.freezing import RoutingTaps
 from capsx.adapt.run.places import Place, Scores
 from capsx.adapt.run.primary_layout import Layout
 from capsx.adapt.run.routed_layers import OTHER_PATH, Elements, TappedLayers
-from capsx.core import ANY_AXES, Architecture, NotApplicable, Trace, input_noun
+from capsx.core import ANY_AXES, Architecture, NotApplicable, Task, Trace, input_noun
 from capsx.runtime.watching import StopPass, tensors_in
 
 Places = Sequence[Place | Elements]
@@ -33,6 +34,8 @@ class Wrapped(Architecture):
         self.caller = caller
         self.scores = scores
         self.task = scores.task.for_model(scores.num_classes)
+        #: No task was named, and the outputs are lengths or sigmoids, which suit any.
+        self.has_open_task = False
         self.findings = findings
         self.layout: Layout | None = None
         self.routing_taps = RoutingTaps()
@@ -74,6 +77,13 @@ class Wrapped(Architecture):
     def why_not(self, capability: str) -> str:
         hint = f" ({self.lacks[capability]})" if capability in self.lacks else ""
         return super().why_not(capability) + hint
+
+    def for_data(self, data_task: Task) -> Architecture:
+        if not self.has_open_task or data_task.link == self.task.link:
+            return self
+        decided = copy.copy(self)  # it shares the network, and the user's model stays as it was
+        decided.task = data_task.for_model(self.num_classes)
+        return decided
 
     def faults(self) -> list[Finding]:
         return [finding for finding in Finding if finding in self.findings]

@@ -112,6 +112,13 @@ def describe_scores(reading: Reading) -> str:
     return f"{count}; {DESCRIPTIONS[reading.kind].format(function=function)}"
 
 
+def suits_any_task(reading: Reading, graph: Graph) -> bool:
+    """Whether the scores are an output as it is, in which each class speaks for itself."""
+    is_output = any(graph.node_of(each) is reading.source for _, each in tensors_in(graph.output))
+    are_sigmoids = reading.kind == "activations" and ends_in_sigmoid(reading)
+    return is_output and not reading.has_thresholds and (reading.is_lengths or are_sigmoids)
+
+
 def describe_decision(reading: Reading) -> str | None:
     """A word for a dense layer under a sigmoid, which is how networks of several labels end."""
     if reading.has_thresholds or reading.kind == "logits":
@@ -119,8 +126,8 @@ def describe_decision(reading: Reading) -> str | None:
     if not (reading.is_head and ends_in_sigmoid(reading)):
         return None
     return (
-        "the class with the highest score, though the network ends in a sigmoid (if an image may "
-        "have several classes, say task='multilabel')"
+        "the class with the highest score, unless the data has several labels (the network ends in "
+        "a sigmoid; if an image may always have several classes, say task='multilabel')"
     )
 
 
