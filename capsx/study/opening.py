@@ -23,7 +23,7 @@ from capsx.data.splits.splitter import grouped
 from capsx.data.views import View
 from capsx.loading import is_wrapped_on_loading, load_model, load_model_for
 from capsx.runtime.modes import check_model
-from capsx.training.checkpoint import check_finished, load_finished
+from capsx.training.checkpoint import check_finished, load_finished, read
 from capsx.training.fold_checkpoints import load_folds, out_of_fold
 
 __all__ = [
@@ -87,20 +87,21 @@ def with_axes_of(model: Any, data: Any) -> Any:
     """Arrays and torch data sets as a data set, since only a model can tell what their axes are."""
     if isinstance(data, str | os.PathLike | Dataset):
         return data
-    if _is_checkpoint(model):
-        model = load_model(os.fspath(model), None, "cpu")
+    model = _read_if_checkpoint(model)
     return as_dataset(data, model=model if isinstance(model, Architecture) else None)
 
 
-def _is_checkpoint(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and not is_wrapped_on_loading(model)
+def _read_if_checkpoint(model: Any) -> Any:
+    """Its model, or a set's first fold. Any warning is left to the call that loads it for use."""
+    if not isinstance(model, str | os.PathLike) or is_wrapped_on_loading(model):
+        return model
+    folds = load_folds(model)
+    return folds[0] if folds else read(model)[0]
 
 
 def task_of_model(name: str | os.PathLike[str], model: Any) -> str | None:
     """`task_to_read`, also for a checkpoint's path. A factory is run only once its data is open."""
-    if _is_checkpoint(model):
-        model = load_model(os.fspath(model), None, "cpu")
-    return task_to_read(name, model)
+    return task_to_read(name, _read_if_checkpoint(model))
 
 
 def open_data(
