@@ -24,7 +24,9 @@ def checksum(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, value in sorted(tensors.items()):
         digest.update(f"{name}{value.dtype}{tuple(value.shape)}".encode())
-        flat = value.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
+        flat = value.detach().cpu().reshape(-1)
+        if flat.stride() != (1,):  # as one element may be, though it counts as contiguous
+            flat = flat.clone(memory_format=torch.contiguous_format)
         digest.update(flat.view(torch.uint8).numpy().data)
     return digest.hexdigest()
 

@@ -62,6 +62,8 @@ def open_study(
     folds = load_folds(model, device)
     if folds and weights:
         raise CapsxError("Give weights= only with a file.py:factory model.")
+    if not (folds or weights or is_wrapped_on_loading(model)):
+        model = finished_model(model, None, None, device)  # once, for its axes, task and scores
     data = open_data(
         with_axes_of(folds[0] if folds else model, data),
         folds,

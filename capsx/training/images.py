@@ -46,7 +46,8 @@ class TrainingImages:
                 images, labels = images.detach().cpu(), labels.cpu()
                 all_labels.append(labels)
                 signatures.append(signatures_of(images))
-                digest.update(images.numpy().tobytes() + labels.numpy().tobytes())
+                digest.update(images.contiguous().numpy().data)
+                digest.update(labels.numpy().tobytes())
                 values = images if are_images else images.double()
                 total += values.mean(dim=axes).sum(dim=0)
                 squares += values.square().mean(dim=axes).double().sum(dim=0)
@@ -89,7 +90,8 @@ class TrainingImages:
 
     def _batch(self, indices: Tensor) -> TrainingBatch:
         if self._cache is not None:
-            return TrainingBatch(indices, self._cache[indices], self.labels[indices])
+            images = self._cache.index_select(0, indices)  # quicker than indexing
+            return TrainingBatch(indices, images, self.labels[indices])
         images, labels = self.data.batch(indices.tolist())
         return TrainingBatch(indices, images.detach().cpu(), labels.cpu())
 

@@ -66,8 +66,9 @@ def train(
             groups and a picture's copies kept together; or other labelled images, of which a path
             gives its validation split if it has splits; or a split's name, if `data` is a path.
             Those that share a group or a picture with `data` are set apart.
-        out: a checkpoint to write after each epoch and at least once a minute. An earlier
-            checkpoint there is kept beside it, and any other file is refused.
+        out: a checkpoint to write after each epoch and at least once a minute. Past 16 MB of
+            weights, short epochs are written together, every 15 seconds. An earlier checkpoint
+            there is kept beside it, and any other file is refused.
         resume: go on from `out` if it exists.
         device: move the model there first.
         settings: `batch_size`, `lr`, `schedule`, `decay`, `weight_decay`, `decoder_epochs`,

@@ -24,10 +24,13 @@ from capsx.training.gradients import Gradients
 from capsx.training.images import TrainingBatch, TrainingImages, balanced_order
 from capsx.training.optimiser import Optimiser
 from capsx.training.recipes import UNRECORDED_SETTINGS, Recipe
-from capsx.training.validation import BestEpoch, Validation, rewind
+from capsx.training.validation import BestEpoch, Validation, changing_state, rewind
 
 #: The longest stretch, and so the most work that an interruption can cost.
 STRETCH_SECONDS = 60.0
+#: Storing more weights than this may take as long as a short epoch, so epochs are then joined
+#: until a stretch has lasted a quarter of its limit.
+LARGE_MODEL_BYTES = 2**24
 #: Reading a loss makes the host wait for a GPU, so those of this many steps are read together.
 STEPS_PER_CHECK = 50
 
@@ -198,14 +201,27 @@ class Trainer:
         return moments | self._best.named_state()
 
     def advance(self, on_step: Callable[[int, str], None] = lambda step, note: None) -> None:
-        """Train to the end of the epoch or of a stretch. If that diverges, undo it."""
-        last_good = copy.deepcopy((self.model.state_dict(), self.model.history))
+        """Train until the model is worth storing: for an epoch, or as many as fit a stretch.
+
+        The first epoch stands alone, so that a checkpoint that cannot be written is noticed early.
+        """
+        started = time.perf_counter()
+        is_large = sum(each.nbytes for each in self.model.parameters()) > LARGE_MODEL_BYTES
+        shortest = STRETCH_SECONDS / 4 if is_large and self.step else 0.0
+        while True:
+            self._advance_in_epoch(started + STRETCH_SECONDS, on_step)
+            if self.finished or time.perf_counter() >= started + shortest:
+                return
+
+    def _advance_in_epoch(self, end: float, on_step: Callable[[int, str], None]) -> None:
+        """Train to the end of the epoch, or until the time `end`. If that diverges, undo it."""
+        last_good = copy.deepcopy((changing_state(self.model), self.model.history))
         history, started = self.model.history, time.perf_counter()
         epoch = self.step // self.steps_per_epoch + 1
         try:
-            self._train_stretch(epoch, started + STRETCH_SECONDS, on_step)
-            finite = [parameter.isfinite().all() for parameter in self.model.parameters()]
-            if not torch.stack(finite).all():
+            self._train_stretch(epoch, end, on_step)
+            trained = (each for each in self.model.parameters() if each.requires_grad)
+            if not torch.stack([each.isfinite().all() for each in trained]).all():
                 raise Diverged(f"The weights became NaN or infinite in epoch {epoch}.")
         except Diverged as error:
             rewind(self.model, last_good[0])

@@ -89,16 +89,13 @@ class BestEpoch:
         if max(rows, key=_merit) is not rows[-1]:
             return
         self._model.history["best_epoch"] = rows[-1]["epoch"]
-        frozen = {name for name, each in self._model.named_parameters() if not each.requires_grad}
         self._weights = {
-            name: value.to("cpu", copy=True)
-            for name, value in self._model.state_dict().items()
-            if name not in frozen
+            name: value.to("cpu", copy=True) for name, value in changing_state(self._model).items()
         }
 
     def restore(self) -> None:
         """Give the model those weights, and drop the copy."""
-        rewind(self._model, {**self._model.state_dict(), **self._weights})
+        rewind(self._model, self._weights)
         self._weights = {}
 
     def named_state(self) -> dict[str, Tensor]:
@@ -116,8 +113,14 @@ def _merit(row: Mapping[str, Any]) -> tuple[float, float]:
     return row["validation_balanced_accuracy"], -row["validation_margin_loss"]
 
 
+def changing_state(model: Architecture) -> dict[str, Tensor]:
+    """The model's `state_dict` without its frozen weights, which no training changes."""
+    frozen = {name for name, each in model.named_parameters() if not each.requires_grad}
+    return {name: value for name, value in model.state_dict().items() if name not in frozen}
+
+
 def rewind(model: Architecture, weights: dict[str, Tensor]) -> None:
-    """Go back to earlier weights of the same training, of which the model's record still holds."""
+    """Go back to a `changing_state` of the same training, of which the model's record still holds."""
     record = model.seen_images
-    model.load_state_dict(weights)
+    model.load_state_dict({**model.state_dict(), **weights})
     model.seen_images = record

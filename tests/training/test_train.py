@@ -1,3 +1,4 @@
+import math
 import statistics
 
 import pytest
@@ -6,8 +7,8 @@ from support.helpers import SMALL, close, noise, read_csv
 
 import capsx
 from capsx.data.splits.sampling import hold_out
+from capsx.training import checkpoint, trainer
 from capsx.training import images as training_images
-from capsx.training import trainer
 from capsx.training.augment import random_transforms, transformed
 from capsx.training.recipes import make_recipe
 
@@ -54,6 +55,31 @@ def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path, monkeypatch, stop_
     assert capsx.train(fresh(), data, out=tmp_path / "m", resume=True, **settings) == history
     assert same_weights(capsx.load(tmp_path / "m"), unbroken)
     assert len(steps) == 9 + 1
+
+
+def test_a_large_model_stores_short_epochs_together(data, tmp_path, monkeypatch):
+    to_bytes, stored_steps = checkpoint.to_bytes, []
+
+    def counted(model, *state):
+        stored_steps.append(model.history["step"])
+        return to_bytes(model, *state)
+
+    monkeypatch.setattr(checkpoint, "to_bytes", counted)
+    monkeypatch.setattr(trainer, "STRETCH_SECONDS", math.inf)
+    settings = {"epochs": 3, "decoder_epochs": 1, "batch_size": 30}
+    history = capsx.train(fresh(), data, out=tmp_path / "small", **settings)
+    assert stored_steps == [2, 4, 6, 8]
+
+    stored_steps.clear()
+    monkeypatch.setattr(trainer, "LARGE_MODEL_BYTES", 0)
+    assert capsx.train(fresh(), data, out=tmp_path / "large", **settings) == history
+    assert stored_steps == [2, 8]
+    assert same_weights(capsx.load(tmp_path / "large"), capsx.load(tmp_path / "small"))
+
+    stored_steps.clear()
+    monkeypatch.setattr(trainer, "STRETCH_SECONDS", 0)
+    assert capsx.train(fresh(), data, out=tmp_path / "slow", **settings) == history
+    assert stored_steps == list(range(1, 9))
 
 
 def test_resuming_another_run_is_refused(data, tmp_path):
