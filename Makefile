@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= build/oldest
+OLDEST_EXTRAS := backbones dicom nifti ray
 DEVICE ?= cuda
 RESULTS ?= runs/gpu-check.md
 
-.PHONY: install demo test test-oldest gpu-check lint docs wheel-check
+.PHONY: install demo test test-oldest test-oldest-onnx gpu-check lint docs wheel-check
 
 install: $(VENV)/.installed
 
@@ -26,13 +27,23 @@ test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/devices
 
-# Not the whole dev extra, whose tools ask for newer versions than capsx does.
-test-oldest:
-	test -d $(OLDEST_VENV) || $(PYTHON) -m venv $(OLDEST_VENV)
-	$(PYTHON) .ci/oldest_pins.py >$(OLDEST_VENV)/pins.txt
-	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --requirement $(OLDEST_VENV)/pins.txt \
-		--editable . grimp hatchling hypothesis playwright psutil pypdf pytest
+# Makes the environment $(1), with capsx and the extras $(2) at their lower bounds. It has only some
+# of the dev extra, whose other tools ask for newer versions than capsx does.
+define install-oldest
+test -d $(1) || $(PYTHON) -m venv $(1)
+$(PYTHON) .ci/oldest_pins.py $(2) >$(1)/pins.txt
+$(1)/bin/pip install --quiet --no-compile --requirement $(1)/pins.txt \
+	--editable . grimp hatchling hypothesis playwright psutil pypdf pytest
+endef
+
+test-oldest: test-oldest-onnx
+	$(call install-oldest,$(OLDEST_VENV),$(OLDEST_EXTRAS))
 	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest
+
+# The onnx extra needs a newer torch, so the tests that name ONNX have an environment of their own.
+test-oldest-onnx:
+	$(call install-oldest,$(OLDEST_VENV)-onnx,$(OLDEST_EXTRAS) onnx)
+	OMP_NUM_THREADS=1 $(OLDEST_VENV)-onnx/bin/pytest -k onnx
 
 # Installs nothing: it uses the project's environment if there is one, and else PYTHON as it is.
 gpu-check:

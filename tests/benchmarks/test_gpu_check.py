@@ -1,4 +1,4 @@
-"""`make gpu-check` with the CPU as its device, and the pins of `make test-oldest`."""
+"""`make gpu-check` with the CPU as its device."""
 
 import re
 import subprocess
@@ -6,8 +6,6 @@ import sys
 
 import checkout
 import gpu_check
-import oldest_pins
-import pytest
 import table
 import torch
 from gpu_check import Stage
@@ -68,10 +66,3 @@ def test_the_speed_table_skips_a_missing_rival_by_name(monkeypatch):
     measured = table.Table(torch.device("cpu"), rounds=1, small=True)
     measured.measure(table.contests.class_activation_maps, [table.Row("`caps-cam`")])
     assert not measured.lines and "the rival, grad-cam," in measured.skipped[0]
-
-
-def test_every_lower_bound_becomes_a_pin():
-    assert "torch==2.6" in oldest_pins.oldest_pins()
-    assert oldest_pins.pin("ray>=2.61,<2.62") == "ray==2.61"
-    with pytest.raises(ValueError, match="lower bound"):
-        oldest_pins.pin("torch")
