@@ -64,18 +64,18 @@ def decodings(model: Architecture, images: Tensor, *class_sets: Sequence[Tensor]
     return list(stream(model, images, decode).unbind(dim=1))
 
 
-def stream_entries(
+def stream_images(
     models: Architecture | FoldModels,
-    ranked: RankedImages,
+    data: Dataset,
+    images: np.ndarray,
     work: Callable[[Architecture, ImageBatch], Any],
-    indices: np.ndarray,
+    places: np.ndarray,
     **options: Any,
 ) -> Any:
-    """As `stream`, where `indices` and those of each batch are of the ranking's entries."""
-    images = ranked.entries.image
+    """As `stream`, over `images[places]`. An image may recur, so a batch's indices are places."""
     if isinstance(models, FoldModels):
         models = FoldModels(models.models, models.of_image[images])
-    return stream(models, View(ranked.data, torch.from_numpy(images)), work, indices, **options)
+    return stream(models, View(data, torch.from_numpy(images)), work, places, **options)
 
 
 def pictures_of(ranked: RankedImages, model: Architecture, batch: ImageBatch) -> dict[str, Tensor]:
@@ -96,7 +96,10 @@ def examples(
     models: Architecture | FoldModels, ranked: RankedImages, indices: np.ndarray
 ) -> Examples:
     """The images, each with the decodings of the model that scored it."""
-    return Examples(indices, stream_entries(models, ranked, partial(pictures_of, ranked), indices))
+    work = partial(pictures_of, ranked)
+    return Examples(
+        indices, stream_images(models, ranked.data, ranked.entries.image, work, indices)
+    )
 
 
 def close_up(model: Architecture, data: Dataset, index: int, label: int) -> CloseUp | None:

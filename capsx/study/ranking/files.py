@@ -7,12 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
-from torch import Tensor
 
-from capsx import api
-from capsx.core import Architecture, CapsxError, Dataset, ImageBatch, input_noun
+from capsx.core import Dataset, input_noun
 from capsx.data.splits import duplicate_report
 from capsx.drawing.csv_files import write_csv
 from capsx.drawing.figures import data_uri, figure_bytes
@@ -25,14 +22,8 @@ from capsx.study.methods.analyses import ranking_words
 from capsx.study.methods.scoring import study_methods
 from capsx.study.provenance import provenance
 from capsx.study.ranking import charts, pictures, rows
-from capsx.study.ranking.examples import (
-    CloseUp,
-    Examples,
-    close_up,
-    examples,
-    pictures_of,
-    stream_entries,
-)
+from capsx.study.ranking.card_pictures import CardPictures
+from capsx.study.ranking.examples import CloseUp, Examples, close_up, examples
 from capsx.study.ranking.page import PageData
 from capsx.study.ranking.study import Study
 from capsx.study.ranking.tiles import colour_bar
@@ -84,7 +75,7 @@ def write_study(
     out: Path,
     classes: Sequence[int],
     notes: Sequence[str],
-    page_images: int,
+    cards: CardPictures,
     links: Mapping[str, str],
 ) -> None:
     """`classes` get a figure each, and the first of them the close-up."""
@@ -105,33 +96,11 @@ def write_study(
     if close:
         report.write_close_up(close)
 
-    images, _ = study.data.batch([int(study.entries.image[0])])
-    try:
-        method = api.explain(study.model, images, "auto", int(study.entries.label[0])).method
-    except CapsxError as error:
-        method, notes = None, [*notes, f"The cards have no maps. {error}"]
-    measured = ranking_words(study.decodes, method, input_noun(study.model.num_axes))
+    measured = ranking_words(study.decodes, cards.method, input_noun(study.model.num_axes))
     write_methods(
         out, study_methods([scorers], study.data, study.group_ids, study.seen_note, measured)
     )
-    report.write_page(_filled_page(study, method, page_images), classes[0], notes, links)
-
-
-def _filled_page(study: Study, method: str | None, most_images: int) -> PageData:
-    page = PageData(study, method, most_images)
-
-    def draw(model: Architecture, batch: ImageBatch) -> tuple[Examples, Tensor | None]:
-        shown = Examples(batch.indices.numpy(), pictures_of(study, model, batch))
-        if method is None:
-            return shown, None
-        targets = torch.from_numpy(study.entries.label[shown.indices])
-        return shown, api.explain(model, shown.pictures["image"], method, targets).maps
-
-    def add(drawn: tuple[Examples, Tensor | None]) -> None:
-        page.add(*drawn)
-
-    stream_entries(study.scorers, study, draw, page.selection.all, collect=add, title="Drawing")
-    return page
+    report.write_page(PageData(study, cards), classes[0], [*notes, *cards.notes], links)
 
 
 def _duplicates_table(study: Study) -> Table | None:

@@ -4,20 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from capsx.core import input_noun
-from capsx.core.heatmaps import is_constant
 from capsx.runtime.text_output import readable
-from capsx.study.ranking.examples import Examples
+from capsx.study.ranking.card_pictures import CardPictures
+from capsx.study.ranking.examples import Examples, pictures_of, stream_images
 from capsx.study.ranking.ranked_images import RankedImages
 from capsx.study.ranking.rows import disputed_words
-from capsx.study.ranking.tiles import tiles_for
+from capsx.study.ranking.study import Study
 
 LONGEST_LIST = 100
-#: For the cards, if each took all that it may. The charts and the text have the rest of 20 MB.
-CARD_BYTES = 15_000_000
-_CARD_TEXT_BYTES = 800
 
 
 @dataclass
@@ -85,45 +81,49 @@ def _spread(study: RankedImages, label: int, count: int) -> np.ndarray:
 
 
 class PageData:
-    """Chooses the images that fit on the page, and keeps a small card for each that is added.
+    """Chooses the images that fit on the page, and makes a small card for each."""
 
-    `method` is the explainer that makes the maps, or None if there are none.
-    """
-
-    def __init__(self, study: RankedImages, method: str | None, most_images: int) -> None:
-        self._study, self.method = study, method
-        self._tiles = tiles_for(study.data.preprocessing.shape)
-        self._panels = ["image", "own", "rival", "joint"] if study.decodes else ["image"]
-        tile_bytes = sum(map(self._tiles.picture_bytes, self._panels))
-        tile_bytes += self._tiles.map_bytes if method else 0
-        card_bytes = 4 / 3 * tile_bytes + _CARD_TEXT_BYTES  # base64 adds a third
-        self.selection = select(study, min(most_images, int(CARD_BYTES / card_bytes)))
+    def __init__(self, study: Study, pictures: CardPictures) -> None:
+        self._study, self.method = study, pictures.method
+        self._tiles, self._panels = pictures.tiles, pictures.panels
+        self.selection = select(study, pictures.room)
         self._cards: dict[int, dict[str, Any]] = {}
-
-    def add(self, examples: Examples, maps: Tensor | None) -> None:
-        """Add some of the selected images, with their (B, H, W) heatmaps if there are any."""
-        study, tiles, indices = self._study, self._tiles, examples.indices.tolist()
-        for place, row in enumerate(study.entry_rows(indices)):
-            index, heatmap = indices[place], None if maps is None else maps[place]
-            picture, drawn_map = tiles.pair("image", examples.pictures["image"][place], heatmap)
-            decodings = [
-                tiles.picture(panel, examples.pictures[panel][place]) for panel in self._panels[1:]
-            ]
+        shown, entries = self.selection.all, study.entries
+        drawn = pictures.of(entries.image[shown], entries.label[shown])
+        for index, row, tiles in zip(shown.tolist(), study.entry_rows(shown), drawn, strict=True):
             self._cards[index] = {
                 "index": row["index"],
-                "label": int(study.entries.label[index]),
-                "rival": int(study.entries.rival[index]),
+                "label": int(entries.label[index]),
+                "rival": int(entries.rival[index]),
                 "length": f"{row['length']:.2f}",
                 "rivalLength": f"{row['rival_length']:.2f}",
                 "rank": row["rank"],
                 "fold": row.get("fold"),
                 "path": readable(row["path"] or "")[-80:],
-                "pictures": [picture, *decodings],
-                "map": drawn_map,
-                "mapIsConstant": maps is not None and bool(is_constant(maps[place, None])),
+                "pictures": [tiles.picture],
+                "map": tiles.map,
+                "mapIsConstant": tiles.map_is_constant,
             }
             if "threshold" in row:
                 self._cards[index]["threshold"] = f"{row['threshold']:.2f}"
+        if study.decodes:
+            stream_images(
+                study.scorers,
+                study.data,
+                entries.image,
+                lambda model, batch: Examples(
+                    batch.indices.numpy(), pictures_of(study, model, batch)
+                ),
+                shown,
+                collect=self._add_decodings,
+                title="Decoding",
+            )
+
+    def _add_decodings(self, examples: Examples) -> None:
+        for place, index in enumerate(examples.indices.tolist()):
+            for panel in self._panels[1:]:
+                tile = self._tiles.picture(panel, examples.pictures[panel][place])
+                self._cards[index]["pictures"].append(tile)
 
     def for_script(self, first_class: int) -> dict[str, Any]:
         """What the page's script, ranking.js, reads."""

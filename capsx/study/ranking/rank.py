@@ -107,13 +107,15 @@ def rank(
         ends = morphing.read_ends(model, data.classes, morph_between, invert)
     if not isinstance(calibrate, bool | None):
         held_out, calibration_note = _calibration_images(calibrate, scorers, data, include_seen)
-    folder = None
+    folder = cards = None
     if out is not None:
+        from capsx.study.ranking.card_pictures import CardPictures
         from capsx.study.ranking.files import ranking_folder
 
         with_morph = frames is not None or ends is not None
         end_files = () if morph_between is None else morph_between
         folder = ranking_folder(out, given, with_morph, end_files)
+        cards = CardPictures(scorers, data, page_images)
 
     study = Study(model, data, scorers if scorers.are_folds else None)
     study.seen_images, study.seen_note, study.include_seen = unseen.seen, unseen.note, include_seen
@@ -140,7 +142,7 @@ def rank(
             notes.append(f"The class {study.classes[label]!r} has no images.")
     for note in notes:
         warnings.warn(note, CapsxWarning, stacklevel=2)
-    if folder:
+    if folder and cards:
         from capsx.study.ranking.files import write_study
 
         present = np.flatnonzero(study.counts).tolist()
@@ -148,7 +150,7 @@ def rank(
         if unseen.note and unseen.note not in notes:
             notes.insert(0, unseen.note)
         with folder.writing() as staging, vectors.collecting():
-            write_study(study, staging, drawn, notes, page_images, links or {})
+            write_study(study, staging, drawn, notes, cards, links or {})
     return study
 
 

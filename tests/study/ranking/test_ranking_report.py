@@ -18,6 +18,7 @@ import capsx
 from capsx.api.fold_models import FoldModels
 from capsx.core import ArrayDataset
 from capsx.drawing.style import COLOURS
+from capsx.study.ranking.card_pictures import CardPictures
 from capsx.study.ranking.charts import calibration_figure
 from capsx.study.ranking.files import RankingReport, write_study
 from capsx.study.ranking.study import Study
@@ -75,7 +76,7 @@ def test_a_cards_map_is_autos_for_its_label_and_its_own_model(kind, monkeypatch,
     images, labels = noise(4, *models[0].input_shape), torch.tensor([0, 0, 1, 1])
     scorers = FoldModels(models, np.arange(4) % len(models))
     study = Study(models[0], ArrayDataset(images, labels, models[0].classes), scorers)
-    write_study(study, tmp_path, [0], [], 20, {})
+    write_study(study, tmp_path, [0], [], CardPictures(scorers, study.data, 20), {})
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
     data = json.loads(re.search(r'type="application/json">(.*?)</script>', text)[1])
     colours = colormaps[COLOURS](np.linspace(0, 1, 32), bytes=True)[:, :3]
