@@ -17,6 +17,7 @@ from capsx.api.plugin_calls import checked_scores
 from capsx.core import Architecture, CapsxError, Dataset, ImageBatch
 from capsx.core.options import in_range
 from capsx.runtime.devices import BatchLimit
+from capsx.runtime.feature_store import working_on
 from capsx.runtime.modes import evaluating
 from capsx.runtime.pass_size import pass_size
 from capsx.runtime.progress import progress_bar
@@ -119,7 +120,8 @@ def _passes(
             fold=fold,
             batch_size=limit.size,
         )
-        return len(batch.indices), work(model, batch)
+        with working_on(pixels[rows], len(images)):
+            return len(batch.indices), work(model, batch)
 
     # Files decode faster together, so several passes' images are read at once.
     for block in torch.from_numpy(indices).split(batch_size - batch_size % limit.size):

@@ -1,7 +1,7 @@
 """A pass through any model that keeps its trunk's activations, for explainers of deep networks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from capsx.core import Architecture, NotApplicable, Trace
 from capsx.runtime.modes import evaluating
 from capsx.runtime.pass_size import has_large_images
+from capsx.runtime.watching import watching_modules
 from capsx.toolkit.feature_grids import (
     FeatureGrid,
     GridReading,
@@ -19,6 +20,7 @@ from capsx.toolkit.feature_grids import (
     feature_grids,
     layer_grid,
 )
+from capsx.toolkit.trunks import Trunk
 
 #: For each model, what its layers were, and the grids that were found for each `layer`.
 _surveyed: WeakKeyDictionary[Architecture, tuple[Any, dict[str | None, list[FeatureGrid]]]]
@@ -121,8 +123,8 @@ def head_trace(model: Architecture, images: Tensor, frozen: bool = False) -> Tra
     as the pass goes on. No gradient can be taken for the images or the weights.
     """
     options = {"frozen": True} if frozen else {}
-    if has_large_images(model) and (grids := trunk_grids(model)):
-        with _weights_fixed(model), Keeping(grids[-1:]):
+    if has_large_images(model) and (from_last_grid := _graph_from_last_grid(model)):
+        with _weights_fixed(model), from_last_grid:
             trace = model.trace(images.detach(), **options)
         # The model's code may take another course for these images than for the surveyed one.
         if all(layer.requires_grad for layer in trace.layers.values()):
@@ -130,8 +132,19 @@ def head_trace(model: Architecture, images: Tensor, frozen: bool = False) -> Tra
     return model.trace(images, **options)
 
 
+def _graph_from_last_grid(model: Architecture) -> AbstractContextManager[Any] | None:
+    """A `Trunk` is watched from outside alone, so that it can give features that were kept."""
+    trunks = {name: part for name, part in model.named_modules() if isinstance(part, Trunk)}
+    if trunks:
+        return watching_modules(trunks, on_end=lambda call: call.output.requires_grad_())
+    grids = trunk_grids(model)
+    return Keeping(grids[-1:]) if grids else None
+
+
 class Keeping(Readings):
     """Keeps the grids' tensors, and starts autograd's graph at the first of them."""
+
+    changes_no_values = True  # so what a frozen trunk makes meanwhile may be kept
 
     def __init__(self, grids: Sequence[FeatureGrid]) -> None:
         super().__init__()

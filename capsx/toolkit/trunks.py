@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NoReturn, Self
 
 import torch
@@ -11,6 +12,9 @@ from torch.nn import functional as F
 
 from capsx.core import CapsxError, CellCentres
 from capsx.core.errors import describe
+from capsx.runtime.feature_store import remembered
+from capsx.runtime.module_digest import module_digest
+from capsx.runtime.unobserved import is_plain_pass
 from capsx.runtime.watching import ModuleCall, StopPass, watching_modules
 from capsx.toolkit import trunk_survey
 from capsx.toolkit.trunk_loading import create_network, published_settings
@@ -176,14 +180,54 @@ class Trunk(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._as_grid(self.network.forward_features(self._prepared(images)))
+        if self.frozen is True:
+            return self._through_frozen_part(images)
+        if self._boundary and self._may_skip(images):
+            return self.finish(self._through_frozen_part(images))
+        return self._run(images)
 
     def fixed_features(self, images: Tensor) -> Tensor | None:
         """What the frozen part makes of images; None if the rest cannot be run from there."""
         if self.frozen is True:
             return self(images)
+        return self._through_frozen_part(images) if self._boundary else None
+
+    def _through_frozen_part(self, images: Tensor) -> Tensor:
+        if not self._is_repeatable(images):
+            return self._run_frozen_part(images)
+        must_run = not self._may_skip(images)
+        return remembered(self._run_frozen_part, images, self._digest, must_run)
+
+    def _frozen_modules(self) -> dict[str, nn.Module]:
+        trained = tuple(f"{name}." for name in self._trained)
+        parts = self.network.named_modules(remove_duplicate=False)
+        return {name: part for name, part in parts if not f"{name}.".startswith(trained)}
+
+    def _digest(self) -> bytes:
+        shapes = (self._zoom, self._padding, self._layout, self.grid, self._boundary)
+        return module_digest(self._frozen_modules(), self.mean, self.deviation, shapes)
+
+    def _is_repeatable(self, images: Tensor) -> bool:
+        """Whether the images and the weights alone settle what the frozen part gives.
+
+        Only a CPU counts, since any other device would have to wait while its images are hashed.
+        """
+        return is_plain_pass(self._frozen_modules().values(), images)
+
+    def _may_skip(self, images: Tensor) -> bool:
+        """Whether nothing needs more of the frozen part's pass than its result."""
+        if not self._is_repeatable(images):
+            return False
+        weights = (part.parameters(recurse=False) for part in self._frozen_modules().values())
+        inputs = chain([images, self.mean, self.deviation], *weights)
+        return not (torch.is_grad_enabled() and any(each.requires_grad for each in inputs))
+
+    def _run(self, images: Tensor) -> Tensor:
+        return self._as_grid(self.network.forward_features(self._prepared(images)))
+
+    def _run_frozen_part(self, images: Tensor) -> Tensor:
         if self._boundary is None:
-            return None
+            return self._run(images)
 
         def stop(call: ModuleCall) -> NoReturn:
             raise StopPass(call.output)
@@ -191,10 +235,10 @@ class Trunk(nn.Module):
         last_frozen = {self._boundary: self.network.get_submodule(self._boundary)}
         try:
             with watching_modules(last_frozen, on_end=stop):
-                self(images)
+                self._run(images)
         except StopPass as stopped:
             return stopped.args[0]
-        return None
+        raise CapsxError(f"The trunk {self.name} no longer runs its stage {self._boundary}.")
 
     def finish(self, features: Tensor) -> Tensor:
         """The grid, from `fixed_features`."""

@@ -6,7 +6,7 @@ from torch import nn
 import capsx
 from capsx.core import Architecture, ArrayDataset, Trace
 from capsx.data.views import View
-from capsx.training import fixed_features
+from capsx.runtime import feature_store
 from capsx.training.optimiser import Optimiser
 
 SHAPE = (1, 8, 8)
@@ -39,8 +39,8 @@ class Fixed(Recomputing):
 
 
 @pytest.fixture
-def data(monkeypatch):
-    monkeypatch.setattr(fixed_features, "_recent", fixed_features._RecentFeatures())
+def data():
+    feature_store.forget_features()
     return ArrayDataset(noise(20, *SHAPE), torch.arange(20) % 2, ["a", "b"])
 
 
@@ -72,12 +72,12 @@ def test_augmented_images_go_through_the_trunk_at_every_step(data):
 
 def test_features_stay_within_their_limit(data, monkeypatch):
     limit = 20 * 48 * 4
-    monkeypatch.setattr(fixed_features, "FEATURE_BYTES", limit)
+    monkeypatch.setattr(feature_store, "FEATURE_BYTES", limit)
     for trunk_seed in (0, 1):
         capsx.train(Fixed(trunk_seed=trunk_seed), data, **SETTINGS)
-    assert fixed_features._recent.bytes == limit
+    assert feature_store._unaltered.bytes == limit
 
-    monkeypatch.setattr(fixed_features, "FEATURE_BYTES", limit - 1)
+    monkeypatch.setattr(feature_store, "FEATURE_BYTES", limit - 1)
     model = Fixed()
     capsx.train(model, data, **SETTINGS)
     assert model.images_seen == 3 * 20 + 1
