@@ -44,7 +44,7 @@ TABLE: list[tuple[Callable[..., contests.Contest], list[Row]]] = [
             Row("its peak memory", target=4, of_memory=True),
         ],
     ),
-    (contests.training_step, [Row("a training step", target=3)]),
+    (contests.training_step, [Row("a training step", target=3, einsum_target=2.5)]),
     (contests.em_routing, [Row("`em` routing, forward and backward", target=2)]),
     (
         contests.class_activation_maps,

@@ -13,6 +13,7 @@ the ordinary convolution does.
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -90,22 +91,31 @@ def _along_rows(matrix: Tensor, stack: Tensor) -> Tensor:
     return torch.bmm(matrix.to(stack).expand(len(stack), -1, -1), stack)
 
 
-def _transformed_filters(g: tuple[Tensor, ...], weight: Tensor) -> Tensor:
+def _transformed_filters(g: tuple[Tensor, ...], weight: Tensor) -> Iterator[Tensor]:
+    """(v, C, O) for each row u of points, made only when it is asked for."""
     rows = g[0].to(weight) @ rearrange(weight, "o c h w -> h (w c o)")
-    filters = _along_rows(g[1], rearrange(rows, "u (w co) -> u w co", w=_KERNEL))
-    return rearrange(filters, "u v (c o) -> (u v) c o", o=len(weight))
+    across = g[1].to(weight)
+    for row in rearrange(rows, "u (w co) -> u w co", w=_KERNEL):
+        yield rearrange(across @ row, "v (c o) -> v c o", o=len(weight))
 
 
-def _convolve(
-    features: Tensor, filters: Tensor, a: tuple[Tensor, ...], b: tuple[Tensor, ...]
-) -> Tensor:
-    """(B, h, w, C) features give (h', w', B, O)."""
-    count, channels = len(features), features.shape[-1]
-    rows = _along_rows(b[0], rearrange(features, "b h w c -> b h (w c)"))
-    images = _along_rows(b[1], rearrange(rows, "b u (w c) -> (b u) w c", c=channels))
-    products = torch.bmm(rearrange(images, "(b u) v c -> (u v) b c", b=count), filters)
-    rows = a[0].to(products) @ rearrange(products, "(u v) b o -> u (v b o)", u=len(b[0]))
-    outputs = _along_rows(a[1], rearrange(rows, "h (v bo) -> h v bo", v=len(b[1])))
+def _transformed_rows(down: Tensor, features: Tensor) -> Tensor:
+    """(B, h, w, C) features give (B, u, w, C)."""
+    rows = _along_rows(down, rearrange(features, "b h w c -> b h (w c)"))
+    return rearrange(rows, "b u (w c) -> b u w c", c=features.shape[-1])
+
+
+def _products(across: Tensor, rows: Tensor, filters: Tensor) -> Tensor:
+    """Any of the transformed rows, and the filters of their points, give (u v, B, O)."""
+    images = _along_rows(across, rearrange(rows, "b u w c -> (b u) w c"))
+    return torch.bmm(rearrange(images, "(b u) v c -> (u v) b c", b=len(rows)), filters)
+
+
+def _interpolated(a: tuple[Tensor, ...], products: Tensor) -> Tensor:
+    """The products at all points give the outputs, (h', w', B, O)."""
+    count, points_across = products.shape[1], a[1].shape[1]
+    rows = a[0].to(products) @ rearrange(products, "(u v) b o -> u (v b o)", v=points_across)
+    outputs = _along_rows(a[1], rearrange(rows, "h (v bo) -> h v bo", v=points_across))
     return rearrange(outputs, "h w (b o) -> h w b o", b=count)
 
 
@@ -134,9 +144,12 @@ class PrimaryConvolution(nn.Conv2d):
         return is_eager() and not watched and features.is_cpu and len(features) >= _LEAST_BATCH
 
     def _whole(self, features: Tensor) -> Tensor:
+        """One row of points at a time, so that its filters and their gradient stay in the cache."""
         a, g, b = zip(*map(_transforms, features.shape[2:]), strict=True)
-        grid = rearrange(features, "b c h w -> b h w c")
-        return self._with_bias(_convolve(grid, _transformed_filters(g, self.weight), a, b))
+        rows = _transformed_rows(b[0], rearrange(features, "b c h w -> b h w c"))
+        pairs = zip(rows.split(1, dim=1), _transformed_filters(g, self.weight), strict=True)
+        products = torch.cat([_products(b[1], row, filters) for row, filters in pairs])
+        return self._with_bias(_interpolated(a, products))
 
     def _tile_by_tile(self, features: Tensor) -> Tensor:
         """All tiles share one set of filters, which is kept while the weights stay the same."""
@@ -145,13 +158,14 @@ class PrimaryConvolution(nn.Conv2d):
         a, g, b = zip(*(_transforms(_span(tile)) for tile in tiles), strict=True)
         kept = _kept_filters.get(self)
         if kept is None or kept.tiles != tiles or not _same(kept.weight, self.weight):
-            kept = _KeptFilters(self.weight.clone(), tiles, _transformed_filters(g, self.weight))
-            _kept_filters[self] = kept
+            filters = torch.cat(list(_transformed_filters(g, self.weight)))
+            kept = _kept_filters[self] = _KeptFilters(self.weight.clone(), tiles, filters)
         outputs = features.new_empty(*map(_outputs, sides), len(features), self.out_channels)
         down, across = map(_windows, sides, tiles)
         grid = rearrange(features, "b c h w -> b h w c").contiguous()
         for (rows, seen_rows), (columns, seen_columns) in itertools.product(down, across):
-            outputs[rows, columns] = _convolve(grid[:, seen_rows, seen_columns], kept.filters, a, b)
+            seen = _transformed_rows(b[0], grid[:, seen_rows, seen_columns])
+            outputs[rows, columns] = _interpolated(a, _products(b[1], seen, kept.filters))
         return self._with_bias(outputs)
 
     def _with_bias(self, outputs: Tensor) -> Tensor:
