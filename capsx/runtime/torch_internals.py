@@ -35,8 +35,9 @@ def set_fp32_precision(scope: tuple[str, str], precision: str) -> None:
 
 
 def cpu_has_bf16() -> bool:
-    """Whether the processor has bfloat16 instructions."""
-    return torch.cpu._is_avx512_bf16_supported()
+    """Whether the processor has bfloat16 instructions, and torch is not held to older ones."""
+    may_use_them = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return may_use_them and torch.cpu._is_avx512_bf16_supported()
 
 
 def in_function_transform() -> bool:
@@ -122,3 +123,23 @@ def without_checkpointing() -> Iterator[None]:
     finally:
         with _checkpointing_lock:  # the last to leave finds torch's own
             _CHECKPOINTING.update(_set_aside.pop())
+
+
+def function_modes() -> list[Any]:
+    """The `TorchFunctionMode`s that are entered."""
+    return torch.overrides._get_current_function_mode_stack()
+
+
+def are_all_passes_watched() -> bool:
+    """Whether a `KernelMode`, forward differentiation or a hook on all modules is in force."""
+    tables = vars(torch.nn.modules.module)
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+        or any(tables[f"_global{table}"] for table in _HOOK_TABLES)
+    )
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether the module itself has any, whatever its parts have."""
+    return any(getattr(module, table) for table in _HOOK_TABLES)
