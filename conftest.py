@@ -7,7 +7,8 @@ import pytest
 from capsx import registry
 
 if not all(map(find_spec, ("onnx", "onnx2fx", "onnxruntime"))):
-    collect_ignore = ["capsx/adapt/onnx", "tests/support/onnx_graphs.py"]
+    # Not collect_ignore, which that of tests/conftest.py would replace in its folder.
+    collect_ignore_glob = ["capsx/adapt/onnx", "tests/support/onnx_graphs.py"]
 
 
 @pytest.fixture(autouse=True)
