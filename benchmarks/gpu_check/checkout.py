@@ -9,7 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 TEST_TOOLS = ("pytest", "hypothesis")
-OPTIONAL = ("ray", "quantus", "grad-cam")
+OPTIONAL = ("ray", "quantus", "grad-cam", "timm", "onnx2fx")
+#: Requirements that capsx imports only for kinds of file that the check never opens.
+FOR_OTHER_FILES = ("imagecodecs", "python-calamine")
 
 
 def environment(site: Path) -> dict[str, str]:
@@ -32,7 +34,7 @@ def environment(site: Path) -> dict[str, str]:
 
 def required() -> list[str]:
     names = [re.split(r"[^\w.-]", requirement)[0] for requirement in PROJECT["dependencies"]]
-    return [*names, *TEST_TOOLS]
+    return [name for name in (*names, *TEST_TOOLS) if name not in FOR_OTHER_FILES]
 
 
 def version_of(package: str) -> str | None:

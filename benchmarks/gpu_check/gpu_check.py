@@ -46,7 +46,8 @@ def stages(device: str, small: bool) -> list[Stage]:
     grid = ["benchmarks/gpu_check/plugin_grid.py", "--device", device]
     speed = ["benchmarks/speed/table.py", "--device", device, "--pixels", "28"]
     if small:
-        tests += ["--ignore", "tests/gpu/test_optional_packages.py"]
+        for slow in ("test_optional_packages.py", "test_whole_jobs.py"):
+            tests += ["--ignore", f"tests/gpu/{slow}"]
         grid += ["--small"]
         speed += ["--small", "--rounds", "1"]
     return [Stage("tests", 180, tests), Stage("grid", 170, grid), Stage("speed", 95, speed)]
@@ -99,7 +100,9 @@ def introduction(device: str, small: bool) -> str:
         if missing := [name for name in names if not versions[name]]:
             lines.append(f"{kind} packages that are missing: {', '.join(missing)}.")
     if small:
-        lines.append("This is the small run: its times mean nothing, and it skips Ray and Quantus.")
+        lines.append(
+            "This is the small run: its times mean nothing, and it skips whole jobs, Ray and Quantus."
+        )
     return "\n\n".join(lines)
 
 

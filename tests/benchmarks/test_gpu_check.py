@@ -1,5 +1,6 @@
 """`make gpu-check` with the CPU as its device."""
 
+import os
 import re
 import subprocess
 import sys
@@ -13,7 +14,10 @@ from gpu_check import Stage
 from capsx import registry
 
 
-def test_the_small_run_passes_on_the_cpu(tmp_path):
+def test_the_small_run_passes_on_the_cpu_without_the_readers_of_other_files(tmp_path, monkeypatch):
+    for name in checkout.FOR_OTHER_FILES:
+        (tmp_path / f"{name.replace('-', '_')}.py").write_text("raise ModuleNotFoundError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     out = tmp_path / "results.md"
     settings = ["DEVICE=cpu", "SMALL=1", f"RESULTS={out}", f"VENV={sys.prefix}"]
     ended = subprocess.run(["make", "gpu-check", *settings], cwd=checkout.ROOT, check=False)

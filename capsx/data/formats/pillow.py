@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -69,6 +68,8 @@ def read(path: Path, as_labels: bool = False) -> StoredImage:
     with _opened(path) as image:
         frames = getattr(image, "n_frames", 1) if image.format in _ANIMATED else 1
         if _is_deep_colour_png(image, path):
+            import imagecodecs  # large, and few files need it
+
             pixels = imagecodecs.png_decode(path.read_bytes())  # Pillow keeps 8 of the 16 bits
             stored = from_channels(upright(pixels, _orientation(image)))
         else:

@@ -3,18 +3,13 @@
 import io
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
-
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-    load_workbook,
-)
+from typing import TYPE_CHECKING, NamedTuple
 
 from capsx.core.errors import CapsxError, unknown_name
 from capsx.data.listing.text import read_bytes
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_UNPACKED_BYTES = 2**29
@@ -36,6 +31,9 @@ def is_workbook(file: Path) -> bool:
 
 def read_sheets(file: Path, choice: str | int | None = None) -> list[WorkbookSheet]:
     """The sheet that is chosen by its name or position, or else all that are not hidden."""
+    # Only a workbook needs this package, so all else runs on a machine that lacks it.
+    from python_calamine import CalamineError, SheetTypeEnum, SheetVisibleEnum, load_workbook
+
     content = read_bytes(file)
     try:
         tells_merges = "content.xml" not in _checked_parts(file, content)  # all but .ods do
@@ -78,7 +76,7 @@ def _chosen(file: Path, choice: str, names: list[str], shown: list[str]) -> str:
     return found[0]
 
 
-def _rows(file: Path, sheet: CalamineSheet, tells_merges: bool) -> list[list[str]]:
+def _rows(file: Path, sheet: "CalamineSheet", tells_merges: bool) -> list[list[str]]:
     if sheet.end is None:
         return []
     height, width = sheet.end[0] + 1, sheet.end[1] + 1

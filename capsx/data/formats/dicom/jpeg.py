@@ -4,7 +4,6 @@ import re
 import struct
 from typing import Any
 
-import imagecodecs
 import numpy as np
 from pydicom import uid
 
@@ -20,6 +19,8 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(frame: bytes, runner: Any) -> memoryview:
     """The samples as they are stored. pydicom then corrects their signs and colours."""
+    import imagecodecs  # large, and uncompressed files do without it
+
     shape = (runner.rows, runner.columns, runner.samples_per_pixel)
     # imagecodecs refuses a frame that needs more room than the DICOM header has stated.
     room: Any = np.empty(runner.frame_length(unit="pixels"), runner.pixel_dtype).data.cast("B")
