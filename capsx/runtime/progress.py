@@ -1,34 +1,69 @@
-"""Progress bars: on standard error, and only on a terminal."""
+"""Progress bars: on standard error, and only on a terminal. A step within a step gets its own line."""
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-_SHOWING = threading.Lock()
+T = TypeVar("T")
+
+#: A step is shown once it has run this long, so that quick ones do not flicker.
+QUIET_SECONDS = 0.5
+
+
+class _Bars(Progress):
+    def __init__(self) -> None:
+        super().__init__(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.fields[note]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+            speed_estimate_period=3600,
+            redirect_stdout=sys.stdout.isatty(),  # or a pipe would lose what is printed meanwhile
+        )
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        slow = [task for task in self.tasks if (task.elapsed or 0) >= QUIET_SECONDS]
+        yield self.make_tasks_table(slow) if slow else ""  # given nothing, rich 13 leaves a line
+
+
+_lock = threading.RLock()
+_showing: list[_Bars] = []
 
 
 @contextmanager
 def progress_bar(title: str | None, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note="")`. With no title, nothing is shown."""
-    if not title or not sys.stderr.isatty() or _SHOWING.locked():  # an outer bar has the line
+    if not (title and sys.stderr.isatty() and Console(stderr=True).is_interactive):
         yield lambda done, note="": None
         return
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=24),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-    )
-    with (
-        _SHOWING,
-        Progress(
-            *columns, console=Console(stderr=True), transient=True, speed_estimate_period=900
-        ) as bar,
-    ):
-        task = bar.add_task(title, total=total, completed=done, note="")
-        yield lambda done, note="": bar.update(task, completed=done, note=note)
+    with _lock:
+        if not _showing:
+            _showing.append(_Bars())
+            _showing[0].start()
+        (bars,) = _showing
+        task = bars.add_task(title, total=total, completed=done, note="")
+    try:
+        bars.advance(task, 0)  # so that the first step already gives the time that is left
+        yield lambda done, note="": bars.update(task, completed=done, note=note)
+    finally:
+        with _lock:
+            bars.remove_task(task)
+            if not bars.tasks:
+                _showing.pop().stop()
+
+
+def tracked(items: Collection[T], title: str) -> Iterator[T]:
+    """The items for a `for` loop, with a bar that counts those that are done."""
+    with progress_bar(title if len(items) > 1 else None, len(items)) as update:
+        for done, item in enumerate(items, start=1):
+            yield item
+            update(done)

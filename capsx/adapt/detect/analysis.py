@@ -1,6 +1,7 @@
 """From one recorded pass of a module to a Wrapped model: the detectors, in their order."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -25,10 +26,11 @@ from capsx.adapt.detect.scores.choosing import (
 from capsx.adapt.detect.scores.outputs import Reading
 from capsx.adapt.detect.squashes import find_squashes, named_squashes
 from capsx.adapt.findings import Finding
-from capsx.adapt.record.graph import ancestors
+from capsx.adapt.record.graph import Graph, ancestors
 from capsx.adapt.run.caller import Caller
 from capsx.adapt.run.wrapped import Wrapped
 from capsx.core import NotApplicable
+from capsx.runtime.progress import tracked
 
 
 def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
@@ -48,18 +50,26 @@ def analyse(caller: Caller, images: Tensor, hints: Hints) -> Wrapped:
     in_order = sorted(by_input.values(), key=lambda squash: squash.after.order)
     recording = Recording(images, graph, nodes, in_order)
 
-    detect_primary(model, recording, hints, reading)
-    detect_routing(model, recording, hints)
-    detect_batching(model, images)
-    check_gradient(model)
-    check_freezing(model, recording)  # it runs one image, so batching comes first
-    detect_routed_layers(model, recording, reading)
+    steps: list[Callable[[], object]] = [
+        lambda: detect_primary(model, recording, hints, reading),
+        lambda: detect_routing(model, recording, hints),
+        lambda: detect_batching(model, images),
+        lambda: check_gradient(model),
+        lambda: check_freezing(model, recording),  # it runs one image, so batching comes first
+        lambda: detect_routed_layers(model, recording, reading),
+        lambda: _detect_centres_if_possible(model, graph),
+        lambda: detect_decoder(model, graph, reading.capsules_node, hints),
+        lambda: note_placing(model),
+        lambda: detect_memory_layout(model, images),
+    ]
+    for step in tracked(steps, "Finding the network's parts"):
+        step()
+    return model
+
+
+def _detect_centres_if_possible(model: Wrapped, graph: Graph) -> None:
     with suppress(NotApplicable):  # they may have to be measured by a gradient that it lacks
         detect_centres(model, graph)
-    detect_decoder(model, graph, reading.capsules_node, hints)
-    note_placing(model)
-    detect_memory_layout(model, images)
-    return model
 
 
 def _model_with_scores(caller: Caller, reading: Reading) -> Wrapped:
