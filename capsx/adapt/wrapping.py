@@ -26,7 +26,7 @@ from capsx.core.errors import describe, unknown_name
 from capsx.core.preprocessing import input_floats
 from capsx.core.tasks.naming import task_from
 from capsx.data.transforms.preprocessing import Normalisation, UserPreprocessing
-from capsx.runtime.modes import full_precision
+from capsx.runtime.modes import full_precision, recurrent_gradients
 from capsx.runtime.seeding import seeded
 from capsx.runtime.text_output import show
 from capsx.runtime.torch_internals import without_compilation
@@ -132,6 +132,7 @@ def wrap(
         torch.inference_mode(False),
         torch.enable_grad(),
         full_precision(device),
+        recurrent_gradients(module),
         seeded(0, device),
     ):
         copied = _private_copy(module)

@@ -139,7 +139,8 @@ class TimeFrequency(_Fourier):
 
     def _window(self, signals: Tensor) -> Tensor:
         frame, hop = self.frame_and_hop(signals.shape[-1])
-        return (torch.hann_window(frame, dtype=signals.dtype) * 2 * hop / frame).sqrt().to(signals)
+        window = torch.hann_window(frame, dtype=signals.dtype, device=signals.device)
+        return (window * 2 * hop / frame).sqrt()
 
     def _frames(self, signals: Tensor) -> Tensor:
         """From (..., N) to windowed (..., frames, L)."""

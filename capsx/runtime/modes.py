@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.backends import cudnn
 
 from capsx.core.architecture import Architecture
 from capsx.core.errors import CapsxError
@@ -58,6 +59,28 @@ def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
 
 
 @contextmanager
+def recurrent_gradients(module: nn.Module) -> Iterator[None]:
+    """Switch cuDNN off if the module has an LSTM, GRU or RNN, whose gradient it refuses in eval mode.
+
+    Train mode would switch dropout on. Hooks on the layers would miss scripted ones, and calls of
+    their `forward`.
+    """
+    with ExitStack() as undo:
+        if any(map(_is_recurrent, module.modules())):
+            undo.callback(setattr, cudnn, "enabled", cudnn.enabled)
+            cudnn.enabled = False
+        yield
+
+
+def _is_recurrent(part: nn.Module) -> bool:
+    if isinstance(
+        part, torch.jit.ScriptModule
+    ):  # it keeps the name of its class, but not the class
+        return getattr(part, "original_name", None) in ("LSTM", "GRU", "RNN")
+    return isinstance(part, nn.RNNBase)
+
+
+@contextmanager
 def evaluating(model: Architecture, seed: int = 0) -> Iterator[Architecture]:
     """The model in eval mode and float32, with gradients on, whatever the caller had set."""
     with ExitStack() as stack:
@@ -66,6 +89,7 @@ def evaluating(model: Architecture, seed: int = 0) -> Iterator[Architecture]:
         stack.enter_context(torch.enable_grad())
         stack.enter_context(without_checkpointing())
         stack.enter_context(full_precision(model.device))
+        stack.enter_context(recurrent_gradients(model))
         stack.enter_context(seeded(seed, model.device))
         if any(map(_needs_copy, chain(model.parameters(), model.buffers()))):
             model = copy.deepcopy(model).float()

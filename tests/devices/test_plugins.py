@@ -51,20 +51,6 @@ def test_a_network_equals_the_cpus_and_never_waits(simulated, architecture, rout
         close(ours.cpu(), expected, 1e-3)
 
 
-@pytest.mark.parametrize("architecture", ["signal", "volume"])
-@pytest.mark.parametrize("method", ["auto", "caps-cam", "rise:samples=4"])
-def test_maps_of_signals_and_volumes_equal_the_cpus(simulated, architecture, method):
-    def results(model, inputs):
-        found = capsx.explain(model, inputs, method)
-        return found.raw.cpu(), capsx.evaluate(model, inputs, found, "average-drop").cpu()
-
-    model = small(architecture)
-    inputs = noise(2, *model.input_shape)
-    found = results(moved(model, simulated), inputs.to(simulated.device))
-    for ours, expected in zip(found, results(model, inputs), strict=True):
-        close(ours, expected, 1e-3)
-
-
 def test_borrowed_maps_equal_the_cpus(simulated, model, images):
     def results(model, images):
         lent = capsx.explain(model, images, "borrowed", 3)

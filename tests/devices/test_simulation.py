@@ -35,8 +35,23 @@ def test_mixing_devices_is_refused(simulated):
         values + torch.ones(3)
     with pytest.raises(RuntimeError, match="same device"):
         torch.ones(3)[values]
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.stack([values.sum(), torch.tensor(1)])
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.tensor(1).add_(values.sum())
     with pytest.raises(RuntimeError, match="generator"):
         torch.rand(3, device=simulated.device, generator=torch.Generator())
+
+
+def test_a_product_of_integers_is_refused(simulated):
+    values = torch.arange(3, device=simulated.device)
+    with pytest.raises(RuntimeError, match="not implemented for torch.int64"):
+        values[None] @ values[:, None]
+
+
+def test_a_conjugate_keeps_its_sign(simulated):
+    values = torch.tensor([1 + 2j]).to(simulated.device)
+    assert (values.conj() * values).cpu() == 5
 
 
 def test_float64_is_noted(simulated):

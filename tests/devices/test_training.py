@@ -1,10 +1,12 @@
 import pytest
 import torch
+from support.device_cases import data_for
 from support.helpers import SMALL, noise, shape_for, tiny_or
 
 import capsx
 from capsx import registry
 from capsx.core import Dataset
+from capsx.core.tasks.multilabel import Multilabel
 from capsx.training import trainer
 from capsx.training.augment import random_transforms, transformed
 
@@ -133,3 +135,28 @@ def test_several_labels_train_as_on_the_cpu(simulated):
     capsx.train(other.to(simulated.device), data, 1, **settings)
     assert losses(other) == pytest.approx(losses(one), rel=1e-3)
     assert torch.allclose(one.task.thresholds, other.task.thresholds, rtol=1e-3)
+
+
+@pytest.mark.parametrize("task", ["multilabel", "ordinal"])
+def test_a_step_of_any_task_only_uploads_its_batch(simulated, task):
+    def waits(count):
+        model = small().to(simulated.device)
+        simulated.reset()
+        capsx.train(model, data_for(model, task, count), 1, **PLAIN)
+        return simulated.waits.copy()
+
+    waits(4)  # whatever is done once
+    extra = waits(8) - waits(4)
+    assert extra.total() == 1 and next(iter(extra)).startswith("upload training/gradients"), extra
+
+
+def test_thresholds_are_uploaded_once_and_follow_their_values(simulated):
+    task = Multilabel(torch.tensor([0.125, 0.75]))
+    scores = torch.full((1, 2), 0.5, device=simulated.device)
+    with torch.inference_mode():
+        task.class_thresholds(scores).zero_()
+    margins = task.class_margins(scores)
+    assert simulated.waits.total() == 1
+    assert margins.tolist() == [[0.375, -0.25]]
+    task.thresholds[1] = 0.25
+    assert task.decide(scores).tolist() == [[1, 1]]

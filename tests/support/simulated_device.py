@@ -1,8 +1,8 @@
 """A device beside the CPU whose tensors hold real values, to find GPU faults without a GPU.
 
-It refuses to mix its tensors with the CPU's, as CUDA does. It records each moment at which a GPU
-would make the host wait, and each use of float64, which MPS lacks. A test in `tests/devices/` asks
-for the `simulated` fixture:
+As CUDA does, it refuses to mix its tensors with the CPU's, and to multiply matrices of integers. It
+records each moment at which a GPU would make the host wait, and each use of float64, which MPS
+lacks. A test in `tests/devices/` asks for the `simulated` fixture:
 
     def test_something(simulated, model, images):
         model, images = model.to(simulated.device), images.to(simulated.device)
@@ -34,6 +34,12 @@ SUPPORTED = hasattr(backend_registration, "_setup_privateuseone_for_python_backe
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+_JOINING = (aten.stack, aten.cat)
+_ONLY_FLOATS = (
+    *(aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.mv, aten.dot, aten.convolution),
+    *(aten.max_pool2d_with_indices, aten.avg_pool2d),
+    *(aten.upsample_bilinear2d, aten._upsample_bilinear2d_aa),
+)
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _PACKAGE = str(Path(capsx.__file__).parent)
 _running = []
@@ -134,6 +140,8 @@ def _run(operator, args, kwargs):
     if not _involves_device(args, kwargs):
         return operator(*args, **kwargs)
     _refuse_mixing(operator, args, kwargs)
+    if operator.overloadpacket in _ONLY_FLOATS and not args[0].is_floating_point():
+        raise RuntimeError(f"{operator} is not implemented for {args[0].dtype}")
     if (kind := _wait(operator, args, kwargs)) and _running:
         _running[-1].waits[f"{kind} {_calling_line()}"] += 1
         if kind == "download":
@@ -158,7 +166,8 @@ def _run(operator, args, kwargs):
             return written[id(tensor)]
         if tensor.dtype == torch.float64 and _running:
             _running[-1].float64.add(_calling_line())
-        return SimulatedTensor(tensor)
+        # torch only marks a conjugate, and the mark would be lost inside the wrapper.
+        return SimulatedTensor(tensor.resolve_conj() if tensor.is_conj() else tensor)
 
     # A view is an inference tensor exactly when its base is one.
     is_view = operator.is_view and args[0].is_inference() != torch.is_inference_mode_enabled()
@@ -189,6 +198,13 @@ def _needs_values(operator):
 
 
 @cache
+def _writes_first(operator):
+    first = operator._schema.arguments[0]
+    is_tensor = isinstance(first.type, torch.TensorType)
+    return is_tensor and first.alias_info is not None and first.alias_info.is_write
+
+
+@cache
 def _is_composite(operator):
     known = torch._C._dispatch_has_kernel(operator.name())
     return known and torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE)
@@ -210,7 +226,7 @@ def _involves_device(args, kwargs):
 
 
 def _has_host_array(*trees):
-    """A CPU tensor without dimensions counts as a number, which any kernel accepts."""
+    """A CPU tensor without dimensions counts as a number, unless it is joined or written."""
     return any(tensor.ndim > 0 and not _on_device(tensor) for tensor in _tensors(*trees))
 
 
@@ -219,6 +235,10 @@ def _refuse_mixing(operator, args, kwargs):
         raise RuntimeError(f"Expected a '{NAME}' device type for generator but found 'cpu'")
     if operator.overloadpacket in _INDEXING:
         mixed = not _on_device(args[0]) or _has_host_array(args[2:])
+    elif operator.overloadpacket in _JOINING:
+        mixed = not all(map(_on_device, args[0]))
+    elif operator is not aten.copy_.default and _writes_first(operator) and not _on_device(args[0]):
+        mixed = True
     else:
         may_cross = operator is aten.copy_.default or kwargs.get("device") is not None
         mixed = not may_cross and _has_host_array(args, kwargs)

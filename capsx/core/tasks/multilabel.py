@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -105,7 +106,7 @@ class Multilabel(Task):
                 f"Scores of the shape {tuple(scores.shape)} do not fit thresholds of the shape "
                 f"{tuple(thresholds.shape)}. For some of a run's images, use task.of_images(rows)."
             )
-        return scores - thresholds.to(scores)
+        return scores - _beside(scores, thresholds)
 
     def default_class(self, scores: Tensor) -> Tensor:
         return self.class_margins(scores).argmax(dim=1)
@@ -114,7 +115,7 @@ class Multilabel(Task):
         return ((self.decide(scores) == labels) | (labels == NO_LABEL)).all(dim=1)
 
     def class_thresholds(self, scores: Tensor) -> Tensor:
-        return self._thresholds().to(scores).expand_as(scores)
+        return _beside(scores, self._thresholds()).expand_as(scores)
 
     def disputed(self, scores: Tensor, labels: Tensor) -> Tensor:
         return (self.decide(scores) != labels) & (labels != NO_LABEL)
@@ -201,6 +202,18 @@ class Multilabel(Task):
                 "A data set's task has no thresholds. Ask the task of the model or of the run."
             )
         return self.thresholds
+
+
+def _beside(scores: Tensor, thresholds: Tensor) -> Tensor:
+    """A model's thresholds are uploaded once, since each upload waits for the device."""
+    if thresholds.device == scores.device or thresholds.ndim > 1:
+        return thresholds.to(scores)
+    return _uploaded(tuple(thresholds.tolist()), scores.device, scores.dtype).clone()
+
+
+@lru_cache(maxsize=64)
+def _uploaded(values: tuple[float, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
 def _stacked_thresholds(tasks: Sequence[Task]) -> Tensor:
