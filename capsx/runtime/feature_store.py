@@ -7,10 +7,11 @@ import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ FEATURE_BYTES = 2**30
 ALTERED_BYTES = 2**29
 
 _Key = tuple[bytes, bytes]  # of the network, and of the image
+_Pass = Callable[[Tensor], Tensor]
 
 
 class _Shelf:
@@ -66,39 +68,44 @@ class _AsRead:
 _unaltered, _altered = _Shelf(), _Shelf()
 _as_read: ContextVar[_AsRead | None] = ContextVar("as_read", default=None)
 _altered_recur: ContextVar[bool] = ContextVar("altered_recur", default=False)
+_afresh: ContextVar[bool] = ContextVar("afresh", default=False)
 
 
-@contextmanager
-def working_on(images: Tensor, total: int) -> Iterator[None]:
+def working_on(images: Tensor, total: int) -> AbstractContextManager[None]:
     """Within this, these images count as unaltered. They are a batch of a set of `total`."""
-    token = _as_read.set(_AsRead(images, total))
-    try:
-        yield
-    finally:
-        _as_read.reset(token)
+    return _setting(_as_read, _AsRead(images, total))
+
+
+def altered_images_recur(recur: bool = True) -> AbstractContextManager[None]:
+    """Within this, altered images' features are kept too, as for a second head on one trunk."""
+    return _setting(_altered_recur, recur)
+
+
+def computing_afresh(afresh: bool = True) -> AbstractContextManager[None]:
+    """Within this, nothing that is kept is used, so that a timed method pays for all its passes."""
+    return _setting(_afresh, afresh)
 
 
 @contextmanager
-def altered_images_recur(recur: bool = True) -> Iterator[None]:
-    """Within this, altered images' features are kept too, as for a second head on one trunk."""
-    token = _altered_recur.set(recur)
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _altered_recur.reset(token)
+        variable.reset(token)
 
 
 def forget_features() -> None:
-    """Free all that is kept. Whoever times a pass over the same images again must call this."""
+    """Free all that is kept."""
     _unaltered.clear()
     _altered.clear()
 
 
 def remembered(
-    compute: Callable[[Tensor], Tensor],
+    compute: _Pass,
     images: Tensor,
     network_digest: Callable[[], bytes],
-    must_run: bool = False,
+    compute_altered: Callable[[Tensor, bytes], Tensor] | None = None,
 ) -> Tensor:
     """`compute(images)`, run on only those images whose features are not kept.
 
@@ -108,50 +115,51 @@ def remembered(
         compute: treats each image on its own, and always in the same way.
         images: a batch.
         network_digest: stands for all else that the result depends on. It is called only if needed.
-        must_run: whether autograd or a watcher needs the whole pass. Its result is still kept.
+        compute_altered: a quicker way that rounds otherwise, which is also given that digest.
+            Unaltered images never take it, so trained weights and scores do not depend on it.
     """
     as_read = _as_read.get()
-    if as_read is None:
+    if as_read is None or not len(images):
         return compute(images)
-    with unseen_by_modes():
-        digests = _digests(images)
-        wanted = set(digests) if _altered_recur.get() else as_read.digests.intersection(digests)
-        network = network_digest() if wanted else b""
-    if not wanted:
-        return compute(images)
+    digests, network = _digests(images), cache(network_digest)
+    found: dict[bytes, Tensor] = {}
 
-    def keep(digest: bytes, features: Tensor) -> None:
-        if digest not in as_read.digests:
-            shelf, limit = _altered, ALTERED_BYTES
-        elif as_read.total * features.nbytes <= FEATURE_BYTES:
-            shelf, limit = _unaltered, FEATURE_BYTES
-        else:  # each would be forgotten before its turn came again
-            return
-        if digest in wanted:  # a copy, since the caller may write in its own
-            shelf.put((network, digest), features.detach().to("cpu", copy=True), limit)
+    def take(rows: dict[bytes, int], run: _Pass, shelf: _Shelf | None) -> None:
+        if shelf and not _afresh.get():
+            kept = ((digest, shelf.get((network(), digest))) for digest in rows)
+            found.update((digest, features) for digest, features in kept if features is not None)
+        if new := {digest: row for digest, row in rows.items() if digest not in found}:
+            computed = run(images if len(new) == len(images) else images[list(new.values())])
+            for digest, features in zip(new, computed.cpu(), strict=True):
+                found[digest] = features
+                if shelf:
+                    _keep(shelf, (network(), digest), features, as_read)
 
-    if must_run:
-        computed = compute(images)
-        with unseen_by_modes():
-            for digest, features in zip(digests, computed.detach(), strict=True):
-                keep(digest, features)
-        return computed
+    def run_altered(altered: Tensor) -> Tensor:
+        return compute_altered(altered, network()) if compute_altered else compute(altered)
 
-    found = {
-        digest: features
-        for shelf in (_altered, _unaltered)
-        for digest in wanted
-        if (features := shelf.get((network, digest))) is not None
-    }
-    if new := {digest: row for row, digest in enumerate(digests) if digest not in found}:
-        are_all_new = len(new) == len(digests)
-        computed = compute(images if are_all_new else images[list(new.values())])
-        for digest, features in zip(new, computed.cpu(), strict=True):
-            keep(digest, features)
-            found[digest] = features
-        if are_all_new:
-            return computed
+    unaltered = {digest: row for row, digest in enumerate(digests) if digest in as_read.digests}
+    altered = {digest: row for row, digest in enumerate(digests) if digest not in unaltered}
+    take(unaltered, compute, _unaltered)
+    take(altered, run_altered, _altered if _altered_recur.get() else None)
     return _stacked([found[digest] for digest in digests]).to(images.device)
+
+
+def remember(images: Tensor, features: Tensor, network_digest: Callable[[], bytes]) -> None:
+    """Keep the unaltered images' features from a pass that had to run in full, as for gradients."""
+    if (as_read := _as_read.get()) is None:
+        return
+    network = cache(network_digest)
+    with unseen_by_modes():
+        for digest, row in zip(_digests(images), features.detach(), strict=True):
+            if digest in as_read.digests:
+                _keep(_unaltered, (network(), digest), row, as_read)
+
+
+def _keep(shelf: _Shelf, key: _Key, features: Tensor, as_read: _AsRead) -> None:
+    # Of a set that does not fit, each image would be forgotten before its turn came again.
+    if shelf is _altered or as_read.total * features.nbytes <= FEATURE_BYTES:
+        shelf.put(key, features.clone(), ALTERED_BYTES if shelf is _altered else FEATURE_BYTES)
 
 
 def _stacked(rows: list[Tensor]) -> Tensor:

@@ -12,8 +12,9 @@ from torch.nn import functional as F
 
 from capsx.core import CapsxError, CellCentres
 from capsx.core.errors import describe
-from capsx.runtime.feature_store import remembered
+from capsx.runtime.feature_store import remember, remembered
 from capsx.runtime.module_digest import module_digest
+from capsx.runtime.torch_internals import function_modes
 from capsx.runtime.unobserved import is_plain_pass
 from capsx.runtime.watching import ModuleCall, StopPass, watching_modules
 from capsx.toolkit import trunk_survey
@@ -193,10 +194,12 @@ class Trunk(nn.Module):
         return self._through_frozen_part(images) if self._boundary else None
 
     def _through_frozen_part(self, images: Tensor) -> Tensor:
-        if not self._is_repeatable(images):
-            return self._run_frozen_part(images)
-        must_run = not self._may_skip(images)
-        return remembered(self._run_frozen_part, images, self._digest, must_run)
+        if self._may_skip(images):
+            return remembered(self._run_frozen_part, images, self._digest)
+        features = self._run_frozen_part(images)
+        if self._is_repeatable(images):
+            remember(images, features, self._digest)
+        return features
 
     def _frozen_modules(self) -> dict[str, nn.Module]:
         trained = tuple(f"{name}." for name in self._trained)
@@ -216,7 +219,7 @@ class Trunk(nn.Module):
 
     def _may_skip(self, images: Tensor) -> bool:
         """Whether nothing needs more of the frozen part's pass than its result."""
-        if not self._is_repeatable(images):
+        if not self._is_repeatable(images) or function_modes():
             return False
         weights = (part.parameters(recurse=False) for part in self._frozen_modules().values())
         inputs = chain([images, self.mean, self.deviation], *weights)

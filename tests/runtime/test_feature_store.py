@@ -102,7 +102,7 @@ def test_a_pass_for_gradients_runs_in_full_and_serves_later_ones(passed):
 
     model = build()
     grids = trunk_grids(model)[-2:]
-    for work in (of_images,):
+    for work in (of_images, of_grids):
         feature_store.forget_features()
         passed.clear()
         first = stream(model, IMAGES, work, gradients=True)
@@ -147,3 +147,12 @@ def test_a_set_too_large_to_keep_takes_no_memory(passed, monkeypatch):
     monkeypatch.setattr(feature_store, "FEATURE_BYTES", model.trunk(IMAGES).nbytes - 1)
     class_scores(model, IMAGES)
     assert feature_store._unaltered.bytes == 0
+
+
+def test_a_timed_method_pays_for_its_passes(passed):
+    model = build()
+    class_scores(model, IMAGES)
+    with feature_store.computing_afresh():
+        class_scores(model, IMAGES)
+    class_scores(model, IMAGES)
+    assert passed == [6, 6]
