@@ -24,6 +24,7 @@ from capsx.data.splits.sampling import subset
 from capsx.data.splits.seen import FOLD_TOLERANCE, Recogniser, fold_signatures
 from capsx.data.views import View
 from capsx.runtime.modes import check_model
+from capsx.runtime.progress import tracked
 
 #: One model or its file; or the folds of one training, as a list or as the path that named them.
 Models = (
@@ -149,7 +150,7 @@ def _have_signatures(inputs: Inputs, signatures: Sequence[np.ndarray]) -> bool:
 
 
 def _batches(inputs: Inputs) -> Iterator[tuple[list[int], Tensor]]:
-    for block in torch.arange(len(inputs)).split(BATCH_SIZE):
+    for block in tracked(torch.arange(len(inputs)).split(BATCH_SIZE), "Finding each one's fold"):
         yield block.tolist(), inputs[block.tolist()]
 
 

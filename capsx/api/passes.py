@@ -41,7 +41,7 @@ def stream(
     indices: Sequence[int] | np.ndarray | Tensor | None = None,
     *,
     collect: Callable[[Any], None] | None = None,
-    title: str | None = None,
+    title: str = "Running the model",
     batch_size: int = BATCH_SIZE,
     seed: int = 0,
     gradients: bool = False,
@@ -56,7 +56,7 @@ def stream(
             again on fewer images if memory runs out, so it must not add to any total itself.
         indices: the images to go through; by default all.
         collect: takes each result of `work`, which may then be anything, to keep running totals.
-        title: of the progress bar. There is none without it.
+        title: of the progress bar.
         batch_size: the most images in one call.
         seed: for torch's global generator, which is put back afterwards.
         gradients: whether autograd is on.

@@ -24,6 +24,7 @@ from capsx.data.pixel_range import (
     fitting_range,
     written,
 )
+from capsx.runtime.progress import tracked
 
 _Item = TypeVar("_Item")
 _Found = dict[str, StoredRange]
@@ -37,7 +38,7 @@ def even_sample(items: Sequence[_Item], count: int) -> Sequence[_Item]:
 
 def usual_shape(paths: Sequence[Path]) -> Preprocessing:
     """The commonest size of the images; grey unless one of them has colour."""
-    headers = {path: _read_once(image_header, path) for path in paths}
+    headers = {path: _read_once(image_header, path) for path in tracked(paths, "Opening files")}
     maybe_colour = [path for path, header in headers.items() if not header.is_grey]
     is_colour = any(found for _, found in _of_each(has_colour, maybe_colour))
     size = statistics.mode(header.size for header in headers.values())
@@ -227,7 +228,7 @@ def _of_each(
     read: Callable[[str], _Item], paths: Sequence[Path] | Sequence[str]
 ) -> Iterator[tuple[str, _Item]]:
     """A file that cannot be read is left out. It is reported when its image is asked for."""
-    for path in paths:
+    for path in tracked(paths, "Opening files"):
         try:
             found = _read_once(read, path)
         except CapsxError:

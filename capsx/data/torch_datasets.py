@@ -17,6 +17,7 @@ from capsx.core.tasks.task import Task
 from capsx.data.arrays.labels import MAX_CLASSES
 from capsx.data.splits.groups import check_group_count
 from capsx.data.tensors import one_image, prepared_image
+from capsx.runtime.progress import tracked
 
 
 def class_names_of(source: Any) -> Any:
@@ -112,7 +113,7 @@ class TorchDataset(Dataset):
 
     @cached_property
     def labels(self) -> Tensor:
-        labels = [self.item(index)[1] for index in range(len(self))]
+        labels = [self.item(index)[1] for index in tracked(range(len(self)), "Reading labels")]
         if len(set(map(np.shape, labels))) > 1:
             raise CapsxError(
                 f"The labels of {self.name} differ in length. With several labels, each item needs "

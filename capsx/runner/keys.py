@@ -15,6 +15,7 @@ from capsx.core.options import Spec
 from capsx.core.tasks.single_label import MULTICLASS
 from capsx.data.masks.prepared import prepared_mask
 from capsx.runner.source_code import source_digests
+from capsx.runtime.progress import tracked, tracked_batches
 from capsx.runtime.tensor_files import checksum
 
 
@@ -87,10 +88,12 @@ def stated_task(task: Task) -> dict[str, Any]:
 
 def data_key(data: Dataset) -> str:
     """From the pixels and labels themselves, so a file that was edited or moved is seen as it is."""
-    return key_of([key_of(*batch) for batch in data.batches(256)], list(data.classes), data.top_k)
+    batches = tracked_batches(data, 256, "Hashing")
+    return key_of([key_of(*batch) for batch in batches], list(data.classes), data.top_k)
 
 
 def annotations_key(data: Dataset) -> str:
     """From the masks and groups, which an analysis may read besides the pixels and labels."""
-    masks = [key_of(prepared_mask(data, index)) for index in range(len(data))]
+    indices = tracked(range(len(data)), "Hashing masks")
+    masks = [key_of(prepared_mask(data, index)) for index in indices]
     return key_of(masks, None if data.groups is None else list(map(str, data.groups)))

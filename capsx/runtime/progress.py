@@ -4,10 +4,15 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from capsx.core.dataset import Dataset
 
 T = TypeVar("T")
 
@@ -23,12 +28,15 @@ class _Bars(Progress):
             MofNCompleteColumn(),
             TimeRemainingColumn(),
             TextColumn("{task.fields[note]}", markup=False),
-            console=Console(stderr=True),
+            console=Console(stderr=True, soft_wrap=True),  # printed lines stay whole
             transient=True,
             refresh_per_second=4,
             speed_estimate_period=3600,
             redirect_stdout=sys.stdout.isatty(),  # or a pipe would lose what is printed meanwhile
         )
+
+    def refresh(self) -> None:
+        """Only the timer draws, so that a bar adds next to nothing to a step that is timed."""
 
     def get_renderables(self) -> Iterable[RenderableType]:
         slow = [task for task in self.tasks if (task.elapsed or 0) >= QUIET_SECONDS]
@@ -67,3 +75,11 @@ def tracked(items: Collection[T], title: str) -> Iterator[T]:
         for done, item in enumerate(items, start=1):
             yield item
             update(done)
+
+
+def tracked_batches(data: "Dataset", size: int, title: str) -> Iterator[tuple["Tensor", "Tensor"]]:
+    """`data.batches(size)`, with a bar that counts images."""
+    with progress_bar(title, len(data)) as update:
+        for number, batch in enumerate(data.batches(size), start=1):
+            yield batch
+            update(min(number * size, len(data)))

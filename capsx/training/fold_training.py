@@ -22,6 +22,7 @@ from capsx.data.splits.splitter import Part, grouped
 from capsx.drawing.csv_files import write_own_csv
 from capsx.drawing.words import counted
 from capsx.runtime.atomic_files import check_writable
+from capsx.runtime.progress import tracked
 from capsx.runtime.unrecorded_outputs import starts_with
 from capsx.stats.accuracy import AccuracySummary
 from capsx.training.fold_checkpoints import SCORES_SUFFIX, fold_path, fold_record, training_digest
@@ -119,13 +120,13 @@ class FoldTraining:
         histories, summaries, noun = {}, [], input_noun(data.preprocessing.num_axes)
         tasks = []
         shared = {**self.source, "training": training_digest(blueprint, recipe, seed, self._inputs)}
-        for number, (splits, scored) in enumerate(self._parts, start=1):
+        for number, (splits, scored) in enumerate(tracked(self._parts, "Folds"), start=1):
             path, held_out = fold_path(out, number), scored.indices
             as_read = on_trained_scale(data, splits.training)
             record = fold_record(as_read, held_out.numpy(), number, count) | shared
             model = fit(splits, seed, path, record)
             histories[number] = model.history["epochs"]
-            scores[held_out] = class_scores(model, for_model(scored, model))
+            scores[held_out] = class_scores(model, for_model(scored, model), title="Predicting")
             tasks.append(model.task)
             summaries.append(_summary(scores[held_out], scored, model.task))
             if warning := summaries[-1].warning(path.name):

@@ -19,6 +19,7 @@ from capsx.data.splits.splitter import grouped
 from capsx.data.views import in_own_size
 from capsx.drawing.words import counted
 from capsx.runtime.devices import choose_device
+from capsx.runtime.progress import tracked
 from capsx.stats.accuracy import AccuracySummary
 from capsx.training import checkpoint
 from capsx.training.fold_training import FoldTraining, Pooled, TrainedFold, check_fold_outputs
@@ -127,7 +128,7 @@ def train_models(
     if folds is not None:
         source = {"split": split, "limit": limit}
         training = FoldTraining(data, folds, held_out, bool(chosen), source)
-        for seed, path in paths.items():
+        for seed, path in tracked(paths.items(), "Seeds"):
             yield from training.run(blueprint, planned, fit, seed, path)
         return
 
@@ -138,7 +139,7 @@ def train_models(
     splits = Splits(in_own_size(splits.training), splits.validation)
     blueprint, _ = plan_network(architecture, splits.training, preset, router, recipe, settings)
     histories = {}
-    for seed, path in paths.items():
+    for seed, path in tracked(paths.items(), "Seeds"):
         model = fit(splits, seed, path)
         histories[seed] = model.history["epochs"]
         curves = write_curves(histories, out) if has_curves else None
@@ -148,7 +149,7 @@ def train_models(
 
 def _summary(model: Architecture, scored: Dataset, name: str) -> AccuracySummary:
     images = for_model(scored, model)
-    scores, group_ids = class_scores(model, images), grouped(scored).group_ids
+    scores, group_ids = class_scores(model, images, title="Predicting"), grouped(scored).group_ids
     summary = AccuracySummary.of_scores(
         scores, images.labels, images.classes, images.top_k, group_ids, task=model.task
     )

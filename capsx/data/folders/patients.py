@@ -13,6 +13,7 @@ from capsx.data.formats.kinds import reader_for
 from capsx.data.splits.groups import group_name, is_blank
 from capsx.data.splits.names import split_named
 from capsx.data.volumes.series import dicom_files
+from capsx.runtime.progress import tracked
 
 _GLANCE = 8
 #: Folders such as part_1, 40X and 224x224 divide images in some other way than by their source.
@@ -107,7 +108,7 @@ def dicom_patients(paths: Sequence[str]) -> list[str] | None:
     """Each file's PatientID. One that all files share is taken for an anonymiser's placeholder."""
     if not any(map(_patient_id, even_sample(paths, _GLANCE))):
         return None
-    patients = [_patient_id(path) for path in paths]
+    patients = [_patient_id(path) for path in tracked(paths, "Reading patients")]
     if len({group_name(patient) for patient in patients if patient}) < 2:
         return None
     if "" in patients:

@@ -23,6 +23,7 @@ from capsx.data.signals.ts import read_ts
 from capsx.data.signals.windows import STRETCHES, windows_of
 from capsx.data.splits.names import choose_split, split_notes
 from capsx.drawing.words import counted
+from capsx.runtime.progress import tracked
 
 _FOR_RECORDINGS = ("variable", "time_column", "labels_from", "label_pattern", "group_pattern")
 _FOR_TABLES = ("columns", "decimal", "label_column", "split_column", "group_column")
@@ -92,7 +93,7 @@ def _read_recordings(
         groups = groups_by_pattern(paths, root.absolute(), options.group_pattern)
     labels: list[str] = []
     signals = []
-    for index, file in enumerate(files):
+    for index, file in enumerate(tracked(files, "Opening files")):
         stretches = read_recording(file, options, notes)
         if options.labelled and stretches[0].label is None:
             labels = labels or labels_of(files, root, options)

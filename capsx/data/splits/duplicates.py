@@ -35,6 +35,7 @@ from capsx.data.splits.thumbnails import (
     unoriented,
 )
 from capsx.data.views import View
+from capsx.runtime.progress import tracked, tracked_batches
 
 MAX_IMAGES = 300_000
 #: The nearest neighbours may be copies. The next few show what an ordinary neighbour is like.
@@ -92,7 +93,8 @@ def _sketched(parts: Sequence[Dataset]) -> tuple[Tensor, list[bytes]]:
     size, found, digests = parts[0].preprocessing.size, [], []
     for part in parts:
         alike = View(part, preprocessing=part.preprocessing.at_size(size))
-        for inputs, _ in alike.batches(reading_size(alike.preprocessing.shape)):
+        at_once = reading_size(alike.preprocessing.shape)
+        for inputs, _ in tracked_batches(alike, at_once, "Looking for copies"):
             found.append(sketches(inputs))
             digests += [hashlib.sha256(each.numpy().tobytes()).digest() for each in inputs.detach()]
     return torch.cat(found), digests
@@ -192,7 +194,7 @@ def _nearest(vectors: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
     count = min(_CANDIDATES + _ORDINARY, len(vectors) - 1)
     rows = max(1, _SIMILARITIES_AT_ONCE // len(vectors))
     found = []
-    for chunk in images.split(rows):
+    for chunk in tracked(images.split(rows), "Finding near images"):
         similarities = vectors[chunk] @ vectors.T
         similarities[torch.arange(len(chunk)), chunk] = -torch.inf
         found.append(similarities.topk(count))

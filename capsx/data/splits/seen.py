@@ -36,6 +36,7 @@ from capsx.data.splits.sketches import (
 from capsx.data.splits.splitter import grouped
 from capsx.data.views import View, underlying
 from capsx.drawing.words import counted
+from capsx.runtime.progress import tracked_batches
 from capsx.runtime.seeding import seeded_with_numpy
 
 _SIDE = 12
@@ -258,7 +259,7 @@ def is_known_again(record: SeenImages, data: Dataset) -> bool:
 def fingerprint(data: Dataset) -> str:
     """A digest of exactly these pixels and labels, in this order."""
     digest = hashlib.sha256()
-    for images, labels in data.batches(reading_size(data.preprocessing.shape)):
+    for images, labels in tracked_batches(data, reading_size(data.preprocessing.shape), "Hashing"):
         digest.update(images.detach().cpu().numpy().tobytes() + labels.cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
 
@@ -270,8 +271,10 @@ def fold_signatures(data: Dataset | Tensor) -> np.ndarray:
         return np.concatenate([sketches(batch).sum(dim=1).numpy() for batch in _batches(data)])
     size = int(np.prod(shape))
     direction = np.random.RandomState(0).standard_normal(size) / np.sqrt(size)  # a frozen stream
-    batches = [data] if isinstance(data, Tensor) else (each for each, _ in View(data).batches(64))
-    return np.concatenate([images.flatten(1).numpy() @ direction for images in batches])
+    if isinstance(data, Tensor):
+        return data.flatten(1).numpy() @ direction
+    batches = tracked_batches(View(data), 64, "Recognising")
+    return np.concatenate([images.flatten(1).numpy() @ direction for images, _ in batches])
 
 
 def differs_from_fold(fold: Mapping[str, Any], data: Dataset) -> np.ndarray:
@@ -282,7 +285,8 @@ def differs_from_fold(fold: Mapping[str, Any], data: Dataset) -> np.ndarray:
 
 def _batches(images: Dataset | Tensor) -> Iterable[Tensor]:
     if isinstance(images, Dataset):
-        return (batch for batch, _ in images.batches(reading_size(images.preprocessing.shape)))
+        size = reading_size(images.preprocessing.shape)
+        return (batch for batch, _ in tracked_batches(images, size, "Recognising"))
     return images.split(reading_size(images.shape[1:]))
 
 

@@ -12,6 +12,7 @@ from capsx.core.dataset import Dataset, redefines
 from capsx.data.file_values import even_sample
 from capsx.data.image_dataset import ImageFiles
 from capsx.data.views import View, underlying
+from capsx.runtime.progress import progress_bar, tracked
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 8, 64
 _BATCH = 256
@@ -35,9 +36,11 @@ def thumbnails(parts: Sequence[Dataset]) -> tuple[Tensor, list[bytes]]:
     digests: list[bytes] = []
     for part in parts:
         resized = part.preprocessing.at_size((side, side))
-        for thumbnail, digest in _each_thumbnail(View(part, preprocessing=resized)):
-            small[len(digests)] = thumbnail
-            digests.append(digest)
+        with progress_bar("Looking for copies", len(small), len(digests)) as update:
+            for thumbnail, digest in _each_thumbnail(View(part, preprocessing=resized)):
+                small[len(digests)] = thumbnail
+                digests.append(digest)
+                update(len(digests))
     return small, digests
 
 
@@ -97,7 +100,7 @@ def unoriented(vectors: Tensor) -> Tensor:
 def best_orientations(vectors: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
     """For the first images' (M, K) neighbours, the least distance of outlines and its orientation."""
     similarities = []
-    for images in torch.arange(len(neighbours)).split(_BATCH):
+    for images in tracked(torch.arange(len(neighbours)).split(_BATCH), "Turning near images"):
         others = vectors[neighbours[images]].unflatten(2, (_OUTLINE_SIDE, _OUTLINE_SIDE))
         turned = torch.stack([_turned(others, way) for way in range(_ORIENTATIONS)], 2)
         similarities.append(torch.einsum("mkwd,md->mkw", turned.flatten(3), vectors[images]))
@@ -131,7 +134,8 @@ def detail_distances(small: Tensor, pairs: Tensor, orientations: Tensor | None =
     `orientations` says how the second of each pair is turned first.
     """
     distances = [torch.empty(0)]
-    for rows in torch.arange(len(pairs)).split(_BATCH) if len(pairs) else ():
+    batches = torch.arange(len(pairs)).split(_BATCH) if len(pairs) else ()
+    for rows in tracked(batches, "Comparing near images"):
         fixed, moving = small[pairs[rows, 0]].float(), small[pairs[rows, 1]].float()
         if orientations is not None:
             ways = orientations[rows].tolist()

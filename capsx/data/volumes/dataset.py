@@ -15,6 +15,7 @@ from capsx.data.file_dataset import FileDataset
 from capsx.data.volumes.grid import written_size
 from capsx.data.volumes.masks import check_on_grid
 from capsx.data.volumes.scans import PERCENTILES, read_volume, scan_grid
+from capsx.runtime.progress import tracked
 
 OWN_SCALE_NOTE = (
     f"Each volume's percentiles {PERCENTILES[0]} and {PERCENTILES[1]} become 0 and 1; "
@@ -39,7 +40,7 @@ class VolumeFiles(FileDataset):
 
     def set_masks(self, masks: Sequence[Sequence[Path]] | None) -> None:
         super().set_masks(masks)
-        for scan, files in zip(self._paths, self._masks, strict=False):
+        for scan, files in zip(tracked(self._paths, "Checking masks"), self._masks, strict=False):
             for file in files:
                 check_on_grid(file, Path(scan))
 
@@ -55,7 +56,8 @@ class VolumeFiles(FileDataset):
 
     def size_notes(self) -> list[str]:
         """Every header is read for these, so a faulty scan is refused before any work is done."""
-        sides = list(zip(*(scan_grid(Path(path)).extent for path in self._paths), strict=True))
+        extents = [scan_grid(Path(path)).extent for path in tracked(self._paths, "Opening scans")]
+        sides = list(zip(*extents, strict=True))
         least, most = (written_size(tuple(map(end, sides))) for end in (min, max))
         if least == most:
             return [f"The volumes are turned to RAS, and span {most} mm."]
@@ -67,5 +69,5 @@ class VolumeFiles(FileDataset):
 
 def median_shape(paths: Sequence[Path]) -> Preprocessing:
     """The median number of voxels along each axis, since scans seldom share one size."""
-    shapes = [scan_grid(path).upright_shape for path in paths]
+    shapes = [scan_grid(path).upright_shape for path in tracked(paths, "Opening scans")]
     return Preprocessing(1, tuple(map(statistics.median_low, zip(*shapes, strict=True))))

@@ -9,12 +9,13 @@ from capsx.data.folders.file_finding import FoundFile
 from capsx.data.volumes.scans import is_volume, scan_grid
 from capsx.data.volumes.series import dicom_files
 from capsx.data.volumes.series_folders import is_slice
+from capsx.runtime.progress import tracked
 
 
 def as_scans(files: Sequence[FoundFile]) -> list[FoundFile]:
     """In their order, with the slices of a folder as one. Each one's headers are checked."""
     slices: dict[Path, set[Path]] = defaultdict(set)
-    for file in files:
+    for file in tracked(files, "Opening files"):
         if is_slice(file.absolute):
             slices[file.absolute.parent].add(file.absolute)
     scans, joined = [], set()
@@ -30,6 +31,6 @@ def as_scans(files: Sequence[FoundFile]) -> list[FoundFile]:
                 )
             joined.add(folder)
             scans.append(FoundFile(file.path.parent, folder, []))
-    for scan in scans:
+    for scan in tracked(scans, "Opening scans"):
         scan_grid(scan.absolute)
     return scans

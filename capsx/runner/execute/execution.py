@@ -13,7 +13,7 @@ from capsx.runner.plan.planning import Plan
 from capsx.runner.results.cells import cell_names
 from capsx.runner.results.manifest import Manifest
 from capsx.runner.results.store import Store
-from capsx.runtime.progress import progress_bar
+from capsx.runtime.progress import progress_bar, tracked
 
 #: Stored models wait for their turn in memory up to this size in all. Any more are read again.
 MAX_WAITING_BYTES = 2**30
@@ -45,7 +45,7 @@ def _queues(plan: Plan, store: Store) -> list[TaskQueue]:
     """Every experiment is looked at first, so that run.json never forgets an earlier run's work."""
     stored_models = StoredModels(plan, store)
     queues, waiting_bytes = [], 0
-    for planned in plan.experiments:
+    for planned in tracked(plan.experiments, "Looking at stored work"):
         preparation = Preparation(plan, planned, store, stored_models)
         queues.append(TaskQueue(preparation, preparation.progress()))
         waiting_bytes += preparation.loaded_bytes

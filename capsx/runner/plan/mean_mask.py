@@ -9,6 +9,7 @@ from torch import Tensor
 from capsx.core import Architecture, Batch, Dataset, Explainer, NotApplicable
 from capsx.data.masks.prepared import prepared_mask
 from capsx.runner.keys import key_of
+from capsx.runtime.progress import tracked
 
 
 @dataclass(eq=False)
@@ -26,7 +27,7 @@ class MeanMask(Explainer):
     def of(cls, data: Dataset) -> "MeanMask":
         """From the masks of `data` that are not empty, read one at a time."""
         total, count = torch.zeros(data.preprocessing.shape[1:]), 0
-        for index in range(len(data)):
+        for index in tracked(range(len(data)), "Averaging masks"):
             mask = prepared_mask(data, index)
             if mask is not None and mask.any():
                 total += mask.cpu()

@@ -31,6 +31,7 @@ from capsx.runner.results.cells import Cell, Comparison, estimate_columns
 from capsx.runner.results.classifiers import PREDICTION_COLUMNS, score_columns
 from capsx.runner.results.manifest import Experiment
 from capsx.runtime.atomic_files import write_file
+from capsx.runtime.progress import tracked
 
 #: Only so many models get figures, which keeps the page small and quick to build.
 MAX_ILLUSTRATED = 24
@@ -88,7 +89,7 @@ def write(
             ],
             "figures": _figures(results, experiment) if experiment in illustrated else [],
         }
-        for experiment in scored
+        for experiment in tracked(scored, "Drawing each model's results")
     ]
     models, routers = tables.models_table(results), routers_table(results)
     pairs, task_figures = pairs_table(results), tables.task_figures_table(results)

@@ -16,6 +16,7 @@ from capsx.drawing.paper.folder import write_methods
 from capsx.drawing.paper.vector_figures import VectorFigures
 from capsx.runtime.atomic_files import make_folder
 from capsx.runtime.output_folders import OutputFolder
+from capsx.runtime.progress import tracked
 from capsx.stats.accuracy import AccuracySummary
 from capsx.study.inspection.choosing import Analyses, choose_analyses
 from capsx.study.inspection.outcomes import Outcomes
@@ -145,7 +146,7 @@ def inspect(
 
     notes = [unseen.note] if unseen.note else []
     concerns = [*(notes if unseen.seen else []), *_concerns(run)]
-    for name, analysis in ready.items():
+    for name, analysis in tracked(ready.items(), "Analyses"):
         with vectors.collecting():
             outcomes.measure(name, analysis, draw=folder is not None)
     reasons = [f"Not measured: {name}: {reason}" for name, reason in outcomes.not_measured.items()]

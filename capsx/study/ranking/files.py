@@ -18,6 +18,7 @@ from capsx.drawing.paper.folder import write_methods, write_table
 from capsx.drawing.tables import Table
 from capsx.runtime.atomic_files import make_folder, write_file
 from capsx.runtime.output_folders import OutputFolder
+from capsx.runtime.progress import tracked
 from capsx.study.methods.analyses import ranking_words
 from capsx.study.methods.scoring import study_methods
 from capsx.study.provenance import provenance
@@ -87,7 +88,7 @@ def write_study(
     ):
         head = examples(scorers, study, indices[: pictures.COLUMNS]) if len(indices) else None
         report.write_list(name, title, indices, head)
-    for label in classes:
+    for label in tracked(classes, "Drawing classes"):
         report.write_class(
             label, examples(scorers, study, study.entries.sampled(label, pictures.COLUMNS))
         )
