@@ -133,9 +133,10 @@ class Preprocessing:
             raise CapsxError(
                 f"An image of {height} x {width} has other proportions than the network's input, "
                 f"{self.size[0]} x {self.size[1]}, and capsx cannot know whether its training "
-                "cropped, padded or stretched such images. Say which with capsx.wrap(module, "
-                'example, transform=your_transform), or with transform="stretch". For a command, '
-                "have the factory return that."
+                "cropped, padded or stretched such images. Do that to them first. For a PyTorch "
+                "module, you can instead say which with capsx.wrap(module, example, "
+                'transform=your_transform), or with transform="stretch"; for a command, have the '
+                "factory return that."
             )
 
     def at_size(self, size: tuple[int, ...]) -> "Preprocessing":

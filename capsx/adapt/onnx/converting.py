@@ -1,5 +1,6 @@
 """From an ONNX file to a wrapped model: the steps, in their order."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -53,14 +54,19 @@ def wrap_file(path: Path, example: Any, device: torch.device, **deciding: Any) -
             network = freed
         else:  # `wrap` then pads and splits batches to the example's size
             images = inputs.batch_of(images, len(images))
-    model = wrap(
-        network.to(device),
-        images,
-        baseline=baseline,
-        spatial_axes=len(layout.shape) - 1,
-        verbose=False,
-        **deciding,
-    )
+    try:
+        model = wrap(
+            network.to(device),
+            images,
+            baseline=baseline,
+            spatial_axes=len(layout.shape) - 1,
+            verbose=False,
+            **deciding,
+        )
+    except CapsxError as error:
+        if "scores=" not in str(error):
+            raise
+        raise CapsxError(_with_advice_for_a_file(str(error))) from None
     if layout.labels:
         _refuse_if_scores_need_labels(model, noise.to(device), layout, path)
     model.caller.may_name_devices = False
@@ -69,6 +75,16 @@ def wrap_file(path: Path, example: Any, device: torch.device, **deciding: Any) -
     model.found["input"] = _describe(layout)
     announce(model)
     return model
+
+
+def _with_advice_for_a_file(refusal: str) -> str:
+    """`wrap` advises `scores=`, which cannot be given with a file."""
+    causes = [each for each in re.split(r"(?<=\.) (?=[A-Z])", refusal) if "scores=" not in each]
+    advice = (
+        "Export a model whose only output is one score for each class: a capsule's length or a "
+        "probability, which for several labels must not come from a softmax."
+    )
+    return " ".join([*causes, advice])
 
 
 @torch.no_grad()

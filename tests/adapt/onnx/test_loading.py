@@ -128,6 +128,19 @@ def test_refusals(habits, keywords, message, tmp_path):
         load_onnx(saved(capsule_network(*habits, **keywords), tmp_path))
 
 
+def test_a_doubt_about_the_scores_advises_no_argument_that_load_lacks(tmp_path):
+    graph = GraphWriter()
+    features = graph.Flatten(graph.Transpose("x", perm=[0, 3, 1, 2]))
+    heads = {
+        graph.Softmax(graph.MatMul(features, graph.weights(432, classes))): ["batch", classes]
+        for classes in (3, 5)
+    }
+    file = graph.model({"x": ["batch", 12, 12, 3]}, heads)
+    with pytest.raises(CapsxError, match=r"Cannot tell which output.*Export a model") as refusal:
+        load_onnx(saved(file, tmp_path), IMAGES)
+    assert "scores=" not in str(refusal.value)
+
+
 def test_statistics_that_were_exported_as_inputs_are_refused(tmp_path):
     file = capsule_network(first_steps=lambda graph, x: graph.Sub(x, "mean"))
     file.graph.input.append(value_info("mean", [1, 1, 1, 3]))
