@@ -67,6 +67,7 @@ nav:
       - concepts.md
       - explainers.md
       - metrics.md
+      - statistics.md
   - Measurements:
       - choosing.md
       - routing.md
