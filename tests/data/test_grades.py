@@ -76,7 +76,7 @@ def test_the_order_is_the_users_or_that_of_the_names(tmp_path):
 
 
 def test_grades_keep_their_distance_under_a_models_names(tmp_path):
-    model = capsx.build("cnn", (1, 28, 28), 3)
+    model = capsx.build("cnn", (1, 28, 28), 3, preset="tiny")
     model.classes, model.task = ["Mild", "None", "Severe"], Ordinal(("None", "Mild", "Severe"))
     data = for_model(graded(tmp_path, ["severe", "none"]), model)
     assert grades_of(model.task.on_data(data.task), data) == [2, 0]

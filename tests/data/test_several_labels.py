@@ -48,7 +48,7 @@ def opened(path, **options):
 
 
 def multilabel_model(classes):
-    model = capsx.build("cnn", (1, 28, 28), len(classes))
+    model = capsx.build("cnn", (1, 28, 28), len(classes), preset="tiny")
     model.classes = classes
     model.task = capsx.core.Multilabel().for_model(len(classes))
     return model
@@ -259,6 +259,7 @@ def test_columns_are_matched_to_a_model_by_name(listing):
     assert for_model(unnamed, model).labels.tolist() == [[*row, -1] for row in ROWS]
 
 
+@pytest.mark.realdata
 def test_both_miml_listings_are_one_data_set(data_root):
     files = [Path(data_root) / "miml" / f"miml_labels_{number}.csv" for number in (1, 2)]
     if not files[0].exists():
