@@ -26,3 +26,8 @@ def test_every_extra_with_a_feature_is_tried_at_its_bounds():
     makefile = PYPROJECT.with_name("Makefile").read_text(encoding="utf-8")
     (extras,) = re.findall(r"^OLDEST_EXTRAS := (.+)", makefile, re.MULTILINE)
     assert {*extras.split(), "onnx"} == set(project["optional-dependencies"]) - {"dev", "speed"}
+
+
+def test_timm_can_import_what_it_downloads_weights_with():
+    # No test downloads, so nothing else would show that its lower bound has become false.
+    assert pytest.importorskip("timm.models._hub").has_hf_hub()
