@@ -2,9 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -39,7 +39,7 @@ class FileDataset(Dataset):
         masks: Sequence[Sequence[Path]] | None = None,
     ) -> None:
         numbers = {name: index for index, name in enumerate(classes)}
-        self._paths = [str(path.absolute()) for path, _ in files]
+        self._paths: Sequence[str] = [str(path.absolute()) for path, _ in files]
         self.set_masks(masks)
         self.labelled = bool(classes)
         if self.labelled:
@@ -47,7 +47,9 @@ class FileDataset(Dataset):
         self.classes, self.preprocessing = list(classes), preprocessing
 
     def set_masks(self, masks: Sequence[Sequence[Path]] | None) -> None:
-        self._masks = [[path.absolute() for path in paths] for paths in masks or ()]
+        self._masks: Sequence[Sequence[Path]] = [
+            [path.absolute() for path in paths] for paths in masks or ()
+        ]
 
     @property
     def paths(self) -> Sequence[str]:
@@ -56,6 +58,19 @@ class FileDataset(Dataset):
     def with_pixel_range(self, pixel_range: PixelRange | None) -> Self:
         data = copy.copy(self)
         data.preprocessing = dataclasses.replace(self.preprocessing, pixel_range=pixel_range)
+        return data
+
+    def all_files(self) -> Iterator[str]:
+        """Every file that it may read, masks included. A series counts as its folder."""
+        yield from self._paths
+        for files in (*self._masks, *(each for row in self.class_masks for each in row.values())):
+            yield from map(str, files)
+
+    def located_by(self, locate: Callable[[str], str]) -> Self:
+        """A copy that asks `locate` where each of `all_files` is, whenever it needs that file."""
+        data = copy.copy(self)
+        data._paths, data._masks = _Located(self._paths, locate), _Located(self._masks, locate)
+        data.class_masks = _Located(self.class_masks, locate)
         return data
 
     def __len__(self) -> int:
@@ -75,3 +90,23 @@ class FileDataset(Dataset):
 
     def path(self, index: int) -> str | None:
         return self._paths[index]
+
+
+class _Located(Sequence[Any]):
+    """Paths, or lists or mappings of them, each of which is located only when it is asked for."""
+
+    def __init__(self, items: Sequence[Any], locate: Callable[[str], str]) -> None:
+        self._items, self._locate = items, locate
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._located(self._items[index])
+
+    def _located(self, item: Any) -> Any:
+        if isinstance(item, str | Path):
+            return type(item)(self._locate(str(item)))
+        if isinstance(item, Mapping):
+            return {key: self._located(files) for key, files in item.items()}
+        return [self._located(each) for each in item]

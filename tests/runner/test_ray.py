@@ -1,6 +1,5 @@
 """A real Ray cluster on this machine."""
 
-import ipaddress
 import os
 import shutil
 import signal
@@ -11,7 +10,6 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 from support.foreign import IMAGES, make
@@ -19,6 +17,7 @@ from support.grids import GRID, values
 from support.helpers import noise
 from support.model_columns import Confidence
 from support.older_architectures import WithoutPoses
+from support.ray_nodes import check_is_private
 from support.source_trees import helper, network, write_tree
 
 import capsx
@@ -51,7 +50,8 @@ def cluster(tmp_path_factory):
     lay_out(site, "third", "[capsx.metrics]\nlit-area = capsx_example.metric:LitArea\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
-        patch.setenv("PYTHONPATH", str(site))
+        patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        patch.setenv("RAY_worker_niceness", "0")  # niced workers starve on a busy machine
         registry._installed.cache_clear()
         with ExitStack() as stack:
             with patch.context() as at_start:
@@ -124,9 +124,9 @@ def test_each_gpu_has_its_own_actor_and_a_dead_one_is_replaced(
 
     pickled, pickle_for_ray = [], Ray._pickled
 
-    def counting(self, payload, parts):
+    def counting(self, payload, *others):
         pickled.append(payload)
-        return pickle_for_ray(self, payload, parts)
+        return pickle_for_ray(self, payload, *others)
 
     monkeypatch.setattr(Ray, "_pickled", counting)
     capsx.register("explainer", "telling", Telling)
@@ -213,17 +213,7 @@ def test_workers_that_lack_a_plugin_or_the_data_are_found_first(
 
 def test_the_cluster_is_on_loopback_only_and_has_no_dashboard(cluster):
     cluster.get(cluster.remote(lambda: 1).remote())
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    live = [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]
-    assert not any("dashboard.py" in " ".join(process.cmdline()) for process in live)
-    ends = [
-        (process.name(), connection, ipaddress.ip_address(end.ip.removeprefix("::ffff:")))
-        for process in live
-        for connection in process.net_connections()
-        for end in (connection.laddr, connection.raddr)
-        if end
-    ]
-    assert ends and [end for end in ends if not end[2].is_loopback] == []
+    check_is_private()
 
 
 def test_an_existing_cluster_by_its_address(cluster, checkpoint, tmp_path):

@@ -5,8 +5,8 @@ import io
 import pickle
 import sys
 import sysconfig
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from types import FunctionType, ModuleType
@@ -17,12 +17,15 @@ from torch import nn
 from capsx import __version__, registry
 from capsx.core import CapsxError, Dataset, NotApplicable
 from capsx.core.errors import describe
+from capsx.data.file_dataset import FileDataset
 from capsx.data.transforms.preprocessing import UserPreprocessing
 from capsx.runner.execute.backend import Backend, Event
+from capsx.runner.execute.measuring import MeasureAnalysis
 from capsx.runner.execute.ray_cluster import connected
-from capsx.runner.execute.ray_pools import CpuPool, GpuPool, Pool, last_line, on_node
+from capsx.runner.execute.ray_data import OpenedSplit, TravellingData
+from capsx.runner.execute.ray_pools import CpuPool, GpuPool, Pool, last_line, live_nodes, on_node
 from capsx.runner.execute.ray_worker import what_is_missing
-from capsx.runner.execute.tasks import ModelTask, Task
+from capsx.runner.execute.tasks import ModelTask, Task, Train
 from capsx.runner.keys import code_key
 from capsx.runner.source_code import is_third_party
 from capsx.runtime.source_folders import folder_of
@@ -33,6 +36,9 @@ class Ray(Backend):
         self._ray = ray
         #: The latest models in Ray's object store, by their keys.
         self._models: dict[str, Any] = {}
+        self._data = TravellingData(ray)
+        #: The ends of tasks that failed before they were sent.
+        self._unsent = deque[Event]()
         resources = ray.cluster_resources()
         gpu = device != "cpu" and resources.get("GPU", 0) >= 1
         if device not in ("auto", "cpu") and not (device == "cuda" and gpu):
@@ -41,7 +47,7 @@ class Ray(Backend):
             )
         self._kind = "GPU" if gpu else "CPU"
         self.capacity = max(1, int(resources.get(self._kind, 1)))
-        self._nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get(self._kind)]
+        self._nodes = live_nodes(ray, self._kind)
         if not self._nodes:
             raise CapsxError(f"The Ray cluster has no node with a {self._kind}.")
         self.pool: Pool = GpuPool(ray, self.capacity, device) if gpu else CpuPool(ray, self._nodes)
@@ -62,8 +68,8 @@ class Ray(Backend):
             if missing:
                 raise CapsxError(
                     f"The Ray node {node['NodeManagerAddress']} cannot run this grid: "
-                    f"{missing.rstrip('.')}. Give every node the same capsx and plugins, and the "
-                    "same paths to image files."
+                    f"{missing.rstrip('.')}. Give every node the same capsx and plugins, and any "
+                    "files that a data set class of your own opens."
                 )
         self.pool.start()
 
@@ -85,9 +91,24 @@ class Ray(Backend):
         models, sent = [], task
         if isinstance(task, ModelTask):
             models, sent = [self._stored_model(task, parts)], replace(task, model=None)
-        self.pool.submit(task, self._pickled((registered, sent), parts), models)
+        elif isinstance(task, Train) and not task.stored.get(task.file):
+            try:
+                sent = replace(task, untrained=(untrained := task.build()))
+            except (Exception, SystemExit) as error:
+                unsuited = isinstance(error, NotApplicable)
+                self._unsent.append(Event(task, error=describe(error), not_applicable=unsuited))
+                return
+            parts.append(untrained)
+        splits = self._data.other_splits(_searched_for_copies(task))
+        self.pool.submit(task, self._pickled((registered, sent), parts, splits), models)
+
+    def close(self) -> None:
+        self.pool.close()
+        self._data.close()
 
     def next_event(self) -> Event:
+        if self._unsent:
+            return self._unsent.popleft()
         stream, errors, worker_failed = self.pool.next_stream(), self._ray.exceptions, False
         task = self.pool.streams[stream]
         try:
@@ -118,7 +139,9 @@ class Ray(Backend):
             del self._models[next(iter(self._models))]
         return reference
 
-    def _pickled(self, payload: Any, parts: Iterable[Any]) -> bytes:
+    def _pickled(
+        self, payload: Any, parts: Iterable[Any], splits: Mapping[int, OpenedSplit] = {}
+    ) -> bytes:
         """Code from the user's own files travels with the payload, since workers cannot import it."""
         cloudpickle = self._ray.cloudpickle
         with ExitStack() as stack:
@@ -127,17 +150,30 @@ class Ray(Backend):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
-                return _dumps(cloudpickle, payload)
+                return _dumps(cloudpickle, payload, self._data, splits)
             except (TypeError, pickle.PicklingError) as error:
                 raise CapsxError(
                     f"A model, data set or plugin cannot be sent to Ray: {error}."
                 ) from error
 
 
-def _dumps(cloudpickle: Any, payload: Any) -> bytes:
+def _searched_for_copies(task: Task) -> list[Dataset]:
+    """The data sets whose other splits the task may open, which only the driver can do."""
+    if isinstance(task, Train):
+        return [task.training.splits.training]
+    return [task.data] if isinstance(task, MeasureAnalysis) else []
+
+
+def _dumps(
+    cloudpickle: Any, payload: Any, data: TravellingData, splits: Mapping[int, OpenedSplit]
+) -> bytes:
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
-            """A factory's module is made and then filled, as a package and its parts form cycles."""
+            if isinstance(thing, FileDataset):
+                return data.read_from_driver(thing).__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+            if split := splits.get(id(thing)):
+                return OpenedSplit, (split.data, split.error)
+            # A factory's module is made and then filled, as a package and its parts form cycles.
             if isinstance(thing, ModuleType) and folder_of(thing):
                 unsent = ("__builtins__", "__spec__", "__loader__")
                 members = {name: value for name, value in vars(thing).items() if name not in unsent}
@@ -192,4 +228,4 @@ def ray_backend(address: str | None, device: str) -> Iterator[Ray]:
         try:
             yield backend
         finally:
-            backend.pool.close()
+            backend.close()

@@ -18,6 +18,8 @@ _PRIVATE = {
     # Despite its name, this is the switch that keeps every port on loopback, on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
+#: Looking for a TPU's type asks a metadata service.
+NO_TPU = {"TPU": 0}
 _NO_CLIENT = (
     "capsx cannot work through Ray Client (ray://), which does not stream a task's results. Run "
     "capsx on one of the cluster's nodes, with the head's HOST:PORT or auto as ray_address=."
@@ -72,6 +74,20 @@ def _check_reachable(address: str | None) -> None:
 
 
 def start_private_cluster(ray: Any) -> None:
+    with kept_private():
+        ray.init(
+            "local",
+            num_gpus=torch.cuda.device_count(),
+            resources=dict(NO_TPU),
+            include_dashboard=False,
+            logging_level="ERROR",
+            log_to_driver=False,
+        )
+
+
+@contextmanager
+def kept_private() -> Iterator[None]:
+    """A node that starts within this, with the resources `NO_TPU`, uses nothing but loopback."""
     # A patch fails if Ray has renamed its target, so a new Ray is refused and never left open.
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, _PRIVATE))
@@ -79,11 +95,4 @@ def start_private_cluster(ray: Any) -> None:
         # Even with the dashboard and usage reports off, Ray starts the dashboard's process, which
         # asks cloud metadata services where it is running. No option stops that.
         stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
-        ray.init(
-            "local",
-            num_gpus=torch.cuda.device_count(),
-            resources={"TPU": 0},  # looking for a TPU's type asks a metadata service too
-            include_dashboard=False,
-            logging_level="ERROR",
-            log_to_driver=False,
-        )
+        yield

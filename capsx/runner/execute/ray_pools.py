@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -11,11 +11,23 @@ from capsx.core import CapsxError, CapsxWarning
 from capsx.runner.execute.ray_worker import GpuActor, work, worker_environment
 from capsx.runner.execute.tasks import Task, Train
 
+#: How long a wait for results may last before the cluster is checked for lost nodes.
+_WATCH_SECONDS = 2.0
+
+
+def live_nodes(ray: Any, resource: str | None = None) -> list[dict[str, Any]]:
+    """All of them, or those that have a CPU or a GPU."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    return [node for node in nodes if resource is None or node["Resources"].get(resource)]
+
+
+def pinned_to(ray: Any, node_id: str) -> Any:
+    return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node_id, soft=False)
+
 
 def on_node(ray: Any, node: dict[str, Any], function: Any, *arguments: Any) -> Any:
     """Start a function there, however busy the node is."""
-    strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
-    place = strategy(node["NodeID"], soft=False)
+    place = pinned_to(ray, node["NodeID"])
     remote = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=place)(function)
     return remote.remote(*arguments)
 
@@ -26,6 +38,8 @@ def last_line(error: Exception) -> str:
 
 
 class Pool(ABC):
+    resource: ClassVar[str]
+
     def __init__(self, ray: Any) -> None:
         self._ray = ray
         #: The running tasks, by the streams of their results.
@@ -41,8 +55,7 @@ class Pool(ABC):
 
     def next_stream(self) -> Any:
         """Wait until a stream has a result or has ended."""
-        (stream,), _ = self._ray.wait(list(self.streams))
-        return stream
+        return self._first_ready(list(self.streams))
 
     def finish(self, stream: Any, worker_failed: bool) -> None:
         del self.streams[stream]
@@ -51,13 +64,31 @@ class Pool(ABC):
         for stream in self.streams:  # after Ctrl-C, on a cluster that lives on
             self._ray.cancel(stream)
 
+    def _first_ready(self, awaited: list[Any]) -> Any:
+        """Ray itself would wait for ever with a task that no node is left to run."""
+        while not (ready := self._ray.wait(awaited, timeout=_WATCH_SECONDS)[0]):
+            self._check_nodes()
+        return ready[0]
+
+    def _check_nodes(self) -> None:
+        if not live_nodes(self._ray, self.resource):
+            raise CapsxError(
+                f"The Ray cluster has lost every node with a {self.resource}. The finished work is "
+                "stored, so add a node and run the same benchmark again."
+            )
+
 
 class CpuPool(Pool):
     """Ray's own processes, which it reuses from task to task."""
 
+    resource = "CPU"
+
     def __init__(self, ray: Any, nodes: list[dict[str, Any]]) -> None:
         super().__init__(ray)
         self._nodes, self._work = nodes, ray.remote(max_retries=0)(work)
+        #: How many cores each running task has asked for.
+        self._cores: dict[Any, int] = {}
+        self._most_cores = _most_cores(nodes)
 
     def start(self) -> None:
         answers = [on_node(self._ray, node, worker_environment) for node in self._nodes]
@@ -66,12 +97,31 @@ class CpuPool(Pool):
     def submit(self, task: Task, payload: bytes, models: list[Any]) -> None:
         # Rounding depends on the number of threads, and training magnifies it.
         threads = torch.get_num_threads() if isinstance(task, Train) else 1
-        cores = min(threads, max(int(node["Resources"]["CPU"]) for node in self._nodes))
-        self.streams[self._work.options(num_cpus=cores).remote(payload, models, threads)] = task
+        cores = min(threads, self._most_cores)
+        stream = self._work.options(num_cpus=cores).remote(payload, models, threads)
+        self.streams[stream], self._cores[stream] = task, cores
+
+    def finish(self, stream: Any, worker_failed: bool) -> None:
+        super().finish(stream, worker_failed)
+        del self._cores[stream]
+
+    def _check_nodes(self) -> None:
+        """A task that only a lost node was large enough for is cancelled, and so sent again."""
+        super()._check_nodes()
+        self._most_cores = _most_cores(live_nodes(self._ray, self.resource))
+        for stream, cores in self._cores.items():
+            if cores > self._most_cores:
+                self._ray.cancel(stream)
+
+
+def _most_cores(nodes: list[dict[str, Any]]) -> int:
+    return max((int(node["Resources"]["CPU"]) for node in nodes), default=1)
 
 
 class GpuPool(Pool):
     """One actor for each GPU. Only one that has started gets tasks, as other jobs may hold cards."""
+
+    resource = "GPU"
 
     def __init__(self, ray: Any, count: int, device: str) -> None:
         super().__init__(ray)
@@ -82,13 +132,14 @@ class GpuPool(Pool):
         self._starting: dict[Any, int] = {}
         self._busy: dict[Any, int] = {}
         self._idle = deque[int]()
+        #: Those among `_starting` that had started, and are only asked whether they still live.
+        self._doubted: set[int] = set()
         self._waiting = deque[tuple[Task, bytes, list[Any]]]()
 
     def start(self) -> None:
         for number in range(self._count):
             self._start_actor(number)
-        (report,), _ = self._ray.wait(list(self._starting))
-        self._welcome(report)
+        self._welcome(self._first_ready(list(self._starting)))
 
     def submit(self, task: Task, payload: bytes, models: list[Any]) -> None:
         self._waiting.append((task, payload, models))
@@ -96,7 +147,7 @@ class GpuPool(Pool):
 
     def next_stream(self) -> Any:
         while True:
-            (ready,), _ = self._ray.wait([*self._starting, *self.streams])
+            ready = self._first_ready([*self._starting, *self.streams])
             if ready in self.streams:
                 return ready
             self._welcome(ready)
@@ -107,6 +158,10 @@ class GpuPool(Pool):
         if worker_failed:
             self._ray.kill(self._actors[number])
             self._start_actor(number)
+            # Idle actors may have died with its node, and each would use up one of a task's attempts.
+            while self._idle:
+                self._doubted.add(other := self._idle.pop())
+                self._starting[self._actors[other].environment.remote()] = other
         else:
             self._idle.append(number)
             self._hand_out()
@@ -121,11 +176,17 @@ class GpuPool(Pool):
 
     def _welcome(self, report: Any) -> None:
         number = self._starting.pop(report)
+        had_started = number in self._doubted
+        self._doubted.discard(number)
         try:
             self.environments[number] = self._ray.get(report)
         except self._ray.exceptions.RayError as error:
+            if had_started:
+                self._ray.kill(self._actors[number])
+                self._start_actor(number)
+                return
             raise CapsxError(f"A Ray worker cannot start on its GPU: {last_line(error)}") from error
-        if self.environments[number]["device"] == "cpu":
+        if self.environments[number]["device"] == "cpu" and not had_started:
             message = (
                 "A Ray worker's torch cannot use its GPU, so it works on one core. "
                 'Give device="cpu" to use all the cores.'

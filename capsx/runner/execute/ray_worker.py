@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from capsx import __version__, registry
-from capsx.core.errors import NotApplicable, describe
+from capsx.core.errors import CapsxError, NotApplicable, describe
 from capsx.runner.environment import environment
+from capsx.runner.execute import ray_files
 from capsx.runner.execute.tasks import Written
 from capsx.runner.execute.worker import Worker
 from capsx.runner.keys import code_key
@@ -33,6 +34,7 @@ def work(payload: bytes, models: list[Any], threads: int, device: str = "cpu") -
     """
     import ray
 
+    ray_files.faults.clear()
     try:
         registered, task = pickle.loads(payload)
         for plugin in registered:
@@ -43,7 +45,10 @@ def work(payload: bytes, models: list[Any], threads: int, device: str = "cpu") -
             task.model_key = reference.hex()  # a process may outlive the run
             if not worker.holds(task.model_key):
                 worker.keep(task.model_key, pickle.loads(ray.get(reference)))
-        yield from task.run(worker)
+        for written in task.run(worker):
+            if ray_files.faults:
+                raise CapsxError(ray_files.faults[0])
+            yield written
     except NotApplicable as error:
         yield NotApplicable(describe(error))  # a new one, with no traceback to pickle
     except (Exception, SystemExit) as error:

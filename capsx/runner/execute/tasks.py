@@ -55,6 +55,11 @@ class Train(Task):
     seed: int
     #: What the checkpoint records of the architecture's and the router's code.
     code: dict[str, Any]
+    #: Given to a remote worker, which has no pretrained weights or other files to build it from.
+    untrained: Architecture | None = None
+
+    def build(self) -> Architecture:
+        return construct(self.training.blueprint, self.seed)
 
     def run(self, worker: Worker) -> Iterator[Written]:
         worker.release()
@@ -62,7 +67,7 @@ class Train(Task):
         if previous := self.stored.get(self.file):
             model, optimiser_state = checkpoint.from_bytes(previous, self.file)
         else:
-            model = construct(plan.blueprint, self.seed)
+            model = self.build() if self.untrained is None else self.untrained
         model.to(worker.device)
         trainer = start_training(
             model, plan.splits, plan.recipe_name, plan.settings, self.seed, optimiser_state
