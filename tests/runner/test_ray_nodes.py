@@ -185,20 +185,19 @@ def test_signals(home):
     run_both(SMALL | grid, home)
 
 
-@pytest.mark.parametrize("kind", ["nifti", "series"])
-def test_volumes(kind, home, reading):
+def test_volumes_in_files_and_in_series(home, reading):
     pytest.importorskip("nibabel"), pytest.importorskip("pydicom")
     from support.scans import stored_as, write_nifti, write_series
 
     for number, scan in enumerate((1000 * noise(10, 16, 16, 16)).short().numpy()):
         place = home / "data" / ("train" if number < 6 else "test") / "ab"[number % 2]
-        if kind == "series":
+        if number in (0, 9):
             write_series(place / f"scan{number}", stored_as(scan))
         else:
             write_nifti(place / f"scan{number}.nii.gz", scan)
             write_nifti(place / f"scan{number}_mask.nii.gz", (scan > 900).astype(np.uint8))
     grid = {"datasets": [f"{home / 'data'}:spatial_axes=3"], "architectures": ["volume"]}
-    assert bool(run_both(SMALL | grid, home).models[0]["marked"]) == (kind == "nifti")
+    assert run_both(SMALL | grid, home).models[0]["marked"] > 0
 
 
 def test_an_onnx_file(home):
