@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import tempfile
 import time
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from capsx.core import Analysis, Section
 from capsx.runner.execute import preparation
 from capsx.runner.execute.ray_backend import Ray
 from capsx.runner.execute.ray_cluster import connected, import_ray
+from capsx.runner.execute.ray_files import DriversFiles, stamp_of
 from capsx.runner.execute.ray_pools import live_nodes, on_node
 from capsx.toolkit import class_mask
 from capsx.training import checkpoint
@@ -98,6 +102,8 @@ def reading():
         marked: int
 
     class Reading(Analysis):
+        spatial_axes, takes_several_labels = capsx.core.ANY_AXES, True
+
         def measure(self, run):
             data, rows = run.data, range(len(run.data))
             masks = [class_mask(data, row, label, data.task) for row in rows for label in (0, 1)]
@@ -160,6 +166,26 @@ def test_the_nodes_are_private_and_cannot_read_the_drivers_files(cluster, home):
         if node.is_alive:
             assert node.attempts() == [f"open {file}"]
             (node.folder / "attempts").unlink()
+
+
+def test_only_the_very_same_file_is_read_in_place(started, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    ours, theirs = tmp_path / "ours.png", tmp_path / "theirs.png"
+    ours.write_bytes(b"1"), theirs.write_bytes(b"2")
+    server = SimpleNamespace(remote=lambda path: started.ray.put({"theirs.png": b"1"}))
+    stamps = dict.fromkeys([str(ours), str(theirs)], stamp_of(str(ours)))
+    locate = DriversFiles(SimpleNamespace(read=server), "run", stamps)
+    assert locate(str(ours)) == str(ours)
+    assert Path(locate(str(theirs))).read_bytes() == b"1"
+
+
+def test_a_node_with_no_room_for_copies_is_found_first(cluster, home, request):
+    for node in cluster.nodes:
+        node.temporary.rename(node.folder / "aside")
+        request.addfinalizer(partial((node.folder / "aside").rename, node.temporary))
+    grid = {"datasets": [write_images(home / "data")], "architectures": [TINY]}
+    with pytest.raises(capsx.CapsxError, match=r"cannot run this grid.*Cannot copy .*\.png"):
+        capsx.benchmark(SMALL | grid, home / "run", backend="ray", device="cpu")
 
 
 def test_several_labels_with_a_mask_for_each(home, reading):
