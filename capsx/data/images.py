@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from capsx.core.errors import CapsxError, CapsxWarning
 from capsx.core.preprocessing import DicomWindow, Preprocessing
+from capsx.data import decoded_files
 from capsx.data.depths import StoredRange, is_bit_depth, middle_of, misreading, range_of
 from capsx.data.folders.tree import list_folder
 from capsx.data.formats import dicom, pillow
@@ -150,6 +151,15 @@ def _decode_all(
     files: Sequence[Readable], preprocessing: Preprocessing, refuse_dark: bool
 ) -> Generator[_Decoded, None, None]:
     def decode(file: Readable) -> _Decoded:
+        if type(preprocessing) is not Preprocessing:  # a subclass may do anything
+            return prepare(file)
+        how = (astuple(preprocessing), refuse_dark)  # its own equality overlooks the window
+        kept = decoded_files.made_once(
+            decoded_files.inputs, file, how, lambda: prepare(file), lambda made: made.pixels.nbytes
+        )
+        return kept._replace(pixels=kept.pixels.clone())
+
+    def prepare(file: Readable) -> _Decoded:
         with _naming(file):
             image = _in_window(_stored(file), preprocessing.window)
             if refuse_dark:
@@ -199,8 +209,14 @@ def _stored(file: Readable) -> StoredImage:
         return file
     if isinstance(file, Image.Image):
         return pillow.from_image(file)
-    reader = reader_for(Path(file))
-    image = reader.read(Path(file))
+    return decoded_files.made_once(
+        decoded_files.originals, file, "image", lambda: _read(Path(file)), decoded_files.bytes_of
+    )
+
+
+def _read(path: Path) -> StoredImage:
+    reader = reader_for(path)
+    image = decoded_files.compact(reader.read(path))
     return (
         replace(image, is_dicom=True) if reader is dicom and image.values.shape[2] == 1 else image
     )

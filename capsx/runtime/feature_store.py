@@ -4,8 +4,6 @@ An entry is found by the values of the image and of the network, so none can go 
 """
 
 import hashlib
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -16,43 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capsx.runtime.shelf import Shelf
 from capsx.runtime.torch_internals import unseen_by_modes
 
-#: The most that is kept of images as they were read: 10,000 for a ResNet-18 at 224 pixels.
-FEATURE_BYTES = 2**30
-#: The most that is kept of altered images, which therefore push no others out.
-ALTERED_BYTES = 2**29
-
 _Key = tuple[bytes, bytes]  # of the network, and of the image
-_Pass = Callable[[Tensor], Tensor]
 
-
-class _Shelf:
-    """Forgets the features that were used longest ago, to stay within a limit."""
-
-    def __init__(self) -> None:
-        self._features: OrderedDict[_Key, Tensor] = OrderedDict()
-        self._lock = threading.Lock()
-        self.bytes = 0
-
-    def get(self, key: _Key) -> Tensor | None:
-        with self._lock:
-            if key in self._features:
-                self._features.move_to_end(key)
-            return self._features.get(key)
-
-    def put(self, key: _Key, features: Tensor, limit: int) -> None:
-        with self._lock:
-            if key not in self._features:
-                self._features[key] = features
-                self.bytes += features.nbytes
-            while self.bytes > limit:
-                self.bytes -= self._features.popitem(last=False)[1].nbytes
-
-    def clear(self) -> None:
-        with self._lock:
-            self._features.clear()
-            self.bytes = 0
+#: Of images as they were read: 10,000 for a ResNet-18 at 224 pixels.
+_unaltered: Shelf[Tensor] = Shelf(2**30)
+#: Of altered images, which therefore push no others out.
+_altered: Shelf[Tensor] = Shelf(2**29)
 
 
 @dataclass
@@ -65,7 +35,6 @@ class _AsRead:
         return set(_digests(self.images))
 
 
-_unaltered, _altered = _Shelf(), _Shelf()
 _as_read: ContextVar[_AsRead | None] = ContextVar("as_read", default=None)
 _altered_recur: ContextVar[bool] = ContextVar("altered_recur", default=False)
 _afresh: ContextVar[bool] = ContextVar("afresh", default=False)
@@ -102,10 +71,9 @@ def forget_features() -> None:
 
 
 def remembered(
-    compute: _Pass,
+    compute: Callable[[Tensor], Tensor],
     images: Tensor,
     network_digest: Callable[[], bytes],
-    compute_altered: Callable[[Tensor, bytes], Tensor] | None = None,
 ) -> Tensor:
     """`compute(images)`, run on only those images whose features are not kept.
 
@@ -115,8 +83,6 @@ def remembered(
         compute: treats each image on its own, and always in the same way.
         images: a batch.
         network_digest: stands for all else that the result depends on. It is called only if needed.
-        compute_altered: a quicker way that rounds otherwise, which is also given that digest.
-            Unaltered images never take it, so trained weights and scores do not depend on it.
     """
     as_read = _as_read.get()
     if as_read is None or not len(images):
@@ -124,24 +90,21 @@ def remembered(
     digests, network = _digests(images), cache(network_digest)
     found: dict[bytes, Tensor] = {}
 
-    def take(rows: dict[bytes, int], run: _Pass, shelf: _Shelf | None) -> None:
+    def take(rows: dict[bytes, int], shelf: Shelf[Tensor] | None) -> None:
         if shelf and not _afresh.get():
             kept = ((digest, shelf.get((network(), digest))) for digest in rows)
             found.update((digest, features) for digest, features in kept if features is not None)
         if new := {digest: row for digest, row in rows.items() if digest not in found}:
-            computed = run(images if len(new) == len(images) else images[list(new.values())])
+            computed = compute(images if len(new) == len(images) else images[list(new.values())])
             for digest, features in zip(new, computed.cpu(), strict=True):
                 found[digest] = features
                 if shelf:
                     _keep(shelf, (network(), digest), features, as_read)
 
-    def run_altered(altered: Tensor) -> Tensor:
-        return compute_altered(altered, network()) if compute_altered else compute(altered)
-
     unaltered = {digest: row for row, digest in enumerate(digests) if digest in as_read.digests}
     altered = {digest: row for row, digest in enumerate(digests) if digest not in unaltered}
-    take(unaltered, compute, _unaltered)
-    take(altered, run_altered, _altered if _altered_recur.get() else None)
+    take(unaltered, _unaltered)
+    take(altered, _altered if _altered_recur.get() else None)
     return _stacked([found[digest] for digest in digests]).to(images.device)
 
 
@@ -156,10 +119,10 @@ def remember(images: Tensor, features: Tensor, network_digest: Callable[[], byte
                 _keep(_unaltered, (network(), digest), row, as_read)
 
 
-def _keep(shelf: _Shelf, key: _Key, features: Tensor, as_read: _AsRead) -> None:
+def _keep(shelf: Shelf[Tensor], key: _Key, features: Tensor, as_read: _AsRead) -> None:
     # Of a set that does not fit, each image would be forgotten before its turn came again.
-    if shelf is _altered or as_read.total * features.nbytes <= FEATURE_BYTES:
-        shelf.put(key, features.clone(), ALTERED_BYTES if shelf is _altered else FEATURE_BYTES)
+    if shelf is _altered or shelf.has_room_for(as_read.total, features.nbytes):
+        shelf.put(key, features.clone(), features.nbytes)
 
 
 def _stacked(rows: list[Tensor]) -> Tensor:

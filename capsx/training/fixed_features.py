@@ -12,6 +12,8 @@ from capsx.runtime.modes import evaluating
 from capsx.runtime.module_digest import module_digest
 from capsx.toolkit.trunks import Trunk
 
+#: The most that one training keeps, beside what the store keeps for the next one.
+FEATURE_BYTES = 2**30
 BATCH_SIZE = 32
 
 
@@ -62,7 +64,7 @@ def frozen_part(model: Architecture, count: int) -> FrozenPart | None:
         of_noise = ready.fixed_features(noise.to(ready.device))
     if of_noise is None:
         return None
-    needed, limit = count * of_noise.nbytes, feature_store.FEATURE_BYTES
+    needed, limit = count * of_noise.nbytes, FEATURE_BYTES
     if needed > limit:
         logging.getLogger("capsx").warning(
             f"The frozen features of {count:,} images need {needed / 2**30:.1f} GB, and the limit "

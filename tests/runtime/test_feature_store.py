@@ -9,6 +9,7 @@ import capsx
 from capsx.api.passes import class_scores, stream
 from capsx.core import ArrayDataset
 from capsx.runtime import feature_store
+from capsx.runtime.shelf import ENTRY_BYTES
 from capsx.toolkit import Trunk, trunk_grids
 from capsx.toolkit.trunk_traces import TrunkTrace, head_trace
 
@@ -129,8 +130,8 @@ def test_gradients_of_the_head_need_no_second_pass(passed):
 
 def test_altered_images_are_kept_on_request_and_push_no_others_out(passed, monkeypatch):
     model = build()
-    for limit in ("FEATURE_BYTES", "ALTERED_BYTES"):
-        monkeypatch.setattr(feature_store, limit, model.trunk(IMAGES).nbytes)
+    for shelf in (feature_store._unaltered, feature_store._altered):
+        monkeypatch.setattr(shelf, "limit", model.trunk(IMAGES).nbytes + 6 * ENTRY_BYTES)
 
     def passes(factor):
         passed.clear()
@@ -144,7 +145,7 @@ def test_altered_images_are_kept_on_request_and_push_no_others_out(passed, monke
 
 def test_a_set_too_large_to_keep_takes_no_memory(passed, monkeypatch):
     model = build()
-    monkeypatch.setattr(feature_store, "FEATURE_BYTES", model.trunk(IMAGES).nbytes - 1)
+    monkeypatch.setattr(feature_store._unaltered, "limit", model.trunk(IMAGES).nbytes - 1)
     class_scores(model, IMAGES)
     assert feature_store._unaltered.bytes == 0
 

@@ -7,6 +7,8 @@ import capsx
 from capsx.core import Architecture, ArrayDataset, Trace
 from capsx.data.views import View
 from capsx.runtime import feature_store
+from capsx.runtime.shelf import ENTRY_BYTES
+from capsx.training import fixed_features
 from capsx.training.optimiser import Optimiser
 
 SHAPE = (1, 8, 8)
@@ -72,12 +74,13 @@ def test_augmented_images_go_through_the_trunk_at_every_step(data):
 
 def test_features_stay_within_their_limit(data, monkeypatch):
     limit = 20 * 48 * 4
-    monkeypatch.setattr(feature_store, "FEATURE_BYTES", limit)
+    monkeypatch.setattr(fixed_features, "FEATURE_BYTES", limit)
+    monkeypatch.setattr(feature_store._unaltered, "limit", limit + 20 * ENTRY_BYTES)
     for trunk_seed in (0, 1):
         capsx.train(Fixed(trunk_seed=trunk_seed), data, **SETTINGS)
-    assert feature_store._unaltered.bytes == limit
+    assert feature_store._unaltered.bytes == limit + 20 * ENTRY_BYTES
 
-    monkeypatch.setattr(feature_store, "FEATURE_BYTES", limit - 1)
+    monkeypatch.setattr(fixed_features, "FEATURE_BYTES", limit - 1)
     model = Fixed()
     capsx.train(model, data, **SETTINGS)
     assert model.images_seen == 3 * 20 + 1

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from capsx.core.errors import CapsxError
 from capsx.core.preprocessing import have_same_proportions
+from capsx.data.decoded_files import made_once, originals
 from capsx.data.formats import pillow
 from capsx.data.formats.stored import MAX_PIXELS
 from capsx.data.images import image_size, read_labels
@@ -42,7 +43,13 @@ def read_mask(files: Sequence[Path], image: Path, stretch: bool = False) -> Tens
 
 def read_marked(file: Path | Image.Image) -> Tensor:
     """(H, W) bool, upright and at the mask's own size."""
-    return torch.from_numpy(np.ascontiguousarray(marked_pixels(_levels(file), mask_name(file))))
+
+    def read() -> tuple[np.ndarray, int]:
+        marked = marked_pixels(_levels(file), mask_name(file))
+        return np.packbits(marked, axis=1), marked.shape[1]
+
+    bits, width = made_once(originals, file, "mask", read, lambda made: made[0].nbytes)
+    return torch.from_numpy(np.ascontiguousarray(np.unpackbits(bits, axis=1, count=width), bool))
 
 
 def mask_name(file: Path | Image.Image) -> str:

@@ -71,7 +71,7 @@ def _file_keys(resized: View, indices: range) -> list[Hashable]:
     paths = [str(resized.path(index)) for index in indices]
     if not all(map(os.path.exists, paths)):  # reading will name the one that is gone
         return []
-    reading = (resized.preprocessing, files.preprocessing.pixel_range)
+    reading = (resized.preprocessing, resized.preprocessing.window, files.preprocessing.pixel_range)
     return [
         (path, status.st_ctime_ns, status.st_size, reading)
         for path, status in zip(paths, map(os.stat, paths), strict=True)
