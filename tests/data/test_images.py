@@ -15,6 +15,7 @@ import capsx
 from capsx import CapsxError, CapsxWarning
 from capsx.api.inputs import as_inputs
 from capsx.core.preprocessing import Preprocessing
+from capsx.data import decoded_files
 from capsx.data.images import (
     image_size,
     images_under,
@@ -196,6 +197,7 @@ def test_dicom_without_a_window(tmp_path, monkeypatch):
     check(write_dicom(tmp_path / "a", TWELVE, "MONOCHROME1"), 1 - TWELVE / 4095)
     check(write_dicom(tmp_path / "a", RGB, "RGB", 8), RGB / 255)
     monkeypatch.setitem(sys.modules, "pydicom", None)
+    decoded_files.originals.clear()  # or the file would not be decoded again
     with pytest.raises(CapsxError, match=r'pip install "capsx\[dicom\]"'):
         read_image(tmp_path / "a")
 
