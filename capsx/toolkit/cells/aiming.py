@@ -3,6 +3,7 @@
 Training moves it. In a ResNet-18 from ImageNet it is about a third of a cell, down and right.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,12 +19,14 @@ from capsx.toolkit.cells.following import state_of
 from capsx.toolkit.cells.places import CellPlaces
 from capsx.toolkit.feature_grids import FeatureGrid
 from capsx.toolkit.trunk_traces import TrunkTrace, structure_of
+from capsx.toolkit.trunks import Trunk
 
 _PAIRS = 12
 #: In cells of the coarsest grid: a spot's side, and how far from it a cell's answer counts.
 _SPOT, _REACH = 0.5, 2.5
 #: A high power weighs the cells as a map's peak does.
 _POWER = 4
+_PIXELS_A_PASS = 9 * 224 * 224
 _remembered: WeakKeyDictionary[Architecture, tuple[Any, list[Tensor]]] = WeakKeyDictionary()
 
 
@@ -47,19 +50,16 @@ def _checksums(tensors: Sequence[Tensor]) -> list[float]:
 
 
 def _measure(model: Architecture, grids: dict[FeatureGrid, CellPlaces]) -> list[Tensor]:
-    def features(image: Tensor) -> list[Tensor]:
-        [(_, tensors)] = TrunkTrace.of(model, image.to(model.device), list(grids)).passes
-        pairs = zip(grids, tensors, strict=True)
-        return [grid.arranged(tensor.detach())[0].flatten(1) for grid, tensor in pairs]
-
     centres = [places.field[..., CENTRE].flatten(0, 1) for places in grids.values()]
     coarsest = min(centres, key=len)
     step = spacing(coarsest)
     middle = coarsest[(coarsest - coarsest.mean(dim=0)).norm(dim=1).argmin()]
     blank = model.baseline.cpu()[:, None, None].expand(1, *model.input_shape).contiguous()
-    at_rest, offsets = features(blank), []
-    for image, spot in _with_spots(blank, middle, step):
-        for excited, resting, cells in zip(features(image), at_rest, centres, strict=True):
+    images, spots = zip(*_with_spots(blank, middle, step), strict=True)
+    features = _features(model, [blank, *images], list(grids))
+    at_rest, offsets = next(features), []
+    for of_image, spot in zip(features, spots, strict=True):
+        for excited, resting, cells in zip(of_image, at_rest, centres, strict=True):
             answers = (excited - resting).relu().sum(dim=0).cpu().double()
             # Attention and norms add much the same to every cell, and a lot to a few far ones.
             is_near = (cells - spot).abs().amax(dim=1) <= max(_REACH * step, 8)
@@ -67,6 +67,23 @@ def _measure(model: Architecture, grids: dict[FeatureGrid, CellPlaces]) -> list[
             offsets.append(spot - weights @ cells / weights.sum())
     pairs = torch.stack(offsets).view(-1, 2, len(grids), 2).mean(dim=1)
     return list(pairs.nanmean(dim=0).nan_to_num())
+
+
+def _features(
+    model: Architecture, images: list[Tensor], grids: list[FeatureGrid]
+) -> Iterator[list[Tensor]]:
+    """For each (1, C, H, W) image, each grid's (channels, cells) features."""
+    # A timm network takes a few images at half the cost of each alone. Other code may take only one.
+    has_trunk = any(isinstance(part, Trunk) for part in model.modules())
+    together = max(1, _PIXELS_A_PASS // math.prod(model.input_shape[1:])) if has_trunk else 1
+    for start in range(0, len(images), together):
+        batch = torch.cat(images[start : start + together]).to(model.device)
+        for count, tensors in TrunkTrace.of(model, batch, grids).passes:
+            found = [
+                grid.arranged(each.detach()) for grid, each in zip(grids, tensors, strict=True)
+            ]
+            for row in range(count):
+                yield [each[row].flatten(1) for each in found]
 
 
 def _with_spots(blank: Tensor, middle: Tensor, step: float) -> Iterator[tuple[Tensor, Tensor]]:
