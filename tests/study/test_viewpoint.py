@@ -117,3 +117,10 @@ def test_a_change_allows_for_the_number_of_views():
     found = measure_viewpoints(Fixed([1.0, 2.0, 4.0]), greys(40))
     reach = stats.norm.isf(0.025 / 7) * 2**0.5 / 42
     assert [view.change.high for view in found.views] == pytest.approx([reach] * 7)
+
+
+@pytest.mark.parametrize("change", TRANSFORMS, ids=lambda change: change.name)
+def test_a_batch_is_changed_as_each_of_its_images_is(change):
+    images, directions, fill = noise(7, 3, 20, 31), np.array([3, 0, 1, 2, 0, 3, 1]), [0.1, 0.5, 0.9]
+    alone = [change.apply(image, way, fill) for image, way in zip(images, directions, strict=True)]
+    assert change.apply_to_each(images, directions, fill).equal(torch.stack(alone))

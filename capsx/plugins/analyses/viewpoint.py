@@ -54,7 +54,7 @@ class AffineTransform:
         )
 
     def apply(self, image: Tensor, direction: int, fill: list[float]) -> Tensor:
-        """A (C, H, W) image, changed about its centre."""
+        """A (C, H, W) image, or a batch of them, changed about its centre."""
         from torchvision.transforms import InterpolationMode  # slow to import
         from torchvision.transforms.functional import affine
 
@@ -62,7 +62,7 @@ class AffineTransform:
         if self.kind == "rotation":
             angle = -self.amount if direction % 2 else self.amount
         elif self.kind == "shift":
-            (across, down), (height, width) = _DIRECTIONS[direction], image.shape[1:]
+            (across, down), (height, width) = _DIRECTIONS[direction], image.shape[-2:]
             shift = [across * round(self.amount * width), down * round(self.amount * height)]
         else:
             scale = self.amount
@@ -70,6 +70,15 @@ class AffineTransform:
         colour = image.new_tensor(fill)[:, None, None]
         changed = affine(image - colour, angle, shift, scale, [0, 0], InterpolationMode.BILINEAR)
         return (changed + colour).clamp(0, 1)
+
+    def apply_to_each(self, images: Tensor, directions: np.ndarray, fill: list[float]) -> Tensor:
+        """Images that change alike go together, since most of the work is to find where pixels go."""
+        ways = directions % {"shift": len(_DIRECTIONS), "rotation": 2, "scale": 1}[self.kind]
+        changed = torch.empty_like(images)
+        for way in np.unique(ways).tolist():
+            rows = torch.from_numpy(ways == way)
+            changed[rows] = self.apply(images[rows], way, fill)
+        return changed
 
 
 TRANSFORMS = (
@@ -187,10 +196,7 @@ def _outcomes(
     scores, original = _scores_and_capsules(model, images, own)
     correct, correlations = [model.task.correct(scores, labels, data.top_k)], []
     for transform in TRANSFORMS:
-        pairs = zip(images, directions[batch.indices.tolist()], strict=True)
-        changed = torch.stack(
-            [transform.apply(image, direction, fill) for image, direction in pairs]
-        )
+        changed = transform.apply_to_each(images, directions[batch.indices.tolist()], fill)
         scores, capsules = _scores_and_capsules(model, changed, own)
         correct.append(model.task.correct(scores, labels, data.top_k))
         correlations.append((capsules * original).sum(dim=1))
