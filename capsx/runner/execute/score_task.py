@@ -22,6 +22,7 @@ from capsx.runner.keys import key_of
 from capsx.runner.results.manifest import OK
 from capsx.runner.results.records import MAPS
 from capsx.runtime.devices import BatchLimit
+from capsx.runtime.feature_store import altered_images_recur, computing_afresh
 from capsx.toolkit.choosing import Chooser
 
 
@@ -47,6 +48,8 @@ class Score(OutcomeTask):
     metrics: dict[str, tuple[Spec, str]]  #: by key: the metric and its protocol
     seed: int
     batch_size: int
+    #: Whether other models get the same maps, so that a trunk that they share may keep its features.
+    maps_recur: bool = False
 
     def files(self) -> list[str]:
         return [one.file for one in self.shards]
@@ -56,8 +59,9 @@ class Score(OutcomeTask):
 
     def run(self, worker: Worker) -> Iterator[Written]:
         scoring = _Scoring(self, worker.model(self.model_key, self.model), worker.device)
-        for key in self.outcome_keys():
-            scoring.settle(key)
+        with altered_images_recur(self.maps_recur):
+            for key in self.outcome_keys():
+                scoring.settle(key)
         for file, record in scoring.records.items():
             if file in scoring.changed:
                 yield file, record.to_bytes()
@@ -119,7 +123,10 @@ class _Scoring:
     def _make_maps(self, shards: list[LoadedShard], batch_size: int) -> dict[str, Tensor]:
         method, seed = self._explainer(), self._task.seed
         images, targets = self._images_and_targets(shards)
-        made = explain(self._model, images, method, targets, seed=seed, batch_size=batch_size)
+        # The report sets these maps' times side by side, so no method may skip the trunk.
+        is_timed = bool(self._task.metrics) and not (method.control or self._task.loans)
+        with computing_afresh(is_timed):
+            made = explain(self._model, images, method, targets, seed=seed, batch_size=batch_size)
         self._method_used = made.method if isinstance(method, Chooser) else ""
         indices = torch.cat([one.shard.indices for one in shards])
         about_images = {"targets": targets, "indices": indices}

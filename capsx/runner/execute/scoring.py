@@ -66,7 +66,16 @@ def scoring_tasks(
             metrics={item.entry.key: (item.spec, item.entry.protocol) for item in metrics},
             seed=plan.grid.seed,
             batch_size=plan.grid.batch_size,
+            maps_recur=entry.control and not entry.borrows_from and _has_rivals(plan, experiment),
         )
+
+
+def _has_rivals(plan: Plan, experiment: Experiment) -> bool:
+    """Whether another model is scored on the same data set."""
+    others = (item.experiment for item in plan.experiments)
+    return any(
+        other.dataset == experiment.dataset and other.model != experiment.model for other in others
+    )
 
 
 def _loans(
