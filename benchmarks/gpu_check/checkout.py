@@ -8,8 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-TEST_TOOLS = ("pytest", "hypothesis")
-OPTIONAL = ("ray", "quantus", "grad-cam", "timm", "onnx2fx")
+TEST_TOOLS = ("pytest", "hypothesis", "timm")
+OPTIONAL = ("ray", "quantus", "grad-cam", "onnx2fx")
 #: Requirements that capsx imports only for kinds of file that the check never opens.
 FOR_OTHER_FILES = ("imagecodecs", "python-calamine")
 
