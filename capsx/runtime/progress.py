@@ -70,7 +70,12 @@ def progress_bar(title: str | None, total: int, done: int = 0) -> Iterator[Calla
 
 
 def tracked(items: Collection[T], title: str) -> Iterator[T]:
-    """The items for a `for` loop, with a bar that counts those that are done."""
+    """The items for a `for` loop. On a terminal, a slow loop gets a bar with the time that is left.
+
+    Examples:
+        >>> sum(step for step in tracked(range(4), "Adding"))
+        6
+    """
     with progress_bar(title if len(items) > 1 else None, len(items)) as update:
         for done, item in enumerate(items, start=1):
             yield item

@@ -35,6 +35,7 @@ from capsx.drawing.words import counted, cut_name, listed
 from capsx.kernels.moments import centred_with_squares
 from capsx.kernels.toom_cook import PrimaryConvolution
 from capsx.runtime.modes import full_precision
+from capsx.runtime.progress import tracked
 from capsx.stats.accuracy import AccuracySummary, is_correct
 from capsx.toolkit.cam import ClassActivationMap, fuse_dimensions, last_convolutions, weigh_by_score
 from capsx.toolkit.capsules import exponential_squash, squash, strongest_rival
@@ -174,6 +175,7 @@ __all__ = [  # noqa: RUF022 (grouped by topic)
     "grid_after_convolutions",
     "quickest_memory_layout",
     "full_precision",
+    "tracked",
     # Matrix capsules
     "MatrixConvCapsules",
     "MatrixClassCapsules",

@@ -8,7 +8,7 @@ from numpy.polynomial.legendre import leggauss
 from torch import Tensor
 
 from capsx.core import ANY_AXES, Architecture, Batch
-from capsx.toolkit import CaptumExplainer, blur, in_range, pick_scores
+from capsx.toolkit import CaptumExplainer, blur, in_range, pick_scores, tracked
 
 
 class Saliency(CaptumExplainer):
@@ -72,7 +72,7 @@ class IntegratedGradients(CaptumExplainer):
         points = list(zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist(), strict=True))
         points_a_pass = max(1, batch.batch_size // len(change))
         integral = torch.zeros_like(change)
-        for start in range(0, self.steps, points_a_pass):
+        for start in tracked(range(0, self.steps, points_a_pass), "Following the path"):
             part = points[start : start + points_a_pass]
             path = torch.cat([batch.baseline + t * change for t, _ in part]).requires_grad_()
             scores = pick_scores(model(path), batch.targets.repeat(len(part)))

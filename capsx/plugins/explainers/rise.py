@@ -9,7 +9,15 @@ from torch import Tensor
 
 from capsx.core import ANY_AXES, Architecture, Batch, Explainer
 from capsx.plugins.explainers.noise import Samples
-from capsx.toolkit import along_axes, blur, checked_sigma, in_range, is_constant, pick_scores
+from capsx.toolkit import (
+    along_axes,
+    blur,
+    checked_sigma,
+    in_range,
+    is_constant,
+    pick_scores,
+    tracked,
+)
 
 
 class Rise(Explainer):
@@ -45,7 +53,7 @@ class Rise(Explainer):
         images, samples = batch.images, Samples(batch, self.samples)
         size = images.shape[2:]
         total, all_scores = torch.zeros_like(images[:, 0]), []
-        for start in range(0, self.samples, samples.per_pass):
+        for start in tracked(range(0, self.samples, samples.per_pass), "Running masked copies"):
             count = min(samples.per_pass, self.samples - start)
             masks = self._masks(samples.uniform(count, [len(size) + self.cells ** len(size)]), size)
             masked = batch.baseline + masks[:, :, None] * (images - batch.baseline)[:, None]
