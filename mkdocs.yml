@@ -52,6 +52,7 @@ nav:
       - inspecting.md
       - ranking.md
       - benchmarking.md
+      - cluster.md
       - reports.md
       - paper.md
       - devices.md
