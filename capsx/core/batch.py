@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from capsx.core.architecture import Trace
 from capsx.core.seeds import derive_seed
+from capsx.runtime.progress import tracked
 
 
 def pick(scores: Tensor, classes: Tensor) -> Tensor:
@@ -99,7 +100,7 @@ class Batch:
         size = len(self.images)
         step = max(1, self.batch_size // size)
         columns = []
-        for start in range(0, count, step):
+        for start in tracked(range(0, count, step), "Running altered copies"):
             altered = variants(slice(start, min(start + step, count)))
             scores = self.run(model, rearrange(altered, "b n ... -> (b n) ..."))
             targets = repeat(self.targets, "b -> (b n)", n=altered.shape[1])

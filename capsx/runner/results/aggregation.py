@@ -66,7 +66,7 @@ _TAKEN = {*_MODEL_COLUMNS, *MODEL_TABLE_HEADINGS, _POOLED_AS}
 _TAKEN |= {"tree_score", "layer_tree_scores", "units", "notes"}
 _TAKEN |= {"auc", *(f"{name}_{end}" for name in _FIGURES for end in ("low", "high"))}
 NO_LENDER = (
-    "Borrowed maps leave out each image whose class has no other correctly classified, independent "
+    "Borrowed maps leave out each image whose class has no other scored, independent "
     "image to borrow from."
 )
 NO_LABELS = (
