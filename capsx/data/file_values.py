@@ -225,7 +225,7 @@ def _ranges(paths: Sequence[str]) -> _Found:
 
 
 def _of_each(
-    read: Callable[[str], _Item], paths: Sequence[Path] | Sequence[str]
+    read: Callable[[str], _Item], paths: Sequence[Path | str]
 ) -> Iterator[tuple[str, _Item]]:
     """A file that cannot be read is left out. It is reported when its image is asked for."""
     for path in tracked(paths, "Opening files"):
