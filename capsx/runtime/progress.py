@@ -50,7 +50,8 @@ _showing: list[_Bars] = []
 @contextmanager
 def progress_bar(title: str | None, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note="")`. With no title, nothing is shown."""
-    if not (title and sys.stderr.isatty() and Console(stderr=True).is_interactive):
+    # While a bar shows, standard error is rich's stand-in, which rich 13 takes for no terminal.
+    if not (title and (_showing or (sys.stderr.isatty() and Console(stderr=True).is_interactive))):
         yield lambda done, note="": None
         return
     with _lock:
