@@ -7,14 +7,11 @@ It prints a table of docs/routing.md, and resumes if it is stopped.
 """
 
 import argparse
-import hashlib
 import statistics
 from pathlib import Path
 from typing import Any
 
-import torch
 from tabulate import tabulate
-from torch import Tensor
 
 import capsx
 from capsx.core import Dataset
@@ -23,25 +20,9 @@ from capsx.data.splits.sampling import hold_out
 from capsx.data.splits.splitter import grouped
 from capsx.runner.plan.sources import HELD_OUT
 from capsx.runner.results.routing import RouterResult
-from capsx.toolkit import Trunk
+from capsx.runtime.feature_store import altered_images_recur
 
 MNIST_IMAGES, FOLDS = 10_000, 2
-
-
-def remember_features() -> None:
-    """All the models have the same frozen trunk, so it need see each image only once."""
-    compute, known = Trunk.forward, {}
-
-    def forward(trunk: Trunk, images: Tensor) -> Tensor:
-        if images.requires_grad or images.device.type != "cpu" or len(images) == 1:
-            return compute(trunk, images)
-        keys = [hashlib.sha256(image.contiguous().numpy()).digest() for image in images]
-        new = [row for row, key in enumerate(keys) if key not in known]
-        if new:
-            known.update(zip([keys[row] for row in new], compute(trunk, images[new]), strict=True))
-        return torch.stack([known[key] for key in keys])
-
-    Trunk.forward = forward
 
 
 def study(source: str) -> tuple[dict[str, Any], Dataset, int]:
@@ -50,7 +31,6 @@ def study(source: str) -> tuple[dict[str, Any], Dataset, int]:
         data = capsx.dataset("mnist", split="train", limit=MNIST_IMAGES)
         grid = {"datasets": [data], "architectures": ["dr:decoder=false"], "train": {"epochs": 2}}
         return grid, hold_out(data, HELD_OUT, seed=0)[1], 300
-    remember_features()
     data = capsx.dataset(source, image_size=224)
     data = grouped(data)
     folds = assign_folds(data, FOLDS, seed=0)
@@ -61,7 +41,8 @@ def study(source: str) -> tuple[dict[str, Any], Dataset, int]:
 def row_of(found: RouterResult, out: Path, unseen: Dataset, images: int) -> dict[str, str]:
     models = [capsx.load(out / seed.parts[0].checkpoint) for seed in found.subjects]
     analyses = [f"viewpoint:images={images}"]
-    views = [capsx.inspect(model, unseen, analyses=analyses).viewpoint for model in models]
+    with altered_images_recur():  # the models share one frozen trunk, and get the same views
+        views = [capsx.inspect(model, unseen, analyses=analyses).viewpoint for model in models]
     row = {
         "Router": f"`{found.router}`",
         "Balanced accuracy": f"{statistics.fmean(s.balanced_accuracy for s in found.subjects):.1%}",

@@ -11,6 +11,7 @@ from torch.profiler import profile
 
 from capsx.runner.environment import environment
 from capsx.runtime.devices import clock, has_fast_bf16
+from capsx.runtime.feature_store import forget_features
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
 
@@ -33,6 +34,7 @@ def hardware(device: torch.device) -> str:
 
 
 def seconds(work: Work, device: torch.device) -> float:
+    forget_features()  # or work that is repeated would skip a frozen trunk
     started = clock(device)
     work()
     return clock(device) - started
@@ -57,6 +59,7 @@ def peak_megabytes(work: Work, device: torch.device) -> float:
         return (torch.cuda.max_memory_allocated(device) - before) / 2**20
     if device.type != "cpu":
         return float("nan")
+    forget_features()
     with profile(profile_memory=True) as recorded:
         work()
     events = (e for e in recorded.profiler.kineto_results.events() if e.name() == "[memory]")
@@ -66,6 +69,7 @@ def peak_megabytes(work: Work, device: torch.device) -> float:
 
 def busiest(work: Work, device: torch.device, count: int = 8) -> list[tuple[str, str, str]]:
     """The operations that take longest: name, first two input shapes, share of the time."""
+    forget_features()
     with profile(record_shapes=True) as recorded:
         work()
     own = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"

@@ -65,3 +65,15 @@ def test_a_large_row_must_meet_its_cost_and_its_lead():
     )
     assert not large_table.cells(row, times | {"rival": 40.0})[1]
     assert not large_table.cells(row, times | {"forward": 1.0})[1]
+
+
+def test_work_that_is_timed_again_runs_its_trunk_again(monkeypatch):
+    model, images = (
+        capsx.build("backbone", (1, 32, 32), 2, "tiny", frozen=True),
+        noise(2, 1, 32, 32),
+    )
+    passes, prepare = [], model.trunk._prepared
+    monkeypatch.setattr(model.trunk, "_prepared", lambda x: passes.append(len(x)) or prepare(x))
+    works = {"predict": lambda: capsx.predict(model, images)}
+    measuring.median_seconds(works, torch.device("cpu"), rounds=2)
+    assert passes == [2, 2, 2]
