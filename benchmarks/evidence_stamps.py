@@ -2,15 +2,12 @@
 
 python benchmarks/evidence_stamps.py runs/stamps stamps letters ring arrow --seeds 0 1 2 3
 python benchmarks/evidence_stamps.py runs/stamps clean digits mnist --seeds 0 1 2
-python benchmarks/evidence_stamps.py runs/stamps cost letters --seeds 0
 
 Choose settings on the stamps `tuning-*` and on clean digits, with seed 100.
 Models are kept in the folder, so a second run only inspects.
 """
 
 import argparse
-import statistics
-import time
 from pathlib import Path
 
 import numpy as np
@@ -126,35 +123,8 @@ def clean(folder: Path, name: str, seed: int) -> str:
     )
 
 
-def cost(folder: Path, stamp: str, seed: int) -> str:
-    """What `evidence` adds to an inspection, over a plain pass of the same images in memory."""
-    model, data = stamped_study(folder, stamp, seed)
-    passed = []
-    model.trunk.register_forward_pre_hook(lambda _, inputs: passed.append(len(inputs[0])))
-
-    class Stopwatch(capsx.registry.load("analysis", "evidence")):
-        def measure(self, run):
-            _ = run.scores, run.group_ids  # all analyses share these
-            start = time.process_time()
-            run.stream(lambda model, batch: model(batch.images))
-            passed.clear()
-            middle = time.process_time()
-            result = super().measure(run)
-            ratios.append((time.process_time() - middle) / (middle - start))
-            counts.append(sum(passed) / len(run.data))
-            return result
-
-    ratios, counts = [], []
-    for _ in range(3):
-        capsx.inspect(model, data, analyses=[Stopwatch()], seed=seed)
-    return (
-        f"{max(counts):.2f} forward passes an image. By time, {statistics.median(ratios):.2f} plain "
-        f"passes ({min(ratios):.2f} to {max(ratios):.2f})."
-    )
-
-
 def main() -> None:
-    studies = {study.__name__: study for study in (stamps, clean, cost)}
+    studies = {study.__name__: study for study in (stamps, clean)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("study", choices=studies)
