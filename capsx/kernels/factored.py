@@ -75,7 +75,7 @@ def _partials(factors: list[Tensor], wanted: set[int]) -> dict[int, Tensor]:
     found = {index: poses.new_empty(factors[index].shape) for index in wanted - {_POSES}}
     whole_scratch = poses.new_empty(step, *poses.shape)
     # One total for each place in the scratch tensor, so that no thread reads another's part.
-    totals = poses.new_zeros(step if _POSES in wanted else 0, *poses.shape)
+    totals = poses.new_empty(step if _POSES in wanted else 0, *poses.shape)
     for start in range(0, len(weights), step):
         some = slice(start, start + step)
         matrices, vectors = weights[some].flatten(2), parents[:, some].transpose(0, 1)
@@ -92,7 +92,9 @@ def _partials(factors: list[Tensor], wanted: set[int]) -> dict[int, Tensor]:
         if wanted & {_POSES, _COUPLINGS}:
             # Both start from Σ_d parents · weights.
             torch.bmm(vectors, matrices, out=flat)
-            if _POSES in wanted:
+            if _POSES in wanted and start == 0:
+                torch.mul(scratch, shares, out=totals)
+            elif _POSES in wanted:
                 totals[: len(scratch)].addcmul_(scratch, shares)
             if _COUPLINGS in wanted:
                 torch.sum(scratch.mul_(poses), 2, out=found[_COUPLINGS][:, some].transpose(0, 1))

@@ -90,7 +90,7 @@ class TrainingImages:
 
     def _batch(self, indices: Tensor) -> TrainingBatch:
         if self._cache is not None:
-            images = self._cache.index_select(0, indices)  # quicker than indexing
+            images = torch.from_numpy(self._cache.numpy()[indices.numpy()])  # quicker than torch
             return TrainingBatch(indices, images, self.labels[indices])
         images, labels = self.data.batch(indices.tolist())
         return TrainingBatch(indices, images.detach().cpu(), labels.cpu())
