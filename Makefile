@@ -33,12 +33,12 @@ define install-oldest
 test -d $(1) || $(PYTHON) -m venv $(1)
 $(PYTHON) .ci/oldest_pins.py $(2) >$(1)/pins.txt
 $(1)/bin/pip install --quiet --no-compile --requirement $(1)/pins.txt \
-	--editable . grimp hatchling hypothesis playwright psutil pypdf pytest
+	--editable . grimp hatchling hypothesis playwright psutil pypdf pytest pytest-xdist
 endef
 
 test-oldest: test-oldest-onnx
 	$(call install-oldest,$(OLDEST_VENV),$(OLDEST_EXTRAS))
-	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest
+	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 # The onnx extra needs a newer torch, so the tests that name ONNX have an environment of their own.
 test-oldest-onnx:
