@@ -9,7 +9,6 @@ import os
 import sys
 import tempfile
 
-HIDDEN, NODE = os.environ["HIDDEN_FOLDER"], os.environ["NODE_FOLDER"]
 USES = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename"}
 
 
@@ -34,6 +33,8 @@ def stat(path, real_stat=os.stat, **options):
     return real_stat(path, **options)
 
 
-sys.addaudithook(refuse)
-os.stat = stat
-tempfile.tempdir = os.path.join(NODE, "temporary")
+if __name__ == "sitecustomize":  # pytest also imports it, to look for doctests
+    HIDDEN, NODE = os.environ["HIDDEN_FOLDER"], os.environ["NODE_FOLDER"]
+    sys.addaudithook(refuse)
+    os.stat = stat
+    tempfile.tempdir = os.path.join(NODE, "temporary")
