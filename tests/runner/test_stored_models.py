@@ -39,6 +39,8 @@ GRID = {
 
 @pytest.fixture
 def folder(tmp_path):
+    if torch.__version__ < "2.14":  # they then count as other images, and the models are retrained
+        pytest.skip("older versions of torch round the enlarged digits differently")
     return shutil.copytree(RELEASED, tmp_path / "run")
 
 

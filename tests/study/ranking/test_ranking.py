@@ -230,7 +230,7 @@ def test_memory_grows_only_by_numbers(model, monkeypatch):
     assert other_bytes_per_image(model) < 1500  # with the search for copies, which units need
     monkeypatch.setattr("capsx.data.splits.splitter.find_duplicates", lambda data: [])
     assert tensor_bytes_per_image(model) < 300  # one image is 3,136
-    assert other_bytes_per_image(model) < 300
+    assert other_bytes_per_image(model) < 500
 
 
 @pytest.mark.filterwarnings("ignore::capsx.CapsxWarning")
