@@ -4,16 +4,16 @@ An entry is found by the values of the image and of the network, so none can go 
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from capsx.runtime.context_variables import setting
 from capsx.runtime.shelf import Shelf
 from capsx.runtime.torch_internals import unseen_by_modes
 
@@ -42,26 +42,17 @@ _afresh: ContextVar[bool] = ContextVar("afresh", default=False)
 
 def working_on(images: Tensor, total: int) -> AbstractContextManager[None]:
     """Within this, these images count as unaltered. They are a batch of a set of `total`."""
-    return _setting(_as_read, _AsRead(images, total))
+    return setting(_as_read, _AsRead(images, total))
 
 
 def altered_images_recur(recur: bool = True) -> AbstractContextManager[None]:
     """Within this, altered images' features are kept too, as for a second head on one trunk."""
-    return _setting(_altered_recur, recur)
+    return setting(_altered_recur, recur)
 
 
 def computing_afresh(afresh: bool = True) -> AbstractContextManager[None]:
     """Within this, nothing that is kept is used, so that a timed method pays for all its passes."""
-    return _setting(_afresh, afresh)
-
-
-@contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+    return setting(_afresh, afresh)
 
 
 def forget_features() -> None:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from capsx.runtime.context_variables import setting
+
 _OUTERMOST_LOCK = threading.Lock()
 _lock = ContextVar("capsx_turn", default=_OUTERMOST_LOCK)
 
@@ -20,9 +22,5 @@ def taking_turn() -> Iterator[None]:
     Calls made within this one take turns among themselves, under a new lock. That includes calls
     from other threads that run in a copy of this context, so those do not wait for their caller.
     """
-    with _lock.get():
-        token = _lock.set(threading.Lock())
-        try:
-            yield
-        finally:
-            _lock.reset(token)
+    with _lock.get(), setting(_lock, threading.Lock()):
+        yield

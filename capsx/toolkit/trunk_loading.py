@@ -10,6 +10,7 @@ from torch import Tensor
 
 from capsx.core import CapsxError
 from capsx.core.errors import describe
+from capsx.runtime.context_variables import setting
 
 _wants_weights = ContextVar("wants_weights", default=True)
 
@@ -21,11 +22,8 @@ class MissingExtra(CapsxError):
 @contextmanager
 def without_pretrained_weights() -> Iterator[None]:
     """Within this, trunks fetch no weights: a checkpoint has them, or only shapes matter."""
-    token = _wants_weights.set(False)
-    try:
+    with setting(_wants_weights, False):
         yield
-    finally:
-        _wants_weights.reset(token)
 
 
 def _timm() -> Any:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from capsx.drawing.figure_files import check_format
+from capsx.runtime.context_variables import setting
 
 _collecting: ContextVar["VectorFigures | None"] = ContextVar("vector figures", default=None)
 
@@ -25,11 +26,8 @@ class VectorFigures:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        token = _collecting.set(None if self.form == "png" else self)
-        try:
+        with setting(_collecting, None if self.form == "png" else self):
             yield
-        finally:
-            _collecting.reset(token)
 
     def keep(self, png: bytes, vector: bytes) -> None:
         self._by_png[hashlib.sha256(png).digest()] = vector
