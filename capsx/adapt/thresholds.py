@@ -78,7 +78,7 @@ def _choose_on(model: Wrapped, validation: Dataset) -> None:
     model.seen_images = replace(with_images(None, data), is_complete=False)
 
     present = task.present(data.labels, model.num_classes)
-    absent = task.known(data.labels, model.num_classes) & ~present
+    absent = task.absent(data.labels, model.num_classes)
     has_both = (present.any(dim=0) & absent.any(dim=0)).tolist()
     if left := [name for name, both in zip(model.classes, has_both, strict=True) if not both]:
         message = (

@@ -24,6 +24,7 @@ from capsx.core import Architecture, CapsxError, Dataset, Preprocessing, input_n
 from capsx.core.preprocessing import input_floats
 from capsx.core.source import Source
 from capsx.data.arrays.images import channels_first, read_in_range, values_and_range
+from capsx.data.arrays.labels import are_marks
 from capsx.data.arrays.reading import NpzData
 from capsx.data.folders.file_finding import FileFinder, FoundFile
 from capsx.data.formats.stored import StoredImage
@@ -404,8 +405,7 @@ def _are_rows_of_labels(labels: Any, images: Any) -> bool:
     if getattr(labels, "ndim", 0) != 2 or len(labels) != len(images) or labels.shape[1] < 2:
         return False
     values = _as_array(labels).astype(float)
-    are_marks = bool((np.isin(values, (1, 0, -1)) | np.isnan(values)).all())
-    return are_marks and tuple(labels.shape) != tuple(images.shape[-2:])
+    return are_marks(values) and tuple(labels.shape) != tuple(images.shape[-2:])
 
 
 class _ItemsOfModelShape(TorchDataset):

@@ -58,7 +58,7 @@ class Validation:
             return
         self._model.task = task.fitted(self._scores(), labels)
         present = task.present(labels, len(classes))
-        absent = task.known(labels, len(classes)) & ~present
+        absent = task.absent(labels, len(classes))
         if lacking := (~present.any(dim=0) | ~absent.any(dim=0)).nonzero()[:, 0].tolist():
             message = (
                 f"The {task.chosen_on_validation} of {listed([classes[j] for j in lacking], 10)} "

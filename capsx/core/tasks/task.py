@@ -68,6 +68,10 @@ class Task(ABC):
     def strata(self, labels: Tensor) -> Tensor:
         """(N,), a number for each kind of image that a sample keeps in proportion."""
 
+    def absent(self, labels: Tensor, class_count: int) -> Tensor:
+        """(N, J) bool, the classes that each image is known to lack."""
+        return self.known(labels, class_count) & ~self.present(labels, class_count)
+
     def masked_classes(self, labels: Tensor, class_count: int) -> Tensor:
         """(N, J) bool, the classes whose maps may be scored against an image's one true mask."""
         return torch.ones(len(labels), class_count, dtype=torch.bool, device=labels.device)

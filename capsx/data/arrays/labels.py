@@ -77,7 +77,7 @@ def numbered(
 def may_hold_several(labels: np.ndarray) -> bool:
     """Whether they are text, or have several columns, and so are not class numbers."""
     is_table = labels.ndim == 2 and min(labels.shape) > 1
-    is_one_row_of_marks = labels.shape[:1] == (1,) and labels.size > 1 and _are_marks(labels)
+    is_one_row_of_marks = labels.shape[:1] == (1,) and labels.size > 1 and are_marks(labels)
     return labels.dtype.kind in "US" or is_table or is_one_row_of_marks
 
 
@@ -110,7 +110,7 @@ def _text_rows(labels: np.ndarray) -> np.ndarray:
     return np.array([text.strip() for text in texts(labels)]).reshape(len(labels), -1)
 
 
-def _are_marks(labels: np.ndarray) -> bool:
+def are_marks(labels: np.ndarray) -> bool:
     is_numbers = labels.dtype.kind in "biuf"
     return is_numbers and bool((np.isin(labels, (1, 0, -1)) | np.isnan(labels)).all())
 
@@ -122,7 +122,7 @@ def _sets_of_table(
     options: MultilabelOptions,
     notes: list[str],
 ) -> list[LabelSet]:
-    if labels.ndim != 2 or not _are_marks(labels):
+    if labels.ndim != 2 or not are_marks(labels):
         raise CapsxError(
             f"Labels of shape {labels.shape} must have a column for each class, with 1, 0, or else "
             "-1 or NaN where it is unknown. Probabilities and masks are no labels."

@@ -26,7 +26,7 @@ def groups_per_class(data: Part) -> np.ndarray:
 def group_counts(data: Part) -> np.ndarray:
     """(G, 2J + 1): each group's images with each class, those without each, and all of them."""
     present = classes_present(data)
-    absent = data.task.known(data.labels, len(data.classes)).numpy() & ~present
+    absent = data.task.absent(data.labels, len(data.classes)).numpy()
     columns = [*present.T, *absent.T, None]
     return np.stack([np.bincount(data.group_ids, weights=each) for each in columns], axis=1)
 

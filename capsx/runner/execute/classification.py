@@ -70,7 +70,7 @@ class ModelPredictions:
     def wrongly_found(self) -> Tensor:
         """(N, J) bool, the classes that are predicted, and known to be absent."""
         task, count = self.task, self.class_count
-        absent = task.known(self.labels, count) & ~task.present(self.labels, count)
+        absent = task.absent(self.labels, count)
         return task.present(self.predictions, count) & absent & ~self.correct[:, None]
 
     @property

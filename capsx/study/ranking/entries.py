@@ -33,7 +33,7 @@ class Entries:
         thresholds = task.class_thresholds(scores)
         self.threshold = None if thresholds is None else thresholds.numpy()[pairs]
 
-        is_absent = task.known(labels, class_count).numpy() & ~present
+        is_absent = task.absent(labels, class_count).numpy()
         every, others = np.arange(len(self)), np.where(is_absent, lengths, -np.inf)[self.image]
         others[every, self.label] = -np.inf
         has_rival = others.max(axis=1) > -np.inf

@@ -144,12 +144,7 @@ def similar(
     if searched.data and searched.data.labelled:
         labels, task = searched.data.labels[indices], searched.data.task
         rows = zip(labels, asked["targets"], strict=True)
-        lacks_class = torch.stack(
-            [
-                (task.known(row, len(classes)) & ~task.present(row, len(classes)))[:, own]
-                for row, own in rows
-            ]
-        )
+        lacks_class = torch.stack([task.absent(row, len(classes))[:, own] for row, own in rows])
     return Neighbours(
         indices=indices,
         distances=distances,
